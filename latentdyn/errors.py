@@ -1,0 +1,42 @@
+"""The exceptions and the warning that latentdyn raises on purpose."""
+
+import inspect
+import os
+import warnings
+
+
+class LatentdynError(Exception):
+    """Base of every error that names a cause and a remedy."""
+
+
+class DataError(LatentdynError, ValueError):
+    """The data, a file or an option cannot be used as given."""
+
+
+class ModelFileError(LatentdynError, ValueError):
+    """A model file is damaged, foreign or from a newer release."""
+
+
+class SolverError(LatentdynError, RuntimeError):
+    """A differential equation could not be solved: NaN, blow-up, stiffness or too many steps."""
+
+
+class MissingExtraError(LatentdynError, ImportError):
+    """An optional dependency is not installed."""
+
+    @classmethod
+    def naming(cls, purpose: str, extra: str) -> "MissingExtraError":
+        return cls(f"{purpose} needs the '{extra}' extra: in the latentdyn folder, run pip install \".[{extra}]\"")
+
+
+class LatentdynWarning(UserWarning):
+    """A result stands, but something about it deserves a look."""
+
+
+def warn(message: str) -> None:
+    """Issue a `LatentdynWarning` that points at the caller's line, not at ours."""
+    package, level = os.path.dirname(__file__), 1
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, LatentdynWarning, stacklevel=level)

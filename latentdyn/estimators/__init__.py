@@ -1,0 +1,1 @@
+"""Estimators: labelled data in, labelled results out."""

@@ -1,0 +1,210 @@
+"""`CNF`."""
+
+import copy
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import DensityMixin, OneToOneFeatureMixin, TransformerMixin
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+from torch import Tensor, nn
+
+from latentdyn.errors import DataError, warn
+from latentdyn.estimators import features
+from latentdyn.estimators.base import Estimator, check_count
+from latentdyn.io.atomic import PathLike
+from latentdyn.nn.flows import ContinuousFlow, standard_normal_log_density
+from latentdyn.nn.traces import AutogradTrace, MLPField, PlanarField
+from latentdyn.solve import Solver
+from latentdyn.training.density import Divergence, Likelihood
+from latentdyn.training.run import Run, Schedule
+
+FIELDS = {"mlp": MLPField, "planar": PlanarField}
+MOST_STAGES = 64
+
+
+class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
+    """Density estimation with a continuous normalizing flow (Chen et al. 2018, section 4).
+
+    Args:
+        field: "mlp", "planar", or your own module `field(t, points[, context])` on standardised points.
+            Its trace is taken by autograd, unless you wrap it in `nn.HutchinsonTrace`.
+        width: Hidden units of a built-in field; by default 64, or 128 from 5,000 rows on.
+        stages: Fields in a row, each with its own weights.
+        kinetic: Weight of the penalty on speed, which straightens paths. It never enters a density.
+        solver: By default rk4: coarse in training, and for results as fine as the fitted flow needs.
+        steps: Training steps of 256 rows; by default from the size of the data.
+        seed: The same seed gives the same model.
+        device: Such as "cpu" or "cuda".
+        dtype: "float32" or "float64", for training. Results are always computed in float64.
+        progress: Show a bar; by default only on a terminal or in a notebook.
+        checkpoint: A file from which a killed fit resumes.
+        warm_start: Make `fit` train the fitted model further.
+
+    Attributes:
+        module_: The `nn.ContinuousFlow`, on standardised columns.
+        history_: Training loss and validation score by step.
+    """
+
+    def __init__(
+        self,
+        *,
+        field: str | nn.Module = "mlp",
+        width: int | None = None,
+        stages: int = 3,
+        kinetic: float = 0.01,
+        solver: Solver | None = None,
+        steps: int | None = None,
+        seed: int = 0,
+        device: str = "cpu",
+        dtype: str = "float32",
+        progress: bool | None = None,
+        checkpoint: PathLike | None = None,
+        warm_start: bool = False,
+    ) -> None:
+        self.field, self.width, self.stages, self.kinetic, self.solver = field, width, stages, kinetic, solver
+        self.steps, self.seed, self.device, self.dtype = steps, seed, device, dtype
+        self.progress, self.checkpoint, self.warm_start = progress, checkpoint, warm_start
+
+    def fit(self, X: Any, y: None = None, *, context: Any = None) -> Self:
+        """Fit the density of rows `X` (n, features), given `context` (n, context features) if any."""
+        self._check_settings()
+        X = validate_data(self, X, dtype=np.float64, ensure_min_samples=2, reset=not self._continuing)
+        if (constant := np.flatnonzero(np.ptp(X, axis=0) == 0)).size:
+            name = getattr(self, "feature_names_in_", range(X.shape[1]))[constant[0]]
+            raise DataError(f"column {name!r} is constant, so it has no density; leave it out")
+        if not self._continuing:
+            joint = np.hstack([X, _context(context, len(X))])
+            self.centre_, self.scale_ = features.standardisation(joint, (0,))
+            self.width_ = self.width or (64 if len(X) < 5000 else 128)
+        module = self.module_ if self._continuing else self._fresh_module()
+        rows = np.random.default_rng(self.seed).permutation(self._standardised(X, context))
+        table, held = features.tensor_for(module, rows), min(len(rows) // 10, 1000)
+        steps = self.steps or int(np.clip(2 * len(X), 300, 7000))
+        referee = self.solver or Solver("rk4", step=1 / 8)
+        objective = Likelihood(table[held:], table[:held], self.kinetic, 1.5 / len(X) ** 0.5, steps, referee)
+        self._fit(module, objective, steps, rows)
+        return self
+
+    def fit_density(self, log_density: Callable[[Tensor], Tensor], features: int) -> Self:
+        """Fit to an unnormalised density by minimising KL(flow || target).
+
+        `log_density` maps a tensor (n, features) to (n,), and its mass should lie within about ±5.
+        """
+        self._check_settings()
+        check_count("features", features)
+        if not self._continuing:
+            self.n_features_in_, self.width_ = features, self.width or 64
+            self.centre_, self.scale_ = np.zeros(features), np.ones(features)
+        steps, module = self.steps or 1500, self.module_ if self._continuing else self._fresh_module()
+        self._fit(module, Divergence(log_density, self.kinetic, steps), steps, np.zeros(features))
+        return self
+
+    def _fit(self, module: ContinuousFlow, objective: Likelihood | Divergence, steps: int, data: np.ndarray) -> None:
+        module.solver = self.solver or Solver("rk4", step=1 / 2)
+        self._train([Run(module, objective, Schedule(steps, rate=8e-3, checks=20), (self.seed,))], data)
+        self.module_, self.step_ = module, _fine_enough_step(copy.deepcopy(module).double(), len(self.centre_))
+
+    def score_samples(self, X: Any, *, context: Any = None) -> np.ndarray:
+        """The log density (n,) of each row, in the data's own units."""
+        base, log_determinant = self._move("to_base", self._standardised(self._checked(X), context))
+        log_scale = np.log(self.scale_[: self.n_features_in_]).sum()
+        return standard_normal_log_density(torch.from_numpy(base)).numpy() + log_determinant - log_scale
+
+    def score(self, X: Any, y: None = None, *, context: Any = None) -> float:
+        """The mean log density of the rows."""
+        return float(self.score_samples(X, context=context).mean())
+
+    def transform(self, X: Any, *, context: Any = None) -> np.ndarray:
+        """Rows to their standard normal counterparts."""
+        return self._move("to_base", self._standardised(self._checked(X), context))[0]
+
+    def fit_transform(self, X: Any, y: None = None, *, context: Any = None) -> np.ndarray:
+        """`fit`, then `transform`."""
+        return self.fit(X, context=context).transform(X, context=context)
+
+    def inverse_transform(self, X: Any, *, context: Any = None) -> np.ndarray:
+        """Standard normal rows to the data's own units."""
+        check_is_fitted(self)
+        base, size = check_array(X, dtype=np.float64), self.n_features_in_
+        if base.shape[1] != size:
+            raise DataError(f"X must have the fitted {size} columns, got {base.shape[1]}")
+        rows = np.hstack([base, self._standardised(base, context)[:, size:]])
+        return self._move("from_base", rows)[0] * self.scale_[:size] + self.centre_[:size]
+
+    def sample(self, n: int = 1, *, context: Any = None, seed: int | None = None) -> np.ndarray:
+        """`n` new rows. `context` is one row for all, or one each; `seed` defaults to the model's."""
+        check_is_fitted(self)
+        check_count("n", n)
+        noise = np.random.default_rng(self.seed if seed is None else seed).standard_normal((n, self.n_features_in_))
+        return self.inverse_transform(noise, context=context)
+
+    def _checked(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, dtype=np.float64, reset=False)
+
+    def _standardised(self, X: np.ndarray, context: Any) -> np.ndarray:
+        extra, wanted = _context(context, len(X)), len(self.centre_) - self.n_features_in_
+        if extra.shape[1] != wanted:
+            raise DataError(f"the model was fitted with {wanted} context columns, and got {extra.shape[1]}")
+        return (np.hstack([X, extra]) - self.centre_) / self.scale_
+
+    def _move(self, direction: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        flow, size = copy.deepcopy(self.module_).double(), self.n_features_in_
+        flow.solver = self.solver or Solver("rk4", step=self.step_)
+        with torch.no_grad():
+            parts = (features.tensor_for(flow, rows[part]) for part in features.chunks(len(rows), 2048))
+            points, log_determinants, _ = zip(*(getattr(flow, direction)(p[:, :size], p[:, size:]) for p in parts))
+        return torch.cat(points).cpu().numpy(), torch.cat(log_determinants).cpu().numpy()
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_count("width", self.width)
+        check_count("stages", self.stages)
+        if self.stages > MOST_STAGES or self.kinetic < 0:
+            raise DataError(f"stages must be at most {MOST_STAGES}, and kinetic not negative")
+        if not isinstance(self.field, nn.Module) and self.field not in FIELDS:
+            raise DataError(f"field must be 'mlp', 'planar' or a torch module, got {self.field!r}")
+
+    def _build(self) -> nn.Module:
+        size = self.n_features_in_
+        if isinstance(self.field, str):
+            fields = [FIELDS[self.field](size, self.width_, len(self.centre_) - size) for _ in range(self.stages)]
+        else:
+            traced = isinstance(self.field, AutogradTrace | MLPField | PlanarField)
+            fields = [copy.deepcopy(self.field if traced else AutogradTrace(self.field)) for _ in range(self.stages)]
+        return ContinuousFlow(size, fields)
+
+    def _describe(self) -> dict[str, Any]:
+        return {**features.describe_columns(self), "width": self.width_, "step": self.step_}
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        features.restore_columns(self, state)
+        self.width_, self.step_ = state["width"], state["step"]
+
+
+def _context(context: Any, rows: int) -> np.ndarray:
+    """One row per point. A 1-D context is a column if it has one entry per point, and otherwise a shared row."""
+    if context is None:
+        return np.empty((rows, 0))
+    table = check_array(np.atleast_1d(context), dtype=np.float64, ensure_2d=False, input_name="context")
+    table = table.reshape(rows if len(table) == rows else 1, -1) if table.ndim == 1 else table
+    if len(table) not in (1, rows):
+        raise DataError(f"context must have 1 or {rows} rows, got {len(table)}")
+    return np.broadcast_to(table, (rows, table.shape[1]))
+
+
+@torch.no_grad()
+def _fine_enough_step(flow: ContinuousFlow, columns: int) -> float:
+    """Halve the step until log densities move by under 1e-3. A fixed step keeps rows independent."""
+    rows = features.tensor_for(flow, np.random.default_rng(0).standard_normal((256, columns)))
+    previous = None
+    for step in 0.5 ** np.arange(1, 8):
+        flow.solver = Solver("rk4", step=float(step))
+        current = flow.from_base(rows[:, : flow.features], rows[:, flow.features :]).log_determinant
+        if previous is not None and (current - previous).abs().mean() < 1e-3:
+            return float(step)
+        previous = current
+    warn("the fitted flow is too sharp to solve accurately; raise kinetic=, or add noise to discrete columns")
+    return float(step)

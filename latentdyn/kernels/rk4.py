@@ -1,0 +1,162 @@
+"""torchdiffeq's rk4 (the 3/8 rule) for a linear map plus a tanh network, with a hand-written reverse sweep.
+
+A row is [state, drive, 1], so the first layer and the linear map carry their own biases. Paths are
+solved a block at a time, and a block sheds its trailing paths once they have no step left: sort
+paths from long to short and padding costs nothing. Weight gradients are taken afterwards, as one
+product per layer over all stored rows.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentdyn.kernels.compiled import F, array, kernel, tanh
+
+BLOCK = 64  # paths at a time: small enough for the cache, and for BLAS to stay on one thread
+STAGES = np.array([[0, 0, 0, 0], [1 / 3, 0, 0, 0], [-1 / 3, 1, 0, 0], [1, -1, 1, 0]], F)
+WEIGHTS = np.array([1 / 8, 3 / 8, 3 / 8, 1 / 8], F)
+
+
+@kernel
+def _live_paths(spans):  # type: ignore[no-untyped-def]
+    """How many leading paths of each block take each step."""
+    live = np.zeros(((len(spans) + BLOCK - 1) // BLOCK, spans.shape[1]), np.int64)
+    for path in range(len(spans)):
+        for k in range(spans.shape[1]):
+            if spans[path, k] != 0:
+                live[path // BLOCK, k] = path % BLOCK + 1
+    return live
+
+
+@kernel
+def _forward(states, spans, drive, live, linear, first, middle, biases, last, rows, hidden, stride):  # type: ignore[no-untyped-def]
+    paths, size, width, depth = len(states), states.shape[2], first.shape[1], len(hidden)
+    slopes, extra = np.zeros((4, BLOCK, size), F), np.empty((BLOCK, size), F)
+    drive_at, at = np.uint64(size), 0
+    for block in range(len(live)):
+        for k in range(spans.shape[1]):
+            count, base = live[block, k], block * BLOCK
+            for stage in range(4 if count else 0):
+                row = rows[at : at + count]
+                for i in range(count):
+                    p = np.uint64(base + i)
+                    a, b, c = STAGES[stage, 0], STAGES[stage, 1], STAGES[stage, 2]
+                    for j in range(size):
+                        mix = a * slopes[0, i, j] + b * slopes[1, i, j] + c * slopes[2, i, j]
+                        row[i, j] = states[p, k, j] + spans[p, k] * mix
+                    for j in range(drive.shape[2]):
+                        row[i, drive_at + np.uint64(j)] = drive[p, k, j]
+                    row[i, -1] = 1
+                below = row
+                for layer in range(depth):
+                    units = hidden[layer, at : at + count]
+                    np.dot(below, middle[layer - 1] if layer else first, units)
+                    for i in range(count):
+                        for j in range(width):
+                            units[i, j] = tanh(units[i, j] + biases[layer, j])
+                    below = units
+                np.dot(below, last, slopes[stage, :count])
+                np.dot(row, linear, extra[:count])
+                for i in range(count):
+                    for j in range(size):
+                        slopes[stage, i, j] += extra[i, j]
+                at += count * stride
+            for i in range(min(BLOCK, paths - base)):
+                p = np.uint64(base + i)
+                for j in range(size):
+                    mix = F(0.125) * (slopes[0, i, j] + slopes[3, i, j]) + F(0.375) * (slopes[1, i, j] + slopes[2, i, j])
+                    extra[i, j] = spans[p, k] * mix if i < count else F(0)
+                for j in range(size):
+                    states[p, k + 1, j] = states[p, k, j] + extra[i, j]
+            slopes[:] = 0
+
+
+@kernel
+def _backward(d_states, spans, live, linear_t, first_t, middle_t, last_t, hidden, d_hidden, d_slopes, d_start):  # type: ignore[no-untyped-def]
+    paths, size, width, depth = len(d_states), d_states.shape[2], hidden.shape[2], len(hidden)
+    d_rows, extra = np.zeros((4, BLOCK, size), F), np.empty((BLOCK, size), F)
+    at = len(d_slopes)
+    for block in range(len(live) - 1, -1, -1):
+        base = block * BLOCK
+        carry = d_start[base : min(paths, base + BLOCK)]
+        for k in range(spans.shape[1] - 1, -1, -1):
+            count, after = live[block, k], d_states[base:, k + 1]
+            for i in range(len(carry)):
+                for j in range(size):
+                    carry[i, j] += after[i, j]
+            d_rows[:] = 0
+            for stage in range(3 if count else -1, -1, -1):
+                at -= count
+                d_slope = d_slopes[at : at + count]
+                w, a, b, c = WEIGHTS[stage], STAGES[1, stage], STAGES[2, stage], STAGES[3, stage]
+                for i in range(count):
+                    span = spans[base + i, k]
+                    for j in range(size):
+                        mix = a * d_rows[1, i, j] + b * d_rows[2, i, j] + c * d_rows[3, i, j]
+                        d_slope[i, j] = span * (w * carry[i, j] + mix)
+                above = d_slope
+                for layer in range(depth - 1, -1, -1):
+                    units, d_units = hidden[layer, at : at + count], d_hidden[layer, at : at + count]
+                    np.dot(above, last_t if layer == depth - 1 else middle_t[layer], d_units)
+                    for i in range(count):
+                        for j in range(width):
+                            d_units[i, j] *= F(1) - units[i, j] * units[i, j]
+                    above = d_units
+                d_row = d_rows[stage, :count]
+                np.dot(above, first_t, d_row)
+                np.dot(d_slope, linear_t, extra[:count])
+                for i in range(count):
+                    for j in range(size):
+                        d_row[i, j] += extra[i, j]
+            for i in range(count):
+                for j in range(size):
+                    carry[i, j] += d_rows[0, i, j] + d_rows[1, i, j] + d_rows[2, i, j] + d_rows[3, i, j]
+
+
+class _Solve(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, keep: bool, spans: Tensor, drive: Tensor, state: Tensor, *weights: Tensor) -> Tensor:
+        linear, first, middle, biases, last = weights
+        live = _live_paths(array(spans))
+        stored = 4 * int(live.sum()) if keep else BLOCK
+        states = state.new_empty(len(state), spans.shape[1] + 1, state.shape[1])
+        states[:, 0] = state
+        rows, hidden = state.new_empty(stored, len(first)), state.new_empty(len(biases), stored, len(last))
+        _forward(*map(array, (states, spans, drive)), live, *map(array, (*weights, rows, hidden)), int(keep))
+        ctx.live = live
+        ctx.save_for_backward(spans, linear, first, middle, last, rows, hidden)
+        return states
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, d_states: Tensor) -> tuple[Tensor | None, ...]:
+        spans, linear, first, middle, last, rows, hidden = ctx.saved_tensors
+        size = d_states.shape[2]
+        d_hidden, d_slopes = torch.empty_like(hidden), rows.new_empty(len(rows), size)
+        d_start = rows.new_zeros(len(d_states), size)
+        transposed = (linear[:size].T, first[:size].T, middle.mT, last.T)
+        _backward(
+            array(d_states), array(spans), ctx.live, *map(array, (*transposed, hidden, d_hidden, d_slopes, d_start))
+        )
+        d_biases = torch.cat([rows.new_zeros(1, len(last)), d_hidden[1:].sum(1)])
+        d_weights = (rows.T @ d_slopes, rows.T @ d_hidden[0], hidden[:-1].mT @ d_hidden[1:], d_biases)
+        return None, None, None, d_start + d_states[:, 0], *d_weights, hidden[-1].T @ d_slopes
+
+
+def solve(state: Tensor, spans: Tensor, drive: Tensor, linear: Tensor, layers: list[torch.nn.Linear]) -> Tensor:
+    """States (paths, steps + 1, size) of dz/dt = linear [z, drive] + network([z, drive]).
+
+    `layers` are the network's maps, with tanh between them; `spans` is (paths, steps).
+    """
+    first, *middle, last = layers
+    width = first.out_features
+    weights = (
+        torch.cat([linear.T, last.bias[None]]),
+        torch.cat([first.weight.T, first.bias[None]]),
+        torch.stack([layer.weight.T for layer in middle]) if middle else state.new_empty(0, width, width),
+        torch.stack([state.new_zeros(width), *(layer.bias for layer in middle)]),
+        last.weight.T,
+    )
+    return _Solve.apply(torch.is_grad_enabled(), spans, drive, state, *weights)

@@ -1,0 +1,134 @@
+"""`odeint`: the solution of an ODE at each series' own times."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from latentdyn.solve.knots import hermite
+from latentdyn.solve.solver import Evaluations, Field, Integrator, Solver, check_finite
+
+
+def odeint(
+    field: Field,
+    state: Tensor,
+    times: Tensor,
+    *,
+    start: Tensor | float = 0.0,
+    context: Sequence[Tensor] = (),
+    solver: Solver | None = None,
+    evaluations: Evaluations | None = None,
+) -> Tensor:
+    """Solve dy/dt = field(t, y, *context) from y(start) = state.
+
+    Args:
+        field: Takes `t` (series,) in the dtype of `times`, `y` shaped like `state`, and the context.
+            The adjoint differentiates the parameters of a module and the context, and nothing else.
+        state: (series, ...), floating point.
+        times: (series, time), or (time,) for all series. In any order, with repeats, on either side
+            of `start`. Use float64 for large values such as epoch seconds.
+        start: One time, or (series,).
+        context: Tensors that the field needs and that may require gradients.
+        solver: Defaults to `Solver()`: adaptive dopri5 with backpropagation.
+        evaluations: A counter to add to.
+
+    Returns:
+        (series, time, ...), in the order of `times`.
+
+    Raises:
+        SolverError: On NaN, blow-up, stiffness or a spent step budget.
+
+    Example:
+        >>> odeint(lambda t, y: -y, torch.ones(2, 1), torch.tensor([[1.0], [-1.0]])).flatten().round(decimals=3)
+        tensor([0.3680, 2.7180])
+    """
+    times, start = _checked(state, times, start)
+    solver = solver or Solver()
+    offsets = times - start[:, None]
+    shared = not offsets.requires_grad and bool((offsets == offsets[:1]).all())
+    if shared:
+        one_way = _shared_times
+    elif solver.adaptive:
+        one_way = _reading_to_reading
+    else:
+        one_way = _on_knots
+        solver.check_budget(float(offsets.detach().abs().max()) / (solver.step or math.inf) - 1)
+    integrator = Integrator(field, solver, evaluations)
+    result = state[:, None].expand(-1, times.shape[1], *state.shape[1:])
+    for sign, side in ((1, offsets >= 0), (-1, offsets < 0)):
+        if side.any():
+            path = one_way(integrator, state, start, torch.where(side, sign * offsets, 0), sign, context)
+            result = torch.where(_like(side, path), path, result)
+    check_finite(result)
+    return result
+
+
+def _checked(state: Tensor, times: Tensor, start: Tensor | float) -> tuple[Tensor, Tensor]:
+    if not state.is_floating_point() or state.ndim < 1 or not len(state):
+        raise ValueError(f"state must be floating point (series, ...), got {state.dtype} {tuple(state.shape)}")
+    times = torch.as_tensor(times, device=state.device)
+    if times.ndim not in (1, 2) or (times.ndim == 2 and len(times) != len(state)):
+        raise ValueError(f"times must be (time,) or ({len(state)}, time), got {tuple(times.shape)}")
+    times = times if times.is_floating_point() else times.double()
+    start = torch.as_tensor(start, dtype=times.dtype, device=state.device)
+    if start.shape not in ((), (1,), (len(state),)):
+        raise ValueError(f"start must be one time or ({len(state)},), got {tuple(start.shape)}")
+    if not (times.isfinite().all() and start.isfinite().all()):
+        raise ValueError("times and start must be finite; pad ragged series by repeating a time")
+    return times.expand(len(state), -1), start.expand(len(state))
+
+
+def _like(leading: Tensor, path: Tensor) -> Tensor:
+    return leading.reshape(*leading.shape, *[1] * (path.ndim - leading.ndim))
+
+
+def _pick(path: Tensor, index: Tensor) -> Tensor:
+    return path[torch.arange(len(path), device=path.device)[:, None], index]
+
+
+def _shared_times(
+    integrator: Integrator, state: Tensor, start: Tensor, reach: Tensor, sign: int, context: Sequence[Tensor]
+) -> Tensor:
+    """One pass with the solver's own dense output."""
+    longest = reach[0].max()
+    if longest == 0:
+        return state[:, None]
+    fractions = torch.cat([reach.new_zeros(1), reach[0]]).double() / longest.double()
+    at, index = torch.unique(fractions, return_inverse=True)
+    path = integrator.advance(state, start, (sign * longest).expand_as(start), context, at)
+    return path.transpose(0, 1)[:, index[1:]]
+
+
+def _reading_to_reading(
+    integrator: Integrator, state: Tensor, start: Tensor, reach: Tensor, sign: int, context: Sequence[Tensor]
+) -> Tensor:
+    """All series go from their own j-th time to their own next one together."""
+    solver = integrator.solver
+    integrator.solver = dataclasses.replace(solver, max_steps=solver.max_steps + 3 * reach.shape[1])
+    ordered, order = reach.sort(1)
+    edges = sign * torch.cat([torch.zeros_like(ordered[:, :1]), ordered], 1)
+    states = [state]
+    for offset, span in zip(edges.unbind(1), edges.diff(dim=1).unbind(1)):
+        moves = span.requires_grad or span.any()
+        states.append(integrator.advance(states[-1], start + offset, span, context)[-1] if moves else states[-1])
+    return _pick(torch.stack(states[1:], 1), order.argsort(1))
+
+
+def _on_knots(
+    integrator: Integrator, state: Tensor, start: Tensor, reach: Tensor, sign: int, context: Sequence[Tensor]
+) -> Tensor:
+    """Fixed steps from each series' start, then Hermite interpolation at its own times."""
+    longest = float(reach.detach().max())
+    step = integrator.solver.step or math.inf
+    step = step if math.isfinite(step) else longest or 1.0
+    steps = max(1, math.ceil(longest / step - 1e-6))
+    at = torch.linspace(0, 1, steps + 1, dtype=torch.float64, device=state.device)
+    states = integrator.advance(state, start, torch.full_like(start, sign * step * steps), context, at)
+    slopes = [integrator.field(start + sign * step * k, y, *context) for k, y in enumerate(states)]
+    integrator.evaluations.forward += len(slopes)
+    states, rises = states.transpose(0, 1), (torch.stack(slopes, 1) * (sign * step)).to(state.dtype)
+    index = (reach.detach() / step).long().clamp(max=steps - 1)
+    fraction = _like((reach / step - index).to(state.dtype), states)
+    return hermite(*(_pick(part, index + end) for part in (states, rises) for end in (0, 1)), fraction)

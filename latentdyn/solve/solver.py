@@ -1,0 +1,190 @@
+"""Solver settings, and the one guarded call of torchdiffeq."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torchdiffeq
+from torch import Tensor, nn
+
+from latentdyn.errors import SolverError
+
+Field = Callable[..., Tensor]
+
+ADAPTIVE = ("dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun")
+FIXED = ("euler", "midpoint", "heun2", "heun3", "rk4")
+NOT_FINITE = (
+    "the solution became NaN or infinite: the dynamics return NaN, blow up, or are too stiff for the step. "
+    "Check the dynamics at the starting state, solve over a shorter time, or use a smaller step"
+)
+
+
+@dataclass(frozen=True)
+class Solver:
+    """How to solve, and how to differentiate the solution.
+
+    Attributes:
+        method: Adaptive (dopri5, dopri8, bosh3, fehlberg2, adaptive_heun) or fixed
+            (euler, midpoint, heun2, heun3, rk4).
+        rtol: Relative tolerance of an adaptive method, met by the worst series of the batch.
+        atol: Absolute tolerance, likewise.
+        step: Step of a fixed method, in the unit of the times. Fixed methods require it.
+        adjoint: Take gradients by the adjoint method, in constant memory, not by backpropagation.
+        max_steps: Budget of steps for the whole forward solve, and again for the backward one.
+    """
+
+    method: str = "dopri5"
+    rtol: float = 1e-5
+    atol: float = 1e-6
+    step: float | None = None
+    adjoint: bool = False
+    max_steps: int = 10_000
+
+    def __post_init__(self) -> None:
+        if self.method not in ADAPTIVE + FIXED:
+            raise ValueError(f"unknown method {self.method!r}; choose from {', '.join(ADAPTIVE + FIXED)}")
+        if self.adaptive and self.step is not None:
+            raise ValueError(f"{self.method} chooses its own steps; drop step= or use method='rk4'")
+        if not self.adaptive and not (self.step is not None and self.step > 0):
+            raise ValueError(f"{self.method} takes fixed steps and needs a positive step=, got {self.step}")
+        if not (self.rtol >= 0 and self.atol > 0 and self.max_steps > 0):
+            raise ValueError(f"expected rtol >= 0, atol > 0 and max_steps > 0, got {self}")
+
+    @property
+    def adaptive(self) -> bool:
+        return self.method in ADAPTIVE
+
+    def check_budget(self, steps: float) -> None:
+        """Raise `SolverError` if `steps` is over the budget."""
+        if steps > self.max_steps:
+            raise SolverError(
+                f"the solve needs more than max_steps={self.max_steps} steps: the time span is too long or "
+                "the problem is stiff (very fast and very slow rates together). Shorten the span, loosen the "
+                "tolerances, replace the fastest states by their equilibrium, or raise max_steps"
+            )
+
+
+@dataclass
+class Evaluations:
+    """Running count of calls of the vector field. `backward` grows only under the adjoint."""
+
+    forward: int = 0
+    backward: int = 0
+
+
+def check_finite(solution: Tensor) -> None:
+    """Fixed-step methods return NaN without complaint; this complains."""
+    if not solution.isfinite().all():
+        raise SolverError(NOT_FINITE)
+
+
+def worst_series_norm(error: Tensor) -> Tensor:
+    """The largest per-series RMS, so that easy series cannot dilute a hard one.
+
+    It is detached because step sizes are in the graph and the root has no slope at zero.
+    """
+    return error.detach().reshape(len(error), -1).square().mean(1).max().sqrt()
+
+
+class Integrator:
+    """One solve, made of any number of stretches that share a step budget and a count."""
+
+    def __init__(self, field: Field, solver: Solver, evaluations: Evaluations | None = None) -> None:
+        self.field, self.solver = field, solver
+        self.evaluations = evaluations or Evaluations()
+        self.steps = {"forward": 0, "backward": 0}
+
+    def advance(
+        self, state: Tensor, start: Tensor, span: Tensor, context: Sequence[Tensor], at: Tensor | None = None
+    ) -> Tensor:
+        """Carry each series from its `start` over its own `span`, both shaped (series,).
+
+        The solver sees only the fraction of the span, so large times lose no precision. `at` holds
+        rising fractions from 0 to 1; the result is (len(at), series, ...).
+        """
+        if at is None:
+            at = torch.arange(2, dtype=torch.float64, device=state.device)
+        stretch = _Stretch(self, start, span, context)
+        options = self._options(span, at)
+        settings = {"method": self.solver.method, "rtol": self.solver.rtol, "atol": self.solver.atol}
+        if self.solver.adjoint and torch.is_grad_enabled():
+            backward = {**options, "norm": "seminorm"} if self.solver.adaptive else options
+            settings |= {"adjoint_options": backward, "adjoint_params": stretch.bind_for_adjoint()}
+            path = torchdiffeq.odeint_adjoint(stretch, state, at, options=options, **settings)
+        else:
+            path = torchdiffeq.odeint(stretch, state, at, options=options, **settings)
+        stretch.direction = "backward"
+        return path
+
+    def _options(self, span: Tensor, at: Tensor) -> dict[str, Any]:
+        if self.solver.step is None:
+            return {"norm": worst_series_norm, "step_t": at[[0, -1]]}
+        if math.isinf(self.solver.step):
+            return {}
+        steps_in_span = float(span.detach().abs().max()) / self.solver.step
+        self.solver.check_budget(steps_in_span - 1)
+
+        def grid(_field: Any, _state: Any, times: Tensor) -> Tensor:
+            # Built on the times it is given: the adjoint asks again for each reversed interval.
+            pieces = [
+                torch.linspace(a, b, max(1, math.ceil(abs(b - a) * steps_in_span - 1e-4)) + 1, dtype=times.dtype)
+                for a, b in itertools.pairwise(times.tolist())
+            ]
+            return torch.cat([*(piece[:-1].to(times.device) for piece in pieces), times[-1:]])
+
+        return {"grid_constructor": grid}
+
+
+class _Stretch:
+    """The field as torchdiffeq sees it: on [0, 1], counted, and checked without `assert`."""
+
+    def __init__(self, owner: Integrator, start: Tensor, span: Tensor, context: Sequence[Tensor]) -> None:
+        self.owner, self.field = owner, owner.field
+        self.tensors = [start, span, *context]
+        self.direction = "forward"
+
+    def bind_for_adjoint(self) -> tuple[Tensor, ...]:
+        """Everything to differentiate, as fresh aliases.
+
+        The adjoint counts a gradient twice if one listed tensor was computed from another.
+        Aliases are never each other's ancestors.
+        """
+        self.tensors = [tensor.view_as(tensor) for tensor in self.tensors]
+        wanted = [tensor for tensor in self.tensors if tensor.requires_grad]
+        module = self.field
+        if not isinstance(module, nn.Module):
+            return tuple(wanted)
+        weights: dict[str, Tensor] = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        if wanted:
+            weights = {name: p.view_as(p) for name, p in weights.items()}
+            self.field = lambda *arguments: torch.func.functional_call(module, weights, arguments)
+        return (*wanted, *weights.values())
+
+    def __call__(self, fraction: Tensor, state: Tensor) -> Tensor:
+        counts = self.owner.evaluations
+        setattr(counts, self.direction, getattr(counts, self.direction) + 1)
+        start, span, *context = self.tensors
+        slope = self.field(start + fraction.detach().clamp(0, 1).to(span.dtype) * span, state, *context)
+        if not isinstance(slope, Tensor) or slope.shape != state.shape:
+            got = tuple(slope.shape) if isinstance(slope, Tensor) else type(slope).__name__
+            raise ValueError(f"the dynamics must return a tensor of shape {tuple(state.shape)}, got {got}")
+        return (slope * span.to(slope.dtype).reshape(-1, *[1] * (state.ndim - 1))).to(state.dtype)
+
+    def callback_step(self, fraction: Tensor, state: Tensor | tuple[Tensor, ...], step: Tensor) -> None:
+        self.owner.steps[self.direction] += 1
+        self.owner.solver.check_budget(self.owner.steps[self.direction])
+        if not self.owner.solver.adaptive:
+            return
+        parts = state if isinstance(state, tuple) else (state,)
+        if not (fraction + step != fraction and step.isfinite() and all(p.isfinite().all() for p in parts)):
+            if self.direction == "backward":
+                raise SolverError(
+                    "the adjoint's backward solve diverged, as it does for strongly contracting dynamics; "
+                    "use adjoint=False or ask for more output times"
+                )
+            raise SolverError(NOT_FINITE)
+
+    callback_step_adjoint = callback_step

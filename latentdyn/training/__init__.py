@@ -1,0 +1,1 @@
+"""One training loop and one file format for all estimators."""

@@ -1,0 +1,145 @@
+"""The training of one module: optimiser, moving average, and the best state on validation data."""
+
+import copy
+import logging
+import math
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from latentdyn.errors import SolverError
+from latentdyn.training import distributed
+
+logger = logging.getLogger("latentdyn")
+
+
+class Objective(Protocol):
+    def loss(self, module: Any, step: int, rng: np.random.Generator) -> Tensor:
+        """The loss on one batch. All randomness comes from `step` and `rng`, so that a resumed run is exact."""
+
+    def score(self, module: Any) -> float | None:
+        """The validation score, lower is better; None without validation data, and the last state is kept."""
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One cycle: the rate rises over the share `warmup` of the steps, then falls along a cosine."""
+
+    steps: int
+    rate: float
+    weight_decay: float = 0.01
+    warmup: float = 0.03
+    checks: int = 12
+
+    def rate_at(self, step: int) -> float:
+        done = (step + 1) / self.steps
+        return self.rate * min(done / self.warmup, 0.51 + 0.49 * math.cos(math.pi * done))
+
+    def stops(self) -> list[int]:
+        """The steps after which to validate and write a checkpoint."""
+        checks = max(1, min(self.checks, self.steps // 20))
+        return [round(self.steps * k / checks) for k in range(1, checks + 1)]
+
+
+class Run:
+    """Trains a copy of `module`, which itself always holds the best state so far."""
+
+    def __init__(self, module: nn.Module, objective: Objective, schedule: Schedule, seed: tuple[int, ...]) -> None:
+        self.best, self.objective, self.schedule, self.seed = module.eval(), objective, schedule, seed
+        self.live, self.average = copy.deepcopy(module).train(), copy.deepcopy(module)
+        self.weights: list[Tensor] = [p for p in self.live.parameters() if p.requires_grad]
+        self.averages: list[Tensor] = [p for p in self.average.parameters() if p.requires_grad]
+        groups = [
+            {"params": [p for p in self.weights if p.ndim > 1], "weight_decay": schedule.weight_decay},
+            {"params": [p for p in self.weights if p.ndim <= 1], "weight_decay": 0.0},
+        ]
+        self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+        self.step, self.best_score, self.caution = 0, math.inf, 1.0
+        self.history: list[dict[str, float]] = []
+        self.losses: list[Tensor] = []
+        self.failure: SolverError | None = None
+
+    def take_step(self) -> None:
+        """One update. A step whose solve fails or whose gradient is not finite changes nothing."""
+        rng = np.random.default_rng([*self.seed, distributed.rank(), self.step])
+        self.optimizer.zero_grad()
+        try:
+            with torch.enable_grad():
+                loss = self.objective.loss(self.live, self.step, rng)
+                loss.backward()
+        except SolverError as error:
+            self.failure, loss = error, self.weights[0].new_full((), math.nan)
+        for weight in self.weights:
+            weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
+        gradients = [weight.grad for weight in self.weights if weight.grad is not None]
+        loss = loss.detach().clone()
+        distributed.average([loss, *gradients])
+        norm = nn.utils.clip_grad_norm_(self.weights, 1.0, foreach=True)
+        diverged = ~(norm + loss).isfinite()
+        self.optimizer.found_inf = diverged.float()  # type: ignore[attr-defined]  # skips without a host sync
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.caution * self.schedule.rate_at(self.step)
+        self.optimizer.step()
+        self.step += 1
+        with torch.no_grad():
+            torch._foreach_lerp_(self.averages, self.weights, max(0.01, 10 / (self.step + 9)))
+        self.losses.append(loss.masked_fill(diverged, math.nan))
+
+    def check(self) -> None:
+        """Validate the average and keep it if it is the best. Roll back if training has diverged."""
+        losses = torch.stack(self.losses) if self.losses else torch.zeros(1)
+        for mine, theirs in zip(self.average.buffers(), self.live.buffers()):
+            mine.copy_(theirs)
+        score, self.losses = self._score(), []
+        stuck = bool(losses.isnan().all())
+        loss = float(losses.nanmean())
+        self.history.append({"step": self.step, "loss": loss, "validation": math.nan if score is None else score})
+        if not stuck and (score is None or score < self.best_score):
+            self.best.load_state_dict(self.average.state_dict())
+            self.best_score = self.best_score if score is None else score
+        elif stuck or not math.isfinite(score or 0):
+            self._roll_back(stuck)
+
+    def _score(self) -> float | None:
+        try:
+            with torch.no_grad():
+                score = self.objective.score(self.average)
+        except SolverError as error:
+            self.failure, score = error, math.nan
+        scores = [other for other in distributed.gather(score) if other is not None]
+        return float(np.mean(scores)) if scores else None
+
+    def _roll_back(self, stuck: bool) -> None:
+        if stuck and all(math.isnan(row["loss"]) for row in self.history):
+            raise self.failure or SolverError(
+                "no training step gave a finite loss; look for extreme values in the data, and check any "
+                "part of your own for NaN, blow-up or stiffness"
+            )
+        logger.info("training diverged by step %d; back to the best state at half the rate", self.step)
+        self.caution /= 2
+        self.optimizer.state.clear()
+        for module in (self.live, self.average):
+            module.load_state_dict(self.best.state_dict())
+
+    def _modules(self) -> nn.Module:
+        return nn.ModuleDict({"best": self.best, "live": self.live, "average": self.average})
+
+    def snapshot(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        moments = self.optimizer.state_dict()["state"]
+        tensors = {f"adam.{index}.{name}": t for index, state in moments.items() for name, t in state.items()}
+        document = {name: getattr(self, name) for name in ("step", "best_score", "caution", "history")}
+        return document, {**self._modules().state_dict(), **tensors}
+
+    def restore(self, document: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        self.step, self.best_score = document["step"], document["best_score"]
+        self.caution, self.history = document["caution"], document["history"]
+        self._modules().load_state_dict({k: t for k, t in tensors.items() if not k.startswith("adam.")})
+        moments: dict[int, dict[str, Tensor]] = {}
+        for key, tensor in tensors.items():
+            if key.startswith("adam."):
+                _, index, name = key.split(".")
+                moments.setdefault(int(index), {})[name] = tensor
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
