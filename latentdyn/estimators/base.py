@@ -41,20 +41,35 @@ def check_count(name: str, value: object, least: int = 1) -> None:
         raise DataError(f"{name} must be a whole number of at least {least}, got {value!r}")
 
 
+@dataclasses.dataclass(kw_only=True, repr=False, eq=False)
 class Estimator(BaseEstimator):
-    """Subclasses build `module_` from their fitted attributes, and describe those attributes as JSON."""
+    """The settings and the `save` method of all four estimators.
 
-    seed: int
-    steps: int | None
-    device: str
-    dtype: str
-    progress: bool | None
-    checkpoint: PathLike | None
-    warm_start: bool
-    module_: Any
-    history_: pd.DataFrame
+    Args:
+        steps: Training steps; by default from the size of the data.
+        seed: The same seed gives the same model.
+        device: Such as "cpu" or "cuda".
+        dtype: "float32" or "float64".
+        progress: Show a bar; by default only on a terminal or in a notebook.
+        checkpoint: A file from which a killed fit resumes, to end where an unbroken one would.
+        warm_start: Make `fit` train the fitted model further, on whatever data it is then given.
+
+    Attributes:
+        module_: The torch module.
+        history_: A table of training loss and validation score by step.
+        interrupted_: Whether Ctrl-C ended the fit early. The model is then the best so far.
+    """
+
+    steps: int | None = None
+    seed: int = 0
+    device: str = "cpu"
+    dtype: str = "float32"
+    progress: bool | None = None
+    checkpoint: PathLike | None = None
+    warm_start: bool = False
 
     def _build(self) -> nn.Module:
+        """A new `module_`, from the fitted attributes that `_describe` and `_restore` carry as JSON."""
         raise NotImplementedError
 
     def _describe(self) -> dict[str, Any]:
@@ -89,18 +104,20 @@ class Estimator(BaseEstimator):
         with seeded(self.seed):
             return self._placed(self._build())
 
-    def _train(self, runs: Sequence[Run], *data: np.ndarray) -> None:
-        """Run the loop. `data` identifies the fit, so that a checkpoint of another one is refused."""
+    def _train(self, module: nn.Module, runs: Sequence[Run], *data: np.ndarray) -> None:
+        """Train the parts of `module` and keep it. `data` identifies the fit, so that a checkpoint of another one is refused."""
         checkpoint = None
         if self.checkpoint is not None:
             digest = hashlib.sha256(json.dumps([type(self).__name__, self._settings()]).encode())
             for array in data:
                 digest.update(np.ascontiguousarray(array).tobytes())
             checkpoint = loop.Checkpoint(self.checkpoint, "".join(distributed.gather(digest.hexdigest())))
-        self._finish(runs, loop.train(runs, self.progress, checkpoint))
+        self._finish(module, runs, loop.train(runs, self.progress, checkpoint))
 
-    def _finish(self, runs: Sequence[Run], complete: bool) -> None:
-        self.history_, self.interrupted_ = loop.history(runs), not complete
+    def _finish(self, module: nn.Module, runs: Sequence[Run], complete: bool) -> None:
+        self.history_: pd.DataFrame = loop.history(runs)
+        self.interrupted_ = not complete
+        self.module_: Any = module
         if not complete:
             warn(f"interrupted after {runs[0].step} of {runs[0].schedule.steps} steps; kept the best model so far")
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,6 @@ from torch import Tensor, nn
 from latentdyn.errors import DataError, warn
 from latentdyn.estimators import features
 from latentdyn.estimators.base import Estimator, check_count
-from latentdyn.io.atomic import PathLike
 from latentdyn.nn.flows import ContinuousFlow, standard_normal_log_density
 from latentdyn.nn.traces import AutogradTrace, MLPField, PlanarField
 from latentdyn.solve import Solver
@@ -24,48 +24,24 @@ FIELDS = {"mlp": MLPField, "planar": PlanarField}
 MOST_STAGES = 64
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
     """Density estimation with a continuous normalizing flow (Chen et al. 2018, section 4).
 
     Args:
         field: "mlp", "planar", or your own module `field(t, points[, context])` on standardised points.
             Its trace is taken by autograd, unless you wrap it in `nn.HutchinsonTrace`.
-        width: Hidden units of a built-in field; by default 64, or 128 from 5,000 rows on.
+        width: Hidden units of a built-in field; by default 64, or four per feature if that is more.
         stages: Fields in a row, each with its own weights.
         kinetic: Weight of the penalty on speed, which straightens paths. It never enters a density.
         solver: By default rk4: coarse in training, and for results as fine as the fitted flow needs.
-        steps: Training steps of 256 rows; by default from the size of the data.
-        seed: The same seed gives the same model.
-        device: Such as "cpu" or "cuda".
-        dtype: "float32" or "float64", for training. Results are always computed in float64.
-        progress: Show a bar; by default only on a terminal or in a notebook.
-        checkpoint: A file from which a killed fit resumes.
-        warm_start: Make `fit` train the fitted model further.
-
-    Attributes:
-        module_: The `nn.ContinuousFlow`, on standardised columns.
-        history_: Training loss and validation score by step.
     """
 
-    def __init__(
-        self,
-        *,
-        field: str | nn.Module = "mlp",
-        width: int | None = None,
-        stages: int = 3,
-        kinetic: float = 0.01,
-        solver: Solver | None = None,
-        steps: int | None = None,
-        seed: int = 0,
-        device: str = "cpu",
-        dtype: str = "float32",
-        progress: bool | None = None,
-        checkpoint: PathLike | None = None,
-        warm_start: bool = False,
-    ) -> None:
-        self.field, self.width, self.stages, self.kinetic, self.solver = field, width, stages, kinetic, solver
-        self.steps, self.seed, self.device, self.dtype = steps, seed, device, dtype
-        self.progress, self.checkpoint, self.warm_start = progress, checkpoint, warm_start
+    field: str | nn.Module = "mlp"
+    width: int | None = None
+    stages: int = 3
+    kinetic: float = 0.05
+    solver: Solver | None = None
 
     def fit(self, X: Any, y: None = None, *, context: Any = None) -> Self:
         """Fit the density of rows `X` (n, features), given `context` (n, context features) if any."""
@@ -77,11 +53,11 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
         if not self._continuing:
             joint = np.hstack([X, _context(context, len(X))])
             self.centre_, self.scale_ = features.standardisation(joint, (0,))
-            self.width_ = self.width or (64 if len(X) < 5000 else 128)
+            self.width_ = self.width or max(64, 4 * X.shape[1])
         module = self.module_ if self._continuing else self._fresh_module()
         rows = np.random.default_rng(self.seed).permutation(self._standardised(X, context))
         table, held = features.tensor_for(module, rows), min(len(rows) // 10, 1000)
-        steps = self.steps or int(np.clip(2 * len(X), 300, 7000))
+        steps = self.steps or int(np.clip(1.5 * len(X), 300, 3000))
         referee = self.solver or Solver("rk4", step=1 / 8)
         objective = Likelihood(table[held:], table[:held], self.kinetic, 1.5 / len(X) ** 0.5, steps, referee)
         self._fit(module, objective, steps, rows)
@@ -102,9 +78,9 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
         return self
 
     def _fit(self, module: ContinuousFlow, objective: Likelihood | Divergence, steps: int, data: np.ndarray) -> None:
-        module.solver = self.solver or Solver("rk4", step=1 / 2)
-        self._train([Run(module, objective, Schedule(steps, rate=8e-3, checks=20), (self.seed,))], data)
-        self.module_, self.step_ = module, _fine_enough_step(copy.deepcopy(module).double(), len(self.centre_))
+        module.solver = self.solver or Solver("rk4", step=1 / 4)  # a flow learns to cheat a coarser one
+        self._train(module, [Run(module, objective, Schedule(steps, rate=5e-3, checks=20), (self.seed,))], data)
+        self.step_ = _fine_enough_step(copy.deepcopy(module).double(), len(self.centre_))
 
     def score_samples(self, X: Any, *, context: Any = None) -> np.ndarray:
         """The log density (n,) of each row, in the data's own units."""

@@ -15,7 +15,6 @@ from torch import Tensor, nn
 from latentdyn.errors import DataError
 from latentdyn.estimators import features
 from latentdyn.estimators.base import Estimator, check_count
-from latentdyn.io.atomic import PathLike
 from latentdyn.nn.odeblock import ConvField, DenseField, ODEBlock, image_network
 from latentdyn.solve import Solver
 from latentdyn.training.run import Run, Schedule
@@ -23,6 +22,7 @@ from latentdyn.training.run import Run, Schedule
 BATCH = 64
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class ODENetClassifier(ClassifierMixin, Estimator):
     """A classifier whose hidden layers are one ODE (Chen et al. 2018, section 3).
 
@@ -34,37 +34,14 @@ class ODENetClassifier(ClassifierMixin, Estimator):
             `Solver(rtol=1e-3, atol=1e-3, adjoint=True)`. It may be changed after fitting.
         jitter: Strength of the random shifts, turns and zooms of training images. 1 is up to 7% of the
             size, 10 degrees and 10%; use 0 where position carries meaning.
-        steps: Training steps of 64 examples; by default about 12 passes over the data.
-        seed: The same seed gives the same model.
-        device: Such as "cpu" or "cuda".
-        dtype: "float32" or "float64".
-        progress: Show a bar; by default only on a terminal or in a notebook.
-        checkpoint: A file from which a killed fit resumes.
-        warm_start: Make `fit` train the fitted model further.
 
     Attributes:
         classes_: The labels, in the order of `predict_proba`.
-        module_: The torch network.
-        history_: The training loss by step.
     """
 
-    def __init__(
-        self,
-        *,
-        width: int = 64,
-        solver: Solver | None = None,
-        jitter: float = 1.0,
-        steps: int | None = None,
-        seed: int = 0,
-        device: str = "cpu",
-        dtype: str = "float32",
-        progress: bool | None = None,
-        checkpoint: PathLike | None = None,
-        warm_start: bool = False,
-    ) -> None:
-        self.width, self.solver, self.jitter, self.steps, self.seed = width, solver, jitter, steps, seed
-        self.device, self.dtype, self.progress = device, dtype, progress
-        self.checkpoint, self.warm_start = checkpoint, warm_start
+    width: int = 64
+    solver: Solver | None = None
+    jitter: float = 1.0
 
     def fit(self, X: Any, y: Any) -> Self:
         """Train on features `X` and labels `y`."""
@@ -90,8 +67,7 @@ class ODENetClassifier(ClassifierMixin, Estimator):
         objective = _Classification(inputs, labels, self.jitter if X.ndim == 4 else 0.0, self.seed)
         steps = self.steps or max(300 if X.ndim == 2 else 600, math.ceil(12 * len(X) / BATCH))
         schedule = Schedule(steps, rate=4e-3, weight_decay=0.05, warmup=0.15, checks=24)
-        self._train([Run(module, objective, schedule, (self.seed,))], X, labels.cpu().numpy())
-        self.module_ = module
+        self._train(module, [Run(module, objective, schedule, (self.seed,))], X, labels.cpu().numpy())
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -51,7 +51,7 @@ def group_norm(channels: int) -> nn.Module:
 
 
 class ConvField(nn.Module):
-    """Two 3x3 convolutions that also see t, with group norm and ReLU, for (batch, channels, height, width)."""
+    """Two 3x3 convolutions that also see t, with group norm and ReLU. All images share one time."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -63,9 +63,9 @@ class ConvField(nn.Module):
                 weight /= channels**0.5
 
     def forward(self, time: Tensor, state: Tensor) -> Tensor:
-        ones, time = state.new_ones(1, 1, *state.shape[2:]), time.to(state.dtype).view(-1, 1, 1, 1)
+        channel = time[0].to(state.dtype).expand(1, 1, *state.shape[2:])
         for norm, convolution, clock in zip(self.norms, self.convolutions, self.clocks):
-            state = torch.addcmul(convolution(norm(state).relu()), time, clock(ones))
+            state = convolution(norm(state).relu_()).add_(clock(channel))
         return self.norms[2](state)
 
 

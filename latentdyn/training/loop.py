@@ -60,6 +60,8 @@ def train(
     bar = tqdm(total=total, initial=done, desc=label, unit="step", leave=False, disable=not shown or distributed.rank() > 0)
 
     def advance(run: Run, until: int) -> None:
+        if run.step == 0 and not halt.is_set():
+            run.score_start()
         while run.step < until and not halt.is_set():
             run.take_step()
             bar.update()

@@ -62,6 +62,11 @@ class Run:
         self.losses: list[Tensor] = []
         self.failure: SolverError | None = None
 
+    def score_start(self) -> None:
+        """Let the state before any training compete too, so that training cannot make things worse."""
+        score = self._score()
+        self.best_score = score if score is not None and math.isfinite(score) else math.inf
+
     def take_step(self) -> None:
         """One update. A step whose solve fails or whose gradient is not finite changes nothing."""
         rng = np.random.default_rng([*self.seed, distributed.rank(), self.step])

@@ -1,12 +1,19 @@
 """Threads for independent small jobs, which use several cores better than torch's own threads do."""
 
+import collections
 import functools
-from concurrent.futures import ThreadPoolExecutor
+import itertools
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
 
 import threadpoolctl
 import torch
 
 from latentdyn.training import distributed
+
+A = TypeVar("A")
+B = TypeVar("B")
 
 
 @functools.cache
@@ -25,3 +32,18 @@ def pool() -> ThreadPoolExecutor:
     _openmp()
     workers = torch.get_num_threads() if distributed.size() == 1 else 1
     return ThreadPoolExecutor(workers, "latentdyn", initializer=_keep_to_one_core)
+
+
+def streamed(job: Callable[[A], B], items: Iterator[A]) -> Iterator[B]:
+    """`map` on the pool, holding only a few items at a time. A single item is done on the spot."""
+    first = list(itertools.islice(items, 2))
+    if len(first) < 2:
+        yield from map(job, first)
+        return
+    with pool() as threads:
+        pending: collections.deque[Future[B]] = collections.deque()
+        for item in itertools.chain(first, items):
+            pending.append(threads.submit(job, item))
+            if len(pending) > torch.get_num_threads():
+                yield pending.popleft().result()
+        yield from (future.result() for future in pending)

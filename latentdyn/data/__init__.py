@@ -1,0 +1,1 @@
+"""Tables and Datasets to one checked, scaled, ragged form, and back."""

@@ -1,0 +1,97 @@
+"""The user's time axis, numeric or calendar, as float64 numbers and back."""
+
+import datetime
+import math
+import string
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentdyn.errors import DataError
+
+EPOCH = np.datetime64(0, "us")
+DAY = 86_400.0
+YEAR = 365.2425 * DAY
+LAST_SECOND = 8029 * YEAR  # the year 9999
+
+
+@dataclass(frozen=True)
+class Clock:
+    """Calendar times count seconds since 1970, in UTC if they have a `zone`. Numbers stay as they are."""
+
+    calendar: bool
+    zone: str | None = None
+
+    @property
+    def kind(self) -> str:
+        return "dates" if self.calendar else "numbers"
+
+    def numbers(self, times: Any) -> np.ndarray:
+        """Times as the user spells them. Beside zoned data, one without a zone is UTC."""
+        index = pd.Index(np.atleast_1d(times) if np.ndim(times) == 0 else times)
+        try:
+            numbers = self._from_calendar(index) if self.calendar else self._from_numeric(index)
+        except (ValueError, TypeError, OverflowError) as error:
+            raise DataError(f"times must be {self.kind}, as in the data, got {list(index[:2])}: {error}") from error
+        if not np.isfinite(numbers).all():
+            raise DataError("a requested time is missing or infinite; remove it")
+        return numbers
+
+    def _from_numeric(self, index: pd.Index) -> np.ndarray:
+        if index.dtype.kind == "M":
+            raise TypeError("the model was not fitted on dates")
+        return np.asarray(index / pd.Timedelta(hours=1) if index.dtype.kind == "m" else index, float)
+
+    def _from_calendar(self, index: pd.Index) -> np.ndarray:
+        if len(index) and index.dtype.kind in "iufm":
+            raise TypeError("the model was fitted on dates")
+        stamps = pd.DatetimeIndex(index if index.dtype.kind == "M" else pd.to_datetime(index, format="ISO8601", utc=True))
+        stamps = stamps if stamps.tz is None else stamps.tz_convert(None)
+        return (stamps.as_unit("us").to_numpy() - EPOCH) / np.timedelta64(1, "s")
+
+    def labels(self, numbers: np.ndarray) -> np.ndarray:
+        if not self.calendar:
+            return numbers
+        if np.abs(numbers).max(initial=0) > LAST_SECOND:
+            raise DataError("a time lies beyond the year 9999; shorten the horizon")
+        return EPOCH + self.lengths(numbers)
+
+    def lengths(self, numbers: np.ndarray) -> np.ndarray:
+        return np.round(numbers * 1e6).astype("timedelta64[us]") if self.calendar else numbers
+
+    def duration(self, value: Any, name: str) -> float:
+        """A positive length of time: "24h" or a timedelta for dates, and a number otherwise."""
+        try:
+            length = _seconds(value) if self.calendar else _number(value)
+        except (ValueError, TypeError, OverflowError) as error:
+            wanted = "a duration such as '90min', '24h', '7d' or '2y'" if self.calendar else "a plain number"
+            raise DataError(f"the times are {self.kind}, so {name} must be {wanted}; got {value!r}") from error
+        if not 0 < length < math.inf:
+            raise DataError(f"{name} must be positive and finite, got {value!r}")
+        return length
+
+    def spell(self, length: float) -> str:
+        units = (("y", YEAR), ("d", DAY), ("h", 3600), ("min", 60)) if self.calendar else ()
+        unit, size = next((pair for pair in units if length >= 2 * pair[1]), ("s" * self.calendar, 1))
+        return f"{length / size:.3g}{unit}"
+
+
+def _number(value: Any) -> float:
+    if isinstance(value, np.timedelta64):
+        raise TypeError("a duration")
+    return float(value)
+
+
+def _seconds(value: Any) -> float:
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return pd.Timedelta(value).total_seconds()
+    count, unit = value.rstrip(string.ascii_letters) if isinstance(value, str) else "", ""
+    if not count or not (unit := value[len(count) :].lower()):
+        raise ValueError("no unit")
+    long_units = {("d", "day"): DAY, ("w", "week"): 7 * DAY, ("mo", "month"): YEAR / 12, ("y", "yr", "year"): YEAR}
+    for names, size in long_units.items():
+        if unit.removesuffix("s") in names:
+            return float(count) * size
+    return pd.Timedelta(count + unit).total_seconds()

@@ -1,0 +1,141 @@
+"""What drives the system: held inputs and impulses, as exact averages over any stretch of time."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from latentdyn.data import ragged
+from latentdyn.data.plan import STEP
+from latentdyn.data.records import Records
+from latentdyn.data.roles import Roles
+from latentdyn.errors import DataError
+
+PULSE = STEP / 4  # an impulse is spread over this much time
+
+
+@dataclass(frozen=True)
+class Drive:
+    """Step functions per series: the inputs, then the running totals of the impulses.
+
+    `areas` holds their integrals up to each row, so that no pulse, however short, escapes an average.
+    `known_until` is the time of each series' last row of each input.
+    """
+
+    offsets: np.ndarray
+    time: np.ndarray
+    held: np.ndarray
+    areas: np.ndarray
+    known_until: np.ndarray
+
+    @classmethod
+    def of(cls, records: Records, roles: Roles, time: np.ndarray) -> "Drive":
+        names, inputs = roles.inputs + roles.impulses, len(roles.inputs)
+        table = np.column_stack([records.numbers(name) for name in names] or [np.empty((len(time), 0))])
+        keep = ~np.isnan(table).all(1)
+        keep[records.offsets[:-1]] = True
+        series, time, frame = records.series[keep], time[keep], pd.DataFrame(table[keep])
+        levels, doses = frame.iloc[:, :inputs], frame.iloc[:, inputs:]
+        offsets = ragged.offsets_of(series, len(records.names))
+        known_until = np.maximum.reduceat(np.where(levels.notna(), time[:, None], -np.inf), offsets[:-1])
+        for number, column in np.argwhere(np.isinf(known_until))[:1]:
+            raise DataError(
+                f"input {names[column]!r} has no value in series {str(records.names[number])!r} of "
+                f"{records.source}; give at least one"
+            )
+        if names:
+            levels = levels.groupby(series).ffill().groupby(series).bfill()
+            frame = pd.concat([levels, doses.fillna(0.0).groupby(series).cumsum()], axis=1)
+        held = np.array(frame.to_numpy(float), order="C")
+        return cls(offsets, time, held, _areas(offsets, time, held), known_until)
+
+    @property
+    def inputs(self) -> int:
+        return self.known_until.shape[1]
+
+    def _rows(self, series: np.ndarray, at: np.ndarray) -> np.ndarray:
+        starts = self.offsets[series]
+        return np.maximum(ragged.first_after(self.time, starts, self.offsets[series + 1], at) - 1, starts)
+
+    def levels(self, series: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """The inputs (queries, inputs) in force at `at`. The first value also holds before its row."""
+        return self.held[self._rows(series, at), : self.inputs] if self.inputs else np.empty((len(at), 0))
+
+    def _area(self, series: np.ndarray, at: np.ndarray) -> np.ndarray:
+        rows = self._rows(series, at)
+        since = np.repeat((at - self.time[rows])[:, None], self.held.shape[1], 1)
+        since[:, self.inputs :] = since[:, self.inputs :].clip(min=0)
+        return self.areas[rows] + self.held[rows] * since
+
+    def averages(self, series: np.ndarray, knots: np.ndarray) -> np.ndarray:
+        """Means (paths, steps, columns) between the `knots` (paths, steps + 1); 0 where two coincide."""
+        if not self.held.shape[1]:
+            return np.empty((len(knots), knots.shape[1] - 1, 0))
+        series, at = np.repeat(series, knots.shape[1]), knots.ravel()
+        total = self._area(series, at)
+        if self.inputs < total.shape[1]:
+            total[:, self.inputs :] = (total - self._area(series, at - PULSE))[:, self.inputs :] / PULSE
+        spans = np.diff(knots)[..., None]
+        return np.diff(total.reshape(*knots.shape, -1), axis=1) / np.where(np.abs(spans) > 1e-9, spans, np.inf)
+
+    def changes(self) -> np.ndarray:
+        """How much each column moves at each row."""
+        changes = np.diff(self.held, axis=0, prepend=0)
+        changes[self.offsets[:-1]] = self.held[self.offsets[:-1]]
+        changes[self.offsets[:-1], : self.inputs] = 0
+        return changes
+
+    def jumps(self, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Offsets and times at which a solver step should end: large changes, and both ends of each pulse."""
+        large, series = np.abs(self.changes()) > thresholds, ragged.owners(self.offsets)
+        starts, ends = large.any(1), large[:, self.inputs :].any(1)
+        series, time = np.append(series[starts], series[ends]), np.append(self.time[starts], self.time[ends] + PULSE)
+        order = np.lexsort((time, series))
+        order = order[_spaced(series[order], time[order])]
+        return ragged.offsets_of(series[order], len(self.offsets) - 1), time[order]
+
+
+@dataclass(frozen=True)
+class DriveScale:
+    """Per column: its standardisation, and the change that counts as a jump."""
+
+    centre: list[float]
+    scale: list[float]
+    threshold: list[float]
+
+    @classmethod
+    def fit(cls, drive: Drive) -> "DriveScale":
+        rows = np.arange(0, len(drive.time), 1 + len(drive.time) // 50_000)
+        means = drive.averages(ragged.owners(drive.offsets)[rows], drive.time[rows, None] + [0, STEP])[:, 0]
+        centre, scale, changes = means.mean(0), means.std(0), np.abs(drive.changes())
+        scale = np.where(scale > 1e-6 * np.abs(centre), scale, np.where(centre, np.abs(centre), 1.0))
+        for column in range(drive.inputs, len(scale)):
+            doses = changes[changes[:, column] > 0, column]
+            centre[column], scale[column] = 0.0, doses.mean() if len(doses) else 1.0
+        threshold = np.where(np.arange(len(scale)) < drive.inputs, 0.5 * scale, 0.0)
+        steps = (drive.time[drive.offsets[1:] - 1] - drive.time[drive.offsets[:-1]]).sum() / STEP
+        restless = (changes > threshold).sum(0) > 0.5 * steps + len(drive.offsets)  # averages serve these as well
+        return cls(centre.tolist(), scale.tolist(), np.where(restless, np.inf, threshold).tolist())
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        columns = values.shape[-1]
+        return (values - self.centre[:columns]) / self.scale[:columns]
+
+
+@ragged.compiled
+def _areas(offsets: np.ndarray, time: np.ndarray, held: np.ndarray) -> np.ndarray:
+    areas = np.zeros_like(held)
+    for series in range(len(offsets) - 1):
+        for row in range(offsets[series] + 1, offsets[series + 1]):
+            for column in range(held.shape[1]):
+                areas[row, column] = areas[row - 1, column] + held[row - 1, column] * (time[row] - time[row - 1])
+    return areas
+
+
+@ragged.compiled
+def _spaced(series: np.ndarray, time: np.ndarray) -> np.ndarray:
+    keep, last = np.zeros(len(time), np.bool_), -1
+    for row in range(len(time)):
+        if last < 0 or series[row] != series[last] or time[row] - time[last] > 0.9 * PULSE:
+            keep[row], last = True, row
+    return keep

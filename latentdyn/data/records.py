@@ -1,0 +1,110 @@
+"""`Records`: any accepted data, sorted by series and time, still in the user's units."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from latentdyn.data import ragged
+from latentdyn.data.clock import Clock
+from latentdyn.errors import DataError
+from latentdyn.io.zones import ZONE
+
+
+@dataclass(frozen=True)
+class Records:
+    """`order` maps each row back to its place in the Dataset it came from."""
+
+    names: pd.Index
+    offsets: np.ndarray
+    time: np.ndarray
+    order: np.ndarray
+    columns: Mapping[str, np.ndarray]
+    attributes: Mapping[str, dict[str, Any]]
+    channels: tuple[str, ...]
+    clock: Clock
+    source: str = "the data"
+
+    @classmethod
+    def of(cls, data: xr.Dataset) -> "Records":
+        """From the form that `read` returns. Coordinates along `obs` are columns, but not channels."""
+        source = str(data.attrs.get("source", "the data"))
+        if not data.sizes["obs"]:
+            raise DataError(f"{source} has no rows")
+        clock = Clock(data.time.dtype.kind == "M", data.time.attrs.get(ZONE))
+        if data.time.isnull().any():
+            raise DataError(f"{source} has rows without a time; remove them")
+        time = clock.numbers(data.time.values)
+        series, names = pd.factorize(data.series.values, use_na_sentinel=False)
+        step = np.diff(series)
+        in_order = (step >= 0).all() and (np.diff(time)[step == 0] >= 0).all()
+        order = np.arange(len(time)) if in_order else np.lexsort((time, series))
+        rows = slice(None) if in_order else order
+        along = {str(k): v for k, v in data.variables.items() if v.dims == ("obs",) and k not in ("series", "time")}
+        return cls(
+            pd.Index(names),
+            ragged.offsets_of(series, len(names)),
+            time[rows],
+            order,
+            {name: variable.values[rows] for name, variable in along.items()},
+            {name: dict(variable.attrs) for name, variable in along.items()},
+            tuple(str(k) for k, v in data.data_vars.items() if str(k) in along and v.dtype.kind in "biuf"),
+            clock,
+            source,
+        )
+
+    @cached_property
+    def series(self) -> np.ndarray:
+        return ragged.owners(self.offsets)
+
+    def column(self, name: str) -> np.ndarray:
+        if name not in self.columns:
+            raise DataError(
+                f"{self.source} has no column {name!r}; it has {list(self.columns)}. Check the spelling, "
+                "or add the column, left empty, if it was never read"
+            )
+        return self.columns[name]
+
+    def numbers(self, name: str) -> np.ndarray:
+        """A column as floats, NaN where unread."""
+        try:
+            values = np.asarray(self.column(name), float)
+        except (TypeError, ValueError) as error:
+            if isinstance(error, DataError):
+                raise
+            raise DataError(f"column {name!r} of {self.source} holds text; only static columns may") from error
+        self.refuse(np.isinf(values), name, "an infinite value; replace it by NaN or remove the row")
+        return values
+
+    def refuse(self, wrong: np.ndarray, name: str, complaint: str) -> None:
+        """Raise an error that points at the first `wrong` row, if there is one."""
+        if wrong.any():
+            row = int(wrong.argmax())
+            place = f"series {str(self.names[self.series[row]])!r} at {self.spell_time(self.time[row])}"
+            raise DataError(f"column {name!r} of {self.source}, {place}, has {complaint}")
+
+    def spell_time(self, time: float) -> str:
+        return str(pd.Timestamp(self.clock.labels(np.array(time))[()])) if self.clock.calendar else f"{time:.12g}"
+
+    def first_values(self, name: str) -> pd.Series:
+        """Each series' first value in a column, indexed by series number."""
+        column = pd.Series(self.column(name))
+        return column.where(column != "").groupby(self.series).first().reindex(range(len(self.names)))
+
+    def take(self, rows: np.ndarray, series: np.ndarray | None = None) -> "Records":
+        """Some rows, in order. `series` numbers them anew; by default series without rows are dropped."""
+        if series is None:
+            kept, series = np.unique(self.series[rows], return_inverse=True)
+            names = self.names[kept]
+        else:
+            names = pd.RangeIndex(series.max() + 1)
+        columns = {name: column[rows] for name, column in self.columns.items()}
+        offsets = ragged.offsets_of(series, len(names))
+        return dataclasses.replace(
+            self, names=names, offsets=offsets, time=self.time[rows], order=self.order[rows], columns=columns
+        )

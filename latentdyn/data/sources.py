@@ -1,0 +1,58 @@
+"""Whatever the user passes as data, to `Records` and a `Layout`."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import pandas as pd
+import xarray as xr
+
+from latentdyn.data.layout import Layout
+from latentdyn.data.records import Records
+from latentdyn.io import reading
+from latentdyn.io.tidy import Tidy
+
+
+class Source(NamedTuple):
+    given: Any
+    tidy: Tidy
+    records: Records
+    layout: Layout
+
+
+def open_source(data: Any, habits: Mapping[str, Any] | None = None) -> Source:
+    """`habits` are the reading options of the training data, used again where they apply."""
+    tidy = reading.tidy(data, {}, habits or {})
+    records = Records.of(tidy.data)
+    if tidy.grid is not None and isinstance(data, xr.Dataset | xr.DataArray):
+        return Source(data, tidy, records, Layout.of_grid(*tidy.grid))
+    return Source(data, tidy, records, Layout.of_table(records))
+
+
+def imputed(source: Source, fills: Mapping[str, Any]) -> Any:
+    """A copy of what the user gave, with NaN replaced from `fills`, which are ordered along `obs`."""
+    given, tidy = source.given, source.tidy
+    if isinstance(given, pd.DataFrame | pd.Series):
+        frame = _filled_frame(pd.DataFrame(given), tidy, fills)
+        return frame if isinstance(given, pd.DataFrame) else frame.iloc[:, 0].rename(given.name)
+    if tidy.grid is None or not isinstance(given, xr.Dataset | xr.DataArray):
+        return tidy.data.assign({name: tidy.data[name].fillna(fill) for name, fill in fills.items()})
+    data, time, dims = tidy.grid
+    names = {str(name): name for name in data.data_vars}
+    for text, fill in fills.items():
+        own, shape = data[names[text]], [data.sizes[dim] for dim in (*dims, time)]
+        grid = xr.DataArray(fill.reshape(shape), dims=(*dims, time)).mean(set(dims) - set(own.dims))
+        data = data.assign({names[text]: own.copy(data=own.fillna(grid).values.astype(own.dtype))})
+    return data if isinstance(given, xr.Dataset) else given.copy(data=data[next(iter(data.data_vars))].values)
+
+
+def _filled_frame(frame: pd.DataFrame, tidy: Tidy, fills: Mapping[str, Any]) -> pd.DataFrame:
+    frame, names = frame.copy(), [str(name).strip() for name in frame.columns]
+    for name, fill in fills.items():
+        position, own = names.index(tidy.value or name), tidy.place >= 0
+        own &= pd.isna(tidy.data[name].values[tidy.place]) & (True if tidy.channel is None else tidy.channel == name)
+        if own.any():
+            column = frame.iloc[:, position]
+            if column.dtype.kind != "f":
+                column = pd.to_numeric(column, errors="coerce").astype("Float64" if hasattr(column.dtype, "na_value") else float)
+            frame.isetitem(position, column.mask(own, pd.array(fill[tidy.place]).astype(column.dtype)))
+    return frame

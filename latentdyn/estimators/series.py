@@ -1,0 +1,249 @@
+"""The questions that a fitted `LatentODE` or `LatentSDE` answers."""
+
+import dataclasses
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from latentdyn._version import __version__
+from latentdyn.data import queries, sources
+from latentdyn.data.panel import Panel
+from latentdyn.data.queries import Queries
+from latentdyn.data.sources import Source
+from latentdyn.errors import DataError, warn
+from latentdyn.estimators.base import check_count
+from latentdyn.estimators.series_fit import SeriesFitter
+from latentdyn.io.tidy import ONLY_SERIES
+from latentdyn.latent import statistics
+
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+STALE_ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "actual_range", "coordinates")
+
+
+class SeriesEstimator(SeriesFitter):
+    """The methods of `LatentODE` and `LatentSDE`.
+
+    `data` is anything that `fit` takes. Each series is answered from its own rows only. Results are
+    Datasets with one variable per channel, in its own units, and with the caller's dimensions.
+    """
+
+    def forecast(
+        self,
+        data: Any,
+        horizon: Any = None,
+        *,
+        origin: Any = None,
+        every: Any = None,
+        quantiles: Sequence[float] = QUANTILES,
+        noise: bool = True,
+    ) -> xr.Dataset:
+        """Past the last reading of each series: (statistic, *series, time).
+
+        Where series end at different times the last dimension is `lead`, with `time` as a coordinate.
+        A Dask-backed Dataset is forecast lazily.
+
+        Args:
+            data: The readings so far, and any inputs up to the end of the forecast.
+            horizon: How far ahead; by default the fitted horizon.
+            origin: Start here instead, and use no later reading.
+            every: The spacing; by default about the data's own, with at most 200 points.
+            quantiles: Levels to report after `mean` and `std`, named like `q05`.
+            noise: If False, describe the noise-free signal and not a new reading of it.
+        """
+        if isinstance(data, xr.Dataset | xr.DataArray) and data.chunks:
+            from latentdyn.estimators.lazy import lazy_forecast
+
+            if (lazy := lazy_forecast(self, data, horizon, origin, every, quantiles, noise)) is not None:
+                return lazy
+        return self._forecast(self._open(data), horizon, origin, every, quantiles, noise)
+
+    def _forecast(
+        self, source: Source, horizon: Any, origin: Any, every: Any, quantiles: Sequence[float], noise: bool, by_lead: bool = False
+    ) -> xr.Dataset:
+        schema, records = self._schema, source.records
+        lead = queries.leads(schema, horizon, every)
+        if origin is not None:
+            start = np.full(len(records.names), records.clock.numbers([origin])[0])
+            records = queries.until(records, schema, start)
+        panel = schema.panel(records)
+        if origin is None:
+            last = panel.offsets[1:] - 1
+            start = panel.stamps[last]
+            empty = np.isnan(panel.values[last]).all(1) & (not panel.drive.held.shape[1])
+            start[empty] = records.time[records.offsets[1:] - 1][empty]
+        asked = queries.ahead(source, start, lead, by_lead or bool(np.ptp(start)))
+        return self._summary(source, panel, asked, quantiles, noise)
+
+    def predict(self, data: Any, at: Any = None, *, quantiles: Sequence[float] = QUANTILES, noise: bool = True) -> xr.Dataset:
+        """At any times before, inside or after the record, using the readings on both sides.
+
+        Args:
+            data: The known readings.
+            at: Times for every series, giving (statistic, *series, time); or a table of series and times,
+                giving (statistic, obs) row for row; by default the data's own rows.
+            quantiles: As in `forecast`.
+            noise: As in `forecast`.
+        """
+        source = self._open(data)
+        return self._summary(source, self._schema.panel(source.records), self._at(source, at), quantiles, noise)
+
+    def sample(self, data: Any = None, at: Any = None, n: int = 100, *, noise: bool = True, seed: int | None = None) -> xr.Dataset:
+        """`n` whole paths, like `predict` but with a `sample` dimension. Without data, from the prior.
+
+        Errors are correlated along a path, so sums and means over time get honest intervals.
+        `seed` defaults to the model's.
+        """
+        check_count("n", n)
+        source = self._unseen(at) if data is None else self._open(data)
+        panel, asked = self._schema.panel(source.records), self._at(source, at)
+        time = self._checked_times(source, panel, asked, 3 * n)
+        seed = self.seed if seed is None else seed
+        paths = statistics.simulate(self._ensemble, panel, asked.series, time, n, seed, noise, asked.exposure, data is None)
+        return self._result(source, asked, paths, "sample", np.arange(n))
+
+    def impute(self, data: Any) -> Any:
+        """Your own table or Dataset, with each gap in a channel filled by its median and the readings untouched."""
+        source = self._open(data)
+        panel, asked = self._schema.panel(source.records), self._at(source, None)
+        names = [name for name in self._schema.roles.targets if name not in self._schema.roles.events]
+        gaps = np.any([source.tidy.data[name].isnull().values for name in names], 0)
+        fills = {name: np.full(len(gaps), np.nan) for name in names}
+        if gaps.any():
+            exposure = np.broadcast_to(asked.exposure, gaps.shape)[gaps]
+            asked = dataclasses.replace(asked, series=asked.series[gaps], time=asked.time[gaps], exposure=exposure)
+            medians = self._statistics(source, panel, asked, np.array([0.5]), True)
+            for name, fill in fills.items():
+                fill[gaps] = medians[name][2]
+        return sources.imputed(source, fills)
+
+    def surprise(self, data: Any) -> xr.Dataset:
+        """Per reading, -log10 of the chance of one so far out, judged from earlier readings only.
+
+        A score of 3 should be reached by one reading in a thousand. The result lies along `obs`.
+        """
+        source = self._open(data)
+        panel, scores = self._schema.panel(source.records), {}
+        for channel, rows, spread, value in statistics.one_step_ahead(self._ensemble, panel):
+            below, above = spread.tails(value)
+            chance = 2 * np.minimum(below, above) + np.maximum(1 - below - above, 0) * channel.discrete
+            score = scores.setdefault(channel.name, np.full(len(source.records.time), np.nan))
+            if channel.family != "events":
+                own = source.records.order[panel.source[rows]]
+                score[own] = np.fmax(score[own], -np.log10(chance.clip(1e-300, 1)))
+        variables = {name: ("obs", score) for name, score in scores.items() if name not in self._schema.roles.events}
+        return xr.Dataset(variables, self._at(source, None).coords, self._provenance)
+
+    def score(self, data: Any, y: None = None) -> float:
+        """The mean log density of each reading given the earlier ones, in the data's units. Higher is better."""
+        panel = self._panel(data)
+        parts = statistics.one_step_ahead(self._ensemble, panel)
+        densities = np.concatenate([spread.log_density(value) for _, _, spread, value in parts])
+        if not len(densities):
+            raise DataError("the data have no readings to score")
+        return float(densities.mean())
+
+    def latent(self, data: Any, at: Any = None) -> xr.Dataset:
+        """The first member's mean latent path: a variable `latent`, like `predict` but by `state`."""
+        source = self._open(data)
+        panel, asked = self._schema.panel(source.records), self._at(source, at)
+        states = self._ensemble.states(panel, asked.series, self._checked_times(source, panel, asked, self._design.latent))
+        names, values = self._in_own_units(states)
+        return xr.Dataset({"latent": asked.shaped(values.T, "state")}, {**asked.coords, "state": names}, self._provenance)
+
+    def transform(self, data: Any) -> np.ndarray:
+        """One row of features per series, in their order in the data: every member's state at the last reading."""
+        panel = self._panel(data)
+        last = panel.offsets[1:] - 1
+        return self._ensemble.states(panel, panel.series[last], panel.time[last], self._design.members)
+
+    def fit_transform(self, data: Any, y: None = None) -> np.ndarray:
+        """`fit`, then `transform`."""
+        return self.fit(data).transform(data)
+
+    def _in_own_units(self, states: np.ndarray) -> tuple[Sequence[Any], np.ndarray]:
+        return range(states.shape[1]), states
+
+    def _open(self, data: Any) -> Source:
+        self._ensemble  # noqa: B018  # raises if not fitted
+        return sources.open_source(data, self._habits)
+
+    def _panel(self, data: Any) -> Panel:
+        records = self._open(data).records
+        return self._schema.panel(records)
+
+    def _unseen(self, at: Any) -> Source:
+        """A series without readings that starts at the first of the times `at`."""
+        schema = self._ensemble.schema
+        if at is None or isinstance(at, pd.DataFrame | xr.Dataset):
+            raise DataError("to sample without data, give at= a list of times")
+        if driven := schema.roles.inputs + schema.roles.impulses:
+            raise DataError(f"the model is driven by {driven}; pass data with those columns, and with empty channels")
+        roles = schema.roles
+        names = [*roles.targets, *roles.static, *roles.errors.values(), *filter(None, [roles.exposure])]
+        start = schema.clock.labels(schema.clock.numbers(at).min(keepdims=True))
+        coords = {"time": ("obs", start), "series": ("obs", [ONLY_SERIES])}
+        return sources.open_source(xr.Dataset({name: ("obs", [np.nan]) for name in names}, coords))
+
+    def _at(self, source: Source, at: Any) -> Queries:
+        return queries.at_times(source, at, self._schema, self._habits)
+
+    def _checked_times(self, source: Source, panel: Panel, asked: Queries, values_per_cell: int) -> np.ndarray:
+        """Model times, once it is sure that the result fits in memory and the inputs reach that far."""
+        schema, records = self._schema, source.records
+        queries.check_size(len(asked.time) * len(schema.channels) * values_per_cell)
+        time = schema.plan.model_time(asked.time)
+        unknown = time[:, None] > panel.drive.known_until[asked.series] + 1.5 * schema.plan.gap
+        lead = time - panel.time[panel.offsets[asked.series + 1] - 1]
+        for query, column in np.argwhere(unknown & (lead > 0)[:, None])[-1:]:
+            raise DataError(
+                f"input {schema.roles.inputs[column]!r} of series {str(records.names[asked.series[query]])!r} ends "
+                f"before {records.spell_time(asked.time[query])}; add rows to {records.source} with its future "
+                "values up to that time and the channels left empty, or shorten the horizon"
+            )
+        return time
+
+    def _warn_if_unchecked(self, panel: Panel, series: np.ndarray, time: np.ndarray) -> None:
+        plan, checked = self._schema.plan, self._calibration.checked
+        lead = (time - panel.time[panel.offsets[series + 1] - 1]).max()
+        if lead > 1.15 * checked + plan.gap:
+            asked, known = (self._schema.clock.spell(length * plan.unit) for length in (lead, checked))
+            warn(
+                f"this looks {asked} ahead, but forecasts could be checked only up to {known}; beyond that the "
+                "intervals rest on the model's own uncertainty"
+            )
+
+    def _statistics(self, source: Source, panel: Panel, asked: Queries, levels: np.ndarray, noise: bool) -> dict[str, np.ndarray]:
+        time = self._checked_times(source, panel, asked, 2 + len(levels))
+        found = self._summarise(self._ensemble, panel, asked.series, time, levels, noise, asked.exposure)
+        self._warn_if_unchecked(panel, asked.series, time)
+        return found
+
+    _summarise = staticmethod(statistics.summarise)
+
+    def _summary(self, source: Source, panel: Panel, asked: Queries, quantiles: Sequence[float], noise: bool) -> xr.Dataset:
+        levels, names = statistic_names(quantiles)
+        return self._result(source, asked, self._statistics(source, panel, asked, levels, noise), "statistic", names)
+
+    def _result(self, source: Source, asked: Queries, values: Mapping[str, np.ndarray], dim: str, labels: Any) -> xr.Dataset:
+        variables: dict[Hashable, xr.Variable] = {}
+        for name, flat in values.items():
+            if name in asked.coords or name in (dim, "obs"):
+                raise DataError(f"channel {name!r} has the name of a dimension of the result; rename the column")
+            attributes = {**self._schema.attributes[name], **source.records.attributes.get(name, {})}
+            variables[name] = asked.shaped(flat, dim)
+            variables[name].attrs = {key: value for key, value in attributes.items() if key not in STALE_ATTRIBUTES}
+        return xr.Dataset(variables, {**asked.coords, dim: labels}, self._provenance)
+
+    @property
+    def _provenance(self) -> dict[str, Any]:
+        return {"model": type(self).__name__, "latentdyn_version": __version__, "seed": int(self.seed)}
+
+
+def statistic_names(quantiles: Sequence[float]) -> tuple[np.ndarray, list[str]]:
+    levels = np.atleast_1d(np.asarray(quantiles, float))
+    if not ((levels > 0) & (levels < 1)).all() or len(np.unique(levels)) < len(levels):
+        raise DataError(f"quantiles must be distinct and lie between 0 and 1, such as 0.05; got {levels.tolist()}")
+    return levels, ["mean", "std", *(f"q{100 * level:02.10g}" for level in levels)]

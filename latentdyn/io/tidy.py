@@ -1,0 +1,31 @@
+"""`Tidy`: data in the one form that `read` returns, with the account of how they got there."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+ONLY_SERIES = "record"  # the name of a series that the data do not name
+
+
+@dataclass
+class Tidy:
+    """
+    Attributes:
+        data: Along `obs`, with the coordinates `series` and `time`.
+        notes: How time was read, and everything that was dropped and why.
+        options: The reading options that were used, given or found.
+        place: For each row of a table, its place along `obs`, or -1.
+        channel: For each row of a long table, its channel; `value` is the column of values.
+        grid: For gridded data: the Dataset, its time dimension and its series dimensions.
+    """
+
+    data: xr.Dataset
+    notes: list[str] = field(default_factory=list)
+    options: dict[str, Any] = field(default_factory=dict)
+    place: np.ndarray = field(default_factory=lambda: np.empty(0, int))
+    channel: np.ndarray | None = None
+    value: str | None = None
+    grid: tuple[xr.Dataset, Hashable, tuple[Hashable, ...]] | None = None

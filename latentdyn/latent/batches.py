@@ -1,0 +1,155 @@
+"""From a cut of a panel to the tensors that a `LatentModel` takes."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentdyn.background.process import Background
+from latentdyn.data import ragged
+from latentdyn.data.panel import Panel, Schema
+from latentdyn.latent.cuts import Cut, Kind, Windows
+from latentdyn.latent.legs import Route, route
+from latentdyn.nn.batch import Batch, Cells, Legs, Points, Rows
+from latentdyn.solve.knots import Places
+
+Array = np.ndarray
+GAP_SHARE = 0.5  # of the forecast cells' weight in the loss, which the far fewer gap cells may have
+
+
+class Assembled(NamedTuple):
+    """A batch with what it was made from. `local` is the background's, per cell, or None if it was not run."""
+
+    batch: Batch
+    cut: Cut
+    route: Route
+    local: Array | None
+
+
+def row_size(schema: Schema, hybrid: bool) -> int:
+    """Features per row for the encoders."""
+    return (3 if hybrid else 2) * len(schema.channels) + schema.context_size + len(schema.drive.scale)
+
+
+@dataclass(frozen=True)
+class Assembler:
+    """`hybrid` says whether the model reads the background. Tensors are made like `like`."""
+
+    schema: Schema
+    background: Background
+    hybrid: bool
+    panel: Panel
+    like: Tensor
+
+    def __call__(self, cut: Cut, with_background: bool = False) -> Assembled:
+        windows, way = cut.windows, route(cut, self.panel, self.schema.plan)
+        values = self.panel.values[windows.rows]
+        if windows.hidden is not None:
+            values[windows.hidden] = np.nan
+        local, surprises = self._background(cut, values) if self.hybrid or with_background else (None, values[..., :0])
+        closing, legs = np.flatnonzero(way.closed), np.arange(len(way.window))
+        owner, end = np.append(legs, closing), legs.copy()
+        end[closing] = len(legs) + np.arange(len(closing))
+        window, anchor = way.window[owner], np.append(way.anchor, way.anchor[closing] + 1)
+        informed = np.flatnonzero((way.kind[owner] != Kind.AHEAD) & (anchor < windows.length[window] - 1))
+        rows = self._rows(windows, values, surprises if self.hybrid else values[..., :0], window, anchor, informed)
+        cells, shares = self._cells(cut, way, local)
+        series = windows.series[way.window]
+        drive = self.schema.drive.apply(self.panel.drive.averages(series, way.knots))
+        static = np.repeat(self.panel.static[series, None], drive.shape[1], 1)
+        knots = torch.as_tensor(way.knots, device=self.like.device)
+        paths = Legs(knots, *map(self._tensor, (np.concatenate([drive, static], 2), end, owner, shares)))
+        context = self.schema.context(self.panel, windows.series[cut.window], cut.time)
+        places = Places(*map(self._tensor, (way.leg, way.step, way.fraction)))
+        points = Points(places, self._tensor(way.progress), self._tensor(context))
+        return Assembled(Batch(*rows, self._tensor(informed), paths, points, cells), cut, way, local)
+
+    def _tensor(self, array: Array) -> Tensor:
+        dtype = self.like.dtype if array.dtype.kind == "f" else torch.int64
+        return torch.from_numpy(np.ascontiguousarray(array)).to(self.like.device, dtype, non_blocking=True)
+
+    def readings(self, windows: Windows, values: Array) -> tuple[Array, Array, Array | None, Array]:
+        """Time, values, extras and length of the windows, with room in front for the longest warm-up."""
+        rows, room = windows.rows, int(windows.warm_up.max())
+        if room:
+            before = np.arange(-room, 0)
+            early = np.maximum(rows[:, :1] + before, 0)
+            wanted = (before >= -windows.warm_up[:, None])[..., None]
+            values = np.concatenate([np.where(wanted, self.panel.values[early], np.nan), values], 1)
+            rows = np.concatenate([early, rows], 1)
+        extras = None if self.panel.extras is None else self.panel.extras[rows]
+        return self.panel.time[rows], values, extras, windows.length + room
+
+    def _background(self, cut: Cut, values: Array) -> tuple[Array, Array]:
+        room = int(cut.windows.warm_up.max())
+        last = cut.anchor + room
+        if (cut.kind >= Kind.BEHIND).any():
+            rows, length = cut.windows.rows, cut.windows.length[cut.window]
+            first = cut.window * rows.shape[1]
+            found = ragged.first_after(self.panel.time[rows].ravel(), first, first + length, cut.time) - first - 1
+            last = np.where(cut.kind >= Kind.BEHIND, found + room, last)
+        cells = (part[cut.point] for part in (cut.window, cut.time, last, cut.kind != Kind.AHEAD))
+        window, *asked = cells
+        local, surprises = self.background.condition(
+            self.schema, self.readings(cut.windows, values), (window, cut.channel, *asked)
+        )
+        return local, surprises[:, room:]
+
+    def _rows(
+        self, windows: Windows, values: Array, surprises: Array, window: Array, anchor: Array, informed: Array
+    ) -> tuple[Rows, Rows]:
+        time, (count, width) = self.panel.time[windows.rows], windows.rows.shape
+        context = self.schema.context(self.panel, np.repeat(windows.series, width), time.ravel())
+        knots = np.concatenate([time[:, :1], time], 1)
+        gaps = np.diff(knots)
+        pushes = self.schema.drive.apply(self.panel.drive.averages(windows.series, knots)) * gaps[..., None]
+        rest = [2 * np.tanh(surprises / 2), context.reshape(count, width, -1), np.arcsinh(pushes)]
+        other, gaps = np.concatenate(rest, 2, dtype=np.float32), gaps.clip(max=1e4)
+        before = _features(values, other, np.arange(count), windows.length, False), gaps, window * width + anchor
+        needed, among = np.unique(window[informed], return_inverse=True)
+        length = windows.length[needed]
+        flipped = gaps[needed[:, None], (length[:, None] - np.arange(width)).clip(min=0) % length[:, None]]
+        wanted = among * width + length[among] - 1 - anchor[informed]
+        after = _features(values, other, needed, windows.length, True), flipped, wanted
+        return Rows(*map(self._tensor, before)), Rows(*map(self._tensor, after))
+
+    def _cells(self, cut: Cut, way: Route, local: Array | None) -> tuple[Cells, Array]:
+        """The cells, and the share of its KL term that each leg pays: short legs in gaps pay less."""
+        plan, in_gap = self.schema.plan, cut.kind == Kind.BETWEEN
+        distance = np.minimum(way.distance, plan.lead) * (cut.kind != Kind.THROUGH)
+        near = np.log1p(distance / plan.gap) / math.log1p(plan.lead / plan.gap)
+        lead = np.stack([distance / plan.lead, near, 1 - np.exp(-distance / plan.gap)], 1, dtype=np.float32)
+        described = np.empty((len(cut.point), 0), np.float32)
+        if self.hybrid and local is not None:
+            described = local.clip(-4, 4).astype(np.float32)
+            described[:, 0], described[:, 1] = local[:, 0], np.sqrt(local[:, 1] + self.background.nuggets[cut.channel])
+        in_gap = in_gap[cut.point]
+        boost = np.clip(GAP_SHARE * (~in_gap).sum() / max(in_gap.sum(), 1), 1, 4)
+        weight = np.where(in_gap, boost, 1.0)
+        load = np.bincount(way.leg[cut.point], weight, len(way.kind))
+        ahead = way.kind != Kind.BETWEEN
+        shares = np.where(ahead, 1.0, np.minimum(load / (load[ahead].mean() if ahead.any() else 1), 1))
+        parts = cut.point, cut.channel, lead[cut.point], described, cut.value.astype(float), cut.extra.astype(float), weight
+        return Cells(*map(self._tensor, parts)), shares
+
+
+@ragged.compiled
+def _features(values: Array, other: Array, windows: Array, length: Array, backward: bool) -> Array:
+    """Per row: each channel's latest value, softly limited to ±8, its mask, and the `other` features."""
+    channels = values.shape[2]
+    out = np.zeros((len(windows), values.shape[1], 2 * channels + other.shape[2]), np.float32)
+    for k, w in enumerate(windows):
+        for step in range(length[w]):
+            row = length[w] - 1 - step if backward else step
+            for c in range(channels):
+                value = values[w, row, c]
+                if not math.isnan(value):
+                    out[k, step, c], out[k, step, channels + c] = value / math.sqrt(1 + value * value / 64), 1
+                elif step:
+                    out[k, step, c] = out[k, step - 1, c]
+            for j in range(other.shape[2]):
+                out[k, step, 2 * channels + j] = other[w, row, j]
+    return out

@@ -1,0 +1,82 @@
+"""Running models on a batch for several draws of the latent state."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from latentdyn.background.process import Background
+from latentdyn.data.channels import Channel
+from latentdyn.latent.batches import Assembled
+from latentdyn.nn.latent import LatentModel
+
+Array = np.ndarray
+WILDEST = 1e6
+
+
+class Draws(NamedTuple):
+    """Location and noise variance (draws, cells) on the model's scale."""
+
+    location: Array
+    variance: Array
+
+    def pooled(self, stretch: Array) -> tuple[Array, Array, Array]:
+        """One location, the variance between draws, and the mean noise variance.
+
+        `stretch` is the scale of the log rate for counts, whose means are what is averaged, and else 0.
+        """
+        spread = self.location.var(0)
+        return self.location.mean(0) + np.minimum(stretch * spread / 2, np.sqrt(spread)), spread, self.variance.mean(0)
+
+
+def stretches(channels: Sequence[Channel]) -> Array:
+    return np.array([channel.scale * channel.discrete for channel in channels])
+
+
+def balanced_noise(count: int, size: int, seed: int) -> Array:
+    """Fixed draws (count, size) in opposite pairs and with variance 1, so that few are enough."""
+    half = np.linalg.qr(np.random.default_rng(seed).standard_normal((max(size, count // 2),) * 2))[0][: count // 2, :size]
+    half /= np.sqrt((half**2).mean(0))
+    return np.concatenate([half, -half])
+
+
+@torch.no_grad()
+def run(models: Sequence[LatentModel], noises: Sequence[Array], made: Assembled, seed: int, prior: bool = False) -> Draws:
+    """Each model on its own `noises` (draws, size): offsets from the posterior, or states of the `prior`."""
+    batch, locations, variances = made.batch, [], []
+    for member, (model, noise) in enumerate(zip(models, noises)):
+        if not len(noise):
+            continue
+        drawn, rng = batch.cells.value.new_tensor(noise)[:, None], np.random.default_rng([seed, member])
+        if prior:
+            decoded = model.decode(batch, drawn.expand(-1, len(batch.legs.owner), -1), rng)
+        else:
+            decoded = model(batch, drawn, rng)
+        scale = decoded.scale * model.likelihood.scaled[batch.cells.channel]
+        locations.append(decoded.location.cpu().numpy())
+        variances.append(scale.square().cpu().numpy())
+    return Draws(np.concatenate(locations, dtype=float), np.concatenate(variances, dtype=float))
+
+
+def background_alone(made: Assembled, background: Background, channels: Sequence[Channel]) -> tuple[Array, Array]:
+    """Location and variance per cell. For counts the white noise is left to the Poisson."""
+    if made.local is None:
+        raise ValueError("the batch was assembled without the background")
+    nuggets = background.nuggets * [not channel.discrete for channel in channels]
+    return made.local[:, 0], made.local[:, 1] + nuggets[made.cut.channel]
+
+
+def faded(draws: Draws, made: Assembled, background: Background, channels: Sequence[Channel]) -> Draws:
+    """Hand over to the background where the route says so, and sooner where the draws fly apart."""
+    trust = made.route.trust[made.cut.point]
+    if (trust == 1).all():
+        return draws
+    mean, variance = background_alone(made, background, channels)
+    unsure = trust < 1
+    location = np.where(unsure, np.nan_to_num(draws.location, nan=WILDEST).clip(-WILDEST, WILDEST), draws.location)
+    astray = np.maximum(((location - mean) ** 2).mean(0) / variance - 2, 0)
+    trust = trust / (1 + np.sqrt(1 - trust) * astray**2)
+    own = np.where(unsure, np.nan_to_num(draws.variance), draws.variance)
+    between = trust * (1 - trust) * np.minimum((location - mean) ** 2, 4 * variance)
+    return Draws(mean + trust * (location - mean), trust * own + (1 - trust) * variance + between)

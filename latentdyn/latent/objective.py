@@ -1,0 +1,53 @@
+"""What one member of the ensemble is trained on."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from latentdyn.latent import draws, sampling
+from latentdyn.latent.batches import Assembler
+from latentdyn.latent.ensemble import Design
+from latentdyn.latent.validation import Validation
+from latentdyn.nn.latent import LatentModel
+
+VALIDATION_CUTS, VALIDATION_DRAWS = 6, 4
+
+
+@dataclass(frozen=True)
+class VariationalObjective:
+    """The variational bound on random cuts, with one draw of the state per anchor."""
+
+    assemble: Assembler
+    sample: sampling.AnchoredSampler
+    validation: Validation
+    latent: int
+
+    @classmethod
+    def holding_out(cls, held: np.ndarray, assemble: Assembler, design: Design, seed: int) -> "VariationalObjective":
+        """Rows that are `held` may be seen in training, but only validation asks about them."""
+        panel, schema = assemble.panel, assemble.schema
+        read = ~np.isnan(panel.values).all(1)
+        trains, checks = (sampling.AnchoredSampler,) * 2
+        if not design.anchored:
+            trains, checks = sampling.ReconstructionSampler, sampling.ExtrapolationSampler
+        training = read & ~held if (read & ~held).sum() > 1 else read
+        cuts, rng = [], np.random.default_rng(seed)
+        if (read & held).any():
+            sample = checks(panel, schema, np.flatnonzero(read & held))
+            cuts = [sample(rng) for _ in range(int(np.clip((read & held).sum() // 60, 2, VALIDATION_CUTS)))]
+        batches = [assemble(cut, with_background=True) for cut in cuts if len(cut.point)]
+        noise = draws.balanced_noise(max(VALIDATION_DRAWS, design.draws // 8), design.latent, 0)
+        validation = Validation(assemble, batches, noise)
+        return cls(assemble, trains(panel, schema, np.flatnonzero(training)), validation, design.latent)
+
+    def loss(self, model: LatentModel, step: int, rng: np.random.Generator) -> Tensor:
+        cut = self.sample(rng)
+        if not len(cut.point):
+            return 0 * model.likelihood.log_degrees.sum()
+        batch = self.assemble(cut).batch
+        noise = batch.cells.value.new_tensor(rng.standard_normal((1, len(batch.legs.knots), self.latent)))
+        return model.loss(batch, model(batch, noise, rng))
+
+    def score(self, model: LatentModel) -> float | None:
+        return self.validation.score(model) if self.validation.batches else None

@@ -1,0 +1,122 @@
+"""From the ensemble's answers to numbers in the user's units, one array per column."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import special
+
+from latentdyn.background.simulation import standard_errors
+from latentdyn.data.channels import Channel
+from latentdyn.data.panel import Panel
+from latentdyn.latent.batches import Assembled
+from latentdyn.latent.ensemble import Ensemble
+from latentdyn.latent.marginals import Continuous, Marginal, Rates, marginal
+from latentdyn.latent.sampling import scored_values
+
+Array = np.ndarray
+
+
+def columns(channels: Sequence[Channel]) -> Iterator[tuple[int, Channel]]:
+    """Each of the user's columns, with its first channel. An angle's sine comes right after its cosine."""
+    return ((index, channel) for index, channel in enumerate(channels) if channel.link != "sin")
+
+
+def _marginals(ensemble: Ensemble, location: Array, variance: Array, exposure: Array | float, noise: bool) -> list[Marginal]:
+    found = []
+    for k, (channel, degrees) in enumerate(zip(ensemble.schema.channels, ensemble.degrees())):
+        extra = exposure if channel.discrete else channel.error * noise
+        make = Rates if channel.discrete and (not noise or channel.family == "events") else marginal
+        found.append(make(channel, degrees, location[..., k], np.sqrt(variance[..., k]), extra))
+    return found
+
+
+def summarise(
+    ensemble: Ensemble, panel: Panel, series: Array, time: Array, levels: Array, noise: bool, exposure: Array | float
+) -> dict[str, Array]:
+    """(2 + levels, queries) per column: the mean, the standard deviation and the quantiles."""
+    location, variance, white = ensemble.moments(panel, series, time)
+    spreads, result = _marginals(ensemble, location, variance if noise else variance - white, exposure, noise), {}
+    for k, channel in columns(ensemble.schema.channels):
+        if channel.link == "cos":
+            result[channel.name] = _angle_summary(spreads[k], spreads[k + 1], levels)  # type: ignore[arg-type]
+        else:
+            result[channel.name] = np.vstack([*spreads[k].moments(), spreads[k].quantile(levels[:, None])])
+    return result
+
+
+def in_range(radians: Array, channel: Channel) -> Array:
+    return (radians * channel.high / (2 * math.pi) - channel.low) % channel.high + channel.low
+
+
+def _angle_summary(cosine: Continuous, sine: Continuous, levels: Array) -> Array:
+    """Quantiles are offsets from the mean direction, so an interval may run from 350 through 0 to 10."""
+    (x, x_sd), (y, y_sd) = cosine.moments(), sine.moments()
+    direction, length = np.arctan2(y, x), np.hypot(x, y) + 1e-9
+    across = np.hypot(x_sd * np.sin(direction), y_sd * np.cos(direction))
+    offset = across / length * special.ndtri(levels)[:, None]
+    uniform = math.pi * np.abs(2 * levels - 1)[:, None]
+    sd = np.minimum(across / length, math.pi / math.sqrt(3)) * cosine.channel.high / (2 * math.pi)
+    return np.vstack([in_range(direction, cosine.channel), sd, in_range(direction + offset.clip(-uniform, uniform), cosine.channel)])
+
+
+def simulate(
+    ensemble: Ensemble, panel: Panel, series: Array, time: Array, count: int, seed: int, noise: bool, exposure: Array | float, prior: bool = False
+) -> dict[str, Array]:
+    """(count, queries) per column. A path has one member, one latent draw and one path of errors."""
+    rng = np.random.default_rng(seed)
+    location, variance, share = _drawn(ensemble, panel, series, time, count, rng, prior)
+    normal = np.sqrt(1 - share) * _correlated(ensemble, panel, series, time, count, rng)
+    if noise:
+        repeated = np.unique(np.stack([series, time]), axis=1, return_inverse=True)[1].ravel()
+        normal += np.sqrt(share) * rng.standard_normal(normal.shape)[:, repeated]
+    level, values = special.ndtr(normal).clip(1e-6, 1 - 1e-6), []
+    for k, spread in enumerate(_marginals(ensemble, location, variance, exposure, noise)):
+        if isinstance(spread, Continuous):
+            values.append(spread.quantile(level[..., k]))
+        else:
+            rate = Rates(**vars(spread)).quantile(level[..., k])
+            values.append(rate if isinstance(spread, Rates) else rng.poisson(rate.clip(max=1e15)).astype(float))
+    shuffle, result = rng.permutation(count), {}
+    for k, channel in columns(ensemble.schema.channels):
+        value = in_range(np.arctan2(values[k + 1], values[k]), channel) if channel.link == "cos" else values[k]
+        result[channel.name] = value[shuffle]
+    return result
+
+
+def _drawn(
+    ensemble: Ensemble, panel: Panel, series: Array, time: Array, count: int, rng: np.random.Generator, prior: bool
+) -> tuple[Array, Array, Array]:
+    """Location and noise variance (count, queries, channels), and the white share of that variance."""
+    noises = np.array_split(rng.standard_normal((count, ensemble.design.latent)), len(ensemble.models))
+    seed, total = int(rng.integers(2**31)), np.zeros((2 * count + 1, len(time), len(ensemble.schema.channels)))
+
+    def draw(made: Assembled) -> Array:
+        location, variance = ensemble.drawn(made, noises, seed, prior)
+        return np.vstack([location, variance, ensemble.white_share(made, variance.mean(0))])
+
+    for query, result in ensemble.each_chunk(panel, ensemble.answers(panel, series, time), time, count, draw):
+        np.add.at(total, (slice(None), query), result)
+    return total[:count], total[count:-1], total[-1].clip(0, 1)
+
+
+def _correlated(ensemble: Ensemble, panel: Panel, series: Array, time: Array, count: int, rng: np.random.Generator) -> Array:
+    background, margin = ensemble.background, 2 * ensemble.schema.plan.window
+    normal = np.empty((count, len(time), len(background.nuggets)))
+    order = np.argsort(series, kind="stable")
+    for own in np.split(order, np.flatnonzero(np.diff(series[order])) + 1):
+        number, after = series[own[0]], panel.first_after(series[own], time[own])
+        rows = slice(max(after.min() - margin, panel.offsets[number]), min(after.max() + margin, panel.offsets[number + 1]))
+        for k, (blocks, nugget) in enumerate(zip(background.blocks, background.nuggets)):
+            read = panel.time[rows][~np.isnan(panel.values[rows, k])]
+            normal[:, own, k] = standard_errors(blocks, nugget + ensemble.schema.channels[k].error ** 2, read, time[own], count, rng)
+    return normal
+
+
+def one_step_ahead(ensemble: Ensemble, panel: Panel) -> Iterator[tuple[Channel, Array, Marginal, Array]]:
+    """Per channel: the panel rows that read it, their distribution given earlier readings, and their values."""
+    location, variance, _ = ensemble.moments(panel, panel.series, panel.time, causal=True)
+    for k, (channel, degrees) in enumerate(zip(ensemble.schema.channels, ensemble.degrees())):
+        rows = np.flatnonzero(~np.isnan(panel.values[:, k]))
+        value, extra = scored_values(panel, ensemble.schema, rows, np.full(len(rows), k))
+        yield channel, rows, marginal(channel, degrees, location[rows, k], np.sqrt(variance[rows, k]), extra), value

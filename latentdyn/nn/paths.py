@@ -1,0 +1,41 @@
+"""Latent paths along legs. A `paths` module maps the states at the legs' two ends to states at the points."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from latentdyn.nn.batch import Legs, Points
+from latentdyn.nn.dynamics import knot_states
+from latentdyn.solve import knots
+from latentdyn.solve.solver import Solver
+
+
+def for_each_draw(legs: Legs, places: knots.Places, draws: int) -> tuple[Tensor, Tensor, knots.Places]:
+    """Knots, drive and places for draws stacked along the first axis."""
+    if draws == 1:
+        return legs.knots, legs.drive, places
+    first = len(legs.knots) * torch.arange(draws, device=places.path.device)[:, None]
+    stacked = knots.Places((first + places.path).flatten(), places.step.repeat(draws), places.fraction.repeat(draws))
+    return legs.knots.repeat(draws, 1), legs.drive.repeat(draws, 1, 1), stacked
+
+
+def closed(inside: Tensor, reached: Tensor, end: Tensor, points: Points) -> Tensor:
+    """Spread what a closed leg misses its next anchor by along the leg, so that paths are continuous."""
+    return torch.addcmul(inside, (end - reached).index_select(1, points.places.path), points.progress[:, None])
+
+
+class ODEPaths(nn.Module):
+    """Solves `field(time, state, drive)` from each anchor."""
+
+    def __init__(self, field: nn.Module, solver: Solver = knots.ONE_RK4_STEP) -> None:
+        super().__init__()
+        self.field, self.solver = field, solver
+
+    def forward(
+        self, start: Tensor, end: Tensor, legs: Legs, points: Points, rng: np.random.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        """From states (draws, legs, size) to states (draws, points, size), and no cost (legs,) of its own."""
+        times, drive, places = for_each_draw(legs, points.places, len(start))
+        states = knot_states(self.field, start.flatten(0, 1), times, drive, self.solver)
+        inside = knots.between(self.field, states, times, drive, places).unflatten(0, (len(start), -1))
+        return closed(inside, states[:, -1].view_as(end), end, points), torch.zeros_like(legs.weight)
