@@ -19,10 +19,14 @@ LAST_SECOND = 8029 * YEAR  # the year 9999
 
 @dataclass(frozen=True)
 class Clock:
-    """Calendar times count seconds since 1970, in UTC if they have a `zone`. Numbers stay as they are."""
+    """Calendar times count seconds since 1970, in UTC if they have a `zone`. Numbers stay as they are.
+
+    Dates that were read from epoch numbers still take such numbers, each worth `tick` seconds.
+    """
 
     calendar: bool
     zone: str | None = None
+    tick: float | None = None
 
     @property
     def kind(self) -> str:
@@ -45,6 +49,8 @@ class Clock:
         return np.asarray(index / pd.Timedelta(hours=1) if index.dtype.kind == "m" else index, float)
 
     def _from_calendar(self, index: pd.Index) -> np.ndarray:
+        if self.tick and index.dtype.kind in "iuf":
+            return self.tick * np.asarray(index, float)
         if len(index) and index.dtype.kind in "iufm":
             raise TypeError("the model was fitted on dates")
         stamps = pd.DatetimeIndex(index if index.dtype.kind == "M" else pd.to_datetime(index, format="ISO8601", utc=True))
@@ -64,7 +70,7 @@ class Clock:
     def duration(self, value: Any, name: str) -> float:
         """A positive length of time: "24h" or a timedelta for dates, and a number otherwise."""
         try:
-            length = _seconds(value) if self.calendar else _number(value)
+            length = _seconds(value, self.tick) if self.calendar else _number(value)
         except (ValueError, TypeError, OverflowError) as error:
             wanted = "a duration such as '90min', '24h', '7d' or '2y'" if self.calendar else "a plain number"
             raise DataError(f"the times are {self.kind}, so {name} must be {wanted}; got {value!r}") from error
@@ -84,9 +90,11 @@ def _number(value: Any) -> float:
     return float(value)
 
 
-def _seconds(value: Any) -> float:
+def _seconds(value: Any, tick: float | None) -> float:
     if isinstance(value, datetime.timedelta | np.timedelta64):
         return pd.Timedelta(value).total_seconds()
+    if tick and not str(value)[-1:].isalpha():
+        return tick * float(value)
     count, unit = value.rstrip(string.ascii_letters) if isinstance(value, str) else "", ""
     if not count or not (unit := value[len(count) :].lower()):
         raise ValueError("no unit")

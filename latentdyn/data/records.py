@@ -13,7 +13,7 @@ import xarray as xr
 from latentdyn.data import ragged
 from latentdyn.data.clock import Clock
 from latentdyn.errors import DataError
-from latentdyn.io.zones import ZONE
+from latentdyn.io.zones import TICK, ZONE
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Records:
         source = str(data.attrs.get("source", "the data"))
         if not data.sizes["obs"]:
             raise DataError(f"{source} has no rows")
-        clock = Clock(data.time.dtype.kind == "M", data.time.attrs.get(ZONE))
+        clock = Clock(data.time.dtype.kind == "M", data.time.attrs.get(ZONE), float(data.time.attrs.get(TICK, 0)) or None)
         if data.time.isnull().any():
             raise DataError(f"{source} has rows without a time; remove them")
         time = clock.numbers(data.time.values)

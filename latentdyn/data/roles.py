@@ -34,6 +34,7 @@ class Roles:
     def assign(cls, records: Records, asked: Mapping[str, Any]) -> "Roles":
         """Check the roles that the user `asked` for, and find the rest."""
         named = {role: listed(asked[role]) for role in ("counts", "angles", "events", "inputs", "impulses", "static")}
+        named["events"] = [kind for name in named["events"] for kind in _kinds(records, name)]
         errors, exposure = dict(asked["errors"] or {}), asked["exposure"]
         _check_distinct(records, {**named, "errors": list(set(errors.values())), "exposure": listed(exposure)})
         others = {*named["inputs"], *named["impulses"], *named["static"], *errors.values(), exposure}
@@ -57,6 +58,11 @@ class Roles:
         return cls(list(dict.fromkeys(chosen)), errors=errors, exposure=exposure, **named)
 
 
+def _kinds(records: Records, name: str) -> list[str]:
+    """The channels that the reader made from a column naming kinds of event; else the column itself."""
+    return [kind for kind, attributes in records.attributes.items() if attributes.get("events") == name] or [name]
+
+
 def _check_distinct(records: Records, roles: Mapping[str, list[str]]) -> None:
     seen: dict[str, str] = {}
     for role, names in roles.items():
@@ -74,9 +80,10 @@ def _sort_out(records: Records, names: list[str]) -> tuple[list[str], list[str]]
         read = ~np.isnan(values)
         values, series = values[read], records.series[read]
         changes, same = np.diff(values) != 0, np.diff(series) == 0
+        from_start = (records.time[read] == records.time[records.offsets[series]]).sum()
         if not len(values):
             empty.append(name)
-        elif changes.any() and not changes[same].any() and len(values) - same.sum() >= max(3, len(records.names) / 2):
+        elif changes.any() and not changes[same].any() and from_start >= max(3, len(records.names) / 2):
             constant.append(name)
         else:
             channels.append(name)

@@ -14,7 +14,7 @@ from latentdyn.background.process import Background
 from latentdyn.data import ragged
 from latentdyn.data.panel import Panel, Schema
 from latentdyn.data.records import Records
-from latentdyn.data.roles import Names, Roles
+from latentdyn.data.roles import Names, Roles, listed
 from latentdyn.data.sources import open_source
 from latentdyn.errors import DataError, warn
 from latentdyn.estimators.base import Estimator, check_count, seeded
@@ -100,7 +100,7 @@ class SeriesFitter(Estimator):
         self._check_settings()
         continuing, job, steps = self._continuing, *self._prepare(data)
         if continuing:
-            module = self.module_
+            module = self._placed(self.module_)
         else:
             vars(self).pop("module_", None)
             if self._races:
@@ -119,7 +119,7 @@ class SeriesFitter(Estimator):
 
     def _prepare(self, data: Any) -> tuple[fitting.Fitting, dict[bool, int]]:
         """Fit all that comes before training. Gives this rank's data, and the steps with and without background."""
-        source = open_source(data, self._habits if self._continuing else None)
+        source = open_source(data, self._habits if self._continuing else {"events": listed(self.events) or None})
         records = source.records
         if not self._continuing:
             asked = self._asked(records)

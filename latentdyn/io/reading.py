@@ -1,6 +1,159 @@
-from latentdyn.io.tidy import Tidy
+"""`read`: files, tables, arrays and Datasets to one tidy form."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
 import xarray as xr
-def tidy(df, options, habits):
-    return Tidy(xr.Dataset({c:("obs",df[c].to_numpy(float)) for c in df if c not in ("series","time")},{"series":("obs",df.series.to_numpy(object)),"time":("obs",df.time.to_numpy())}))
-def keys_table(at, habits, calendar):
-    return at
+
+from latentdyn.errors import DataError
+from latentdyn.io import files, frames, grids, keys
+from latentdyn.io.arrays import from_arrays
+from latentdyn.io.table import Table
+from latentdyn.io.tidy import ONLY_SERIES, READING, Tidy
+from latentdyn.io.zones import ZONE
+
+Options = Mapping[str, Any]
+
+
+def read(
+    data: Any,
+    *,
+    time: str | Sequence[str] | None = None,
+    series: str | Sequence[str] | None = None,
+    channel: str | None = None,
+    value: str | None = None,
+    time_format: str | None = None,
+    timezone: str | None = None,
+    missing: Any = None,
+    decimal: str | None = None,
+    events: str | Sequence[str] | None = None,
+) -> xr.Dataset:
+    """Read sensor data. Options are needed only where the data leave a doubt, and an error then names them.
+
+    Args:
+        data: A file (delimited text, also gzipped; a logger export; netCDF; xlsx; Parquet), a folder or list
+            with one series per file, a DataFrame, a Dataset or DataArray, or arrays `(times, values)`.
+        time: The time column; or several, as in ["date", "clock"] or ["year", "month", "day"].
+        series: The column, or columns, that tell series apart.
+        channel: In a long table, the column that names each reading's channel.
+        value: In a long table, the column of readings.
+        time_format: A `strptime` format; or "dmy", "mdy", "ymd", "epoch", "epoch_ms" or "number".
+        timezone: The zone of times that state none, such as "Europe/Rome" or "+01:00".
+        missing: Values that stand for no reading: one, a list, or a mapping by channel.
+        decimal: The decimal mark, "." or ",".
+        events: A text column that names kinds of event; or, if every row is an event, a name for them.
+
+    Returns:
+        A Dataset with the dimension `obs`, the coordinates `series` and `time`, and one variable per channel,
+        NaN where unread. Zoned times are held as UTC, with the zone in `time.attrs["timezone"]`.
+
+    Raises:
+        DataError: If the data cannot be read without guessing.
+
+    Example:
+        >>> read(pd.DataFrame({"date": ["13/01/2024", "14/01/2024"], "level": [1.5, -999]}), missing=-999).level.values
+        array([1.5, nan])
+    """
+    options = {"time": time, "series": series, "channel": channel, "value": value, "time_format": time_format}
+    options |= {"timezone": timezone, "missing": missing, "decimal": decimal, "events": events}
+    found = tidy(data, {name: option for name, option in options.items() if option is not None}, {})
+    return found.data.assign_attrs({READING: json.dumps(found.options)})
+
+
+def tidy(data: Any, options: Options, habits: Options) -> Tidy:
+    """`options` are orders, and `habits` the options of earlier data, to be used where they fit."""
+    if options.get("decimal") not in (None, ".", ","):
+        raise DataError(f"decimal must be '.' or ',', got {options['decimal']!r}")
+    found = _dispatch(data, options, habits)
+    found.options = json.loads(json.dumps(found.options, default=lambda value: np.asarray(value).tolist()))
+    return found
+
+
+def _dispatch(data: Any, options: Options, habits: Options) -> Tidy:
+    if isinstance(data, str | os.PathLike):
+        return _path(Path(data), options, habits)
+    if isinstance(data, pd.Series):
+        data = data.to_frame("x0" if data.name is None else data.name)
+    if isinstance(data, pd.DataFrame):
+        return frames.tidy_table(files.from_frame(data, "the table"), options, habits)
+    if isinstance(data, xr.DataArray):
+        data = data.to_dataset(name="x0" if data.name is None else data.name)
+    if isinstance(data, xr.Dataset):
+        return grids.tidy_dataset(data, "the data", False, options, habits)
+    if isinstance(data, list | tuple) and data and all(isinstance(part, str | os.PathLike) for part in data):
+        return _joined(_named_files([Path(part) for part in data]), options, habits, "the files")
+    if isinstance(data, list) and data and all(isinstance(part, tuple | pd.DataFrame | xr.Dataset | np.ndarray) for part in data):
+        return _joined(dict(enumerate(data)), options, habits, "the data")
+    if isinstance(data, np.ndarray) and data.ndim == 1 and (options | habits).get("events"):  # type: ignore[operator]
+        return _dispatch(pd.DataFrame({"time": data}), options, habits)
+    if isinstance(data, np.ndarray) or (isinstance(data, tuple) and len(data) == 2):
+        return _dispatch(from_arrays(*(data if isinstance(data, tuple) else (None, data))), options, habits)
+    raise DataError(f"cannot read a {type(data).__name__}; give a path, a DataFrame, a Dataset or (times, values)")
+
+
+def _path(path: Path, options: Options, habits: Options) -> Tidy:
+    if path.is_dir():
+        paths = sorted(inner for inner in path.iterdir() if inner.is_file() and not inner.name.startswith((".", "~$")))
+        paths = [inner for inner in paths if not inner.stem.upper().startswith(("README", "LICEN"))]
+        if not paths:
+            raise DataError(f"the folder {path} has no files")
+        return _joined(_named_files(paths), options, habits, str(path))
+    opened = files.open_file(path, {**habits, **options})
+    with files.blamed_on(path):
+        if isinstance(opened, xr.Dataset):
+            return grids.tidy_dataset(opened, str(path), True, options, habits)
+        return frames.tidy_table(opened, options, habits)
+
+
+def _named_files(paths: list[Path]) -> dict[Any, Path]:
+    stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
+    return dict(zip(stems if len(set(stems)) == len(stems) else map(str, paths), paths))
+
+
+def _joined(parts: Mapping[Any, Any], options: Options, habits: Options, source: str) -> Tidy:
+    """Each part is a series, unless it names its own. Names that two parts use at once get the part's prefixed."""
+    found = {name: _dispatch(part, options, habits) for name, part in parts.items()}
+    first = next(iter(found.values()))
+    tables, attributes = {}, {}
+    for name, part in found.items():
+        if (part.data.time.dtype.kind, ZONE in part.data.time.attrs) != (first.data.time.dtype.kind, ZONE in first.data.time.attrs):
+            raise DataError(f"{parts[name] if isinstance(name, str) else name} and the first of {source} have different kinds of time; read them apart")
+        tables[name] = pd.DataFrame({key: variable.values for key, variable in part.data.variables.items()})
+        tables[name]["series"] = tables[name]["series"].replace(ONLY_SERIES, name) if isinstance(name, str) else name
+        for key, variable in part.data.variables.items():
+            if attributes.setdefault(key, variable.attrs).get("units") != variable.attrs.get("units"):
+                raise DataError(f"{key!r} has other units in {name} than in the rest of {source}; convert it")
+    table = pd.concat(tables, names=["part", None]).reset_index("part", names="__part")
+    spans = table.groupby(["series", "__part"]).time.agg(["min", "max"]).sort_values(["series", "min"])
+    if (spans["min"] < spans.groupby("series")["max"].shift()).any():
+        table["series"] = table["__part"].astype(str) + "/" + table["series"].astype(str)
+    table = table.drop(columns="__part").iloc[np.lexsort((table["time"], pd.factorize(table["series"])[0]))]
+    variables = {key: ("obs", keys.label_array((column if column.dtype.kind != "O" else column.fillna("")).to_numpy()), attributes[key]) for key, column in table.items()}
+    channels = {key for part in found.values() for key in part.data.data_vars}
+    data = xr.Dataset(variables, attrs={"source": source}).set_coords([key for key in variables if key not in channels])
+    notes = [f"{len(found)} parts", *dict.fromkeys(note for part in found.values() for note in part.notes)]
+    return Tidy(data, notes, first.options)
+
+
+def keys_table(at: Any, habits: Options, calendar: bool) -> pd.DataFrame:
+    """A table of wanted times, row for row, with the columns `time` and, if it has one, `series`."""
+    if isinstance(at, str | os.PathLike):
+        at = files.open_file(Path(at), habits)
+    if isinstance(at, xr.Dataset):
+        at = at.drop_dims([dim for dim in ("statistic", "sample") if dim in at.dims]).to_dataframe().reset_index()
+    table = at if isinstance(at, Table) else files.from_frame(at, "the table of times")
+    table.frame = table.frame.dropna(how="all") if table.from_file else table.frame
+    if not len(table.frame):
+        raise DataError(f"{table.source} has no rows")
+    settings = table.settings({}, habits)
+    settings.setdefault("series", table.find("series"))
+    found = keys.find_keys(table, settings, habits.get("time_format") if calendar else "number", [])
+    if not found.readable.all():
+        raise DataError(f"{table.source}: data row {found.readable.argmin() + 1} has no readable time or series; mend it")
+    series = {"series": found.names[found.series]} if found.series_columns else {}
+    return table.frame.assign(time=found.times.values, **series)

@@ -8,11 +8,14 @@ import numpy as np
 import xarray as xr
 
 ONLY_SERIES = "record"  # the name of a series that the data do not name
+READING = "latentdyn_reading"  # the attribute that carries the reading options to a model
+MOST_CELLS = 500_000_000
 
 
 @dataclass
 class Tidy:
-    """
+    """The result of reading.
+
     Attributes:
         data: Along `obs`, with the coordinates `series` and `time`.
         notes: How time was read, and everything that was dropped and why.

@@ -1,0 +1,3 @@
+from latentdyn.cli import main
+
+main()

@@ -1,0 +1,39 @@
+"""The `latentdyn` command. Heavy imports wait inside the commands, so that `--help` is instant."""
+
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from latentdyn.cli.commands import commands
+from latentdyn.errors import LatentdynError
+from latentdyn.io.text import printable
+
+
+def _say(kind: str, message: object) -> None:
+    click.echo(f"{kind}: {printable(message)}", err=True)
+
+
+def _show_warning(message: object, *_: Any, **__: Any) -> None:
+    _say("warning", message)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run the command. Anything the user can mend ends in one line and a non-zero status."""
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            sys.exit(commands.main(arguments, "latentdyn", standalone_mode=False))
+        except click.exceptions.NoArgsIsHelpError as error:
+            error.show()
+            sys.exit(error.exit_code)
+        except click.ClickException as error:
+            _say("error", f"{error.format_message()} See --help.")
+            sys.exit(error.exit_code)
+        except (click.Abort, KeyboardInterrupt):
+            _say("error", "interrupted")
+            sys.exit(130)
+        except (LatentdynError, OSError, MemoryError) as error:
+            _say("error", str(error) or "out of memory; use fewer series or times at once")
+            sys.exit(1)

@@ -1,0 +1,106 @@
+"""Flags, which are the keywords of `read` and of the estimators."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _names(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()] or None
+
+
+def _by_channel(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> str | dict[str, str] | None:
+    """One word for all channels, or NAME=WORD pairs."""
+    items = _names(context, option, texts)
+    if not items or (len(items) == 1 and "=" not in items[0] and option.name != "errors"):
+        return items[0] if items else None
+    if not all("=" in item for item in items):
+        raise click.BadParameter("give NAME=VALUE pairs, separated by commas.")
+    return dict(item.rsplit("=", 1) for item in items)
+
+
+def _missing(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]] | None:
+    markers: dict[str, list[str]] = {}
+    for item in _names(context, option, texts) or ():
+        name, _, marker = item.rpartition("=")
+        markers.setdefault(name or "*", []).append(marker)
+    return markers or None
+
+
+def _numbers(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[float] | None:
+    try:
+        return [float(item) for item in _names(context, option, texts) or ()] or None
+    except ValueError as error:
+        raise click.BadParameter("give numbers separated by commas.") from error
+
+
+def _listing(flag: str, text: str, callback: Callable[..., Any] = _names, metavar: str = "A,B") -> Callable[[F], F]:
+    return click.option(flag, multiple=True, callback=callback, metavar=metavar, help=text)
+
+
+def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    def apply(command: F) -> F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+READING = ("time", "series", "channel", "value", "time_format", "timezone", "missing", "decimal", "events")
+reading = _together(
+    click.option("--time", metavar="COLUMN", help="The time column, or several joined by commas."),
+    click.option("--series", metavar="COLUMN", help="The column that tells series apart."),
+    click.option("--channel", metavar="COLUMN", help="In a long table, the column of channel names."),
+    click.option("--value", metavar="COLUMN", help="In a long table, the column of readings."),
+    click.option("--time-format", help="Such as %d/%m/%Y; or dmy, mdy, ymd, epoch, epoch_ms, number."),
+    click.option("--timezone", metavar="ZONE", help="The zone of times that state none, such as Europe/Rome."),
+    _listing("--missing", "Values that mean no reading: -999, or NAME=-999 for one channel.", _missing, "VALUES"),
+    click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    _listing("--events", "Columns that mark events; or a name, if every row is an event."),
+)
+model = _together(
+    click.option("--horizon", metavar="H", help="How far ahead forecasts should be good: 24h, or a number."),
+    _listing("--targets", "Channels to model. Default: every numeric column without another role."),
+    _listing("--counts", "Channels of counts."),
+    _listing("--angles", "Channels that wrap round, in degrees."),
+    _listing("--inputs", "Columns that drive the system, held until their next value."),
+    _listing("--impulses", "Columns of doses."),
+    _listing("--static", "Covariates with one value per series."),
+    _listing("--errors", "Columns of error bars, by channel.", _by_channel, "A=A_ERR"),
+    click.option("--exposure", metavar="COLUMN", help="The exposure of the counts."),
+    _listing("--observed", "When events were watched for.", metavar="START,END"),
+    _listing("--periods", "Known cycles. Default: day, week and year, for dates.", metavar="P,Q"),
+    _listing("--likelihood", "student, gaussian, poisson or negative_binomial.", _by_channel, "[A=]NAME"),
+    _listing("--link", "identity or log.", _by_channel, "[A=]NAME"),
+    click.option("--background/--no-background", default=None, help="Default: as validation decides."),
+    click.option("--calibrate/--no-calibrate", default=None, help="Scale intervals on held-out cuts. Default: yes."),
+    click.option("--model", type=click.Choice(["ode", "sde"]), help="Default: ode."),
+    click.option("--encoder", type=click.Choice(["ode-rnn", "neural-ode-rnn", "rnn"]), help="Default: ode-rnn."),
+    click.option("--objective", type=click.Choice(["anchored", "elbo"]), help="Default: anchored."),
+    click.option("--latent-size", type=int, help="Size of the latent state."),
+    click.option("--members", type=int, help="Models in the ensemble."),
+    click.option("--steps", type=int, help="Training steps per member."),
+    click.option("--seed", type=int, help="Default: 0."),
+    click.option("--dtype", type=click.Choice(["float32", "float64"]), help="Default: float32."),
+)
+device = click.option("--device", default="cpu", help="Such as cpu or cuda.")
+answers = _together(
+    _listing("--quantiles", "Levels to report. Default: 0.05,0.25,0.5,0.75,0.95.", _numbers, "Q,R"),
+    click.option("--noise/--no-noise", default=True, help="--no-noise describes the signal, not a new reading."),
+    device,
+)
+data = click.argument("data", nargs=-1, required=True)
+
+
+def output(text: str = "A .csv or .nc file.", required: bool = True) -> Callable[[F], F]:
+    return click.option("-o", "--output", required=required, metavar="FILE", help=text)
+
+
+def parted(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The flags that were given: those for reading, and the rest. `events` is both."""
+    given = {name: value for name, value in flags.items() if value is not None}
+    return {name: given[name] for name in READING if name in given}, {name: given[name] for name in given if name not in READING}

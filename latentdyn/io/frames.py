@@ -1,0 +1,173 @@
+"""A `Table` to the tidy form: its keys first, then its channels, wide or long."""
+
+import re
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from latentdyn.errors import DataError
+from latentdyn.io import keys, roles
+from latentdyn.io.numbers import as_numbers, is_text, missing_for, without_missing
+from latentdyn.io.table import Table, distinct, spell_option, words
+from latentdyn.io.tidy import MOST_CELLS, Tidy
+
+Array = np.ndarray
+RESERVED = ("series", "time", "obs")
+
+
+class _Columns(NamedTuple):
+    """Candidate channels and other columns along `obs`, the table row of each, and each row's place."""
+
+    numbers: dict[str, Array]
+    aside: dict[str, Array]
+    rows: Array
+    place: Array
+    channel: Array | None = None
+
+
+def tidy_table(table: Table, options: Mapping[str, Any], habits: Mapping[str, Any]) -> Tidy:
+    if not len(table.frame):
+        raise DataError(f"{table.source} has no rows of data")
+    settings = table.settings(options, habits)
+    long = _long_columns(table, settings)
+    found = keys.find_keys(table, settings, habits.get("time_format"), long)
+    rest = [name for name in table.frame if name not in (*found.time_columns, *found.series_columns, *long)]
+    rows = found.sorted_rows()
+    columns = _pivoted(table, found, rows, long, rest, settings) if long else _wide(table, found, rows, rest, settings)
+    _add_events(table, columns, settings.get("events"))
+    in_file_order = slice(None) if (np.diff(columns.rows) > 0).all() else np.argsort(columns.rows)
+    for name, values in list(columns.numbers.items()):
+        others, time = pd.Index(columns.numbers), found.times.values[columns.rows[in_file_order]]
+        if reason := roles.why_not_a_channel(name, values[in_file_order], time, others):
+            table.notes.append(f"{name!r} is {reason}, not a channel; it can still be given a role")
+            columns.aside[name] = columns.numbers.pop(name)
+        else:
+            columns.numbers[name] = without_missing(table, name, values, missing_for(settings.get("missing"), name))
+    _check_channels(table, columns, options.get("missing"))
+    used = {key: settings.get(key) for key in ("missing", "timezone", "events", "decimal")} | dict(zip(("channel", "value"), long))
+    used |= {"time": found.time_columns, "series": found.series_columns, "time_format": found.times.format}
+    data = xr.Dataset(_variables(table, columns.numbers), found.coords(columns.rows) | _variables(table, columns.aside))
+    kept = {key: value for key, value in used.items() if value is not None and not (isinstance(value, list) and not value)}
+    return Tidy(data.assign_attrs(source=table.source), table.notes, kept, columns.place, columns.channel, long[1] if long else None)
+
+
+def _long_columns(table: Table, settings: Mapping[str, Any]) -> list[str]:
+    """The columns of channel names and of values, or nothing for a wide table."""
+    given = {key: table.columns([settings[key]], key)[0] for key in ("channel", "value") if settings.get(key)}
+    texts = [name for name in table.frame if is_text(table.frame[name])]
+    channel = given.get("channel") or next(filter(roles.names_channel, texts), None)
+    value = given.get("value") or next(filter(roles.names_value, table.frame), None)
+    if channel and value:
+        return [channel, value]
+    if given:
+        raise DataError(f"to read {table.source} as a long table, give both {spell_option('channel')} and {spell_option('value')}")
+    return []
+
+
+def _wide(table: Table, found: keys.Keys, rows: Array, names: list[str], settings: Mapping[str, Any]) -> _Columns:
+    place = np.full(len(table.frame), -1)
+    place[rows] = np.arange(len(rows))
+    columns = _Columns({}, {}, rows, place)
+    for name in names:
+        values = as_numbers(table, name, missing_for(settings.get("missing"), name))
+        if values is not None and not (re.fullmatch(r"column \d+", name) and np.isnan(values).all()):
+            columns.numbers[name] = values[rows]
+        elif values is None and name not in _event_names(settings.get("events")):
+            _set_text_aside(table, found, name, columns)
+    return columns
+
+
+def _set_text_aside(table: Table, found: keys.Keys, name: str, columns: _Columns) -> None:
+    """Text is kept only where it is one label per series, and so could be a static covariate."""
+    labels = table.frame[name].where(found.readable).groupby(found.series)
+    if is_text(table.frame[name]) and labels.nunique().max() == 1:
+        first = labels.first().astype(object).fillna("").astype(str).str.strip()
+        columns.aside[name] = first.reindex(range(found.series.max() + 1)).to_numpy(object)[found.series[columns.rows]]
+        table.notes.append(f"{name!r} is text, not a channel; it can serve as a static covariate")
+    else:
+        table.notes.append(f"{name!r} is not numeric and is left out")
+
+
+def _pivoted(table: Table, found: keys.Keys, rows: Array, long: list[str], rest: list[str], settings: Mapping[str, Any]) -> _Columns:
+    """Readings that share a series and a time share a row. A repeated reading gets a row of its own."""
+    codes, names = keys.labels(table, long[:1])
+    values = as_numbers(table, long[1], missing_for(settings.get("missing"), None))
+    if values is None:
+        raise DataError(f"column {long[1]!r} of {table.source} should hold the values, but is not numeric")
+    if ((codes[rows] < 0) & ~np.isnan(values[rows])).any():
+        raise DataError(f"column {long[0]!r} of {table.source} is blank beside a value; name the channel in every row")
+    rows = rows[codes[rows] >= 0]
+    moment = np.cumsum(found.changes(rows))
+    repeat = pd.Series(moment).groupby(moment * len(names) + codes[rows]).cumcount().to_numpy()
+    _, first, obs = np.unique(moment * (repeat.max(initial=0) + 1) + repeat, return_index=True, return_inverse=True)
+    if len(first) * len(names) > MOST_CELLS:
+        raise DataError(f"column {long[0]!r} of {table.source} names {len(names):,} channels, too many to hold; are they series?")
+    place, names = np.full(len(codes), -1), np.array(distinct(list(names)), object)
+    place[rows] = obs
+
+    def spread(column: Array) -> dict[str, Array]:
+        grid = np.full((len(names), len(first)), np.nan)
+        grid[codes[rows], obs] = column[rows]
+        return dict(zip(names, grid))
+
+    columns = _Columns(spread(values), {}, rows[first], place, names[codes])
+    for name in rest:
+        extra = as_numbers(table, name)
+        if words(name) in (["unit"], ["units"]):
+            _units_by_channel(table, table.frame[name].groupby(columns.channel).unique())
+        elif extra is None:
+            _set_text_aside(table, found, name, columns)
+        elif pd.Series(extra).groupby(found.series).nunique().max() <= 1:
+            columns.aside[name] = extra[columns.rows]
+        else:
+            columns.aside.update({f"{channel}_{name}": own for channel, own in spread(extra).items()})
+            table.notes.append(f"{name!r} is not a channel; it is kept beside each, as in '{names[0]}_{name}'")
+    return columns
+
+
+def _units_by_channel(table: Table, units: pd.Series) -> None:
+    for channel, found in units.items():
+        spellings = sorted({str(unit).strip() for unit in found if not pd.isna(unit)})
+        if len(spellings) > 1:
+            table.lose(f"{channel!r} is given in several units, {spellings}, and is not converted")
+        table.attributes[str(channel)] = {"units": " or ".join(spellings)} if spellings else {}
+
+
+def _event_names(events: Any) -> list[str]:
+    return [] if events is None else [events] if isinstance(events, str) else list(events)
+
+
+def _add_events(table: Table, columns: _Columns, events: Any) -> None:
+    """A column of text names the kind of each event. In a bare list of times, every row is an event."""
+    for name in _event_names(events):
+        if name in table.frame and name not in columns.numbers and as_numbers(table, name, report=False) is None:
+            codes, kinds = keys.labels(table, [name])
+            for code, kind in enumerate(map(str, kinds)):
+                columns.numbers[kind] = np.where(codes[columns.rows] == code, 1.0, np.nan)
+                table.attributes[kind] = {"events": name}
+        elif name not in columns.numbers and isinstance(events, str | list | tuple) and len(_event_names(events)) == 1:
+            columns.numbers[name] = np.ones(len(columns.rows))
+
+
+def _check_channels(table: Table, columns: _Columns, missing: Any) -> None:
+    if not columns.numbers:
+        raise DataError(
+            f"{table.source} has no numeric channel beside its times; check the separator and the decimal mark, "
+            f"or if each row is an event, name it with {spell_option('events')}"
+        )
+    if isinstance(missing, Mapping) and (unknown := set(missing) - {"*", *columns.numbers}):
+        table.lose(f"{spell_option('missing')} names {sorted(unknown)}, but the channels are {list(columns.numbers)}")
+
+
+def _variables(table: Table, arrays: Mapping[str, Array]) -> dict[Any, Any]:
+    variables = {}
+    for name, values in arrays.items():
+        unit = re.search(r"(?: \((.+)\)|\[(.+)\])$", name)
+        attributes = ({"units": unit[1] or unit[2]} if unit else {}) | table.attributes.get(name, {})
+        if name in RESERVED:
+            table.notes.append(f"{name!r} is renamed '{name}_'")
+        variables[f"{name}_" if name in RESERVED else name] = ("obs", values, attributes)
+    return variables

@@ -1,0 +1,154 @@
+"""xarray data to the tidy form: gridded, padded, and CF's two kinds of ragged array."""
+
+import json
+import math
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from latentdyn.errors import DataError
+from latentdyn.io import axis, frames, keys, roles
+from latentdyn.io.numbers import missing_for, without_missing
+from latentdyn.io.table import Table, spell_option
+from latentdyn.io.tidy import MOST_CELLS, ONLY_SERIES, READING, Tidy
+from latentdyn.io.zones import ZONE
+
+
+def tidy_dataset(data: xr.Dataset, source: str, from_file: bool, options: Mapping[str, Any], habits: Mapping[str, Any]) -> Tidy:
+    """A grid in memory keeps every cell and its place, so that results can take its shape."""
+    if not options and _is_tidy(data):
+        return Tidy(data.assign_attrs(source=source) if from_file else data, options=json.loads(data.attrs.get(READING, "{}")))
+    usual = next((name for name in habits.get("time", ()) if name in data.variables), None)
+    time = options.get("time") or usual or time_name(data, source)
+    if time not in data.variables and time not in data.dims:
+        raise DataError(f"{source} has no variable {time!r}; it has {list(data.variables)}")
+    along, dims = axes(data, time)
+    if math.prod(data.sizes[dim] for dim in (*dims, along)) * len(data.data_vars) > MOST_CELLS:
+        raise DataError(f"{source} has over {MOST_CELLS:,} cells; select a part of it, or forecast it in chunks with Dask")
+    table = _flattened(data, time, along, dims, source)
+    labels = _series_labels(data, along, dims, time)
+    gridded = data[time].dims == (along,) and along == time and (bool(dims) or labels is None)
+    if labels is not None and not options.get("series"):
+        table.frame["series"], table.hints["series"] = labels, "series"
+    table.hints |= {"time": str(time), "timezone": data[time].attrs.get(ZONE) and "UTC"}
+    channels = [str(name) for name in _channels(data, along) if name != time]
+    if gridded and not from_file and not options.get("series"):
+        result = _cell_for_cell(table, channels, table.settings(options, habits))
+        result.grid = data, time, dims
+    else:
+        read = table.frame[channels].notna().any(axis=1)
+        table.frame = table.frame[read if read.any() else slice(None)].reset_index(drop=True)
+        result = frames.tidy_table(table, options, habits)
+        result.data = result.data.set_coords([name for name in result.data.data_vars if name in table.frame and name not in channels])
+    zone = data[time].attrs.get(ZONE) or result.data.time.attrs.get(ZONE)
+    result.data.time.attrs |= {ZONE: zone} if zone else {}
+    return result
+
+
+def _is_tidy(data: xr.Dataset) -> bool:
+    return list(data.sizes) == ["obs"] and {"series", "time"} <= set(data.coords) and isinstance(data.time.dtype, np.dtype) and data.time.dtype.kind in "Mf"
+
+
+def time_name(data: xr.Dataset, source: str) -> Hashable:
+    names = [*(name for name, variable in data.variables.items() if variable.ndim), *data.dims]
+    tests = (
+        lambda name: str(name).lower() == "time",
+        lambda name: name in data.dims and data[name].dtype.kind == "M",
+        lambda name: data[name].attrs.get("axis") == "T" or data[name].attrs.get("standard_name") == "time",
+        lambda name: data[name].dtype.kind == "M",
+        lambda name: roles.names_time(str(name)),
+    )
+    for test in tests:
+        if len(found := set(filter(test, names))) == 1:
+            return found.pop()
+    raise DataError(f"{source} has no clear time; name one of {list(dict.fromkeys(names))} with {spell_option('time')}")
+
+
+def _channels(data: xr.Dataset, along: Hashable) -> list[Hashable]:
+    bounds = {variable.attrs.get("bounds") for variable in data.variables.values()}
+    return [
+        name
+        for name, variable in data.data_vars.items()
+        if along in variable.dims and variable.dtype.kind in "biuf" and name not in bounds
+        if not {"instance_dimension", "flag_values", "flag_masks"} & set(variable.attrs)
+    ]
+
+
+def axes(data: xr.Dataset, time: Hashable) -> tuple[Hashable, tuple[Hashable, ...]]:
+    """The dimension along which time runs, and those over which series vary."""
+    dims = data[time].dims
+    if not dims:
+        raise DataError(f"{time!r} is a single value, not an axis; name another with {spell_option('time')}")
+    instances = {dim for variable in data.variables.values() if "cf_role" in variable.attrs for dim in variable.dims}
+    along = next((dim for dim in reversed(dims) if dim not in instances), dims[-1])
+    widest = sorted((data[name].dims for name in _channels(data, along)), key=len, reverse=True)
+    return along, tuple(dim for dim in dict.fromkeys(dim for own in (*widest, dims) for dim in own) if dim != along)
+
+
+def _instance_of_rows(data: xr.Dataset, along: Hashable) -> tuple[Hashable, np.ndarray] | None:
+    """For a ragged array, the dimension of its series and each row's place in it. Counts go by their sum."""
+    for name, variable in data.variables.items():
+        if variable.dims == (along,) and variable.attrs.get("instance_dimension") in data.dims:
+            return variable.attrs["instance_dimension"], variable.values.astype(int)
+        if variable.ndim == 1 and along not in variable.dims and ("sample_dimension" in variable.attrs or str(name).lower().replace("_", "") == "rowsize"):
+            counts = np.nan_to_num(variable.values).astype(int)
+            if counts.sum() != data.sizes[along] or counts.min() < 0:
+                raise DataError(f"the row counts in {name!r} add up to {counts.sum()}, but there are {data.sizes[along]} rows")
+            return variable.dims[0], np.repeat(np.arange(len(counts)), counts)
+    return None
+
+
+def _flattened(data: xr.Dataset, time: Hashable, along: Hashable, dims: tuple[Hashable, ...], source: str) -> Table:
+    sizes, ragged = {dim: data.sizes[dim] for dim in (*dims, along)}, _instance_of_rows(data, along)
+    table, columns = Table(pd.DataFrame(), source, from_file=False), {}
+    for name, variable in {time: data[time].variable, **data.variables}.items():
+        if ragged and variable.dims == ragged[:1]:
+            variable = xr.Variable(along, variable.values[ragged[1]], variable.attrs)
+        if variable.ndim and set(variable.dims) <= set(sizes) and (name == time or name not in dims):
+            places = xr.Variable(variable.dims, np.arange(variable.size).reshape(variable.shape)).set_dims(sizes)
+            flat = variable.to_index() if name == time and variable.ndim == 1 else _decoded(variable.values.ravel())
+            columns[str(name)] = flat[places.values.ravel()]
+            table.attributes[str(name)] = ({"units": variable.attrs["unit"]} if "unit" in variable.attrs else {}) | variable.attrs
+        elif name not in dims:
+            table.notes.append(f"{name!r} does not lie along {time!r} or a series, and is left out")
+    table.frame = pd.DataFrame(columns)
+    return table
+
+
+def _decoded(values: np.ndarray) -> np.ndarray:
+    return np.char.decode(values, errors="replace").astype(object) if values.dtype.kind == "S" else values
+
+
+def _series_labels(data: xr.Dataset, along: Hashable, dims: tuple[Hashable, ...], time: Hashable) -> Any:
+    """Each row's series: its CF id, its coordinate or its position, joined over the dimensions."""
+
+    def names(dim: Hashable) -> pd.Index:
+        ids = [variable for variable in data.variables.values() if variable.dims == (dim,) and "cf_role" in variable.attrs]
+        options = (pd.Index(_decoded(variable.values)) for variable in (*ids, data[dim]))
+        return next((index for index in options if index.is_unique), pd.RangeIndex(data.sizes[dim]))
+
+    parts, shape = [], [data.sizes[dim] for dim in dims]
+    for dim, places in zip(dims, np.indices(shape).reshape(len(dims), math.prod(shape))):
+        parts.append(names(dim)[places].repeat(data.sizes[along]))
+    if ragged := _instance_of_rows(data, along):
+        parts.insert(0, names(ragged[0])[np.tile(ragged[1], math.prod(shape))])
+    if len(parts) < 2:
+        return parts[0] if parts else None
+    return pd.Series(parts[0].astype(str)).str.cat([part.astype(str).to_numpy() for part in parts[1:]], sep="/")
+
+
+def _cell_for_cell(table: Table, channels: list[str], settings: Mapping[str, Any]) -> Tidy:
+    frame, time = table.frame, settings["time"]
+    codes, names = keys.labels(table, ["series"]) if "series" in table.hints else (np.zeros(len(frame), int), np.array([ONLY_SERIES], object))
+    found = keys.Keys([time], [], axis.read_time(table, [time], settings, None, None), codes, names)
+    variables, coords = {}, found.coords(np.arange(len(frame)))
+    for name in (name for name in frame if name not in (time, *frames.RESERVED)):
+        if name in channels:
+            values = without_missing(table, name, frame[name].to_numpy(float), missing_for(settings.get("missing"), name))
+            variables[name] = ("obs", values, table.attributes[name])
+        else:
+            coords[name] = ("obs", keys.label_array(frame[name].to_numpy()), table.attributes[name])
+    return Tidy(xr.Dataset(variables, coords), table.notes, {key: settings[key] for key in ("missing",) if key in settings} | {"time": [time]})

@@ -1,0 +1,155 @@
+"""The series and the time of each row of a table."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentdyn.errors import DataError
+from latentdyn.io import axis, roles
+from latentdyn.io.numbers import as_numbers, is_text
+from latentdyn.io.table import Table, spell_option
+from latentdyn.io.text import from_spreadsheet
+from latentdyn.io.tidy import ONLY_SERIES
+from latentdyn.io.times import Times
+from latentdyn.io.zones import TICK, ZONE
+
+Array = np.ndarray
+
+
+@dataclass(frozen=True)
+class Keys:
+    """`series` numbers each row's series among `names`, in order of appearance."""
+
+    time_columns: list[str]
+    series_columns: list[str]
+    times: Times
+    series: Array
+    names: Array
+
+    @property
+    def readable(self) -> Array:
+        return ~pd.isna(self.times.values) & (self.series >= 0)
+
+    def sorted_rows(self) -> Array:
+        rows = np.flatnonzero(self.readable)
+        series, time = self.series[rows], self.times.values[rows]
+        if (series[1:] >= series[:-1]).all() and ((time[1:] >= time[:-1]) | (series[1:] != series[:-1])).all():
+            return rows
+        return rows[np.lexsort((time, series))]
+
+    def changes(self, rows: Array) -> Array:
+        """Whether each of `rows` differs from the one before in series or time."""
+        series, time = self.series[rows], self.times.values[rows]
+        return np.append(True, (series[1:] != series[:-1]) | (time[1:] != time[:-1]))[: len(rows)]
+
+    def coords(self, rows: Array) -> dict[Any, Any]:
+        attributes = {ZONE: self.times.zone, TICK: axis.EPOCHS.get(self.times.format or "")}
+        time = ("obs", self.times.values[rows], {name: value for name, value in attributes.items() if value})
+        return {"series": ("obs", label_array(self.names[self.series[rows]])), "time": time}
+
+
+def label_array(values: Array) -> Any:
+    """Text as an object Index, which xarray takes as it is, without looking at every cell."""
+    return pd.Index(values, dtype=object) if values.dtype == object else values
+
+
+def labels(table: Table, columns: list[str]) -> tuple[Array, Array]:
+    """Codes, -1 where blank, and the distinct labels. Several columns are joined by slashes."""
+    if not columns:
+        return np.zeros(len(table.frame), int), np.array([ONLY_SERIES], object)
+    column = table.frame[columns[0]]
+    if columns[1:]:
+        parts = [labels(table, [name]) for name in columns]
+        column = pd.Series(list(zip(*(np.append(names, None)[codes] for codes, names in parts))))
+        column = column.map(lambda row: None if None in row else "/".join(map(str, row)))
+    codes, uniques = pd.factorize(column)
+    names = np.asarray(uniques)
+    if table.from_file and names.dtype == object:
+        merged, names = pd.factorize(np.array([from_spreadsheet(str(name).strip()) or None for name in names], object))
+        codes = np.append(merged, -1)[codes]
+    return codes, names
+
+
+def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | None, taken: list[str]) -> Keys:
+    """`taken` are the columns of a long table's channels and values."""
+    time_columns = table.columns(settings["time"], "time") if settings.get("time") is not None else axis.find_time(table)
+    if settings.get("series") is not None:
+        series_columns = table.columns(settings["series"], "series")
+    else:
+        series_columns = _find_series(table, time_columns, taken)
+    series, names = labels(table, series_columns)
+    times = axis.read_time(table, time_columns, settings, usual_format, series if series_columns else None)
+    found = Keys(time_columns, series_columns, times, series, names)
+    zone = f", in {times.zone} and held as UTC" if times.zone else ""
+    table.notes.append(f"time read from {', '.join(map(repr, time_columns))} {times.how}{zone}")
+    table.notes += [f"series read from {', '.join(map(repr, series_columns))}"] * bool(series_columns)
+    _check_unreadable(table, found)
+    if "hours" in times.how and not taken and table.from_file and not series_columns:
+        with np.errstate(invalid="ignore"):
+            steps = np.diff(times.values)
+            if np.nanmax(times.values) < 24 and (steps < -12).any() and (steps >= 0).mean() > 0.8:
+                raise DataError(f"{table.source} is ambiguous: its clock passes midnight and has no date; add a column of dates")
+    return found
+
+
+def _find_series(table: Table, time_columns: list[str], taken: list[str]) -> list[str]:
+    """A column named like an id; or else, where times repeat, the one column of text that tells the rows apart."""
+    frame = table.frame
+    free = [name for name in frame if name not in (*time_columns, *taken)]
+    named = {name: frame[name].nunique() for name in free if roles.names_series(name) and _could_label(table, name)}
+    chosen = sorted(named, key=lambda name: (name != "series", -named[name]))[:1]
+    if chosen == ["series"]:
+        return chosen
+    head = frame.iloc[:20_000]
+
+    def repeats(columns: list[str]) -> float:
+        keyed = head[[*time_columns, *taken[:1], *columns]].dropna()
+        return float(keyed.duplicated().mean()) if len(keyed) else 0.0
+
+    if (before := repeats(chosen)) > 0.3:
+        helpers = [name for name in free if name not in chosen and is_text(frame[name]) and _could_label(table, name)]
+        helpers = [name for name in {*helpers, *named} if repeats([*chosen, name]) < before / 10]
+        if helpers and len({head[name].nunique() for name in helpers}) == 1:
+            return [*chosen, min(helpers, key=free.index)]
+        table.lose(f"many times repeat; if the rows are several series, name their column with {spell_option('series')}")
+    return chosen
+
+
+def _could_label(table: Table, name: str) -> bool:
+    """Labels repeat, and are text or whole numbers. A column called 'sensor' may well hold readings."""
+    column = table.frame[name].iloc[:20_000].dropna()
+    if name == "series":
+        return True
+    if not len(column) or column.nunique() > max(0.7 * len(column), 1):
+        return False
+    numbers = pd.to_numeric(pd.Series(column.unique().astype(object)).astype(str).str.replace(",", "."), errors="coerce")
+    if numbers.isna().mean() > 0.5:
+        return True
+    runs, distinct = (column != column.shift()).sum(), column.nunique()
+    return not (numbers.dropna() % 1).any() and (roles.names_id(name) or runs == distinct or distinct <= len(column) / 10)
+
+
+def _check_unreadable(table: Table, found: Keys) -> None:
+    """Blank rows and footers go quietly. A few rows with readings go with a warning, and many are an error."""
+    lost = ~found.readable
+    if not lost.any():
+        return
+    rest = [name for name in table.frame if name not in (*found.time_columns, *found.series_columns)]
+    part = Table(table.frame[lost], table.source, decimal=table.decimal)
+    numbers = [values for name in rest if (values := as_numbers(part, name, report=False)) is not None]
+    costly = np.any([~np.isnan(values) for values in numbers], 0) if numbers else np.zeros(lost.sum(), bool)
+    if costly.any() or lost.all():
+        row = np.flatnonzero(lost)[costly.argmax()]
+        option, names = ("series", found.series_columns) if found.series[row] < 0 else ("time", found.time_columns)
+        cells = " ".join(str(table.frame[name].iloc[row]) for name in names)
+        problem = f"{costly.sum() or lost.sum()} rows have no readable {option} in {', '.join(map(repr, names))}, first data row {row + 1}: {cells[:60]!r}"
+        if costly.sum() > max(1, 0.02 * len(lost)) or lost.all() or not table.from_file:
+            remedy = spell_option("time_format") if option == "time" else spell_option("series")
+            raise DataError(f"{table.source}: {problem}; mend or remove them, or check {remedy}")
+        table.lose(f"{problem}; they are left out")
+    if (~costly).any():
+        table.notes.append(f"{(~costly).sum()} rows without a time or readings are left out")
+    table.frame = table.frame.where(pd.Series(~lost, table.frame.index), axis=0)

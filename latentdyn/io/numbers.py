@@ -1,0 +1,95 @@
+"""Numbers from text, and the values that stand for no reading."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentdyn.errors import DataError
+from latentdyn.io.table import Table, spell_option
+
+BLANKS = ["", "NA", "na", "NaN", "nan", "NAN", "N/A", "n/a", "#N/A", "<NA>", "NaT", "null", "NULL", "None", "-", "--", "."]
+SENTINELS = (-99, -99.9, -99.99, -200, -999, -999.9, -999.99, -6999, -7999, -9999, -9999.9, -99999, -32768)
+SENTINELS += (999, 999.9, 6999, 7999, 9999, 9999.9, 99999, 32767, 65535)
+NUMBER = re.compile(r"[+\-−]?(\d[\d.,'’\u00a0\u202f ]*|[.,]\d+)([eE][+-]?\d+)?%?")
+_GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}'’\u00a0\u202f ]\d{{3}})+(\{mark}\d*)?") for mark, other in (".,", ",.")}
+_WITH_UNIT = re.compile(r"(.*\d) ?([^\W\d_]+(?:/\w+)?|°\w?|%)")
+
+
+def decimal_mark(cells: Iterable[str], separator: str, source: str) -> str:
+    """Judged on a sample of cells. 1,234 alone settles nothing, unless semicolons hint at decimal commas."""
+    numbers = [cell.replace("−", "-").rstrip("%") for cell in cells if NUMBER.fullmatch(cell)]
+    commas = [cell for cell in numbers if re.fullmatch(r"[^,]*,\d+([eE].*)?", cell)]
+    if any(not _GROUPED["."].fullmatch(cell) for cell in commas):
+        return ","
+    if not commas or any(cell.count(",") > 1 or (cell.count(".") == 1 and not _GROUPED[","].fullmatch(cell)) for cell in numbers):
+        return "."
+    if separator == ";":
+        return ","
+    raise DataError(
+        f"{source}: {commas[0]!r} is ambiguous, as its comma may mark decimals or thousands; "
+        f"give the decimal mark with {spell_option('decimal')}"
+    )
+
+
+def is_text(column: pd.Series) -> bool:
+    return column.dtype.kind not in "biufmM"
+
+
+def _parsed(texts: pd.Series, decimal: str) -> pd.Series:
+    texts = texts.str.replace("−", "-").replace({"true": "1", "false": "0", "True": "1", "False": "0", "TRUE": "1", "FALSE": "0"})
+    grouped = texts.str.fullmatch(_GROUPED[decimal].pattern)
+    texts = texts.mask(grouped, texts.str.replace(rf"[^\d+\-\{decimal}]", "", regex=True))
+    return pd.to_numeric(texts.str.replace(decimal, "."), errors="coerce").astype(float)
+
+
+def as_numbers(table: Table, name: str, missing: Iterable[Any] = (), report: bool = True) -> np.ndarray | None:
+    """The column as floats, or None if it is not mostly numbers. Stray text becomes NaN, with a warning."""
+    column = table.frame[name]
+    if not is_text(column):
+        return None if column.dtype.kind in "mM" else column.to_numpy(float, na_value=np.nan)
+    codes, uniques = pd.factorize(column)
+    texts = pd.Series([str(text).strip() for text in uniques], dtype=object)
+    blank = texts.isin([*BLANKS, *map(str, missing)]).to_numpy()
+    values = _parsed(texts, table.decimal) if len(texts) else texts.astype(float)
+    if len(texts) and values[~blank].isna().all():
+        parts = texts[~blank].str.extract(f"^{_WITH_UNIT.pattern}$")
+        if len(parts) > 1 and parts[1].nunique(dropna=False) == 1 and parts[1].notna().all():
+            values = _parsed(parts[0], table.decimal).reindex(texts.index)
+            table.attributes.setdefault(name, {}).setdefault("units", parts[1].iloc[0])
+    stray, counts = values.isna().to_numpy() & ~blank, np.bincount(codes[codes >= 0], minlength=len(texts))
+    good = ~stray & ~blank
+    if counts[stray].sum() > counts[good].sum() and stray.sum() >= good.sum():
+        return None
+    if stray.any() and report:
+        table.lose(f"{counts[stray].sum()} cells of {name!r} are not numbers and are left out: {texts[stray].tolist()[:5]}")
+    return np.append(values.mask(blank).to_numpy(float), np.nan)[codes]
+
+
+def missing_for(missing: Any, name: str | None) -> list[Any]:
+    """The values declared missing in one channel, or with None in any. In a mapping, "*" stands for all."""
+    if isinstance(missing, Mapping):
+        keys = [key for key in missing if name is None or key in (name, "*")]
+        return [value for key in keys for value in missing_for(missing[key], name)]
+    return [] if missing is None else [missing] if np.ndim(missing) == 0 else list(missing)
+
+
+def without_missing(table: Table, name: str, values: np.ndarray, declared: list[Any]) -> np.ndarray:
+    """Blank the declared values. A value that only looks like a marker is warned of, and kept."""
+    for marker in pd.to_numeric(pd.Series(declared, dtype=object), errors="coerce").dropna():
+        if (found := np.isclose(values, marker, rtol=1e-7, atol=0)).any():
+            values = np.where(found, np.nan, values)
+            table.notes.append(f"{found.sum()} cells of {name!r} hold {marker:g} and are taken as missing")
+    if np.isnan(values).all():
+        return values
+    for extreme in {np.nanmin(values), np.nanmax(values)}:
+        if np.isclose(extreme, SENTINELS, rtol=1e-7).any():
+            rest = values[np.isfinite(values) & (values != extreme)]
+            if len(rest) and np.abs(rest - extreme).min() > 0.2 * np.ptp(np.quantile(rest, [0.1, 0.9])) + 0.05 * abs(extreme):
+                table.lose(
+                    f"{(values == extreme).sum()} cells of {name!r} hold {extreme:g}, far from the rest; "
+                    f"if that marks a gap, say so with {spell_option('missing')}"
+                )
+    return values

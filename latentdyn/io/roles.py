@@ -1,0 +1,76 @@
+"""What a column's name and values say about its role in a table."""
+
+import numpy as np
+import pandas as pd
+
+from latentdyn.io.table import words
+
+TIME = {"time", "timestamp", "datetime", "date", "epoch", "unix", "unixtime", "elapsed", "mjd", "jd", "zeit", "datum", "fecha"}
+TIME_UNITS = {f"{unit}{s}" for unit in ("year", "month", "week", "day", "hour", "minute", "second") for s in ("", "s")}
+SERIES = {"series", "id", "subject", "patient", "participant", "station", "site", "location", "sensor", "device", "logger"}
+SERIES |= {"object", "trajectory", "buoy", "drifter", "well", "animal", "individual", "run", "trial", "batch", "stay", "node"}
+CHANNEL = {"channel", "parameter", "param", "variable", "measurement", "metric", "quantity", "analyte", "tag", "band"}
+VALUE = {"value", "val", "reading", "result"}
+COUNTER = {"#", "no", "nr", "n", "record", "row", "rownames", "index", "idx", "unnamed", "column", "obs", "seq", "sample", "scan", "counter", "id"}
+FLAG = {"flag", "flags", "qc", "qa", "cd", "status", "qualifier"}
+ERROR = {"err", "error", "sigma", "unc", "uncertainty"}
+_LABEL = {"id", "no", "name", "number", "code"}
+
+
+def _stem(name: str) -> str:
+    """The name without a trailing "id", "no" or "name"."""
+    parts = words(name)
+    return " ".join(parts[:-1] if len(parts) > 1 and parts[-1] in _LABEL else parts)
+
+
+def names_time(name: str) -> bool:
+    parts = words(name)
+    return bool(TIME & set(parts)) or " ".join(parts) in TIME_UNITS or (parts[:1] == ["t"] and set(parts[1:]) <= {"s", "h", "ms", "min"})
+
+
+def names_id(name: str) -> bool:
+    return words(name)[-1:] == ["id"] or _stem(name).removesuffix("id") in {*SERIES, "record"} - {_stem(name)}
+
+
+def names_series(name: str) -> bool:
+    return _stem(name) in SERIES or names_id(name)
+
+
+def names_channel(name: str) -> bool:
+    return _stem(name) in CHANNEL
+
+
+def names_value(name: str) -> bool:
+    return " ".join(words(name)) in VALUE
+
+
+def why_not_a_channel(name: str, values: np.ndarray, time: np.ndarray, others: pd.Index) -> str | None:
+    """`values` and `time` are in the order of the file."""
+    parts, read = words(name), values[~np.isnan(values)]
+    if not parts or not len(read):
+        return None
+    if parts[0] in COUNTER and (len(parts) == 1 or parts[1].isdigit() or parts[1] in _LABEL):
+        whole = len(read) > 1 and not (read % 1).any()
+        if whole and (np.abs(np.diff(read)) == 1).mean() > 0.6 or (whole and len(parts[0]) > 2 and len(np.unique(read)) == len(read)):
+            return "a counter"
+    if names_series(name) and not (read % 1).any() and (names_id(name) or len(np.unique(read)) <= len(read) / 3):
+        return "an id"
+    if (parts[-1] in FLAG or parts[0] in ("qc", "flag")) and not (read % 1).any():
+        return "a flag"
+    if parts[-1] in ERROR and len(parts) > 1 and any(words(other) == parts[:-1] for other in others):
+        return "an error bar"
+    if (TIME | TIME_UNITS) & set(parts) and _follows_clock(values, time, " ".join(parts)):
+        return "a second clock"
+    return None
+
+
+def _follows_clock(values: np.ndarray, time: np.ndarray, name: str) -> bool:
+    values, time = values[:2000], time[:2000]
+    if time.dtype.kind == "M":
+        if name in ("year", "month", "day", "hour", "minute"):
+            return bool((values == getattr(pd.DatetimeIndex(time), name)).all())
+        time = (time - time[0]) / np.timedelta64(1, "s")
+    moves = np.diff(time) != 0
+    with np.errstate(all="ignore"):
+        rates = np.diff(values)[moves] / np.diff(time)[moves]
+        return len(rates) > 3 and np.median(rates) > 0 and np.isclose(rates, np.median(rates), rtol=1e-3).mean() > 0.9

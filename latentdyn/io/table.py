@@ -1,0 +1,92 @@
+"""`Table`: columns as a file or a frame gave them, before any has a role."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from latentdyn.errors import DataError, warn
+
+
+@dataclass
+class Table:
+    """Rows with named columns.
+
+    Attributes:
+        source: What to call it in messages.
+        from_file: Whether its numbers have lost their types, so that epoch times and counters must be guessed.
+        decimal: The decimal mark of numbers that are still text.
+        hints: Reading options that the format itself settles.
+    """
+
+    frame: pd.DataFrame
+    source: str
+    from_file: bool = True
+    decimal: str = "."
+    attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    hints: dict[str, Any] = field(default_factory=dict)
+
+    def lose(self, note: str) -> None:
+        """Record something that costs or may spoil readings, and warn of it."""
+        self.notes.append(note)
+        warn(f"{self.source}: {note}")
+
+    def unit(self, name: str) -> str:
+        return str(self.attributes.get(name, {}).get("units", ""))
+
+    def find(self, name: Any) -> str | None:
+        """The column of that name, in any letter case if that leaves no doubt."""
+        name = str(name).strip()
+        alike = [column for column in self.frame.columns if column.lower() == name.lower()]
+        return name if name in self.frame.columns else alike[0] if len(alike) == 1 else None
+
+    def columns(self, names: Any, option: str) -> list[str]:
+        """The columns that an option names: one, a list, or several joined by commas."""
+        if not isinstance(names, list | tuple):
+            names = [names] if self.find(names) else str(names).split(",")
+        for name in names:
+            if self.find(name) is None:
+                raise DataError(
+                    f"{self.source} has no column {name!r}, which {spell_option(option)} names; "
+                    f"its columns are {list(self.frame.columns[:30])}"
+                )
+        return [str(self.find(name)) for name in names]
+
+    def settings(self, options: Mapping[str, Any], habits: Mapping[str, Any]) -> dict[str, Any]:
+        """The user's options, over the format's hints, over those earlier habits that fit this table."""
+        usable = {key: value for key, value in habits.items() if key in ("missing", "timezone", "events")}
+        for keys in (("time",), ("series",), ("channel", "value")):
+            names = [name for key in keys for name in _as_list(habits.get(key))]
+            if len(names) >= len(keys) and all(self.find(name) for name in names):
+                usable |= {key: habits[key] for key in keys}
+        return usable | self.hints | dict(options)
+
+
+def _as_list(names: Any) -> list[Any]:
+    return [] if names is None else list(names) if isinstance(names, list | tuple) else [names]
+
+
+def spell_option(option: str) -> str:
+    return f"--{option.replace('_', '-')} ({option}= in Python)"
+
+
+def words(name: str) -> list[str]:
+    """A column's name as lower-case words, without a unit in brackets."""
+    bare = re.sub(r"[(\[].*[)\]]", " ", name)
+    return re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare).lower())
+
+
+def distinct(names: list[Any]) -> list[str]:
+    """Names as trimmed text. Blank ones are numbered, and repeats get .1, .2 and so on."""
+    result: list[str] = []
+    for position, name in enumerate(names, 1):
+        text = candidate = str(name).strip() or f"column {position}"
+        copies = 0
+        while candidate in result:
+            copies += 1
+            candidate = f"{text}.{copies}"
+        result.append(candidate)
+    return result
