@@ -18,14 +18,12 @@ if TYPE_CHECKING:
     from latentdyn.estimators.odenet import ODENetClassifier
     from latentdyn.evaluation import backtest
     from latentdyn.io.reading import read
-    from latentdyn.nn.physics import Physics
 
 _HOMES = {
     "CNF": "estimators.cnf",
     "LatentODE": "estimators.latent_ode",
     "LatentSDE": "estimators.latent_sde",
     "ODENetClassifier": "estimators.odenet",
-    "Physics": "nn.physics",
     "backtest": "evaluation",
     "load": "estimators.loading",
     "read": "io.reading",
@@ -39,7 +37,6 @@ __all__ = [
     "LatentdynWarning",
     "ModelFileError",
     "ODENetClassifier",
-    "Physics",
     "SolverError",
     "__version__",
     "backtest",

@@ -14,7 +14,9 @@ READINGS, STRETCH = 4000, 1000  # at most this many readings are used, in stretc
 NOISE_FLOOR = 1e-8
 
 
-def fit_process(offsets: Array, time: Array, values: Array, noise: Array, plan: Plan, cycles: bool) -> tuple[Array, float]:
+def fit_process(
+    offsets: Array, time: Array, values: Array, noise: Array, plan: Plan, cycles: bool
+) -> tuple[Array, float]:
     """Blocks for `kalman`, and the variance of the white noise beyond the known variances `noise`."""
     rows, edges = _stretches(offsets)
     time, values, noise = time[rows], values[rows], noise[rows]
@@ -38,7 +40,9 @@ def _stretches(offsets: Array) -> tuple[Array, Array]:
     pieces = -(-np.diff(offsets) // STRETCH)
     starts = np.repeat(offsets[:-1], pieces) + STRETCH * ragged.ranges(np.zeros_like(pieces), pieces)
     stops = np.append(starts[1:], offsets[-1])
-    chosen = np.unique(np.linspace(len(starts) - 1, 0, math.ceil(len(starts) * min(1, READINGS / offsets[-1]))).astype(int))
+    chosen = np.unique(
+        np.linspace(len(starts) - 1, 0, math.ceil(len(starts) * min(1, READINGS / offsets[-1]))).astype(int)
+    )
     return ragged.ranges(starts[chosen], stops[chosen]), np.concatenate([[0], np.cumsum((stops - starts)[chosen])])
 
 
@@ -62,7 +66,11 @@ def _starting_point(gap: float, span: float, plan: Plan, cycles: bool, variance:
 
 def _blocks(logs: Array, span: float) -> Array:
     _, rough, level, smooth, trend, short, middle, long, *cycle = np.exp(logs[:11])
-    rows = [[rough, level, 1 / short, 1e-3 / span], [smooth, smooth, 3**0.5 / middle, 0], [trend, trend, 3**0.5 / long, 0]]
+    rows = [
+        [rough, level, 1 / short, 1e-3 / span],
+        [smooth, smooth, 3**0.5 / middle, 0],
+        [trend, trend, 3**0.5 / long, 0],
+    ]
     if cycle:
         frequency = 2 * math.pi * math.exp(-logs[11] / 10)
         rows += [[variance, variance, 1 / cycle[2], k * frequency] for k, variance in enumerate(cycle[:2], 1)]

@@ -29,7 +29,11 @@ def transition(blocks: Array, gap: float, out: Array) -> None:
         if b < 3:
             even, odd, tilt = shrink, shrink * x, shrink * x
         else:
-            even, odd, tilt = shrink * math.cos(blocks[b, 3] * gap), shrink * math.sin(blocks[b, 3] * gap), 0.0
+            even, odd, tilt = (
+                shrink * math.cos(blocks[b, 3] * gap),
+                shrink * math.sin(blocks[b, 3] * gap),
+                0.0,
+            )
         out[b, 0], out[b, 1], out[b, 2], out[b, 3] = even + tilt, odd, -odd, even - tilt
 
 
@@ -99,7 +103,9 @@ def sweep(blocks: Array, time: Array, value: Array, noise: Array, states: Array,
         error, variance = value[n] - _observed(mean), max(_observed(shared), 0.0) + noise[n]
         z = error / math.sqrt(variance)
         far = max(abs(z) / OUTLIER, 1.0)
-        total += 0.5 * math.log(2 * math.pi * variance) + (0.5 * z * z if far == 1 else OUTLIER**2 * (0.5 + math.log(far)))
+        total += 0.5 * math.log(2 * math.pi * variance) + (
+            0.5 * z * z if far == 1 else OUTLIER**2 * (0.5 + math.log(far))
+        )
         shifted = abs(before) > OUTLIER and z * before > 0  # twice the same way is a change of level
         errors[n, 0], errors[n, 1], errors[n, 2] = error, variance, variance * (1.0 if shifted else far * far)
         before, weight = z, 1 / errors[n, 2]

@@ -60,7 +60,9 @@ class Background:
         order, edges = np.argsort(key, kind="stable"), ragged.offsets_of(key, len(time) * len(self.nuggets))
         noise = known_noise(schema, extras)
         model = self.blocks, self.nuggets, self.shapes, np.array(schema.plan.periods, float), schema.plan.gap
-        found, surprises = windows.condition(*model, time, values, noise, length, edges, *(part[order] for part in asked))
+        found, surprises = windows.condition(
+            *model, time, values, noise, length, edges, *(part[order] for part in asked)
+        )
         local = np.empty_like(found)
         local[order] = found
         return local, surprises

@@ -28,7 +28,10 @@ def _shrunk_shape(turns: np.ndarray, series: np.ndarray, values: np.ndarray, har
     """Each harmonic is kept as far as separate groups of cycles agree on it."""
     bins = 2 * max(harmonics, 1)
     cycle = np.floor(turns + 1e-6).astype(int)
-    _, group = np.unique(np.cumsum((np.diff(cycle, prepend=0) != 0) | (np.diff(series, prepend=0) != 0)) % 11, return_inverse=True)
+    _, group = np.unique(
+        np.cumsum((np.diff(cycle, prepend=0) != 0) | (np.diff(series, prepend=0) != 0)) % 11,
+        return_inverse=True,
+    )
     groups = group.max() + 1
     if groups < 3:
         return np.zeros(BINS)

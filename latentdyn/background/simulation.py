@@ -10,7 +10,9 @@ from latentdyn.data.ragged import compiled
 Array = np.ndarray
 
 
-def standard_errors(blocks: Array, nugget: float, read: Array, asked: Array, count: int, rng: np.random.Generator) -> Array:
+def standard_errors(
+    blocks: Array, nugget: float, read: Array, asked: Array, count: int, rng: np.random.Generator
+) -> Array:
     """Draws (count, asked) of the noise-free error given readings at the times `read`, each with variance 1.
 
     By Matheron's rule, that error is a draw of the prior minus its own estimate from simulated readings.

@@ -35,7 +35,11 @@ def condition(
     windows, rows, channels = values.shape
     size = 2 * blocks.shape[1]
     cells, surprises = np.zeros((len(at), LOCAL)), np.zeros(values.shape, np.float32)
-    states, later, errors = np.empty((rows, size + 2, size)), np.empty((rows, size + 1, size)), np.empty((rows, 3))
+    states, later, errors = (
+        np.empty((rows, size + 2, size)),
+        np.empty((rows, size + 1, size)),
+        np.empty((rows, 3)),
+    )
     when, value, variance, place = np.empty(rows), np.empty(rows), np.empty(rows), np.empty(rows, np.int64)
     for w in range(windows):
         for c in range(channels):
@@ -88,13 +92,27 @@ def _running(value: Array, errors: Array, count: int) -> Array:
         if n:
             rough += 0.3 * (z - rough)
             roughness += max(0.03, 1 / (n + 1)) * (z - roughness)
-        summary[n, 0], summary[n, 1], summary[n, 2], summary[n, 3], summary[n, 4] = value[n], recent, overall, rough, roughness
+        summary[n, 0], summary[n, 1], summary[n, 2], summary[n, 3], summary[n, 4] = (
+            value[n],
+            recent,
+            overall,
+            rough,
+            roughness,
+        )
     return summary
 
 
 @compiled
 def _describe(
-    when: Array, value: Array, errors: Array, gap: float, nugget: float, at: Array, last: Array, smooth: Array, out: Array
+    when: Array,
+    value: Array,
+    errors: Array,
+    gap: float,
+    nugget: float,
+    at: Array,
+    last: Array,
+    smooth: Array,
+    out: Array,
 ) -> None:
     """Features that are continuous in time, so that no curve jumps at a reading."""
     summary = _running(value, errors, len(when))

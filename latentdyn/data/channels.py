@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from latentdyn.data.events import BIN_SHARE
 from latentdyn.data.records import Records
 from latentdyn.data.roles import Roles
 from latentdyn.errors import DataError
@@ -73,6 +74,8 @@ def checked_readings(records: Records, roles: Roles, name: str) -> tuple[np.ndar
     if name in roles.counts:
         records.refuse(values < 0, name, "a negative count; if it marks a gap, declare it with missing=")
         records.refuse(values % 1 > 0, name, "a count that is not a whole number; drop it from counts=")
+    if name in roles.events:
+        return values / records.numbers(BIN_SHARE), records.numbers(BIN_SHARE)
     source = roles.exposure if name in roles.counts else roles.errors.get(name)
     if source is None:
         return values, None

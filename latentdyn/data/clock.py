@@ -53,7 +53,9 @@ class Clock:
             return self.tick * np.asarray(index, float)
         if len(index) and index.dtype.kind in "iufm":
             raise TypeError("the model was fitted on dates")
-        stamps = pd.DatetimeIndex(index if index.dtype.kind == "M" else pd.to_datetime(index, format="ISO8601", utc=True))
+        stamps = pd.DatetimeIndex(
+            index if index.dtype.kind == "M" else pd.to_datetime(index, format="ISO8601", utc=True)
+        )
         stamps = stamps if stamps.tz is None else stamps.tz_convert(None)
         return (stamps.as_unit("us").to_numpy() - EPOCH) / np.timedelta64(1, "s")
 
@@ -98,7 +100,12 @@ def _seconds(value: Any, tick: float | None) -> float:
     count, unit = value.rstrip(string.ascii_letters) if isinstance(value, str) else "", ""
     if not count or not (unit := value[len(count) :].lower()):
         raise ValueError("no unit")
-    long_units = {("d", "day"): DAY, ("w", "week"): 7 * DAY, ("mo", "month"): YEAR / 12, ("y", "yr", "year"): YEAR}
+    long_units = {
+        ("d", "day"): DAY,
+        ("w", "week"): 7 * DAY,
+        ("mo", "month"): YEAR / 12,
+        ("y", "yr", "year"): YEAR,
+    }
     for names, size in long_units.items():
         if unit.removesuffix("s") in names:
             return float(count) * size

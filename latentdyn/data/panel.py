@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from latentdyn.data import ragged
+from latentdyn.data import events, ragged
 from latentdyn.data.channels import Channel, checked_readings, fit_channels
-from latentdyn.data.clock import Clock
+from latentdyn.data.clock import DAY, Clock
 from latentdyn.data.drive import Drive, DriveScale
 from latentdyn.data.plan import Plan
 from latentdyn.data.records import Records
@@ -64,9 +64,15 @@ class Schema:
     drive: DriveScale
     covariates: list[Covariate]
     attributes: dict[str, dict[str, Any]]
+    bin_width: float | None
 
     @classmethod
     def fit(cls, records: Records, roles: Roles, asked: Mapping[str, Any]) -> "Schema":
+        width = None
+        if roles.events:
+            watch = events.Watch.of(records, asked["observed"])
+            width = events.bin_width(records, roles, watch)
+            records = events.binned(records, roles, watch, width)[0]
         clock, channels = records.clock, fit_channels(records, roles, asked["likelihood"], asked["link"])
         rows, values, _ = _encoded(records, roles, channels)
         horizon, periods = asked["horizon"], asked["periods"]
@@ -78,25 +84,73 @@ class Schema:
         drive = DriveScale.fit(Drive.of(records, roles, plan.model_time(records.time)))
         covariates = [Covariate.fit(records, name) for name in roles.static]
         attributes = {name: _plain(records.attributes[name]) for name in roles.targets}
-        return cls(clock, roles, channels, plan, drive, covariates, attributes)
+        return cls(clock, roles, channels, plan, drive, covariates, attributes, width)
 
-    def panel(self, records: Records) -> Panel:
+    def panel(self, records: Records, watch: events.Watch | None = None) -> Panel:
+        """`watch` matters for events only, and defaults to each series' own span."""
         if records.clock.calendar != self.clock.calendar:
             raise DataError(
                 f"the model was fitted on times that are {self.clock.kind}, but those of {records.source} are "
                 f"{records.clock.kind}; give them as in training"
             )
+        if self.bin_width is None:
+            return self._of_readings(records)
+        watch, exact = watch or events.Watch.of(records, None), {}
+        for column, channel in enumerate(self.channels):
+            if channel.family == "events":
+                rows = events.event_rows(records, channel.name, watch)
+                exact[column] = (
+                    ragged.offsets_of(records.series[rows], len(records.names)),
+                    self.plan.model_time(records.time[rows]),
+                )
+        with_bins, source = events.binned(records, self.roles, watch, self.bin_width)
+        panel = self._of_readings(with_bins)
+        return dataclasses.replace(panel, source=source[panel.source], events=exact)
+
+    def _of_readings(self, records: Records) -> Panel:
         rows, values, extras = _encoded(records, self.roles, self.channels)
         time, count = self.plan.model_time(records.time), len(records.names)
         drive = Drive.of(records, self.roles, time)
         static = np.hstack([np.empty((count, 0)), *(covariate.encode(records) for covariate in self.covariates)])
-        offsets, jumps = ragged.offsets_of(records.series[rows], count), drive.jumps(np.array(self.drive.threshold))
-        return Panel(offsets, time[rows], records.time[rows], values, extras, rows, drive, jumps, static.astype(np.float32))
+        offsets, jumps = (
+            ragged.offsets_of(records.series[rows], count),
+            drive.jumps(np.array(self.drive.threshold)),
+        )
+        return Panel(
+            offsets,
+            time[rows],
+            records.time[rows],
+            values,
+            extras,
+            rows,
+            drive,
+            jumps,
+            static.astype(np.float32),
+        )
 
     @property
     def drive_size(self) -> int:
         """What the dynamics are given: inputs, impulses and covariates."""
         return len(self.drive.scale) + sum(covariate.width for covariate in self.covariates)
+
+    def drive_units(self) -> tuple[list[float], list[float]]:
+        """Centres and scales that give the drive in the user's units, with impulses as rates."""
+        inputs = len(self.roles.inputs)
+        centre, scale = (
+            list(self.drive.centre),
+            [size / (self.plan.unit if k >= inputs else 1) for k, size in enumerate(self.drive.scale)],
+        )
+        for covariate in self.covariates:
+            centre, scale = (
+                centre + [covariate.centre] * covariate.width,
+                scale + [covariate.scale] * covariate.width,
+            )
+        return centre, scale
+
+    @property
+    def rate_span(self) -> float:
+        """Intensities are reported per day for dates, and else per unit of time."""
+        return DAY if self.clock.calendar else 1.0
 
     @property
     def context_size(self) -> int:
@@ -117,6 +171,7 @@ class Schema:
             DriveScale(**state["drive"]),
             [Covariate(**covariate) for covariate in state["covariates"]],
             state["attributes"],
+            state["bin_width"],
         )
 
 
@@ -125,10 +180,10 @@ def _encoded(records: Records, roles: Roles, channels: list[Channel]) -> tuple[n
     for name in roles.targets:
         keep |= ~np.isnan(records.numbers(name))
     firsts = records.offsets[:-1]
-    keep[firsts] |= bool(roles.inputs or roles.impulses) | ~np.logical_or.reduceat(keep, firsts)
+    keep[firsts] |= bool(roles.inputs or roles.impulses or roles.events) | ~np.logical_or.reduceat(keep, firsts)
     rows = np.flatnonzero(keep)
     values = np.empty((len(rows), len(channels)), np.float32)
-    extras = np.zeros_like(values) if roles.errors or roles.exposure else None
+    extras = np.zeros_like(values) if roles.errors or roles.exposure or roles.events else None
     for column, channel in enumerate(channels):
         readings, extra = checked_readings(records, roles, channel.name)
         values[:, column] = channel.encode(readings[rows]).clip(-LARGEST, LARGEST)

@@ -47,27 +47,47 @@ def at_times(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any])
     if at is None:
         back = np.argsort(records.order)
         exposure = records.numbers(schema.roles.exposure)[back] if schema.roles.exposure else 1.0
-        return dataclasses.replace(_along_obs(source, records.series[back], records.time[back]), exposure=np.nan_to_num(exposure, nan=1.0))
+        return dataclasses.replace(
+            _along_obs(source, records.series[back], records.time[back]),
+            exposure=np.nan_to_num(exposure, nan=1.0),
+        )
     if isinstance(at, pd.DataFrame | xr.Dataset | os.PathLike) or (isinstance(at, str) and os.path.exists(at)):
         return _from_table(source, at, schema, habits)
     time = records.clock.numbers(at.values if isinstance(at, xr.DataArray) else at)
     if not len(time):
         raise DataError("at= holds no times")
-    check_size(len(records.names) * len(time))
-    return _on_grid(source, np.broadcast_to(time, (len(records.names), len(time))), source.layout.time, {})
+    return on_grid(source, np.broadcast_to(time, (len(records.names), len(time))))
 
 
 def _along_obs(source: Source, series: np.ndarray, time: np.ndarray) -> Queries:
-    coords = {**source.layout.along(series, source.records), source.layout.time: time_variable(source.records, "obs", time)}
+    coords = {
+        **source.layout.along(series, source.records),
+        source.layout.time: time_variable(source.records, "obs", time),
+    }
     return Queries(series, time, coords, lambda values, first: xr.Variable((first, "obs"), values))
 
 
-def _on_grid(source: Source, time: np.ndarray, last: Hashable, extra: Mapping[Hashable, Any]) -> Queries:
-    layout = source.layout
-    dims, numbers = (last, time[0]) if last == layout.time else ((*layout.sizes, last), time.reshape(*layout.sizes.values(), -1))
-    coords = {**layout.coords, **extra, layout.time: time_variable(source.records, dims, numbers)}
-    series = np.repeat(np.arange(len(time)), time.shape[1])
-    return Queries(series, time.ravel(), coords, lambda values, first: layout.on_grid(values, first, last))
+def _grid_coords(source: Source, time: np.ndarray, lead: np.ndarray | None) -> dict[Hashable, Any]:
+    """For times (series, points) that all series share, or else that lie `lead` after each one's origin."""
+    layout, records = source.layout, source.records
+    if lead is None:
+        return {**layout.coords, layout.time: time_variable(records, layout.time, time[0])}
+    own = time_variable(records, (*layout.sizes, "lead"), time.reshape(*layout.sizes.values(), -1))
+    return {**layout.coords, "lead": records.clock.lengths(lead), layout.time: own}
+
+
+def on_grid(source: Source, time: np.ndarray, lead: np.ndarray | None = None) -> Queries:
+    check_size(time.size)
+    series, last = (
+        np.repeat(np.arange(len(time)), time.shape[1]),
+        source.layout.time if lead is None else "lead",
+    )
+    return Queries(
+        series,
+        time.ravel(),
+        _grid_coords(source, time, lead),
+        lambda values, first: source.layout.on_grid(values, first, last),
+    )
 
 
 def _from_table(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any]) -> Queries:
@@ -116,10 +136,12 @@ def leads(schema: Schema, horizon: Any, every: Any) -> np.ndarray:
     return spacing * np.arange(1, math.floor(length / spacing + 1e-9) + 1)
 
 
-def ahead(source: Source, origin: np.ndarray, lead: np.ndarray, by_lead: bool) -> Queries:
+def ahead(source: Source, origin: np.ndarray, lead: np.ndarray) -> Queries:
     check_size(len(origin) * len(lead))
-    time = origin[:, None] + lead
-    if not by_lead:
-        return _on_grid(source, time, source.layout.time, {})
-    source.records.clock.labels(time[:, -1])
-    return _on_grid(source, time, "lead", {"lead": source.records.clock.lengths(lead)})
+    return on_grid(source, origin[:, None] + lead, lead if np.ptp(origin) else None)
+
+
+def ahead_coords(source: Source, origin: np.ndarray, lead: np.ndarray) -> dict[Hashable, Any]:
+    """Those of `ahead`, without the queries."""
+    differ = bool(np.ptp(origin))
+    return _grid_coords(source, origin[: None if differ else 1, None] + lead, lead if differ else None)

@@ -36,7 +36,11 @@ class Records:
         source = str(data.attrs.get("source", "the data"))
         if not data.sizes["obs"]:
             raise DataError(f"{source} has no rows")
-        clock = Clock(data.time.dtype.kind == "M", data.time.attrs.get(ZONE), float(data.time.attrs.get(TICK, 0)) or None)
+        clock = Clock(
+            data.time.dtype.kind == "M",
+            data.time.attrs.get(ZONE),
+            float(data.time.attrs.get(TICK, 0)) or None,
+        )
         if data.time.isnull().any():
             raise DataError(f"{source} has rows without a time; remove them")
         time = clock.numbers(data.time.values)

@@ -53,6 +53,8 @@ def _filled_frame(frame: pd.DataFrame, tidy: Tidy, fills: Mapping[str, Any]) -> 
         if own.any():
             column = frame.iloc[:, position]
             if column.dtype.kind != "f":
-                column = pd.to_numeric(column, errors="coerce").astype("Float64" if hasattr(column.dtype, "na_value") else float)
+                column = pd.to_numeric(column, errors="coerce").astype(
+                    "Float64" if hasattr(column.dtype, "na_value") else float
+                )
             frame.isetitem(position, column.mask(own, pd.array(fill[tidy.place]).astype(column.dtype)))
     return frame

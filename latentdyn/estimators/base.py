@@ -143,7 +143,9 @@ class Estimator(BaseEstimator):
         wanted = {name for name, value in document["settings"].items() if value == USER_PART}
         if wanted != set(parts):
             names = "".join(f", {name}=..." for name in sorted(wanted))
-            raise ModelFileError(f"the file holds no code; open it with the parts it was fitted with: load(path{names})")
+            raise ModelFileError(
+                f"the file holds no code; open it with the parts it was fitted with: load(path{names})"
+            )
         model = cls(**{**{name: _decode(value) for name, value in document["settings"].items()}, **parts})
         model.device = device
         model._check_settings()

@@ -108,7 +108,12 @@ class ODENetClassifier(ClassifierMixin, Estimator):
     def _describe(self) -> dict[str, Any]:
         plain = self.classes_.dtype.kind in "biufUO"
         labels = self.classes_.tolist() if plain else self.classes_.astype(str).tolist()
-        return {**features.describe_columns(self), "shape": self.shape_, "classes": labels, "kind": self.classes_.dtype.str}
+        return {
+            **features.describe_columns(self),
+            "shape": self.shape_,
+            "classes": labels,
+            "kind": self.classes_.dtype.str,
+        }
 
     def _restore(self, state: dict[str, Any]) -> None:
         features.restore_columns(self, state)

@@ -1,26 +1,39 @@
 """The questions that a fitted `LatentODE` or `LatentSDE` answers."""
 
+import copy
 import dataclasses
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 import xarray as xr
+from sklearn.utils.validation import check_is_fitted
 
 from latentdyn._version import __version__
 from latentdyn.data import queries, sources
+from latentdyn.data.events import Watch
 from latentdyn.data.panel import Panel
 from latentdyn.data.queries import Queries
 from latentdyn.data.sources import Source
 from latentdyn.errors import DataError, warn
+from latentdyn.estimators import event_answers
 from latentdyn.estimators.base import check_count
+from latentdyn.estimators.lazy import lazy_forecast
 from latentdyn.estimators.series_fit import SeriesFitter
 from latentdyn.io.tidy import ONLY_SERIES
 from latentdyn.latent import statistics
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-STALE_ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "actual_range", "coordinates")
+STALE_ATTRIBUTES = (
+    "_FillValue",
+    "missing_value",
+    "scale_factor",
+    "add_offset",
+    "actual_range",
+    "coordinates",
+)
 
 
 class SeriesEstimator(SeriesFitter):
@@ -54,30 +67,36 @@ class SeriesEstimator(SeriesFitter):
             noise: If False, describe the noise-free signal and not a new reading of it.
         """
         if isinstance(data, xr.Dataset | xr.DataArray) and data.chunks:
-            from latentdyn.estimators.lazy import lazy_forecast
-
-            if (lazy := lazy_forecast(self, data, horizon, origin, every, quantiles, noise)) is not None:
+            settings = {
+                "horizon": horizon,
+                "origin": origin,
+                "every": every,
+                "quantiles": quantiles,
+                "noise": noise,
+            }
+            if (lazy := lazy_forecast(self, data, settings)) is not None:
                 return lazy
-        return self._forecast(self._open(data), horizon, origin, every, quantiles, noise)
-
-    def _forecast(
-        self, source: Source, horizon: Any, origin: Any, every: Any, quantiles: Sequence[float], noise: bool, by_lead: bool = False
-    ) -> xr.Dataset:
+        source = self._open(data)
         schema, records = self._schema, source.records
+        watch = Watch.of(records, self.observed)
         lead = queries.leads(schema, horizon, every)
         if origin is not None:
             start = np.full(len(records.names), records.clock.numbers([origin])[0])
-            records = queries.until(records, schema, start)
-        panel = schema.panel(records)
+            records, watch = (
+                queries.until(records, schema, start),
+                Watch(watch.start, np.minimum(watch.end, start)),
+            )
+        panel = schema.panel(records, watch)
         if origin is None:
             last = panel.offsets[1:] - 1
             start = panel.stamps[last]
             empty = np.isnan(panel.values[last]).all(1) & (not panel.drive.held.shape[1])
             start[empty] = records.time[records.offsets[1:] - 1][empty]
-        asked = queries.ahead(source, start, lead, by_lead or bool(np.ptp(start)))
-        return self._summary(source, panel, asked, quantiles, noise)
+        return self._summary(source, panel, queries.ahead(source, start, lead), quantiles, noise)
 
-    def predict(self, data: Any, at: Any = None, *, quantiles: Sequence[float] = QUANTILES, noise: bool = True) -> xr.Dataset:
+    def predict(
+        self, data: Any, at: Any = None, *, quantiles: Sequence[float] = QUANTILES, noise: bool = True
+    ) -> xr.Dataset:
         """At any times before, inside or after the record, using the readings on both sides.
 
         Args:
@@ -88,9 +107,11 @@ class SeriesEstimator(SeriesFitter):
             noise: As in `forecast`.
         """
         source = self._open(data)
-        return self._summary(source, self._schema.panel(source.records), self._at(source, at), quantiles, noise)
+        return self._summary(source, self._panel(source.records), self._at(source, at), quantiles, noise)
 
-    def sample(self, data: Any = None, at: Any = None, n: int = 100, *, noise: bool = True, seed: int | None = None) -> xr.Dataset:
+    def sample(
+        self, data: Any = None, at: Any = None, n: int = 100, *, noise: bool = True, seed: int | None = None
+    ) -> xr.Dataset:
         """`n` whole paths, like `predict` but with a `sample` dimension. Without data, from the prior.
 
         Errors are correlated along a path, so sums and means over time get honest intervals.
@@ -98,16 +119,18 @@ class SeriesEstimator(SeriesFitter):
         """
         check_count("n", n)
         source = self._unseen(at) if data is None else self._open(data)
-        panel, asked = self._schema.panel(source.records), self._at(source, at)
+        panel, asked = self._panel(source.records), self._at(source, at)
         time = self._checked_times(source, panel, asked, 3 * n)
         seed = self.seed if seed is None else seed
-        paths = statistics.simulate(self._ensemble, panel, asked.series, time, n, seed, noise, asked.exposure, data is None)
+        paths = statistics.simulate(
+            self._ensemble, panel, asked.series, time, n, seed, noise, asked.exposure, data is None
+        )
         return self._result(source, asked, paths, "sample", np.arange(n))
 
     def impute(self, data: Any) -> Any:
         """Your own table or Dataset, with each gap in a channel filled by its median and the readings untouched."""
         source = self._open(data)
-        panel, asked = self._schema.panel(source.records), self._at(source, None)
+        panel, asked = self._panel(source.records), self._at(source, None)
         names = [name for name in self._schema.roles.targets if name not in self._schema.roles.events]
         gaps = np.any([source.tidy.data[name].isnull().values for name in names], 0)
         fills = {name: np.full(len(gaps), np.nan) for name in names}
@@ -125,7 +148,7 @@ class SeriesEstimator(SeriesFitter):
         A score of 3 should be reached by one reading in a thousand. The result lies along `obs`.
         """
         source = self._open(data)
-        panel, scores = self._schema.panel(source.records), {}
+        panel, scores = self._panel(source.records), {}
         for channel, rows, spread, value in statistics.one_step_ahead(self._ensemble, panel):
             below, above = spread.tails(value)
             chance = 2 * np.minimum(below, above) + np.maximum(1 - below - above, 0) * channel.discrete
@@ -138,7 +161,7 @@ class SeriesEstimator(SeriesFitter):
 
     def score(self, data: Any, y: None = None) -> float:
         """The mean log density of each reading given the earlier ones, in the data's units. Higher is better."""
-        panel = self._panel(data)
+        panel = self._panel(self._open(data).records)
         parts = statistics.one_step_ahead(self._ensemble, panel)
         densities = np.concatenate([spread.log_density(value) for _, _, spread, value in parts])
         if not len(densities):
@@ -148,14 +171,20 @@ class SeriesEstimator(SeriesFitter):
     def latent(self, data: Any, at: Any = None) -> xr.Dataset:
         """The first member's mean latent path: a variable `latent`, like `predict` but by `state`."""
         source = self._open(data)
-        panel, asked = self._schema.panel(source.records), self._at(source, at)
-        states = self._ensemble.states(panel, asked.series, self._checked_times(source, panel, asked, self._design.latent))
-        names, values = self._in_own_units(states)
-        return xr.Dataset({"latent": asked.shaped(values.T, "state")}, {**asked.coords, "state": names}, self._provenance)
+        panel, asked = self._panel(source.records), self._at(source, at)
+        states = self._ensemble.states(
+            panel, asked.series, self._checked_times(source, panel, asked, self._design.latent)
+        )
+        names, centre, scale = self._state_units()
+        return xr.Dataset(
+            {"latent": asked.shaped((centre + scale * states).T, "state")},
+            {**asked.coords, "state": names},
+            self._provenance,
+        )
 
     def transform(self, data: Any) -> np.ndarray:
         """One row of features per series, in their order in the data: every member's state at the last reading."""
-        panel = self._panel(data)
+        panel = self._panel(self._open(data).records)
         last = panel.offsets[1:] - 1
         return self._ensemble.states(panel, panel.series[last], panel.time[last], self._design.members)
 
@@ -163,16 +192,58 @@ class SeriesEstimator(SeriesFitter):
         """`fit`, then `transform`."""
         return self.fit(data).transform(data)
 
-    def _in_own_units(self, states: np.ndarray) -> tuple[Sequence[Any], np.ndarray]:
-        return range(states.shape[1]), states
+    def vector_field(self, t: float, y: Any, inputs: Any = None) -> np.ndarray:
+        """d state/dt of the first member, per unit of your time (per second for dates), for SciPy's `solve_ivp`.
+
+        Args:
+            t: The time.
+            y: States as `latent` gives them: (states,), or (states, points).
+            inputs: The inputs, then impulse rates, then covariates, in their own units; by default their means.
+        """
+        plan, (_, centre, scale) = self._ensemble.schema.plan, self._state_units()
+        usual, spread = map(np.array, self._schema.drive_units())
+        states, drive = (
+            np.asarray(y, float),
+            usual if inputs is None else np.atleast_1d(np.asarray(inputs, float)),
+        )
+        if states.shape[:1] != centre.shape or drive.shape != usual.shape:
+            raise DataError(
+                f"the field takes {len(centre)} states and {len(usual)} inputs, got {states.shape} and {drive.shape}"
+            )
+        field = copy.deepcopy(self.module_[0].paths.field).cpu().double()
+        rows = (states.reshape(len(centre), -1).T - centre) / scale
+        parts = (
+            np.full(len(rows), plan.model_time(np.float64(t))),
+            rows,
+            np.tile((drive - usual) / spread, (len(rows), 1)),
+        )
+        with torch.no_grad():
+            slopes = field(*map(torch.from_numpy, parts)).numpy()
+        return (slopes * scale / plan.unit).T.reshape(states.shape)
+
+    def expected_events(self, data: Any, start: Any, end: Any) -> xr.Dataset:
+        """The integral of each kind's intensity from `start` to `end`, per series."""
+        source = self._open(data)
+        time, length = event_answers.midpoints(source, self._schema.bin_width, start, end)
+        rates = self.predict(data, source.records.clock.labels(time), quantiles=())[self._schema.roles.events]
+        counts = rates.sel(statistic="mean", drop=True).sum(source.layout.time) * (length / self._schema.rate_span)
+        return counts.drop_attrs().assign_attrs(self._provenance)
+
+    def sample_events(self, data: Any, start: Any, end: Any, n: int = 1, *, seed: int | None = None) -> pd.DataFrame:
+        """`n` simulated records of events from `start` to `end`, as rows of sample, series, time and kind."""
+        source = self._open(data)
+        time, length = event_answers.midpoints(source, self._schema.bin_width, start, end)
+        rates = self.sample(data, source.records.clock.labels(time), n, seed=seed)[self._schema.roles.events]
+        rng = np.random.default_rng([self.seed if seed is None else seed, 1])
+        return event_answers.scattered(source, rates * (length / self._schema.rate_span), time, length, rng)
+
+    def _state_units(self) -> tuple[Sequence[Any], np.ndarray, np.ndarray]:
+        """The states' names, centres and scales."""
+        return range(self._design.latent), np.zeros(self._design.latent), np.ones(self._design.latent)
 
     def _open(self, data: Any) -> Source:
-        self._ensemble  # noqa: B018  # raises if not fitted
+        check_is_fitted(self)
         return sources.open_source(data, self._habits)
-
-    def _panel(self, data: Any) -> Panel:
-        records = self._open(data).records
-        return self._schema.panel(records)
 
     def _unseen(self, at: Any) -> Source:
         """A series without readings that starts at the first of the times `at`."""
@@ -215,7 +286,9 @@ class SeriesEstimator(SeriesFitter):
                 "intervals rest on the model's own uncertainty"
             )
 
-    def _statistics(self, source: Source, panel: Panel, asked: Queries, levels: np.ndarray, noise: bool) -> dict[str, np.ndarray]:
+    def _statistics(
+        self, source: Source, panel: Panel, asked: Queries, levels: np.ndarray, noise: bool
+    ) -> dict[str, np.ndarray]:
         time = self._checked_times(source, panel, asked, 2 + len(levels))
         found = self._summarise(self._ensemble, panel, asked.series, time, levels, noise, asked.exposure)
         self._warn_if_unchecked(panel, asked.series, time)
@@ -223,11 +296,15 @@ class SeriesEstimator(SeriesFitter):
 
     _summarise = staticmethod(statistics.summarise)
 
-    def _summary(self, source: Source, panel: Panel, asked: Queries, quantiles: Sequence[float], noise: bool) -> xr.Dataset:
-        levels, names = statistic_names(quantiles)
+    def _summary(
+        self, source: Source, panel: Panel, asked: Queries, quantiles: Sequence[float], noise: bool
+    ) -> xr.Dataset:
+        levels, names = statistics.statistic_names(quantiles)
         return self._result(source, asked, self._statistics(source, panel, asked, levels, noise), "statistic", names)
 
-    def _result(self, source: Source, asked: Queries, values: Mapping[str, np.ndarray], dim: str, labels: Any) -> xr.Dataset:
+    def _result(
+        self, source: Source, asked: Queries, values: Mapping[str, np.ndarray], dim: str, labels: Any
+    ) -> xr.Dataset:
         variables: dict[Hashable, xr.Variable] = {}
         for name, flat in values.items():
             if name in asked.coords or name in (dim, "obs"):
@@ -240,10 +317,3 @@ class SeriesEstimator(SeriesFitter):
     @property
     def _provenance(self) -> dict[str, Any]:
         return {"model": type(self).__name__, "latentdyn_version": __version__, "seed": int(self.seed)}
-
-
-def statistic_names(quantiles: Sequence[float]) -> tuple[np.ndarray, list[str]]:
-    levels = np.atleast_1d(np.asarray(quantiles, float))
-    if not ((levels > 0) & (levels < 1)).all() or len(np.unique(levels)) < len(levels):
-        raise DataError(f"quantiles must be distinct and lie between 0 and 1, such as 0.05; got {levels.tolist()}")
-    return levels, ["mean", "std", *(f"q{100 * level:02.10g}" for level in levels)]

@@ -2,16 +2,19 @@
 
 import dataclasses
 import logging
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import numpy as np
+import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from latentdyn.background.process import Background
 from latentdyn.data import ragged
+from latentdyn.data.events import Watch
 from latentdyn.data.panel import Panel, Schema
 from latentdyn.data.records import Records
 from latentdyn.data.roles import Names, Roles, listed
@@ -24,6 +27,7 @@ from latentdyn.latent.calibration import Calibration
 from latentdyn.latent.ensemble import Design, Ensemble
 from latentdyn.latent.objective import VariationalObjective
 from latentdyn.nn.decoders import BackgroundReadout, DirectReadout, MLPDecoder
+from latentdyn.nn.dynamics import LinearCoreDynamics
 from latentdyn.nn.encoders import NeuralFlow, ODERNNEncoder, RNNEncoder
 from latentdyn.nn.latent import LatentModel, Posterior
 from latentdyn.nn.likelihoods import Likelihood
@@ -102,7 +106,6 @@ class SeriesFitter(Estimator):
         if continuing:
             module = self._placed(self.module_)
         else:
-            vars(self).pop("module_", None)
             if self._races:
                 race_steps = min(fitting.RACE_STEPS, steps[True] // 2 + 1)
                 hybrid, run, complete = job.race(self._design, self._member, race_steps, self.progress)
@@ -124,18 +127,23 @@ class SeriesFitter(Estimator):
         if not self._continuing:
             asked = self._asked(records)
             schema = Schema.fit(records, Roles.assign(records, asked), asked)
-            panel = schema.panel(records)
+            panel = schema.panel(records, Watch.of(records, self.observed))
+            vars(self).pop("module_", None)
+            self._schema, self._habits = schema, source.tidy.options
+            self._design = self._choose_design(panel)
             with workers.pool() as pool:
                 self._process = Background.fit(panel, schema, pool.map)
-            self._schema, self._habits, self._design = schema, source.tidy.options, self._choose_design(panel)
             logger.info("%s; %s", schema.plan, self._design)
         else:
-            panel = self._schema.panel(records)
+            panel = self._panel(records)
         if np.isnan(panel.values).all():
             raise DataError(f"{records.source} has no readings of {self._schema.roles.targets}")
         steps = {hybrid: self.steps or self._default_steps(panel, hybrid) for hybrid in (False, True)}
-        panel = self._schema.panel(_share(records, panel)) if distributed.size() > 1 else panel
+        panel = self._panel(_share(records, panel)) if distributed.size() > 1 else panel
         return fitting.Fitting(self._schema, self._process, panel, self.seed, self._objective), steps
+
+    def _panel(self, records: Records) -> Panel:
+        return self._schema.panel(records, Watch.of(records, self.observed))
 
     def _asked(self, records: Records) -> dict[str, Any]:
         """The settings that shape the schema."""
@@ -169,7 +177,11 @@ class SeriesFitter(Estimator):
         check_is_fitted(self)
         errors = ", ".join(f"{name} {error:.3f}" for name, error in self.validation_.items())
         reach = self._schema.clock.spell(self._calibration.checked * self._schema.plan.unit)
-        return f"validation error up to {reach} ahead (lower is better): {errors}" if errors else "too few readings to validate"
+        return (
+            f"validation error up to {reach} ahead (lower is better): {errors}"
+            if errors
+            else "too few readings to validate"
+        )
 
     @property
     def _ensemble(self) -> Ensemble:
@@ -192,16 +204,27 @@ class SeriesFitter(Estimator):
     def _paths(self, design: Design) -> nn.Module:
         raise NotImplementedError
 
+    def _learned_field(self, design: Design) -> nn.Module:
+        """One pair of states starts by turning at the data's own cycle."""
+        plan, frequencies = self._schema.plan, torch.linspace(0, 1.5, design.latent // 2)
+        if plan.cyclic:
+            frequencies[-2:-1] = min(2 * math.pi / plan.cycle, 5.0)
+        return LinearCoreDynamics(design.latent, self._schema.drive_size, frequencies=frequencies)
+
+    def _readout(self, design: Design) -> nn.Module:
+        return (BackgroundReadout if design.hybrid else DirectReadout)(len(self._schema.channels))
+
     def _decoder(self, design: Design) -> nn.Module:
         return (self.decoder or MLPDecoder)(design.latent + self._schema.context_size, 3 * len(self._schema.channels))
 
     def _network(self, design: Design) -> LatentModel:
         channels, features = self._schema.channels, row_size(self._schema, design.hybrid)
         encoder = ENCODERS[self.encoder] if isinstance(self.encoder, str) else self.encoder
-        posterior = Posterior(encoder(features, design.hidden), encoder(features, design.hidden), design.hidden, design.latent)
-        readout = (BackgroundReadout if design.hybrid else DirectReadout)(len(channels))
+        posterior = Posterior(
+            encoder(features, design.hidden), encoder(features, design.hidden), design.hidden, design.latent
+        )
         likelihood = Likelihood(*zip(*((channel.family, channel.centre, channel.scale) for channel in channels)))
-        return LatentModel(posterior, self._paths(design), self._decoder(design), readout, likelihood)
+        return LatentModel(posterior, self._paths(design), self._decoder(design), self._readout(design), likelihood)
 
     def _member(self, design: Design) -> LatentModel:
         with seeded(self.seed):
@@ -225,7 +248,9 @@ class SeriesFitter(Estimator):
         self._process = Background.from_json(state["background"], self._schema)
         self._calibration = Calibration(**state["calibration"])
         self._habits, self.validation_ = state["reading"], state["validation"]
-        if not (0 < self._design.members <= MOST_MEMBERS and self._design.draws <= 4096 and self._schema.plan.window <= 4096):
+        if not (
+            0 < self._design.members <= MOST_MEMBERS and self._design.draws <= 4096 and self._schema.plan.window <= 4096
+        ):
             raise ValueError("it states impossible sizes")
 
 

@@ -17,7 +17,9 @@ def from_arrays(time: Any, values: Any) -> xr.Dataset:
     try:
         values = np.ma.filled(np.ma.asarray(values, float), np.nan)
     except (TypeError, ValueError) as error:
-        raise DataError(f"values must be a regular array of numbers ({error}); give ragged series as a list of (times, values)") from error
+        raise DataError(
+            f"values must be a regular array of numbers ({error}); give ragged series as a list of (times, values)"
+        ) from error
     time = time if time is None or isinstance(time, pd.Index) else np.asarray(time)
     own_times = time is not None and time.ndim == 2
     values = values[..., None] if values.ndim == 1 + own_times else values

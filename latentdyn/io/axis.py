@@ -50,7 +50,9 @@ def find_time(table: Table) -> list[str]:
     named = [name for name in frame if names_time(name)]
     plain = [name for spelling in PLAIN_NAMES for name in named if " ".join(words(name)) == spelling]
     if len(dates) > 1:
-        dates = [name for name in dates if "utc" in name.lower()] or [name for name in plain if name in dates][:1] or dates
+        dates = (
+            [name for name in dates if "utc" in name.lower()] or [name for name in plain if name in dates][:1] or dates
+        )
     if len(dates) == 1:
         if any(re.search(r"[ T](?!00:00(:00)?$)\d+[:.]\d\d", cell) for cell in _sample(frame[dates[0]])):
             return dates
@@ -60,29 +62,51 @@ def find_time(table: Table) -> list[str]:
         dates += rivals
     elif not dates and len(parts := _parts(table)) > 1:
         return parts
-    candidates = dates or plain[:1] or clocks or named or [name for name in frame if _is_date(frame[name].dropna().head(1))]
+    candidates = (
+        dates or plain[:1] or clocks or named or [name for name in frame if _is_date(frame[name].dropna().head(1))]
+    )
     if len(candidates) == 1:
         return candidates
-    problem = f"an ambiguous time axis, as {candidates} could each hold it" if candidates else "no column that looks like a time"
+    problem = (
+        f"an ambiguous time axis, as {candidates} could each hold it"
+        if candidates
+        else "no column that looks like a time"
+    )
     raise DataError(f"{table.source} has {problem}; name one of {list(frame.columns[:30])} with {spell_option('time')}")
 
 
-def read_time(table: Table, names: list[str], settings: Mapping[str, Any], usual: str | None, series: np.ndarray | None) -> Times:
+def read_time(
+    table: Table, names: list[str], settings: Mapping[str, Any], usual: str | None, series: np.ndarray | None
+) -> Times:
     """`usual` is the format found in earlier files. Unreadable times are NaT or NaN."""
     where, asked = f"the time in {', '.join(map(repr, names))} of {table.source}", settings.get("time_format")
     if asked is not None and "%" not in asked and asked not in (*times.ORDERS, *EPOCHS, "number"):
-        raise DataError(f"{spell_option('time_format')} must be like %d/%m/%Y, or one of {', '.join((*times.ORDERS, *EPOCHS))}, number")
+        raise DataError(
+            f"{spell_option('time_format')} must be like %d/%m/%Y, or one of {', '.join((*times.ORDERS, *EPOCHS))}, number"
+        )
     columns = [table.frame[name] for name in names]
     if asked and "%" in asked and all(column.dtype.kind != "M" for column in columns):
         texts = [_as_text(column.convert_dtypes()) for column in columns]
-        found = times.from_text(texts[0].str.cat(texts[1:], sep=" ") if texts[1:] else texts[0], where, asked, None, series)
+        found = times.from_text(
+            texts[0].str.cat(texts[1:], sep=" ") if texts[1:] else texts[0], where, asked, None, series
+        )
     elif len(names) == 1:
         found = _one_column(table, names[0], where, asked, usual, series)
     elif _is_date(columns[0]) and len(names) == 2:
-        found = times.from_text(_as_text(columns[0]).str.replace(r"[ T]00:00(:00)?$", "", regex=True) + " " + _clock_text(columns[1]), where, asked, usual, series)
+        found = times.from_text(
+            _as_text(columns[0]).str.replace(r"[ T]00:00(:00)?$", "", regex=True) + " " + _clock_text(columns[1]),
+            where,
+            asked,
+            usual,
+            series,
+        )
     else:
         found = _from_parts(table, names)
-    stated = re.search(r"(?<![a-z])(UTC|GMT)( ?[+-]\d\d?(:?\d\d)?)?(?![a-z])", " ".join(f"{n} {table.unit(n)}" for n in names), re.IGNORECASE)
+    stated = re.search(
+        r"(?<![a-z])(UTC|GMT)( ?[+-]\d\d?(:?\d\d)?)?(?![a-z])",
+        " ".join(f"{n} {table.unit(n)}" for n in names),
+        re.IGNORECASE,
+    )
     return _localised(found, settings.get("timezone") or (stated[0].upper() if stated else None), where)
 
 
@@ -99,17 +123,26 @@ def _clock_text(column: pd.Series) -> pd.Series:
     return digits if column.max() <= 24 else digits.str.zfill(4).str.replace(r"(\d\d)$", r":\1", regex=True)
 
 
-def _one_column(table: Table, name: str, where: str, asked: str | None, usual: str | None, series: np.ndarray | None) -> Times:
+def _one_column(
+    table: Table, name: str, where: str, asked: str | None, usual: str | None, series: np.ndarray | None
+) -> Times:
     column = table.frame[name]
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     if column.dtype.kind == "M":
         zone = getattr(getattr(column.dtype, "pyarrow_dtype", None), "tz", None)
         arrow = isinstance(column.dtype, pd.ArrowDtype)
-        return times.from_stamps(column.astype(f"datetime64[us, {zone}]" if zone else "datetime64[us]") if arrow else column, "as dates")
+        return times.from_stamps(
+            column.astype(f"datetime64[us, {zone}]" if zone else "datetime64[us]") if arrow else column,
+            "as dates",
+        )
     if column.dtype.kind == "m":
         return Times((column / pd.Timedelta(hours=1)).to_numpy(float, na_value=np.nan), "as elapsed hours")
-    if column.dtype == object and isinstance(next(iter(column.dropna()), None), pd.Timestamp) and column.dropna().iloc[0].tz:
+    if (
+        column.dtype == object
+        and isinstance(next(iter(column.dropna()), None), pd.Timestamp)
+        and column.dropna().iloc[0].tz
+    ):
         return times.from_stamps(pd.to_datetime(column, utc=True), "as dates")
     numbers = None if _mostly(column, times.LOOKS_LIKE_TIME.match) else as_numbers(table, name, report=False)
     if numbers is None:
@@ -118,7 +151,12 @@ def _one_column(table: Table, name: str, where: str, asked: str | None, usual: s
     chosen = asked or (usual if usual == "number" else _guess_number_format(table, name, numbers, usual))
     if chosen in EPOCHS:
         seconds = np.where(np.abs(numbers * EPOCHS[chosen]) < 2e11, numbers * EPOCHS[chosen], np.nan)
-        return Times(np.datetime64(0, "us") + times.as_durations(seconds), f"as {chosen}, counted from 1970", chosen, "UTC")
+        return Times(
+            np.datetime64(0, "us") + times.as_durations(seconds),
+            f"as {chosen}, counted from 1970",
+            chosen,
+            "UTC",
+        )
     if "%" in chosen:
         return times.from_text(_as_text(pd.Series(numbers).convert_dtypes()), where, chosen, None, None)
     return Times(numbers, "as plain numbers", "number")
@@ -132,7 +170,11 @@ def _guess_number_format(table: Table, name: str, numbers: np.ndarray, usual: st
     middle = float(np.median(known[:: len(known) // 1000 + 1]))
     compact = COMPACT.get(len(f"{middle:.0f}"))
     if compact and f"{middle:.0f}"[:2] in ("18", "19", "20") and not (known % 1).any():
-        stamps = pd.to_datetime(pd.Series(known[:: len(known) // 5000 + 1]).astype("int64").astype(str), format=compact, errors="coerce")
+        stamps = pd.to_datetime(
+            pd.Series(known[:: len(known) // 5000 + 1]).astype("int64").astype(str),
+            format=compact,
+            errors="coerce",
+        )
         if stamps.notna().all():
             return compact
     if "elapsed" in words(name) or known.min() < 0.5 * middle < np.quantile(known, 0.9) > 2 * np.quantile(known, 0.1):
@@ -144,7 +186,9 @@ def _from_parts(table: Table, names: list[str]) -> Times:
     parts = [as_numbers(table, name, report=False) for name in names]
     numbers = [part for part in parts if part is not None]
     if len(numbers) < len(parts) or len(parts) > 6:
-        raise DataError(f"the time columns {names} of {table.source} must be a date and a clock, or numbers from the year down")
+        raise DataError(
+            f"the time columns {names} of {table.source} must be a date and a clock, or numbers from the year down"
+        )
     year, month, day = [*numbers, np.ones(len(table.frame))][:3]
     seconds = sum((size * part for size, part in zip((3600, 60, 1), numbers[3:])), np.zeros(len(year)))
     seconds = np.where((seconds >= 0) & (seconds <= 86_400), seconds, np.nan)
@@ -157,5 +201,7 @@ def _localised(found: Times, zone: str | None, where: str) -> Times:
     try:
         stamps = pd.Series(found.values).dt.tz_localize(as_zone(zone), ambiguous="infer")
     except Exception as error:  # pandas 2 raises pytz's own errors here
-        raise DataError(f"{where} cannot be read in the zone {zone!r}: {error}; give {spell_option('timezone')} a fixed offset such as +01:00") from error
+        raise DataError(
+            f"{where} cannot be read in the zone {zone!r}: {error}; give {spell_option('timezone')} a fixed offset such as +01:00"
+        ) from error
     return times.from_stamps(stamps, found.how, found.format)

@@ -40,14 +40,19 @@ def read_text(raw: bytes, source: str, options: Mapping[str, Any]) -> Table:
     head = raw[:HEAD_BYTES].split(b"\n", HEAD_LINES)
     head = head[:-1] if len(head) > 1 and (len(head) > HEAD_LINES or len(raw) > HEAD_BYTES) else head
     lines = [line.decode(errors="replace").rstrip("\r") for line in head]
-    vendor, layout = next(((v, found) for v in VENDORS if (found := v.layout(lines))), None) or (None, sniff(lines, source))
+    vendor, layout = next(((v, found) for v in VENDORS if (found := v.layout(lines))), None) or (
+        None,
+        sniff(lines, source),
+    )
     table = Table(pd.DataFrame(), source)
     table.notes.append(f"{vendor.name if vendor else 'delimited text'}; data start on line {layout.start + 1}")
     sample = [line for line in lines[layout.start :] if line.strip() and not line.startswith("#")]
     rows = [split(line, layout.separator) for line in sample]
     if not rows:
         raise DataError(f"{source} has no rows of data; check that it is the right file, and complete")
-    table.decimal = options.get("decimal") or decimal_mark((cell for row in rows[:300] for cell in row), layout.separator, source)
+    table.decimal = options.get("decimal") or decimal_mark(
+        (cell for row in rows[:300] for cell in row), layout.separator, source
+    )
     named = _add_unnamed(layout, rows, sample[0])
     body = _without_cut_line(raw[sum(len(line) + 1 for line in head[: layout.start]) :], layout, table)
     names = distinct([*map(from_spreadsheet, layout.names), *[""] * (max(map(len, rows)) + 1 - len(layout.names))])
@@ -77,11 +82,19 @@ def _add_unnamed(layout: Layout, rows: list[list[str]], first_line: str) -> int:
 def _without_cut_line(body: bytes, layout: Layout, table: Table) -> bytes:
     """A last line with no end, and fewer cells or fewer decimals than those before it, was cut short."""
     *before, last = (line.decode(errors="replace").rstrip("\r") for line in body[-20_000:].split(b"\n"))
-    rows, cells = [split(line, layout.separator) for line in before[1:][-30:] if line.strip()], split(last, layout.separator)
+    rows, cells = (
+        [split(line, layout.separator) for line in before[1:][-30:] if line.strip()],
+        split(last, layout.separator),
+    )
     if not last.strip() or not rows or last.startswith("#"):
         return body
     decimals = {len(row[-1].partition(table.decimal)[2]) for row in rows}
-    clipped = len(rows) > 8 and len(decimals) == 1 and cells[-1] and len(cells[-1].partition(table.decimal)[2]) < min(decimals)
+    clipped = (
+        len(rows) > 8
+        and len(decimals) == 1
+        and cells[-1]
+        and len(cells[-1].partition(table.decimal)[2]) < min(decimals)
+    )
     if clipped or last.count('"') % 2 or len(cells) < min(map(len, rows)):
         table.lose(f"the last line is cut short and is left out: {last[:60]!r}")
         return body[: body.rfind(b"\n") + 1]
@@ -91,7 +104,9 @@ def _without_cut_line(body: bytes, layout: Layout, table: Table) -> bytes:
 def _text_columns(names: list[str], rows: list[list[str]], options: Mapping[str, Any]) -> list[str]:
     """Labels stay text, so that 007 keeps its zeros and NA stays a name."""
     asked = str([options.get("series"), options.get("channel")]).lower()
-    labels = [name for name in names if roles.names_series(name) or re.search(rf"[',]{re.escape(name.lower())}[',]", asked)]
+    labels = [
+        name for name in names if roles.names_series(name) or re.search(rf"[',]{re.escape(name.lower())}[',]", asked)
+    ]
     return labels + [name for name in names if roles.names_channel(name)]
 
 
@@ -101,7 +116,9 @@ def _parse(body: bytes, layout: Layout, names: list[str], labels: list[str], tab
     if layout.separator == SPACES and b'"' not in body:
         for number, line in enumerate(body.split(b"\n"), layout.start + 1):
             if 0 < len(line.split()) < len(layout.names) and line.lstrip()[:1].isdigit():
-                raise DataError(f"{table.source}, line {number}, has too few values for its columns; write NA in each gap")
+                raise DataError(
+                    f"{table.source}, line {number}, has too few values for its columns; write NA in each gap"
+                )
     settings: dict[str, Any] = {
         "sep": layout.separator,
         "dtype": dict.fromkeys(labels, "category"),
@@ -111,9 +128,20 @@ def _parse(body: bytes, layout: Layout, names: list[str], labels: list[str], tab
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # mixed columns are sorted out cell by cell later
-            return pd.read_csv(io.BytesIO(body), names=names, index_col=False, keep_default_na=False, skipinitialspace=True, **settings)
+            return pd.read_csv(
+                io.BytesIO(body),
+                names=names,
+                index_col=False,
+                keep_default_na=False,
+                skipinitialspace=True,
+                **settings,
+            )
     except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-        reason = re.sub(r"(line|row) (\d+)", lambda m: f"line {int(m[2]) + layout.start}", str(error).rpartition("error: ")[2].strip())
+        reason = re.sub(
+            r"(line|row) (\d+)",
+            lambda m: f"line {int(m[2]) + layout.start}",
+            str(error).rpartition("error: ")[2].strip(),
+        )
         raise DataError(f"{table.source} is not a regular table: {reason}; mend or remove that line") from error
 
 

@@ -75,11 +75,17 @@ def _parquet(raw: bytes, path: Path) -> Table:
 def _workbook(raw: bytes, path: Path, options: Mapping[str, Any]) -> Table:
     """The fullest sheet, by way of text, so that titles and units are found as in any other table."""
     try:
-        sheets = pd.read_excel(io.BytesIO(raw), None, header=None, dtype=object, engine="openpyxl", keep_default_na=False)
+        sheets = pd.read_excel(
+            io.BytesIO(raw), None, header=None, dtype=object, engine="openpyxl", keep_default_na=False
+        )
     except ImportError as error:
         raise MissingExtraError.naming(f"reading {path}", "excel") from error
     name = max(sheets, key=lambda name: sheets[name].size)
-    text = sheets[name].replace(r"[\t\r\n]", " ", regex=True).to_csv(sep="\t", header=False, index=False, quoting=csv.QUOTE_MINIMAL)
+    text = (
+        sheets[name]
+        .replace(r"[\t\r\n]", " ", regex=True)
+        .to_csv(sep="\t", header=False, index=False, quoting=csv.QUOTE_MINIMAL)
+    )
     table = read_text(text.encode(), str(path), options)
     if others := [other for other in sheets if other != name and sheets[other].size]:
         table.lose(f"only the sheet {name!r} is read, not {others}; save those as files of their own")
@@ -94,7 +100,9 @@ def from_frame(frame: pd.DataFrame, source: str, from_file: bool = False) -> Tab
         names = [name or usual for name, usual in zip(names, ("time", "series") if dated_first else ("series", "time"))]
     elif names == [None] and (index.dtype.kind in "mMf" or isinstance(index, pd.PeriodIndex)):
         names = ["time"]
-    levels = {name: index.get_level_values(k).array for k, name in enumerate(names) if name is not None and name not in frame}
+    levels = {
+        name: index.get_level_values(k).array for k, name in enumerate(names) if name is not None and name not in frame
+    }
     table = Table(frame.set_axis(distinct(list(frame.columns)), axis=1).reset_index(drop=True), source, from_file)
     table.frame = table.frame.assign(**{str(name): level for name, level in levels.items()})
     if len(levels) == index.nlevels == 2:

@@ -47,11 +47,22 @@ def tidy_table(table: Table, options: Mapping[str, Any], habits: Mapping[str, An
         else:
             columns.numbers[name] = without_missing(table, name, values, missing_for(settings.get("missing"), name))
     _check_channels(table, columns, options.get("missing"))
-    used = {key: settings.get(key) for key in ("missing", "timezone", "events", "decimal")} | dict(zip(("channel", "value"), long))
+    used = {key: settings.get(key) for key in ("missing", "timezone", "events", "decimal")} | dict(
+        zip(("channel", "value"), long)
+    )
     used |= {"time": found.time_columns, "series": found.series_columns, "time_format": found.times.format}
     data = xr.Dataset(_variables(table, columns.numbers), found.coords(columns.rows) | _variables(table, columns.aside))
-    kept = {key: value for key, value in used.items() if value is not None and not (isinstance(value, list) and not value)}
-    return Tidy(data.assign_attrs(source=table.source), table.notes, kept, columns.place, columns.channel, long[1] if long else None)
+    kept = {
+        key: value for key, value in used.items() if value is not None and not (isinstance(value, list) and not value)
+    }
+    return Tidy(
+        data.assign_attrs(source=table.source),
+        table.notes,
+        kept,
+        columns.place,
+        columns.channel,
+        long[1] if long else None,
+    )
 
 
 def _long_columns(table: Table, settings: Mapping[str, Any]) -> list[str]:
@@ -63,7 +74,9 @@ def _long_columns(table: Table, settings: Mapping[str, Any]) -> list[str]:
     if channel and value:
         return [channel, value]
     if given:
-        raise DataError(f"to read {table.source} as a long table, give both {spell_option('channel')} and {spell_option('value')}")
+        raise DataError(
+            f"to read {table.source} as a long table, give both {spell_option('channel')} and {spell_option('value')}"
+        )
     return []
 
 
@@ -91,7 +104,9 @@ def _set_text_aside(table: Table, found: keys.Keys, name: str, columns: _Columns
         table.notes.append(f"{name!r} is not numeric and is left out")
 
 
-def _pivoted(table: Table, found: keys.Keys, rows: Array, long: list[str], rest: list[str], settings: Mapping[str, Any]) -> _Columns:
+def _pivoted(
+    table: Table, found: keys.Keys, rows: Array, long: list[str], rest: list[str], settings: Mapping[str, Any]
+) -> _Columns:
     """Readings that share a series and a time share a row. A repeated reading gets a row of its own."""
     codes, names = keys.labels(table, long[:1])
     values = as_numbers(table, long[1], missing_for(settings.get("missing"), None))
@@ -104,7 +119,9 @@ def _pivoted(table: Table, found: keys.Keys, rows: Array, long: list[str], rest:
     repeat = pd.Series(moment).groupby(moment * len(names) + codes[rows]).cumcount().to_numpy()
     _, first, obs = np.unique(moment * (repeat.max(initial=0) + 1) + repeat, return_index=True, return_inverse=True)
     if len(first) * len(names) > MOST_CELLS:
-        raise DataError(f"column {long[0]!r} of {table.source} names {len(names):,} channels, too many to hold; are they series?")
+        raise DataError(
+            f"column {long[0]!r} of {table.source} names {len(names):,} channels, too many to hold; are they series?"
+        )
     place, names = np.full(len(codes), -1), np.array(distinct(list(names)), object)
     place[rows] = obs
 

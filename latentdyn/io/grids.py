@@ -17,17 +17,24 @@ from latentdyn.io.tidy import MOST_CELLS, ONLY_SERIES, READING, Tidy
 from latentdyn.io.zones import ZONE
 
 
-def tidy_dataset(data: xr.Dataset, source: str, from_file: bool, options: Mapping[str, Any], habits: Mapping[str, Any]) -> Tidy:
+def tidy_dataset(
+    data: xr.Dataset, source: str, from_file: bool, options: Mapping[str, Any], habits: Mapping[str, Any]
+) -> Tidy:
     """A grid in memory keeps every cell and its place, so that results can take its shape."""
     if not options and _is_tidy(data):
-        return Tidy(data.assign_attrs(source=source) if from_file else data, options=json.loads(data.attrs.get(READING, "{}")))
+        return Tidy(
+            data.assign_attrs(source=source) if from_file else data,
+            options=json.loads(data.attrs.get(READING, "{}")),
+        )
     usual = next((name for name in habits.get("time", ()) if name in data.variables), None)
     time = options.get("time") or usual or time_name(data, source)
     if time not in data.variables and time not in data.dims:
         raise DataError(f"{source} has no variable {time!r}; it has {list(data.variables)}")
     along, dims = axes(data, time)
     if math.prod(data.sizes[dim] for dim in (*dims, along)) * len(data.data_vars) > MOST_CELLS:
-        raise DataError(f"{source} has over {MOST_CELLS:,} cells; select a part of it, or forecast it in chunks with Dask")
+        raise DataError(
+            f"{source} has over {MOST_CELLS:,} cells; select a part of it, or forecast it in chunks with Dask"
+        )
     table = _flattened(data, time, along, dims, source)
     labels = _series_labels(data, along, dims, time)
     gridded = data[time].dims == (along,) and along == time and (bool(dims) or labels is None)
@@ -42,14 +49,21 @@ def tidy_dataset(data: xr.Dataset, source: str, from_file: bool, options: Mappin
         read = table.frame[channels].notna().any(axis=1)
         table.frame = table.frame[read if read.any() else slice(None)].reset_index(drop=True)
         result = frames.tidy_table(table, options, habits)
-        result.data = result.data.set_coords([name for name in result.data.data_vars if name in table.frame and name not in channels])
+        result.data = result.data.set_coords(
+            [name for name in result.data.data_vars if name in table.frame and name not in channels]
+        )
     zone = data[time].attrs.get(ZONE) or result.data.time.attrs.get(ZONE)
     result.data.time.attrs |= {ZONE: zone} if zone else {}
     return result
 
 
 def _is_tidy(data: xr.Dataset) -> bool:
-    return list(data.sizes) == ["obs"] and {"series", "time"} <= set(data.coords) and isinstance(data.time.dtype, np.dtype) and data.time.dtype.kind in "Mf"
+    return (
+        list(data.sizes) == ["obs"]
+        and {"series", "time"} <= set(data.coords)
+        and isinstance(data.time.dtype, np.dtype)
+        and data.time.dtype.kind in "Mf"
+    )
 
 
 def time_name(data: xr.Dataset, source: str) -> Hashable:
@@ -93,10 +107,16 @@ def _instance_of_rows(data: xr.Dataset, along: Hashable) -> tuple[Hashable, np.n
     for name, variable in data.variables.items():
         if variable.dims == (along,) and variable.attrs.get("instance_dimension") in data.dims:
             return variable.attrs["instance_dimension"], variable.values.astype(int)
-        if variable.ndim == 1 and along not in variable.dims and ("sample_dimension" in variable.attrs or str(name).lower().replace("_", "") == "rowsize"):
+        if (
+            variable.ndim == 1
+            and along not in variable.dims
+            and ("sample_dimension" in variable.attrs or str(name).lower().replace("_", "") == "rowsize")
+        ):
             counts = np.nan_to_num(variable.values).astype(int)
             if counts.sum() != data.sizes[along] or counts.min() < 0:
-                raise DataError(f"the row counts in {name!r} add up to {counts.sum()}, but there are {data.sizes[along]} rows")
+                raise DataError(
+                    f"the row counts in {name!r} add up to {counts.sum()}, but there are {data.sizes[along]} rows"
+                )
             return variable.dims[0], np.repeat(np.arange(len(counts)), counts)
     return None
 
@@ -111,7 +131,9 @@ def _flattened(data: xr.Dataset, time: Hashable, along: Hashable, dims: tuple[Ha
             places = xr.Variable(variable.dims, np.arange(variable.size).reshape(variable.shape)).set_dims(sizes)
             flat = variable.to_index() if name == time and variable.ndim == 1 else _decoded(variable.values.ravel())
             columns[str(name)] = flat[places.values.ravel()]
-            table.attributes[str(name)] = ({"units": variable.attrs["unit"]} if "unit" in variable.attrs else {}) | variable.attrs
+            table.attributes[str(name)] = (
+                {"units": variable.attrs["unit"]} if "unit" in variable.attrs else {}
+            ) | variable.attrs
         elif name not in dims:
             table.notes.append(f"{name!r} does not lie along {time!r} or a series, and is left out")
     table.frame = pd.DataFrame(columns)
@@ -126,7 +148,9 @@ def _series_labels(data: xr.Dataset, along: Hashable, dims: tuple[Hashable, ...]
     """Each row's series: its CF id, its coordinate or its position, joined over the dimensions."""
 
     def names(dim: Hashable) -> pd.Index:
-        ids = [variable for variable in data.variables.values() if variable.dims == (dim,) and "cf_role" in variable.attrs]
+        ids = [
+            variable for variable in data.variables.values() if variable.dims == (dim,) and "cf_role" in variable.attrs
+        ]
         options = (pd.Index(_decoded(variable.values)) for variable in (*ids, data[dim]))
         return next((index for index in options if index.is_unique), pd.RangeIndex(data.sizes[dim]))
 
@@ -142,13 +166,23 @@ def _series_labels(data: xr.Dataset, along: Hashable, dims: tuple[Hashable, ...]
 
 def _cell_for_cell(table: Table, channels: list[str], settings: Mapping[str, Any]) -> Tidy:
     frame, time = table.frame, settings["time"]
-    codes, names = keys.labels(table, ["series"]) if "series" in table.hints else (np.zeros(len(frame), int), np.array([ONLY_SERIES], object))
+    codes, names = (
+        keys.labels(table, ["series"])
+        if "series" in table.hints
+        else (np.zeros(len(frame), int), np.array([ONLY_SERIES], object))
+    )
     found = keys.Keys([time], [], axis.read_time(table, [time], settings, None, None), codes, names)
     variables, coords = {}, found.coords(np.arange(len(frame)))
     for name in (name for name in frame if name not in (time, *frames.RESERVED)):
         if name in channels:
-            values = without_missing(table, name, frame[name].to_numpy(float), missing_for(settings.get("missing"), name))
+            values = without_missing(
+                table, name, frame[name].to_numpy(float), missing_for(settings.get("missing"), name)
+            )
             variables[name] = ("obs", values, table.attributes[name])
         else:
             coords[name] = ("obs", keys.label_array(frame[name].to_numpy()), table.attributes[name])
-    return Tidy(xr.Dataset(variables, coords), table.notes, {key: settings[key] for key in ("missing",) if key in settings} | {"time": [time]})
+    return Tidy(
+        xr.Dataset(variables, coords),
+        table.notes,
+        {key: settings[key] for key in ("missing",) if key in settings} | {"time": [time]},
+    )

@@ -75,7 +75,9 @@ def labels(table: Table, columns: list[str]) -> tuple[Array, Array]:
 
 def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | None, taken: list[str]) -> Keys:
     """`taken` are the columns of a long table's channels and values."""
-    time_columns = table.columns(settings["time"], "time") if settings.get("time") is not None else axis.find_time(table)
+    time_columns = (
+        table.columns(settings["time"], "time") if settings.get("time") is not None else axis.find_time(table)
+    )
     if settings.get("series") is not None:
         series_columns = table.columns(settings["series"], "series")
     else:
@@ -91,7 +93,9 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
         with np.errstate(invalid="ignore"):
             steps = np.diff(times.values)
             if np.nanmax(times.values) < 24 and (steps < -12).any() and (steps >= 0).mean() > 0.8:
-                raise DataError(f"{table.source} is ambiguous: its clock passes midnight and has no date; add a column of dates")
+                raise DataError(
+                    f"{table.source} is ambiguous: its clock passes midnight and has no date; add a column of dates"
+                )
     return found
 
 
@@ -114,7 +118,9 @@ def _find_series(table: Table, time_columns: list[str], taken: list[str]) -> lis
         helpers = [name for name in {*helpers, *named} if repeats([*chosen, name]) < before / 10]
         if helpers and len({head[name].nunique() for name in helpers}) == 1:
             return [*chosen, min(helpers, key=free.index)]
-        table.lose(f"many times repeat; if the rows are several series, name their column with {spell_option('series')}")
+        table.lose(
+            f"many times repeat; if the rows are several series, name their column with {spell_option('series')}"
+        )
     return chosen
 
 
@@ -125,11 +131,15 @@ def _could_label(table: Table, name: str) -> bool:
         return True
     if not len(column) or column.nunique() > max(0.7 * len(column), 1):
         return False
-    numbers = pd.to_numeric(pd.Series(column.unique().astype(object)).astype(str).str.replace(",", "."), errors="coerce")
+    numbers = pd.to_numeric(
+        pd.Series(column.unique().astype(object)).astype(str).str.replace(",", "."), errors="coerce"
+    )
     if numbers.isna().mean() > 0.5:
         return True
     runs, distinct = (column != column.shift()).sum(), column.nunique()
-    return not (numbers.dropna() % 1).any() and (roles.names_id(name) or runs == distinct or distinct <= len(column) / 10)
+    return not (numbers.dropna() % 1).any() and (
+        roles.names_id(name) or runs == distinct or distinct <= len(column) / 10
+    )
 
 
 def _check_unreadable(table: Table, found: Keys) -> None:

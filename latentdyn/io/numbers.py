@@ -10,11 +10,32 @@ import pandas as pd
 from latentdyn.errors import DataError
 from latentdyn.io.table import Table, spell_option
 
-BLANKS = ["", "NA", "na", "NaN", "nan", "NAN", "N/A", "n/a", "#N/A", "<NA>", "NaT", "null", "NULL", "None", "-", "--", "."]
+BLANKS = [
+    "",
+    "NA",
+    "na",
+    "NaN",
+    "nan",
+    "NAN",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "<NA>",
+    "NaT",
+    "null",
+    "NULL",
+    "None",
+    "-",
+    "--",
+    ".",
+]
 SENTINELS = (-99, -99.9, -99.99, -200, -999, -999.9, -999.99, -6999, -7999, -9999, -9999.9, -99999, -32768)
 SENTINELS += (999, 999.9, 6999, 7999, 9999, 9999.9, 99999, 32767, 65535)
 NUMBER = re.compile(r"[+\-−]?(\d[\d.,'’\u00a0\u202f ]*|[.,]\d+)([eE][+-]?\d+)?%?")
-_GROUPED = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}'’\u00a0\u202f ]\d{{3}})+(\{mark}\d*)?") for mark, other in (".,", ",.")}
+_GROUPED = {
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}'’\u00a0\u202f ]\d{{3}})+(\{mark}\d*)?")
+    for mark, other in (".,", ",.")
+}
 _WITH_UNIT = re.compile(r"(.*\d) ?([^\W\d_]+(?:/\w+)?|°\w?|%)")
 
 
@@ -24,7 +45,9 @@ def decimal_mark(cells: Iterable[str], separator: str, source: str) -> str:
     commas = [cell for cell in numbers if re.fullmatch(r"[^,]*,\d+([eE].*)?", cell)]
     if any(not _GROUPED["."].fullmatch(cell) for cell in commas):
         return ","
-    if not commas or any(cell.count(",") > 1 or (cell.count(".") == 1 and not _GROUPED[","].fullmatch(cell)) for cell in numbers):
+    if not commas or any(
+        cell.count(",") > 1 or (cell.count(".") == 1 and not _GROUPED[","].fullmatch(cell)) for cell in numbers
+    ):
         return "."
     if separator == ";":
         return ","
@@ -39,7 +62,9 @@ def is_text(column: pd.Series) -> bool:
 
 
 def _parsed(texts: pd.Series, decimal: str) -> pd.Series:
-    texts = texts.str.replace("−", "-").replace({"true": "1", "false": "0", "True": "1", "False": "0", "TRUE": "1", "FALSE": "0"})
+    texts = texts.str.replace("−", "-").replace(
+        {"true": "1", "false": "0", "True": "1", "False": "0", "TRUE": "1", "FALSE": "0"}
+    )
     grouped = texts.str.fullmatch(_GROUPED[decimal].pattern)
     texts = texts.mask(grouped, texts.str.replace(rf"[^\d+\-\{decimal}]", "", regex=True))
     return pd.to_numeric(texts.str.replace(decimal, "."), errors="coerce").astype(float)
@@ -64,7 +89,9 @@ def as_numbers(table: Table, name: str, missing: Iterable[Any] = (), report: boo
     if counts[stray].sum() > counts[good].sum() and stray.sum() >= good.sum():
         return None
     if stray.any() and report:
-        table.lose(f"{counts[stray].sum()} cells of {name!r} are not numbers and are left out: {texts[stray].tolist()[:5]}")
+        table.lose(
+            f"{counts[stray].sum()} cells of {name!r} are not numbers and are left out: {texts[stray].tolist()[:5]}"
+        )
     return np.append(values.mask(blank).to_numpy(float), np.nan)[codes]
 
 
@@ -87,7 +114,9 @@ def without_missing(table: Table, name: str, values: np.ndarray, declared: list[
     for extreme in {np.nanmin(values), np.nanmax(values)}:
         if np.isclose(extreme, SENTINELS, rtol=1e-7).any():
             rest = values[np.isfinite(values) & (values != extreme)]
-            if len(rest) and np.abs(rest - extreme).min() > 0.2 * np.ptp(np.quantile(rest, [0.1, 0.9])) + 0.05 * abs(extreme):
+            if len(rest) and np.abs(rest - extreme).min() > 0.2 * np.ptp(np.quantile(rest, [0.1, 0.9])) + 0.05 * abs(
+                extreme
+            ):
                 table.lose(
                     f"{(values == extreme).sum()} cells of {name!r} hold {extreme:g}, far from the rest; "
                     f"if that marks a gap, say so with {spell_option('missing')}"

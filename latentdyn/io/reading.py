@@ -87,7 +87,11 @@ def _dispatch(data: Any, options: Options, habits: Options) -> Tidy:
         return grids.tidy_dataset(data, "the data", False, options, habits)
     if isinstance(data, list | tuple) and data and all(isinstance(part, str | os.PathLike) for part in data):
         return _joined(_named_files([Path(part) for part in data]), options, habits, "the files")
-    if isinstance(data, list) and data and all(isinstance(part, tuple | pd.DataFrame | xr.Dataset | np.ndarray) for part in data):
+    if (
+        isinstance(data, list)
+        and data
+        and all(isinstance(part, tuple | pd.DataFrame | xr.Dataset | np.ndarray) for part in data)
+    ):
         return _joined(dict(enumerate(data)), options, habits, "the data")
     if isinstance(data, np.ndarray) and data.ndim == 1 and (options | habits).get("events"):  # type: ignore[operator]
         return _dispatch(pd.DataFrame({"time": data}), options, habits)
@@ -121,8 +125,13 @@ def _joined(parts: Mapping[Any, Any], options: Options, habits: Options, source:
     first = next(iter(found.values()))
     tables, attributes = {}, {}
     for name, part in found.items():
-        if (part.data.time.dtype.kind, ZONE in part.data.time.attrs) != (first.data.time.dtype.kind, ZONE in first.data.time.attrs):
-            raise DataError(f"{parts[name] if isinstance(name, str) else name} and the first of {source} have different kinds of time; read them apart")
+        if (part.data.time.dtype.kind, ZONE in part.data.time.attrs) != (
+            first.data.time.dtype.kind,
+            ZONE in first.data.time.attrs,
+        ):
+            raise DataError(
+                f"{parts[name] if isinstance(name, str) else name} and the first of {source} have different kinds of time; read them apart"
+            )
         tables[name] = pd.DataFrame({key: variable.values for key, variable in part.data.variables.items()})
         tables[name]["series"] = tables[name]["series"].replace(ONLY_SERIES, name) if isinstance(name, str) else name
         for key, variable in part.data.variables.items():
@@ -133,7 +142,14 @@ def _joined(parts: Mapping[Any, Any], options: Options, habits: Options, source:
     if (spans["min"] < spans.groupby("series")["max"].shift()).any():
         table["series"] = table["__part"].astype(str) + "/" + table["series"].astype(str)
     table = table.drop(columns="__part").iloc[np.lexsort((table["time"], pd.factorize(table["series"])[0]))]
-    variables = {key: ("obs", keys.label_array((column if column.dtype.kind != "O" else column.fillna("")).to_numpy()), attributes[key]) for key, column in table.items()}
+    variables = {
+        key: (
+            "obs",
+            keys.label_array((column if column.dtype.kind != "O" else column.fillna("")).to_numpy()),
+            attributes[key],
+        )
+        for key, column in table.items()
+    }
     channels = {key for part in found.values() for key in part.data.data_vars}
     data = xr.Dataset(variables, attrs={"source": source}).set_coords([key for key in variables if key not in channels])
     notes = [f"{len(found)} parts", *dict.fromkeys(note for part in found.values() for note in part.notes)]
@@ -154,6 +170,8 @@ def keys_table(at: Any, habits: Options, calendar: bool) -> pd.DataFrame:
     settings.setdefault("series", table.find("series"))
     found = keys.find_keys(table, settings, habits.get("time_format") if calendar else "number", [])
     if not found.readable.all():
-        raise DataError(f"{table.source}: data row {found.readable.argmin() + 1} has no readable time or series; mend it")
+        raise DataError(
+            f"{table.source}: data row {found.readable.argmin() + 1} has no readable time or series; mend it"
+        )
     series = {"series": found.names[found.series]} if found.series_columns else {}
     return table.frame.assign(time=found.times.values, **series)

@@ -12,7 +12,10 @@ MOST_NOTES = 60
 def report(found: Tidy) -> str:
     data = found.data
     table = pd.DataFrame({"series": data.series.values, "time": data.time.values})
-    sizes, gaps = table.groupby("series", sort=False).size(), table.groupby("series", sort=False).time.diff().dropna()
+    sizes, gaps = (
+        table.groupby("series", sort=False).size(),
+        table.groupby("series", sort=False).time.diff().dropna(),
+    )
     positive = gaps[gaps > gaps.min() * 0] if len(gaps) else gaps
     names = ", ".join(map(str, sizes.index[:5])) + ", ..." * (len(sizes) > 5)
     lines = [
@@ -21,10 +24,17 @@ def report(found: Tidy) -> str:
         f"series: {len(sizes):,} ({names}), of {sizes.min():,} to {sizes.max():,} rows",
     ]
     if len(positive):
-        usual, longest = (f"{gap:.6g}" if isinstance(gap, float) else str(gap).removeprefix("0 days ") for gap in (positive.median(), positive.max()))
+        usual, longest = (
+            f"{gap:.6g}" if isinstance(gap, float) else str(gap).removeprefix("0 days ")
+            for gap in (positive.median(), positive.max())
+        )
         long = (positive > 5 * positive.median()).sum()
-        lines.append(f"gaps:   usually {usual}, at most {longest}; {long:,} over five times the usual; {len(gaps) - len(positive):,} repeated times")
-    notes = [f"- {note}" for note in found.notes[:MOST_NOTES]] + [f"- and {len(found.notes) - MOST_NOTES} more"] * (len(found.notes) > MOST_NOTES)
+        lines.append(
+            f"gaps:   usually {usual}, at most {longest}; {long:,} over five times the usual; {len(gaps) - len(positive):,} repeated times"
+        )
+    notes = [f"- {note}" for note in found.notes[:MOST_NOTES]] + [f"- and {len(found.notes) - MOST_NOTES} more"] * (
+        len(found.notes) > MOST_NOTES
+    )
     return "\n".join([*map(printable, lines), "", _channels(found), "", *map(printable, notes)])
 
 

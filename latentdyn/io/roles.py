@@ -5,13 +5,81 @@ import pandas as pd
 
 from latentdyn.io.table import words
 
-TIME = {"time", "timestamp", "datetime", "date", "epoch", "unix", "unixtime", "elapsed", "mjd", "jd", "zeit", "datum", "fecha"}
+TIME = {
+    "time",
+    "timestamp",
+    "datetime",
+    "date",
+    "epoch",
+    "unix",
+    "unixtime",
+    "elapsed",
+    "mjd",
+    "jd",
+    "zeit",
+    "datum",
+    "fecha",
+}
 TIME_UNITS = {f"{unit}{s}" for unit in ("year", "month", "week", "day", "hour", "minute", "second") for s in ("", "s")}
-SERIES = {"series", "id", "subject", "patient", "participant", "station", "site", "location", "sensor", "device", "logger"}
-SERIES |= {"object", "trajectory", "buoy", "drifter", "well", "animal", "individual", "run", "trial", "batch", "stay", "node"}
-CHANNEL = {"channel", "parameter", "param", "variable", "measurement", "metric", "quantity", "analyte", "tag", "band"}
+SERIES = {
+    "series",
+    "id",
+    "subject",
+    "patient",
+    "participant",
+    "station",
+    "site",
+    "location",
+    "sensor",
+    "device",
+    "logger",
+}
+SERIES |= {
+    "object",
+    "trajectory",
+    "buoy",
+    "drifter",
+    "well",
+    "animal",
+    "individual",
+    "run",
+    "trial",
+    "batch",
+    "stay",
+    "node",
+}
+CHANNEL = {
+    "channel",
+    "parameter",
+    "param",
+    "variable",
+    "measurement",
+    "metric",
+    "quantity",
+    "analyte",
+    "tag",
+    "band",
+}
 VALUE = {"value", "val", "reading", "result"}
-COUNTER = {"#", "no", "nr", "n", "record", "row", "rownames", "index", "idx", "unnamed", "column", "obs", "seq", "sample", "scan", "counter", "id"}
+COUNTER = {
+    "#",
+    "no",
+    "nr",
+    "n",
+    "record",
+    "row",
+    "rownames",
+    "index",
+    "idx",
+    "unnamed",
+    "column",
+    "obs",
+    "seq",
+    "sample",
+    "scan",
+    "counter",
+    "id",
+}
 FLAG = {"flag", "flags", "qc", "qa", "cd", "status", "qualifier"}
 ERROR = {"err", "error", "sigma", "unc", "uncertainty"}
 _LABEL = {"id", "no", "name", "number", "code"}
@@ -25,7 +93,11 @@ def _stem(name: str) -> str:
 
 def names_time(name: str) -> bool:
     parts = words(name)
-    return bool(TIME & set(parts)) or " ".join(parts) in TIME_UNITS or (parts[:1] == ["t"] and set(parts[1:]) <= {"s", "h", "ms", "min"})
+    return (
+        bool(TIME & set(parts))
+        or " ".join(parts) in TIME_UNITS
+        or (parts[:1] == ["t"] and set(parts[1:]) <= {"s", "h", "ms", "min"})
+    )
 
 
 def names_id(name: str) -> bool:
@@ -51,7 +123,9 @@ def why_not_a_channel(name: str, values: np.ndarray, time: np.ndarray, others: p
         return None
     if parts[0] in COUNTER and (len(parts) == 1 or parts[1].isdigit() or parts[1] in _LABEL):
         whole = len(read) > 1 and not (read % 1).any()
-        if whole and (np.abs(np.diff(read)) == 1).mean() > 0.6 or (whole and len(parts[0]) > 2 and len(np.unique(read)) == len(read)):
+        if (whole and (np.abs(np.diff(read)) == 1).mean() > 0.6) or (
+            whole and len(parts[0]) > 2 and len(np.unique(read)) == len(read)
+        ):
             return "a counter"
     if names_series(name) and not (read % 1).any() and (names_id(name) or len(np.unique(read)) <= len(read) / 3):
         return "an id"

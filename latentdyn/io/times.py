@@ -12,7 +12,9 @@ from latentdyn.io.zones import OFFSETS, as_zone, zone_name
 
 Array = np.ndarray
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"
-_WORDY = rf"(?:[a-zA-Z]{{3,9}},? )?(?:\d\d?\w{{0,2}}[ -]?{_MONTH},?[ -]?\d{{2,4}}|{_MONTH}[ -]\d{{1,4}}|\d{{4}}[ -]{_MONTH})"
+_WORDY = (
+    rf"(?:[a-zA-Z]{{3,9}},? )?(?:\d\d?\w{{0,2}}[ -]?{_MONTH},?[ -]?\d{{2,4}}|{_MONTH}[ -]\d{{1,4}}|\d{{4}}[ -]{_MONTH})"
+)
 _DATE = r"(\d{1,4})([-/.])(\d\d?)[-/.](\d{4}|\d\d?)(?!\d)"
 _CLOCK = r"(\d+)[:.h](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))?"
 CLOCK_ONLY = re.compile(r"(\d+:\d\d(:\d\d([.,]\d+)?)?|\d\d?\.\d\d\.\d\d)( ?[AaPp]\.?[Mm]\.?)?")
@@ -42,7 +44,9 @@ def from_text(texts: pd.Series, where: str, time_format: str | None, usual: str 
     """Unreadable cells become NaT or NaN. `usual` is the format of earlier files, which settles a doubt."""
     if time_format and "%" in time_format:
         try:
-            stamps = pd.to_datetime(texts.str.strip(), format=time_format, errors="coerce", utc="%z" in time_format.lower())
+            stamps = pd.to_datetime(
+                texts.str.strip(), format=time_format, errors="coerce", utc="%z" in time_format.lower()
+            )
         except ValueError as error:
             raise DataError(f"{time_format!r} is not a valid {spell_option('time_format')}: {error}") from error
         return from_stamps(stamps, f"by the format {time_format}", time_format)
@@ -70,7 +74,9 @@ def _iso(texts: pd.Series) -> Times | None:
 def _seconds(clocks: pd.Series) -> Array:
     codes, uniques = pd.factorize(clocks)
     parts = pd.Series(uniques, dtype=object).str.extract(rf"^(?:{_CLOCK}|(\d\d?))?\s?(?:([AaPp])\.?[Mm]\.?)?($)")
-    hour, minute, second = (parts[k].fillna(parts[3] if k == 0 else "0").fillna("0").str.replace(",", ".").astype(float) for k in range(3))
+    hour, minute, second = (
+        parts[k].fillna(parts[3] if k == 0 else "0").fillna("0").str.replace(",", ".").astype(float) for k in range(3)
+    )
     valid = parts[5].notna() & (minute < 60) & (second < 61) & (parts[4].isna() | (hour <= 12))
     hour = hour.where(parts[4].isna(), hour % 12 + 12 * parts[4].isin(["P", "p"]))
     return np.append((3600 * hour + 60 * minute + second).where(valid).to_numpy(float), np.nan)[codes]
@@ -87,7 +93,9 @@ def _spelled(texts: pd.Series, where: str, order: str | None, usual: str | None,
     seconds = _seconds(parts["clock"])
     clock = as_durations(np.where(seconds <= 86_400, seconds, np.nan)) - offset
     fields = pd.Series(dates, dtype=object).str.extract(_DATE)
-    readings = {name: np.append(_dates(fields[[0, 2, 3]], places), NAT)[codes] + clock for name, places in ORDERS.items()}
+    readings = {
+        name: np.append(_dates(fields[[0, 2, 3]], places), NAT)[codes] + clock for name, places in ORDERS.items()
+    }
     if order not in ORDERS:
         if (fields[1] == ".").all():
             del readings["mdy"]
@@ -102,12 +110,16 @@ def _without_zones(texts: pd.Series, where: str) -> tuple[pd.Series, Array, str 
     if marks.isna().all():
         return texts, np.zeros(len(texts), "timedelta64[us]"), None
     if len(bare := texts[marks.isna() & texts.str.match(DATED.pattern, na=False)]):
-        raise DataError(f"{where} is ambiguous: some times have a zone, and {bare.iloc[0]!r} has none; give all or none")
+        raise DataError(
+            f"{where} is ambiguous: some times have a zone, and {bare.iloc[0]!r} has none; give all or none"
+        )
     try:
         zones = {mark: as_zone(OFFSETS.get(mark, mark).replace(" ", "")) for mark in marks.dropna().unique()}
         seconds = marks.map({mark: zone.utcoffset(None).total_seconds() for mark, zone in zones.items()})  # type: ignore[union-attr]
     except (ValueError, AttributeError) as error:
-        raise DataError(f"{where} has an unknown zone among {list(marks.dropna().unique()[:4])}; write offsets such as +01:00") from error
+        raise DataError(
+            f"{where} has an unknown zone among {list(marks.dropna().unique()[:4])}; write offsets such as +01:00"
+        ) from error
     name = zone_name(next(iter(zones.values()))) if len(zones) == 1 else "UTC"
     return texts.str.replace(_ZONE, "", regex=True), as_durations(seconds.to_numpy(float)), name
 
@@ -119,7 +131,15 @@ def as_durations(seconds: Array) -> Array:
 def from_parts(year: Array, month: Array, day: Array) -> Array:
     """Dates, NaT where impossible. Two-digit years are 1969 to 2068."""
     year = np.where(year < 69, year + 2000, np.where(year < 100, year + 1900, year))
-    valid = (year >= 1000) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31) & ((year + month + day) % 1 == 0)
+    valid = (
+        (year >= 1000)
+        & (year <= 9999)
+        & (month >= 1)
+        & (month <= 12)
+        & (day >= 1)
+        & (day <= 31)
+        & ((year + month + day) % 1 == 0)
+    )
     first = np.where(valid, 12 * (year - 1970) + month - 1, 0).astype(int).astype("datetime64[M]")
     dates = first.astype("datetime64[D]") + np.where(valid, day - 1, 0).astype(int).astype("timedelta64[D]")
     return np.where(valid & (dates.astype("datetime64[M]") == first), dates.astype("datetime64[us]"), NAT)
@@ -127,7 +147,9 @@ def from_parts(year: Array, month: Array, day: Array) -> Array:
 
 def _dates(fields: pd.DataFrame, places: tuple[int, int, int]) -> Array:
     year, month, day = (fields.iloc[:, place] for place in places)
-    return from_parts(year.astype(float).where(year.str.len() > 1).to_numpy(), month.to_numpy(float), day.to_numpy(float))
+    return from_parts(
+        year.astype(float).where(year.str.len() > 1).to_numpy(), month.to_numpy(float), day.to_numpy(float)
+    )
 
 
 def _choose_order(readings: dict[str, Array], usual: str | None, series: Array | None, where: str, example: str) -> str:

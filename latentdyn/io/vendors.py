@@ -48,7 +48,10 @@ def _hobo_layout(lines: list[str]) -> Layout | None:
 
 def _hobo_amend(table: Table, _: list[str]) -> None:
     """ "Temp, °C (LGR S/N: 1, LBL: 10cm)" becomes "Temp 10cm", with the unit °C."""
-    found = [re.fullmatch(r"([^,]*?)(?:, (.*?))?(?: ?\((LGR|SEN).*?(?:LBL: (.*))?\))?", name, re.DOTALL | re.IGNORECASE) for name in table.frame]
+    found = [
+        re.fullmatch(r"([^,]*?)(?:, (.*?))?(?: ?\((LGR|SEN).*?(?:LBL: (.*))?\))?", name, re.DOTALL | re.IGNORECASE)
+        for name in table.frame
+    ]
     parts = [(m[1], m[2], m[4]) if m else (name, None, None) for m, name in zip(found, table.frame)]
     names = distinct([f"{name} {label or ''}" for name, _, label in parts])
     for name, original, (_, unit, _) in zip(names, table.frame, parts):
@@ -64,8 +67,16 @@ NDBC_MISSING |= dict.fromkeys(("WSPD", "GST", "WVHT", "DPD", "APD", "VIS", "PTDY
 def _ndbc_layout(lines: list[str]) -> Layout | None:
     for k, line in enumerate(lines[:5]):
         if found := re.match(r"#?YY(?:YY)?([ ,;\t]) *MM\W+DD\W+hh\b", line):
-            separator, units = SPACES if found[1].isspace() else found[1], "".join(lines[k + 1 : k + 2]).startswith("#")
-            return Layout(separator, split(line.lstrip("#"), separator), k + 1 + units, split(lines[k + 1][1:], separator) if units else [])
+            separator, units = (
+                SPACES if found[1].isspace() else found[1],
+                "".join(lines[k + 1 : k + 2]).startswith("#"),
+            )
+            return Layout(
+                separator,
+                split(line.lstrip("#"), separator),
+                k + 1 + units,
+                split(lines[k + 1][1:], separator) if units else [],
+            )
     return None
 
 

@@ -54,10 +54,18 @@ def _spelled(time: np.ndarray, zoned: bool) -> np.ndarray:
 def _long(data: xr.Dataset) -> pd.DataFrame:
     names = list(data.data_vars)
     dims = [dim for dim in data[names[0]].dims if dim != "statistic"]
-    series, time, _ = xr.broadcast(data.coords.get("series", xr.DataArray(ONLY_SERIES)), data.time, data[names[0]].count(set(data.dims) - set(dims)))
+    series, time, _ = xr.broadcast(
+        data.coords.get("series", xr.DataArray(ONLY_SERIES)),
+        data.time,
+        data[names[0]].count(set(data.dims) - set(dims)),
+    )
     series_flat, time_flat = (key.transpose(*dims).values.ravel() for key in (series, time))
     labels = data.statistic.values.tolist() if "statistic" in data.dims else ["value"]
     values = np.stack([data[name].transpose(..., *dims).values.reshape(len(labels), -1) for name in names], 2)
     row, channel = np.nonzero(~np.isnan(values[0]))
-    keys = {"series": series_flat[row], "time": _spelled(time_flat, ZONE in data.time.attrs)[row], "channel": np.array(names, object)[channel]}
+    keys = {
+        "series": series_flat[row],
+        "time": _spelled(time_flat, ZONE in data.time.attrs)[row],
+        "channel": np.array(names, object)[channel],
+    }
     return pd.DataFrame(keys | dict(zip(labels, values[:, row, channel])))

@@ -7,7 +7,18 @@ import zoneinfo
 ZONE = "timezone"
 TICK = "epoch_unit_seconds"  # the attribute of times that were read from numbers since 1970
 _HOURS = {"AST": -4, "ADT": -3, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8}
-_HOURS |= {"PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10, "WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
+_HOURS |= {
+    "PDT": -7,
+    "AKST": -9,
+    "AKDT": -8,
+    "HST": -10,
+    "WET": 0,
+    "WEST": 1,
+    "CET": 1,
+    "CEST": 2,
+    "EET": 2,
+    "EEST": 3,
+}
 OFFSETS = {name: f"{hours:+03d}:00" for name, hours in _HOURS.items()}
 
 

@@ -66,7 +66,9 @@ def _forward(states, spans, drive, live, linear, first, middle, biases, last, ro
             for i in range(min(BLOCK, paths - base)):
                 p = np.uint64(base + i)
                 for j in range(size):
-                    mix = F(0.125) * (slopes[0, i, j] + slopes[3, i, j]) + F(0.375) * (slopes[1, i, j] + slopes[2, i, j])
+                    mix = F(0.125) * (slopes[0, i, j] + slopes[3, i, j]) + F(0.375) * (
+                        slopes[1, i, j] + slopes[2, i, j]
+                    )
                     extra[i, j] = spans[p, k] * mix if i < count else F(0)
                 for j in range(size):
                     states[p, k + 1, j] = states[p, k, j] + extra[i, j]
@@ -138,7 +140,10 @@ class _Solve(torch.autograd.Function):
         d_start = rows.new_zeros(len(d_states), size)
         transposed = (linear[:size].T, first[:size].T, middle.mT, last.T)
         _backward(
-            array(d_states), array(spans), ctx.live, *map(array, (*transposed, hidden, d_hidden, d_slopes, d_start))
+            array(d_states),
+            array(spans),
+            ctx.live,
+            *map(array, (*transposed, hidden, d_hidden, d_slopes, d_start)),
         )
         d_biases = torch.cat([rows.new_zeros(1, len(last)), d_hidden[1:].sum(1)])
         d_weights = (rows.T @ d_slopes, rows.T @ d_hidden[0], hidden[:-1].mT @ d_hidden[1:], d_biases)

@@ -17,6 +17,7 @@ from latentdyn.nn.batch import Batch, Cells, Legs, Points, Rows
 from latentdyn.solve.knots import Places
 
 Array = np.ndarray
+KL_SHARE = 0.25
 GAP_SHARE = 0.5  # of the forecast cells' weight in the loss, which the far fewer gap cells may have
 
 
@@ -108,7 +109,11 @@ class Assembler:
         pushes = self.schema.drive.apply(self.panel.drive.averages(windows.series, knots)) * gaps[..., None]
         rest = [2 * np.tanh(surprises / 2), context.reshape(count, width, -1), np.arcsinh(pushes)]
         other, gaps = np.concatenate(rest, 2, dtype=np.float32), gaps.clip(max=1e4)
-        before = _features(values, other, np.arange(count), windows.length, False), gaps, window * width + anchor
+        before = (
+            _features(values, other, np.arange(count), windows.length, False),
+            gaps,
+            window * width + anchor,
+        )
         needed, among = np.unique(window[informed], return_inverse=True)
         length = windows.length[needed]
         flipped = gaps[needed[:, None], (length[:, None] - np.arange(width)).clip(min=0) % length[:, None]]
@@ -125,15 +130,26 @@ class Assembler:
         described = np.empty((len(cut.point), 0), np.float32)
         if self.hybrid and local is not None:
             described = local.clip(-4, 4).astype(np.float32)
-            described[:, 0], described[:, 1] = local[:, 0], np.sqrt(local[:, 1] + self.background.nuggets[cut.channel])
+            described[:, 0], described[:, 1] = (
+                local[:, 0],
+                np.sqrt(local[:, 1] + self.background.nuggets[cut.channel]),
+            )
         in_gap = in_gap[cut.point]
         boost = np.clip(GAP_SHARE * (~in_gap).sum() / max(in_gap.sum(), 1), 1, 4)
         weight = np.where(in_gap, boost, 1.0)
         load = np.bincount(way.leg[cut.point], weight, len(way.kind))
         ahead = way.kind != Kind.BETWEEN
         shares = np.where(ahead, 1.0, np.minimum(load / (load[ahead].mean() if ahead.any() else 1), 1))
-        parts = cut.point, cut.channel, lead[cut.point], described, cut.value.astype(float), cut.extra.astype(float), weight
-        return Cells(*map(self._tensor, parts)), shares
+        parts = (
+            cut.point,
+            cut.channel,
+            lead[cut.point],
+            described,
+            cut.value.astype(float),
+            cut.extra.astype(float),
+            weight,
+        )
+        return Cells(*map(self._tensor, parts)), shares * np.where(way.kind == Kind.THROUGH, 1, KL_SHARE)
 
 
 @ragged.compiled

@@ -60,5 +60,10 @@ def _curve(cells: Predicted, channels: Sequence[Channel], degrees: Array) -> lis
     for part in np.array_split(np.argsort(cells.distance, kind="stable"), int(np.clip(rows // 60, 1, 5))):
         coverage = np.maximum.accumulate(covered[:, part].mean(1)) + 0.004 * LOG_FACTORS
         best = float(np.interp(1 - 2 * TAIL, coverage, LOG_FACTORS))
-        curve.append([float(cells.distance[part].mean()) + 1e-9, best * rows / (rows + (10 if best > 0 else 100)) + doubt])
+        curve.append(
+            [
+                float(cells.distance[part].mean()) + 1e-9,
+                best * rows / (rows + (10 if best > 0 else 100)) + doubt,
+            ]
+        )
     return curve

@@ -27,7 +27,11 @@ class Draws(NamedTuple):
         `stretch` is the scale of the log rate for counts, whose means are what is averaged, and else 0.
         """
         spread = self.location.var(0)
-        return self.location.mean(0) + np.minimum(stretch * spread / 2, np.sqrt(spread)), spread, self.variance.mean(0)
+        return (
+            self.location.mean(0) + np.minimum(stretch * spread / 2, np.sqrt(spread)),
+            spread,
+            self.variance.mean(0),
+        )
 
 
 def stretches(channels: Sequence[Channel]) -> Array:
@@ -36,13 +40,17 @@ def stretches(channels: Sequence[Channel]) -> Array:
 
 def balanced_noise(count: int, size: int, seed: int) -> Array:
     """Fixed draws (count, size) in opposite pairs and with variance 1, so that few are enough."""
-    half = np.linalg.qr(np.random.default_rng(seed).standard_normal((max(size, count // 2),) * 2))[0][: count // 2, :size]
+    half = np.linalg.qr(np.random.default_rng(seed).standard_normal((max(size, count // 2),) * 2))[0][
+        : count // 2, :size
+    ]
     half /= np.sqrt((half**2).mean(0))
     return np.concatenate([half, -half])
 
 
 @torch.no_grad()
-def run(models: Sequence[LatentModel], noises: Sequence[Array], made: Assembled, seed: int, prior: bool = False) -> Draws:
+def run(
+    models: Sequence[LatentModel], noises: Sequence[Array], made: Assembled, seed: int, prior: bool = False
+) -> Draws:
     """Each model on its own `noises` (draws, size): offsets from the posterior, or states of the `prior`."""
     batch, locations, variances = made.batch, [], []
     for member, (model, noise) in enumerate(zip(models, noises)):
@@ -53,9 +61,11 @@ def run(models: Sequence[LatentModel], noises: Sequence[Array], made: Assembled,
             decoded = model.decode(batch, drawn.expand(-1, len(batch.legs.owner), -1), rng)
         else:
             decoded = model(batch, drawn, rng)
-        scale = decoded.scale * model.likelihood.scaled[batch.cells.channel]
+        # A Poisson has no scale, but a rate that follows the background shares its doubt.
+        doubt = made.local[:, 1] if made.local is not None and batch.cells.local.numel() else 0.0
+        scaled = model.likelihood.scaled[batch.cells.channel].cpu().numpy()
         locations.append(decoded.location.cpu().numpy())
-        variances.append(scale.square().cpu().numpy())
+        variances.append(np.where(scaled, decoded.scale.square().cpu().numpy(), doubt))
     return Draws(np.concatenate(locations, dtype=float), np.concatenate(variances, dtype=float))
 
 

@@ -35,6 +35,7 @@ class Design:
     hybrid: bool
     anchored: bool
     draws: int
+    substeps: int = 1
 
 
 class Moments(NamedTuple):
@@ -88,6 +89,11 @@ class Ensemble:
 
         return workers.streamed(answer, tiles.chunks(panel, self.schema.plan, answers, time, count))
 
+    def noises(self) -> list[Array]:
+        """Each member's fixed latent draws."""
+        each = 2 * math.ceil(self.design.draws / len(self.models) / 2)
+        return [draws.balanced_noise(each, self.design.latent, k) for k in range(len(self.models))]
+
     def drawn(self, made: Assembled, noises: Sequence[Array], seed: int = 0, prior: bool = False) -> draws.Draws:
         """Calibrated draws for the cells of one batch."""
         found = draws.run(self.models, noises, made, seed, prior)
@@ -108,8 +114,7 @@ class Ensemble:
 
     def moments(self, panel: Panel, series: Array, time: Array, causal: bool = False) -> Moments:
         """Where `causal` leaves a query without an earlier reading, it gets the channel's overall spread."""
-        each = 2 * math.ceil(self.design.draws / len(self.models) / 2)
-        noises = [draws.balanced_noise(each, self.design.latent, k) for k in range(len(self.models))]
+        noises = self.noises()
         stretch, answers = draws.stretches(self.schema.channels), self.answers(panel, series, time, causal)
 
         def pool(made: Assembled) -> Array:
@@ -117,7 +122,7 @@ class Ensemble:
             return np.array([location, spread + noise, noise * self.white_share(made, noise)])
 
         total = np.zeros((3, len(time), len(stretch)))
-        for query, result in self.each_chunk(panel, answers, time, each, pool):
+        for query, result in self.each_chunk(panel, answers, time, len(noises[0]), pool):
             np.add.at(total, (slice(None), query), result)
         total[1, np.bincount(answers.query, minlength=len(time)) == 0] = 1.0
         return Moments(*total)
@@ -135,3 +140,14 @@ class Ensemble:
         for query, result in self.each_chunk(panel, self.answers(panel, series, time), time, 1, mean_states):
             np.add.at(total, query, result[0])
         return total
+
+
+class BackgroundAlone(Ensemble):
+    """The background process as a forecaster of its own. Its design must be hybrid."""
+
+    def degrees(self) -> Array:
+        return np.full(len(self.schema.channels), 1e6)
+
+    def drawn(self, made: Assembled, noises: Sequence[Array], seed: int = 0, prior: bool = False) -> draws.Draws:
+        location, variance = draws.background_alone(made, self.background, self.schema.channels)
+        return draws.Draws(location[None], variance[None])

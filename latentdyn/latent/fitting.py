@@ -57,7 +57,12 @@ class Fitting:
     def run(self, model: LatentModel, design: Design, member: int, schedule: Schedule) -> Run:
         assemble = Assembler(self.schema, self.background, design.hybrid, self.panel, next(model.parameters()))
         held = self.folds == member * max(sampling.FOLDS // design.members, 1) % sampling.FOLDS
-        return Run(model, self.objective.holding_out(held, assemble, design, self.seed), schedule, (self.seed, member))
+        return Run(
+            model,
+            self.objective.holding_out(held, assemble, design, self.seed),
+            schedule,
+            (self.seed, member),
+        )
 
     def race(
         self, design: Design, build: Callable[[Design], LatentModel], steps: int, progress: bool | None
@@ -119,6 +124,8 @@ def _errors(validation: Validation, predicted: Predicted) -> dict[str, np.ndarra
         own = predicted.channel == column
         truth = channel.decode(panel.values[predicted.row[own], column])
         for name, forecast in forecasts.items():
-            guess = channel.decode(forecast[own].clip(-50, 50)) + (channel.shift if channel.discrete and name == "model" else 0)
+            guess = channel.decode(forecast[own].clip(-50, 50)) + (
+                channel.shift if channel.discrete and name == "model" else 0
+            )
             errors[name][own] = np.minimum(np.abs(guess - truth) / channel.spread, 10)
     return {name: error[ahead] for name, error in errors.items()}

@@ -6,8 +6,9 @@ import numpy as np
 from torch import Tensor
 
 from latentdyn.latent import draws, sampling
-from latentdyn.latent.batches import Assembler
+from latentdyn.latent.batches import Assembled, Assembler
 from latentdyn.latent.ensemble import Design
+from latentdyn.latent.point_process import with_exact_times
 from latentdyn.latent.validation import Validation
 from latentdyn.nn.latent import LatentModel
 
@@ -37,7 +38,7 @@ class VariationalObjective:
             sample = checks(panel, schema, np.flatnonzero(read & held))
             cuts = [sample(rng) for _ in range(int(np.clip((read & held).sum() // 60, 2, VALIDATION_CUTS)))]
         batches = [assemble(cut, with_background=True) for cut in cuts if len(cut.point)]
-        noise = draws.balanced_noise(max(VALIDATION_DRAWS, design.draws // 8), design.latent, 0)
+        noise = draws.balanced_noise(max(VALIDATION_DRAWS, design.draws // 32), design.latent, 0)
         validation = Validation(assemble, batches, noise)
         return cls(assemble, trains(panel, schema, np.flatnonzero(training)), validation, design.latent)
 
@@ -45,7 +46,13 @@ class VariationalObjective:
         cut = self.sample(rng)
         if not len(cut.point):
             return 0 * model.likelihood.log_degrees.sum()
-        batch = self.assemble(cut).batch
+        panel, schema = self.assemble.panel, self.assemble.schema
+        if schema.bin_width:
+            cut = with_exact_times(cut, panel, schema.bin_width / schema.plan.unit, rng)
+        return self._loss(model, self.assemble(cut), rng)
+
+    def _loss(self, model: LatentModel, made: Assembled, rng: np.random.Generator) -> Tensor:
+        batch = made.batch
         noise = batch.cells.value.new_tensor(rng.standard_normal((1, len(batch.legs.knots), self.latent)))
         return model.loss(batch, model(batch, noise, rng))
 

@@ -76,7 +76,9 @@ class AnchoredSampler:
         asked = (read & hidden).any(2)
         visible = inside & ((read & ~hidden).any(2) | ~asked)
         length, each = visible.sum(1), np.arange(len(visible))[:, None]
-        order = np.argsort(~visible, axis=1, kind="stable")[each, np.minimum(np.arange(length.max()), length[:, None] - 1)]
+        order = np.argsort(~visible, axis=1, kind="stable")[
+            each, np.minimum(np.arange(length.max()), length[:, None] - 1)
+        ]
         windows = whole._replace(rows=whole.rows[each, order], length=length, hidden=hidden[each, order])
         window, place = np.nonzero(asked)
         row, anchor = whole.rows[window, place], visible.cumsum(1)[window, place] - 1
@@ -90,8 +92,14 @@ class AnchoredSampler:
     def _ahead(self, rng: np.random.Generator, windows: Windows, legs: Array) -> tuple[Array, ...]:
         """Up to `legs` anchors per window, and evenly spread scored rows within the lead of each."""
         panel, rows = self.panel, windows.rows
-        reach = panel.first_after(np.repeat(windows.series, rows.shape[1]), panel.time[rows].ravel() + 1.0003 * self.schema.plan.lead)
-        low, high = np.searchsorted(self.scored, rows + 1), np.searchsorted(self.scored, reach).reshape(rows.shape)
+        reach = panel.first_after(
+            np.repeat(windows.series, rows.shape[1]),
+            panel.time[rows].ravel() + 1.0003 * self.schema.plan.lead,
+        )
+        low, high = (
+            np.searchsorted(self.scored, rows + 1),
+            np.searchsorted(self.scored, reach).reshape(rows.shape),
+        )
         usable = (high > low) & (np.arange(rows.shape[1]) < windows.length[:, None])
         rank = np.where(usable, rng.random(rows.shape), 2).argsort(1).argsort(1)
         window, anchor = np.nonzero(usable & (rank < legs[:, None]))
@@ -132,7 +140,9 @@ class ExtrapolationSampler(AnchoredSampler):
         length[window] = anchor + 1
         windows = Windows.spanning(self.panel, windows.series, first, first + length, windows.warm_up)
         keep = self.panel.time[row] - self.panel.time[first[window]] <= 200
-        return self._cut(windows, tuple(part[keep] for part in (window, 0 * anchor, 0 * kind + Kind.THROUGH, row, asked)))
+        return self._cut(
+            windows, tuple(part[keep] for part in (window, 0 * anchor, 0 * kind + Kind.THROUGH, row, asked))
+        )
 
 
 def scored_values(panel: Panel, schema: Schema, row: Array, channel: Array) -> tuple[Array, Array]:

@@ -9,6 +9,7 @@ from scipy import special
 from latentdyn.background.simulation import standard_errors
 from latentdyn.data.channels import Channel
 from latentdyn.data.panel import Panel
+from latentdyn.errors import DataError
 from latentdyn.latent.batches import Assembled
 from latentdyn.latent.ensemble import Ensemble
 from latentdyn.latent.marginals import Continuous, Marginal, Rates, marginal
@@ -22,21 +23,34 @@ def columns(channels: Sequence[Channel]) -> Iterator[tuple[int, Channel]]:
     return ((index, channel) for index, channel in enumerate(channels) if channel.link != "sin")
 
 
-def _marginals(ensemble: Ensemble, location: Array, variance: Array, exposure: Array | float, noise: bool) -> list[Marginal]:
+def _marginals(
+    ensemble: Ensemble, location: Array, variance: Array, exposure: Array | float, noise: bool
+) -> list[Marginal]:
     found = []
     for k, (channel, degrees) in enumerate(zip(ensemble.schema.channels, ensemble.degrees())):
         extra = exposure if channel.discrete else channel.error * noise
+        if channel.family == "events":
+            extra = ensemble.schema.rate_span / (ensemble.schema.bin_width or 1.0)
         make = Rates if channel.discrete and (not noise or channel.family == "events") else marginal
         found.append(make(channel, degrees, location[..., k], np.sqrt(variance[..., k]), extra))
     return found
 
 
 def summarise(
-    ensemble: Ensemble, panel: Panel, series: Array, time: Array, levels: Array, noise: bool, exposure: Array | float
+    ensemble: Ensemble,
+    panel: Panel,
+    series: Array,
+    time: Array,
+    levels: Array,
+    noise: bool,
+    exposure: Array | float,
 ) -> dict[str, Array]:
     """(2 + levels, queries) per column: the mean, the standard deviation and the quantiles."""
     location, variance, white = ensemble.moments(panel, series, time)
-    spreads, result = _marginals(ensemble, location, variance if noise else variance - white, exposure, noise), {}
+    spreads, result = (
+        _marginals(ensemble, location, variance if noise else variance - white, exposure, noise),
+        {},
+    )
     for k, channel in columns(ensemble.schema.channels):
         if channel.link == "cos":
             result[channel.name] = _angle_summary(spreads[k], spreads[k + 1], levels)  # type: ignore[arg-type]
@@ -57,11 +71,25 @@ def _angle_summary(cosine: Continuous, sine: Continuous, levels: Array) -> Array
     offset = across / length * special.ndtri(levels)[:, None]
     uniform = math.pi * np.abs(2 * levels - 1)[:, None]
     sd = np.minimum(across / length, math.pi / math.sqrt(3)) * cosine.channel.high / (2 * math.pi)
-    return np.vstack([in_range(direction, cosine.channel), sd, in_range(direction + offset.clip(-uniform, uniform), cosine.channel)])
+    return np.vstack(
+        [
+            in_range(direction, cosine.channel),
+            sd,
+            in_range(direction + offset.clip(-uniform, uniform), cosine.channel),
+        ]
+    )
 
 
 def simulate(
-    ensemble: Ensemble, panel: Panel, series: Array, time: Array, count: int, seed: int, noise: bool, exposure: Array | float, prior: bool = False
+    ensemble: Ensemble,
+    panel: Panel,
+    series: Array,
+    time: Array,
+    count: int,
+    seed: int,
+    noise: bool,
+    exposure: Array | float,
+    prior: bool = False,
 ) -> dict[str, Array]:
     """(count, queries) per column. A path has one member, one latent draw and one path of errors."""
     rng = np.random.default_rng(seed)
@@ -77,19 +105,29 @@ def simulate(
         else:
             rate = Rates(**vars(spread)).quantile(level[..., k])
             values.append(rate if isinstance(spread, Rates) else rng.poisson(rate.clip(max=1e15)).astype(float))
-    shuffle, result = rng.permutation(count), {}
+    result = {}  # all series were given the same latent draws, so each gets its paths in an order of its own
+    shuffle = rng.random((count, series.max() + 1)).argsort(0)[:, series]
     for k, channel in columns(ensemble.schema.channels):
         value = in_range(np.arctan2(values[k + 1], values[k]), channel) if channel.link == "cos" else values[k]
-        result[channel.name] = value[shuffle]
+        result[channel.name] = np.take_along_axis(value, shuffle, 0)
     return result
 
 
 def _drawn(
-    ensemble: Ensemble, panel: Panel, series: Array, time: Array, count: int, rng: np.random.Generator, prior: bool
+    ensemble: Ensemble,
+    panel: Panel,
+    series: Array,
+    time: Array,
+    count: int,
+    rng: np.random.Generator,
+    prior: bool,
 ) -> tuple[Array, Array, Array]:
     """Location and noise variance (count, queries, channels), and the white share of that variance."""
     noises = np.array_split(rng.standard_normal((count, ensemble.design.latent)), len(ensemble.models))
-    seed, total = int(rng.integers(2**31)), np.zeros((2 * count + 1, len(time), len(ensemble.schema.channels)))
+    seed, total = (
+        int(rng.integers(2**31)),
+        np.zeros((2 * count + 1, len(time), len(ensemble.schema.channels))),
+    )
 
     def draw(made: Assembled) -> Array:
         location, variance = ensemble.drawn(made, noises, seed, prior)
@@ -100,16 +138,23 @@ def _drawn(
     return total[:count], total[count:-1], total[-1].clip(0, 1)
 
 
-def _correlated(ensemble: Ensemble, panel: Panel, series: Array, time: Array, count: int, rng: np.random.Generator) -> Array:
+def _correlated(
+    ensemble: Ensemble, panel: Panel, series: Array, time: Array, count: int, rng: np.random.Generator
+) -> Array:
     background, margin = ensemble.background, 2 * ensemble.schema.plan.window
     normal = np.empty((count, len(time), len(background.nuggets)))
     order = np.argsort(series, kind="stable")
     for own in np.split(order, np.flatnonzero(np.diff(series[order])) + 1):
         number, after = series[own[0]], panel.first_after(series[own], time[own])
-        rows = slice(max(after.min() - margin, panel.offsets[number]), min(after.max() + margin, panel.offsets[number + 1]))
+        rows = slice(
+            max(after.min() - margin, panel.offsets[number]),
+            min(after.max() + margin, panel.offsets[number + 1]),
+        )
         for k, (blocks, nugget) in enumerate(zip(background.blocks, background.nuggets)):
             read = panel.time[rows][~np.isnan(panel.values[rows, k])]
-            normal[:, own, k] = standard_errors(blocks, nugget + ensemble.schema.channels[k].error ** 2, read, time[own], count, rng)
+            normal[:, own, k] = standard_errors(
+                blocks, nugget + ensemble.schema.channels[k].error ** 2, read, time[own], count, rng
+            )
     return normal
 
 
@@ -119,4 +164,16 @@ def one_step_ahead(ensemble: Ensemble, panel: Panel) -> Iterator[tuple[Channel, 
     for k, (channel, degrees) in enumerate(zip(ensemble.schema.channels, ensemble.degrees())):
         rows = np.flatnonzero(~np.isnan(panel.values[:, k]))
         value, extra = scored_values(panel, ensemble.schema, rows, np.full(len(rows), k))
-        yield channel, rows, marginal(channel, degrees, location[rows, k], np.sqrt(variance[rows, k]), extra), value
+        yield (
+            channel,
+            rows,
+            marginal(channel, degrees, location[rows, k], np.sqrt(variance[rows, k]), extra),
+            value,
+        )
+
+
+def statistic_names(quantiles: Sequence[float]) -> tuple[np.ndarray, list[str]]:
+    levels = np.atleast_1d(np.asarray(quantiles, float))
+    if not ((levels > 0) & (levels < 1)).all() or len(np.unique(levels)) < len(levels):
+        raise DataError(f"quantiles must be distinct and lie between 0 and 1, such as 0.05; got {levels.tolist()}")
+    return levels, ["mean", "std", *(f"q{100 * level:02.10g}" for level in levels)]

@@ -66,13 +66,19 @@ def from_first_rows(answers: Answers) -> Answers:
     """The same questions for a model of the paper's kind, which always solves from the start of a tile."""
     stop = np.where(answers.kind == Kind.AHEAD, answers.anchor + 1, answers.stop)
     behind = answers.kind == Kind.BEHIND
-    anchor, kind = np.where(behind, answers.anchor, answers.start), np.where(behind, Kind.BEHIND, Kind.THROUGH)
+    anchor, kind = (
+        np.where(behind, answers.anchor, answers.start),
+        np.where(behind, Kind.BEHIND, Kind.THROUGH),
+    )
     return answers._replace(stop=stop, anchor=anchor, kind=kind)
 
 
 def steps_needed(panel: Panel, plan: Plan, answers: Answers, time: Array) -> Array:
     """The solver steps that each answer takes, without those that the drive's jumps add."""
-    start, following = panel.time[answers.anchor], panel.time[np.minimum(answers.anchor + 1, answers.stop - 1)]
+    start, following = (
+        panel.time[answers.anchor],
+        panel.time[np.minimum(answers.anchor + 1, answers.stop - 1)],
+    )
     gap = (following - start) * (answers.kind == Kind.BETWEEN)
     fades = (answers.kind == Kind.BEHIND) | (gap > LONGEST_GAP)
     return 1 + np.where(fades, 2 * plan.lead, np.maximum(gap, time[answers.query] - start)) / STEP
@@ -93,5 +99,8 @@ def chunks(panel: Panel, plan: Plan, answers: Answers, time: Array, draws: int) 
         _, heads, window = np.unique(tile[low : low + fits.sum()], return_index=True, return_inverse=True)
         start, stop = part.start[heads], part.stop[heads]
         windows = Windows.spanning(panel, panel.series[start], start, stop, WARM_UP * plan.window)
-        yield part, Cut.asking(windows, window, part.anchor - part.start, part.kind, time[part.query], channels)
+        yield (
+            part,
+            Cut.asking(windows, window, part.anchor - part.start, part.kind, time[part.query], channels),
+        )
         low += len(window)

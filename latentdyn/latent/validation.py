@@ -38,7 +38,10 @@ class Predicted(NamedTuple):
     def by_channel(self, channels: Sequence[Channel], degrees: Array) -> Iterator[tuple[Array, Marginal]]:
         for column, channel in enumerate(channels):
             own = np.flatnonzero(self.channel == column)
-            yield own, marginal(channel, degrees[column], self.location[own], self.scale[own], self.extra[own])
+            yield (
+                own,
+                marginal(channel, degrees[column], self.location[own], self.scale[own], self.extra[own]),
+            )
 
     def loss(self, channels: Sequence[Channel], degrees: Array) -> float:
         """Mean pinball loss in units of each channel's spread. Gross errors in the truth count as large ones."""
@@ -70,7 +73,9 @@ class Validation:
 
     def predict_by_background(self) -> Predicted:
         process, channels = self.assemble.background, self.assemble.schema.channels
-        return Predicted.joined([self._predicted(made, *draws.background_alone(made, process, channels)) for made in self.batches])
+        return Predicted.joined(
+            [self._predicted(made, *draws.background_alone(made, process, channels)) for made in self.batches]
+        )
 
     def score(self, model: LatentModel) -> float:
         predicted, degrees = self.predict(model), model.likelihood.degrees().detach().cpu().numpy()

@@ -44,6 +44,18 @@ class DirectReadout(nn.Module):
         return decoded[..., 0], 0.3 * _bounded_exp(log_scale + 1, 6.0)
 
 
+class ConstantNoiseReadout(nn.Module):
+    """One noise level per channel, so that all growth of uncertainty must come from the latent paths."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.log_scale = nn.Parameter(torch.zeros(channels))
+
+    def forward(self, decoded: Tensor, cells: Cells) -> tuple[Tensor, Tensor]:
+        scale = 0.3 * _bounded_exp(3 * self.log_scale, 6.0).index_select(0, cells.channel)
+        return decoded[..., 0], scale.expand(len(decoded), -1)
+
+
 class BackgroundReadout(nn.Module):
     """The decoder corrects the background process, in units of that process's own doubt.
 

@@ -98,7 +98,10 @@ class ODERNNEncoder(nn.Module):
         state, states = drive.new_zeros(len(drive), len(self.recurrent)), []
         for row, gap in zip(drive.unbind(1), gaps.unbind(1)):
             state = self.flow(state, gap)
-            (reset, keep, new), (reset_h, keep_h, new_h) = row.chunk(3, 1), (state @ self.recurrent).chunk(3, 1)
+            (reset, keep, new), (reset_h, keep_h, new_h) = (
+                row.chunk(3, 1),
+                (state @ self.recurrent).chunk(3, 1),
+            )
             candidate = torch.tanh(new + torch.sigmoid(reset + reset_h) * new_h)
             state = torch.lerp(candidate, state, torch.sigmoid(keep + keep_h))
             states.append(state)

@@ -67,12 +67,20 @@ class ContinuousFlow(nn.Module):
         return self._transport(list(self.stages)[::-1], -1.0, points, context, probe)
 
     def _transport(
-        self, stages: list[nn.Module], sign: float, points: Tensor, context: Tensor | None, probe: Tensor | None
+        self,
+        stages: list[nn.Module],
+        sign: float,
+        points: Tensor,
+        context: Tensor | None,
+        probe: Tensor | None,
     ) -> Transported:
         context = points.new_zeros(len(points), 0) if context is None else context
         if probe is None:
             probe = torch.randn_like(points).sign() if self.training else torch.zeros_like(points)
-        state, span = torch.cat([points, points.new_zeros(len(points), 2)], 1), points.new_full((len(points),), sign)
+        state, span = (
+            torch.cat([points, points.new_zeros(len(points), 2)], 1),
+            points.new_full((len(points),), sign),
+        )
         for stage in stages:
             integrator = Integrator(stage, self.solver, self.evaluations)
             state = integrator.advance(state, (1 - span) / 2, span, (context, probe))[-1]

@@ -29,12 +29,12 @@ class Posterior(nn.Module):
     def __init__(self, before: nn.Module, after: nn.Module, hidden: int, size: int) -> None:
         super().__init__()
         self.before, self.after = before, after
-        self.head, self.revision = MLPDecoder(hidden, 2 * size), MLPDecoder(2 * hidden, 2 * size)
+        self.head, self.revision = MLPDecoder(hidden, 2 * size + 1), MLPDecoder(2 * hidden, 2 * size + 1)
         with torch.no_grad():
             self.head.linear.weight[:size] *= 20
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        """Mean and log standard deviation, each (nodes, size)."""
+    def forward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
+        """Mean and log standard deviation (nodes, size), and a doubt (nodes,) that scales the noise."""
         rows = batch.before
         past = self.before(rows.features, rows.gaps).flatten(0, 1).index_select(0, rows.wanted)
         statistics = self.head(past)
@@ -43,15 +43,20 @@ class Posterior(nn.Module):
             future = self.after(rows.features, rows.gaps).flatten(0, 1).index_select(0, rows.wanted)
             both = torch.cat([past.index_select(0, batch.informed), future], 1)
             statistics = statistics.index_add(0, batch.informed, self.revision(both))
-        mean, log_sd = statistics.chunk(2, 1)
-        return mean, nn.functional.logsigmoid(2 * log_sd - 2) + 0.2
+        mean, log_sd = statistics[:, :-1].chunk(2, 1)
+        return mean, nn.functional.logsigmoid(2 * log_sd - 2) + 0.2, statistics[:, -1]
 
 
 class LatentModel(nn.Module):
     """z ~ N(0, I) at an anchor, carried through time by `paths`, and read out at each cell."""
 
     def __init__(
-        self, posterior: Posterior, paths: nn.Module, decoder: nn.Module, readout: nn.Module, likelihood: Likelihood
+        self,
+        posterior: Posterior,
+        paths: nn.Module,
+        decoder: nn.Module,
+        readout: nn.Module,
+        likelihood: Likelihood,
     ) -> None:
         super().__init__()
         self.posterior, self.paths, self.decoder = posterior, paths, decoder
@@ -60,11 +65,14 @@ class LatentModel(nn.Module):
     def forward(self, batch: Batch, noise: Tensor, rng: np.random.Generator | None) -> Decoded:
         """`noise` is standard normal, (draws, legs, size) or (draws, 1, size)."""
         legs = len(batch.legs.knots)
-        mean, log_sd = self.posterior(batch)
+        mean, log_sd, doubt = self.posterior(batch)
         nodes = mean + log_sd.exp() * noise.expand(-1, legs, -1).index_select(1, batch.legs.owner)
         divergence = (0.5 * (mean[:legs].square() + (2 * log_sd[:legs]).exp() - 1) - log_sd[:legs]).sum(1)
+        leg = batch.points.places.path
+        doubt = torch.lerp(doubt[leg], doubt[batch.legs.end[leg]], batch.points.progress)
         decoded = self.decode(batch, nodes, rng)
-        return decoded._replace(divergence=decoded.divergence + divergence)
+        scale = decoded.scale * (2 * (doubt / 2).tanh()).exp().index_select(0, batch.cells.point)
+        return decoded._replace(scale=scale, divergence=decoded.divergence + divergence)
 
     def decode(self, batch: Batch, nodes: Tensor, rng: np.random.Generator | None) -> Decoded:
         """From given states (draws, nodes, size), such as draws of the prior."""

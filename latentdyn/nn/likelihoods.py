@@ -31,7 +31,10 @@ class Likelihood(nn.Module):
     scaled: Tensor
 
     def __init__(
-        self, families: Sequence[str], centre: Sequence[float] | None = None, stretch: Sequence[float] | None = None
+        self,
+        families: Sequence[str],
+        centre: Sequence[float] | None = None,
+        stretch: Sequence[float] | None = None,
     ) -> None:
         super().__init__()
         if unknown := [name for name in families if not hasattr(self, f"_{name}_log_prob")]:
@@ -65,11 +68,15 @@ class Likelihood(nn.Module):
         variance = scale.square() + extra.square()
         return -0.5 * ((value - location).square() / variance + (2 * math.pi * variance).log())
 
-    def _student_log_prob(self, value: Tensor, location: Tensor, scale: Tensor, channel: Tensor, extra: Tensor) -> Tensor:
+    def _student_log_prob(
+        self, value: Tensor, location: Tensor, scale: Tensor, channel: Tensor, extra: Tensor
+    ) -> Tensor:
         degrees, variance = self.degrees(), scale.square() + extra.square()
         constant = torch.lgamma((degrees + 1) / 2) - torch.lgamma(degrees / 2) - 0.5 * (math.pi * degrees).log()
         degrees, constant = torch.stack([degrees, constant], 1).index_select(0, channel).unbind(1)
-        return constant - 0.5 * (variance.log() + (degrees + 1) * torch.log1p((value - location).square() / (variance * degrees)))
+        return constant - 0.5 * (
+            variance.log() + (degrees + 1) * torch.log1p((value - location).square() / (variance * degrees))
+        )
 
     def _log_rate(self, location: Tensor, channel: Tensor) -> Tensor:
         return self.centre[channel] + (self.stretch[channel] * location).clamp(-30, 20)

@@ -46,7 +46,10 @@ class Checkpoint:
 
 
 def train(
-    runs: Sequence[Run], progress: bool | None = False, checkpoint: Checkpoint | None = None, label: str = "fit"
+    runs: Sequence[Run],
+    progress: bool | None = False,
+    checkpoint: Checkpoint | None = None,
+    label: str = "fit",
 ) -> bool:
     """Train runs that share a schedule, side by side. Returns False if Ctrl-C ended them early.
 
@@ -57,7 +60,14 @@ def train(
     schedule, halt = runs[0].schedule, threading.Event()
     shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
     total, done = schedule.steps * len(runs), sum(run.step for run in runs)
-    bar = tqdm(total=total, initial=done, desc=label, unit="step", leave=False, disable=not shown or distributed.rank() > 0)
+    bar = tqdm(
+        total=total,
+        initial=done,
+        desc=label,
+        unit="step",
+        leave=False,
+        disable=not shown or distributed.rank() > 0,
+    )
 
     def advance(run: Run, until: int) -> None:
         if run.step == 0 and not halt.is_set():

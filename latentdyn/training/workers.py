@@ -25,6 +25,7 @@ def _keep_to_one_core() -> None:
     """OpenMP's limit belongs to the calling thread, so the caller's own settings stay as they are."""
     torch.get_num_threads()  # torch sets a thread's limit on first use; get that over with
     _openmp().limit(limits=1)
+    torch.set_flush_denormal(True)  # also per thread; vanishing gradients are slow otherwise
 
 
 def pool() -> ThreadPoolExecutor:

@@ -1,0 +1,88 @@
+"""Event times as rows of a panel.
+
+Encoders and the background read events as counts in even bins, each in a row at its bin's end. The
+likelihood uses the exact times, which are kept beside the rows.
+"""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from latentdyn.data import ragged
+from latentdyn.data.records import Records
+from latentdyn.data.roles import Roles
+from latentdyn.errors import DataError
+
+Array = np.ndarray
+BIN_SHARE = "\0share of a bin"  # a column that no user can have
+MOST_BINS = 20_000_000
+
+
+class Watch(NamedTuple):
+    """Per series, the times between which an event would have been recorded."""
+
+    start: Array
+    end: Array
+
+    @classmethod
+    def of(cls, records: Records, observed: Any) -> "Watch":
+        if observed is None:
+            return cls(records.time[records.offsets[:-1]], records.time[records.offsets[1:] - 1])
+        times = records.clock.numbers(list(observed) if np.ndim(observed) else [observed])
+        if len(times) != 2 or times[0] >= times[1]:
+            raise DataError(f"observed must be a start and a later end, got {observed!r}")
+        return cls(*(np.full(len(records.names), time) for time in times))
+
+
+def event_rows(records: Records, name: str, watch: Watch) -> Array:
+    """Each row as often as it holds events."""
+    counts = np.nan_to_num(records.numbers(name))
+    records.refuse((counts < 0) | (counts % 1 > 0) | (counts > 1000), name, "no count of events; write 1 for an event")
+    outside = (records.time < watch.start[records.series]) | (records.time > watch.end[records.series])
+    records.refuse(outside & (counts > 0), name, "an event outside the times given as observed=; widen those")
+    return np.repeat(np.arange(len(counts)), counts.astype(int))
+
+
+def bin_width(records: Records, roles: Roles, watch: Watch) -> float:
+    """About two events of the commonest kind to a bin, and at least 24 bins to a series."""
+    spans, most = watch.end - watch.start, max(len(event_rows(records, name, watch)) for name in roles.events)
+    if most < 2 or not spans.any():
+        raise DataError(f"{records.source} has too few events in {roles.events} to learn a rate from")
+    return float(min(2 * spans.sum() / most, np.median(spans[spans > 0]) / 24))
+
+
+def binned(records: Records, roles: Roles, watch: Watch, width: float) -> tuple[Records, Array]:
+    """Records whose event columns are counts per bin, and each row's place in the old ones (0 for a bin).
+
+    Bins are counted back from the end of the watch, and a row without counts marks its start.
+    """
+    bins = np.ceil((watch.end - watch.start).clip(min=0) / width - 1e-6)
+    if bins.sum() > MOST_BINS:
+        raise DataError(f"the events of {records.source} span over {MOST_BINS:,} bins; look for a stray time")
+    sizes = bins.astype(int) + 1
+    series, back = np.repeat(np.arange(len(sizes)), sizes), ragged.ranges(-sizes + 1, 0 * sizes + 1)
+    offsets, time = (
+        ragged.offsets_of(series, len(sizes)),
+        np.maximum(watch.end[series] + back * width, watch.start[series]),
+    )
+    share = np.diff(time, prepend=np.nan) / width
+    time[offsets[:-1]], share[offsets[:-1]] = watch.start, np.nan
+    fresh = {BIN_SHARE: share}
+    for name in roles.events:
+        rows = event_rows(records, name, watch)
+        own, at = records.series[rows], np.nextafter(records.time[rows], -np.inf)
+        place = np.minimum(ragged.first_after(time, offsets[own] + 1, offsets[own + 1], at), offsets[own + 1] - 1)
+        fresh[name] = np.where(np.isnan(share), np.nan, np.bincount(place, minlength=len(time)))
+    columns = {}
+    for name in {*records.columns, BIN_SHARE}:
+        old = np.full(len(records.time), np.nan) if name in fresh else records.columns[name]
+        blank = np.full(len(time), np.nan if old.dtype.kind in "biuf" else None)
+        columns[name] = np.concatenate([fresh.get(name, blank), old])
+    source, series = np.append(0 * series, np.arange(len(records.time))), np.append(series, records.series)
+    time = np.append(time, records.time)
+    order = np.lexsort((time, series))
+    joined = {"offsets": ragged.offsets_of(series, len(sizes)), "time": time[order], "order": source[order]}
+    return dataclasses.replace(
+        records, columns={name: column[order] for name, column in columns.items()}, **joined
+    ), source[order]

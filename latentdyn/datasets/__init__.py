@@ -1,0 +1,54 @@
+"""A real record and the paper's spirals, neither of which needs a download."""
+
+from importlib import resources
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from latentdyn.errors import DataError
+from latentdyn.io.reading import read
+
+__all__ = ["co2", "spirals"]
+
+
+def co2() -> xr.Dataset:
+    """Weekly CO2 at Mauna Loa, 1958 to 2001, with its outages (Keeling and Whorf, Scripps; public domain)."""
+    with resources.as_file(resources.files(__name__) / "co2.csv") as path:
+        data = read(path)
+    data.co2.attrs["units"] = "ppm"
+    return data.assign_attrs(source="the CO2 record")
+
+
+def spirals(
+    count: int = 1000, observed: int = 30, *, noise: float = 0.1, seed: int = 0
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The two-way spirals of Chen et al. 2018, section 5.1.
+
+    Each series is 100 consecutive points, of 1,000 on θ in [0, 6π], from a random start on one of two spirals.
+
+    Args:
+        count: Series.
+        observed: How many of the 100 points are kept, at random.
+        noise: The standard deviation added to them.
+        seed: The same seed gives the same spirals.
+
+    Returns:
+        The readings (series, time, x, y); and the noise-free truth with the spiral's `direction`, from 100
+        points before each series to 100 after it. Time is θ since the series' start.
+    """
+    if not 1 <= observed <= 100:
+        raise DataError(f"observed must be between 1 and 100, got {observed}")
+    rng, step = np.random.default_rng(seed), 6 * np.pi / 999
+    time = step * np.arange(-100, 200)
+    theta, clockwise = step * rng.integers(100, 801, (count, 1)) + time, rng.random((count, 1)) < 0.5
+    angle = np.where(clockwise, 6 * np.pi + 1 - theta, theta)
+    points = np.where(clockwise, 15 / np.maximum(angle, 1), 0.3 * angle) * np.exp(1j * angle) + np.where(
+        clockwise, -5, 5
+    )
+    keys = {"series": np.repeat(np.arange(count), 300), "time": np.tile(time, count)}
+    truth = pd.DataFrame({**keys, "x": points.real.ravel(), "y": points.imag.ravel()})
+    kept = np.sort(rng.random((count, 100)).argsort(1)[:, :observed], 1) + 100 + 300 * np.arange(count)[:, None]
+    readings = truth.iloc[kept.ravel()].reset_index(drop=True)
+    readings[["x", "y"]] += noise * rng.standard_normal((len(readings), 2))
+    return readings, truth.assign(direction=np.repeat(np.where(clockwise, "clockwise", "anticlockwise"), 300))

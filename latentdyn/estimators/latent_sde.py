@@ -1,0 +1,48 @@
+"""`LatentSDE`."""
+
+import dataclasses
+from dataclasses import dataclass
+
+from torch import nn
+
+from latentdyn.data.panel import Panel
+from latentdyn.estimators.series import SeriesEstimator
+from latentdyn.latent import mixtures
+from latentdyn.latent.ensemble import Design
+from latentdyn.nn.decoders import ConstantNoiseReadout
+from latentdyn.nn.stochastic import SDEPaths
+
+DRAWS, MOST_STEPS = 512, 700
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class LatentSDE(SeriesEstimator):
+    """A latent SDE (Li et al. 2020), for systems that are themselves noisy or that jump between regimes.
+
+    It has the methods of `LatentODE`. Its quantiles come from simulated paths, so a forecast may have
+    several modes. Besides the shared settings it takes:
+
+    Args:
+        adjoint: Take gradients by the stochastic adjoint, which needs less memory and more time.
+    """
+
+    adjoint: bool = False
+
+    _objective = mixtures.PathObjective
+    _summarise = staticmethod(mixtures.summarise)
+
+    def _choose_design(self, panel: Panel) -> Design:
+        sizes = {
+            "latent": self.latent_size or max(8, min(2 * panel.values.shape[1], 32)),
+            "members": self.members or 2,
+        }
+        return dataclasses.replace(super()._choose_design(panel), draws=DRAWS, **sizes)
+
+    def _default_steps(self, panel: Panel, hybrid: bool) -> int:
+        return min(super()._default_steps(panel, hybrid), MOST_STEPS)
+
+    def _paths(self, design: Design) -> nn.Module:
+        return SDEPaths(self._learned_field(design), design.latent, self.adjoint)
+
+    def _readout(self, design: Design) -> nn.Module:
+        return super()._readout(design) if design.hybrid else ConstantNoiseReadout(len(self._schema.channels))

@@ -1,0 +1,98 @@
+"""Training and quantiles for models whose forecast is a mixture over random paths."""
+
+import math
+
+import numpy as np
+import torch
+from scipy import special
+from torch import Tensor
+
+from latentdyn.data.panel import Panel
+from latentdyn.latent import statistics
+from latentdyn.latent.batches import Assembled
+from latentdyn.latent.cuts import Kind
+from latentdyn.latent.ensemble import Ensemble
+from latentdyn.latent.objective import VariationalObjective
+from latentdyn.nn.latent import Decoded, LatentModel
+
+Array = np.ndarray
+PATHS = 4  # per leg, in training
+
+
+class PathObjective(VariationalObjective):
+    """The variational bound between readings, and a proper score of the prior's paths after them.
+
+    The bound alone is known to learn too small a diffusion. The CRPS of a few paths is unbiased, and
+    is lowest when the forecast has the true spread and the true modes.
+    """
+
+    def _loss(self, model: LatentModel, made: Assembled, rng: np.random.Generator) -> Tensor:
+        batch, cut, cells = made.batch, made.cut, made.batch.cells
+        decoded = model(
+            batch,
+            cells.value.new_tensor(rng.standard_normal((PATHS, len(batch.legs.knots), self.latent))),
+            rng,
+        )
+        log_prob = model.likelihood(cells.value, decoded.location, decoded.scale, cells.channel, cells.extra)
+        ahead = cut.kind[cut.point] == Kind.AHEAD
+        discrete = np.array([channel.discrete for channel in self.assemble.schema.channels])[cut.channel]
+        ranked, mixed = (cells.value.new_tensor(ahead & own) for own in (~discrete, discrete))
+        scores = ranked * self._crps(model, made, decoded, ranked, rng) - mixed * (
+            log_prob.logsumexp(0) - math.log(PATHS)
+        )
+        losses = scores - (1 - ranked - mixed) * log_prob.mean(0)
+        return (decoded.divergence @ batch.legs.weight + losses @ cells.weight) / cells.weight.sum()
+
+    def _crps(
+        self, model: LatentModel, made: Assembled, decoded: Decoded, ranked: Tensor, rng: np.random.Generator
+    ) -> Tensor:
+        """Per cell, in units that make its gradient about as large as a log-likelihood's."""
+        cells, channels = made.batch.cells, self.assemble.schema.channels
+        degrees = np.where([c.family == "student" for c in channels], model.likelihood.degrees().detach().cpu(), 1e6)
+        noise = cells.value.new_tensor(rng.standard_t(degrees[made.cut.channel], tuple(decoded.scale.shape)))
+        readings = decoded.location + torch.hypot(decoded.scale, cells.extra) * noise
+        apart = (readings - readings.roll(1, 0)).abs().mean(0) / 2
+        return ((readings - cells.value).abs().mean(0) - apart) * (3 * ranked.sum() / (apart.detach() @ ranked + 1e-9))
+
+
+def summarise(
+    ensemble: Ensemble,
+    panel: Panel,
+    series: Array,
+    time: Array,
+    levels: Array,
+    noise: bool,
+    exposure: Array | float,
+) -> dict[str, Array]:
+    """Like `statistics.summarise`, but continuous channels take their quantiles from the paths themselves."""
+    channels, noises = ensemble.schema.channels, ensemble.noises()
+    plain = [k for k, channel in enumerate(channels) if channel.link in ("identity", "log")]
+    result = (
+        {}
+        if len(plain) == len(channels)
+        else statistics.summarise(ensemble, panel, series, time, levels, noise, exposure)
+    )
+    count = sum(map(len, noises))
+    strata = np.random.default_rng(0).permutation(count)[:, None] + 0.5
+    degrees = np.where([channel.family == "student" for channel in channels], ensemble.degrees(), 1e6)
+    offsets, bars = (
+        special.stdtrit(degrees, strata / count),
+        np.array([channel.error for channel in channels]),
+    )
+
+    def of_paths(made: Assembled) -> Array:
+        location, variance = ensemble.drawn(made, noises)
+        variance = (
+            variance + bars[made.cut.channel] ** 2
+            if noise
+            else variance * (1 - ensemble.white_share(made, variance.mean(0)))
+        )
+        values = (location + np.sqrt(variance) * offsets[:, made.cut.channel]).reshape(count, -1, len(channels))
+        for k in plain:
+            values[..., k] = channels[k].decode(values[..., k])
+        return np.concatenate([[values.mean(0), values.std(0)], np.quantile(values, levels, axis=0)])
+
+    total = np.zeros((2 + len(levels), len(time), len(channels)))
+    for query, part in ensemble.each_chunk(panel, ensemble.answers(panel, series, time), time, count, of_paths):
+        np.add.at(total, (slice(None), query), part)
+    return result | {channels[k].name: total[..., k] for k in plain}

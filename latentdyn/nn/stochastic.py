@@ -1,0 +1,83 @@
+"""Latent paths that follow an SDE (Li et al. 2020)."""
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from latentdyn.nn.batch import Legs, Points
+from latentdyn.nn.decoders import MLPDecoder
+from latentdyn.nn.paths import closed, for_each_draw
+from latentdyn.solve import knots, sdeint
+
+DIFFUSION_FLOOR = 1e-3
+
+
+class _Steered(nn.Module):
+    """The posterior drift: the prior's plus diffusion times a control u. The last state sums the path KL, ½|u|²."""
+
+    def __init__(self, field: nn.Module, size: int) -> None:
+        super().__init__()
+        self.field, self.control = field, MLPDecoder(2 * size + 1, size, width=32)
+
+    def forward(self, time: Tensor, state: Tensor, drive: Tensor, goal: Tensor, left: Tensor, reach: Tensor) -> Tensor:
+        state = state[:, :-1]
+        control = self.control(torch.cat([state, goal - state, (left + 0.1).log()], 1)) * (left > 0)
+        slope = torch.addcmul(self.field(time, state, drive), reach, control)
+        return torch.cat([slope, 0.5 * control.square().sum(1, keepdim=True)], 1)
+
+
+class SDEPaths(nn.Module):
+    """dz = field(t, z, drive) dt + diffusion dW, with a learned diagonal diffusion above a floor.
+
+    On a leg that ends at a later reading, the posterior drift steers towards the state inferred there and
+    pays the path KL. After the last reading the prior runs alone.
+    """
+
+    def __init__(self, field: nn.Module, size: int, adjoint: bool = False) -> None:
+        super().__init__()
+        self.posterior, self.adjoint = _Steered(field, size), adjoint
+        self.log_diffusion = nn.Parameter(torch.linspace(-0.2, -0.8, size))
+
+    @property
+    def field(self) -> nn.Module:
+        """The prior drift."""
+        return self.posterior.field
+
+    def diffusion(self) -> Tensor:
+        return DIFFUSION_FLOOR + (4 * self.log_diffusion).exp()
+
+    def _normals(self, start: Tensor, steps: int, rng: np.random.Generator | None) -> Tensor:
+        """(2, draws x legs, steps, size): for whole steps, and for the bridges inside them.
+
+        Outside training all legs share their draws, so that a result does not depend on its batch mates.
+        """
+        draws, legs, size = start.shape
+        shape = (steps, 2, draws, legs if self.training else 1, size)
+        normals = np.zeros(shape, np.float32) if rng is None else rng.standard_normal(shape, np.float32)
+        return start.new_tensor(normals).expand(-1, -1, -1, legs, -1).flatten(2, 3).permute(1, 2, 0, 3)
+
+    def forward(
+        self, start: Tensor, end: Tensor, legs: Legs, points: Points, rng: np.random.Generator | None
+    ) -> tuple[Tensor, Tensor]:
+        """As `ODEPaths`; the cost is each leg's path KL. Without `rng` the noise is left out."""
+        times, drive, places = for_each_draw(legs, points.places, len(start))
+        steps, diffusion = drive.shape[1], self.diffusion()
+        whole, bridge = self._normals(start, steps, rng)
+        is_closed = (legs.end >= len(legs.end)).repeat(len(start))[:, None]
+        left = ((times[:, -1:] - times[:, :-1]) * is_closed).to(start.dtype)[..., None]
+        held = (
+            drive,
+            end.flatten(0, 1)[:, None].expand(-1, steps, -1),
+            left,
+            diffusion.expand(len(times), steps, -1),
+        )
+        padded = (nn.functional.pad(part, (0, 1)) for part in (diffusion, start.flatten(0, 1), whole))
+        spread, first, normals = padded
+        path = sdeint(self.posterior, spread, first, times, normals, held=held, adjoint=self.adjoint)
+        states, fraction, at = path[..., :-1], places.fraction[:, None], (places.path, places.step)
+        smooth = fraction.square() * (3 - 2 * fraction)  # the share of a step's noise that the cubic carries
+        noise = (fraction - smooth) * whole[at] + (fraction * (1 - fraction)).clamp(min=0).sqrt() * bridge[at]
+        root = times.diff(dim=1)[at].abs().sqrt().to(start.dtype)[:, None]
+        inside = knots.between(self.field, states, times, drive, places) + diffusion * root * noise
+        reached, cost = states[:, -1].view_as(end), path[:, -1, -1].view(len(start), -1).mean(0)
+        return closed(inside.unflatten(0, (len(start), -1)), reached, end, points), cost

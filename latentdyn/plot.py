@@ -1,0 +1,154 @@
+"""Pictures of forecasts, latent paths, training and calibration. Each function returns its axes."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib.dates
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.axes import Axes
+
+from latentdyn.data.sources import open_source
+from latentdyn.errors import DataError
+from latentdyn.io.text import printable
+from latentdyn.io.tidy import ONLY_SERIES
+from latentdyn.io.zones import ZONE
+
+__all__ = ["calibration", "forecast", "latent", "training"]
+MOST_CHANNELS, MOST_PATHS = 8, 30
+
+
+def _text(text: object) -> str:
+    """Escaped, so that matplotlib takes no dollar sign for mathematics."""
+    return printable(text).replace("$", r"\$")
+
+
+def _axes(given: Axes | None) -> Axes:
+    return given or plt.subplots(figsize=(6, 4), layout="constrained")[1]
+
+
+def _one_series(result: xr.Dataset, series: Any) -> tuple[xr.Dataset, str]:
+    if "obs" in result.dims:
+        names = result.series.values.astype(str)
+        name = names[0] if series is None else str(series)
+        if name not in names:
+            raise DataError(f"the result has no series {name!r}")
+        return result.isel(obs=names == name), name
+    dims = next(iter(result.data_vars.values())).dims[1:-1]
+    if series is None:
+        one = result.isel(dict.fromkeys(dims, 0))
+    else:
+        one = result.sel(dict(zip(dims, series if isinstance(series, tuple) else (series,))))
+    return one, "/".join(str(one[dim].values) for dim in dims) or ONLY_SERIES
+
+
+def forecast(
+    result: xr.Dataset,
+    data: Any = None,
+    *,
+    series: Any = None,
+    channels: Sequence[str] | None = None,
+    axes: Sequence[Axes] | None = None,
+) -> list[Axes]:
+    """One series of a result of `forecast` or `predict`, with bands, a panel per channel.
+
+    Args:
+        result: With a `statistic` dimension.
+        data: Readings to draw too, from three times the result's length before it.
+        series: Its name, or a tuple for several dimensions; by default the first.
+        channels: By default the first eight.
+        axes: One per channel, to draw on.
+    """
+    one, name = _one_series(result, series)
+    channels = list(channels or map(str, list(one.data_vars)[:MOST_CHANNELS]))
+    along = one[channels[0]].dims[-1]
+    clock = next(
+        coord
+        for key, coord in one.coords.items()
+        if coord.dims == (along,) and key != "lead" and (along != "obs" or key == "time" or coord.dtype.kind == "M")
+    )
+    one, time = one.isel({along: np.argsort(clock.values)}), np.sort(clock.values)
+    if axes is None:
+        figure = plt.figure(figsize=(9, 1.4 + 1.9 * len(channels)), layout="constrained")
+        axes = figure.subplots(len(channels), sharex=True, squeeze=False)[:, 0]
+    readings = None if data is None else open_source(data).tidy.data
+    if readings is not None:
+        near = (readings.time >= time[0] - 3 * (time[-1] - time[0])) & (readings.time <= time[-1])
+        readings = readings.isel(obs=near.values & (readings.series.values.astype(str) == name))
+    for panel, channel in zip(axes, channels):
+        _draw_channel(panel, time, one[channel], readings)
+    axes[0].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False)
+    axes[0].set_title("" if name == ONLY_SERIES else _text(f"series {name}"), loc="left")
+    axes[-1].set_xlabel(_text(clock.name) + " (UTC)" * (ZONE in clock.attrs))
+    if time.dtype.kind == "M":
+        axes[-1].xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(axes[-1].xaxis.get_major_locator()))
+    return list(axes)
+
+
+def _draw_channel(panel: Axes, time: np.ndarray, summary: xr.DataArray, readings: xr.Dataset | None) -> None:
+    levels = sorted((float(name[1:]), name) for name in summary.statistic.values if name.startswith("q"))
+    for k, ((low, below), (high, above)) in enumerate(zip(levels[: len(levels) // 2], levels[::-1])):
+        lower, upper = (summary.sel(statistic=name).values for name in (below, above))
+        label = f"{high - low:g}% interval"
+        panel.fill_between(
+            time, lower, upper, lower <= upper, color="C0", alpha=0.18 + 0.1 * k, linewidth=0, label=label
+        )
+    middle = "q50" if "q50" in summary.statistic else "mean"
+    panel.plot(time, summary.sel(statistic=middle), color="C0", label="median" if middle == "q50" else "mean")
+    if readings is not None and summary.name in readings:
+        panel.plot(readings.time, readings[summary.name], ".", color="0.2", markersize=3, label="readings")
+    unit = summary.attrs.get("units", "")
+    panel.set_ylabel(_text(f"{summary.name}" + f" ({unit})" * (unit not in str(summary.name))))
+
+
+def latent(model: Any, data: Any, *, axes: Axes | None = None) -> Axes:
+    """Latent paths at the readings, over the vector field, in the plane where the paths vary most.
+
+    With two states the plane is the states' own. A dot marks the start of each path.
+    """
+    axes, found = _axes(axes), model.latent(data)
+    states, series = found.latent.values.T, pd.factorize(found.series.values)[0]
+    if states.shape[1] < 2:
+        raise DataError("a picture of latent paths needs at least two states")
+    centre, plane, names = np.zeros(2), np.eye(2), [_text(name) for name in found.state.values]
+    if states.shape[1] > 2:
+        centre, names = states.mean(0), ["first principal component", "second principal component"]
+        plane = np.linalg.eigh(np.cov(states.T))[1][:, :-3:-1].T
+    flat = (states - centre) @ plane.T
+    x, y = np.meshgrid(*(np.linspace(low, high, 18) for low, high in zip(flat.min(0), flat.max(0))))
+    grid = centre + np.column_stack([x.ravel(), y.ravel()]) @ plane
+    slopes = plane @ model.vector_field(model._schema.plan.origin, grid.T)
+    axes.quiver(x.ravel(), y.ravel(), *slopes, color="0.7", angles="xy")
+    for number in range(min(series.max() + 1, MOST_PATHS)):
+        axes.plot(*flat[series == number][-500:].T, linewidth=1, marker="o", markevery=[0], markersize=3)
+    axes.set(xlabel=names[0], ylabel=names[1])
+    return axes
+
+
+def training(model: Any, *, axes: Axes | None = None) -> Axes:
+    """The training loss of any fitted estimator, with its validation score on a second scale."""
+    axes, history = _axes(axes), model.history_
+    second = axes.twinx() if history.validation.notna().any() else None
+    for _, member in history.groupby("member"):
+        axes.plot(member.step, member.loss, ".-", color="C0")
+        if second:
+            second.plot(member.step, member.validation, ".--", color="C1")
+            second.set_ylabel("validation score", color="C1")
+    axes.set_xlabel("step")
+    axes.set_ylabel("training loss", color="C0")
+    return axes
+
+
+def calibration(scores: xr.Dataset, *, axes: Axes | None = None) -> Axes:
+    """From `backtest`: how often each method's 90% interval held the reading, by lead, over all channels."""
+    axes, dated = _axes(axes), scores.lead.dtype.kind == "m"
+    coverage = scores.coverage.weighted(scores["count"]).mean("channel")
+    for method in scores.method.values:
+        lead = scores.lead / np.timedelta64(1, "h") if dated else scores.lead
+        axes.plot(lead, coverage.sel(method=method), "o-", label=method, linewidth=2.5 if method == "model" else 1)
+    axes.axhline(0.9, color="0.5", linestyle=":")
+    axes.set(xlabel="lead" + " (hours)" * dated, ylabel="coverage of the 90% interval", ylim=(0, 1.02))
+    axes.legend()
+    return axes
