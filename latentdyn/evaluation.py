@@ -47,7 +47,7 @@ def backtest(estimator: Any, data: Any, *, origins: int | None = None) -> xr.Dat
         origins: Per held-out series; by default 3 with many series and 40 with few.
 
     Returns:
-        `rmse`, `crps` (both in the data's units), `coverage` of the 90% interval and `count`, by `method`,
+        `rmse`, `crps` (both in the data's units), `coverage` of the 90% interval and `count`, by `forecaster`,
         `channel` and `lead`. A lead is the upper end of its bin.
     """
     check_count("origins", origins)
@@ -106,8 +106,8 @@ def _naive(schema: Schema, cuts: _Cuts) -> dict[str, dict[str, Array]]:
         len(schema.channels),
         (schema.plan.model_time(time) for time in (cuts.origin, cuts.later.time)),
     )
-    asked = (np.repeat(part, size) for part in (cuts.series, *times))
-    found = rivals.naive(cuts.known, schema.plan, *asked, np.tile(np.arange(size), len(cuts.series)))
+    series, origin, time = (np.repeat(part, size) for part in (cuts.series, *times))
+    found = rivals.naive(cuts.known, schema.plan, series, origin, time, np.tile(np.arange(size), len(cuts.series)))
     result: dict[str, dict[str, Array]] = {}
     for method, values in found.items():
         own = [channel.decode(column) for channel, column in zip(schema.channels, values.reshape(-1, size).T)]
@@ -173,7 +173,7 @@ def _scores(schema: Schema, test: _Cuts, forecasts: dict[str, dict[str, Array]])
             table[:3, m, c] = cells.groupby(bins[read]).mean().reindex(range(count)).T
             table[3, m, c] = np.bincount(bins[read], minlength=count)
     dims, leads = (
-        ("method", "channel", "lead"),
+        ("forecaster", "channel", "lead"),
         schema.clock.lengths(schema.plan.horizon * np.arange(1, count + 1) / count),
     )
     variables = {
@@ -193,10 +193,10 @@ def scores_report(scores: xr.Dataset) -> str:
     weights = scores["count"]
     overall = scores[["rmse", "crps", "coverage"]].assign(rmse=scores.rmse**2).weighted(weights).mean("lead")
     overall = overall.assign(rmse=np.sqrt(overall.rmse), count=weights.sum("lead"))
-    by_lead = scores.sel(method="model", drop=True)
+    by_lead = scores.sel(forecaster="model", drop=True)
     parts = [f"Backtest on {scores.attrs['scheme']}. Errors are in the data's units; coverage should be near 0.90."]
     for title, part, order in (
-        ("All leads", overall, ["channel", "method"]),
+        ("All leads", overall, ["channel", "forecaster"]),
         ("The model by lead", by_lead, ["channel", "lead"]),
     ):
         table = part.to_dataframe(order).rename(

@@ -72,7 +72,7 @@ def forecast(
     one, time = one.isel({along: np.argsort(clock.values)}), np.sort(clock.values)
     if axes is None:
         figure = plt.figure(figsize=(9, 1.4 + 1.9 * len(channels)), layout="constrained")
-        axes = figure.subplots(len(channels), sharex=True, squeeze=False)[:, 0]
+        axes = list(figure.subplots(len(channels), sharex=True, squeeze=False)[:, 0])
     readings = None if data is None else open_source(data).tidy.data
     if readings is not None:
         near = (readings.time >= time[0] - 3 * (time[-1] - time[0])) & (readings.time <= time[-1])
@@ -145,9 +145,9 @@ def calibration(scores: xr.Dataset, *, axes: Axes | None = None) -> Axes:
     """From `backtest`: how often each method's 90% interval held the reading, by lead, over all channels."""
     axes, dated = _axes(axes), scores.lead.dtype.kind == "m"
     coverage = scores.coverage.weighted(scores["count"]).mean("channel")
-    for method in scores.method.values:
+    for method in scores.forecaster.values:
         lead = scores.lead / np.timedelta64(1, "h") if dated else scores.lead
-        axes.plot(lead, coverage.sel(method=method), "o-", label=method, linewidth=2.5 if method == "model" else 1)
+        axes.plot(lead, coverage.sel(forecaster=method), "o-", label=method, linewidth=2.5 if method == "model" else 1)
     axes.axhline(0.9, color="0.5", linestyle=":")
     axes.set(xlabel="lead" + " (hours)" * dated, ylabel="coverage of the 90% interval", ylim=(0, 1.02))
     axes.legend()

@@ -134,7 +134,8 @@ def forecast(model: str, data: Paths, output: str, plot: str | None, device: str
 
         matplotlib.use("agg")
         with replacing(plot) as scratch:
-            ld.plot.forecast(result, dataset)[0].figure.savefig(scratch, dpi=110)
+            figure: Any = ld.plot.forecast(result, dataset)[0].figure
+            figure.savefig(scratch, dpi=110)
 
 
 @commands.command()

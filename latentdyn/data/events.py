@@ -52,8 +52,8 @@ def bin_width(records: Records, roles: Roles, watch: Watch) -> float:
     return float(min(2 * spans.sum() / most, np.median(spans[spans > 0]) / 24))
 
 
-def binned(records: Records, roles: Roles, watch: Watch, width: float) -> tuple[Records, Array]:
-    """Records whose event columns are counts per bin, and each row's place in the old ones (0 for a bin).
+def binned(records: Records, roles: Roles, watch: Watch, width: float) -> Records:
+    """Records whose event columns are counts per bin. `order` is each row's old place, or 0 for a bin.
 
     Bins are counted back from the end of the watch, and a row without counts marks its start.
     """
@@ -82,7 +82,5 @@ def binned(records: Records, roles: Roles, watch: Watch, width: float) -> tuple[
     source, series = np.append(0 * series, np.arange(len(records.time))), np.append(series, records.series)
     time = np.append(time, records.time)
     order = np.lexsort((time, series))
-    joined = {"offsets": ragged.offsets_of(series, len(sizes)), "time": time[order], "order": source[order]}
-    return dataclasses.replace(
-        records, columns={name: column[order] for name, column in columns.items()}, **joined
-    ), source[order]
+    offsets, columns = ragged.offsets_of(series, len(sizes)), {name: own[order] for name, own in columns.items()}
+    return dataclasses.replace(records, offsets=offsets, time=time[order], order=source[order], columns=columns)

@@ -72,7 +72,7 @@ class Schema:
         if roles.events:
             watch = events.Watch.of(records, asked["observed"])
             width = events.bin_width(records, roles, watch)
-            records = events.binned(records, roles, watch, width)[0]
+            records = events.binned(records, roles, watch, width)
         clock, channels = records.clock, fit_channels(records, roles, asked["likelihood"], asked["link"])
         rows, values, _ = _encoded(records, roles, channels)
         horizon, periods = asked["horizon"], asked["periods"]
@@ -103,9 +103,9 @@ class Schema:
                     ragged.offsets_of(records.series[rows], len(records.names)),
                     self.plan.model_time(records.time[rows]),
                 )
-        with_bins, source = events.binned(records, self.roles, watch, self.bin_width)
+        with_bins = events.binned(records, self.roles, watch, self.bin_width)
         panel = self._of_readings(with_bins)
-        return dataclasses.replace(panel, source=source[panel.source], events=exact)
+        return dataclasses.replace(panel, source=with_bins.order[panel.source], events=exact)
 
     def _of_readings(self, records: Records) -> Panel:
         rows, values, extras = _encoded(records, self.roles, self.channels)

@@ -105,7 +105,7 @@ class Estimator(BaseEstimator):
             return self._placed(self._build())
 
     def _train(self, module: nn.Module, runs: Sequence[Run], *data: np.ndarray) -> None:
-        """Train the parts of `module` and keep it. `data` identifies the fit, so that a checkpoint of another one is refused."""
+        """Train the parts of `module` and keep it. `data` tells this fit's checkpoint from another's."""
         checkpoint = None
         if self.checkpoint is not None:
             digest = hashlib.sha256(json.dumps([type(self).__name__, self._settings()]).encode())
@@ -180,8 +180,8 @@ def _encode(value: Any) -> Any:
 
 def _decode(value: Any) -> Any:
     match value:
-        case {"$": "solver", **fields}:
-            return Solver(**fields)
+        case {"$": "solver"}:
+            return Solver(**{name: item for name, item in value.items() if name != "$"})
         case {"$": "duration", "value": text}:
             return pd.Timedelta(text)
         case {"$": "mapping", "items": items}:

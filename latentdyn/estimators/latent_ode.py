@@ -91,9 +91,9 @@ class LatentODE(SeriesEstimator):
         if self.objective == "elbo":
             design = dataclasses.replace(design, anchored=False, hybrid=False, members=self.members or 1)
         if equations := self._equations:
-            sizes = {
+            sizes: dict[str, Any] = {
                 "latent": len(equations.states),
-                "members": self.members or 2,
+                "members": self.members or 1,
                 "substeps": equations.substeps(),
             }
             design = dataclasses.replace(design, hybrid=False, **sizes)

@@ -12,7 +12,7 @@ from latentdyn.latent.ensemble import Design
 from latentdyn.nn.decoders import ConstantNoiseReadout
 from latentdyn.nn.stochastic import SDEPaths
 
-DRAWS, MOST_STEPS = 512, 700
+DRAWS, MOST_STEPS = 512, 600
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -32,7 +32,7 @@ class LatentSDE(SeriesEstimator):
     _summarise = staticmethod(mixtures.summarise)
 
     def _choose_design(self, panel: Panel) -> Design:
-        sizes = {
+        sizes: dict[str, Any] = {
             "latent": self.latent_size or max(8, min(2 * panel.values.shape[1], 32)),
             "members": self.members or 2,
         }

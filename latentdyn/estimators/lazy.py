@@ -62,7 +62,7 @@ def _skeleton(data: xr.Dataset, time: Hashable) -> xr.Dataset:
 
 def _last_readings(channels: xr.Dataset, time: Hashable, dims: tuple[Hashable, ...]) -> np.ndarray:
     ordered = channels.sortby(time)
-    latest = ordered.notnull().to_dataarray().any("variable").isel({time: slice(None, None, -1)}).argmax(time)
+    latest = ordered.notnull().to_dataarray().any("variable").isel({time: slice(None, None, -1)}).argmax(str(time))
     return ordered[time].values[::-1][latest.transpose(*dims).values.ravel()]
 
 

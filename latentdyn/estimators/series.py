@@ -148,7 +148,8 @@ class SeriesEstimator(SeriesFitter):
         A score of 3 should be reached by one reading in a thousand. The result lies along `obs`.
         """
         source = self._open(data)
-        panel, scores = self._panel(source.records), {}
+        panel = self._panel(source.records)
+        scores: dict[str, np.ndarray] = {}
         for channel, rows, spread, value in statistics.one_step_ahead(self._ensemble, panel):
             below, above = spread.tails(value)
             chance = 2 * np.minimum(below, above) + np.maximum(1 - below - above, 0) * channel.discrete
@@ -213,7 +214,7 @@ class SeriesEstimator(SeriesFitter):
         field = copy.deepcopy(self.module_[0].paths.field).cpu().double()
         rows = (states.reshape(len(centre), -1).T - centre) / scale
         parts = (
-            np.full(len(rows), plan.model_time(np.float64(t))),
+            np.full(len(rows), plan.model_time(np.array(float(t)))),
             rows,
             np.tile((drive - usual) / spread, (len(rows), 1)),
         )
@@ -226,7 +227,7 @@ class SeriesEstimator(SeriesFitter):
         source = self._open(data)
         time, length = event_answers.midpoints(source, self._schema.bin_width, start, end)
         rates = self.predict(data, source.records.clock.labels(time), quantiles=())[self._schema.roles.events]
-        counts = rates.sel(statistic="mean", drop=True).sum(source.layout.time) * (length / self._schema.rate_span)
+        counts = rates.sel(statistic="mean", drop=True).sum([source.layout.time]) * (length / self._schema.rate_span)
         return counts.drop_attrs().assign_attrs(self._provenance)
 
     def sample_events(self, data: Any, start: Any, end: Any, n: int = 1, *, seed: int | None = None) -> pd.DataFrame:

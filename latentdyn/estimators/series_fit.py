@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import torch
@@ -99,6 +99,10 @@ class SeriesFitter(Estimator):
 
     _objective: ClassVar[type[VariationalObjective]] = VariationalObjective
 
+    if TYPE_CHECKING:
+        _design: Design = dataclasses.field(init=False)
+        _habits: dict[str, Any] = dataclasses.field(init=False)
+
     def fit(self, data: Any, y: None = None) -> Self:
         """Learn from a path, a DataFrame, a Dataset or DataArray, or arrays `(times, values)`."""
         self._check_settings()
@@ -128,7 +132,7 @@ class SeriesFitter(Estimator):
             asked = self._asked(records)
             schema = Schema.fit(records, Roles.assign(records, asked), asked)
             panel = schema.panel(records, Watch.of(records, self.observed))
-            vars(self).pop("module_", None)
+            self.__dict__.pop("module_", None)
             self._schema, self._habits = schema, source.tidy.options
             self._design = self._choose_design(panel)
             with workers.pool() as pool:
@@ -154,7 +158,7 @@ class SeriesFitter(Estimator):
 
     def _choose_design(self, panel: Panel) -> Design:
         usual = fitting.default_design(panel)
-        sizes = {"latent": self.latent_size or usual.latent, "members": self.members or usual.members}
+        sizes: dict[str, Any] = {"latent": self.latent_size or usual.latent, "members": self.members or usual.members}
         return dataclasses.replace(usual, hybrid=self.background is not False, **sizes)
 
     @property

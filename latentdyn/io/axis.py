@@ -82,7 +82,8 @@ def read_time(
     where, asked = f"the time in {', '.join(map(repr, names))} of {table.source}", settings.get("time_format")
     if asked is not None and "%" not in asked and asked not in (*times.ORDERS, *EPOCHS, "number"):
         raise DataError(
-            f"{spell_option('time_format')} must be like %d/%m/%Y, or one of {', '.join((*times.ORDERS, *EPOCHS))}, number"
+            f"{spell_option('time_format')} must be like %d/%m/%Y, or one of "
+            f"{', '.join((*times.ORDERS, *EPOCHS))}, number"
         )
     columns = [table.frame[name] for name in names]
     if asked and "%" in asked and all(column.dtype.kind != "M" for column in columns):
@@ -202,6 +203,7 @@ def _localised(found: Times, zone: str | None, where: str) -> Times:
         stamps = pd.Series(found.values).dt.tz_localize(as_zone(zone), ambiguous="infer")
     except Exception as error:  # pandas 2 raises pytz's own errors here
         raise DataError(
-            f"{where} cannot be read in the zone {zone!r}: {error}; give {spell_option('timezone')} a fixed offset such as +01:00"
+            f"{where} cannot be read in the zone {zone!r}: {error}; "
+            f"give {spell_option('timezone')} a fixed offset such as +01:00"
         ) from error
     return times.from_stamps(stamps, found.how, found.format)

@@ -121,7 +121,7 @@ def _parse(body: bytes, layout: Layout, names: list[str], labels: list[str], tab
                 )
     settings: dict[str, Any] = {
         "sep": layout.separator,
-        "dtype": dict.fromkeys(labels, "category"),
+        "dtype": dict.fromkeys(labels, object),
         "na_values": {name: [""] if name in labels else BLANKS for name in names},
         "decimal": table.decimal if table.decimal != layout.separator else ".",
     }

@@ -151,7 +151,7 @@ def _series_labels(data: xr.Dataset, along: Hashable, dims: tuple[Hashable, ...]
         ids = [
             variable for variable in data.variables.values() if variable.dims == (dim,) and "cf_role" in variable.attrs
         ]
-        options = (pd.Index(_decoded(variable.values)) for variable in (*ids, data[dim]))
+        options = (pd.Index(_decoded(variable.values)) for variable in (*ids, data[dim].variable))
         return next((index for index in options if index.is_unique), pd.RangeIndex(data.sizes[dim]))
 
     parts, shape = [], [data.sizes[dim] for dim in dims]

@@ -63,7 +63,7 @@ def labels(table: Table, columns: list[str]) -> tuple[Array, Array]:
     column = table.frame[columns[0]]
     if columns[1:]:
         parts = [labels(table, [name]) for name in columns]
-        column = pd.Series(list(zip(*(np.append(names, None)[codes] for codes, names in parts))))
+        column = pd.Series(list(zip(*(np.array([*names, None], object)[codes] for codes, names in parts))))
         column = column.map(lambda row: None if None in row else "/".join(map(str, row)))
     codes, uniques = pd.factorize(column)
     names = np.asarray(uniques)
@@ -155,7 +155,8 @@ def _check_unreadable(table: Table, found: Keys) -> None:
         row = np.flatnonzero(lost)[costly.argmax()]
         option, names = ("series", found.series_columns) if found.series[row] < 0 else ("time", found.time_columns)
         cells = " ".join(str(table.frame[name].iloc[row]) for name in names)
-        problem = f"{costly.sum() or lost.sum()} rows have no readable {option} in {', '.join(map(repr, names))}, first data row {row + 1}: {cells[:60]!r}"
+        problem = f"{costly.sum() or lost.sum()} rows have no readable {option} in {', '.join(map(repr, names))}"
+        problem += f", first data row {row + 1}: {cells[:60]!r}"
         if costly.sum() > max(1, 0.02 * len(lost)) or lost.all() or not table.from_file:
             remedy = spell_option("time_format") if option == "time" else spell_option("series")
             raise DataError(f"{table.source}: {problem}; mend or remove them, or check {remedy}")

@@ -123,15 +123,14 @@ def _joined(parts: Mapping[Any, Any], options: Options, habits: Options, source:
     """Each part is a series, unless it names its own. Names that two parts use at once get the part's prefixed."""
     found = {name: _dispatch(part, options, habits) for name, part in parts.items()}
     first = next(iter(found.values()))
-    tables, attributes = {}, {}
+    tables: dict[Any, pd.DataFrame] = {}
+    attributes: dict[Any, dict[Any, Any]] = {}
     for name, part in found.items():
         if (part.data.time.dtype.kind, ZONE in part.data.time.attrs) != (
             first.data.time.dtype.kind,
             ZONE in first.data.time.attrs,
         ):
-            raise DataError(
-                f"{parts[name] if isinstance(name, str) else name} and the first of {source} have different kinds of time; read them apart"
-            )
+            raise DataError(f"{name!r} and the first of {source} have different kinds of time; read them apart")
         tables[name] = pd.DataFrame({key: variable.values for key, variable in part.data.variables.items()})
         tables[name]["series"] = tables[name]["series"].replace(ONLY_SERIES, name) if isinstance(name, str) else name
         for key, variable in part.data.variables.items():

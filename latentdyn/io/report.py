@@ -30,7 +30,8 @@ def report(found: Tidy) -> str:
         )
         long = (positive > 5 * positive.median()).sum()
         lines.append(
-            f"gaps:   usually {usual}, at most {longest}; {long:,} over five times the usual; {len(gaps) - len(positive):,} repeated times"
+            f"gaps:   usually {usual}, at most {longest}; {long:,} over five times the usual; "
+            f"{len(gaps) - len(positive):,} repeated times"
         )
     notes = [f"- {note}" for note in found.notes[:MOST_NOTES]] + [f"- and {len(found.notes) - MOST_NOTES} more"] * (
         len(found.notes) > MOST_NOTES

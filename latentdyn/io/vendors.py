@@ -1,5 +1,6 @@
 """Logger and agency formats. Each says where its names and data are, and what its conventions mean."""
 
+import itertools
 import re
 from collections.abc import Callable
 from typing import NamedTuple
@@ -54,7 +55,7 @@ def _hobo_amend(table: Table, _: list[str]) -> None:
     ]
     parts = [(m[1], m[2], m[4]) if m else (name, None, None) for m, name in zip(found, table.frame)]
     names = distinct([f"{name} {label or ''}" for name, _, label in parts])
-    for name, original, (_, unit, _) in zip(names, table.frame, parts):
+    for name, original, (_name, unit, _label) in zip(names, table.frame, parts):
         table.attributes[name] = {"long_name": original, **({"units": unit} if unit else {})}
     table.frame.columns = pd.Index(names)
 
@@ -91,7 +92,7 @@ def _ndbc_amend(table: Table, _: list[str]) -> None:
 
 def _rdb_layout(lines: list[str]) -> Layout | None:
     used = [k for k, line in enumerate(lines) if line.strip() and not line.startswith("#")]
-    for names, widths in zip(used[:5], used[1:]):
+    for names, widths in itertools.pairwise(used[:6]):
         if found := re.fullmatch(r"\d+[sdn](?:([\t,;])\d+[sdn])+\s*", lines[widths]):
             return Layout(found[1], split(lines[names], found[1]), widths + 1)
     return None

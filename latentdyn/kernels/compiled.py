@@ -7,6 +7,7 @@ from torch import Tensor
 
 kernel = numba.njit(cache=True, nogil=True, fastmath={"contract", "arcp", "nsz", "reassoc"}, error_model="numpy")
 F = np.float32
+Array = np.ndarray
 
 
 def applies(*tensors: Tensor) -> bool:

@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentdyn.kernels.compiled import F, array, kernel, tanh
+from latentdyn.kernels.compiled import Array, F, array, kernel, tanh
 
 BLOCK = 16  # series at a time: small enough for the cache, and for BLAS to stay on one thread
 
 
 @kernel
-def _forward(drive, turn, weight, states, flowed, gates):  # type: ignore[no-untyped-def]
+def _forward(drive: Array, turn: Array, weight: Array, states: Array, flowed: Array, gates: Array) -> None:
     series, rows, _, size = drive.shape
     half = size // 2
     for first in range(0, series, BLOCK):
@@ -51,7 +51,16 @@ def _forward(drive, turn, weight, states, flowed, gates):  # type: ignore[no-unt
 
 
 @kernel
-def _backward(d_states, turn, weight_t, flowed, gates, d_drive, d_mixed, d_flowed):  # type: ignore[no-untyped-def]
+def _backward(
+    d_states: Array,
+    turn: Array,
+    weight_t: Array,
+    flowed: Array,
+    gates: Array,
+    d_drive: Array,
+    d_mixed: Array,
+    d_flowed: Array,
+) -> None:
     series, rows, size = d_states.shape
     half = size // 2
     for first in range(0, series, BLOCK):

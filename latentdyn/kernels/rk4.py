@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentdyn.kernels.compiled import F, array, kernel, tanh
+from latentdyn.kernels.compiled import Array, F, array, kernel, tanh
 
 BLOCK = 64  # paths at a time: small enough for the cache, and for BLAS to stay on one thread
 STAGES = np.array([[0, 0, 0, 0], [1 / 3, 0, 0, 0], [-1 / 3, 1, 0, 0], [1, -1, 1, 0]], F)
@@ -20,7 +20,7 @@ WEIGHTS = np.array([1 / 8, 3 / 8, 3 / 8, 1 / 8], F)
 
 
 @kernel
-def _live_paths(spans):  # type: ignore[no-untyped-def]
+def _live_paths(spans: Array) -> Array:
     """How many leading paths of each block take each step."""
     live = np.zeros(((len(spans) + BLOCK - 1) // BLOCK, spans.shape[1]), np.int64)
     for path in range(len(spans)):
@@ -31,7 +31,20 @@ def _live_paths(spans):  # type: ignore[no-untyped-def]
 
 
 @kernel
-def _forward(states, spans, drive, live, linear, first, middle, biases, last, rows, hidden, stride):  # type: ignore[no-untyped-def]
+def _forward(
+    states: Array,
+    spans: Array,
+    drive: Array,
+    live: Array,
+    linear: Array,
+    first: Array,
+    middle: Array,
+    biases: Array,
+    last: Array,
+    rows: Array,
+    hidden: Array,
+    stride: int,
+) -> None:
     paths, size, width, depth = len(states), states.shape[2], first.shape[1], len(hidden)
     slopes, extra = np.zeros((4, BLOCK, size), F), np.empty((BLOCK, size), F)
     drive_at, at = np.uint64(size), 0
@@ -76,7 +89,19 @@ def _forward(states, spans, drive, live, linear, first, middle, biases, last, ro
 
 
 @kernel
-def _backward(d_states, spans, live, linear_t, first_t, middle_t, last_t, hidden, d_hidden, d_slopes, d_start):  # type: ignore[no-untyped-def]
+def _backward(
+    d_states: Array,
+    spans: Array,
+    live: Array,
+    linear_t: Array,
+    first_t: Array,
+    middle_t: Array,
+    last_t: Array,
+    hidden: Array,
+    d_hidden: Array,
+    d_slopes: Array,
+    d_start: Array,
+) -> None:
     paths, size, width, depth = len(d_states), d_states.shape[2], hidden.shape[2], len(hidden)
     d_rows, extra = np.zeros((4, BLOCK, size), F), np.empty((BLOCK, size), F)
     at = len(d_slopes)
@@ -126,7 +151,8 @@ class _Solve(torch.autograd.Function):
         states = state.new_empty(len(state), spans.shape[1] + 1, state.shape[1])
         states[:, 0] = state
         rows, hidden = state.new_empty(stored, len(first)), state.new_empty(len(biases), stored, len(last))
-        _forward(*map(array, (states, spans, drive)), live, *map(array, (*weights, rows, hidden)), int(keep))
+        arrays = [array(tensor) for tensor in (states, spans, drive, *weights, rows, hidden)]
+        _forward(*arrays[:3], live, *arrays[3:], int(keep))
         ctx.live = live
         ctx.save_for_backward(spans, linear, first, middle, last, rows, hidden)
         return states

@@ -17,7 +17,7 @@ from latentdyn.nn.batch import Batch, Cells, Legs, Points, Rows
 from latentdyn.solve.knots import Places
 
 Array = np.ndarray
-KL_SHARE = 0.25
+KL_SHARE = 0.25  # a leg is scored on a sample of its readings, so it pays a share of its KL term
 GAP_SHARE = 0.5  # of the forecast cells' weight in the loss, which the far fewer gap cells may have
 
 

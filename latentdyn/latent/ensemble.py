@@ -1,7 +1,7 @@
 """`Ensemble`: everything a fit learned, and its answers on the model's scale."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -73,10 +73,16 @@ class Ensemble:
             )
         return answers
 
-    def each_chunk(
-        self, panel: Panel, answers: tiles.Answers, time: Array, count: int, job: Callable[[Assembled], Array]
-    ) -> Iterator[tuple[Array, Array]]:
-        """The queries and weighted results (..., queries, columns) of `job`, chunk by chunk, on all cores."""
+    def gathered(
+        self,
+        panel: Panel,
+        answers: tiles.Answers,
+        time: Array,
+        count: int,
+        job: Callable[[Assembled], Array],
+        out: Array,
+    ) -> Array:
+        """Add the weighted results of `job`, which takes `count` draws, to `out` (rows, queries, columns)."""
         assemble = self.assembler(panel)
 
         def answer(chunk: tuple[tiles.Answers, Cut]) -> tuple[Array, Array]:
@@ -87,7 +93,9 @@ class Ensemble:
                 raise SolverError(NOT_FINITE)
             return part.query, result.reshape(len(result), len(part.query), -1) * part.weight[:, None]
 
-        return workers.streamed(answer, tiles.chunks(panel, self.schema.plan, answers, time, count))
+        for query, result in workers.streamed(answer, tiles.chunks(panel, self.schema.plan, answers, time, count)):
+            np.add.at(out.swapaxes(0, 1), query, result.swapaxes(0, 1))
+        return out
 
     def noises(self) -> list[Array]:
         """Each member's fixed latent draws."""
@@ -122,8 +130,7 @@ class Ensemble:
             return np.array([location, spread + noise, noise * self.white_share(made, noise)])
 
         total = np.zeros((3, len(time), len(stretch)))
-        for query, result in self.each_chunk(panel, answers, time, len(noises[0]), pool):
-            np.add.at(total, (slice(None), query), result)
+        self.gathered(panel, answers, time, len(noises[0]), pool, total)
         total[1, np.bincount(answers.query, minlength=len(time)) == 0] = 1.0
         return Moments(*total)
 
@@ -136,10 +143,8 @@ class Ensemble:
             states = [model(made.batch, still, None).states for model in self.models[:members]]
             return torch.cat(states, -1).nan_to_num().cpu().numpy()
 
-        total = np.zeros((len(time), members * self.design.latent))
-        for query, result in self.each_chunk(panel, self.answers(panel, series, time), time, 1, mean_states):
-            np.add.at(total, query, result[0])
-        return total
+        total = np.zeros((1, len(time), members * self.design.latent))
+        return self.gathered(panel, self.answers(panel, series, time), time, 1, mean_states, total)[0]
 
 
 class BackgroundAlone(Ensemble):

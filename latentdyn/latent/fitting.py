@@ -22,7 +22,7 @@ from latentdyn.training import distributed, loop
 from latentdyn.training.run import Run, Schedule
 
 logger = logging.getLogger("latentdyn")
-RATE, RACE_STEPS = 6e-3, 200
+RATE, RACE_STEPS = 6e-3, 150
 FEW_READINGS, MANY_READINGS = 3000, 100_000
 
 
@@ -37,7 +37,7 @@ def default_steps(panel: Panel, hybrid: bool) -> int:
     readings = np.isfinite(panel.values).sum()
     if readings < FEW_READINGS:
         return 150 if readings < 100 else 500
-    return 1500 if readings > MANY_READINGS or not hybrid else 700
+    return 1300 if not hybrid else 800 if readings > MANY_READINGS else 400
 
 
 @dataclass(frozen=True)
@@ -69,15 +69,16 @@ class Fitting:
     ) -> tuple[bool, Run, bool]:
         """Train briefly with and without the background. Gives the choice, its run, and False after Ctrl-C.
 
-        The background stays unless the bare dynamics forecast clearly better, because it is the safer
-        of the two when readings drift.
+        The background is the safer choice when readings drift, so it stays unless the bare dynamics forecast
+        better. They start slower, though, so they also win if they are close and already far ahead of the
+        background alone: then it is dynamics that drive the data.
         """
         designs = [dataclasses.replace(design, hybrid=hybrid) for hybrid in (False, True)]
         runs = [self.run(build(each), each, 0, Schedule(steps, 1.5 * RATE, checks=3)) for each in designs]
         complete = loop.train(runs, progress, label="choose")
-        bare, hybrid = np.sum(distributed.gather([_forecast_loss(run) for run in runs]), 0)
-        logger.info("validation loss of the dynamics alone %.4f, with the background %.4f", bare, hybrid)
-        choice = not bare < 0.97 * hybrid
+        (bare, alone), (hybrid, _) = np.mean(distributed.gather([_forecast_losses(run) for run in runs]), 0)
+        logger.info("validation loss: dynamics %.4f, background %.4f, both %.4f", bare, alone, hybrid)
+        choice = not (bare < 0.97 * hybrid or bare < min(1.25 * hybrid, 0.7 * alone))
         return choice, runs[choice], complete
 
 
@@ -85,13 +86,15 @@ def _validation(run: Run) -> Validation:
     return run.objective.validation  # type: ignore[attr-defined]
 
 
-def _forecast_loss(run: Run) -> float:
+def _forecast_losses(run: Run) -> list[float]:
+    """Of the model and of the background alone; equal if there is too little to judge by."""
     validation = _validation(run)
     if sum(len(np.unique(made.cut.row)) for made in validation.batches) < 20:
-        return 1.0
-    predicted = validation.predict(run.best)
-    degrees = run.best.likelihood.degrees().detach().cpu().numpy()
-    return predicted.where(~predicted.in_gap).loss(validation.assemble.schema.channels, degrees)
+        return [1.0, 1.0]
+    model = run.best
+    degrees, channels = model.likelihood.degrees().detach().cpu().numpy(), validation.assemble.schema.channels
+    both = validation.predict(model), validation.predict_by_background()
+    return [predicted.where(~predicted.in_gap).loss(channels, degrees) for predicted in both]
 
 
 def assess(runs: Sequence[Run], schema: Schema, degrees: np.ndarray) -> tuple[Calibration, dict[str, float]]:

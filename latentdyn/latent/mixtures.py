@@ -17,13 +17,14 @@ from latentdyn.nn.latent import Decoded, LatentModel
 
 Array = np.ndarray
 PATHS = 4  # per leg, in training
+SHARPNESS = 12.0  # the energy score's weight against the variational bound
 
 
 class PathObjective(VariationalObjective):
     """The variational bound between readings, and a proper score of the prior's paths after them.
 
-    The bound alone is known to learn too small a diffusion. The CRPS of a few paths is unbiased, and
-    is lowest when the forecast has the true spread and the true modes.
+    The bound alone is known to learn too small a diffusion. The energy score of a few paths,
+    E|X - y|^½ - ½ E|X - X'|^½, is unbiased, and lowest when the forecast has the true spread and modes.
     """
 
     def _loss(self, model: LatentModel, made: Assembled, rng: np.random.Generator) -> Tensor:
@@ -37,22 +38,27 @@ class PathObjective(VariationalObjective):
         ahead = cut.kind[cut.point] == Kind.AHEAD
         discrete = np.array([channel.discrete for channel in self.assemble.schema.channels])[cut.channel]
         ranked, mixed = (cells.value.new_tensor(ahead & own) for own in (~discrete, discrete))
-        scores = ranked * self._crps(model, made, decoded, ranked, rng) - mixed * (
+        scores = ranked * self._energy(model, made, decoded, ranked, rng) - mixed * (
             log_prob.logsumexp(0) - math.log(PATHS)
         )
         losses = scores - (1 - ranked - mixed) * log_prob.mean(0)
         return (decoded.divergence @ batch.legs.weight + losses @ cells.weight) / cells.weight.sum()
 
-    def _crps(
+    def _energy(
         self, model: LatentModel, made: Assembled, decoded: Decoded, ranked: Tensor, rng: np.random.Generator
     ) -> Tensor:
-        """Per cell, in units that make its gradient about as large as a log-likelihood's."""
+        """Per cell, free of units, and weighted to the short leads, which have few readings."""
         cells, channels = made.batch.cells, self.assemble.schema.channels
         degrees = np.where([c.family == "student" for c in channels], model.likelihood.degrees().detach().cpu(), 1e6)
         noise = cells.value.new_tensor(rng.standard_t(degrees[made.cut.channel], tuple(decoded.scale.shape)))
         readings = decoded.location + torch.hypot(decoded.scale, cells.extra) * noise
-        apart = (readings - readings.roll(1, 0)).abs().mean(0) / 2
-        return ((readings - cells.value).abs().mean(0) - apart) * (3 * ranked.sum() / (apart.detach() @ ranked + 1e-9))
+        softness = (0.1 * decoded.scale.detach().mean(0)).square()
+        miss, *pairs = (
+            ((readings - other).square() + softness).sqrt().sqrt().mean(0)
+            for other in (cells.value, readings.roll(1, 0), readings.roll(2, 0))
+        )
+        apart, nearness = (2 * pairs[0] + pairs[1]) / 6, (cells.lead[:, 0] + 0.03).rsqrt()
+        return (miss - apart) * nearness * (SHARPNESS * ranked.sum() / ((nearness * apart.detach()) @ ranked + 1e-9))
 
 
 def summarise(
@@ -93,6 +99,5 @@ def summarise(
         return np.concatenate([[values.mean(0), values.std(0)], np.quantile(values, levels, axis=0)])
 
     total = np.zeros((2 + len(levels), len(time), len(channels)))
-    for query, part in ensemble.each_chunk(panel, ensemble.answers(panel, series, time), time, count, of_paths):
-        np.add.at(total, (slice(None), query), part)
+    ensemble.gathered(panel, ensemble.answers(panel, series, time), time, count, of_paths, total)
     return result | {channels[k].name: total[..., k] for k in plain}

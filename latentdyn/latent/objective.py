@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from latentdyn.latent import draws, sampling
@@ -10,7 +11,8 @@ from latentdyn.latent.batches import Assembled, Assembler
 from latentdyn.latent.ensemble import Design
 from latentdyn.latent.point_process import with_exact_times
 from latentdyn.latent.validation import Validation
-from latentdyn.nn.latent import LatentModel
+from latentdyn.nn.batch import Cells
+from latentdyn.nn.latent import Decoded, LatentModel
 
 VALIDATION_CUTS, VALIDATION_DRAWS = 6, 4
 
@@ -54,7 +56,26 @@ class VariationalObjective:
     def _loss(self, model: LatentModel, made: Assembled, rng: np.random.Generator) -> Tensor:
         batch = made.batch
         noise = batch.cells.value.new_tensor(rng.standard_normal((1, len(batch.legs.knots), self.latent)))
-        return model.loss(batch, model(batch, noise, rng))
+        decoded = model(batch, noise, rng)
+        if not isinstance(self.sample, sampling.ReconstructionSampler):
+            weight = batch.cells.weight * _emphasis(self.assemble, batch.cells, decoded)
+            batch = batch._replace(cells=batch.cells._replace(weight=weight))
+        return model.loss(batch, decoded)
 
     def score(self, model: LatentModel) -> float | None:
         return self.validation.score(model) if self.validation.batches else None
+
+
+@torch.no_grad()
+def _emphasis(assemble: Assembler, cells: Cells, decoded: Decoded) -> Tensor:
+    """Weights with mean 1 that grow with a cell's predicted spread in the user's units (Seitzer et al. 2022).
+
+    A plain likelihood spends its effort on the cells that are already the easiest, and users feel the others.
+    """
+    table = cells.value.new_tensor([[c.scale * (c.link == "log"), c.discrete] for c in assemble.schema.channels])
+    stretch, discrete = table.index_select(0, cells.channel).unbind(1)
+    log_weight = stretch * (decoded.location[0].clamp(-3, 3) - stretch / 2)
+    if assemble.hybrid:  # bare dynamics are learned best from the cells where the state is well known
+        log_weight += 0.5 * decoded.scale[0].log()
+    weight = log_weight.exp() * (1 - discrete)
+    return weight * ((1 - discrete).sum() / (weight.sum() + 1e-12)) + discrete

@@ -133,8 +133,7 @@ def _drawn(
         location, variance = ensemble.drawn(made, noises, seed, prior)
         return np.vstack([location, variance, ensemble.white_share(made, variance.mean(0))])
 
-    for query, result in ensemble.each_chunk(panel, ensemble.answers(panel, series, time), time, count, draw):
-        np.add.at(total, (slice(None), query), result)
+    ensemble.gathered(panel, ensemble.answers(panel, series, time), time, count, draw, total)
     return total[:count], total[count:-1], total[-1].clip(0, 1)
 
 

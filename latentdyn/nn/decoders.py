@@ -7,6 +7,7 @@ a log scale, and a pull towards the neighbouring readings. A readout turns those
 import torch
 from torch import Tensor, nn
 
+from latentdyn.nn.activations import Tanh, tanh
 from latentdyn.nn.batch import Cells
 
 LEAD, LOCAL = 3, 12  # columns of `Cells.lead` and `Cells.local`
@@ -18,17 +19,17 @@ class MLPDecoder(nn.Module):
     def __init__(self, features: int, outputs: int, width: int = 64) -> None:
         super().__init__()
         self.linear = nn.Linear(features, outputs)
-        self.network = nn.Sequential(nn.Linear(features, width), nn.Tanh(), nn.Linear(width, outputs, bias=False))
+        self.network = nn.Sequential(nn.Linear(features, width), Tanh(), nn.Linear(width, outputs, bias=False))
         with torch.no_grad():
             for weight in (*self.linear.parameters(), *self.network[-1].parameters()):
-                weight *= 0.1
+                weight.mul_(0.1)
 
     def forward(self, features: Tensor) -> Tensor:
         return self.linear(features) + self.network(features)
 
 
 def _bounded_exp(log_scale: Tensor, limit: float) -> Tensor:
-    return (limit * (log_scale / limit).tanh()).exp()
+    return (limit * tanh(log_scale / limit)).exp()
 
 
 class DirectReadout(nn.Module):

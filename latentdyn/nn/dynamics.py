@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from latentdyn.kernels import compiled, rk4
+from latentdyn.nn.activations import tanh
 from latentdyn.solve import knots
 from latentdyn.solve.solver import Solver
 
@@ -51,7 +52,7 @@ class LinearCoreDynamics(nn.Module):
         row = hidden = state if drive is None else torch.cat([state, drive], -1)
         *inner, last = self.layers
         for layer in inner:
-            hidden = torch.tanh(layer(hidden))
+            hidden = tanh(layer(hidden))
         return last(hidden) + row @ self.linear_map().T
 
 

@@ -60,7 +60,7 @@ class ConvField(nn.Module):
         self.clocks = nn.ModuleList(nn.Conv2d(1, channels, 3, padding=1, bias=False) for _ in range(2))
         with torch.no_grad():  # t is one more input channel, and starts with that much weight
             for weight in self.clocks.parameters():
-                weight /= channels**0.5
+                weight.div_(channels**0.5)
 
     def forward(self, time: Tensor, state: Tensor) -> Tensor:
         channel = time[0].to(state.dtype).expand(1, 1, *state.shape[2:])

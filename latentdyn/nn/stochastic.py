@@ -21,7 +21,7 @@ class _Steered(nn.Module):
 
     def forward(self, time: Tensor, state: Tensor, drive: Tensor, goal: Tensor, left: Tensor, reach: Tensor) -> Tensor:
         state = state[:, :-1]
-        control = self.control(torch.cat([state, goal - state, (left + 0.1).log()], 1)) * (left > 0)
+        control = self.control(torch.cat([state, goal - state, (left + 0.1).log()], 1))
         slope = torch.addcmul(self.field(time, state, drive), reach, control)
         return torch.cat([slope, 0.5 * control.square().sum(1, keepdim=True)], 1)
 
@@ -56,24 +56,29 @@ class SDEPaths(nn.Module):
         normals = np.zeros(shape, np.float32) if rng is None else rng.standard_normal(shape, np.float32)
         return start.new_tensor(normals).expand(-1, -1, -1, legs, -1).flatten(2, 3).permute(1, 2, 0, 3)
 
+    def _steered(self, start: Tensor, end: Tensor, times: Tensor, drive: Tensor, normals: Tensor) -> Tensor:
+        """The posterior's states at the knots, with the path KL so far as one more."""
+        steps, diffusion = int((times[:, :-1] < times[:, -1:]).sum(1).max()), self.diffusion()
+        left = (times[:, -1:] - times[:, :steps]).to(start.dtype)[..., None]
+        held = drive[:, :steps], end[:, None].expand(-1, steps, -1), left, diffusion.expand(len(times), steps, -1)
+        spread, first, normals = (nn.functional.pad(part, (0, 1)) for part in (diffusion, start, normals[:, :steps]))
+        path = sdeint(self.posterior, spread, first, times[:, : steps + 1], normals, held=held, adjoint=self.adjoint)
+        return torch.cat([path, path[:, -1:].expand(-1, drive.shape[1] - steps, -1)], 1)
+
     def forward(
         self, start: Tensor, end: Tensor, legs: Legs, points: Points, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
         """As `ODEPaths`; the cost is each leg's path KL. Without `rng` the noise is left out."""
         times, drive, places = for_each_draw(legs, points.places, len(start))
-        steps, diffusion = drive.shape[1], self.diffusion()
-        whole, bridge = self._normals(start, steps, rng)
-        is_closed = (legs.end >= len(legs.end)).repeat(len(start))[:, None]
-        left = ((times[:, -1:] - times[:, :-1]) * is_closed).to(start.dtype)[..., None]
-        held = (
-            drive,
-            end.flatten(0, 1)[:, None].expand(-1, steps, -1),
-            left,
-            diffusion.expand(len(times), steps, -1),
-        )
-        padded = (nn.functional.pad(part, (0, 1)) for part in (diffusion, start.flatten(0, 1), whole))
-        spread, first, normals = padded
-        path = sdeint(self.posterior, spread, first, times, normals, held=held, adjoint=self.adjoint)
+        diffusion, first = self.diffusion(), start.flatten(0, 1)
+        whole, bridge = self._normals(start, drive.shape[1], rng)
+        is_closed = (legs.end >= len(legs.end)).repeat(len(start))
+        path = first.new_zeros(*times.shape, first.shape[1] + 1)
+        if len(own := (~is_closed).nonzero()[:, 0]):
+            prior = self.field, diffusion, first[own], times[own], whole[own]
+            path[own, :, :-1] = sdeint(*prior, held=[drive[own]], adjoint=self.adjoint)
+        if len(own := is_closed.nonzero()[:, 0]):
+            path[own] = self._steered(*(part[own] for part in (first, end.flatten(0, 1), times, drive, whole)))
         states, fraction, at = path[..., :-1], places.fraction[:, None], (places.path, places.step)
         smooth = fraction.square() * (3 - 2 * fraction)  # the share of a step's noise that the cubic carries
         noise = (fraction - smooth) * whole[at] + (fraction * (1 - fraction)).clamp(min=0).sqrt() * bridge[at]

@@ -10,6 +10,8 @@ import math
 import torch
 from torch import Tensor, nn
 
+from latentdyn.nn.activations import tanh
+
 
 class PlanarField(nn.Module):
     """The paper's planar flow of width M: dz/dt = Σ gateₘ(t) uₘ tanh(wₘ·z + bₘ). The trace costs O(M)."""
@@ -22,7 +24,7 @@ class PlanarField(nn.Module):
 
     def forward(self, time: Tensor, points: Tensor, context: Tensor, probe: Tensor) -> tuple[Tensor, Tensor]:
         gates = 4 * self.gates(8 * time[:1, None].to(points.dtype) - 4)
-        units = self.planes(torch.cat([points, context], 1)).tanh()
+        units = tanh(self.planes(torch.cat([points, context], 1)))
         alignment = (self.planes.weight[:, : points.shape[1]] * self.directions).sum(1)
         return units @ (gates.T * self.directions), (1 - units.square()) @ (gates[0] * alignment)
 
@@ -47,8 +49,8 @@ class MLPField(nn.Module):
         gains, biases = self.clock(torch.cat([angle.cos(), angle.sin(), (2 * angle).cos()])).view(2, 2, -1)
         (gain_1, gain_2), (bias_1, bias_2) = 1 + gains[..., None], biases
         first, second = gain_1 * self.first.weight, gain_2 * self.second.weight
-        inner = nn.functional.linear(torch.cat([points, context], 1), first, self.first.bias + bias_1).tanh()
-        outer = nn.functional.linear(inner, second, self.second.bias + bias_2).tanh()
+        inner = tanh(nn.functional.linear(torch.cat([points, context], 1), first, self.first.bias + bias_1))
+        outer = tanh(nn.functional.linear(inner, second, self.second.bias + bias_2))
         coupling = second.T * (first[:, : points.shape[1]] @ self.last.weight)
         one = points.new_ones(())
         slope_1, slope_2 = (torch.addcmul(one, units, units, value=-1) for units in (inner, outer))

@@ -131,4 +131,5 @@ def _on_knots(
     states, rises = states.transpose(0, 1), (torch.stack(slopes, 1) * (sign * step)).to(state.dtype)
     index = (reach.detach() / step).long().clamp(max=steps - 1)
     fraction = _like((reach / step - index).to(state.dtype), states)
-    return hermite(*(_pick(part, index + end) for part in (states, rises) for end in (0, 1)), fraction)
+    left, right, left_rise, right_rise = (_pick(part, index + end) for part in (states, rises) for end in (0, 1))
+    return hermite(left, right, left_rise, right_rise, fraction)

@@ -63,6 +63,7 @@ class _StepByStep(nn.Module):
         super().__init__()
         self.drift, self.knots, self.spans, self.tensors = drift, knots, knots.diff(dim=1), tensors
         self.weights: dict[str, Tensor] = {}
+        self.by_step = [tensor.unbind(1) for tensor in tensors[1:]]  # slicing each time has a quadratic backward pass
         self.reversed = False
 
     def bind_for_adjoint(self) -> list[Tensor]:
@@ -79,14 +80,12 @@ class _StepByStep(nn.Module):
     def f(self, count: Tensor, state: Tensor) -> Tensor:
         step, fraction = self._step(count)
         span = self.spans[:, step]
-        arguments = (
-            self.knots[:, step] + fraction * span,
-            state,
-            *(tensor[:, step] for tensor in self.tensors[1:]),
-        )
-        slope = (
-            torch.func.functional_call(self.drift, self.weights, arguments) if self.weights else self.drift(*arguments)
-        )
+        time = self.knots[:, step] + fraction * span
+        if self.reversed:
+            held = (tensor[:, step] for tensor in self.tensors[1:])
+            slope = torch.func.functional_call(self.drift, self.weights, (time, state, *held))
+        else:
+            slope = self.drift(time, state, *(steps[step] for steps in self.by_step))
         return slope * span[:, None].to(state.dtype)
 
     def g(self, count: Tensor, state: Tensor) -> Tensor:

@@ -48,7 +48,8 @@ class Run:
     """Trains a copy of `module`, which itself always holds the best state so far."""
 
     def __init__(self, module: nn.Module, objective: Objective, schedule: Schedule, seed: tuple[int, ...]) -> None:
-        self.best, self.objective, self.schedule, self.seed = module.eval(), objective, schedule, seed
+        self.best: Any = module.eval()
+        self.objective, self.schedule, self.seed = objective, schedule, seed
         self.live, self.average = copy.deepcopy(module).train(), copy.deepcopy(module)
         self.weights: list[Tensor] = [p for p in self.live.parameters() if p.requires_grad]
         self.averages: list[Tensor] = [p for p in self.average.parameters() if p.requires_grad]

@@ -22,7 +22,7 @@ def _checksum(document: str, tensors: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256(document.encode())
     for name in sorted(tensors):
         digest.update(name.encode())
-        digest.update(tensors[name].flatten().view(torch.uint8).numpy() if tensors[name].numel() else b"")
+        digest.update(tensors[name].flatten().view(torch.uint8).numpy().tobytes() if tensors[name].numel() else b"")
     return digest.hexdigest()
 
 

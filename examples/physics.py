@@ -1,0 +1,77 @@
+"""Fit Lotka-Volterra's rates, then learn a term that the equations lack: python examples/physics.py [--steps N]"""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import torch
+from scipy.integrate import solve_ivp
+
+import latentdyn as ld
+
+TRUTH, STATES = {"birth": 1.1, "predation": 0.04, "death": 0.8, "growth": 0.02}, ["prey", "predator"]
+
+
+class LotkaVolterra(torch.nn.Module):
+    def __init__(self, birth, predation, death, growth=None):
+        super().__init__()
+        self.birth, self.predation, self.death = (
+            torch.nn.Parameter(torch.tensor(r)) for r in (birth, predation, death)
+        )
+        self.growth = 0.0 if growth is None else torch.nn.Parameter(torch.tensor(growth))
+
+    def forward(self, t, state):
+        prey, predator = state.unbind(-1)
+        rates = self.birth - self.predation * predator, self.growth * prey - self.death
+        return state * torch.stack(rates, -1)
+
+
+def simulate(seed, count=10):
+    """Thirty noisy irregular readings per series up to time 12, and the truth for 20 units more."""
+    rng, future, readings, truth = np.random.default_rng(seed), np.linspace(12, 32, 101), [], []
+    birth, predation, death, growth = TRUTH.values()
+    for series in range(count):
+        field = lambda _, y: y * [birth - predation * y[1], growth * y[0] - death]  # noqa: E731
+        path = solve_ivp(field, (0, 32), rng.uniform([15, 12], [70, 40]), dense_output=True, rtol=1e-8).sol
+        time = np.sort(rng.uniform(0, 12, 30))
+        noisy = path(time) + 1.5 * rng.standard_normal((2, 30))
+        readings.append(pd.DataFrame({"series": series, "time": time, **dict(zip(STATES, noisy))}))
+        truth.append(path(future))
+    return pd.concat(readings), future, np.array(truth)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, help="fewer, for a quick look")
+    parser.add_argument("--out", type=Path, default=Path("out"))
+    args = parser.parse_args()
+    args.out.mkdir(exist_ok=True)
+    warnings.simplefilter("ignore", ld.LatentdynWarning)
+    train, (given, future, truth) = simulate(0)[0], simulate(1)
+
+    guess = LotkaVolterra(birth=2.2, predation=0.02, death=0.4, growth=0.04)
+    model = ld.LatentODE(dynamics=guess, states=STATES, steps=args.steps).fit(train)
+    for name, value in model.parameters_.items():
+        print(f"{name}: {value:.4f}, {value / TRUTH[name] - 1:+.1%} from the truth")
+
+    incomplete = {"dynamics": LotkaVolterra(birth=1.0, predation=0.03, death=0.5), "states": STATES}
+    rivals = {
+        "incomplete equations": incomplete,
+        "network": {},
+        "equations + remainder": {**incomplete, "remainder": True},
+    }
+    figure, axes = plt.subplots(figsize=(9, 3), layout="constrained")
+    axes.plot(future, truth[0, 0], "k--", label="truth")
+    axes.plot(*given.query("series == 0")[["time", "prey"]].to_numpy().T, "k.")
+    for name, settings in rivals.items():
+        median = ld.LatentODE(**settings, steps=args.steps).fit(train).predict(given, future).sel(statistic="q50")
+        print(
+            f"{name}: RMSE {np.sqrt(np.mean((np.stack([median[s] for s in STATES], 1) - truth) ** 2)):.2f}", flush=True
+        )
+        axes.plot(future, median.prey[0], label=name)
+    axes.set(xlabel="time", ylabel="prey")
+    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    figure.savefig(args.out / "physics.png", dpi=80)

@@ -1,0 +1,75 @@
+"""`LatentSDE` on two noisy systems with known answers: python examples/sde.py [--steps N]"""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+import latentdyn as ld
+
+NOISE, TICK, LEADS = 0.05, 0.01, np.array([0.2, 1.0, 4.0])
+
+
+def simulate(drift, diffusion, count, seed):
+    """Paths on a fine grid from 0 to 24, already at equilibrium, and 60 irregular readings of each up to 20."""
+    rng = np.random.default_rng(seed)
+    state, path = rng.standard_normal(count), []
+    for _ in range(2901):
+        state = state + drift(state) * TICK + diffusion * TICK**0.5 * rng.standard_normal(count)
+        path.append(state)
+    path = np.array(path[500:]).T
+    ticks = np.sort(rng.random((count, 2000)).argsort(1)[:, :60], 1)
+    ticks[:, -1] = 2000
+    readings = path + NOISE * rng.standard_normal(path.shape)
+    return (ticks * TICK, np.take_along_axis(readings, ticks, 1)), readings[
+        :, 2000 + (LEADS / TICK).round().astype(int)
+    ]
+
+
+def crps(samples, truth):
+    return np.abs(samples - truth).mean() - np.abs(samples - np.roll(samples, 1, 0)).mean() / 2
+
+
+def ornstein_uhlenbeck(steps, count):
+    """With the background process and calibration off, the spread must come from the learned diffusion."""
+    (train, _), (test, truth) = (simulate(lambda x: -x, 1.0, size, seed) for seed, size in enumerate((100, count)))
+    model = ld.LatentSDE(horizon=4, background=False, calibrate=False, steps=steps).fit(train)
+    result = model.predict(test, 20 + LEADS).x0
+    decay = np.exp(-2 * LEADS)
+    exact = np.sqrt((1 - decay) / 2 + NOISE**2 * (1 + decay))
+    covered = (result.sel(statistic="q05") <= truth) & (truth <= result.sel(statistic="q95"))
+    ratio = result.sel(statistic="std").mean("series").values / exact
+    print(f"Ornstein-Uhlenbeck at leads {LEADS}: std / exact {ratio.round(2)}, coverage {covered.mean():.3f}")
+
+
+def double_well(steps, count, picture):
+    (train, _), (test, truth) = (
+        simulate(lambda x: 4 * x * (1 - x**2), 1.0, n, seed) for seed, n in enumerate((100, count))
+    )
+    figure, axes = plt.subplots(1, 2, figsize=(9, 3), sharey=True, layout="constrained")
+    for kind, panel in zip((ld.LatentSDE, ld.LatentODE), axes):
+        paths = kind(horizon=4, steps=steps).fit(train).sample(test, [24.0], n=200).x0.values[..., 0]
+        own = paths * np.sign(test[1][:, -1])
+        shares = np.histogram(own, [-9, -0.4, 0.4, 9])[0] / own.size
+        print(
+            f"double well, {kind.__name__}: CRPS {crps(paths, truth[:, -1]):.4f}; "
+            f"far well, barrier, own well {shares.round(2)}"
+        )
+        for values, label in ((own.ravel(), "forecast"), (truth[:, -1] * np.sign(test[1][:, -1]), "what happened")):
+            panel.hist(values, np.linspace(-2, 2, 33), density=True, alpha=0.5, label=label)
+        panel.set(title=kind.__name__, xlabel="position 4 time units after leaving the right-hand well")
+    axes[0].legend()
+    figure.savefig(picture, dpi=80)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, help="fewer, for a quick look")
+    parser.add_argument("--out", type=Path, default=Path("out"))
+    args = parser.parse_args()
+    args.out.mkdir(exist_ok=True)
+    warnings.simplefilter("ignore", ld.LatentdynWarning)
+    ornstein_uhlenbeck(args.steps, 10 if args.steps else 500)
+    double_well(args.steps, 10 if args.steps else 500, args.out / "sde.png")

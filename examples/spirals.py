@@ -1,0 +1,139 @@
+"""The paper's spirals: an RNN, the paper's latent ODE and our defaults. python examples/spirals.py [--steps N]
+
+The score is the RMSE, against the noise-free spiral, of the 100 points after each of 200 new series.
+"""
+
+import argparse
+import warnings
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import torch
+from torch import nn
+
+import latentdyn as ld
+from latentdyn.nn import RNNEncoder
+from latentdyn.solve import Solver, odeint
+
+NOISE = 0.1  # the paper gives no noise level
+
+
+def tensors(readings):
+    rows = torch.tensor(readings[["time", "x", "y"]].to_numpy(np.float32)).view(readings.series.nunique(), -1, 3)
+    return rows[..., 0], rows[..., 1:]
+
+
+class NextPoint(nn.Module):
+    """The baseline: a 25-unit RNN that predicts the next point, given the gap to it."""
+
+    def __init__(self):
+        super().__init__()
+        self.rnn, self.out = nn.GRU(3, 25, batch_first=True), nn.Linear(25, 2)
+
+    def step(self, points, gaps, state=None):
+        hidden, state = self.rnn(torch.cat([points / 5, 10 * gaps[..., None]], -1), state)
+        return points + self.out(hidden), state
+
+    def loss(self, time, points):
+        return (self.step(points[:, :-1], time.diff())[0] - points[:, 1:]).square().mean()
+
+    def forward(self, time, points, future):
+        gaps = torch.cat([time, future.expand(len(time), -1)], 1).diff()
+        guess, state = self.step(points, gaps[:, : time.shape[1]])
+        path = [guess[:, -1:]]
+        for gap in gaps[:, time.shape[1] :].unbind(1):
+            guess, state = self.step(path[-1], gap[:, None], state)
+            path.append(guess)
+        return torch.cat(path, 1)
+
+
+class PaperRecipe(nn.Module):
+    """From our parts: a 25-unit RNN reading backward, 4 states, networks of 20 units, and the ELBO."""
+
+    def __init__(self):
+        super().__init__()
+        self.encoder, self.posterior = RNNEncoder(2, 25), nn.Linear(25, 8)
+        self.field = nn.Sequential(nn.Linear(4, 20), nn.ELU(), nn.Linear(20, 20), nn.ELU(), nn.Linear(20, 4))
+        self.decoder = nn.Sequential(nn.Linear(4, 20), nn.ReLU(), nn.Linear(20, 2))
+
+    def encode(self, time, points):
+        gaps = -time.flip(1).diff(prepend=time[:, -1:])
+        return self.posterior(self.encoder(points.flip(1) / 5, gaps)[:, -1]).chunk(2, 1)
+
+    def decode(self, state, start, at):
+        path = odeint(lambda _, z: self.field(z), state, at, start=start, solver=Solver("rk4", step=0.25))
+        return 5 * self.decoder(path)
+
+    def loss(self, time, points):
+        mean, log_sd = self.encode(time, points)
+        fitted = self.decode(mean + log_sd.exp() * torch.randn_like(mean), time[:, 0], time)
+        divergence = (mean.square() + (2 * log_sd).exp() - 1) / 2 - log_sd
+        return (((fitted - points) / NOISE).square().sum() / 2 + divergence.sum()) / points.numel()
+
+    def forward(self, time, points, future):
+        return self.decode(self.encode(time, points)[0], time[:, 0], future)
+
+
+def trained(module, time, points, steps):
+    optimizer = torch.optim.Adam(module.parameters(), 0.01)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    for _ in range(steps):
+        rows = torch.randint(len(time), (64,))
+        optimizer.zero_grad()
+        module.loss(time[rows], points[rows]).backward()
+        nn.utils.clip_grad_norm_(module.parameters(), 1.0)
+        optimizer.step()
+        schedule.step()
+    return module.requires_grad_(False)
+
+
+def draw(model, given, truth, path):
+    figure, axes = plt.subplots(1, 3, figsize=(12, 4), layout="constrained")
+    directions = truth.groupby("series").direction.first()
+    for panel, (direction, members) in zip(axes, directions.groupby(directions)):
+        own, exact = (table[table.series == members.index[0]] for table in (given, truth))
+        curve = model.predict(own, exact.time.to_numpy()).sel(statistic="q50").squeeze()
+        panel.plot(exact.x, exact.y, color="0.75", linewidth=4, label="truth")
+        for part, label in (
+            (slice(50, 101), "backward"),
+            (slice(100, 201), "reconstruction"),
+            (slice(200, 300), "forward"),
+        ):
+            panel.plot(curve.x[part], curve.y[part], label=label)
+        panel.plot(own.x, own.y, "k.", markersize=3, label="readings")
+        panel.set(title=direction, aspect="equal", adjustable="datalim")
+    axes[0].legend()
+    states = model.transform(given)
+    left, sizes, _ = np.linalg.svd(states - states.mean(0), full_matrices=False)
+    for direction, members in directions.groupby(directions):
+        axes[2].plot(*(left * sizes)[members.index, :2].T, ".", label=direction)
+    axes[2].set_title("latent states, first two components")
+    axes[2].legend()
+    figure.savefig(path, dpi=75)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--steps", type=int, help="fewer, for a quick look")
+    parser.add_argument("--observed", type=int, nargs="+", default=[30, 50, 100])
+    parser.add_argument("--out", type=Path, default=Path("out"))
+    args = parser.parse_args()
+    args.out.mkdir(exist_ok=True)
+    warnings.simplefilter("ignore", ld.LatentdynWarning)
+    for observed in args.observed:
+        torch.manual_seed(0)
+        train, _ = ld.datasets.spirals(1000, observed, noise=NOISE, seed=0)
+        given, truth = ld.datasets.spirals(200, observed, noise=NOISE, seed=1)
+        future, exact = (part[:, 200:] for part in tensors(truth))
+        forecasts = {
+            name: trained(kind(), *tensors(train), args.steps or 2000)(*tensors(given), future[0]).numpy()
+            for name, kind in (("RNN", NextPoint), ("paper's recipe", PaperRecipe))
+        }
+        model = ld.LatentODE(steps=args.steps).fit(train)
+        mean = model.predict(given, future[0].numpy()).sel(statistic="mean")
+        forecasts["defaults"] = np.stack([mean.x, mean.y], -1)
+        scores = (f"{name} {np.sqrt(np.mean((path - exact.numpy()) ** 2)):.3f}" for name, path in forecasts.items())
+        print(f"{observed} points:", ", ".join(scores), flush=True)
+        if observed == args.observed[0]:
+            draw(model, given, truth, args.out / "spirals.png")

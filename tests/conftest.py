@@ -1,0 +1,59 @@
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from hypothesis import settings
+
+import latentdyn as ld
+
+matplotlib.use("agg")
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def waves():
+    """Twelve short series of two noisy waves, each at its own times, with holes."""
+    rng = np.random.default_rng(1)
+    time, phase = np.sort(rng.uniform(0, 12, (12, 25)), 1), rng.uniform(0, 6, (12, 1))
+    columns = {"a": np.sin(time + phase), "b": 50 + 5 * np.cos(time + phase)}
+    table = pd.DataFrame({name: values.ravel() + rng.normal(0, 0.1, 300) for name, values in columns.items()})
+    table.loc[3::7, "a"] = np.nan
+    return table.assign(series=np.repeat([f"s{k}" for k in range(12)], 25), time=time.ravel())
+
+
+@pytest.fixture(scope="session")
+def quick():
+    """Makes a model that trains just enough for its networks to matter."""
+    return lambda kind=ld.LatentODE, **settings: kind(**{"steps": 6, "members": 1, "background": True, **settings})
+
+
+@pytest.fixture(scope="session", params=["bare", "with background"])
+def model(request, waves):
+    return ld.LatentODE(horizon=4, steps=40, members=2, background=request.param != "bare").fit(waves)
+
+
+@pytest.fixture(scope="session")
+def record():
+    """Forty days of a daily cycle on a wandering level, with a third of the hours missing."""
+    rng = np.random.default_rng(2)
+    hours = np.arange(960)
+    level = 10 + 3 * np.sin(2 * np.pi * hours / 24) + np.cumsum(rng.normal(0, 0.15, 960)) + rng.normal(0, 0.2, 960)
+    table = pd.DataFrame({"level": level}, pd.date_range("2024-03-01", periods=960, freq="h", name="time"))
+    return table[rng.random(960) < 0.67]
+
+
+@pytest.fixture(scope="session")
+def record_model(record):
+    return ld.LatentODE(horizon="24h", steps=20, background=True).fit(record)

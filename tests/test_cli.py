@@ -1,0 +1,107 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import latentdyn as ld
+from latentdyn.cli import main
+
+FILES = Path(__file__).parent / "files"
+QUICK = "--steps 3 --members 1 --background"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys, waves):
+    monkeypatch.chdir(tmp_path)
+    waves.to_csv("waves.csv", index=False)
+
+    def command(line, *paths):
+        with pytest.raises(SystemExit) as stop:
+            main([*line.split(), *map(str, paths)])
+        return stop.value.code or 0, *capsys.readouterr()
+
+    return command
+
+
+def test_fit_then_forecast_and_predict_in_the_order_asked(run, waves):
+    status, said, _ = run(f"fit waves.csv -o m.ldm --horizon 2 {QUICK}")
+    assert (status, said.count("\n"), "last value" in said) == (0, 1, True)
+    assert run("forecast m.ldm waves.csv -o f.nc --plot f.png")[0] == 0
+    xr.testing.assert_allclose(xr.load_dataset("f.nc"), ld.load("m.ldm").forecast(waves), atol=1e-4)
+    assert Path("f.png").read_bytes().startswith(b"\x89PNG")
+    Path("at.csv").write_text("series,time\ns1,5\ns0,4\ns1,-1\n")
+    assert run("predict m.ldm waves.csv --at at.csv --quantiles 0.025,0.5 -o p.csv")[0] == 0
+    table = pd.read_csv("p.csv")
+    assert list(table) == ["series", "time", "channel", "mean", "std", "q2.5", "q50"]
+    assert table[::2][["series", "time"]].values.tolist() == [["s1", 5], ["s0", 4], ["s1", -1]]
+    assert run("fit waves.csv --from m.ldm --steps 2 -o more.ldm")[0] == 0
+
+
+def test_a_model_remembers_how_its_data_were_read(run, record):
+    table = record.assign(level=record.level.mask(record.index == record.index[-1], -1)).reset_index(names="stamp")
+    table.assign(stamp=table.stamp.dt.strftime("%d/%m/%Y %H:%M")).to_csv("all.csv", index=False)
+    pd.read_csv("all.csv")[-5:].to_csv("last.csv", index=False)
+    run(f"fit all.csv -o m.ldm --missing -1 {QUICK}")
+    assert run("forecast m.ldm last.csv --horizon 1h -o f.csv")[0] == 0
+    assert pd.read_csv("f.csv").time[0] == (record.index[-2] + pd.Timedelta("1h")).isoformat()
+
+
+def test_backtest_prints_and_writes_its_scores(run):
+    status, said, _ = run(f"backtest waves.csv -o scores.csv {QUICK}")
+    assert (status, "seasonal naive" in said) == (0, True)
+    assert {"forecaster", "channel", "lead", "rmse", "crps", "coverage"} <= set(pd.read_csv("scores.csv"))
+
+
+def test_inspect_says_how_time_was_read_and_what_was_dropped(run):
+    said = run("inspect", FILES / "hobo_year_first.csv")[1]
+    assert all(part in said for part in ("year/month/day", "UTC+02:00", "°C", "'#' is a counter"))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "nc"])
+@pytest.mark.parametrize("name", ["hobo_ampm.csv", "unsorted_duplicates.csv", "usgs_dst.rdb"])
+def test_converted_files_read_back_with_every_reading(run, name, suffix):
+    run(f"convert -o tidy.{suffix}", FILES / name)
+    before, after = ld.read(FILES / name), ld.read(f"tidy.{suffix}")
+    for channel in before:
+        first, second = (data[channel].dropna("obs") for data in (before, after))
+        np.testing.assert_array_equal(first.time, second.time)
+        np.testing.assert_allclose(first, second)
+
+
+def test_names_stay_text_and_numbers_stay_numbers(run):
+    Path("odd.csv").write_text("series,time,=1+1,\x1b[31mred\n@x,1,-2,3\n@x,2,-2,3\n-7,1,4,5\n007,1,4,5\n")
+    run("convert odd.csv -o tidy.csv")
+    lines = Path("tidy.csv").read_text().splitlines()
+    assert (lines[1], lines[5], lines[7]) == ("'@x,1.0,'=1+1,-2.0", "-7,1.0,'=1+1,4.0", "007,1.0,'=1+1,4.0")
+    assert "=1+1" in ld.read("tidy.csv")
+    assert "\x1b" not in "".join(map(str, (*run("inspect odd.csv"), *run("fit odd.csv -o m --targets none"))))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("fit waves.csv -o nowhere/m.ldm", "cannot write"),
+        ("convert waves.csv -o ./waves.csv", "also an input"),
+        ("convert waves.csv -o out.txt", ".csv or .nc"),
+        ("inspect absent.csv", "absent.csv"),
+        ("forecast waves.csv waves.csv -o f.csv", "not a latentdyn model"),
+        ("fit waves.csv -o m.ldm --time clock", "no column 'clock'"),
+        ("fit waves.csv -o m.ldm --steps many", "--steps"),
+    ],
+)
+def test_errors_are_one_line_with_a_failing_status(run, line, message):
+    status, _, complaint = run(line)
+    assert (status > 0, complaint.count("\n"), message in complaint) == (True, 1, True)
+    assert [path.name for path in Path().iterdir()] == ["waves.csv"]
+
+
+def test_help_imports_nothing_heavy():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "latentdyn", "fit", "--help"], capture_output=True, text=True
+    )
+    assert "--horizon" in done.stdout
+    assert not any(name in done.stderr for name in ("torch", "pandas", "numpy"))

@@ -1,0 +1,81 @@
+import errno
+import json
+import os
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from models.make import answers
+from sklearn.base import clone
+
+import latentdyn as ld
+from latentdyn.training import storage
+
+SAVED = sorted((Path(__file__).parent / "models").glob("v*/*.ldm"))
+
+
+def test_every_format_version_has_a_file_of_each_estimator():
+    assert len(SAVED) == 4 * storage.FORMAT_VERSION
+
+
+@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_saved_models_still_answer_alike_also_after_pickling_and_saving_again(path, tmp_path):
+    model, expected = ld.load(path), json.loads((path.parent / "answers.json").read_text())[path.stem]
+    model.save(tmp_path / "again.ldm")
+    for copy in (model, pickle.loads(pickle.dumps(model)), ld.load(tmp_path / "again.ldm")):
+        np.testing.assert_allclose(answers(copy), expected, rtol=2e-3, atol=1e-4)
+    assert clone(model).get_params() == model.get_params()
+
+
+def test_a_loaded_model_is_the_saved_one(model, waves, tmp_path):
+    model.save(tmp_path / "model.ldm")
+    loaded = ld.load(tmp_path / "model.ldm")
+    assert loaded.forecast(waves).identical(model.forecast(waves))
+    assert loaded.history_.equals(model.history_)
+
+
+class Payload:
+    def __reduce__(self):
+        return os.mkdir, ("ran",)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda raw: raw[: len(raw) // 2], "truncated"),
+        (lambda raw: raw[:-1] + bytes([raw[-1] ^ 1]), "checksum"),
+        (lambda raw: (2**60).to_bytes(8, "little") + raw[8:], "damaged"),
+        (lambda raw: pickle.dumps(Payload()), "not a latentdyn model"),
+        (lambda raw: safetensors.torch.save({"w": torch.ones(1)}), "not a latentdyn model"),
+        (lambda raw: raw.replace(b'"format_version":"1"', b'"format_version":"9"'), "newer.*upgrade"),
+    ],
+)
+def test_bad_files_are_refused_and_run_no_code(damage, message, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("bad.ldm").write_bytes(damage(SAVED[0].read_bytes()))
+    with pytest.raises(ld.ModelFileError, match=f"bad.ldm.*{message}"):
+        ld.load("bad.ldm")
+    assert os.listdir() == ["bad.ldm"]
+
+
+@pytest.mark.parametrize("size", ["hidden", "latent", "members"])
+def test_claimed_sizes_are_checked_before_anything_is_allocated(size, tmp_path):
+    document, tensors = storage.read(SAVED[0].with_name("LatentODE.ldm"))
+    document["state"]["design"][size] = 2_000_000
+    storage.write(tmp_path / "huge.ldm", document, tensors)
+    with pytest.raises(ld.ModelFileError, match="sizes"):
+        ld.load(tmp_path / "huge.ldm")
+
+
+def test_a_full_disk_leaves_the_old_file_whole(model, tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    (tmp_path / "model.ldm").write_text("old")
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(ld.DataError, match="No space"):
+        model.save(tmp_path / "model.ldm")
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]

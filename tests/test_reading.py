@@ -1,0 +1,138 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import latentdyn as ld
+
+FILES = Path(__file__).parent / "files"
+CASES = json.loads((FILES / "expected.json").read_text())
+
+
+@pytest.fixture
+def read_text(tmp_path):
+    def read(text, **options):
+        (tmp_path / "data.csv").write_text(text)
+        return ld.read(tmp_path / "data.csv", **options)
+
+    return read
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "refuse" not in case], ids=lambda case: case["file"])
+def test_files_read_as_expected(case):
+    data = ld.read(FILES / case["file"], **case["options"])
+    time = data.time.values[data.to_dataarray().notnull().any("variable")]
+    ends = [
+        pd.Timestamp(end).tz_localize(None) if isinstance(end, str) else end for end in (case["first"], case["last"])
+    ]
+    assert [time.min(), time.max()] == ends
+    assert len(set(data.series.values)) == case["series"]
+    for check in case["checks"]:
+        (channel,) = (data[name] for name in data.data_vars if check["channel_contains"] in name)
+        assert (channel.count().item(), channel.mean().item()) == (check["count"], pytest.approx(check["mean"]))
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "refuse" in case], ids=lambda case: case["file"])
+def test_files_are_refused_as_expected(case):
+    with pytest.raises(ld.DataError, match=f"{case['file']}.*{case['refuse']}"):
+        ld.read(FILES / case["file"])
+
+
+def test_counters_ids_and_flags_are_no_channels_and_units_are_attributes():
+    river, station = ld.read(FILES / "usgs_dst.rdb"), ld.read(FILES / "toa5.dat")
+    assert (list(river), river.series[0], river["02_00065"].units) == (["01_00060", "02_00065"], "09999901", "feet")
+    assert (list(station), station.Wind.units) == (["AirT", "Ts", "Wind", "Spare"], "m/s")
+    assert ld.read(FILES / "hobo_ampm.csv").time.timezone == "UTC-07:00"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("text_in_numeric.csv", "<0.05"),
+        ("truncated_last_line.csv", "cut short"),
+        ("semicolon_decimal_comma.csv", "-200"),
+    ],
+)
+def test_losses_and_suspected_sentinels_are_warned_of(name, message):
+    with pytest.warns(ld.LatentdynWarning, match=message):
+        ld.read(FILES / name)
+
+
+def test_missing_can_be_given_per_channel(read_text):
+    data = read_text("time,a,b\n1,-1,-1\n2,3,4\n", missing={"a": -1})
+    np.testing.assert_array_equal([data.a, data.b], [[np.nan, 3], [-1, 4]])
+
+
+def test_local_times_pass_through_a_daylight_saving_change(read_text):
+    rows = "".join(f"2023-10-29 0{hour}:30,1\n" for hour in (1, 2, 2, 3))
+    assert (read_text("time,x\n" + rows, timezone="Europe/Rome").time.diff("obs") == np.timedelta64(1, "h")).all()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("time,x\n2024-01-01,3,5\n2024-01-02,4,5\n", "more values than the header"),
+        ('time,x\n1,"1,234"\n2,"2,345"\n', "--decimal"),
+        ("time,x\n2024-01-01T10:00Z,1\n2024-01-01T11:00,2\n", "zone"),
+        ("time,x\n23:00,1\n23:20,1\n23:40,1\n00:00,2\n00:20,3\n00:40,3\n01:00,3\n", "midnight"),
+        ("time,x\n2024-01-01,1\n2024-01-02,1\n2024-01-03,1\n2024-02-30,2\n2024-02-31,2\n", "2024-02-30"),
+        ("start,end,x\n2024-01-01,2024-01-02,1\n2024-01-02,2024-01-03,1\n", "--time"),
+        ("time a b\n1 2 3\n2 4\n3 5 6\n4 5 6\n", "line 3"),
+        ("", "no rows"),
+    ],
+)
+def test_doubtful_text_is_refused_with_the_cause(read_text, text, message):
+    with pytest.raises(ld.DataError, match=message):
+        read_text(text)
+
+
+def test_a_folder_holds_one_series_per_file(tmp_path):
+    (tmp_path / "007.csv").write_text("time,a\n1,2\n2,3\n")
+    (tmp_path / "008.csv").write_text("time;b\n5;2,5\n")
+    data = ld.read(tmp_path)
+    assert data.series.values.tolist() == ["007", "007", "008"]
+    np.testing.assert_array_equal(data.b, [np.nan, np.nan, 2.5])
+
+
+@pytest.mark.parametrize(("suffix", "method"), [("xlsx", "to_excel"), ("parquet", "to_parquet"), ("csv.gz", "to_csv")])
+def test_other_containers(record, tmp_path, suffix, method):
+    getattr(record, method)(tmp_path / f"record.{suffix}")
+    xr.testing.assert_allclose(ld.read(tmp_path / f"record.{suffix}"), ld.read(record))
+
+
+def test_a_missing_extra_names_its_install_command(record, tmp_path, monkeypatch):
+    record.to_excel(tmp_path / "record.xlsx")
+    monkeypatch.setitem(__import__("sys").modules, "openpyxl", None)
+    with pytest.raises(ImportError, match=r"pip install .*\[excel\]"):
+        ld.read(tmp_path / "record.xlsx")
+
+
+IDS, DAYS = ("buoy", ["a", "b"], {"cf_role": "timeseries_id"}), pd.date_range("2024-01-01", periods=3).values
+LAYOUTS = {
+    "gridded": {"x": (("time", "buoy"), [[1, 3], [2, np.nan], [np.nan, np.nan]]), "time": DAYS},
+    "padded": {
+        "x": (("buoy", "k"), [[1, 2], [3, np.nan]]),
+        "time": (("buoy", "k"), [DAYS[:2], [DAYS[0], np.datetime64("NaT")]]),
+    },
+    "contiguous": {
+        "x": ("k", [1.0, 2, 3]),
+        "time": ("k", DAYS[[0, 1, 0]]),
+        "n": ("buoy", [2, 1], {"sample_dimension": "k"}),
+    },
+    "indexed": {
+        "x": ("k", [1.0, 3, 2]),
+        "time": ("k", DAYS[[0, 0, 1]]),
+        "i": ("k", [0, 1, 0], {"instance_dimension": "buoy"}),
+    },
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_netcdf_layouts_read_alike(tmp_path, layout):
+    xr.Dataset({**LAYOUTS[layout], "name": IDS}).to_netcdf(tmp_path / "buoys.nc")
+    data = ld.read(tmp_path / "buoys.nc")
+    assert (list(data), data.series.values.tolist(), data.x.values.tolist()) == (["x"], ["a", "a", "b"], [1, 2, 3])
+    np.testing.assert_array_equal(data.time, DAYS[[0, 1, 0]])
