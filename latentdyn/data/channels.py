@@ -168,7 +168,8 @@ def _continuous(plain: Channel, link: str | None, values: np.ndarray, series: np
     if link == "log" and not (values.min() >= 0 and values.max() > 0):
         raise DataError(f"{plain.name!r} has negative or only zero readings, so it cannot take link='log'")
     lowest, low, middle, high, highest = np.quantile(values, [0.002, 0.05, 0.5, 0.95, 0.999])
-    if link is None and not (lowest >= 0 and len(values) >= 20 and high - middle > 1.5 * (middle - low) + 1e-300):
+    skewed = lowest >= 0 and high - middle > 1.5 * (middle - low) and high > 4 * low  # else a log is nearly straight
+    if link is None and not (skewed and len(values) >= 20):
         link = "identity"
     if link == "identity":
         return _scaled(plain, values)

@@ -93,7 +93,7 @@ class LatentODE(SeriesEstimator):
         if equations := self._equations:
             sizes: dict[str, Any] = {
                 "latent": len(equations.states),
-                "members": self.members or 1,
+                "members": self.members or 2,
                 "substeps": equations.substeps(),
             }
             design = dataclasses.replace(design, hybrid=False, **sizes)

@@ -3,6 +3,7 @@
 The state is held as (2, half): the real and imaginary parts that the flow multiplies by `turn`.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -110,7 +111,7 @@ class _Scan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, drive: Tensor, gaps: Tensor, decay: Tensor, speed: Tensor, weight: Tensor) -> Tensor:
         series, rows, size = *drive.shape[:2], len(weight)
-        shrink, angle = (-gaps[..., None] * decay).exp(), gaps[..., None] * speed
+        shrink, angle = (gaps[..., None] * (-decay / math.log(2))).exp2(), gaps[..., None] * speed
         turn = torch.stack([shrink * angle.cos(), shrink * angle.sin()], 2)
         states, flowed = drive.new_empty(series, rows, size), drive.new_empty(series, rows, size)
         gates = drive.new_empty(series, rows, 4, size)

@@ -151,8 +151,9 @@ class _Solve(torch.autograd.Function):
         states = state.new_empty(len(state), spans.shape[1] + 1, state.shape[1])
         states[:, 0] = state
         rows, hidden = state.new_empty(stored, len(first)), state.new_empty(len(biases), stored, len(last))
-        arrays = [array(tensor) for tensor in (states, spans, drive, *weights, rows, hidden)]
-        _forward(*arrays[:3], live, *arrays[3:], int(keep))
+        given, results = map(array, (states, spans, drive)), map(array, (*weights, rows, hidden))
+        arguments: list[Any] = [*given, live, *results, int(keep)]
+        _forward(*arguments)
         ctx.live = live
         ctx.save_for_backward(spans, linear, first, middle, last, rows, hidden)
         return states

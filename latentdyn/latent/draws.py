@@ -69,6 +69,17 @@ def run(
     return Draws(np.concatenate(locations, dtype=float), np.concatenate(variances, dtype=float))
 
 
+def widened(draws: Draws, sizes: Sequence[int], factor: Array) -> Draws:
+    """Scale each member's own spread by `factor`; `sizes` are the members' numbers of draws.
+
+    Members were calibrated one by one, so the factor already allows for their disagreeing. That part is
+    therefore taken out of the widening, and shows only where it is the larger.
+    """
+    centres = np.repeat([own.mean(0) for own in np.split(draws.location, np.cumsum(sizes)[:-1])], sizes, 0)
+    variance = np.maximum(factor**2 * draws.variance - centres.var(0), np.minimum(factor**2, 1) * draws.variance)
+    return Draws(centres + factor * (draws.location - centres), variance)
+
+
 def background_alone(made: Assembled, background: Background, channels: Sequence[Channel]) -> tuple[Array, Array]:
     """Location and variance per cell. For counts the white noise is left to the Poisson."""
     if made.local is None:

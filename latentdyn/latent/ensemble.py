@@ -110,8 +110,7 @@ class Ensemble:
             return draws.Draws(location, variance)
         way = made.route
         factor = self.calibration.factor(way.distance, way.closed[way.leg])[made.cut.point]
-        middle = location.mean(0)
-        return draws.Draws(middle + factor * (location - middle), factor**2 * variance)
+        return draws.widened(draws.Draws(location, variance), [len(noise) for noise in noises if len(noise)], factor)
 
     def white_share(self, made: Assembled, variance: Array) -> Array:
         """How much of the noise `variance` is the sensor's own, as the background process judges it."""

@@ -1,0 +1,42 @@
+# `make demo` and `make test` set up .venv by themselves. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+BIN = .venv/bin
+SAMPLE = latentdyn/datasets/co2.csv
+
+.PHONY: demo test lint docs examples
+
+demo: .venv/installed
+	mkdir -p out
+	$(BIN)/latentdyn fit $(SAMPLE) -o out/co2.ldm --horizon 4y
+	$(BIN)/latentdyn forecast out/co2.ldm $(SAMPLE) -o out/co2.csv --plot out/co2.png
+	@echo "See out/co2.csv and out/co2.png"
+
+test: .venv/developing
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+
+lint: .venv/developing
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/developing
+	$(BIN)/mkdocs build --strict
+
+# A short form of each example, to show that it runs. Their figures need the full length.
+examples: .venv/installed
+	$(BIN)/python examples/sde.py --steps 2
+	$(BIN)/python examples/events.py --steps 2
+	$(BIN)/python examples/physics.py --steps 2
+	$(BIN)/python examples/spirals.py --steps 2 --observed 30
+	$(BIN)/python examples/flows.py --steps 2 --sizes 2
+	rm -rf out/noise && $(BIN)/python tests/write_idx.py out/noise
+	$(BIN)/python examples/mnist.py out/noise --epochs 10 --out out/noise
+
+.venv/installed: setup.cfg constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt -e .
+	touch $@
+
+.venv/developing: .venv/installed
+	$(BIN)/pip install -q -c constraints.txt -e ".[dev]"
+	touch $@

@@ -1,0 +1,68 @@
+"""Time and memory against the size of the data: python examples/benchmarks/scale.py {1m,10m,lopsided,latency,csv}"""
+
+import argparse
+import resource
+import tempfile
+import time
+import timeit
+import warnings
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import latentdyn as ld
+
+
+def table(sizes, channels):
+    rng, series = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    hours = pd.Series(rng.uniform(0.5, 1.5, len(series))).groupby(series).cumsum().to_numpy().round(3)
+    values = {f"x{k}": (np.sin(hours / 4 + series + k) + rng.normal(0, 0.1, len(series))).round(3) for k in range(channels)}
+    return pd.DataFrame({"series": series, "time": hours, **values})
+
+
+def timed(label, job):
+    start = time.perf_counter()
+    result = job()
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"{label}: {time.perf_counter() - start:.1f} s, peak so far {peak:.2f} GB", flush=True)
+    return result
+
+
+def whole_job(sizes, channels, folder):
+    table(sizes, channels).to_csv(folder / "data.csv", index=False)
+    data = timed("read", lambda: ld.read(folder / "data.csv"))
+    model = timed("fit, 100 steps", lambda: ld.LatentODE(horizon=12, steps=100, background=True).fit(data))
+    timed("forecast", lambda: model.forecast(data))
+
+
+def latency(_):
+    data = table([100] * 10_000, 1)
+    for background in (False, True):
+        model = ld.LatentODE(horizon=24, steps=20, background=background).fit(data[:10_000])
+        seconds = timeit.repeat(lambda model=model: model.forecast(data[:100]), number=1, repeat=30)
+        print(f"background {background}: one series {1000 * np.median(seconds):.0f} ms")
+        timed("10,000 series", lambda model=model: model.forecast(data))
+
+
+def csv(folder):
+    data = table([5_000_000], 3).drop(columns="series")
+    data.assign(time=pd.date_range("2020-01-01", periods=len(data), freq="10s")).to_csv(folder / "data.csv", index=False)
+    timed("pandas.read_csv", lambda: pd.read_csv(folder / "data.csv", parse_dates=["time"]))
+    timed("latentdyn.read", lambda: ld.read(folder / "data.csv"))
+
+
+CASES = {
+    "1m": lambda folder: whole_job([100] * 2_500, 4, folder),
+    "10m": lambda folder: whole_job([100] * 25_000, 4, folder),
+    "lopsided": lambda folder: whole_job([1_000_000] + [20] * 10_000, 1, folder),
+    "latency": latency,
+    "csv": csv,
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=CASES)
+    warnings.simplefilter("ignore", ld.LatentdynWarning)
+    with tempfile.TemporaryDirectory() as scratch:
+        CASES[parser.parse_args().case](Path(scratch))

@@ -1,0 +1,36 @@
+"""The code and commands in the README and the manual run, with training cut short."""
+
+import re
+import shlex
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import pytest
+
+from latentdyn.cli import main
+from latentdyn.estimators.base import Estimator
+
+ROOT = Path(__file__).parents[1]
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text())]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_page_runs(page, record, tmp_path, monkeypatch):
+    check, names = Estimator._check_settings, {}
+    monkeypatch.setattr(Estimator, "_check_settings", lambda model: check(model.set_params(steps=1)))
+    monkeypatch.chdir(tmp_path)
+    record.to_csv("logger.csv")
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        for line in re.findall(r"^latentdyn (.*)", code, re.MULTILINE):
+            with pytest.raises(SystemExit) as stop:
+                main(shlex.split(line))
+            assert not stop.value.code, line
+    plt.close("all")
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
+    assert listed == {page.name for page in ROOT.glob("docs/*.md")} - {"index.md"}
