@@ -1,6 +1,6 @@
 """The paper's MNIST comparison: an MLP, a ResNet, RK-Net and ODE-Net, trained by one recipe.
 
-    python examples/mnist.py FOLDER [--download] [--models odenet] [--epochs 12] [--device cuda]
+    python examples/mnist.py FOLDER [--download] [--models odenet] [--epochs N] [--device cuda]
 
 FOLDER holds the four IDX files. Run the same command again to resume. Each model is scored on the
 test set once, after its last step.
@@ -127,7 +127,7 @@ def main():
     parser.add_argument("folder", type=Path)
     parser.add_argument("--download", action="store_true")
     parser.add_argument("--models", default=",".join(MODELS))
-    parser.add_argument("--epochs", type=float, default=12)
+    parser.add_argument("--epochs", type=float, help="default: 5 for odenet, 12 for the rest")
     parser.add_argument("--digits", type=int, default=60_000, help="use only the first training digits")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--out", type=Path, default=Path("out/mnist"))
@@ -139,7 +139,7 @@ def main():
     args.out.mkdir(parents=True, exist_ok=True)
     for name in args.models.split(","):
         (kind, solver), checkpoint, start = MODELS[name], args.out / f"{name}.checkpoint", time.perf_counter()
-        steps = round(args.epochs * len(images) / 64)
+        steps = round((args.epochs or (5 if name == "odenet" else 12)) * len(images) / 64)
         model = kind(solver=solver, steps=steps, device=args.device, checkpoint=checkpoint).fit(images, labels)
         result = {
             "model": name,

@@ -21,7 +21,7 @@ def test_rows_with_any_labels_and_a_constant_column():
 def test_images():
     digits = load_digits()
     images = digits.images[:, None]
-    model = ld.ODENetClassifier(width=16, steps=150, jitter=0.5).fit(images[:1400], digits.target[:1400])
+    model = ld.ODENetClassifier(width=32, steps=150, jitter=0.5).fit(images[:1400], digits.target[:1400])
     assert model.score(images[1400:], digits.target[1400:]) > 0.7
     with pytest.raises(ValueError, match="fitted shape"):
         model.predict(images[:2, :, :4])

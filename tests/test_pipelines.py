@@ -119,7 +119,7 @@ def test_a_dask_dataset_is_forecast_lazily_with_the_same_values(fitted, moorings
     data = moorings.assign_coords(time=moorings.indexes["time"].tz_convert(None)).copy(deep=True)
     data.temp[2, 0, 60 - ragged :] = np.nan
     data.chunk(station=2).to_zarr(tmp_path / "store.zarr", consolidated=False)
-    with distributed.Client(n_workers=1, processes=False, dashboard_address=None, host="127.0.0.1"):
+    with distributed.Client(n_workers=1, processes=False, dashboard_address=None, host="127.0.0.1", protocol="tcp://"):
         lazy = fitted.forecast(xr.open_zarr(tmp_path / "store.zarr", consolidated=False))
         assert lazy.temp.chunksizes["station"] == (2, 1)
         xr.testing.assert_allclose(lazy.compute(), fitted.forecast(data), atol=1e-3)

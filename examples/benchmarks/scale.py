@@ -17,7 +17,9 @@ import latentdyn as ld
 def table(sizes, channels):
     rng, series = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
     hours = pd.Series(rng.uniform(0.5, 1.5, len(series))).groupby(series).cumsum().to_numpy().round(3)
-    values = {f"x{k}": (np.sin(hours / 4 + series + k) + rng.normal(0, 0.1, len(series))).round(3) for k in range(channels)}
+    values = {
+        f"x{k}": (np.sin(hours / 4 + series + k) + rng.normal(0, 0.1, len(series))).round(3) for k in range(channels)
+    }
     return pd.DataFrame({"series": series, "time": hours, **values})
 
 
@@ -47,7 +49,9 @@ def latency(_):
 
 def csv(folder):
     data = table([5_000_000], 3).drop(columns="series")
-    data.assign(time=pd.date_range("2020-01-01", periods=len(data), freq="10s")).to_csv(folder / "data.csv", index=False)
+    data.assign(time=pd.date_range("2020-01-01", periods=len(data), freq="10s")).to_csv(
+        folder / "data.csv", index=False
+    )
     timed("pandas.read_csv", lambda: pd.read_csv(folder / "data.csv", parse_dates=["time"]))
     timed("latentdyn.read", lambda: ld.read(folder / "data.csv"))
 

@@ -67,7 +67,9 @@ def public(field, state, times, steps):
 
 def with_torchode(field, state, times, tolerance):
     term = torchode.ODETerm(network(field))
-    solver = torchode.AutoDiffAdjoint(torchode.Dopri5(term), torchode.IntegralController(tolerance / 10, tolerance, term=term))
+    solver = torchode.AutoDiffAdjoint(
+        torchode.Dopri5(term), torchode.IntegralController(tolerance / 10, tolerance, term=term)
+    )
     task = torchode.InitialValueProblem(state, torch.zeros(len(state)), times[:, -1], times)
     return by_torch(lambda: solver.solve(task).ys)
 
@@ -80,8 +82,13 @@ def with_diffrax(field, state, times, tolerance):
 
     def loss(layers, states, times, tolerance):
         def one(y0, at):
-            settings = {"saveat": diffrax.SaveAt(ts=at), "stepsize_controller": diffrax.PIDController(tolerance, tolerance / 10)}
-            return diffrax.diffeqsolve(diffrax.ODETerm(slope), diffrax.Tsit5(), 0, at[-1], None, y0, layers, max_steps=64, **settings).ys
+            settings = {
+                "saveat": diffrax.SaveAt(ts=at),
+                "stepsize_controller": diffrax.PIDController(tolerance, tolerance / 10),
+            }
+            return diffrax.diffeqsolve(
+                diffrax.ODETerm(slope), diffrax.Tsit5(), 0, at[-1], None, y0, layers, max_steps=64, **settings
+            ).ys
 
         path = jax.vmap(one)(states, times)
         return jnp.square(path).mean(), path
@@ -112,14 +119,19 @@ if __name__ == "__main__":
     for batch in (64, 1024):
         field, state, times = problem(batch)
         with torch.no_grad():
-            exact = odeint(copy.deepcopy(field).double(), state.double(), times.double(), solver=Solver(rtol=1e-9, atol=1e-10)).numpy()
+            exact = odeint(
+                copy.deepcopy(field).double(), state.double(), times.double(), solver=Solver(rtol=1e-9, atol=1e-10)
+            ).numpy()
         for way, settings in ((ours, STEPS), (public, STEPS), (with_torchode, TOLERANCES), (with_diffrax, TOLERANCES)):
             wanted = list(ERRORS)
             for setting in settings:
                 run = way(field, state, times, setting)
                 error = np.abs(run().reshape(exact.shape) - exact).max()
                 while wanted and error <= wanted[0]:
-                    print(f"batch {batch}, error {wanted.pop(0):.0e}, {way.__name__} at {setting:.2g}: {milliseconds(run):.1f} ms", flush=True)
+                    print(
+                        f"batch {batch}, error {wanted.pop(0):.0e}, {way.__name__} at {setting:.2g}: {milliseconds(run):.1f} ms",
+                        flush=True,
+                    )
                 if not wanted:
                     break
         if batch == 64:

@@ -13,7 +13,7 @@ from latentdyn.latent.ensemble import Design
 from latentdyn.nn.decoders import ConstantNoiseReadout
 from latentdyn.nn.stochastic import SDEPaths
 
-DRAWS, MOST_STEPS = 512, 600
+DRAWS, MOST_STEPS = 1024, 600
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

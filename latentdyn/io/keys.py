@@ -1,5 +1,6 @@
 """The series and the time of each row of a table."""
 
+import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -68,9 +69,20 @@ def labels(table: Table, columns: list[str]) -> tuple[Array, Array]:
     codes, uniques = pd.factorize(column)
     names = np.asarray(uniques)
     if table.from_file and names.dtype == object:
-        merged, names = pd.factorize(np.array([from_spreadsheet(str(name).strip()) or None for name in names], object))
+        merged, names = pd.factorize(np.array([_label(name) or None for name in names], object))
         codes = np.append(merged, -1)[codes]
     return codes, names
+
+
+def _label(cell: object) -> str:
+    return from_spreadsheet(unicodedata.normalize("NFC", str(cell)).strip())
+
+
+def _warn_of_twins(table: Table, names: Array) -> None:
+    if table.from_file:
+        folded = pd.Series([unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".") for name in names])
+        if len(twins := names[folded.duplicated(keep=False)]):
+            table.lose(f"the series {twins[:4].tolist()} are spelled almost alike, and are kept apart")
 
 
 def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | None, taken: list[str]) -> Keys:
@@ -88,6 +100,7 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
     zone = f", in {times.zone} and held as UTC" if times.zone else ""
     table.notes.append(f"time read from {', '.join(map(repr, time_columns))} {times.how}{zone}")
     table.notes += [f"series read from {', '.join(map(repr, series_columns))}"] * bool(series_columns)
+    _warn_of_twins(table, names)
     _check_unreadable(table, found)
     if "hours" in times.how and not taken and table.from_file and not series_columns:
         with np.errstate(invalid="ignore"):

@@ -1,6 +1,7 @@
 """Numbers from text, and the values that stand for no reading."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -90,7 +91,7 @@ def as_numbers(table: Table, name: str, missing: Iterable[Any] = (), report: boo
     if not is_text(column):
         return None if column.dtype.kind in "mM" else column.to_numpy(float, na_value=np.nan)
     codes, uniques = pd.factorize(column)
-    texts = pd.Series([str(text).strip() for text in uniques], dtype=object)
+    texts = pd.Series([unicodedata.normalize("NFKC", str(text)).strip() for text in uniques], dtype=object)
     blank = texts.isin([*BLANKS, *map(str, missing)]).to_numpy()
     values = _parsed(texts, table.decimal) if len(texts) else texts.astype(float)
     if len(texts) and values[~blank].isna().all():

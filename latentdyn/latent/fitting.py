@@ -22,7 +22,7 @@ from latentdyn.training import distributed, loop
 from latentdyn.training.run import Run, Schedule
 
 logger = logging.getLogger("latentdyn")
-RATE, RACE_STEPS = 6e-3, 150
+RATE, RACE_STEPS = 6e-3, 140
 FEW_READINGS, MANY_READINGS = 3000, 100_000
 
 
@@ -34,9 +34,10 @@ def default_design(panel: Panel) -> Design:
 
 
 def default_steps(panel: Panel, hybrid: bool) -> int:
+    """A correction to the background is learned much sooner than whole dynamics are."""
     readings = np.isfinite(panel.values).sum()
     if readings < FEW_READINGS:
-        return 150 if readings < 100 else 500
+        return 150 if readings < 100 else 300 if hybrid else 500
     return 1300 if not hybrid else 800 if readings > MANY_READINGS else 400
 
 
@@ -69,16 +70,19 @@ class Fitting:
     ) -> tuple[bool, Run, bool]:
         """Train briefly with and without the background. Gives the choice, its run, and False after Ctrl-C.
 
-        The background is the safer choice when readings drift, so it stays unless the bare dynamics forecast
-        better. They start slower, though, so they also win if they are close and already far ahead of the
-        background alone: then it is dynamics that drive the data.
+        Bare dynamics start slower and cost less, so they get twice the steps, and they win if they are close
+        and already far ahead of the background alone: then it is dynamics that drive the data. Otherwise, on
+        held-out series they need only about match the rival. On a long record they must beat it, because
+        the background is the safer of the two when readings drift.
         """
         designs = [dataclasses.replace(design, hybrid=hybrid) for hybrid in (False, True)]
-        runs = [self.run(build(each), each, 0, Schedule(steps, 1.5 * RATE, checks=3)) for each in designs]
+        schedules = [Schedule(length, 1.5 * RATE, checks=2) for length in (2 * steps, steps)]
+        runs = [self.run(build(each), each, 0, schedule) for each, schedule in zip(designs, schedules)]
         complete = loop.train(runs, progress, label="choose")
         (bare, alone), (hybrid, _) = np.mean(distributed.gather([_forecast_losses(run) for run in runs]), 0)
         logger.info("validation loss: dynamics %.4f, background %.4f, both %.4f", bare, alone, hybrid)
-        choice = not (bare < 0.97 * hybrid or bare < min(1.25 * hybrid, 0.7 * alone))
+        allowance = 1.05 if sampling.holds_out_series(self.panel) and bare < alone else 0.97
+        choice = not (bare < allowance * hybrid or bare < min(1.25 * hybrid, 0.7 * alone))
         return choice, runs[choice], complete
 
 

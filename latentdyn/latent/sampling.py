@@ -13,10 +13,15 @@ FOLDS = 8
 ROWS, LEGS, POINTS = 2048, 128, 16  # per cut, per cut, and per leg
 
 
+def holds_out_series(panel: Panel) -> bool:
+    sizes = np.diff(panel.offsets)
+    return bool(len(sizes) >= FOLDS and sizes.max() <= 0.25 * sizes.sum())
+
+
 def folds(panel: Panel, schema: Schema, seed: int) -> Array:
     """Each row's fold: whole series where there are enough, else blocks, with the newest block in fold 0."""
     sizes = np.diff(panel.offsets)
-    if len(sizes) >= FOLDS and sizes.max() <= 0.25 * sizes.sum():
+    if holds_out_series(panel):
         order = np.random.default_rng(seed).permutation(len(sizes))
         order = order[np.argsort(sizes[order] < 2, kind="stable")]
         return (np.argsort(order) % (FOLDS if len(sizes) < 1000 else 2 * FOLDS)).astype(np.int8)[panel.series]

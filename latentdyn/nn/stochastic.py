@@ -54,6 +54,8 @@ class SDEPaths(nn.Module):
         draws, legs, size = start.shape
         shape = (steps, 2, draws, legs if self.training else 1, size)
         normals = np.zeros(shape, np.float32) if rng is None else rng.standard_normal(shape, np.float32)
+        if not self.training and draws > 100:  # shared by all series, so their sampling error would be too
+            normals -= normals.mean(2, keepdims=True)
         return start.new_tensor(normals).expand(-1, -1, -1, legs, -1).flatten(2, 3).permute(1, 2, 0, 3)
 
     def _steered(self, start: Tensor, end: Tensor, times: Tensor, drive: Tensor, normals: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """The training loop: rounds of steps, each followed by validation and a checkpoint."""
 
+import itertools
 import logging
 import os
 import sys
@@ -51,15 +52,15 @@ def train(
     checkpoint: Checkpoint | None = None,
     label: str = "fit",
 ) -> bool:
-    """Train runs that share a schedule, side by side. Returns False if Ctrl-C ended them early.
+    """Train runs side by side. Returns False if Ctrl-C ended them early.
 
     `progress=None` shows a bar on a terminal or in a notebook only.
     """
     if checkpoint:
         checkpoint.resume(runs)
-    schedule, halt = runs[0].schedule, threading.Event()
+    halt = threading.Event()
     shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
-    total, done = schedule.steps * len(runs), sum(run.step for run in runs)
+    total, done = sum(run.schedule.steps for run in runs), sum(run.step for run in runs)
     bar = tqdm(
         total=total,
         initial=done,
@@ -80,8 +81,10 @@ def train(
 
     with bar, workers.pool() as pool:
         try:
-            for stop in (stop for stop in schedule.stops() if stop > runs[0].step):
-                list((map if len(runs) == 1 else pool.map)(advance, runs, [stop] * len(runs)))
+            for stops in itertools.zip_longest(*(run.schedule.stops() for run in runs), fillvalue=0):
+                if all(run.step >= stop for run, stop in zip(runs, stops)):
+                    continue
+                list((map if len(runs) == 1 else pool.map)(advance, runs, stops))
                 logger.debug("%s: %s", label, [run.history[-1] for run in runs])
                 bar.set_postfix(loss=f"{runs[0].history[-1]['loss']:.3f}")
                 if checkpoint:
