@@ -32,10 +32,10 @@ def crps(samples, truth):
     return np.abs(samples - truth).mean() - np.abs(samples - np.roll(samples, 1, 0)).mean() / 2
 
 
-def ornstein_uhlenbeck(steps, count):
+def ornstein_uhlenbeck(settings, count):
     """With the background process and calibration off, the spread must come from the learned diffusion."""
     (train, _), (test, truth) = (simulate(lambda x: -x, 1.0, size, seed) for seed, size in enumerate((100, count)))
-    model = ld.LatentSDE(horizon=4, background=False, calibrate=False, steps=steps).fit(train)
+    model = ld.LatentSDE(horizon=4, background=False, calibrate=False, **settings).fit(train)
     result = model.predict(test, 20 + LEADS).x0
     decay = np.exp(-2 * LEADS)
     exact = np.sqrt((1 - decay) / 2 + NOISE**2 * (1 + decay))
@@ -44,13 +44,13 @@ def ornstein_uhlenbeck(steps, count):
     print(f"Ornstein-Uhlenbeck at leads {LEADS}: std / exact {ratio.round(2)}, coverage {covered.mean():.3f}")
 
 
-def double_well(steps, count, picture):
+def double_well(settings, count, picture):
     (train, _), (test, truth) = (
         simulate(lambda x: 4 * x * (1 - x**2), 1.0, n, seed) for seed, n in enumerate((100, count))
     )
     figure, axes = plt.subplots(1, 2, figsize=(9, 3), sharey=True, layout="constrained")
     for kind, panel in zip((ld.LatentSDE, ld.LatentODE), axes):
-        paths = kind(horizon=4, steps=steps).fit(train).sample(test, [24.0], n=200).x0.values[..., 0]
+        paths = kind(horizon=4, **settings).fit(train).sample(test, [24.0], n=200).x0.values[..., 0]
         own = paths * np.sign(test[1][:, -1])
         shares = np.histogram(own, [-9, -0.4, 0.4, 9])[0] / own.size
         print(
@@ -67,9 +67,11 @@ def double_well(steps, count, picture):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, help="fewer, for a quick look")
+    parser.add_argument("--device", default="cpu")
     parser.add_argument("--out", type=Path, default=Path("out"))
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
+    settings = {"steps": args.steps, "device": args.device}
     warnings.simplefilter("ignore", ld.LatentdynWarning)
-    ornstein_uhlenbeck(args.steps, 10 if args.steps else 500)
-    double_well(args.steps, 10 if args.steps else 500, args.out / "sde.png")
+    ornstein_uhlenbeck(settings, 10 if args.steps else 1000)
+    double_well(settings, 10 if args.steps else 500, args.out / "sde.png")

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
+import pandas as pd
 import torch
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
@@ -103,9 +104,11 @@ class SeriesFitter(Estimator):
         _design: Design = dataclasses.field(init=False)
         _habits: dict[str, Any] = dataclasses.field(init=False)
 
-    def fit(self, data: Any, y: None = None) -> Self:
+    def fit(self, data: Any, y: Any = None) -> Self:
         """Learn from a path, a DataFrame, a Dataset or DataArray, or arrays `(times, values)`."""
         self._check_settings()
+        if y is not None and isinstance(data, np.ndarray | pd.Index) and data.ndim == 1:
+            raise DataError("give times and values as one pair: fit((times, values))")
         continuing, job, steps = self._continuing, *self._prepare(data)
         if continuing:
             module = self._placed(self.module_)

@@ -82,6 +82,7 @@ class Fitting:
         (bare, alone), (hybrid, _) = np.mean(distributed.gather([_forecast_losses(run) for run in runs]), 0)
         logger.info("validation loss: dynamics %.4f, background %.4f, both %.4f", bare, alone, hybrid)
         allowance = 1.05 if sampling.holds_out_series(self.panel) and bare < alone else 0.97
+        allowance = max(allowance, self.objective.bare_allowance)
         choice = not (bare < allowance * hybrid or bare < min(1.25 * hybrid, 0.7 * alone))
         return choice, runs[choice], complete
 

@@ -27,6 +27,8 @@ class PathObjective(VariationalObjective):
     E|X - y|^½ - ½ E|X - X'|^½, is unbiased, and lowest when the forecast has the true spread and modes.
     """
 
+    bare_allowance = 1.12  # an SDE can wander by itself, and the background would blur its modes
+
     def _loss(self, model: LatentModel, made: Assembled, rng: np.random.Generator) -> Tensor:
         batch, cut, cells = made.batch, made.cut, made.batch.cells
         decoded = model(

@@ -1,6 +1,7 @@
 """What one member of the ensemble is trained on."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -25,6 +26,8 @@ class VariationalObjective:
     sample: sampling.AnchoredSampler
     validation: Validation
     latent: int
+
+    bare_allowance: ClassVar[float] = 0.0  # up to this ratio of losses, the background is left out
 
     @classmethod
     def holding_out(cls, held: np.ndarray, assemble: Assembler, design: Design, seed: int) -> "VariationalObjective":
