@@ -17,7 +17,7 @@ from latentdyn.io.tidy import ONLY_SERIES
 from latentdyn.io.zones import ZONE
 
 __all__ = ["calibration", "forecast", "latent", "training"]
-MOST_CHANNELS, MOST_PATHS = 8, 30
+MOST_CHANNELS, MOST_PATHS, FEWEST_ROWS = 8, 30, 20
 
 
 def _text(text: object) -> str:
@@ -75,8 +75,10 @@ def forecast(
         axes = list(figure.subplots(len(channels), sharex=True, squeeze=False)[:, 0])
     readings = None if data is None else open_source(data).tidy.data
     if readings is not None:
-        near = (readings.time >= time[0] - 3 * (time[-1] - time[0])) & (readings.time <= time[-1])
-        readings = readings.isel(obs=near.values & (readings.series.values.astype(str) == name))
+        own = (readings.series.values.astype(str) == name) & (readings.time.values <= time[-1])
+        recent = own & (readings.time.values >= time[0] - 3 * (time[-1] - time[0]))
+        recent[np.flatnonzero(own)[-FEWEST_ROWS:]] = True
+        readings = readings.isel(obs=recent)
     for panel, channel in zip(axes, channels):
         _draw_channel(panel, time, one[channel], readings)
     axes[0].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False)
@@ -91,12 +93,18 @@ def _draw_channel(panel: Axes, time: np.ndarray, summary: xr.DataArray, readings
     levels = sorted((float(name[1:]), name) for name in summary.statistic.values if name.startswith("q"))
     for k, ((low, below), (high, above)) in enumerate(zip(levels[: len(levels) // 2], levels[::-1])):
         lower, upper = (summary.sel(statistic=name).values for name in (below, above))
-        label = f"{high - low:g}% interval"
-        panel.fill_between(
-            time, lower, upper, lower <= upper, color="C0", alpha=0.18 + 0.1 * k, linewidth=0, label=label
-        )
+        style: dict[str, Any] = {"color": "C0", "alpha": 0.18 + 0.1 * k, "linewidth": 6 * (len(time) == 1)}
+        wraps, ends = lower > upper, summary.drop_sel(statistic="std").values  # an angle's band may pass north
+        panel.fill_between(time, lower, np.where(wraps, ends.max(), upper), label=f"{high - low:g}% interval", **style)
+        panel.fill_between(time, ends.min(), upper, wraps, **style)
     middle = "q50" if "q50" in summary.statistic else "mean"
-    panel.plot(time, summary.sel(statistic=middle), color="C0", label="median" if middle == "q50" else "mean")
+    panel.plot(
+        time,
+        summary.sel(statistic=middle),
+        "o" if len(time) == 1 else "-",
+        color="C0",
+        label="median" if middle == "q50" else "mean",
+    )
     if readings is not None and summary.name in readings:
         panel.plot(readings.time, readings[summary.name], ".", color="0.2", markersize=3, label="readings")
     unit = summary.attrs.get("units", "")

@@ -31,7 +31,10 @@ class Drive:
     @classmethod
     def of(cls, records: Records, roles: Roles, time: np.ndarray) -> "Drive":
         names, inputs = roles.inputs + roles.impulses, len(roles.inputs)
-        table = np.column_stack([records.numbers(name) for name in names] or [np.empty((len(time), 0))])
+        if not names:
+            nothing = np.empty((len(records.names), 0))
+            return cls(np.arange(len(records.offsets)), time[records.offsets[:-1]], nothing, nothing, nothing)
+        table = np.column_stack([records.numbers(name) for name in names])
         keep = ~np.isnan(table).all(1)
         keep[records.offsets[:-1]] = True
         series, time, frame = records.series[keep], time[keep], pd.DataFrame(table[keep])
@@ -43,9 +46,8 @@ class Drive:
                 f"input {names[column]!r} has no value in series {str(records.names[number])!r} of "
                 f"{records.source}; give at least one"
             )
-        if names:
-            levels = levels.groupby(series).ffill().groupby(series).bfill()
-            frame = pd.concat([levels, doses.fillna(0.0).groupby(series).cumsum()], axis=1)
+        levels = levels.groupby(series).ffill().groupby(series).bfill()
+        frame = pd.concat([levels, doses.fillna(0.0).groupby(series).cumsum()], axis=1)
         held = np.array(frame.to_numpy(float), order="C")
         return cls(offsets, time, held, _areas(offsets, time, held), known_until)
 

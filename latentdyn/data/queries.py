@@ -127,7 +127,8 @@ def leads(schema: Schema, horizon: Any, every: Any) -> np.ndarray:
     clock, plan = schema.clock, schema.plan
     length = plan.horizon if horizon is None else clock.duration(horizon, "horizon")
     if every is None:
-        count = int(np.clip(round(min(length / (plan.gap * plan.unit), 1e9)), 1, USUAL_POINTS))
+        fewest = 4 if horizon is None and length < 2 * plan.gap * plan.unit else 1  # for very sparse readings
+        count = int(np.clip(round(min(length / (plan.gap * plan.unit), 1e9)), fewest, USUAL_POINTS))
         return length * np.arange(1, count + 1) / count
     spacing = clock.duration(every, "every")
     check_size(10 * length / spacing)

@@ -41,7 +41,7 @@ class Records:
             data.time.attrs.get(ZONE),
             float(data.time.attrs.get(TICK, 0)) or None,
         )
-        if data.time.isnull().any():
+        if pd.isna(data.time.values).any():
             raise DataError(f"{source} has rows without a time; remove them")
         time = clock.numbers(data.time.values)
         series, names = pd.factorize(data.series.values, use_na_sentinel=False)

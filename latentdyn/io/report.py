@@ -21,7 +21,7 @@ def report(found: Tidy) -> str:
     lines = [
         f"{data.attrs.get('source', 'data')}: {len(table):,} rows",
         f"time:   {table.time.min()} to {table.time.max()}" + " UTC" * ("timezone" in data.time.attrs),
-        f"series: {len(sizes):,} ({names}), of {sizes.min():,} to {sizes.max():,} rows",
+        f"series: {len(sizes):,} ({names})" + f", of {sizes.min():,} to {sizes.max():,} rows" * (len(sizes) > 1),
     ]
     if len(positive):
         usual, longest = (

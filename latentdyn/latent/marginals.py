@@ -14,14 +14,16 @@ _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
 
 
 @dataclass(frozen=True)
-class Continuous:
-    """A Student-t on the model's scale, seen through the channel's link. `extra` holds error bars."""
-
+class _Cells:
     channel: Channel
     degrees: float
     location: Array
     scale: Array
     extra: Array | float
+
+
+class Continuous(_Cells):
+    """A Student-t on the model's scale, seen through the channel's link. `extra` holds error bars."""
 
     @property
     def width(self) -> Array:
@@ -59,15 +61,8 @@ class Continuous:
         return stats.t.logpdf(value, self.degrees, self.location, self.width) + log_slope
 
 
-@dataclass(frozen=True)
-class Counts:
+class Counts(_Cells):
     """A Poisson whose rate is uncertain: a negative binomial. `extra` holds exposures."""
-
-    channel: Channel
-    degrees: float
-    location: Array
-    scale: Array
-    extra: Array | float
 
     @property
     def mean(self) -> Array:
