@@ -134,3 +134,12 @@ def test_pictures_show_the_result_and_keep_names_as_text(quick, waves):
     np.testing.assert_array_equal(second.lines[0].get_ydata(), result.b.sel(statistic="q50", series="s2"))
     assert len(ld.plot.latent(model, data).lines) == 12
     np.testing.assert_array_equal(ld.plot.training(model).lines[0].get_ydata(), model.history_.loss)
+
+
+def test_an_unnamed_series_on_elapsed_time_takes_durations_and_is_imputed(quick):
+    given = pd.Series(np.sin(np.arange(60) / 5), pd.to_timedelta(np.arange(60), "min")).mask(
+        lambda s: s.index == "20min"
+    )
+    model = quick(horizon="6min").fit(given)
+    assert model.forecast(given).time[-1] == pytest.approx(65 / 60)
+    assert model.impute(given).iloc[20] == pytest.approx(np.sin(4), abs=0.02)

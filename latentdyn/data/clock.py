@@ -21,7 +21,8 @@ LAST_SECOND = 8029 * YEAR  # the year 9999
 class Clock:
     """Calendar times count seconds since 1970, in UTC if they have a `zone`. Numbers stay as they are.
 
-    Dates that were read from epoch numbers still take such numbers, each worth `tick` seconds.
+    Where a number is known to be worth `tick` seconds, as for epoch times and elapsed hours, a length of
+    time may be given either way.
     """
 
     calendar: bool
@@ -72,7 +73,10 @@ class Clock:
     def duration(self, value: Any, name: str) -> float:
         """A positive length of time: "24h" or a timedelta for dates, and a number otherwise."""
         try:
-            length = _seconds(value, self.tick) if self.calendar else _number(value)
+            if self.calendar or self.tick:
+                length = _seconds(value, self.tick) / (1 if self.calendar else self.tick or 1)
+            else:
+                length = _number(value)
         except (ValueError, TypeError, OverflowError) as error:
             wanted = "a duration such as '90min', '24h', '7d' or '2y'" if self.calendar else "a plain number"
             raise DataError(f"the times are {self.kind}, so {name} must be {wanted}; got {value!r}") from error

@@ -32,7 +32,7 @@ def imputed(source: Source, fills: Mapping[str, Any]) -> Any:
     """A copy of what the user gave, with NaN replaced from `fills`, which are ordered along `obs`."""
     given, tidy = source.given, source.tidy
     if isinstance(given, pd.DataFrame | pd.Series):
-        frame = _filled_frame(pd.DataFrame(given), tidy, fills)
+        frame = _filled_frame(given if isinstance(given, pd.DataFrame) else given.to_frame(*tidy.data), tidy, fills)
         return frame if isinstance(given, pd.DataFrame) else frame.iloc[:, 0].rename(given.name)
     if tidy.grid is None or not isinstance(given, xr.Dataset | xr.DataArray):
         return tidy.data.assign({name: tidy.data[name].fillna(fill) for name, fill in fills.items()})

@@ -138,7 +138,7 @@ def _one_column(
             "as dates",
         )
     if column.dtype.kind == "m":
-        return Times((column / pd.Timedelta(hours=1)).to_numpy(float, na_value=np.nan), "as elapsed hours")
+        return Times((column / pd.Timedelta(hours=1)).to_numpy(float, na_value=np.nan), times.ELAPSED)
     if (
         column.dtype == object
         and isinstance(next(iter(column.dropna()), None), pd.Timestamp)

@@ -96,7 +96,8 @@ def _wide(table: Table, found: keys.Keys, rows: Array, names: list[str], setting
 def _set_text_aside(table: Table, found: keys.Keys, name: str, columns: _Columns) -> None:
     """Text is kept only where it is one label per series, and so could be a static covariate."""
     labels = table.frame[name].where(found.readable).groupby(found.series)
-    if is_text(table.frame[name]) and labels.nunique().max() == 1:
+    describes = found.series.max() > 0 or labels.count().sum() == found.readable.sum()
+    if is_text(table.frame[name]) and labels.nunique().max() == 1 and describes:
         first = labels.first().astype(object).fillna("").astype(str).str.strip()
         columns.aside[name] = first.reindex(range(found.series.max() + 1)).to_numpy(object)[found.series[columns.rows]]
         table.notes.append(f"{name!r} is text, not a channel; it can serve as a static covariate")

@@ -14,7 +14,7 @@ from latentdyn.io.numbers import as_numbers, is_text
 from latentdyn.io.table import Table, spell_option
 from latentdyn.io.text import from_spreadsheet
 from latentdyn.io.tidy import ONLY_SERIES
-from latentdyn.io.times import Times
+from latentdyn.io.times import ELAPSED, Times
 from latentdyn.io.zones import TICK, ZONE
 
 Array = np.ndarray
@@ -47,7 +47,8 @@ class Keys:
         return np.append(True, (series[1:] != series[:-1]) | (time[1:] != time[:-1]))[: len(rows)]
 
     def coords(self, rows: Array) -> dict[Any, Any]:
-        attributes = {ZONE: self.times.zone, TICK: axis.EPOCHS.get(self.times.format or "")}
+        tick = 3600.0 if self.times.how == ELAPSED else axis.EPOCHS.get(self.times.format or "")
+        attributes = {ZONE: self.times.zone, TICK: tick}
         time = ("obs", self.times.values[rows], {name: value for name, value in attributes.items() if value})
         return {"series": ("obs", label_array(self.names[self.series[rows]])), "time": time}
 
@@ -102,7 +103,7 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
     table.notes += [f"series read from {', '.join(map(repr, series_columns))}"] * bool(series_columns)
     _warn_of_twins(table, names)
     _check_unreadable(table, found)
-    if "hours" in times.how and not taken and table.from_file and not series_columns:
+    if times.how == ELAPSED and not taken and table.from_file and not series_columns:
         with np.errstate(invalid="ignore"):
             steps = np.diff(times.values)
             if np.nanmax(times.values) < 24 and (steps < -12).any() and (steps >= 0).mean() > 0.8:

@@ -22,6 +22,7 @@ DATED = re.compile(rf"({_DATE}|\d{{4}}-\d\d$|\d{{8}}T\d+|{_WORDY})")
 LOOKS_LIKE_TIME = re.compile(rf"{DATED.pattern}([ T_,]+[\d:.,+\-Z ]*([AP]M|UTC)?|[\d, :]*)|{CLOCK_ONLY.pattern}")
 _ZONE = r"(?<=[\dMm.])\s*(Z|(?:UTC|GMT)?\s?[+-]\d\d?(?::?\d\d)?|(?<= )[A-Z]{3,4})$"
 ORDERS = {"dmy": (2, 1, 0), "mdy": (2, 0, 1), "ymd": (0, 1, 2)}  # where the year, month and day stand
+ELAPSED = "as elapsed hours"
 NAT = np.datetime64("NaT", "us")
 
 
@@ -55,7 +56,7 @@ def from_text(texts: pd.Series, where: str, time_format: str | None, usual: str 
         if (found := _iso(texts)) is not None:
             return found
     elif sample.map(lambda text: bool(CLOCK_ONLY.fullmatch(text))).mean() > 0.5:
-        return Times(_seconds(texts.str.strip()) / 3600, "as elapsed hours")
+        return Times(_seconds(texts.str.strip()) / 3600, ELAPSED)
     if usual and "%" in usual and not time_format:
         found = from_text(texts, where, usual, None, series)
         if not (pd.isna(found.values) & texts.notna()).any():

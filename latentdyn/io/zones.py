@@ -5,7 +5,7 @@ import re
 import zoneinfo
 
 ZONE = "timezone"
-TICK = "epoch_unit_seconds"  # the attribute of times that were read from numbers since 1970
+TICK = "seconds_per_unit"  # the attribute of times that were read from epoch numbers or as elapsed hours
 _HOURS = {"AST": -4, "ADT": -3, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8}
 _HOURS |= {
     "PDT": -7,
