@@ -69,7 +69,7 @@ def test_the_training_likelihood_asks_about_each_exact_event_and_the_whole_of_ea
 def test_several_kinds_of_event_go_with_readings(quick, rng):
     events = pd.DataFrame({"time": rng.uniform(0, 50, 250), "kind": ["often"] * 200 + ["seldom"] * 50})
     data = pd.concat([events, pd.DataFrame({"time": np.arange(51.0), "level": rng.normal(9, 1, 51)})])
-    result = quick(events="kind", steps=60).fit(data).forecast(data, 5).sel(statistic="mean").mean()
+    result = quick(events="kind", steps=20).fit(data).forecast(data, 5).sel(statistic="mean").mean()
     np.testing.assert_allclose([result.often, result.seldom, result.level], [4, 1, 9], rtol=0.35)
 
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import ndimage
 
 from latentdyn.data.events import BIN_SHARE
 from latentdyn.data.records import Records
@@ -37,6 +38,12 @@ class Channel:
     low: float = 0.0  # for an angle, where its range starts
     high: float = 0.0  # for an angle, a full turn
     error: float = 0.0  # the usual error bar, on the model's scale
+    lift: float = 0.0  # undoes the bias that the shifted log of a small count has as a log rate
+
+    @property
+    def base(self) -> float:
+        """For counts, the log rate where the model's location is 0."""
+        return self.centre + self.lift
 
     @property
     def discrete(self) -> bool:
@@ -160,7 +167,11 @@ def _count(name: str, family: str | None, rates: np.ndarray, series: np.ndarray,
         dispersion = np.minimum(stray[inside] / chance[inside], 10).mean() if inside.any() else math.inf
         family = "poisson" if dispersion < 1.3 else "negative_binomial"
     shift = COUNT_SHIFT / float(np.median(exposure))
-    return _scaled(Channel(name, family, "count", shift=shift), rates)
+    lift = 0.0
+    if 0 < np.mean(rates * exposure) < 3:
+        smooth = ndimage.uniform_filter1d(np.log(rates + shift), 9)
+        lift = math.log(np.average(rates, weights=exposure) / np.exp(smooth).mean())
+    return _scaled(Channel(name, family, "count", shift=shift, lift=lift), rates)
 
 
 def _continuous(plain: Channel, link: str | None, values: np.ndarray, series: np.ndarray) -> Channel:

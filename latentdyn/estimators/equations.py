@@ -50,7 +50,7 @@ class Equations:
         sizes = self.states if isinstance(self.states, Mapping) else dict.fromkeys(self.states, 1.0)
         centre, scale = [0.0] * len(sizes), [abs(float(size)) or 1.0 for size in sizes.values()]
         for state, channel in zip(self._index(), self.schema.channels):
-            own = (math.exp(channel.centre), channel.spread) if channel.discrete else (channel.centre, channel.scale)
+            own = (math.exp(channel.base), channel.spread) if channel.discrete else (channel.centre, channel.scale)
             if channel.discrete or not centre[state]:
                 centre[state], scale[state] = own
         return Units(centre, scale)
@@ -61,7 +61,7 @@ class Equations:
 
     def decoder(self) -> ObservedStates:
         channels = self.schema.channels
-        own = Units([channel.centre for channel in channels], [channel.scale for channel in channels])
+        own = Units([channel.base for channel in channels], [channel.scale for channel in channels])
         return ObservedStates(self._index(), [channel.discrete for channel in channels], self.units(), own)
 
     def substeps(self) -> int:

@@ -230,7 +230,7 @@ class SeriesFitter(Estimator):
         posterior = Posterior(
             encoder(features, design.hidden), encoder(features, design.hidden), design.hidden, design.latent
         )
-        likelihood = Likelihood(*zip(*((channel.family, channel.centre, channel.scale) for channel in channels)))
+        likelihood = Likelihood(*zip(*((channel.family, channel.base, channel.scale) for channel in channels)))
         return LatentModel(posterior, self._paths(design), self._decoder(design), self._readout(design), likelihood)
 
     def _member(self, design: Design) -> LatentModel:

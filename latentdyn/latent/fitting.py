@@ -132,8 +132,8 @@ def _errors(validation: Validation, predicted: Predicted) -> dict[str, np.ndarra
         own = predicted.channel == column
         truth = channel.decode(panel.values[predicted.row[own], column])
         for name, forecast in forecasts.items():
-            guess = channel.decode(forecast[own].clip(-50, 50)) + (
-                channel.shift if channel.discrete and name == "model" else 0
-            )
+            guess = channel.decode(forecast[own].clip(-50, 50))
+            if channel.discrete and name in ("model", "background"):  # these give log rates, not shifted logs
+                guess = (guess + channel.shift) * np.exp(channel.lift)
             errors[name][own] = np.minimum(np.abs(guess - truth) / channel.spread, 10)
     return {name: error[ahead] for name, error in errors.items()}

@@ -66,7 +66,7 @@ class Counts(_Cells):
 
     @property
     def mean(self) -> Array:
-        log_rate = self.channel.centre + (self.channel.scale * self.location).clip(-30, 20)
+        log_rate = self.channel.base + (self.channel.scale * self.location).clip(-30, 20)
         return np.exp(log_rate) * self.extra
 
     @property
