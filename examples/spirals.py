@@ -1,6 +1,7 @@
 """The paper's spirals: an RNN, the paper's latent ODE and our defaults. python examples/spirals.py [--steps N]
 
-The score is the RMSE, against the noise-free spiral, of the 100 points after each of 200 new series.
+The score is the RMSE, against the noise-free spiral, of the 100 points after each new series. Series whose
+future runs into the spirals' last tenth, where no training series goes, are scored apart.
 """
 
 import argparse
@@ -130,10 +131,12 @@ if __name__ == "__main__":
             name: trained(kind(), *tensors(train), args.steps or 2000)(*tensors(given), future[0]).numpy()
             for name, kind in (("RNN", NextPoint), ("paper's recipe", PaperRecipe))
         }
-        model = ld.LatentODE(steps=args.steps).fit(train)
+        model = ld.LatentODE(horizon=1.9, steps=args.steps).fit(train)
         mean = model.predict(given, future[0].numpy()).sel(statistic="mean")
         forecasts["defaults"] = np.stack([mean.x, mean.y], -1)
-        scores = (f"{name} {np.sqrt(np.mean((path - exact.numpy()) ** 2)):.3f}" for name, path in forecasts.items())
-        print(f"{observed} points:", ", ".join(scores), flush=True)
+        known = (truth.groupby("series").theta.max() < 0.9 * 6 * np.pi).to_numpy()
+        for name, path in forecasts.items():
+            inside, beyond = (np.sqrt(np.mean((path - exact.numpy())[own] ** 2)) for own in (known, ~known))
+            print(f"{observed} points, {name}: {inside:.3f} ({known.sum()} series); beyond: {beyond:.3f}", flush=True)
         if observed == args.observed[0]:
             draw(model, given, truth, args.out / "spirals.png")

@@ -34,7 +34,7 @@ def spirals(
         seed: The same seed gives the same spirals.
 
     Returns:
-        The readings (series, time, x, y); and the noise-free truth with the spiral's `direction`, from 100
+        The readings (series, time, x, y); and the noise-free truth with `theta` and `direction`, from 100
         points before each series to 100 after it. Time is θ since the series' start.
     """
     if not 1 <= observed <= 100:
@@ -51,4 +51,6 @@ def spirals(
     kept = np.sort(rng.random((count, 100)).argsort(1)[:, :observed], 1) + 100 + 300 * np.arange(count)[:, None]
     readings = truth.iloc[kept.ravel()].reset_index(drop=True)
     readings[["x", "y"]] += noise * rng.standard_normal((len(readings), 2))
-    return readings, truth.assign(direction=np.repeat(np.where(clockwise, "clockwise", "anticlockwise"), 300))
+    return readings, truth.assign(
+        theta=theta.ravel(), direction=np.repeat(np.where(clockwise, "clockwise", "anticlockwise"), 300)
+    )
