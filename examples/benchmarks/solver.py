@@ -129,7 +129,8 @@ if __name__ == "__main__":
                 error = np.abs(run().reshape(exact.shape) - exact).max()
                 while wanted and error <= wanted[0]:
                     print(
-                        f"batch {batch}, error {wanted.pop(0):.0e}, {way.__name__} at {setting:.2g}: {milliseconds(run):.1f} ms",
+                        f"batch {batch}, error {wanted.pop(0):.0e}, {way.__name__} at {setting:.2g}: "
+                        f"{milliseconds(run):.1f} ms",
                         flush=True,
                     )
                 if not wanted:
