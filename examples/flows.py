@@ -37,7 +37,8 @@ def ridge(z):
 
 
 def split(z):
-    offset, fork = z[:, 1] - torch.sin(math.pi * z[:, 0] / 2), 3 * torch.sigmoid((z[:, 0] - 1) / 0.3)
+    offset = z[:, 1] - torch.sin(math.pi * z[:, 0] / 2)
+    fork = 3 * torch.sigmoid((z[:, 0] - 1) / 0.3)
     return torch.logaddexp(bump(offset, 0.4), bump(offset + fork, 0.35)) + bump(z[:, 0], 2)
 
 

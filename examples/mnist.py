@@ -135,10 +135,14 @@ def main():
     if args.download:
         download(args.folder)
     images, labels, test_images, test_labels = (read_idx(args.folder, name) for name in MD5_UNCOMPRESSED)
-    images, labels, test_images = images[: args.digits, None], labels[: args.digits], test_images[:, None]
+    images = images[: args.digits, None]
+    labels = labels[: args.digits]
+    test_images = test_images[:, None]
     args.out.mkdir(parents=True, exist_ok=True)
     for name in args.models.split(","):
-        (kind, solver), checkpoint, start = MODELS[name], args.out / f"{name}.checkpoint", time.perf_counter()
+        kind, solver = MODELS[name]
+        checkpoint = args.out / f"{name}.checkpoint"
+        start = time.perf_counter()
         steps = round((args.epochs or (5 if name == "odenet" else 12)) * len(images) / 64)
         model = kind(solver=solver, steps=steps, device=args.device, checkpoint=checkpoint).fit(images, labels)
         result = {

@@ -12,7 +12,8 @@ from scipy.integrate import solve_ivp
 
 import latentdyn as ld
 
-TRUTH, STATES = {"birth": 1.1, "predation": 0.04, "death": 0.8, "growth": 0.02}, ["prey", "predator"]
+TRUTH = {"birth": 1.1, "predation": 0.04, "death": 0.8, "growth": 0.02}
+STATES = ["prey", "predator"]
 
 
 class LotkaVolterra(torch.nn.Module):
@@ -31,7 +32,10 @@ class LotkaVolterra(torch.nn.Module):
 
 def simulate(seed, count=10):
     """Thirty noisy irregular readings per series up to time 12, and the truth for 20 units more."""
-    rng, future, readings, truth = np.random.default_rng(seed), np.linspace(12, 32, 101), [], []
+    rng = np.random.default_rng(seed)
+    future = np.linspace(12, 32, 101)
+    readings = []
+    truth = []
     birth, predation, death, growth = TRUTH.values()
     for series in range(count):
         field = lambda _, y: y * [birth - predation * y[1], growth * y[0] - death]  # noqa: E731

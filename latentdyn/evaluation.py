@@ -90,7 +90,8 @@ def _cut(schema: Schema, records: Records, usable: Array, origins: int) -> _Cuts
     later = np.flatnonzero((windows.time > origin[windows.series]) & usable[taken] & np.isin(taken, panel.source))
     if not len(later):
         raise DataError(f"{records.source} has too few readings within a horizon of each other for a backtest")
-    known, owner = schema.panel(queries.until(windows, schema, origin)), windows.series[later]
+    known = schema.panel(queries.until(windows, schema, origin))
+    owner = windows.series[later]
     return _Cuts(known, windows.take(later), owner, origin[owner])
 
 
@@ -102,10 +103,8 @@ def _bins(schema: Schema, cuts: _Cuts) -> tuple[Array, int]:
 
 
 def _naive(schema: Schema, cuts: _Cuts) -> dict[str, dict[str, Array]]:
-    size, times = (
-        len(schema.channels),
-        (schema.plan.model_time(time) for time in (cuts.origin, cuts.later.time)),
-    )
+    size = len(schema.channels)
+    times = (schema.plan.model_time(time) for time in (cuts.origin, cuts.later.time))
     series, origin, time = (np.repeat(part, size) for part in (cuts.series, *times))
     found = rivals.naive(cuts.known, schema.plan, series, origin, time, np.tile(np.arange(size), len(cuts.series)))
     result: dict[str, dict[str, Array]] = {}
@@ -122,10 +121,8 @@ def _naive(schema: Schema, cuts: _Cuts) -> dict[str, dict[str, Array]]:
 
 def _misses(schema: Schema, cuts: _Cuts, name: str, forecast: Array) -> Array:
     """Forecast minus truth; for angles, the short way round. Counts are per unit of exposure."""
-    miss, channel = (
-        forecast - checked_readings(cuts.later, schema.roles, name)[0],
-        next(c for c in schema.channels if c.name == name),
-    )
+    miss = forecast - checked_readings(cuts.later, schema.roles, name)[0]
+    channel = next(c for c in schema.channels if c.name == name)
     return (miss + channel.high / 2) % channel.high - channel.high / 2 if channel.link == "cos" else miss
 
 
@@ -135,15 +132,9 @@ def _forecasts(model: Any, test: _Cuts, past: _Cuts) -> dict[str, dict[str, Arra
     exposure = np.nan_to_num(test.later.numbers(schema.roles.exposure), nan=1) if schema.roles.exposure else 1.0
     asked = test.known, test.series, schema.plan.model_time(test.later.time), LEVELS, True, exposure
     alone = BackgroundAlone(
-        **{
-            **vars(ensemble),
-            "design": dataclasses.replace(ensemble.design, hybrid=True, anchored=True, draws=2),
-        }
+        **{**vars(ensemble), "design": dataclasses.replace(ensemble.design, hybrid=True, anchored=True, draws=2)}
     )
-    summaries = {
-        "model": model._summarise(ensemble, *asked),
-        "background": statistics.summarise(alone, *asked),
-    }
+    summaries = {"model": model._summarise(ensemble, *asked), "background": statistics.summarise(alone, *asked)}
     forecasts = {
         method: {
             name: np.delete(values, 1, 0) / (exposure if name in schema.roles.counts else 1)
@@ -151,7 +142,9 @@ def _forecasts(model: Any, test: _Cuts, past: _Cuts) -> dict[str, dict[str, Arra
         }
         for method, found in summaries.items()
     }
-    (bins, count), past_bins, before = _bins(schema, test), _bins(schema, past)[0], _naive(schema, past)
+    bins, count = _bins(schema, test)
+    past_bins = _bins(schema, past)[0]
+    before = _naive(schema, past)
     for method, points in _naive(schema, test).items():
         forecasts[method] = {}
         for name, point in points.items():
@@ -172,19 +165,11 @@ def _scores(schema: Schema, test: _Cuts, forecasts: dict[str, dict[str, Array]])
             cells = pd.DataFrame([miss[0] ** 2, pinball(np.zeros(1), miss[1:], LEVELS), covered.astype(float)]).T[read]
             table[:3, m, c] = cells.groupby(bins[read]).mean().reindex(range(count)).T
             table[3, m, c] = np.bincount(bins[read], minlength=count)
-    dims, leads = (
-        ("forecaster", "channel", "lead"),
-        schema.clock.lengths(schema.plan.horizon * np.arange(1, count + 1) / count),
-    )
-    variables = {
-        "rmse": np.sqrt(table[0]),
-        "crps": table[1],
-        "coverage": table[2],
-        "count": table[3].astype(int),
-    }
+    dims = ("forecaster", "channel", "lead")
+    leads = schema.clock.lengths(schema.plan.horizon * np.arange(1, count + 1) / count)
+    variables = {"rmse": np.sqrt(table[0]), "crps": table[1], "coverage": table[2], "count": table[3].astype(int)}
     return xr.Dataset(
-        {name: (dims, values) for name, values in variables.items()},
-        dict(zip(dims, (list(forecasts), names, leads))),
+        {name: (dims, values) for name, values in variables.items()}, dict(zip(dims, (list(forecasts), names, leads)))
     )
 
 

@@ -120,9 +120,12 @@ def latent(model: Any, data: Any, *, axes: Axes | None = None) -> Axes:
     states, series = found.latent.values.T, pd.factorize(found.series.values)[0]
     if states.shape[1] < 2:
         raise DataError("a picture of latent paths needs at least two states")
-    centre, plane, names = np.zeros(2), np.eye(2), [_text(name) for name in found.state.values]
+    centre = np.zeros(2)
+    plane = np.eye(2)
+    names = [_text(name) for name in found.state.values]
     if states.shape[1] > 2:
-        centre, names = states.mean(0), ["first principal component", "second principal component"]
+        centre = states.mean(0)
+        names = ["first principal component", "second principal component"]
         plane = np.linalg.eigh(np.cov(states.T))[1][:, :-3:-1].T
     flat = (states - centre) @ plane.T
     x, y = np.meshgrid(*(np.linspace(low, high, 18) for low, high in zip(flat.min(0), flat.max(0))))

@@ -23,12 +23,16 @@ def dense(time, value, noise, at):
 
 @pytest.fixture
 def readings(rng):
-    time, noise = np.sort(np.append(rng.uniform(0, 20, 38), [5.0, 5.0])), rng.uniform(0.05, 0.3, 40)
+    time = np.sort(np.append(rng.uniform(0, 20, 38), [5.0, 5.0]))
+    noise = rng.uniform(0.05, 0.3, 40)
     return time, rng.multivariate_normal(np.zeros(40), kernel(time, time) + np.diag(noise)), noise
 
 
 def estimate(time, value, noise, at, smooth):
-    states, later, errors, out = np.empty((40, 10, 8)), np.empty((40, 9, 8)), np.empty((40, 3)), np.empty((len(at), 2))
+    states = np.empty((40, 10, 8))
+    later = np.empty((40, 9, 8))
+    errors = np.empty((40, 3))
+    out = np.empty((len(at), 2))
     misfit = kalman.sweep(BLOCKS, time, value, noise, states, errors)
     kalman.sweep_back(BLOCKS, time, states, errors, later)
     kalman.estimate(

@@ -14,7 +14,8 @@ from latentdyn.latent.point_process import with_exact_times
 @pytest.fixture(scope="module")
 def wandering():
     rng = np.random.default_rng(0)
-    time, path = np.cumsum(rng.exponential(0.3, (60, 40)), 1), rng.normal(0, 1, (60, 40))
+    time = np.cumsum(rng.exponential(0.3, (60, 40)), 1)
+    path = rng.normal(0, 1, (60, 40))
     for k in range(1, 40):
         keep = np.exp(time[:, k - 1] - time[:, k])
         path[:, k] = keep * path[:, k - 1] + np.sqrt(1 - keep**2) * path[:, k]

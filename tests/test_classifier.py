@@ -12,7 +12,8 @@ from latentdyn.solve import Solver
 
 def test_rows_with_any_labels_and_a_constant_column():
     points, inner = make_circles(400, noise=0.05, factor=0.5, random_state=0)
-    points, labels = np.column_stack([points, np.ones(400)]), np.where(inner, "inner", "outer")
+    points = np.column_stack([points, np.ones(400)])
+    labels = np.where(inner, "inner", "outer")
     model = ld.ODENetClassifier().fit(points[:300], labels[:300])
     assert model.score(points[300:], labels[300:]) > 0.97
     assert model.set_params(solver=Solver(rtol=1e-4, atol=1e-4)).score(points[300:], labels[300:]) > 0.97

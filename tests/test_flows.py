@@ -40,7 +40,8 @@ def test_log_determinants_match_the_jacobian(make):
 
 
 def test_a_linear_field_gives_its_closed_form_gaussian():
-    flow, points = nn.ContinuousFlow(2, [nn.AutogradTrace(Linear())], TIGHT).double(), torch.randn(5, 2).double()
+    flow = nn.ContinuousFlow(2, [nn.AutogradTrace(Linear())], TIGHT).double()
+    points = torch.randn(5, 2).double()
     back = linalg.expm(-Linear().matrix.detach().double().numpy())
     np.testing.assert_allclose(
         flow().log_prob(points).detach(), stats.multivariate_normal(cov=back @ back.T).logpdf(points), atol=1e-6
@@ -49,7 +50,8 @@ def test_a_linear_field_gives_its_closed_form_gaussian():
 
 
 def test_hutchinsons_estimate_is_unbiased_in_training_and_exact_afterwards():
-    flow, points = nn.ContinuousFlow(2, [nn.HutchinsonTrace(Linear())]), torch.zeros(4000, 2)
+    flow = nn.ContinuousFlow(2, [nn.HutchinsonTrace(Linear())])
+    points = torch.zeros(4000, 2)
     noisy = flow.to_base(points).log_determinant
     assert noisy.std() > 0.1
     assert noisy.mean().item() == pytest.approx(-0.3, abs=0.02)
@@ -57,7 +59,9 @@ def test_hutchinsons_estimate_is_unbiased_in_training_and_exact_afterwards():
 
 
 def test_a_flow_has_gradients_in_evaluation_mode_and_by_the_adjoint():
-    flow, points, gradients = stirred(nn.ContinuousFlow(2, [nn.MLPField(2, 4)])), torch.randn(3, 2).double(), []
+    flow = stirred(nn.ContinuousFlow(2, [nn.MLPField(2, 4)]))
+    points = torch.randn(3, 2).double()
+    gradients = []
     for adjoint in (False, True):
         flow.solver = Solver(rtol=1e-8, atol=1e-9, adjoint=adjoint)
         gradients.append(torch.autograd.grad(flow().log_prob(points).sum(), list(flow.parameters())))

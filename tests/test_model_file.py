@@ -23,7 +23,8 @@ def test_every_format_version_has_a_file_of_each_estimator():
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_saved_models_still_answer_alike_also_after_pickling_and_saving_again(path, tmp_path):
-    model, expected = ld.load(path), json.loads((path.parent / "answers.json").read_text())[path.stem]
+    model = ld.load(path)
+    expected = json.loads((path.parent / "answers.json").read_text())[path.stem]
     model.save(tmp_path / "again.ldm")
     for copy in (model, pickle.loads(pickle.dumps(model)), ld.load(tmp_path / "again.ldm")):
         np.testing.assert_allclose(answers(copy), expected, rtol=2e-3, atol=1e-4)

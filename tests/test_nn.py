@@ -15,7 +15,8 @@ def assert_same_values_and_gradients(module, run, *inputs):
     """float32 takes the compiled kernel, and float64 the plain torch path that defines it."""
     results = []
     for dtype in (torch.float32, torch.float64):
-        own, first = copy.deepcopy(module).to(dtype), inputs[0].detach().to(dtype).requires_grad_()
+        own = copy.deepcopy(module).to(dtype)
+        first = inputs[0].detach().to(dtype).requires_grad_()
         output = run(own, first, *(part.to(dtype) for part in inputs[1:]))
         results.append([output, *torch.autograd.grad(output.sin().sum(), [first, *own.parameters()])])
     for fast, plain in zip(*results):
@@ -75,7 +76,9 @@ def test_the_poisson_process_matches_its_closed_form(decay):
 
 
 def test_the_parts_train_in_a_users_own_loop():
-    encoder, field, decoder = nn.ODERNNEncoder(2, 8), nn.LinearCoreDynamics(8, width=8), nn.MLPDecoder(8, 1)
+    encoder = nn.ODERNNEncoder(2, 8)
+    field = nn.LinearCoreDynamics(8, width=8)
+    decoder = nn.MLPDecoder(8, 1)
     optimizer = torch.optim.Adam(torch.nn.ModuleList([encoder, field, decoder]).parameters(), 0.03)
     level, times, losses = torch.randn(32, 1, 1), 2 * torch.rand(32, 5), []
     for _ in range(50):
@@ -93,9 +96,12 @@ def test_the_parts_train_in_a_users_own_loop():
 
 
 def test_an_ode_block_augments_counts_and_takes_a_new_tolerance():
-    block, images, used = nn.ODEBlock(nn.ConvField(4), augment=1), torch.randn(2, 3, 5, 5), []
+    block = nn.ODEBlock(nn.ConvField(4), augment=1)
+    images = torch.randn(2, 3, 5, 5)
+    used = []
     for tolerance in (1e-1, 1e-4):
-        block.solver, block.evaluations.forward = Solver(rtol=tolerance, atol=tolerance, adjoint=True), 0
+        block.solver = Solver(rtol=tolerance, atol=tolerance, adjoint=True)
+        block.evaluations.forward = 0
         output = block(images)
         used.append(block.evaluations.forward)
     assert output.shape == (2, 4, 5, 5)

@@ -110,7 +110,8 @@ def test_a_missing_extra_names_its_install_command(record, tmp_path, monkeypatch
         ld.read(tmp_path / "record.xlsx")
 
 
-IDS, DAYS = ("buoy", ["a", "b"], {"cf_role": "timeseries_id"}), pd.date_range("2024-01-01", periods=3).values
+IDS = ("buoy", ["a", "b"], {"cf_role": "timeseries_id"})
+DAYS = pd.date_range("2024-01-01", periods=3).values
 LAYOUTS = {
     "gridded": {"x": (("time", "buoy"), [[1, 3], [2, np.nan], [np.nan, np.nan]]), "time": DAYS},
     "padded": {

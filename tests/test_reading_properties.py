@@ -37,7 +37,8 @@ SPELLINGS += ["%Y/%m/%d %H:%M", "%d %b %Y %H:%M", "%b %d, %Y %H:%M", "%Y%m%d%H%M
 def test_spellings_read_the_same(
     tmp_path_factory, values, separator, decimal, spelling, case, title, blank, encoding, ending, quoting, pack
 ):
-    time, numbers = pd.date_range("2024-01-11 09:30", periods=6, freq="15h"), np.reshape(values, (6, 2)) / 100
+    time = pd.date_range("2024-01-11 09:30", periods=6, freq="15h")
+    numbers = np.reshape(values, (6, 2)) / 100
     rows = [
         [moment.strftime(spelling), *(f"{x:.2f}".replace(".", decimal) for x in row)]
         for moment, row in zip(time, numbers)

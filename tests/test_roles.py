@@ -28,7 +28,8 @@ def test_a_two_second_pulse_and_a_dose_keep_their_exact_areas():
 def driven():
     """A tank that doses fill, a pump with a gain by kind feeds, and a leak drains."""
     rng = np.random.default_rng(0)
-    pump, dose = np.repeat(rng.random((24, 4)), 10, 1), 2.0 * (rng.random((24, 40)) < 0.08)
+    pump = np.repeat(rng.random((24, 4)), 10, 1)
+    dose = 2.0 * (rng.random((24, 40)) < 0.08)
     kind = np.repeat(["small", "large"], 12)
     level = signal.lfilter([0, 0.8], [1, -0.8], pump * np.where(kind == "large", 1, 0.4)[:, None] + dose)
     columns = {"level": level + rng.normal(0, 0.03, level.shape), "pump": pump, "dose": np.where(dose, dose, np.nan)}

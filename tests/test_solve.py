@@ -185,22 +185,19 @@ class Reverting(torch.nn.Module):
 
 def test_an_sde_has_the_exact_variance_at_each_series_own_large_times(rng):
     lead = tensor(np.sort(rng.uniform(0, 2, (20_000, 16)), 1))
-    knots, normals = 1e9 + torch.cat([0 * lead[:, :1], lead], 1), tensor(rng.standard_normal((20_000, 16, 1)))
+    knots = 1e9 + torch.cat([0 * lead[:, :1], lead], 1)
+    normals = tensor(rng.standard_normal((20_000, 16, 1)))
     path = sdeint(Reverting(), tensor([0.5]), 0 * normals[:, 0], knots, normals, held=[0 * normals])
     standardised = path[:, 1:, 0] / (0.125 * (1 - (-2 * lead).exp())).sqrt()
     np.testing.assert_allclose(standardised.detach().std(0), 1, atol=0.025)
 
 
 def test_the_stochastic_adjoint_agrees_with_backpropagation(rng):
-    drift, diffusion, level = (
-        Reverting(),
-        tensor([0.5]).requires_grad_(),
-        tensor(rng.normal(size=(4, 50, 1))).requires_grad_(),
-    )
-    knots, normals = (
-        torch.linspace(0, 1, 51, dtype=torch.float64).expand(4, -1),
-        tensor(rng.standard_normal((4, 50, 1))),
-    )
+    drift = Reverting()
+    diffusion = tensor([0.5]).requires_grad_()
+    level = tensor(rng.normal(size=(4, 50, 1))).requires_grad_()
+    knots = torch.linspace(0, 1, 51, dtype=torch.float64).expand(4, -1)
+    normals = tensor(rng.standard_normal((4, 50, 1)))
     paths = (
         sdeint(drift, diffusion, normals[:, 0], knots, normals, held=[level], adjoint=choice)
         for choice in (False, True)

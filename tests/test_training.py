@@ -75,8 +75,10 @@ def test_a_killed_fit_resumes_and_ends_where_an_unbroken_one_would(quick, waves,
 
 
 def test_a_fitted_model_trains_further_on_new_data(quick, waves):
-    model, new = quick(background=False, steps=20).fit(waves), waves.assign(b=waves.b + 4)
-    before, scratch = model.score(new), quick(background=False, steps=20).fit(new).score(new)
+    model = quick(background=False, steps=20).fit(waves)
+    new = waves.assign(b=waves.b + 4)
+    before = model.score(new)
+    scratch = quick(background=False, steps=20).fit(new).score(new)
     assert model.set_params(warm_start=True, steps=60).fit(new).score(new) > max(before, scratch)
 
 

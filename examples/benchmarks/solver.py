@@ -23,7 +23,9 @@ from latentdyn.nn.activations import tanh
 from latentdyn.nn.dynamics import knot_states
 from latentdyn.solve import Solver, knots, odeint
 
-ERRORS, TOLERANCES, STEPS = (1e-2, 1e-4), 10.0 ** -np.arange(2, 7.5, 0.5), (2, 3, 4, 6, 8, 10, 12, 16, 24)
+ERRORS = (1e-2, 1e-4)
+TOLERANCES = 10.0 ** -np.arange(2, 7.5, 0.5)
+STEPS = (2, 3, 4, 6, 8, 10, 12, 16, 24)
 
 
 def problem(batch):
@@ -50,7 +52,8 @@ def by_torch(solve):
 
 def ours(field, state, times, steps):
     """As in a fit: the compiled rk4 on knots, then Hermite interpolation at each series' own times."""
-    grid, drive = torch.linspace(0, 10, steps + 1).expand(len(state), -1), torch.zeros(len(state), steps, 0)
+    grid = torch.linspace(0, 10, steps + 1).expand(len(state), -1)
+    drive = torch.zeros(len(state), steps, 0)
 
     def solve():
         position = times.flatten() * (steps / 10)

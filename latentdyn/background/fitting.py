@@ -60,7 +60,8 @@ def _starting_point(gap: float, span: float, plan: Plan, cycles: bool, variance:
     lower += [1e-9, 1e-9, min(period / 2, span), period]
     upper += [10, 10, 1000 * span + period, period]
     logs, bounds = np.log(start), np.log([lower, upper]).T
-    logs[11], bounds[11] = 10 * logs[11], 10 * bounds[11] + ([0, 0] if period in plan.periods else [-3, 3])
+    logs[11] = 10 * logs[11]
+    bounds[11] = 10 * bounds[11] + ([0, 0] if period in plan.periods else [-3, 3])
     return logs, bounds
 
 

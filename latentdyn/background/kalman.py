@@ -29,11 +29,9 @@ def transition(blocks: Array, gap: float, out: Array) -> None:
         if b < 3:
             even, odd, tilt = shrink, shrink * x, shrink * x
         else:
-            even, odd, tilt = (
-                shrink * math.cos(blocks[b, 3] * gap),
-                shrink * math.sin(blocks[b, 3] * gap),
-                0.0,
-            )
+            even = shrink * math.cos(blocks[b, 3] * gap)
+            odd = shrink * math.sin(blocks[b, 3] * gap)
+            tilt = 0.0
         out[b, 0], out[b, 1], out[b, 2], out[b, 3] = even + tilt, odd, -odd, even - tilt
 
 
@@ -41,7 +39,8 @@ def transition(blocks: Array, gap: float, out: Array) -> None:
 def _turn(turn: Array, vector: Array) -> None:
     for b in range(len(turn)):
         x, y = vector[2 * b], vector[2 * b + 1]
-        vector[2 * b], vector[2 * b + 1] = turn[b, 0] * x + turn[b, 1] * y, turn[b, 2] * x + turn[b, 3] * y
+        vector[2 * b] = turn[b, 0] * x + turn[b, 1] * y
+        vector[2 * b + 1] = turn[b, 2] * x + turn[b, 3] * y
 
 
 @compiled
@@ -107,7 +106,9 @@ def sweep(blocks: Array, time: Array, value: Array, noise: Array, states: Array,
             0.5 * z * z if far == 1 else OUTLIER**2 * (0.5 + math.log(far))
         )
         shifted = abs(before) > OUTLIER and z * before > 0  # twice the same way is a change of level
-        errors[n, 0], errors[n, 1], errors[n, 2] = error, variance, variance * (1.0 if shifted else far * far)
+        errors[n, 0] = error
+        errors[n, 1] = variance
+        errors[n, 2] = variance * (1.0 if shifted else far * far)
         before, weight = z, 1 / errors[n, 2]
         for i in range(size):
             mean[i] += shared[i] * weight * error
@@ -155,7 +156,8 @@ def _quadratic(stored: Array, n: int, vector: Array) -> tuple[float, float]:
         row = 0.0
         for j in range(len(vector)):
             row += stored[n, i, j] * vector[j]
-        linear, square = linear + stored[n, len(vector), i] * vector[i], square + row * vector[i]
+        linear = linear + stored[n, len(vector), i] * vector[i]
+        square = square + row * vector[i]
     return linear, square
 
 

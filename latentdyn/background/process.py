@@ -57,7 +57,8 @@ class Background:
         time, values, extras, length = readings
         window, channel, *asked = cells
         key = window * len(self.nuggets) + channel
-        order, edges = np.argsort(key, kind="stable"), ragged.offsets_of(key, len(time) * len(self.nuggets))
+        order = np.argsort(key, kind="stable")
+        edges = ragged.offsets_of(key, len(time) * len(self.nuggets))
         noise = known_noise(schema, extras)
         model = self.blocks, self.nuggets, self.shapes, np.array(schema.plan.periods, float), schema.plan.gap
         found, surprises = windows.condition(

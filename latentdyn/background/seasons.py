@@ -29,8 +29,7 @@ def _shrunk_shape(turns: np.ndarray, series: np.ndarray, values: np.ndarray, har
     bins = 2 * max(harmonics, 1)
     cycle = np.floor(turns + 1e-6).astype(int)
     _, group = np.unique(
-        np.cumsum((np.diff(cycle, prepend=0) != 0) | (np.diff(series, prepend=0) != 0)) % 11,
-        return_inverse=True,
+        np.cumsum((np.diff(cycle, prepend=0) != 0) | (np.diff(series, prepend=0) != 0)) % 11, return_inverse=True
     )
     groups = group.max() + 1
     if groups < 3:

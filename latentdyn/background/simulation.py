@@ -18,10 +18,16 @@ def standard_errors(
     By Matheron's rule, that error is a draw of the prior minus its own estimate from simulated readings.
     """
     times = np.concatenate([read, asked])
-    order, last = np.argsort(times, kind="stable"), np.searchsorted(read, asked, "right") - 1
-    size, noise, smooth = 2 * len(blocks), np.full(len(read), nugget), np.ones(len(asked), bool)
-    states, later = np.empty((len(read), size + 2, size)), np.empty((len(read), size + 1, size))
-    errors, estimate, path = np.empty((len(read), 3)), np.empty((len(asked), 2)), np.empty(len(times))
+    order = np.argsort(times, kind="stable")
+    last = np.searchsorted(read, asked, "right") - 1
+    size = 2 * len(blocks)
+    noise = np.full(len(read), nugget)
+    smooth = np.ones(len(asked), bool)
+    states = np.empty((len(read), size + 2, size))
+    later = np.empty((len(read), size + 1, size))
+    errors = np.empty((len(read), 3))
+    estimate = np.empty((len(asked), 2))
+    path = np.empty(len(times))
     result = np.empty((count, len(asked)))
     for draw in result:
         path[order] = _prior_path(blocks, times[order], rng.standard_normal((len(times), size)))
@@ -35,12 +41,19 @@ def standard_errors(
 
 @compiled
 def _prior_path(blocks: Array, time: Array, normals: Array) -> Array:
-    state, turn, path = np.zeros((len(blocks), 2)), np.zeros((len(blocks), 4)), np.empty(len(time))
+    state = np.zeros((len(blocks), 2))
+    turn = np.zeros((len(blocks), 4))
+    path = np.empty(len(time))
     for n in range(len(time)):
         if n:
             kalman.transition(blocks, time[n] - time[n - 1], turn)
         for k in range(len(blocks)):
-            a, b, c, d, u, v = turn[k, 0], turn[k, 1], turn[k, 2], turn[k, 3], blocks[k, 0], blocks[k, 1]
+            a = turn[k, 0]
+            b = turn[k, 1]
+            c = turn[k, 2]
+            d = turn[k, 3]
+            u = blocks[k, 0]
+            v = blocks[k, 1]
             second = math.sqrt(max(v - c * c * u - d * d * v, 1e-300))  # Cholesky factor of the fresh variance
             shared = -(a * c * u + b * d * v) / second if second > 1e-7 * math.sqrt(v) else 0.0
             first = math.sqrt(max(u - a * a * u - b * b * v - shared * shared, 0.0))

@@ -35,12 +35,13 @@ def condition(
     windows, rows, channels = values.shape
     size = 2 * blocks.shape[1]
     cells, surprises = np.zeros((len(at), LOCAL)), np.zeros(values.shape, np.float32)
-    states, later, errors = (
-        np.empty((rows, size + 2, size)),
-        np.empty((rows, size + 1, size)),
-        np.empty((rows, 3)),
-    )
-    when, value, variance, place = np.empty(rows), np.empty(rows), np.empty(rows), np.empty(rows, np.int64)
+    states = np.empty((rows, size + 2, size))
+    later = np.empty((rows, size + 1, size))
+    errors = np.empty((rows, 3))
+    when = np.empty(rows)
+    value = np.empty(rows)
+    variance = np.empty(rows)
+    place = np.empty(rows, np.int64)
     for w in range(windows):
         for c in range(channels):
             count, a, b = 0, edges[w * channels + c], edges[w * channels + c + 1]
@@ -57,7 +58,8 @@ def condition(
                 continue
             last, any_smooth = np.empty(b - a, np.int64), False
             for q in range(a, b):
-                last[q - a], any_smooth = _count_up_to(place, count, anchor[q]) - 1, any_smooth or smooth[q]
+                last[q - a] = _count_up_to(place, count, anchor[q]) - 1
+                any_smooth = any_smooth or smooth[q]
             if any_smooth:
                 kalman.sweep_back(blocks[c], when[:count], states, errors, later)
             kalman.estimate(blocks[c], when[:count], states, later, at[a:b], last, smooth[a:b], cells[a:b])
@@ -86,19 +88,18 @@ def _running(value: Array, errors: Array, count: int) -> Array:
     summary = np.empty((count, 5))
     recent, overall, rough, roughness = 0.0, 0.0, 0.6, 0.6
     for n in range(count):
-        tame, z = min(max(value[n], -8.0), 8.0), min(abs(errors[n, 0]) / math.sqrt(errors[n, 1]), 4.0)
+        tame = min(max(value[n], -8.0), 8.0)
+        z = min(abs(errors[n, 0]) / math.sqrt(errors[n, 1]), 4.0)
         recent += max(0.3, 1 / (n + 1)) * (tame - recent)
         overall += max(0.02, 1 / (n + 1)) * (tame - overall)
         if n:
             rough += 0.3 * (z - rough)
             roughness += max(0.03, 1 / (n + 1)) * (z - roughness)
-        summary[n, 0], summary[n, 1], summary[n, 2], summary[n, 3], summary[n, 4] = (
-            value[n],
-            recent,
-            overall,
-            rough,
-            roughness,
-        )
+        summary[n, 0] = value[n]
+        summary[n, 1] = recent
+        summary[n, 2] = overall
+        summary[n, 3] = rough
+        summary[n, 4] = roughness
     return summary
 
 

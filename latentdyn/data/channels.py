@@ -103,7 +103,9 @@ def fit_channels(records: Records, roles: Roles, likelihood: Any, link: Any) -> 
         values, extra = checked_readings(records, roles, name)
         rows = np.flatnonzero(~np.isnan(values))
         rows = rows[(np.arange(len(rows)) // 500) % math.ceil(len(rows) / SAMPLE) == 0]
-        values, series, extra = values[rows], records.series[rows], None if extra is None else extra[rows]
+        values = values[rows]
+        series = records.series[rows]
+        extra = None if extra is None else extra[rows]
         family = _choice(likelihood, name, COUNTS if name in roles.counts else CONTINUOUS)
         if name in roles.angles:
             channels += _angle(name, family or "student", values, records.attributes[name])

@@ -101,15 +101,11 @@ def _seconds(value: Any, tick: float | None) -> float:
         return pd.Timedelta(value).total_seconds()
     if tick and not str(value)[-1:].isalpha():
         return tick * float(value)
-    count, unit = value.rstrip(string.ascii_letters) if isinstance(value, str) else "", ""
+    count = value.rstrip(string.ascii_letters) if isinstance(value, str) else ""
+    unit = ""
     if not count or not (unit := value[len(count) :].lower()):
         raise ValueError("no unit")
-    long_units = {
-        ("d", "day"): DAY,
-        ("w", "week"): 7 * DAY,
-        ("mo", "month"): YEAR / 12,
-        ("y", "yr", "year"): YEAR,
-    }
+    long_units = {("d", "day"): DAY, ("w", "week"): 7 * DAY, ("mo", "month"): YEAR / 12, ("y", "yr", "year"): YEAR}
     for names, size in long_units.items():
         if unit.removesuffix("s") in names:
             return float(count) * size

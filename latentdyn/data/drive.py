@@ -91,10 +91,8 @@ class Drive:
         """Offsets and times at which a solver step should end: large changes, and both ends of each pulse."""
         large, series = np.abs(self.changes()) > thresholds, ragged.owners(self.offsets)
         starts, ends = large.any(1), large[:, self.inputs :].any(1)
-        series, time = (
-            np.append(series[starts], series[ends]),
-            np.append(self.time[starts], self.time[ends] + PULSE),
-        )
+        series = np.append(series[starts], series[ends])
+        time = np.append(self.time[starts], self.time[ends] + PULSE)
         order = np.lexsort((time, series))
         order = order[_spaced(series[order], time[order])]
         return ragged.offsets_of(series[order], len(self.offsets) - 1), time[order]

@@ -46,7 +46,8 @@ def event_rows(records: Records, name: str, watch: Watch) -> Array:
 
 def bin_width(records: Records, roles: Roles, watch: Watch) -> float:
     """About two events of the commonest kind to a bin, and at least 24 bins to a series."""
-    spans, most = watch.end - watch.start, max(len(event_rows(records, name, watch)) for name in roles.events)
+    spans = watch.end - watch.start
+    most = max(len(event_rows(records, name, watch)) for name in roles.events)
     if most < 2 or not spans.any():
         raise DataError(f"{records.source} has too few events in {roles.events} to learn a rate from")
     return float(min(2 * spans.sum() / most, np.median(spans[spans > 0]) / 24))
@@ -61,11 +62,10 @@ def binned(records: Records, roles: Roles, watch: Watch, width: float) -> Record
     if bins.sum() > MOST_BINS:
         raise DataError(f"the events of {records.source} span over {MOST_BINS:,} bins; look for a stray time")
     sizes = bins.astype(int) + 1
-    series, back = np.repeat(np.arange(len(sizes)), sizes), ragged.ranges(-sizes + 1, 0 * sizes + 1)
-    offsets, time = (
-        ragged.offsets_of(series, len(sizes)),
-        np.maximum(watch.end[series] + back * width, watch.start[series]),
-    )
+    series = np.repeat(np.arange(len(sizes)), sizes)
+    back = ragged.ranges(-sizes + 1, 0 * sizes + 1)
+    offsets = ragged.offsets_of(series, len(sizes))
+    time = np.maximum(watch.end[series] + back * width, watch.start[series])
     share = np.diff(time, prepend=np.nan) / width
     time[offsets[:-1]], share[offsets[:-1]] = watch.start, np.nan
     fresh = {BIN_SHARE: share}
@@ -79,8 +79,10 @@ def binned(records: Records, roles: Roles, watch: Watch, width: float) -> Record
         old = np.full(len(records.time), np.nan) if name in fresh else records.columns[name]
         blank = np.full(len(time), np.nan if old.dtype.kind in "biuf" else None)
         columns[name] = np.concatenate([fresh.get(name, blank), old])
-    source, series = np.append(0 * series, np.arange(len(records.time))), np.append(series, records.series)
+    source = np.append(0 * series, np.arange(len(records.time)))
+    series = np.append(series, records.series)
     time = np.append(time, records.time)
     order = np.lexsort((time, series))
-    offsets, columns = ragged.offsets_of(series, len(sizes)), {name: own[order] for name, own in columns.items()}
+    offsets = ragged.offsets_of(series, len(sizes))
+    columns = {name: own[order] for name, own in columns.items()}
     return dataclasses.replace(records, offsets=offsets, time=time[order], order=source[order], columns=columns)

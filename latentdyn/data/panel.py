@@ -73,7 +73,8 @@ class Schema:
             watch = events.Watch.of(records, asked["observed"])
             width = events.bin_width(records, roles, watch)
             records = events.binned(records, roles, watch, width)
-        clock, channels = records.clock, fit_channels(records, roles, asked["likelihood"], asked["link"])
+        clock = records.clock
+        channels = fit_channels(records, roles, asked["likelihood"], asked["link"])
         rows, values, _ = _encoded(records, roles, channels)
         horizon, periods = asked["horizon"], asked["periods"]
         horizon = None if horizon is None else clock.duration(horizon, "horizon")
@@ -112,20 +113,10 @@ class Schema:
         time, count = self.plan.model_time(records.time), len(records.names)
         drive = Drive.of(records, self.roles, time)
         static = np.hstack([np.empty((count, 0)), *(covariate.encode(records) for covariate in self.covariates)])
-        offsets, jumps = (
-            ragged.offsets_of(records.series[rows], count),
-            drive.jumps(np.array(self.drive.threshold)),
-        )
+        offsets = ragged.offsets_of(records.series[rows], count)
+        jumps = drive.jumps(np.array(self.drive.threshold))
         return Panel(
-            offsets,
-            time[rows],
-            records.time[rows],
-            values,
-            extras,
-            rows,
-            drive,
-            jumps,
-            static.astype(np.float32),
+            offsets, time[rows], records.time[rows], values, extras, rows, drive, jumps, static.astype(np.float32)
         )
 
     @property
@@ -136,15 +127,11 @@ class Schema:
     def drive_units(self) -> tuple[list[float], list[float]]:
         """Centres and scales that give the drive in the user's units, with impulses as rates."""
         inputs = len(self.roles.inputs)
-        centre, scale = (
-            list(self.drive.centre),
-            [size / (self.plan.unit if k >= inputs else 1) for k, size in enumerate(self.drive.scale)],
-        )
+        centre = list(self.drive.centre)
+        scale = [size / (self.plan.unit if k >= inputs else 1) for k, size in enumerate(self.drive.scale)]
         for covariate in self.covariates:
-            centre, scale = (
-                centre + [covariate.centre] * covariate.width,
-                scale + [covariate.scale] * covariate.width,
-            )
+            centre = centre + [covariate.centre] * covariate.width
+            scale = scale + [covariate.scale] * covariate.width
         return centre, scale
 
     @property

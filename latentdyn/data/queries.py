@@ -48,8 +48,7 @@ def at_times(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any])
         back = np.argsort(records.order)
         exposure = records.numbers(schema.roles.exposure)[back] if schema.roles.exposure else 1.0
         return dataclasses.replace(
-            _along_obs(source, records.series[back], records.time[back]),
-            exposure=np.nan_to_num(exposure, nan=1.0),
+            _along_obs(source, records.series[back], records.time[back]), exposure=np.nan_to_num(exposure, nan=1.0)
         )
     if isinstance(at, pd.DataFrame | xr.Dataset | os.PathLike) or (isinstance(at, str) and os.path.exists(at)):
         return _from_table(source, at, schema, habits)
@@ -78,10 +77,8 @@ def _grid_coords(source: Source, time: np.ndarray, lead: np.ndarray | None) -> d
 
 def on_grid(source: Source, time: np.ndarray, lead: np.ndarray | None = None) -> Queries:
     check_size(time.size)
-    series, last = (
-        np.repeat(np.arange(len(time)), time.shape[1]),
-        source.layout.time if lead is None else "lead",
-    )
+    series = np.repeat(np.arange(len(time)), time.shape[1])
+    last = source.layout.time if lead is None else "lead"
     return Queries(
         series,
         time.ravel(),

@@ -37,9 +37,7 @@ class Records:
         if not data.sizes["obs"]:
             raise DataError(f"{source} has no rows")
         clock = Clock(
-            data.time.dtype.kind == "M",
-            data.time.attrs.get(ZONE),
-            float(data.time.attrs.get(TICK, 0)) or None,
+            data.time.dtype.kind == "M", data.time.attrs.get(ZONE), float(data.time.attrs.get(TICK, 0)) or None
         )
         if pd.isna(data.time.values).any():
             raise DataError(f"{source} has rows without a time; remove them")

@@ -41,7 +41,8 @@ def spirals(
         raise DataError(f"observed must be between 1 and 100, got {observed}")
     rng, step = np.random.default_rng(seed), 6 * np.pi / 999
     time = step * np.arange(-100, 200)
-    theta, clockwise = step * rng.integers(100, 801, (count, 1)) + time, rng.random((count, 1)) < 0.5
+    theta = step * rng.integers(100, 801, (count, 1)) + time
+    clockwise = rng.random((count, 1)) < 0.5
     angle = np.where(clockwise, 6 * np.pi + 1 - theta, theta)
     points = np.where(clockwise, 15 / np.maximum(angle, 1), 0.3 * angle) * np.exp(1j * angle) + np.where(
         clockwise, -5, 5

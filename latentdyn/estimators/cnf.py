@@ -73,7 +73,8 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
         if not self._continuing:
             self.n_features_in_, self.width_ = features, self.width or 64
             self.centre_, self.scale_ = np.zeros(features), np.ones(features)
-        steps, module = self.steps or 1500, self.module_ if self._continuing else self._fresh_module()
+        steps = self.steps or 1500
+        module = self.module_ if self._continuing else self._fresh_module()
         self._fit(module, Divergence(log_density, self.kinetic, steps), steps, np.zeros(features))
         return self
 

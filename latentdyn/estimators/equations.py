@@ -48,7 +48,8 @@ class Equations:
     def units(self) -> Units:
         """An observed state takes its channel's centre and spread; a hidden one its stated size, or 1."""
         sizes = self.states if isinstance(self.states, Mapping) else dict.fromkeys(self.states, 1.0)
-        centre, scale = [0.0] * len(sizes), [abs(float(size)) or 1.0 for size in sizes.values()]
+        centre = [0.0] * len(sizes)
+        scale = [abs(float(size)) or 1.0 for size in sizes.values()]
         for state, channel in zip(self._index(), self.schema.channels):
             own = (math.exp(channel.base), channel.spread) if channel.discrete else (channel.centre, channel.scale)
             if channel.discrete or not centre[state]:
@@ -66,9 +67,12 @@ class Equations:
 
     def substeps(self) -> int:
         """Solver steps per knot, from the Jacobian at typical states. Wrong shapes and stiffness end here."""
-        field, size, count = self.field().cpu().double(), len(self.states), len(self.states) + 7
+        field = self.field().cpu().double()
+        size = len(self.states)
+        count = len(self.states) + 7
         states = torch.tensor(np.random.default_rng(0).uniform(-0.5, 0.5, (count, size)))
-        time, drive = torch.zeros(count, dtype=torch.float64), states.new_zeros(count, self.schema.drive_size)
+        time = torch.zeros(count, dtype=torch.float64)
+        drive = states.new_zeros(count, self.schema.drive_size)
         try:
             jacobian: Any = torch.autograd.functional.jacobian(lambda z: field(time, z, drive).sum(0), states)
         except (TypeError, ValueError, IndexError, RuntimeError) as error:

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 def standardisation(values: np.ndarray, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Mean and standard deviation over `axes`; a constant feature gets the scale 1."""
-    centre, scale = values.mean(axes, np.float64, keepdims=True), values.std(axes, np.float64, keepdims=True)
+    centre = values.mean(axes, np.float64, keepdims=True)
+    scale = values.std(axes, np.float64, keepdims=True)
     return centre[0], np.where(scale > 1e-12 * np.abs(centre), scale, 1.0)[0]
 
 
@@ -36,6 +37,7 @@ def describe_columns(estimator: Any) -> dict[str, Any]:
 
 def restore_columns(estimator: Any, state: dict[str, Any]) -> None:
     estimator.n_features_in_ = state["features"]
-    estimator.centre_, estimator.scale_ = np.array(state["centre"], float), np.array(state["scale"], float)
+    estimator.centre_ = np.array(state["centre"], float)
+    estimator.scale_ = np.array(state["scale"], float)
     if state["names"] is not None:
         estimator.feature_names_in_ = np.array(state["names"], object)

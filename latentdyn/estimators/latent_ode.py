@@ -104,7 +104,8 @@ class LatentODE(SeriesEstimator):
 
     def _paths(self, design: Design) -> nn.Module:
         finer = Solver("rk4", step=STEP / design.substeps, max_steps=MAX_STEPS)
-        solver, equations = self.solver or (finer if design.substeps > 1 else ONE_RK4_STEP), self._equations
+        solver = self.solver or (finer if design.substeps > 1 else ONE_RK4_STEP)
+        equations = self._equations
         return PhysicsPaths(equations.field(), solver) if equations else ODEPaths(self._learned_field(design), solver)
 
     def _decoder(self, design: Design) -> nn.Module:

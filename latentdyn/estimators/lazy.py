@@ -31,8 +31,11 @@ def lazy_forecast(model: Any, data: xr.Dataset | xr.DataArray, settings: Mapping
         start = source.records.clock.numbers(_last_readings(data[schema.roles.targets], time, dims))
     else:
         start = np.full(len(source.records.names), source.records.clock.numbers([settings["origin"]])[0])
-    lead, by_lead = queries.leads(schema, settings["horizon"], settings["every"]), bool(np.ptp(start))
-    names, shared, blocks = statistic_names(settings["quantiles"])[1], dask.delayed(model, traverse=False), {}
+    lead = queries.leads(schema, settings["horizon"], settings["every"])
+    by_lead = bool(np.ptp(start))
+    names = statistic_names(settings["quantiles"])[1]
+    shared = dask.delayed(model, traverse=False)
+    blocks = {}
     for place in itertools.product(
         *(enumerate(itertools.pairwise(np.cumsum([0, *data.chunksizes[dim]]))) for dim in dims)
     ):

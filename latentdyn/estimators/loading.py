@@ -33,13 +33,5 @@ def load(path: PathLike, *, device: str = "cpu", **parts: Any) -> Any:
         raise ModelFileError(f"{path}: {error}") from error
     except LatentdynError:
         raise
-    except (
-        KeyError,
-        IndexError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        RuntimeError,
-        OverflowError,
-    ) as error:
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, RuntimeError, OverflowError) as error:
         raise storage.damaged(path, repr(error)) from error

@@ -149,7 +149,10 @@ class _Classification:
 
 def _jittered(images: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
     turn, zoom_x, zoom_y, right, down = strength * rng.uniform(-1, 1, (5, len(images)))
-    cos, sin, wide, tall = np.cos(0.17 * turn), np.sin(0.17 * turn), 1 + 0.1 * zoom_x, 1 + 0.1 * zoom_y
+    cos = np.cos(0.17 * turn)
+    sin = np.sin(0.17 * turn)
+    wide = 1 + 0.1 * zoom_x
+    tall = 1 + 0.1 * zoom_y
     maps = np.array([[wide * cos, -wide * sin, 0.14 * right], [tall * sin, tall * cos, 0.14 * down]])
     grid = nn.functional.affine_grid(images.new_tensor(maps).permute(2, 0, 1), list(images.shape), False)
     return nn.functional.grid_sample(images, grid, padding_mode="border", align_corners=False)

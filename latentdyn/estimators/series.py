@@ -26,14 +26,7 @@ from latentdyn.io.tidy import ONLY_SERIES
 from latentdyn.latent import statistics
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-STALE_ATTRIBUTES = (
-    "_FillValue",
-    "missing_value",
-    "scale_factor",
-    "add_offset",
-    "actual_range",
-    "coordinates",
-)
+STALE_ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "actual_range", "coordinates")
 
 
 class SeriesEstimator(SeriesFitter):
@@ -67,13 +60,7 @@ class SeriesEstimator(SeriesFitter):
             noise: If False, describe the noise-free signal and not a new reading of it.
         """
         if isinstance(data, xr.Dataset | xr.DataArray) and data.chunks:
-            settings = {
-                "horizon": horizon,
-                "origin": origin,
-                "every": every,
-                "quantiles": quantiles,
-                "noise": noise,
-            }
+            settings = {"horizon": horizon, "origin": origin, "every": every, "quantiles": quantiles, "noise": noise}
             if (lazy := lazy_forecast(self, data, settings)) is not None:
                 return lazy
         source = self._open(data)
@@ -82,10 +69,8 @@ class SeriesEstimator(SeriesFitter):
         lead = queries.leads(schema, horizon, every)
         if origin is not None:
             start = np.full(len(records.names), records.clock.numbers([origin])[0])
-            records, watch = (
-                queries.until(records, schema, start),
-                Watch(watch.start, np.minimum(watch.end, start)),
-            )
+            records = queries.until(records, schema, start)
+            watch = Watch(watch.start, np.minimum(watch.end, start))
         panel = schema.panel(records, watch)
         if origin is None:
             last = panel.offsets[1:] - 1
@@ -203,10 +188,8 @@ class SeriesEstimator(SeriesFitter):
         """
         plan, (_, centre, scale) = self._ensemble.schema.plan, self._state_units()
         usual, spread = map(np.array, self._schema.drive_units())
-        states, drive = (
-            np.asarray(y, float),
-            usual if inputs is None else np.atleast_1d(np.asarray(inputs, float)),
-        )
+        states = np.asarray(y, float)
+        drive = usual if inputs is None else np.atleast_1d(np.asarray(inputs, float))
         if states.shape[:1] != centre.shape or drive.shape != usual.shape:
             raise DataError(
                 f"the field takes {len(centre)} states and {len(usual)} inputs, got {states.shape} and {drive.shape}"

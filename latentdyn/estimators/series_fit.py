@@ -251,7 +251,8 @@ class SeriesFitter(Estimator):
         }
 
     def _restore(self, state: dict[str, Any]) -> None:
-        self._schema, self._design = Schema.from_json(state["schema"]), Design(**state["design"])
+        self._schema = Schema.from_json(state["schema"])
+        self._design = Design(**state["design"])
         self._process = Background.from_json(state["background"], self._schema)
         self._calibration = Calibration(**state["calibration"])
         self._habits, self.validation_ = state["reading"], state["validation"]

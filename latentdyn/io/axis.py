@@ -79,7 +79,8 @@ def read_time(
     table: Table, names: list[str], settings: Mapping[str, Any], usual: str | None, series: np.ndarray | None
 ) -> Times:
     """`usual` is the format found in earlier files. Unreadable times are NaT or NaN."""
-    where, asked = f"the time in {', '.join(map(repr, names))} of {table.source}", settings.get("time_format")
+    where = f"the time in {', '.join(map(repr, names))} of {table.source}"
+    asked = settings.get("time_format")
     if asked is not None and "%" not in asked and asked not in (*times.ORDERS, *EPOCHS, "number"):
         raise DataError(
             f"{spell_option('time_format')} must be like %d/%m/%Y, or one of "
@@ -134,8 +135,7 @@ def _one_column(
         zone = getattr(getattr(column.dtype, "pyarrow_dtype", None), "tz", None)
         arrow = isinstance(column.dtype, pd.ArrowDtype)
         return times.from_stamps(
-            column.astype(f"datetime64[us, {zone}]" if zone else "datetime64[us]") if arrow else column,
-            "as dates",
+            column.astype(f"datetime64[us, {zone}]" if zone else "datetime64[us]") if arrow else column, "as dates"
         )
     if column.dtype.kind == "m":
         return Times((column / pd.Timedelta(hours=1)).to_numpy(float, na_value=np.nan), times.ELAPSED)
@@ -153,10 +153,7 @@ def _one_column(
     if chosen in EPOCHS:
         seconds = np.where(np.abs(numbers * EPOCHS[chosen]) < 2e11, numbers * EPOCHS[chosen], np.nan)
         return Times(
-            np.datetime64(0, "us") + times.as_durations(seconds),
-            f"as {chosen}, counted from 1970",
-            chosen,
-            "UTC",
+            np.datetime64(0, "us") + times.as_durations(seconds), f"as {chosen}, counted from 1970", chosen, "UTC"
         )
     if "%" in chosen:
         return times.from_text(_as_text(pd.Series(numbers).convert_dtypes()), where, chosen, None, None)
@@ -172,9 +169,7 @@ def _guess_number_format(table: Table, name: str, numbers: np.ndarray, usual: st
     compact = COMPACT.get(len(f"{middle:.0f}"))
     if compact and f"{middle:.0f}"[:2] in ("18", "19", "20") and not (known % 1).any():
         stamps = pd.to_datetime(
-            pd.Series(known[:: len(known) // 5000 + 1]).astype("int64").astype(str),
-            format=compact,
-            errors="coerce",
+            pd.Series(known[:: len(known) // 5000 + 1]).astype("int64").astype(str), format=compact, errors="coerce"
         )
         if stamps.notna().all():
             return compact

@@ -82,10 +82,8 @@ def _add_unnamed(layout: Layout, rows: list[list[str]], first_line: str) -> int:
 def _without_cut_line(body: bytes, layout: Layout, table: Table) -> bytes:
     """A last line with no end, and fewer cells or fewer decimals than those before it, was cut short."""
     *before, last = (line.decode(errors="replace").rstrip("\r") for line in body[-20_000:].split(b"\n"))
-    rows, cells = (
-        [split(line, layout.separator) for line in before[1:][-30:] if line.strip()],
-        split(last, layout.separator),
-    )
+    rows = [split(line, layout.separator) for line in before[1:][-30:] if line.strip()]
+    cells = split(last, layout.separator)
     if not last.strip() or not rows or last.startswith("#"):
         return body
     decimals = {len(row[-1].partition(table.decimal)[2]) for row in rows}
@@ -129,12 +127,7 @@ def _parse(body: bytes, layout: Layout, names: list[str], labels: list[str], tab
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # mixed columns are sorted out cell by cell later
             return pd.read_csv(
-                io.BytesIO(body),
-                names=names,
-                index_col=False,
-                keep_default_na=False,
-                skipinitialspace=True,
-                **settings,
+                io.BytesIO(body), names=names, index_col=False, keep_default_na=False, skipinitialspace=True, **settings
             )
     except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
         reason = re.sub(

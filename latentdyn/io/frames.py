@@ -40,7 +40,8 @@ def tidy_table(table: Table, options: Mapping[str, Any], habits: Mapping[str, An
     _add_events(table, columns, settings.get("events"))
     in_file_order = slice(None) if (np.diff(columns.rows) > 0).all() else np.argsort(columns.rows)
     for name, values in list(columns.numbers.items()):
-        others, time = pd.Index(columns.numbers), found.times.values[columns.rows[in_file_order]]
+        others = pd.Index(columns.numbers)
+        time = found.times.values[columns.rows[in_file_order]]
         if reason := roles.why_not_a_channel(name, values[in_file_order], time, others):
             table.notes.append(f"{name!r} is {reason}, not a channel; it can still be given a role")
             columns.aside[name] = columns.numbers.pop(name)

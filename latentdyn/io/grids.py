@@ -23,8 +23,7 @@ def tidy_dataset(
     """A grid in memory keeps every cell and its place, so that results can take its shape."""
     if not options and _is_tidy(data):
         return Tidy(
-            data.assign_attrs(source=source) if from_file else data,
-            options=json.loads(data.attrs.get(READING, "{}")),
+            data.assign_attrs(source=source) if from_file else data, options=json.loads(data.attrs.get(READING, "{}"))
         )
     usual = next((name for name in habits.get("time", ()) if name in data.variables), None)
     time = options.get("time") or usual or time_name(data, source)
@@ -122,7 +121,8 @@ def _instance_of_rows(data: xr.Dataset, along: Hashable) -> tuple[Hashable, np.n
 
 
 def _flattened(data: xr.Dataset, time: Hashable, along: Hashable, dims: tuple[Hashable, ...], source: str) -> Table:
-    sizes, ragged = {dim: data.sizes[dim] for dim in (*dims, along)}, _instance_of_rows(data, along)
+    sizes = {dim: data.sizes[dim] for dim in (*dims, along)}
+    ragged = _instance_of_rows(data, along)
     table, columns = Table(pd.DataFrame(), source, from_file=False), {}
     for name, variable in {time: data[time].variable, **data.variables}.items():
         if ragged and variable.dims == ragged[:1]:

@@ -11,41 +11,9 @@ import pandas as pd
 from latentdyn.errors import DataError
 from latentdyn.io.table import Table, spell_option
 
-BLANKS = [
-    "",
-    "NA",
-    "na",
-    "NaN",
-    "nan",
-    "NAN",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "<NA>",
-    "NaT",
-    "null",
-    "NULL",
-    "None",
-    "-",
-    "--",
-    ".",
-]
-SENTINELS: tuple[float, ...] = (
-    -99,
-    -99.9,
-    -99.99,
-    -200,
-    -999,
-    -999.9,
-    -999.99,
-    -6999,
-    -7999,
-    -9999,
-    -9999.9,
-    -99999,
-    -32768,
-)
-SENTINELS += (999, 999.9, 6999, 7999, 9999, 9999.9, 99999, 32767, 65535)
+BLANKS = ["", *"NA na NaN nan NAN N/A n/a #N/A <NA> NaT null NULL None - -- .".split()]
+SENTINELS = [-99, -99.9, -99.99, -200, -999, -999.9, -999.99, -6999, -7999, -9999, -9999.9, -99999, -32768]
+SENTINELS += [999, 999.9, 6999, 7999, 9999, 9999.9, 99999, 32767, 65535]
 NUMBER = re.compile(r"[+\-−]?(\d[\d.,'’\u00a0\u202f ]*|[.,]\d+)([eE][+-]?\d+)?%?")
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}'’\u00a0\u202f ]\d{{3}})+(\{mark}\d*)?")
@@ -99,7 +67,8 @@ def as_numbers(table: Table, name: str, missing: Iterable[Any] = (), report: boo
         if len(parts) > 1 and parts[1].nunique(dropna=False) == 1 and parts[1].notna().all():
             values = _parsed(parts[0], table.decimal).reindex(texts.index)
             table.attributes.setdefault(name, {}).setdefault("units", parts[1].iloc[0])
-    stray, counts = values.isna().to_numpy() & ~blank, np.bincount(codes[codes >= 0], minlength=len(texts))
+    stray = values.isna().to_numpy() & ~blank
+    counts = np.bincount(codes[codes >= 0], minlength=len(texts))
     good = ~stray & ~blank
     if counts[stray].sum() > counts[good].sum() and stray.sum() >= good.sum():
         return None

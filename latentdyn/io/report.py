@@ -12,10 +12,8 @@ MOST_NOTES = 60
 def report(found: Tidy) -> str:
     data = found.data
     table = pd.DataFrame({"series": data.series.values, "time": data.time.values})
-    sizes, gaps = (
-        table.groupby("series", sort=False).size(),
-        table.groupby("series", sort=False).time.diff().dropna(),
-    )
+    sizes = table.groupby("series", sort=False).size()
+    gaps = table.groupby("series", sort=False).time.diff().dropna()
     positive = gaps[gaps > gaps.min() * 0] if len(gaps) else gaps
     names = ", ".join(map(str, sizes.index[:5])) + ", ..." * (len(sizes) > 5)
     lines = [

@@ -5,81 +5,13 @@ import pandas as pd
 
 from latentdyn.io.table import words
 
-TIME = {
-    "time",
-    "timestamp",
-    "datetime",
-    "date",
-    "epoch",
-    "unix",
-    "unixtime",
-    "elapsed",
-    "mjd",
-    "jd",
-    "zeit",
-    "datum",
-    "fecha",
-}
+TIME = set("time timestamp datetime date epoch unix unixtime elapsed mjd jd zeit datum fecha".split())
 TIME_UNITS = {f"{unit}{s}" for unit in ("year", "month", "week", "day", "hour", "minute", "second") for s in ("", "s")}
-SERIES = {
-    "series",
-    "id",
-    "subject",
-    "patient",
-    "participant",
-    "station",
-    "site",
-    "location",
-    "sensor",
-    "device",
-    "logger",
-}
-SERIES |= {
-    "object",
-    "trajectory",
-    "buoy",
-    "drifter",
-    "well",
-    "animal",
-    "individual",
-    "run",
-    "trial",
-    "batch",
-    "stay",
-    "node",
-}
-CHANNEL = {
-    "channel",
-    "parameter",
-    "param",
-    "variable",
-    "measurement",
-    "metric",
-    "quantity",
-    "analyte",
-    "tag",
-    "band",
-}
+SERIES = set("series id subject patient participant station site location sensor device logger".split())
+SERIES |= set("object trajectory buoy drifter well animal individual run trial batch stay node".split())
+CHANNEL = set("channel parameter param variable measurement metric quantity analyte tag band".split())
 VALUE = {"value", "val", "reading", "result"}
-COUNTER = {
-    "#",
-    "no",
-    "nr",
-    "n",
-    "record",
-    "row",
-    "rownames",
-    "index",
-    "idx",
-    "unnamed",
-    "column",
-    "obs",
-    "seq",
-    "sample",
-    "scan",
-    "counter",
-    "id",
-}
+COUNTER = set("# no nr n record row rownames index idx unnamed column obs seq sample scan counter id".split())
 FLAG = {"flag", "flags", "qc", "qa", "cd", "status", "qualifier"}
 ERROR = {"err", "error", "sigma", "unc", "uncertainty"}
 _LABEL = {"id", "no", "name", "number", "code"}

@@ -103,7 +103,8 @@ def _rdb_amend(table: Table, comments: list[str]) -> None:
     frame = table.frame
     for line in comments:
         if found := re.match(r"#\s+(\d+)\s+(\d{5})\s+(?:(\d{5})\s+)?(\S.*)", line):
-            name, unit = "_".join(filter(None, found.groups()[:3])), found[4].rpartition(", ")[2]
+            name = "_".join(filter(None, found.groups()[:3]))
+            unit = found[4].rpartition(", ")[2]
             table.attributes[name] = {"long_name": found[4].strip(), "units": unit.strip()}
     if "tz_cd" in frame and "datetime" in frame:
         frame["datetime"] = frame["datetime"].astype(str) + " " + frame.pop("tz_cd").astype(str)

@@ -6,20 +6,10 @@ import zoneinfo
 
 ZONE = "timezone"
 TICK = "seconds_per_unit"  # the attribute of times that were read from epoch numbers or as elapsed hours
-_HOURS = {"AST": -4, "ADT": -3, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8}
-_HOURS |= {
-    "PDT": -7,
-    "AKST": -9,
-    "AKDT": -8,
-    "HST": -10,
-    "WET": 0,
-    "WEST": 1,
-    "CET": 1,
-    "CEST": 2,
-    "EET": 2,
-    "EEST": 3,
-}
-OFFSETS = {name: f"{hours:+03d}:00" for name, hours in _HOURS.items()}
+_AMERICAN = {"AST": -4, "ADT": -3, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8}
+_AMERICAN |= {"PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10}
+_EUROPEAN = {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
+OFFSETS = {name: f"{hours:+03d}:00" for name, hours in (_AMERICAN | _EUROPEAN).items()}
 
 
 def zone_name(zone: datetime.tzinfo) -> str:

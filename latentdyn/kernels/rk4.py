@@ -167,10 +167,7 @@ class _Solve(torch.autograd.Function):
         d_start = rows.new_zeros(len(d_states), size)
         transposed = (linear[:size].T, first[:size].T, middle.mT, last.T)
         _backward(
-            array(d_states),
-            array(spans),
-            ctx.live,
-            *map(array, (*transposed, hidden, d_hidden, d_slopes, d_start)),
+            array(d_states), array(spans), ctx.live, *map(array, (*transposed, hidden, d_hidden, d_slopes, d_start))
         )
         d_biases = torch.cat([rows.new_zeros(1, len(last)), d_hidden[1:].sum(1)])
         d_weights = (rows.T @ d_slopes, rows.T @ d_hidden[0], hidden[:-1].mT @ d_hidden[1:], d_biases)

@@ -109,11 +109,7 @@ class Assembler:
         pushes = self.schema.drive.apply(self.panel.drive.averages(windows.series, knots)) * gaps[..., None]
         rest = [2 * np.tanh(surprises / 2), context.reshape(count, width, -1), np.arcsinh(pushes)]
         other, gaps = np.concatenate(rest, 2, dtype=np.float32), gaps.clip(max=1e4)
-        before = (
-            _features(values, other, np.arange(count), windows.length, False),
-            gaps,
-            window * width + anchor,
-        )
+        before = (_features(values, other, np.arange(count), windows.length, False), gaps, window * width + anchor)
         needed, among = np.unique(window[informed], return_inverse=True)
         length = windows.length[needed]
         flipped = gaps[needed[:, None], (length[:, None] - np.arange(width)).clip(min=0) % length[:, None]]
@@ -130,10 +126,8 @@ class Assembler:
         described = np.empty((len(cut.point), 0), np.float32)
         if self.hybrid and local is not None:
             described = local.clip(-4, 4).astype(np.float32)
-            described[:, 0], described[:, 1] = (
-                local[:, 0],
-                np.sqrt(local[:, 1] + self.background.nuggets[cut.channel]),
-            )
+            described[:, 0] = local[:, 0]
+            described[:, 1] = np.sqrt(local[:, 1] + self.background.nuggets[cut.channel])
         in_gap = in_gap[cut.point]
         boost = np.clip(GAP_SHARE * (~in_gap).sum() / max(in_gap.sum(), 1), 1, 4)
         weight = np.where(in_gap, boost, 1.0)
@@ -163,7 +157,8 @@ def _features(values: Array, other: Array, windows: Array, length: Array, backwa
             for c in range(channels):
                 value = values[w, row, c]
                 if not math.isnan(value):
-                    out[k, step, c], out[k, step, channels + c] = value / math.sqrt(1 + value * value / 64), 1
+                    out[k, step, c] = value / math.sqrt(1 + value * value / 64)
+                    out[k, step, channels + c] = 1
                 elif step:
                     out[k, step, c] = out[k, step - 1, c]
             for j in range(other.shape[2]):

@@ -61,9 +61,6 @@ def _curve(cells: Predicted, channels: Sequence[Channel], degrees: Array) -> lis
         coverage = np.maximum.accumulate(covered[:, part].mean(1)) + 0.004 * LOG_FACTORS
         best = float(np.interp(1 - 2 * TAIL, coverage, LOG_FACTORS))
         curve.append(
-            [
-                float(cells.distance[part].mean()) + 1e-9,
-                best * rows / (rows + (10 if best > 0 else 100)) + doubt,
-            ]
+            [float(cells.distance[part].mean()) + 1e-9, best * rows / (rows + (10 if best > 0 else 100)) + doubt]
         )
     return curve

@@ -56,7 +56,8 @@ def run(
     for member, (model, noise) in enumerate(zip(models, noises)):
         if not len(noise):
             continue
-        drawn, rng = batch.cells.value.new_tensor(noise)[:, None], np.random.default_rng([seed, member])
+        drawn = batch.cells.value.new_tensor(noise)[:, None]
+        rng = np.random.default_rng([seed, member])
         if prior:
             decoded = model.decode(batch, drawn.expand(-1, len(batch.legs.owner), -1), rng)
         else:

@@ -122,7 +122,8 @@ class Ensemble:
     def moments(self, panel: Panel, series: Array, time: Array, causal: bool = False) -> Moments:
         """Where `causal` leaves a query without an earlier reading, it gets the channel's overall spread."""
         noises = self.noises()
-        stretch, answers = draws.stretches(self.schema.channels), self.answers(panel, series, time, causal)
+        stretch = draws.stretches(self.schema.channels)
+        answers = self.answers(panel, series, time, causal)
 
         def pool(made: Assembled) -> Array:
             location, spread, noise = self.drawn(made, noises).pooled(stretch[made.cut.channel])

@@ -58,12 +58,7 @@ class Fitting:
     def run(self, model: LatentModel, design: Design, member: int, schedule: Schedule) -> Run:
         assemble = Assembler(self.schema, self.background, design.hybrid, self.panel, next(model.parameters()))
         held = self.folds == member * max(sampling.FOLDS // design.members, 1) % sampling.FOLDS
-        return Run(
-            model,
-            self.objective.holding_out(held, assemble, design, self.seed),
-            schedule,
-            (self.seed, member),
-        )
+        return Run(model, self.objective.holding_out(held, assemble, design, self.seed), schedule, (self.seed, member))
 
     def race(
         self, design: Design, build: Callable[[Design], LatentModel], steps: int, progress: bool | None
@@ -97,7 +92,8 @@ def _forecast_losses(run: Run) -> list[float]:
     if sum(len(np.unique(made.cut.row)) for made in validation.batches) < 20:
         return [1.0, 1.0]
     model = run.best
-    degrees, channels = model.likelihood.degrees().detach().cpu().numpy(), validation.assemble.schema.channels
+    degrees = model.likelihood.degrees().detach().cpu().numpy()
+    channels = validation.assemble.schema.channels
     both = validation.predict(model), validation.predict_by_background()
     return [predicted.where(~predicted.in_gap).loss(channels, degrees) for predicted in both]
 

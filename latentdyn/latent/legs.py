@@ -43,7 +43,8 @@ def route(cut: Cut, panel: Panel, plan: Plan) -> Route:
     window, anchor = np.divmod(place, width)
     start = panel.time[rows[window, anchor]]
     gap = (panel.time[rows[window, np.minimum(anchor + 1, width - 1)]] - start) * (kind == Kind.BETWEEN)
-    closed, fades = (gap > 0) & (gap <= LONGEST_GAP), ((kind == Kind.BEHIND) | (gap > LONGEST_GAP))[leg]
+    closed = (gap > 0) & (gap <= LONGEST_GAP)
+    fades = ((kind == Kind.BEHIND) | (gap > LONGEST_GAP))[leg]
     lead = np.abs(cut.time - start[leg])
     reach = np.where(fades, np.minimum(lead, 2 * plan.lead), lead)
     span = np.zeros(len(keys))

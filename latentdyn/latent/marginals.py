@@ -37,10 +37,8 @@ class Continuous(_Cells):
         return self.channel.decode(self.location + self.width * special.stdtrit(self.degrees, level))
 
     def moments(self) -> tuple[Array, Array]:
-        nodes, weights = (
-            special.stdtrit(self.degrees, special.ndtr(_NODES).clip(TAIL, 1 - TAIL)),
-            _WEIGHTS / _WEIGHTS.sum(),
-        )
+        nodes = special.stdtrit(self.degrees, special.ndtr(_NODES).clip(TAIL, 1 - TAIL))
+        weights = _WEIGHTS / _WEIGHTS.sum()
         middle, width = self.channel.decode(self.location), self.width
         if self.channel.link != "log":
             return middle, self.channel.scale * width * math.sqrt(weights @ nodes**2)

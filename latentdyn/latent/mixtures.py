@@ -32,9 +32,7 @@ class PathObjective(VariationalObjective):
     def _loss(self, model: LatentModel, made: Assembled, rng: np.random.Generator) -> Tensor:
         batch, cut, cells = made.batch, made.cut, made.batch.cells
         decoded = model(
-            batch,
-            cells.value.new_tensor(rng.standard_normal((PATHS, len(batch.legs.knots), self.latent))),
-            rng,
+            batch, cells.value.new_tensor(rng.standard_normal((PATHS, len(batch.legs.knots), self.latent))), rng
         )
         log_prob = model.likelihood(cells.value, decoded.location, decoded.scale, cells.channel, cells.extra)
         ahead = cut.kind[cut.point] == Kind.AHEAD
@@ -64,13 +62,7 @@ class PathObjective(VariationalObjective):
 
 
 def summarise(
-    ensemble: Ensemble,
-    panel: Panel,
-    series: Array,
-    time: Array,
-    levels: Array,
-    noise: bool,
-    exposure: Array | float,
+    ensemble: Ensemble, panel: Panel, series: Array, time: Array, levels: Array, noise: bool, exposure: Array | float
 ) -> dict[str, Array]:
     """Like `statistics.summarise`, but continuous channels take their quantiles from the paths themselves."""
     channels, noises = ensemble.schema.channels, ensemble.noises()
@@ -83,10 +75,8 @@ def summarise(
     count = sum(map(len, noises))
     strata = np.random.default_rng(0).permutation(count)[:, None] + 0.5
     degrees = np.where([channel.family == "student" for channel in channels], ensemble.degrees(), 1e6)
-    offsets, bars = (
-        special.stdtrit(degrees, strata / count),
-        np.array([channel.error for channel in channels]),
-    )
+    offsets = special.stdtrit(degrees, strata / count)
+    bars = np.array([channel.error for channel in channels])
 
     def of_paths(made: Assembled) -> Array:
         location, variance = ensemble.drawn(made, noises)

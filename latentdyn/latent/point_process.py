@@ -20,10 +20,8 @@ def with_exact_times(cut: Cut, panel: Panel, width: float, rng: np.random.Genera
         point = cut.point[cell]
         window, end = cut.window[point], cut.time[point]
         known_from = rows[window, np.where(cut.kind[point] == Kind.BETWEEN, 0, cut.anchor[point])]
-        start, series = (
-            np.maximum(end - cut.extra[cell] * width, panel.time[known_from]),
-            cut.windows.series[window],
-        )
+        start = np.maximum(end - cut.extra[cell] * width, panel.time[known_from])
+        series = cut.windows.series[window]
         low, high = (ragged.first_after(times, offsets[series], offsets[series + 1], at + 1e-6) for at in (start, end))
         nodes = start[:, None] + (end - start)[:, None] * (np.arange(NODES) + rng.random((len(cell), 1))) / NODES
         weights = np.repeat((end - start) / width / NODES, NODES)

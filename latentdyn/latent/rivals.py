@@ -18,11 +18,13 @@ def naive(panel: Panel, plan: Plan, series: Array, origin: Array, time: Array, c
         rows, own = np.flatnonzero(~np.isnan(panel.values[:, column])), channel == column
         if not len(rows):
             continue
-        offsets, when = ragged.offsets_of(panel.series[rows], len(panel.offsets) - 1), panel.time[rows]
+        offsets = ragged.offsets_of(panel.series[rows], len(panel.offsets) - 1)
+        when = panel.time[rows]
         first = offsets[series[own]]
         stop = ragged.first_after(when, first, offsets[series[own] + 1], origin[own] + 1e-6)
         after = ragged.first_after(when, first, stop, earlier[own])
-        left, right = np.maximum(after - 1, first).clip(max=len(rows) - 1), np.minimum(after, stop - 1)
+        left = np.maximum(after - 1, first).clip(max=len(rows) - 1)
+        right = np.minimum(after, stop - 1)
         nearest = np.where(earlier[own] - when[left] < when[right] - earlier[own], left, right)
         for forecast, index in zip(forecasts.values(), (stop - 1, nearest)):
             forecast[own] = np.where(stop > first, panel.values[rows[index], column], 0)

@@ -98,19 +98,17 @@ class AnchoredSampler:
         """Up to `legs` anchors per window, and evenly spread scored rows within the lead of each."""
         panel, rows = self.panel, windows.rows
         reach = panel.first_after(
-            np.repeat(windows.series, rows.shape[1]),
-            panel.time[rows].ravel() + 1.0003 * self.schema.plan.lead,
+            np.repeat(windows.series, rows.shape[1]), panel.time[rows].ravel() + 1.0003 * self.schema.plan.lead
         )
-        low, high = (
-            np.searchsorted(self.scored, rows + 1),
-            np.searchsorted(self.scored, reach).reshape(rows.shape),
-        )
+        low = np.searchsorted(self.scored, rows + 1)
+        high = np.searchsorted(self.scored, reach).reshape(rows.shape)
         usable = (high > low) & (np.arange(rows.shape[1]) < windows.length[:, None])
         rank = np.where(usable, rng.random(rows.shape), 2).argsort(1).argsort(1)
         window, anchor = np.nonzero(usable & (rank < legs[:, None]))
         low, available = low[window, anchor], (high - low)[window, anchor]
         taken = np.minimum(available, POINTS)
-        leg, nth = np.repeat(np.arange(len(low)), taken), ragged.ranges(np.zeros_like(taken), taken)
+        leg = np.repeat(np.arange(len(low)), taken)
+        nth = ragged.ranges(np.zeros_like(taken), taken)
         row = self.scored[low[leg] + ((nth + rng.random(len(low))[leg]) * (available / taken)[leg]).astype(int)]
         return window[leg], anchor[leg], np.full(len(row), Kind.AHEAD), row, ~np.isnan(panel.values[row])
 

@@ -37,20 +37,12 @@ def _marginals(
 
 
 def summarise(
-    ensemble: Ensemble,
-    panel: Panel,
-    series: Array,
-    time: Array,
-    levels: Array,
-    noise: bool,
-    exposure: Array | float,
+    ensemble: Ensemble, panel: Panel, series: Array, time: Array, levels: Array, noise: bool, exposure: Array | float
 ) -> dict[str, Array]:
     """(2 + levels, queries) per column: the mean, the standard deviation and the quantiles."""
     location, variance, white = ensemble.moments(panel, series, time)
-    spreads, result = (
-        _marginals(ensemble, location, variance if noise else variance - white, exposure, noise),
-        {},
-    )
+    spreads = _marginals(ensemble, location, variance if noise else variance - white, exposure, noise)
+    result = {}
     for k, channel in columns(ensemble.schema.channels):
         if channel.link == "cos":
             result[channel.name] = _angle_summary(spreads[k], spreads[k + 1], levels)  # type: ignore[arg-type]
@@ -72,11 +64,7 @@ def _angle_summary(cosine: Continuous, sine: Continuous, levels: Array) -> Array
     uniform = math.pi * np.abs(2 * levels - 1)[:, None]
     sd = np.minimum(across / length, math.pi / math.sqrt(3)) * cosine.channel.high / (2 * math.pi)
     return np.vstack(
-        [
-            in_range(direction, cosine.channel),
-            sd,
-            in_range(direction + offset.clip(-uniform, uniform), cosine.channel),
-        ]
+        [in_range(direction, cosine.channel), sd, in_range(direction + offset.clip(-uniform, uniform), cosine.channel)]
     )
 
 
@@ -114,20 +102,12 @@ def simulate(
 
 
 def _drawn(
-    ensemble: Ensemble,
-    panel: Panel,
-    series: Array,
-    time: Array,
-    count: int,
-    rng: np.random.Generator,
-    prior: bool,
+    ensemble: Ensemble, panel: Panel, series: Array, time: Array, count: int, rng: np.random.Generator, prior: bool
 ) -> tuple[Array, Array, Array]:
     """Location and noise variance (count, queries, channels), and the white share of that variance."""
     noises = np.array_split(rng.standard_normal((count, ensemble.design.latent)), len(ensemble.models))
-    seed, total = (
-        int(rng.integers(2**31)),
-        np.zeros((2 * count + 1, len(time), len(ensemble.schema.channels))),
-    )
+    seed = int(rng.integers(2**31))
+    total = np.zeros((2 * count + 1, len(time), len(ensemble.schema.channels)))
 
     def draw(made: Assembled) -> Array:
         location, variance = ensemble.drawn(made, noises, seed, prior)
@@ -146,8 +126,7 @@ def _correlated(
     for own in np.split(order, np.flatnonzero(np.diff(series[order])) + 1):
         number, after = series[own[0]], panel.first_after(series[own], time[own])
         rows = slice(
-            max(after.min() - margin, panel.offsets[number]),
-            min(after.max() + margin, panel.offsets[number + 1]),
+            max(after.min() - margin, panel.offsets[number]), min(after.max() + margin, panel.offsets[number + 1])
         )
         for k, (blocks, nugget) in enumerate(zip(background.blocks, background.nuggets)):
             read = panel.time[rows][~np.isnan(panel.values[rows, k])]
@@ -163,12 +142,7 @@ def one_step_ahead(ensemble: Ensemble, panel: Panel) -> Iterator[tuple[Channel, 
     for k, (channel, degrees) in enumerate(zip(ensemble.schema.channels, ensemble.degrees())):
         rows = np.flatnonzero(~np.isnan(panel.values[:, k]))
         value, extra = scored_values(panel, ensemble.schema, rows, np.full(len(rows), k))
-        yield (
-            channel,
-            rows,
-            marginal(channel, degrees, location[rows, k], np.sqrt(variance[rows, k]), extra),
-            value,
-        )
+        yield (channel, rows, marginal(channel, degrees, location[rows, k], np.sqrt(variance[rows, k]), extra), value)
 
 
 def statistic_names(quantiles: Sequence[float]) -> tuple[np.ndarray, list[str]]:

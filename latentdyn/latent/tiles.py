@@ -32,7 +32,9 @@ class Answers(NamedTuple):
 
 def from_both_sides(panel: Panel, plan: Plan, series: Array, time: Array) -> Answers:
     """Every reading of the series may be used."""
-    first, last, half = panel.offsets[series], panel.offsets[series + 1], plan.window // 2
+    first = panel.offsets[series]
+    last = panel.offsets[series + 1]
+    half = plan.window // 2
     after = panel.first_after(series, time)
     left, right = np.maximum(after - 1, first), np.minimum(after, last - 1)
     gap = panel.time[right] - panel.time[left]
@@ -66,19 +68,15 @@ def from_first_rows(answers: Answers) -> Answers:
     """The same questions for a model of the paper's kind, which always solves from the start of a tile."""
     stop = np.where(answers.kind == Kind.AHEAD, answers.anchor + 1, answers.stop)
     behind = answers.kind == Kind.BEHIND
-    anchor, kind = (
-        np.where(behind, answers.anchor, answers.start),
-        np.where(behind, Kind.BEHIND, Kind.THROUGH),
-    )
+    anchor = np.where(behind, answers.anchor, answers.start)
+    kind = np.where(behind, Kind.BEHIND, Kind.THROUGH)
     return answers._replace(stop=stop, anchor=anchor, kind=kind)
 
 
 def steps_needed(panel: Panel, plan: Plan, answers: Answers, time: Array) -> Array:
     """The solver steps that each answer takes, without those that the drive's jumps add."""
-    start, following = (
-        panel.time[answers.anchor],
-        panel.time[np.minimum(answers.anchor + 1, answers.stop - 1)],
-    )
+    start = panel.time[answers.anchor]
+    following = panel.time[np.minimum(answers.anchor + 1, answers.stop - 1)]
     gap = (following - start) * (answers.kind == Kind.BETWEEN)
     fades = (answers.kind == Kind.BEHIND) | (gap > LONGEST_GAP)
     return 1 + np.where(fades, 2 * plan.lead, np.maximum(gap, time[answers.query] - start)) / STEP
@@ -89,7 +87,8 @@ def chunks(panel: Panel, plan: Plan, answers: Answers, time: Array, draws: int) 
     answers = Answers(*(part[order] for part in answers))
     steps, channels = steps_needed(panel, plan, answers, time), panel.values.shape[1]
     new_tile = (np.diff(answers.start, prepend=-1) != 0) | (np.diff(answers.stop, prepend=-1) != 0)
-    tile, leg = np.cumsum(new_tile), np.cumsum(new_tile | (np.diff(answers.anchor, prepend=-1) != 0))
+    tile = np.cumsum(new_tile)
+    leg = np.cumsum(new_tile | (np.diff(answers.anchor, prepend=-1) != 0))
     low, room = 0, max(MOST_CELLS // draws, 64)
     while low < len(tile):
         ahead = slice(low, low + max(room // (channels + 4), 1))
@@ -99,8 +98,5 @@ def chunks(panel: Panel, plan: Plan, answers: Answers, time: Array, draws: int) 
         _, heads, window = np.unique(tile[low : low + fits.sum()], return_index=True, return_inverse=True)
         start, stop = part.start[heads], part.stop[heads]
         windows = Windows.spanning(panel, panel.series[start], start, stop, WARM_UP * plan.window)
-        yield (
-            part,
-            Cut.asking(windows, window, part.anchor - part.start, part.kind, time[part.query], channels),
-        )
+        yield (part, Cut.asking(windows, window, part.anchor - part.start, part.kind, time[part.query], channels))
         low += len(window)

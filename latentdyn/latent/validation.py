@@ -38,10 +38,7 @@ class Predicted(NamedTuple):
     def by_channel(self, channels: Sequence[Channel], degrees: Array) -> Iterator[tuple[Array, Marginal]]:
         for column, channel in enumerate(channels):
             own = np.flatnonzero(self.channel == column)
-            yield (
-                own,
-                marginal(channel, degrees[column], self.location[own], self.scale[own], self.extra[own]),
-            )
+            yield (own, marginal(channel, degrees[column], self.location[own], self.scale[own], self.extra[own]))
 
     def loss(self, channels: Sequence[Channel], degrees: Array) -> float:
         """Mean pinball loss in units of each channel's spread. Gross errors in the truth count as large ones."""
@@ -78,7 +75,8 @@ class Validation:
         )
 
     def score(self, model: LatentModel) -> float:
-        predicted, degrees = self.predict(model), model.likelihood.degrees().detach().cpu().numpy()
+        predicted = self.predict(model)
+        degrees = model.likelihood.degrees().detach().cpu().numpy()
         if not np.isfinite(predicted.location + predicted.scale).all():
             return np.nan
         channels = self.assemble.schema.channels

@@ -47,7 +47,8 @@ class LinearFlow(nn.Module):
         self.speed = nn.Parameter(torch.linspace(-1, 1.5, pairs).clamp(min=0))
 
     def forward(self, state: Tensor, gap: Tensor) -> Tensor:
-        shrink, angle = (-gap[:, None] * self.log_decay.exp()).exp(), gap[:, None] * self.speed
+        shrink = (-gap[:, None] * self.log_decay.exp()).exp()
+        angle = gap[:, None] * self.speed
         cos, sin = shrink * angle.cos(), shrink * angle.sin()
         real, imaginary = state.chunk(2, -1)
         return torch.cat([cos * real - sin * imaginary, sin * real + cos * imaginary], -1)
@@ -98,10 +99,8 @@ class ODERNNEncoder(nn.Module):
         state, states = drive.new_zeros(len(drive), len(self.recurrent)), []
         for row, gap in zip(drive.unbind(1), gaps.unbind(1)):
             state = self.flow(state, gap)
-            (reset, keep, new), (reset_h, keep_h, new_h) = (
-                row.chunk(3, 1),
-                (state @ self.recurrent).chunk(3, 1),
-            )
+            reset, keep, new = row.chunk(3, 1)
+            reset_h, keep_h, new_h = (state @ self.recurrent).chunk(3, 1)
             candidate = torch.tanh(new + torch.sigmoid(reset + reset_h) * new_h)
             state = torch.lerp(candidate, state, torch.sigmoid(keep + keep_h))
             states.append(state)

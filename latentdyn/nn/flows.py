@@ -51,7 +51,9 @@ class ContinuousFlow(nn.Module):
 
     def __init__(self, features: int, fields: Sequence[nn.Module], solver: Solver | None = None) -> None:
         super().__init__()
-        self.features, self.solver, self.evaluations = features, solver or Solver(), Evaluations()
+        self.features = features
+        self.solver = solver or Solver()
+        self.evaluations = Evaluations()
         self.stages = nn.ModuleList(_Augmented(field) for field in fields)
 
     def forward(self, context: Tensor | None = None) -> Distribution:
@@ -67,20 +69,13 @@ class ContinuousFlow(nn.Module):
         return self._transport(list(self.stages)[::-1], -1.0, points, context, probe)
 
     def _transport(
-        self,
-        stages: list[nn.Module],
-        sign: float,
-        points: Tensor,
-        context: Tensor | None,
-        probe: Tensor | None,
+        self, stages: list[nn.Module], sign: float, points: Tensor, context: Tensor | None, probe: Tensor | None
     ) -> Transported:
         context = points.new_zeros(len(points), 0) if context is None else context
         if probe is None:
             probe = torch.randn_like(points).sign() if self.training else torch.zeros_like(points)
-        state, span = (
-            torch.cat([points, points.new_zeros(len(points), 2)], 1),
-            points.new_full((len(points),), sign),
-        )
+        state = torch.cat([points, points.new_zeros(len(points), 2)], 1)
+        span = points.new_full((len(points),), sign)
         for stage in stages:
             integrator = Integrator(stage, self.solver, self.evaluations)
             state = integrator.advance(state, (1 - span) / 2, span, (context, probe))[-1]
@@ -106,7 +101,8 @@ class _FlowDistribution(Distribution):
         return (standard_normal_log_density(moved.points) + moved.log_determinant).reshape(shape)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
-        shape, weight = torch.Size([*sample_shape, *self.batch_shape]), next(self.flow.parameters())
+        shape = torch.Size([*sample_shape, *self.batch_shape])
+        weight = next(self.flow.parameters())
         noise = torch.randn(shape.numel(), self.flow.features, dtype=weight.dtype, device=weight.device)
         return self.flow.from_base(noise, self._flat_context(shape)).points.reshape(*shape, -1)
 

@@ -29,7 +29,8 @@ class Posterior(nn.Module):
     def __init__(self, before: nn.Module, after: nn.Module, hidden: int, size: int) -> None:
         super().__init__()
         self.before, self.after = before, after
-        self.head, self.revision = MLPDecoder(hidden, 2 * size + 1), MLPDecoder(2 * hidden, 2 * size + 1)
+        self.head = MLPDecoder(hidden, 2 * size + 1)
+        self.revision = MLPDecoder(2 * hidden, 2 * size + 1)
         with torch.no_grad():
             self.head.linear.weight[:size] *= 20
 
@@ -51,12 +52,7 @@ class LatentModel(nn.Module):
     """z ~ N(0, I) at an anchor, carried through time by `paths`, and read out at each cell."""
 
     def __init__(
-        self,
-        posterior: Posterior,
-        paths: nn.Module,
-        decoder: nn.Module,
-        readout: nn.Module,
-        likelihood: Likelihood,
+        self, posterior: Posterior, paths: nn.Module, decoder: nn.Module, readout: nn.Module, likelihood: Likelihood
     ) -> None:
         super().__init__()
         self.posterior, self.paths, self.decoder = posterior, paths, decoder

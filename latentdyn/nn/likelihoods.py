@@ -31,10 +31,7 @@ class Likelihood(nn.Module):
     scaled: Tensor
 
     def __init__(
-        self,
-        families: Sequence[str],
-        centre: Sequence[float] | None = None,
-        stretch: Sequence[float] | None = None,
+        self, families: Sequence[str], centre: Sequence[float] | None = None, stretch: Sequence[float] | None = None
     ) -> None:
         super().__init__()
         if unknown := [name for name in families if not hasattr(self, f"_{name}_log_prob")]:
@@ -86,7 +83,8 @@ class Likelihood(nn.Module):
         return value * log_rate - extra * log_rate.exp()
 
     def _poisson_log_prob(self, value: Tensor, location: Tensor, _: Tensor, channel: Tensor, extra: Tensor) -> Tensor:
-        log_mean, value = (self._log_rate(location, channel) + extra.log()).double(), value.double()
+        log_mean = (self._log_rate(location, channel) + extra.log()).double()
+        value = value.double()
         return (value * log_mean - log_mean.exp() - torch.lgamma(value + 1)).to(location.dtype)
 
     def _negative_binomial_log_prob(

@@ -51,7 +51,8 @@ class PhysicsField(nn.Module):
         self.remainder = MLPDecoder(size + len(drive.scale), size, width=32) if remainder else None
 
     def forward(self, time: Tensor, state: Tensor, drive: Tensor) -> Tensor:
-        state, inputs = state.clamp(-FARTHEST, FARTHEST), (self.drive(drive),) if drive.shape[1] else ()
+        state = state.clamp(-FARTHEST, FARTHEST)
+        inputs = (self.drive(drive),) if drive.shape[1] else ()
         slope = self.equations(self.origin + self.unit * time, self.states(state), *inputs)
         if not isinstance(slope, Tensor) or slope.shape != state.shape:
             got = tuple(slope.shape) if isinstance(slope, Tensor) else type(slope).__name__
@@ -111,10 +112,8 @@ class ObservedStates(nn.Module):
         super().__init__()
         self.register_buffer("index", torch.tensor(index), persistent=False)
         self.register_buffer("counted", torch.tensor(counted), persistent=False)
-        self.states, self.channels = (
-            _Rescale(Units(*([part[k] for k in index] for part in states))),
-            _Rescale(channels),
-        )
+        self.states = _Rescale(Units(*([part[k] for k in index] for part in states)))
+        self.channels = _Rescale(channels)
 
     def forward(self, features: Tensor) -> Tensor:
         state = features.index_select(-1, self.index)

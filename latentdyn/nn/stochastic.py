@@ -60,7 +60,8 @@ class SDEPaths(nn.Module):
 
     def _steered(self, start: Tensor, end: Tensor, times: Tensor, drive: Tensor, normals: Tensor) -> Tensor:
         """The posterior's states at the knots, with the path KL so far as one more."""
-        steps, diffusion = int((times[:, :-1] < times[:, -1:]).sum(1).max()), self.diffusion()
+        steps = int((times[:, :-1] < times[:, -1:]).sum(1).max())
+        diffusion = self.diffusion()
         left = (times[:, -1:] - times[:, :steps]).to(start.dtype)[..., None]
         held = drive[:, :steps], end[:, None].expand(-1, steps, -1), left, diffusion.expand(len(times), steps, -1)
         spread, first, normals = (nn.functional.pad(part, (0, 1)) for part in (diffusion, start, normals[:, :steps]))
@@ -81,10 +82,13 @@ class SDEPaths(nn.Module):
             path[own, :, :-1] = sdeint(*prior, held=[drive[own]], adjoint=self.adjoint)
         if len(own := is_closed.nonzero()[:, 0]):
             path[own] = self._steered(*(part[own] for part in (first, end.flatten(0, 1), times, drive, whole)))
-        states, fraction, at = path[..., :-1], places.fraction[:, None], (places.path, places.step)
+        states = path[..., :-1]
+        fraction = places.fraction[:, None]
+        at = (places.path, places.step)
         smooth = fraction.square() * (3 - 2 * fraction)  # the share of a step's noise that the cubic carries
         noise = (fraction - smooth) * whole[at] + (fraction * (1 - fraction)).clamp(min=0).sqrt() * bridge[at]
         root = times.diff(dim=1)[at].abs().sqrt().to(start.dtype)[:, None]
         inside = knots.between(self.field, states, times, drive, places) + diffusion * root * noise
-        reached, cost = states[:, -1].view_as(end), path[:, -1, -1].view(len(start), -1).mean(0)
+        reached = states[:, -1].view_as(end)
+        cost = path[:, -1, -1].view(len(start), -1).mean(0)
         return closed(inside.unflatten(0, (len(start), -1)), reached, end, points), cost

@@ -38,8 +38,10 @@ class MLPField(nn.Module):
 
     def __init__(self, features: int, width: int, context: int = 0) -> None:
         super().__init__()
-        self.first, self.second = nn.Linear(features + context, width), nn.Linear(width, width)
-        self.last, self.clock = nn.Linear(width, features), nn.Linear(3, 4 * width, bias=False)
+        self.first = nn.Linear(features + context, width)
+        self.second = nn.Linear(width, width)
+        self.last = nn.Linear(width, features)
+        self.clock = nn.Linear(3, 4 * width, bias=False)
         with torch.no_grad():
             self.last.weight *= 0.1
             self.last.bias.zero_()

@@ -128,7 +128,8 @@ def _on_knots(
     states = integrator.advance(state, start, torch.full_like(start, sign * step * steps), context, at)
     slopes = [integrator.field(start + sign * step * k, y, *context) for k, y in enumerate(states)]
     integrator.evaluations.forward += len(slopes)
-    states, rises = states.transpose(0, 1), (torch.stack(slopes, 1) * (sign * step)).to(state.dtype)
+    states = states.transpose(0, 1)
+    rises = (torch.stack(slopes, 1) * (sign * step)).to(state.dtype)
     index = (reach.detach() / step).long().clamp(max=steps - 1)
     fraction = _like((reach / step - index).to(state.dtype), states)
     left, right, left_rise, right_rise = (_pick(part, index + end) for part in (states, rises) for end in (0, 1))

@@ -61,7 +61,10 @@ class _StepByStep(nn.Module):
 
     def __init__(self, drift: nn.Module, knots: Tensor, tensors: list[Tensor]) -> None:
         super().__init__()
-        self.drift, self.knots, self.spans, self.tensors = drift, knots, knots.diff(dim=1), tensors
+        self.drift = drift
+        self.knots = knots
+        self.spans = knots.diff(dim=1)
+        self.tensors = tensors
         self.weights: dict[str, Tensor] = {}
         self.by_step = [tensor.unbind(1) for tensor in tensors[1:]]  # slicing each time has a quadratic backward pass
         self.reversed = False

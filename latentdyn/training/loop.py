@@ -47,10 +47,7 @@ class Checkpoint:
 
 
 def train(
-    runs: Sequence[Run],
-    progress: bool | None = False,
-    checkpoint: Checkpoint | None = None,
-    label: str = "fit",
+    runs: Sequence[Run], progress: bool | None = False, checkpoint: Checkpoint | None = None, label: str = "fit"
 ) -> bool:
     """Train runs side by side. Returns False if Ctrl-C ended them early.
 
@@ -62,12 +59,7 @@ def train(
     shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
     total, done = sum(run.schedule.steps for run in runs), sum(run.step for run in runs)
     bar = tqdm(
-        total=total,
-        initial=done,
-        desc=label,
-        unit="step",
-        leave=False,
-        disable=not shown or distributed.rank() > 0,
+        total=total, initial=done, desc=label, unit="step", leave=False, disable=not shown or distributed.rank() > 0
     )
 
     def advance(run: Run, until: int) -> None:
