@@ -137,3 +137,26 @@ def test_netcdf_layouts_read_alike(tmp_path, layout):
     data = ld.read(tmp_path / "buoys.nc")
     assert (list(data), data.series.values.tolist(), data.x.values.tolist()) == (["x"], ["a", "a", "b"], [1, 2, 3])
     np.testing.assert_array_equal(data.time, DAYS[[0, 1, 0]])
+
+
+def long_file(path, last, zone=""):
+    """More rows than the layout is judged from, and then one more with the time `last`."""
+    stamps = pd.date_range("2024-03-29", periods=2000, freq="min").strftime(f"%Y-%m-%dT%H:%M:%S{zone}")
+    pd.DataFrame({"time": [*stamps, last], "level": np.arange(2001) / 7}).to_csv(path, index=False)
+    return path
+
+
+def test_an_offset_that_changes_late_in_a_long_file_is_honoured(tmp_path):
+    time = ld.read(long_file(tmp_path / "spring.csv", "2024-03-31T03:00:00+02:00", "+01:00")).time
+    np.testing.assert_array_equal(time[[0, -1]], np.array(["2024-03-28T23:00", "2024-03-31T01:00"], "M8[m]"))
+
+
+@pytest.mark.parametrize(("zone", "last"), [("+01:00", "2024-03-31T03:00:00"), ("", "2024-03-31T03:00:00+02:00")])
+def test_a_zone_that_comes_or_goes_late_in_a_long_file_is_refused(tmp_path, zone, last):
+    with pytest.raises(ld.DataError, match="some times have a zone"):
+        ld.read(long_file(tmp_path / "mixed.csv", last, zone))
+
+
+def test_one_bad_time_late_in_a_long_file_costs_only_its_row(tmp_path):
+    with pytest.warns(ld.LatentdynWarning, match="2024-03-32"):
+        assert ld.read(long_file(tmp_path / "slip.csv", "2024-03-32T00:00:00")).sizes["obs"] == 2000

@@ -48,12 +48,16 @@ def latency(_):
 
 
 def csv(folder):
-    data = table([5_000_000], 3).drop(columns="series")
-    data.assign(time=pd.date_range("2020-01-01", periods=len(data), freq="10s")).to_csv(
-        folder / "data.csv", index=False
-    )
-    timed("pandas.read_csv", lambda: pd.read_csv(folder / "data.csv", parse_dates=["time"]))
-    timed("latentdyn.read", lambda: ld.read(folder / "data.csv"))
+    """The best of three runs each, so that imports and the disk's cache count for neither."""
+    rows = 5_000_000
+    one = table([rows], 3).drop(columns="series").assign(time=pd.date_range("2020-01-01", periods=rows, freq="10s"))
+    many = one.assign(station=np.repeat([f"S{k:03}" for k in range(100)], rows // 100))
+    path = folder / "data.csv"
+    for label, data in (("one series", one), ("100 series", many)):
+        data.to_csv(path, index=False)
+        theirs = min(timeit.repeat(lambda: pd.read_csv(path, parse_dates=["time"]), number=1, repeat=3))
+        ours = min(timeit.repeat(lambda: ld.read(path), number=1, repeat=3))
+        print(f"{label}: pandas {theirs:.2f} s, latentdyn {ours:.2f} s, ratio {ours / theirs:.2f}")
 
 
 CASES = {

@@ -22,7 +22,7 @@ COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
 def _sample(column: pd.Series) -> list[str]:
-    return [str(cell).strip() for cell in column.iloc[:: len(column) // 100 + 1].dropna()]
+    return [str(cell).strip() for cell in column.iloc[np.arange(0, len(column), len(column) // 100 + 1)].dropna()]
 
 
 def _mostly(column: pd.Series, test: Any) -> bool:

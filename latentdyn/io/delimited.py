@@ -1,22 +1,20 @@
-"""Delimited text to a `Table`: decode it, find its layout, and let pandas parse it."""
+"""Delimited text to a `Table`: decode it, find its layout, and mend its edges."""
 
 import codecs
-import io
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
 
 from latentdyn.errors import DataError
-from latentdyn.io import roles
-from latentdyn.io.numbers import BLANKS, decimal_mark
+from latentdyn.io.numbers import decimal_mark
+from latentdyn.io.parsing import column_types, parse
 from latentdyn.io.sniffing import SPACES, Layout, sniff, split
 from latentdyn.io.table import Table, distinct
 from latentdyn.io.text import from_spreadsheet
 from latentdyn.io.times import LOOKS_LIKE_TIME
-from latentdyn.io.vendors import VENDORS
+from latentdyn.io.vendors import VENDORS, Vendor
 
 HEAD_BYTES, HEAD_LINES = 1_000_000, 1000
 
@@ -40,28 +38,32 @@ def read_text(raw: bytes, source: str, options: Mapping[str, Any]) -> Table:
     head = raw[:HEAD_BYTES].split(b"\n", HEAD_LINES)
     head = head[:-1] if len(head) > 1 and (len(head) > HEAD_LINES or len(raw) > HEAD_BYTES) else head
     lines = [line.decode(errors="replace").rstrip("\r") for line in head]
-    vendor, layout = next(((v, found) for v in VENDORS if (found := v.layout(lines))), None) or (
-        None,
-        sniff(lines, source),
-    )
+    vendor, layout = _recognised(lines, source)
     table = Table(pd.DataFrame(), source)
     table.notes.append(f"{vendor.name if vendor else 'delimited text'}; data start on line {layout.start + 1}")
     sample = [line for line in lines[layout.start :] if line.strip() and not line.startswith("#")]
     rows = [split(line, layout.separator) for line in sample]
     if not rows:
         raise DataError(f"{source} has no rows of data; check that it is the right file, and complete")
-    table.decimal = options.get("decimal") or decimal_mark(
-        (cell for row in rows[:300] for cell in row), layout.separator, source
-    )
+    cells = (cell for row in rows[:300] for cell in row)
+    table.decimal = options.get("decimal") or decimal_mark(cells, layout.separator, source)
     named = _add_unnamed(layout, rows, sample[0])
-    body = _without_cut_line(raw[sum(len(line) + 1 for line in head[: layout.start]) :], layout, table)
     names = distinct([*map(from_spreadsheet, layout.names), *[""] * (max(map(len, rows)) + 1 - len(layout.names))])
-    table.frame = _parse(body, layout, names, _text_columns(names, rows, options), table)
+    start = sum(len(line) + 1 for line in head[: layout.start])
+    raw = _without_cut_line(raw, start, layout, table)
+    table.frame = parse(raw, start, layout, table, names=names, **column_types(names, rows, options))
     _drop_surplus(table, named)
     table.attributes = {name: {"units": unit.strip("[]()")} for name, unit in zip(names, layout.units) if unit}
     if vendor:
         vendor.amend(table, lines[: layout.start])
     return table
+
+
+def _recognised(lines: list[str], source: str) -> tuple[Vendor | None, Layout]:
+    for vendor in VENDORS:
+        if layout := vendor.layout(lines):
+            return vendor, layout
+    return None, sniff(lines, source)
 
 
 def _add_unnamed(layout: Layout, rows: list[list[str]], first_line: str) -> int:
@@ -79,63 +81,20 @@ def _add_unnamed(layout: Layout, rows: list[list[str]], first_line: str) -> int:
     return len(names)
 
 
-def _without_cut_line(body: bytes, layout: Layout, table: Table) -> bytes:
+def _without_cut_line(raw: bytes, start: int, layout: Layout, table: Table) -> bytes:
     """A last line with no end, and fewer cells or fewer decimals than those before it, was cut short."""
-    *before, last = (line.decode(errors="replace").rstrip("\r") for line in body[-20_000:].split(b"\n"))
+    tail = raw[max(start, len(raw) - 20_000) :]
+    *before, last = (line.decode(errors="replace").rstrip("\r") for line in tail.split(b"\n"))
     rows = [split(line, layout.separator) for line in before[1:][-30:] if line.strip()]
-    cells = split(last, layout.separator)
     if not last.strip() or not rows or last.startswith("#"):
-        return body
-    decimals = {len(row[-1].partition(table.decimal)[2]) for row in rows}
-    clipped = (
-        len(rows) > 8
-        and len(decimals) == 1
-        and cells[-1]
-        and len(cells[-1].partition(table.decimal)[2]) < min(decimals)
-    )
+        return raw
+    cells = split(last, layout.separator)
+    *usual, decimals = (len(row[-1].partition(table.decimal)[2]) for row in (*rows, cells))
+    clipped = len(rows) > 8 and len(set(usual)) == 1 and cells[-1] and decimals < usual[0]
     if clipped or last.count('"') % 2 or len(cells) < min(map(len, rows)):
         table.lose(f"the last line is cut short and is left out: {last[:60]!r}")
-        return body[: body.rfind(b"\n") + 1]
-    return body
-
-
-def _text_columns(names: list[str], rows: list[list[str]], options: Mapping[str, Any]) -> list[str]:
-    """Labels stay text, so that 007 keeps its zeros and NA stays a name."""
-    asked = str([options.get("series"), options.get("channel")]).lower()
-    labels = [
-        name for name in names if roles.names_series(name) or re.search(rf"[',]{re.escape(name.lower())}[',]", asked)
-    ]
-    return labels + [name for name in names if roles.names_channel(name)]
-
-
-def _parse(body: bytes, layout: Layout, names: list[str], labels: list[str], table: Table) -> pd.DataFrame:
-    if body.startswith(b"#") or b"\n#" in body:
-        body = re.sub(rb"(?m)^#(?!N/A)[^\n]*", b"", body)
-    if layout.separator == SPACES and b'"' not in body:
-        for number, line in enumerate(body.split(b"\n"), layout.start + 1):
-            if 0 < len(line.split()) < len(layout.names) and line.lstrip()[:1].isdigit():
-                raise DataError(
-                    f"{table.source}, line {number}, has too few values for its columns; write NA in each gap"
-                )
-    settings: dict[str, Any] = {
-        "sep": layout.separator,
-        "dtype": dict.fromkeys(labels, object),
-        "na_values": {name: [""] if name in labels else BLANKS for name in names},
-        "decimal": table.decimal if table.decimal != layout.separator else ".",
-    }
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", pd.errors.DtypeWarning)  # mixed columns are sorted out cell by cell later
-            return pd.read_csv(
-                io.BytesIO(body), names=names, index_col=False, keep_default_na=False, skipinitialspace=True, **settings
-            )
-    except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
-        reason = re.sub(
-            r"(line|row) (\d+)",
-            lambda m: f"line {int(m[2]) + layout.start}",
-            str(error).rpartition("error: ")[2].strip(),
-        )
-        raise DataError(f"{table.source} is not a regular table: {reason}; mend or remove that line") from error
+        return raw[: raw.rfind(b"\n") + 1]
+    return raw
 
 
 def _drop_surplus(table: Table, named: int) -> None:

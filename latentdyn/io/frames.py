@@ -38,32 +38,27 @@ def tidy_table(table: Table, options: Mapping[str, Any], habits: Mapping[str, An
     rows = found.sorted_rows()
     columns = _pivoted(table, found, rows, long, rest, settings) if long else _wide(table, found, rows, rest, settings)
     _add_events(table, columns, settings.get("events"))
-    in_file_order = slice(None) if (np.diff(columns.rows) > 0).all() else np.argsort(columns.rows)
+    _keep_channels(table, found, columns, settings.get("missing"))
+    _check_channels(table, columns, options.get("missing"))
+    coords = found.coords(keys.as_index(columns.rows, len(table.frame))) | _variables(table, columns.aside)
+    data = xr.Dataset(_variables(table, columns.numbers), coords, {"source": table.source})
+    used = {key: settings.get(key) for key in ("missing", "timezone", "events", "decimal")}
+    used |= {"time": found.time_columns, "series": found.series_columns or None, "time_format": found.times.format}
+    used |= dict(zip(("channel", "value"), long))
+    used = {key: value for key, value in used.items() if value is not None}
+    return Tidy(data, table.notes, used, columns.place, columns.channel, long[1] if long else None)
+
+
+def _keep_channels(table: Table, found: keys.Keys, columns: _Columns, missing: Any) -> None:
+    """Set counters, ids and the like aside, and blank the missing values of the rest."""
+    in_file_order = slice(None) if (columns.rows[1:] > columns.rows[:-1]).all() else np.argsort(columns.rows)
+    time = found.times.values[keys.as_index(columns.rows[in_file_order], len(table.frame))]
     for name, values in list(columns.numbers.items()):
-        others = pd.Index(columns.numbers)
-        time = found.times.values[columns.rows[in_file_order]]
-        if reason := roles.why_not_a_channel(name, values[in_file_order], time, others):
+        if reason := roles.why_not_a_channel(name, values[in_file_order], time, list(columns.numbers)):
             table.notes.append(f"{name!r} is {reason}, not a channel; it can still be given a role")
             columns.aside[name] = columns.numbers.pop(name)
         else:
-            columns.numbers[name] = without_missing(table, name, values, missing_for(settings.get("missing"), name))
-    _check_channels(table, columns, options.get("missing"))
-    used = {key: settings.get(key) for key in ("missing", "timezone", "events", "decimal")} | dict(
-        zip(("channel", "value"), long)
-    )
-    used |= {"time": found.time_columns, "series": found.series_columns, "time_format": found.times.format}
-    data = xr.Dataset(_variables(table, columns.numbers), found.coords(columns.rows) | _variables(table, columns.aside))
-    kept = {
-        key: value for key, value in used.items() if value is not None and not (isinstance(value, list) and not value)
-    }
-    return Tidy(
-        data.assign_attrs(source=table.source),
-        table.notes,
-        kept,
-        columns.place,
-        columns.channel,
-        long[1] if long else None,
-    )
+            columns.numbers[name] = without_missing(table, name, values, missing_for(missing, name))
 
 
 def _long_columns(table: Table, settings: Mapping[str, Any]) -> list[str]:
@@ -82,13 +77,15 @@ def _long_columns(table: Table, settings: Mapping[str, Any]) -> list[str]:
 
 
 def _wide(table: Table, found: keys.Keys, rows: Array, names: list[str], settings: Mapping[str, Any]) -> _Columns:
-    place = np.full(len(table.frame), -1)
-    place[rows] = np.arange(len(rows))
+    pick, place = keys.as_index(rows, len(table.frame)), rows
+    if not isinstance(pick, slice):
+        place = np.full(len(table.frame), -1)
+        place[rows] = np.arange(len(rows))
     columns = _Columns({}, {}, rows, place)
     for name in names:
         values = as_numbers(table, name, missing_for(settings.get("missing"), name))
         if values is not None and not (re.fullmatch(r"column \d+", name) and np.isnan(values).all()):
-            columns.numbers[name] = values[rows]
+            columns.numbers[name] = np.array(values[pick])  # never a view of the caller's frame
         elif values is None and name not in _event_names(settings.get("events")):
             _set_text_aside(table, found, name, columns)
     return columns

@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -30,13 +31,14 @@ class Keys:
     series: Array
     names: Array
 
-    @property
+    @cached_property
     def readable(self) -> Array:
         return ~pd.isna(self.times.values) & (self.series >= 0)
 
     def sorted_rows(self) -> Array:
         rows = np.flatnonzero(self.readable)
-        series, time = self.series[rows], self.times.values[rows]
+        pick = as_index(rows, len(self.series))
+        series, time = self.series[pick], self.times.values[pick]
         if (series[1:] >= series[:-1]).all() and ((time[1:] >= time[:-1]) | (series[1:] != series[:-1])).all():
             return rows
         return rows[np.lexsort((time, series))]
@@ -46,16 +48,21 @@ class Keys:
         series, time = self.series[rows], self.times.values[rows]
         return np.append(True, (series[1:] != series[:-1]) | (time[1:] != time[:-1]))[: len(rows)]
 
-    def coords(self, rows: Array) -> dict[Any, Any]:
+    def coords(self, rows: Array | slice) -> dict[Any, Any]:
         tick = 3600.0 if self.times.how == ELAPSED else axis.EPOCHS.get(self.times.format or "")
         attributes = {ZONE: self.times.zone, TICK: tick}
         time = ("obs", self.times.values[rows], {name: value for name, value in attributes.items() if value})
         return {"series": ("obs", label_array(self.names[self.series[rows]])), "time": time}
 
 
+def as_index(rows: Array, count: int) -> Array | slice:
+    """A slice, which copies nothing, if `rows` are all `count` rows in order."""
+    return slice(None) if len(rows) == count and (rows[1:] > rows[:-1]).all() else rows
+
+
 def label_array(values: Array) -> Any:
     """Text as an object Index, which xarray takes as it is, without looking at every cell."""
-    return pd.Index(values, dtype=object) if values.dtype == object else values
+    return pd.Index(values, dtype=object, copy=False) if values.dtype == object else values
 
 
 def labels(table: Table, columns: list[str]) -> tuple[Array, Array]:
@@ -71,7 +78,8 @@ def labels(table: Table, columns: list[str]) -> tuple[Array, Array]:
     names = np.asarray(uniques)
     if table.from_file and names.dtype == object:
         merged, names = pd.factorize(np.array([_label(name) or None for name in names], object))
-        codes = np.append(merged, -1)[codes]
+        if not np.array_equal(merged, np.arange(len(merged))):
+            codes = np.append(merged, -1)[codes]
     return codes, names
 
 
@@ -104,21 +112,25 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
     _warn_of_twins(table, names)
     _check_unreadable(table, found)
     if times.how == ELAPSED and not taken and table.from_file and not series_columns:
-        with np.errstate(invalid="ignore"):
-            steps = np.diff(times.values)
-            if np.nanmax(times.values) < 24 and (steps < -12).any() and (steps >= 0).mean() > 0.8:
-                raise DataError(
-                    f"{table.source} is ambiguous: its clock passes midnight and has no date; add a column of dates"
-                )
+        _check_midnight(table, times.values)
     return found
+
+
+def _check_midnight(table: Table, hours: Array) -> None:
+    with np.errstate(invalid="ignore"):
+        steps = np.diff(hours)
+        if np.nanmax(hours) < 24 and (steps < -12).any() and (steps >= 0).mean() > 0.8:
+            raise DataError(
+                f"{table.source} is ambiguous: its clock passes midnight and has no date; add a column of dates"
+            )
 
 
 def _find_series(table: Table, time_columns: list[str], taken: list[str]) -> list[str]:
     """A column named like an id; or else, where times repeat, the one column of text that tells the rows apart."""
     frame = table.frame
     free = [name for name in frame if name not in (*time_columns, *taken)]
-    named = {name: frame[name].nunique() for name in free if roles.names_series(name) and _could_label(table, name)}
-    chosen = sorted(named, key=lambda name: (name != "series", -named[name]))[:1]
+    named = [name for name in free if roles.names_series(name) and _could_label(table, name)]
+    chosen = [min(named, key=lambda name: (name != "series", -frame[name].nunique()))] if named[1:] else named
     if chosen == ["series"]:
         return chosen
     head = frame.iloc[:20_000]

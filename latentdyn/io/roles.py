@@ -48,26 +48,32 @@ def names_value(name: str) -> bool:
     return " ".join(words(name)) in VALUE
 
 
-def why_not_a_channel(name: str, values: np.ndarray, time: np.ndarray, others: pd.Index) -> str | None:
+def why_not_a_channel(name: str, values: np.ndarray, time: np.ndarray, others: list[str]) -> str | None:
     """`values` and `time` are in the order of the file."""
-    parts, read = words(name), values[~np.isnan(values)]
-    if not parts or not len(read):
+    parts = words(name)
+    if not parts or np.isnan(values).all():
         return None
     if parts[0] in COUNTER and (len(parts) == 1 or parts[1].isdigit() or parts[1] in _LABEL):
-        whole = len(read) > 1 and not (read % 1).any()
-        if (whole and (np.abs(np.diff(read)) == 1).mean() > 0.6) or (
-            whole and len(parts[0]) > 2 and len(np.unique(read)) == len(read)
-        ):
+        read = _whole_numbers(values)
+        if len(read) > 1 and ((np.abs(np.diff(read)) == 1).mean() > 0.6 or (len(parts[0]) > 2 and read.is_unique)):
             return "a counter"
-    if names_series(name) and not (read % 1).any() and (names_id(name) or len(np.unique(read)) <= len(read) / 3):
-        return "an id"
-    if (parts[-1] in FLAG or parts[0] in ("qc", "flag")) and not (read % 1).any():
+    if names_series(name):
+        read = _whole_numbers(values)
+        if len(read) and (names_id(name) or read.nunique() <= len(read) / 3):
+            return "an id"
+    if (parts[-1] in FLAG or parts[0] in ("qc", "flag")) and len(_whole_numbers(values)):
         return "a flag"
     if parts[-1] in ERROR and len(parts) > 1 and any(words(other) == parts[:-1] for other in others):
         return "an error bar"
     if (TIME | TIME_UNITS) & set(parts) and _follows_clock(values, time, " ".join(parts)):
         return "a second clock"
     return None
+
+
+def _whole_numbers(values: np.ndarray) -> pd.Series:
+    """The values without their gaps; or none, if any has a fraction."""
+    read = values[~np.isnan(values)]
+    return pd.Series(read if (read == np.round(read)).all() else read[:0])
 
 
 def _follows_clock(values: np.ndarray, time: np.ndarray, name: str) -> bool:

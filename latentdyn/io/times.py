@@ -1,5 +1,7 @@
 """A column of text to calendar times, or to elapsed hours."""
 
+import contextlib
+import datetime
 import re
 from typing import NamedTuple
 
@@ -21,6 +23,7 @@ CLOCK_ONLY = re.compile(r"(\d+:\d\d(:\d\d([.,]\d+)?)?|\d\d?\.\d\d\.\d\d)( ?[AaPp
 DATED = re.compile(rf"({_DATE}|\d{{4}}-\d\d$|\d{{8}}T\d+|{_WORDY})")
 LOOKS_LIKE_TIME = re.compile(rf"{DATED.pattern}([ T_,]+[\d:.,+\-Z ]*([AP]M|UTC)?|[\d, :]*)|{CLOCK_ONLY.pattern}")
 _ZONE = r"(?<=[\dMm.])\s*(Z|(?:UTC|GMT)?\s?[+-]\d\d?(?::?\d\d)?|(?<= )[A-Z]{3,4})$"
+_OFFSET = r"[+-]\d\d:\d\d$"
 ORDERS = {"dmy": (2, 1, 0), "mdy": (2, 0, 1), "ymd": (0, 1, 2)}  # where the year, month and day stand
 ELAPSED = "as elapsed hours"
 NAT = np.datetime64("NaT", "us")
@@ -65,9 +68,13 @@ def from_text(texts: pd.Series, where: str, time_format: str | None, usual: str 
 
 
 def _iso(texts: pd.Series) -> Times | None:
-    """The fast way, for a column that is wholly ISO 8601 and in one zone."""
+    """The fast way, for a column that is wholly ISO 8601. Offsets that differ, as in summer, give UTC."""
+    offsets = texts.dropna().str[-6:].unique() if re.search(_OFFSET, str(texts.iloc[0])) else []
+    mixed = len(offsets) > 1
+    if mixed and not all(re.search(_OFFSET, offset) for offset in offsets):
+        return None
     try:
-        return from_stamps(pd.to_datetime(texts, format="ISO8601"), "as ISO 8601")
+        return from_stamps(pd.to_datetime(texts, format="ISO8601", utc=mixed), "as ISO 8601")
     except ValueError:
         return None
 
@@ -84,25 +91,36 @@ def _seconds(clocks: pd.Series) -> Array:
 
 
 def _spelled(texts: pd.Series, where: str, order: str | None, usual: str | None, series: Array | None) -> Times:
-    texts, offset, zone = _without_zones(texts.astype(object), where)
-    parts = texts.str.extract(rf"^(?P<date>{_DATE})[T_,\s]*(?P<clock>.*)$")
-    if parts["date"].notna().sum() < texts.notna().sum() / 2:
-        wordy = texts.where(texts.str.match(DATED.pattern, na=False))
-        stamps = pd.to_datetime(wordy, format="mixed", errors="coerce", utc=True).dt.tz_convert(None)
-        return Times(stamps.dt.as_unit("us").to_numpy() - offset, "as dates with named months", None, zone)
-    codes, dates = pd.factorize(parts["date"])
-    seconds = _seconds(parts["clock"])
-    clock = as_durations(np.where(seconds <= 86_400, seconds, np.nan)) - offset
-    fields = pd.Series(dates, dtype=object).str.extract(_DATE)
+    """Dates and clocks repeat, so each distinct one is parsed only once."""
+    codes, dates = pd.factorize(texts.str.replace(r"[^\d./-].*", "", regex=True))
+    fields = pd.Series(dates, dtype=object).str.extract(f"^{_DATE}$")
+    dated = np.append(fields[0].notna(), False)[codes]
+    if dated.sum() < texts.notna().sum() / 2:
+        return _with_named_months(texts.astype(object), where)
+    clock, zone = _time_of_day(texts.where(dated).str.replace(r"^[\d./-]+[T_,\s]*", "", regex=True), where)
     readings = {
         name: np.append(_dates(fields[[0, 2, 3]], places), NAT)[codes] + clock for name, places in ORDERS.items()
     }
     if order not in ORDERS:
-        if (fields[1] == ".").all():
+        if (fields[1].dropna() == ".").all():
             del readings["mdy"]
-        order = _choose_order(readings, usual, series, where, str(texts.dropna().iloc[0]))
+        order = _choose_order(readings, usual, series, where, str(texts.iloc[dated.argmax()]))
     words = {"d": "day", "m": "month", "y": "year"}
     return Times(readings[order], f"as {'/'.join(words[letter] for letter in order)}", order, zone)
+
+
+def _with_named_months(texts: pd.Series, where: str) -> Times:
+    texts, offset, zone = _without_zones(texts.where(texts.str.match(DATED.pattern, na=False)), where)
+    stamps = pd.to_datetime(texts, format="mixed", errors="coerce", utc=True).dt.tz_convert(None)
+    return Times(stamps.dt.as_unit("us").to_numpy() - offset, "as dates with named months", None, zone)
+
+
+def _time_of_day(clocks: pd.Series, where: str) -> tuple[Array, str | None]:
+    """The time since midnight, less the offset from UTC if there is one; and the zone to report."""
+    codes, distinct = pd.factorize(clocks)
+    bare, offset, zone = _without_zones(pd.Series(distinct, dtype=object), where)
+    seconds = _seconds(bare)
+    return np.append(as_durations(np.where(seconds <= 86_400, seconds, np.nan)) - offset, NAT - NAT)[codes], zone
 
 
 def _without_zones(texts: pd.Series, where: str) -> tuple[pd.Series, Array, str | None]:
@@ -110,19 +128,21 @@ def _without_zones(texts: pd.Series, where: str) -> tuple[pd.Series, Array, str 
     marks = texts.where(texts.str.contains(":", na=False)).str.extract(_ZONE)[0]
     if marks.isna().all():
         return texts, np.zeros(len(texts), "timedelta64[us]"), None
-    if len(bare := texts[marks.isna() & texts.str.match(DATED.pattern, na=False)]):
-        raise DataError(
-            f"{where} is ambiguous: some times have a zone, and {bare.iloc[0]!r} has none; give all or none"
-        )
-    try:
-        zones = {mark: as_zone(OFFSETS.get(mark, mark).replace(" ", "")) for mark in marks.dropna().unique()}
-        seconds = marks.map({mark: zone.utcoffset(None).total_seconds() for mark, zone in zones.items()})  # type: ignore[union-attr]
-    except (ValueError, AttributeError) as error:
-        raise DataError(
-            f"{where} has an unknown zone among {list(marks.dropna().unique()[:4])}; write offsets such as +01:00"
-        ) from error
-    name = zone_name(next(iter(zones.values()))) if len(zones) == 1 else "UTC"
-    return texts.str.replace(_ZONE, "", regex=True), as_durations(seconds.to_numpy(float)), name
+    if len(bare := texts[marks.isna()].dropna()):
+        example = repr(bare.iloc[0]) if bare.iloc[0] else "a date without a clock"
+        raise DataError(f"{where} is ambiguous: some times have a zone, and {example} has none; give all or none")
+    offsets = {mark: _offset(mark, where) for mark in marks.dropna().unique()}
+    distinct = list(set(offsets.values()))
+    name = "UTC" if distinct[1:] else zone_name(datetime.timezone(datetime.timedelta(seconds=distinct[0])))
+    return texts.str.replace(_ZONE, "", regex=True), as_durations(marks.map(offsets).to_numpy(float)), name
+
+
+def _offset(mark: str, where: str) -> float:
+    """In seconds."""
+    with contextlib.suppress(ValueError):
+        if (offset := as_zone(OFFSETS.get(mark, mark).replace(" ", "")).utcoffset(None)) is not None:
+            return offset.total_seconds()
+    raise DataError(f"{where} has the unknown zone {mark!r}; write offsets such as +01:00")
 
 
 def as_durations(seconds: Array) -> Array:

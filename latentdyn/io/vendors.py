@@ -107,7 +107,9 @@ def _rdb_amend(table: Table, comments: list[str]) -> None:
             unit = found[4].rpartition(", ")[2]
             table.attributes[name] = {"long_name": found[4].strip(), "units": unit.strip()}
     if "tz_cd" in frame and "datetime" in frame:
-        frame["datetime"] = frame["datetime"].astype(str) + " " + frame.pop("tz_cd").astype(str)
+        local = frame["datetime"]
+        local = local.dt.strftime("%Y-%m-%d %H:%M:%S") if local.dtype.kind == "M" else local.astype(str)
+        frame["datetime"] = local + " " + frame.pop("tz_cd").astype(str)
 
 
 VENDORS = (

@@ -1,0 +1,70 @@
+"""The rows of delimited text, parsed by pandas. The text may be gigabytes long, so it is not copied needlessly."""
+
+import io
+import re
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from latentdyn.errors import DataError
+from latentdyn.io import roles
+from latentdyn.io.numbers import BLANKS
+from latentdyn.io.sniffing import SPACES, Layout
+from latentdyn.io.table import Table
+
+ISO_STAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?")
+
+
+def column_types(names: list[str], rows: list[list[str]], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Keywords for `read_csv`, judged from the first `rows`.
+
+    Labels stay text, so that 007 keeps its zeros (as a category it would not) and NA stays a name. A lone
+    column of ISO times is parsed on the way in, which is much faster; pandas leaves it as text if a cell fails.
+    """
+    asked = str([options.get("series"), options.get("channel")]).lower()
+    labels = [
+        name
+        for name in names
+        if roles.names_series(name)
+        or roles.names_channel(name)
+        or re.search(rf"[',]{re.escape(name.lower())}[',]", asked)
+    ]
+    types: dict[str, Any] = {
+        "dtype": dict.fromkeys(labels, object),
+        "na_values": {name: [""] if name in labels else BLANKS for name in names},
+    }
+    stamps = [name for name, cells in zip(names, zip(*rows)) if all(map(ISO_STAMP.fullmatch, cells))]
+    if len(stamps) == 1 and stamps[0] not in labels and not options.get("time_format"):
+        types |= {"parse_dates": stamps, "date_format": "ISO8601"}
+    return types
+
+
+def parse(raw: bytes, start: int, layout: Layout, table: Table, **settings: Any) -> pd.DataFrame:
+    """The rows from the byte `start` on. `settings` are further keywords for `read_csv`."""
+    if raw.find(b"#", start) >= 0:
+        raw, start = re.sub(rb"(?m)^#(?!N/A)[^\n]*", b"", raw[start:]), 0
+    if layout.separator == SPACES and raw.find(b'"', start) < 0:
+        _check_widths(raw[start:], layout, table.source)
+    stream = io.BytesIO(raw)
+    stream.seek(start)
+    decimal = table.decimal if table.decimal != layout.separator else "."
+    padded = layout.separator == SPACES or f"{layout.separator} ".encode() in raw[start : start + 1_000_000]
+    settings |= {"index_col": False, "keep_default_na": False, "skipinitialspace": padded}
+    try:
+        with warnings.catch_warnings():  # columns of mixed kinds, or of mixed zones, are sorted out later
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+            warnings.filterwarnings("ignore", ".*mixed time zones", FutureWarning)
+            return pd.read_csv(stream, sep=layout.separator, decimal=decimal, **settings)
+    except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
+        reason = str(error).rpartition("error: ")[2].strip()
+        reason = re.sub(r"(?:line|row) (\d+)", lambda found: f"line {int(found[1]) + layout.start}", reason)
+        raise DataError(f"{table.source} is not a regular table: {reason}; mend or remove that line") from error
+
+
+def _check_widths(body: bytes, layout: Layout, source: str) -> None:
+    """Where spaces separate, a missing value would shift those after it into the wrong columns."""
+    for number, line in enumerate(body.split(b"\n"), layout.start + 1):
+        if 0 < len(line.split()) < len(layout.names) and line.lstrip()[:1].isdigit():
+            raise DataError(f"{source}, line {number}, has too few values for its columns; write NA in each gap")
