@@ -1,6 +1,5 @@
 """The commands: thin uses of `read`, the estimators and `backtest`."""
 
-import json
 from pathlib import Path
 from typing import Any
 
@@ -28,10 +27,7 @@ def _tidy(data: Paths, reading: dict[str, Any], habits: dict[str, Any] | None = 
 
 
 def _dataset(data: Paths, reading: dict[str, Any], model: Any = None) -> Any:
-    from latentdyn.io.tidy import READING
-
-    found = _tidy(data, reading, model._habits if model else None)
-    return found.data.assign_attrs({READING: json.dumps(found.options)})
+    return _tidy(data, reading, model._habits if model else None).with_options()
 
 
 def _check_outputs(outputs: list[str | None], inputs: list[str | None]) -> None:
@@ -95,12 +91,12 @@ def fit(data: Paths, output: str, start: str | None, device: str, **flags: Any) 
     if start and (fixed := set(settings) - {"steps", "seed", "checkpoint", "calibrate"}):
         raise click.UsageError(f"--{fixed.pop()} is settled by the model given with --from.")
     earlier = _series_model(start, "cpu") if start else None
-    dataset = _dataset(data, reading, earlier)
+    unfitted = [_dataset(data, reading, earlier)]  # read before torch loads, so that a bad file is refused at once
     from latentdyn.training import distributed
 
     with distributed.joined(device) as own_device:
         model = earlier.set_params(**settings, warm_start=True) if earlier else _estimator(settings, reading)
-        model.set_params(device=own_device).fit(dataset)
+        model.set_params(device=own_device).fit(unfitted.pop())  # handed over, so that a rank can drop the rest
         model.set_params(warm_start=False).save(output)
         if distributed.rank() == 0:
             click.echo(printable(model.summary()))

@@ -101,8 +101,7 @@ def output(text: str = "A .csv or .nc file.", required: bool = True) -> Callable
 
 
 def parted(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The flags that were given: those for reading, and the rest. `events` is both."""
+    """The flags that were given: those for reading, and the rest."""
     given = {name: value for name, value in flags.items() if value is not None}
-    return {name: given[name] for name in READING if name in given}, {
-        name: given[name] for name in given if name not in READING
-    }
+    for_reading = {name: given.pop(name) for name in READING if name in given}
+    return for_reading, given

@@ -55,7 +55,11 @@ def at_times(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any])
     time = records.clock.numbers(at.values if isinstance(at, xr.DataArray) else at)
     if not len(time):
         raise DataError("at= holds no times")
-    return on_grid(source, np.broadcast_to(time, (len(records.names), len(time))))
+    return for_every_series(source, time)
+
+
+def for_every_series(source: Source, time: np.ndarray) -> Queries:
+    return _on_grid(source, np.broadcast_to(time, (len(source.records.names), len(time))))
 
 
 def _along_obs(source: Source, series: np.ndarray, time: np.ndarray) -> Queries:
@@ -75,7 +79,7 @@ def _grid_coords(source: Source, time: np.ndarray, lead: np.ndarray | None) -> d
     return {**layout.coords, "lead": records.clock.lengths(lead), layout.time: own}
 
 
-def on_grid(source: Source, time: np.ndarray, lead: np.ndarray | None = None) -> Queries:
+def _on_grid(source: Source, time: np.ndarray, lead: np.ndarray | None = None) -> Queries:
     check_size(time.size)
     series = np.repeat(np.arange(len(time)), time.shape[1])
     last = source.layout.time if lead is None else "lead"
@@ -136,7 +140,7 @@ def leads(schema: Schema, horizon: Any, every: Any) -> np.ndarray:
 
 def ahead(source: Source, origin: np.ndarray, lead: np.ndarray) -> Queries:
     check_size(len(origin) * len(lead))
-    return on_grid(source, origin[:, None] + lead, lead if np.ptp(origin) else None)
+    return _on_grid(source, origin[:, None] + lead, lead if np.ptp(origin) else None)
 
 
 def ahead_coords(source: Source, origin: np.ndarray, lead: np.ndarray) -> dict[Hashable, Any]:

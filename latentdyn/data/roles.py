@@ -1,6 +1,6 @@
 """Which column does what."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,12 +8,7 @@ import numpy as np
 
 from latentdyn.data.records import Records
 from latentdyn.errors import DataError, warn
-
-Names = str | Iterable[str] | None
-
-
-def listed(names: Names) -> list[str]:
-    return [] if names is None else [names] if isinstance(names, str) else [str(name) for name in names]
+from latentdyn.io.table import listed
 
 
 @dataclass(frozen=True)

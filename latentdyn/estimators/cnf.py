@@ -17,7 +17,7 @@ from latentdyn.estimators.base import Estimator, check_count
 from latentdyn.nn.flows import ContinuousFlow, standard_normal_log_density
 from latentdyn.nn.traces import AutogradTrace, MLPField, PlanarField
 from latentdyn.solve import Solver
-from latentdyn.training.density import Divergence, Likelihood
+from latentdyn.training.density import Divergence, MaximumLikelihood
 from latentdyn.training.run import Run, Schedule
 
 FIELDS = {"mlp": MLPField, "planar": PlanarField}
@@ -52,14 +52,14 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
             raise DataError(f"column {name!r} is constant, so it has no density; leave it out")
         if not self._continuing:
             joint = np.hstack([X, _context(context, len(X))])
-            self.centre_, self.scale_ = features.standardisation(joint, (0,))
-            self.width_ = self.width or max(64, 4 * X.shape[1])
+            self._centre, self._scale = features.standardisation(joint, (0,))
+            self._width = self.width or max(64, 4 * X.shape[1])
         module = self.module_ if self._continuing else self._fresh_module()
         rows = np.random.default_rng(self.seed).permutation(self._standardised(X, context))
         table, held = features.tensor_for(module, rows), min(len(rows) // 10, 1000)
         steps = self.steps or int(np.clip(1.5 * len(X), 300, 3000))
         referee = self.solver or Solver("rk4", step=1 / 8)
-        objective = Likelihood(table[held:], table[:held], self.kinetic, 1.5 / len(X) ** 0.5, steps, referee)
+        objective = MaximumLikelihood(table[held:], table[:held], self.kinetic, 1.5 / len(X) ** 0.5, steps, referee)
         self._fit(module, objective, steps, rows)
         return self
 
@@ -71,22 +71,24 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
         self._check_settings()
         check_count("features", features)
         if not self._continuing:
-            self.n_features_in_, self.width_ = features, self.width or 64
-            self.centre_, self.scale_ = np.zeros(features), np.ones(features)
+            self.n_features_in_, self._width = features, self.width or 64
+            self._centre, self._scale = np.zeros(features), np.ones(features)
         steps = self.steps or 1500
         module = self.module_ if self._continuing else self._fresh_module()
         self._fit(module, Divergence(log_density, self.kinetic, steps), steps, np.zeros(features))
         return self
 
-    def _fit(self, module: ContinuousFlow, objective: Likelihood | Divergence, steps: int, data: np.ndarray) -> None:
+    def _fit(
+        self, module: ContinuousFlow, objective: MaximumLikelihood | Divergence, steps: int, data: np.ndarray
+    ) -> None:
         module.solver = self.solver or Solver("rk4", step=1 / 4)  # a flow learns to cheat a coarser one
         self._train(module, [Run(module, objective, Schedule(steps, rate=5e-3, checks=20), (self.seed,))], data)
-        self.step_ = _fine_enough_step(copy.deepcopy(module).double(), len(self.centre_))
+        self._step = _fine_enough_step(copy.deepcopy(module).double(), len(self._centre))
 
     def score_samples(self, X: Any, *, context: Any = None) -> np.ndarray:
         """The log density (n,) of each row, in the data's own units."""
         base, log_determinant = self._move("to_base", self._standardised(self._checked(X), context))
-        log_scale = np.log(self.scale_[: self.n_features_in_]).sum()
+        log_scale = np.log(self._scale[: self.n_features_in_]).sum()
         return standard_normal_log_density(torch.from_numpy(base)).numpy() + log_determinant - log_scale
 
     def score(self, X: Any, y: None = None, *, context: Any = None) -> float:
@@ -108,7 +110,7 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
         if base.shape[1] != size:
             raise DataError(f"X must have the fitted {size} columns, got {base.shape[1]}")
         rows = np.hstack([base, self._standardised(base, context)[:, size:]])
-        return self._move("from_base", rows)[0] * self.scale_[:size] + self.centre_[:size]
+        return self._move("from_base", rows)[0] * self._scale[:size] + self._centre[:size]
 
     def sample(self, n: int = 1, *, context: Any = None, seed: int | None = None) -> np.ndarray:
         """`n` new rows. `context` is one row for all, or one each; `seed` defaults to the model's."""
@@ -122,14 +124,14 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
         return validate_data(self, X, dtype=np.float64, reset=False)
 
     def _standardised(self, X: np.ndarray, context: Any) -> np.ndarray:
-        extra, wanted = _context(context, len(X)), len(self.centre_) - self.n_features_in_
+        extra, wanted = _context(context, len(X)), len(self._centre) - self.n_features_in_
         if extra.shape[1] != wanted:
             raise DataError(f"the model was fitted with {wanted} context columns, and got {extra.shape[1]}")
-        return (np.hstack([X, extra]) - self.centre_) / self.scale_
+        return (np.hstack([X, extra]) - self._centre) / self._scale
 
     def _move(self, direction: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         flow, size = copy.deepcopy(self.module_).double(), self.n_features_in_
-        flow.solver = self.solver or Solver("rk4", step=self.step_)
+        flow.solver = self.solver or Solver("rk4", step=self._step)
         with torch.no_grad():
             parts = (features.tensor_for(flow, rows[part]) for part in features.chunks(len(rows), 2048))
             points, log_determinants, _ = zip(*(getattr(flow, direction)(p[:, :size], p[:, size:]) for p in parts))
@@ -147,18 +149,18 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
     def _build(self) -> nn.Module:
         size = self.n_features_in_
         if isinstance(self.field, str):
-            fields = [FIELDS[self.field](size, self.width_, len(self.centre_) - size) for _ in range(self.stages)]
+            fields = [FIELDS[self.field](size, self._width, len(self._centre) - size) for _ in range(self.stages)]
         else:
             traced = isinstance(self.field, AutogradTrace | MLPField | PlanarField)
             fields = [copy.deepcopy(self.field if traced else AutogradTrace(self.field)) for _ in range(self.stages)]
         return ContinuousFlow(size, fields)
 
     def _describe(self) -> dict[str, Any]:
-        return {**features.describe_columns(self), "width": self.width_, "step": self.step_}
+        return {**features.describe_columns(self), "width": self._width, "step": self._step}
 
     def _restore(self, state: dict[str, Any]) -> None:
         features.restore_columns(self, state)
-        self.width_, self.step_ = state["width"], state["step"]
+        self._width, self._step = state["width"], state["step"]
 
 
 def _context(context: Any, rows: int) -> np.ndarray:

@@ -30,14 +30,14 @@ def describe_columns(estimator: Any) -> dict[str, Any]:
     return {
         "features": estimator.n_features_in_,
         "names": None if names is None else names.tolist(),
-        "centre": estimator.centre_.tolist(),
-        "scale": estimator.scale_.tolist(),
+        "centre": estimator._centre.tolist(),
+        "scale": estimator._scale.tolist(),
     }
 
 
 def restore_columns(estimator: Any, state: dict[str, Any]) -> None:
     estimator.n_features_in_ = state["features"]
-    estimator.centre_ = np.array(state["centre"], float)
-    estimator.scale_ = np.array(state["scale"], float)
+    estimator._centre = np.array(state["centre"], float)
+    estimator._scale = np.array(state["scale"], float)
     if state["names"] is not None:
         estimator.feature_names_in_ = np.array(state["names"], object)

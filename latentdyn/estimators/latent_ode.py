@@ -16,12 +16,14 @@ from latentdyn.errors import DataError
 from latentdyn.estimators.equations import Equations, observed_states
 from latentdyn.estimators.series import SeriesEstimator
 from latentdyn.latent.ensemble import Design
+from latentdyn.latent.objective import ElboObjective, VariationalObjective
 from latentdyn.nn.paths import ODEPaths
 from latentdyn.nn.physics import PhysicsPaths
 from latentdyn.solve import Solver
 from latentdyn.solve.knots import MAX_STEPS, ONE_RK4_STEP
 
 EQUATION_STEPS = 600
+OBJECTIVES = {"anchored": VariationalObjective, "elbo": ElboObjective}
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -66,7 +68,7 @@ class LatentODE(SeriesEstimator):
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        if self.objective not in ("anchored", "elbo"):
+        if self.objective not in OBJECTIVES:
             raise DataError(f"objective must be 'anchored' or 'elbo', got {self.objective!r}")
         if self.dynamics is None and (self.states or self.observes or self.remainder):
             raise DataError("states, observes and remainder describe your own equations; pass those as dynamics=")
@@ -101,6 +103,9 @@ class LatentODE(SeriesEstimator):
 
     def _default_steps(self, panel: Panel, hybrid: bool) -> int:
         return super()._default_steps(panel, hybrid) if self.dynamics is None else EQUATION_STEPS
+
+    def _objective(self) -> type[VariationalObjective]:
+        return OBJECTIVES[self.objective]
 
     def _paths(self, design: Design) -> nn.Module:
         finer = Solver("rk4", step=STEP / design.substeps, max_steps=MAX_STEPS)

@@ -29,7 +29,6 @@ class LatentSDE(SeriesEstimator):
 
     adjoint: bool = False
 
-    _objective = mixtures.PathObjective
     _summarise = staticmethod(mixtures.summarise)
 
     def _choose_design(self, panel: Panel) -> Design:
@@ -41,6 +40,9 @@ class LatentSDE(SeriesEstimator):
 
     def _default_steps(self, panel: Panel, hybrid: bool) -> int:
         return min(super()._default_steps(panel, hybrid), MOST_STEPS)
+
+    def _objective(self) -> type[mixtures.PathObjective]:
+        return mixtures.PathObjective
 
     def _paths(self, design: Design) -> nn.Module:
         return SDEPaths(self._learned_field(design), design.latent, self.adjoint)

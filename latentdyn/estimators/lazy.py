@@ -1,73 +1,75 @@
 """Forecasting a Dask-backed Dataset chunk by chunk."""
 
 import itertools
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from latentdyn.data import queries
-from latentdyn.data.sources import open_source
 from latentdyn.io import grids
 from latentdyn.latent.statistics import statistic_names
 
+Dims = tuple[Hashable, ...]
+
 
 def lazy_forecast(model: Any, data: xr.Dataset | xr.DataArray, settings: Mapping[str, Any]) -> xr.Dataset | None:
-    """None unless the data are a grid of series by time. Only each series' last reading is looked up now."""
-    import dask
-    import dask.array
-
+    """None unless the data are a grid of series by time. Only each series' origin is looked up now."""
     data = data if isinstance(data, xr.Dataset) else data.to_dataset(name=data.name or "x0")
     time = grids.time_name(data, "the data")
     along, dims = grids.axes(data, time)
     if along != time or not dims:
         return None
-    data, schema = data.chunk({time: -1}).unify_chunks(), model._ensemble.schema
-    source = open_source(_skeleton(data, time), model._habits)
-    for name in schema.roles.targets:
-        source.records.column(name)
+    data = data.chunk({time: -1}).unify_chunks()
+    source = model._open(_skeleton(data, time))
+    targets, records = model._schema.roles.targets, source.records
+    for name in targets:
+        records.column(name)
     if settings["origin"] is None:
-        start = source.records.clock.numbers(_last_readings(data[schema.roles.targets], time, dims))
+        start = _by_chunk(_origins, model, data, dims, (), ()).compute().ravel()
     else:
-        start = np.full(len(source.records.names), source.records.clock.numbers([settings["origin"]])[0])
-    lead = queries.leads(schema, settings["horizon"], settings["every"])
-    by_lead = bool(np.ptp(start))
+        start = np.full(len(records.names), records.clock.numbers([settings["origin"]])[0])
+    lead = queries.leads(model._schema, settings["horizon"], settings["every"])
     names = statistic_names(settings["quantiles"])[1]
-    shared = dask.delayed(model, traverse=False)
-    blocks = {}
-    for place in itertools.product(
-        *(enumerate(itertools.pairwise(np.cumsum([0, *data.chunksizes[dim]]))) for dim in dims)
-    ):
-        part = data.isel({dim: slice(*edges) for dim, (_, edges) in zip(dims, place)})
-        shape = (len(schema.roles.targets), len(names), *(part.sizes[dim] for dim in dims), len(lead))
-        blocks[tuple(k for k, _ in place)] = dask.array.from_delayed(
-            dask.delayed(_block)(shared, part, dict(settings)), shape, float
-        )
-    grid = np.empty([*(len(data.chunksizes[dim]) for dim in dims), 1], object)
-    for index, block in blocks.items():
-        grid[(*index, 0)] = block
-    last = "lead" if by_lead else time
+
+    def forecast(model: Any, part: xr.Dataset) -> np.ndarray:
+        return model.forecast(part, **settings)[targets].to_dataarray().values
+
+    values = _by_chunk(forecast, model, data, dims, (len(targets), len(names)), (len(lead),))
+    last = "lead" if np.ptp(start) else time
     coords = queries.ahead_coords(source, start, lead)
-    asked = queries.Queries(start, start, coords, lambda values, first: xr.Variable((first, *dims, last), values))
-    values = dict(zip(schema.roles.targets, dask.array.block(grid.tolist())))
-    return model._result(source, asked, values, "statistic", names)
+    asked = queries.Queries(start, start, coords, lambda block, first: xr.Variable((first, *dims, last), block))
+    return model._result(source, asked, dict(zip(targets, values)), "statistic", names)
+
+
+def _by_chunk(
+    job: Callable[[Any, xr.Dataset], np.ndarray],
+    model: Any,
+    data: xr.Dataset,
+    dims: Dims,
+    before: tuple[int, ...],
+    after: tuple[int, ...],
+) -> Any:
+    """A Dask array (*before, *dims, *after) of what `job` gives for each chunk of series."""
+    import dask.array
+
+    shared = dask.delayed(model, traverse=False)
+    spans = [list(itertools.pairwise(np.cumsum([0, *data.chunksizes[dim]]))) for dim in dims]
+    blocks = np.empty([*map(len, spans), *[1] * len(after)], object)
+    for index in np.ndindex(blocks.shape):
+        part = data.isel({dim: slice(*edges[k]) for dim, edges, k in zip(dims, spans, index)})
+        shape = (*before, *(part.sizes[dim] for dim in dims), *after)
+        blocks[index] = dask.array.from_delayed(dask.delayed(job)(shared, part).reshape(shape), shape, float)
+    return dask.array.block(blocks.tolist())
+
+
+def _origins(model: Any, part: xr.Dataset) -> np.ndarray:
+    return model._up_to(model._open(part).records, None)[1]
 
 
 def _skeleton(data: xr.Dataset, time: Hashable) -> xr.Dataset:
     """The labels and attributes of the data, with one row of zeros per series."""
     row = data.isel({time: [-1]})
-    blank = {
-        name: (variable.dims, np.zeros(variable.shape), variable.attrs) for name, variable in row.data_vars.items()
-    }
+    blank = {name: (own.dims, np.zeros(own.shape), own.attrs) for name, own in row.data_vars.items()}
     return xr.Dataset(blank, row.coords).compute()
-
-
-def _last_readings(channels: xr.Dataset, time: Hashable, dims: tuple[Hashable, ...]) -> np.ndarray:
-    ordered = channels.sortby(time)
-    latest = ordered.notnull().to_dataarray().any("variable").isel({time: slice(None, None, -1)}).argmax(str(time))
-    return ordered[time].values[::-1][latest.transpose(*dims).values.ravel()]
-
-
-def _block(model: Any, data: xr.Dataset, settings: dict[str, Any]) -> np.ndarray:
-    return model.forecast(data.compute(), **settings)[model._schema.roles.targets].to_dataarray().values

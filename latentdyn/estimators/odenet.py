@@ -57,8 +57,8 @@ class ODENetClassifier(ClassifierMixin, Estimator):
         if not self._continuing:
             if len(np.unique(y)) < 2:
                 raise DataError("y holds only one class; a classifier needs examples of at least two")
-            self.classes_, self.shape_ = np.unique(y), X.shape[1:]
-            self.centre_, self.scale_ = features.standardisation(X, (0,) if X.ndim == 2 else (0, 2, 3))
+            self.classes_, self._shape = np.unique(y), X.shape[1:]
+            self._centre, self._scale = features.standardisation(X, (0,) if X.ndim == 2 else (0, 2, 3))
         if not np.isin(y, self.classes_).all():
             raise DataError(f"y has labels outside the fitted {self.classes_.tolist()}; fit a new model")
         module = self._with_solver(self.module_ if self._continuing else self._fresh_module())
@@ -87,9 +87,9 @@ class ODENetClassifier(ClassifierMixin, Estimator):
         return self.classes_[likeliest]
 
     def _standardised(self, X: np.ndarray) -> np.ndarray:
-        if X.shape[1:] != self.shape_:
-            raise DataError(f"each example must have the fitted shape {self.shape_}, got {X.shape[1:]}")
-        return (X - self.centre_) / self.scale_
+        if X.shape[1:] != self._shape:
+            raise DataError(f"each example must have the fitted shape {self._shape}, got {X.shape[1:]}")
+        return (X - self._centre) / self._scale
 
     def _with_solver(self, module: nn.Module) -> nn.Module:
         for block in module.modules():
@@ -99,18 +99,18 @@ class ODENetClassifier(ClassifierMixin, Estimator):
 
     def _build(self) -> nn.Module:
         width, classes = self.width, len(self.classes_)
-        if len(self.shape_) == 1:
+        if len(self._shape) == 1:
             block = ODEBlock(DenseField(width, width))
-            return nn.Sequential(nn.Linear(self.shape_[0], width), block, nn.Linear(width, classes))
-        halvings = int(np.searchsorted([10, 20], min(self.shape_[1:]), "right"))
-        return image_network(self.shape_[0], width, ODEBlock(ConvField(width)), classes, halvings)
+            return nn.Sequential(nn.Linear(self._shape[0], width), block, nn.Linear(width, classes))
+        halvings = int(np.searchsorted([10, 20], min(self._shape[1:]), "right"))
+        return image_network(self._shape[0], width, ODEBlock(ConvField(width)), classes, halvings)
 
     def _describe(self) -> dict[str, Any]:
         plain = self.classes_.dtype.kind in "biufUO"
         labels = self.classes_.tolist() if plain else self.classes_.astype(str).tolist()
         return {
             **features.describe_columns(self),
-            "shape": self.shape_,
+            "shape": self._shape,
             "classes": labels,
             "kind": self.classes_.dtype.str,
         }
@@ -118,7 +118,7 @@ class ODENetClassifier(ClassifierMixin, Estimator):
     def _restore(self, state: dict[str, Any]) -> None:
         features.restore_columns(self, state)
         kind = np.dtype(state["kind"])
-        self.shape_ = tuple(state["shape"])
+        self._shape = tuple(state["shape"])
         self.classes_ = np.array(state["classes"], kind.kind if kind.kind in "US" else kind)
 
 

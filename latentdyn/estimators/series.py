@@ -1,13 +1,11 @@
 """The questions that a fitted `LatentODE` or `LatentSDE` answers."""
 
-import copy
 import dataclasses
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 import xarray as xr
 from sklearn.utils.validation import check_is_fitted
 
@@ -16,12 +14,14 @@ from latentdyn.data import queries, sources
 from latentdyn.data.events import Watch
 from latentdyn.data.panel import Panel
 from latentdyn.data.queries import Queries
+from latentdyn.data.records import Records
 from latentdyn.data.sources import Source
 from latentdyn.errors import DataError, warn
 from latentdyn.estimators import event_answers
 from latentdyn.estimators.base import check_count
 from latentdyn.estimators.lazy import lazy_forecast
 from latentdyn.estimators.series_fit import SeriesFitter
+from latentdyn.estimators.vector_field import in_user_units
 from latentdyn.io.tidy import ONLY_SERIES
 from latentdyn.latent import statistics
 
@@ -64,19 +64,8 @@ class SeriesEstimator(SeriesFitter):
             if (lazy := lazy_forecast(self, data, settings)) is not None:
                 return lazy
         source = self._open(data)
-        schema, records = self._schema, source.records
-        watch = Watch.of(records, self.observed)
-        lead = queries.leads(schema, horizon, every)
-        if origin is not None:
-            start = np.full(len(records.names), records.clock.numbers([origin])[0])
-            records = queries.until(records, schema, start)
-            watch = Watch(watch.start, np.minimum(watch.end, start))
-        panel = schema.panel(records, watch)
-        if origin is None:
-            last = panel.offsets[1:] - 1
-            start = panel.stamps[last]
-            empty = np.isnan(panel.values[last]).all(1) & (not panel.drive.held.shape[1])
-            start[empty] = records.time[records.offsets[1:] - 1][empty]
+        lead = queries.leads(self._schema, horizon, every)
+        panel, start = self._up_to(source.records, origin)
         return self._summary(source, panel, queries.ahead(source, start, lead), quantiles, noise)
 
     def predict(
@@ -102,15 +91,8 @@ class SeriesEstimator(SeriesFitter):
         Errors are correlated along a path, so sums and means over time get honest intervals.
         `seed` defaults to the model's.
         """
-        check_count("n", n)
         source = self._unseen(at) if data is None else self._open(data)
-        panel, asked = self._panel(source.records), self._at(source, at)
-        time = self._checked_times(source, panel, asked, 3 * n)
-        seed = self.seed if seed is None else seed
-        paths = statistics.simulate(
-            self._ensemble, panel, asked.series, time, n, seed, noise, asked.exposure, data is None
-        )
-        return self._result(source, asked, paths, "sample", np.arange(n))
+        return self._sample(source, self._at(source, at), n, noise, seed, prior=data is None)
 
     def impute(self, data: Any) -> Any:
         """Your own table or Dataset, with each gap in a channel filled by its median and the readings untouched."""
@@ -178,38 +160,23 @@ class SeriesEstimator(SeriesFitter):
         """`fit`, then `transform`."""
         return self.fit(data).transform(data)
 
-    def vector_field(self, t: float, y: Any, inputs: Any = None) -> np.ndarray:
-        """d state/dt of the first member, per unit of your time (per second for dates), for SciPy's `solve_ivp`.
+    @property
+    def vector_field(self) -> Callable[..., np.ndarray]:
+        """The first member's dynamics as a plain function `(t, y, inputs=None)`, for SciPy's `solve_ivp`.
 
-        Args:
-            t: The time.
-            y: States as `latent` gives them: (states,), or (states, points).
-            inputs: The inputs, then impulse rates, then covariates, in their own units; by default their means.
+        It gives d state/dt per unit of your time (per second for dates). `y` holds states as `latent` gives
+        them: (states,), or (states, points). `inputs` holds the inputs, then the impulses as rates, then the
+        covariates, in their own units; by default their means.
         """
-        plan, (_, centre, scale) = self._ensemble.schema.plan, self._state_units()
-        usual, spread = map(np.array, self._schema.drive_units())
-        states = np.asarray(y, float)
-        drive = usual if inputs is None else np.atleast_1d(np.asarray(inputs, float))
-        if states.shape[:1] != centre.shape or drive.shape != usual.shape:
-            raise DataError(
-                f"the field takes {len(centre)} states and {len(usual)} inputs, got {states.shape} and {drive.shape}"
-            )
-        field = copy.deepcopy(self.module_[0].paths.field).cpu().double()
-        rows = (states.reshape(len(centre), -1).T - centre) / scale
-        parts = (
-            np.full(len(rows), plan.model_time(np.array(float(t)))),
-            rows,
-            np.tile((drive - usual) / spread, (len(rows), 1)),
-        )
-        with torch.no_grad():
-            slopes = field(*map(torch.from_numpy, parts)).numpy()
-        return (slopes * scale / plan.unit).T.reshape(states.shape)
+        field = self._ensemble.models[0].paths.field
+        return in_user_units(field, self._schema, *self._state_units()[1:])  # type: ignore[arg-type]
 
     def expected_events(self, data: Any, start: Any, end: Any) -> xr.Dataset:
         """The integral of each kind's intensity from `start` to `end`, per series."""
         source = self._open(data)
         time, length = event_answers.midpoints(source, self._schema.bin_width, start, end)
-        rates = self.predict(data, source.records.clock.labels(time), quantiles=())[self._schema.roles.events]
+        asked = queries.for_every_series(source, time)
+        rates = self._summary(source, self._panel(source.records), asked, (), True)[self._schema.roles.events]
         counts = rates.sel(statistic="mean", drop=True).sum([source.layout.time]) * (length / self._schema.rate_span)
         return counts.drop_attrs().assign_attrs(self._provenance)
 
@@ -217,7 +184,7 @@ class SeriesEstimator(SeriesFitter):
         """`n` simulated records of events from `start` to `end`, as rows of sample, series, time and kind."""
         source = self._open(data)
         time, length = event_answers.midpoints(source, self._schema.bin_width, start, end)
-        rates = self.sample(data, source.records.clock.labels(time), n, seed=seed)[self._schema.roles.events]
+        rates = self._sample(source, queries.for_every_series(source, time), n, True, seed)[self._schema.roles.events]
         rng = np.random.default_rng([self.seed if seed is None else seed, 1])
         return event_answers.scattered(source, rates * (length / self._schema.rate_span), time, length, rng)
 
@@ -228,6 +195,18 @@ class SeriesEstimator(SeriesFitter):
     def _open(self, data: Any) -> Source:
         check_is_fitted(self)
         return sources.open_source(data, self._habits)
+
+    def _up_to(self, records: Records, origin: Any) -> tuple[Panel, np.ndarray]:
+        """What a forecast may know, and each series' origin: by default its last reading, or else its last row."""
+        if origin is not None:
+            start = np.full(len(records.names), records.clock.numbers([origin])[0])
+            watch = Watch.of(records, self.observed)
+            known = queries.until(records, self._schema, start)
+            return self._schema.panel(known, Watch(watch.start, np.minimum(watch.end, start))), start
+        panel = self._panel(records)
+        last = panel.offsets[1:] - 1
+        unread = np.isnan(panel.values[last]).all(1) & (not panel.drive.held.shape[1])
+        return panel, np.where(unread, records.time[records.offsets[1:] - 1], panel.stamps[last])
 
     def _unseen(self, at: Any) -> Source:
         """A series without readings that starts at the first of the times `at`."""
@@ -285,6 +264,16 @@ class SeriesEstimator(SeriesFitter):
     ) -> xr.Dataset:
         levels, names = statistics.statistic_names(quantiles)
         return self._result(source, asked, self._statistics(source, panel, asked, levels, noise), "statistic", names)
+
+    def _sample(
+        self, source: Source, asked: Queries, n: int, noise: bool, seed: int | None, prior: bool = False
+    ) -> xr.Dataset:
+        check_count("n", n)
+        panel = self._panel(source.records)
+        time = self._checked_times(source, panel, asked, 3 * n)
+        seed = self.seed if seed is None else seed
+        paths = statistics.simulate(self._ensemble, panel, asked.series, time, n, seed, noise, asked.exposure, prior)
+        return self._result(source, asked, paths, "sample", np.arange(n))
 
     def _result(
         self, source: Source, asked: Queries, values: Mapping[str, np.ndarray], dim: str, labels: Any

@@ -5,7 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,10 +18,11 @@ from latentdyn.data import ragged
 from latentdyn.data.events import Watch
 from latentdyn.data.panel import Panel, Schema
 from latentdyn.data.records import Records
-from latentdyn.data.roles import Names, Roles, listed
+from latentdyn.data.roles import Roles
 from latentdyn.data.sources import open_source
 from latentdyn.errors import DataError, warn
 from latentdyn.estimators.base import Estimator, check_count, seeded
+from latentdyn.io.table import Names, listed
 from latentdyn.latent import fitting
 from latentdyn.latent.batches import row_size
 from latentdyn.latent.calibration import Calibration
@@ -98,8 +99,6 @@ class SeriesFitter(Estimator):
     encoder: str | Factory = "ode-rnn"
     decoder: Factory | None = None
 
-    _objective: ClassVar[type[VariationalObjective]] = VariationalObjective
-
     if TYPE_CHECKING:
         _design: Design = dataclasses.field(init=False)
         _habits: dict[str, Any] = dataclasses.field(init=False)
@@ -109,19 +108,17 @@ class SeriesFitter(Estimator):
         self._check_settings()
         if y is not None and isinstance(data, np.ndarray | pd.Index) and data.ndim == 1:
             raise DataError("give times and values as one pair: fit((times, values))")
-        continuing, job, steps = self._continuing, *self._prepare(data)
-        if continuing:
-            module = self._placed(self.module_)
-        else:
-            if self._races:
-                race_steps = min(fitting.RACE_STEPS, steps[True] // 2 + 1)
-                hybrid, run, complete = job.race(self._design, self._member, race_steps, self.progress)
-                self._design = dataclasses.replace(self._design, hybrid=hybrid)
-                if not complete:
-                    self._design = dataclasses.replace(self._design, members=1)
-                    self._finish(nn.ModuleList([run.best]), [run], complete)
-                    return self._assess([run])
-            module = self._fresh_module()
+        continuing = self._continuing
+        job, steps = self._prepare(data)
+        del data  # under torchrun, a rank now holds only its own share
+        if not continuing and self.background is None and self._design.hybrid:
+            hybrid, run, complete = job.race(self._design, self._member, steps[True], self.progress)
+            self._design = dataclasses.replace(self._design, hybrid=hybrid)
+            if not complete:
+                self._design = dataclasses.replace(self._design, members=1)
+                self._finish(nn.ModuleList([run.best]), [run], complete)
+                return self._assess([run])
+        module = self._placed(self.module_) if continuing else self._fresh_module()
         schedule = Schedule(steps[self._design.hybrid], fitting.RATE * (0.3 if continuing else 1))
         runs = [job.run(model, self._design, member, schedule) for member, model in enumerate(module)]
         self._train(module, runs, job.panel.time, job.panel.values, job.panel.drive.held, job.panel.static)
@@ -147,7 +144,7 @@ class SeriesFitter(Estimator):
             raise DataError(f"{records.source} has no readings of {self._schema.roles.targets}")
         steps = {hybrid: self.steps or self._default_steps(panel, hybrid) for hybrid in (False, True)}
         panel = self._panel(_share(records, panel)) if distributed.size() > 1 else panel
-        return fitting.Fitting(self._schema, self._process, panel, self.seed, self._objective), steps
+        return fitting.Fitting(self._schema, self._process, panel, self.seed, self._objective()), steps
 
     def _panel(self, records: Records) -> Panel:
         return self._schema.panel(records, Watch.of(records, self.observed))
@@ -163,10 +160,6 @@ class SeriesFitter(Estimator):
         usual = fitting.default_design(panel)
         sizes: dict[str, Any] = {"latent": self.latent_size or usual.latent, "members": self.members or usual.members}
         return dataclasses.replace(usual, hybrid=self.background is not False, **sizes)
-
-    @property
-    def _races(self) -> bool:
-        return self.background is None and self._design.hybrid
 
     def _assess(self, runs: Sequence[Run]) -> Self:
         self._calibration = Calibration.none(0.0)
@@ -207,6 +200,9 @@ class SeriesFitter(Estimator):
             raise DataError(f"encoder must be one of {', '.join(ENCODERS)}, or a function (features, hidden) -> module")
         if self.decoder is not None and not _is_factory(self.decoder):
             raise DataError("decoder must be a class or function (features, outputs) -> module, not a module itself")
+
+    def _objective(self) -> type[VariationalObjective]:
+        raise NotImplementedError
 
     def _paths(self, design: Design) -> nn.Module:
         raise NotImplementedError

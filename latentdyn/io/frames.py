@@ -11,7 +11,7 @@ import xarray as xr
 from latentdyn.errors import DataError
 from latentdyn.io import keys, roles
 from latentdyn.io.numbers import as_numbers, is_text, missing_for, without_missing
-from latentdyn.io.table import Table, distinct, spell_option, words
+from latentdyn.io.table import Table, distinct, listed, spell_option, words
 from latentdyn.io.tidy import MOST_CELLS, Tidy
 
 Array = np.ndarray
@@ -86,7 +86,7 @@ def _wide(table: Table, found: keys.Keys, rows: Array, names: list[str], setting
         values = as_numbers(table, name, missing_for(settings.get("missing"), name))
         if values is not None and not (re.fullmatch(r"column \d+", name) and np.isnan(values).all()):
             columns.numbers[name] = np.array(values[pick])  # never a view of the caller's frame
-        elif values is None and name not in _event_names(settings.get("events")):
+        elif values is None and name not in listed(settings.get("events")):
             _set_text_aside(table, found, name, columns)
     return columns
 
@@ -152,19 +152,15 @@ def _units_by_channel(table: Table, units: pd.Series) -> None:
         table.attributes[str(channel)] = {"units": " or ".join(spellings)} if spellings else {}
 
 
-def _event_names(events: Any) -> list[str]:
-    return [] if events is None else [events] if isinstance(events, str) else list(events)
-
-
 def _add_events(table: Table, columns: _Columns, events: Any) -> None:
     """A column of text names the kind of each event. In a bare list of times, every row is an event."""
-    for name in _event_names(events):
+    for name in listed(events):
         if name in table.frame and name not in columns.numbers and as_numbers(table, name, report=False) is None:
             codes, kinds = keys.labels(table, [name])
             for code, kind in enumerate(map(str, kinds)):
                 columns.numbers[kind] = np.where(codes[columns.rows] == code, 1.0, np.nan)
                 table.attributes[kind] = {"events": name}
-        elif name not in columns.numbers and isinstance(events, str | list | tuple) and len(_event_names(events)) == 1:
+        elif name not in columns.numbers and len(listed(events)) == 1:
             columns.numbers[name] = np.ones(len(columns.rows))
 
 

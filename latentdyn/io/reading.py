@@ -14,7 +14,7 @@ from latentdyn.errors import DataError
 from latentdyn.io import files, frames, grids, keys
 from latentdyn.io.arrays import from_arrays
 from latentdyn.io.table import Table
-from latentdyn.io.tidy import ONLY_SERIES, READING, Tidy
+from latentdyn.io.tidy import ONLY_SERIES, Tidy
 from latentdyn.io.zones import ZONE
 
 Options = Mapping[str, Any]
@@ -61,8 +61,7 @@ def read(
     """
     options = {"time": time, "series": series, "channel": channel, "value": value, "time_format": time_format}
     options |= {"timezone": timezone, "missing": missing, "decimal": decimal, "events": events}
-    found = tidy(data, {name: option for name, option in options.items() if option is not None}, {})
-    return found.data.assign_attrs({READING: json.dumps(found.options)})
+    return tidy(data, {name: option for name, option in options.items() if option is not None}, {}).with_options()
 
 
 def tidy(data: Any, options: Options, habits: Options) -> Tidy:

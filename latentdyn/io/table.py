@@ -1,13 +1,15 @@
 """`Table`: columns as a file or a frame gave them, before any has a role."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import pandas as pd
 
 from latentdyn.errors import DataError, warn
+
+Names = str | Iterable[str] | None
 
 
 @dataclass
@@ -59,14 +61,15 @@ class Table:
         """The user's options, over the format's hints, over those earlier habits that fit this table."""
         usable = {key: value for key, value in habits.items() if key in ("missing", "timezone", "events")}
         for keys in (("time",), ("series",), ("channel", "value")):
-            names = [name for key in keys for name in _as_list(habits.get(key))]
+            names = [name for key in keys for name in listed(habits.get(key))]
             if len(names) >= len(keys) and all(self.find(name) for name in names):
                 usable |= {key: habits[key] for key in keys}
         return usable | self.hints | dict(options)
 
 
-def _as_list(names: Any) -> list[Any]:
-    return [] if names is None else list(names) if isinstance(names, list | tuple) else [names]
+def listed(names: Names) -> list[str]:
+    """An option that takes none, one or several names, as a list."""
+    return [] if names is None else [names] if isinstance(names, str) else [str(name) for name in names]
 
 
 def spell_option(option: str) -> str:

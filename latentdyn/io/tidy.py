@@ -1,5 +1,6 @@
 """`Tidy`: data in the one form that `read` returns, with the account of how they got there."""
 
+import json
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,3 +33,7 @@ class Tidy:
     channel: np.ndarray | None = None
     value: str | None = None
     grid: tuple[xr.Dataset, Hashable, tuple[Hashable, ...]] | None = None
+
+    def with_options(self) -> xr.Dataset:
+        """The data, with the reading options as an attribute, for a model to remember."""
+        return self.data.assign_attrs({READING: json.dumps(self.options)})

@@ -1,5 +1,6 @@
 """Running models on a batch for several draws of the latent state."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from latentdyn.nn.latent import LatentModel
 
 Array = np.ndarray
 WILDEST = 1e6
+GAUSSIAN_DEGREES = 1e6
 
 
 class Draws(NamedTuple):
@@ -34,16 +36,23 @@ class Draws(NamedTuple):
         )
 
 
+def degrees(models: Sequence[LatentModel], channels: Sequence[Channel]) -> Array:
+    """Of each channel's Student-t, over the `models`. Any other family gets a Gaussian's."""
+    learned = 1 / np.mean([1 / model.likelihood.degrees().detach().cpu().numpy() for model in models], 0, float)
+    return np.where([channel.family == "student" for channel in channels], learned, GAUSSIAN_DEGREES)
+
+
 def stretches(channels: Sequence[Channel]) -> Array:
     return np.array([channel.scale * channel.discrete for channel in channels])
 
 
+@functools.lru_cache(maxsize=64)
 def balanced_noise(count: int, size: int, seed: int) -> Array:
     """Fixed draws (count, size) in opposite pairs and with variance 1, so that few are enough."""
-    half = np.linalg.qr(np.random.default_rng(seed).standard_normal((max(size, count // 2),) * 2))[0][
-        : count // 2, :size
-    ]
-    half /= np.sqrt((half**2).mean(0))
+    side = max(size, count // 2)
+    rotation = np.linalg.qr(np.random.default_rng(seed).standard_normal((side, side)))[0]
+    half = rotation[: count // 2, :size]
+    half = half / np.sqrt((half**2).mean(0))
     return np.concatenate([half, -half])
 
 

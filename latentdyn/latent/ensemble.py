@@ -1,5 +1,6 @@
 """`Ensemble`: everything a fit learned, and its answers on the model's scale."""
 
+import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -58,8 +59,7 @@ class Ensemble:
         return Assembler(self.schema, self.background, self.design.hybrid, panel, next(self.models[0].parameters()))
 
     def degrees(self) -> Array:
-        """Of each channel's Student-t."""
-        return 1 / np.mean([1 / model.likelihood.degrees().detach().cpu().numpy() for model in self.models], 0, float)
+        return draws.degrees(self.models, self.schema.channels)
 
     def answers(self, panel: Panel, series: Array, time: Array, causal: bool = False) -> tiles.Answers:
         plan = self.schema.plan
@@ -148,10 +148,15 @@ class Ensemble:
 
 
 class BackgroundAlone(Ensemble):
-    """The background process as a forecaster of its own. Its design must be hybrid."""
+    """The background process as a forecaster of its own."""
+
+    @classmethod
+    def of(cls, ensemble: Ensemble) -> "BackgroundAlone":
+        design = dataclasses.replace(ensemble.design, hybrid=True, anchored=True, draws=2)
+        return cls(ensemble.schema, ensemble.background, design, ensemble.models, ensemble.calibration)
 
     def degrees(self) -> Array:
-        return np.full(len(self.schema.channels), 1e6)
+        return np.full(len(self.schema.channels), draws.GAUSSIAN_DEGREES)
 
     def drawn(self, made: Assembled, noises: Sequence[Array], seed: int = 0, prior: bool = False) -> draws.Draws:
         location, variance = draws.background_alone(made, self.background, self.schema.channels)

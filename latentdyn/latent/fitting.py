@@ -63,13 +63,14 @@ class Fitting:
     def race(
         self, design: Design, build: Callable[[Design], LatentModel], steps: int, progress: bool | None
     ) -> tuple[bool, Run, bool]:
-        """Train briefly with and without the background. Gives the choice, its run, and False after Ctrl-C.
+        """Try part of the `steps` with and without the background. Gives the choice, its run, and False after Ctrl-C.
 
         Bare dynamics start slower and cost less, so they get twice the steps, and they win if they are close
         and already far ahead of the background alone: then it is dynamics that drive the data. Otherwise, on
         held-out series they need only about match the rival. On a long record they must beat it, because
         the background is the safer of the two when readings drift.
         """
+        steps = min(RACE_STEPS, steps // 2 + 1)
         designs = [dataclasses.replace(design, hybrid=hybrid) for hybrid in (False, True)]
         schedules = [Schedule(length, 1.5 * RATE, checks=2) for length in (2 * steps, steps)]
         runs = [self.run(build(each), each, 0, schedule) for each, schedule in zip(designs, schedules)]
@@ -91,10 +92,8 @@ def _forecast_losses(run: Run) -> list[float]:
     validation = _validation(run)
     if sum(len(np.unique(made.cut.row)) for made in validation.batches) < 20:
         return [1.0, 1.0]
-    model = run.best
-    degrees = model.likelihood.degrees().detach().cpu().numpy()
-    channels = validation.assemble.schema.channels
-    both = validation.predict(model), validation.predict_by_background()
+    channels, degrees = validation.assemble.schema.channels, validation.degrees(run.best)
+    both = validation.predict(run.best), validation.predict_by_background()
     return [predicted.where(~predicted.in_gap).loss(channels, degrees) for predicted in both]
 
 

@@ -104,7 +104,6 @@ Marginal = Continuous | Counts
 
 
 def marginal(channel: Channel, degrees: float, location: Array, scale: Array, extra: Array | float) -> Marginal:
-    degrees = 1e6 if channel.family == "gaussian" else degrees
     return (Counts if channel.discrete else Continuous)(channel, degrees, location, scale, extra)
 
 

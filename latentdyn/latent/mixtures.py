@@ -8,12 +8,12 @@ from scipy import special
 from torch import Tensor
 
 from latentdyn.data.panel import Panel
-from latentdyn.latent import statistics
+from latentdyn.latent import draws, statistics
 from latentdyn.latent.batches import Assembled
 from latentdyn.latent.cuts import Kind
 from latentdyn.latent.ensemble import Ensemble
 from latentdyn.latent.objective import VariationalObjective
-from latentdyn.nn.latent import Decoded, LatentModel
+from latentdyn.nn.latent import Decoded, LatentModel, per_cell
 
 Array = np.ndarray
 PATHS = 4  # per leg, in training
@@ -31,25 +31,21 @@ class PathObjective(VariationalObjective):
 
     def _loss(self, model: LatentModel, made: Assembled, rng: np.random.Generator) -> Tensor:
         batch, cut, cells = made.batch, made.cut, made.batch.cells
-        decoded = model(
-            batch, cells.value.new_tensor(rng.standard_normal((PATHS, len(batch.legs.knots), self.latent))), rng
-        )
-        log_prob = model.likelihood(cells.value, decoded.location, decoded.scale, cells.channel, cells.extra)
+        decoded = self._decode(model, batch, PATHS, rng)
+        log_prob = model.log_prob(cells, decoded)
         ahead = cut.kind[cut.point] == Kind.AHEAD
         discrete = np.array([channel.discrete for channel in self.assemble.schema.channels])[cut.channel]
         ranked, mixed = (cells.value.new_tensor(ahead & own) for own in (~discrete, discrete))
-        scores = ranked * self._energy(model, made, decoded, ranked, rng) - mixed * (
-            log_prob.logsumexp(0) - math.log(PATHS)
-        )
-        losses = scores - (1 - ranked - mixed) * log_prob.mean(0)
-        return (decoded.divergence @ batch.legs.weight + losses @ cells.weight) / cells.weight.sum()
+        energy = self._energy(model, made, decoded, ranked, rng)
+        mixture = log_prob.logsumexp(0) - math.log(PATHS)
+        return per_cell(batch, decoded, ranked * energy - mixed * mixture - (1 - ranked - mixed) * log_prob.mean(0))
 
     def _energy(
         self, model: LatentModel, made: Assembled, decoded: Decoded, ranked: Tensor, rng: np.random.Generator
     ) -> Tensor:
         """Per cell, free of units, and weighted to the short leads, which have few readings."""
         cells, channels = made.batch.cells, self.assemble.schema.channels
-        degrees = np.where([c.family == "student" for c in channels], model.likelihood.degrees().detach().cpu(), 1e6)
+        degrees = draws.degrees([model], channels)
         noise = cells.value.new_tensor(rng.standard_t(degrees[made.cut.channel], tuple(decoded.scale.shape)))
         readings = decoded.location + torch.hypot(decoded.scale, cells.extra) * noise
         softness = (0.1 * decoded.scale.detach().mean(0)).square()
@@ -74,8 +70,7 @@ def summarise(
     )
     count = sum(map(len, noises))
     strata = np.random.default_rng(0).permutation(count)[:, None] + 0.5
-    degrees = np.where([channel.family == "student" for channel in channels], ensemble.degrees(), 1e6)
-    offsets = special.stdtrit(degrees, strata / count)
+    offsets = special.stdtrit(ensemble.degrees(), strata / count)
     bars = np.array([channel.error for channel in channels])
 
     def of_paths(made: Assembled) -> Array:

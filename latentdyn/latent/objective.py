@@ -12,21 +12,23 @@ from latentdyn.latent.batches import Assembled, Assembler
 from latentdyn.latent.ensemble import Design
 from latentdyn.latent.point_process import with_exact_times
 from latentdyn.latent.validation import Validation
-from latentdyn.nn.batch import Cells
-from latentdyn.nn.latent import Decoded, LatentModel
+from latentdyn.nn.batch import Batch, Cells
+from latentdyn.nn.latent import Decoded, LatentModel, per_cell
 
 VALIDATION_CUTS, VALIDATION_DRAWS = 6, 4
 
 
 @dataclass(frozen=True)
 class VariationalObjective:
-    """The variational bound on random cuts, with one draw of the state per anchor."""
+    """The variational bound on random cuts, with one draw of the state per anchor and cells weighted by spread."""
 
     assemble: Assembler
     sample: sampling.AnchoredSampler
     validation: Validation
     latent: int
 
+    trains: ClassVar[type[sampling.AnchoredSampler]] = sampling.AnchoredSampler
+    checks: ClassVar[type[sampling.AnchoredSampler]] = sampling.AnchoredSampler
     bare_allowance: ClassVar[float] = 0.0  # up to this ratio of losses, the background is left out
 
     @classmethod
@@ -34,18 +36,15 @@ class VariationalObjective:
         """Rows that are `held` may be seen in training, but only validation asks about them."""
         panel, schema = assemble.panel, assemble.schema
         read = ~np.isnan(panel.values).all(1)
-        trains, checks = (sampling.AnchoredSampler,) * 2
-        if not design.anchored:
-            trains, checks = sampling.ReconstructionSampler, sampling.ExtrapolationSampler
         training = read & ~held if (read & ~held).sum() > 1 else read
         cuts, rng = [], np.random.default_rng(seed)
         if (read & held).any():
-            sample = checks(panel, schema, np.flatnonzero(read & held))
+            sample = cls.checks(panel, schema, np.flatnonzero(read & held))
             cuts = [sample(rng) for _ in range(int(np.clip((read & held).sum() // 60, 2, VALIDATION_CUTS)))]
         batches = [assemble(cut, with_background=True) for cut in cuts if len(cut.point)]
         noise = draws.balanced_noise(max(VALIDATION_DRAWS, design.draws // 128), design.latent, 0)
         validation = Validation(assemble, batches, noise)
-        return cls(assemble, trains(panel, schema, np.flatnonzero(training)), validation, design.latent)
+        return cls(assemble, cls.trains(panel, schema, np.flatnonzero(training)), validation, design.latent)
 
     def loss(self, model: LatentModel, step: int, rng: np.random.Generator) -> Tensor:
         cut = self.sample(rng)
@@ -56,17 +55,28 @@ class VariationalObjective:
             cut = with_exact_times(cut, panel, schema.bin_width / schema.plan.unit, rng)
         return self._loss(model, self.assemble(cut), rng)
 
+    def _decode(self, model: LatentModel, batch: Batch, count: int, rng: np.random.Generator) -> Decoded:
+        noise = rng.standard_normal((count, len(batch.legs.knots), self.latent))
+        return model(batch, batch.cells.value.new_tensor(noise), rng)
+
     def _loss(self, model: LatentModel, made: Assembled, rng: np.random.Generator) -> Tensor:
-        batch = made.batch
-        noise = batch.cells.value.new_tensor(rng.standard_normal((1, len(batch.legs.knots), self.latent)))
-        decoded = model(batch, noise, rng)
-        if not isinstance(self.sample, sampling.ReconstructionSampler):
-            weight = batch.cells.weight * _emphasis(self.assemble, batch.cells, decoded)
-            batch = batch._replace(cells=batch.cells._replace(weight=weight))
-        return model.loss(batch, decoded)
+        decoded, cells = self._decode(model, made.batch, 1, rng), made.batch.cells
+        weighted = cells._replace(weight=cells.weight * _emphasis(self.assemble, cells, decoded))
+        return per_cell(made.batch._replace(cells=weighted), decoded, -model.log_prob(cells, decoded)[0])
 
     def score(self, model: LatentModel) -> float | None:
         return self.validation.score(model) if self.validation.batches else None
+
+
+class ElboObjective(VariationalObjective):
+    """The paper's: the plain bound, with one state at the first row of each window."""
+
+    trains = sampling.ReconstructionSampler
+    checks = sampling.ExtrapolationSampler
+
+    def _loss(self, model: LatentModel, made: Assembled, rng: np.random.Generator) -> Tensor:
+        decoded = self._decode(model, made.batch, 1, rng)
+        return per_cell(made.batch, decoded, -model.log_prob(made.batch.cells, decoded)[0])
 
 
 @torch.no_grad()

@@ -49,6 +49,9 @@ class AnchoredSampler:
         legs = np.repeat([LEGS // 2 // count, 3 * LEGS // 2 // count], count // 2)
         return self._cut(windows, self._ahead(rng, windows, legs), gaps)
 
+    def _is_scored(self, row: Array) -> Array:
+        return self.scored[np.searchsorted(self.scored, row).clip(max=len(self.scored) - 1)] == row
+
     def _windows(self, rng: np.random.Generator, count: int) -> Windows:
         """Each holds a scored row. Some start late and cold, so that short histories are learned too."""
         panel, width = self.panel, self.schema.plan.window
@@ -89,7 +92,7 @@ class AnchoredSampler:
         row, anchor = whole.rows[window, place], visible.cumsum(1)[window, place] - 1
         left, right = (windows.rows[window, np.minimum(anchor + k, length[window] - 1)] for k in (0, 1))
         span = self.panel.time[np.maximum(right, row)] - self.panel.time[left]
-        keep = self.scored[np.searchsorted(self.scored, row).clip(max=len(self.scored) - 1)] == row
+        keep = self._is_scored(row)
         keep &= span <= 1.777 * self.schema.plan.lead
         window, place, anchor, row = window[keep], place[keep], anchor[keep], row[keep]
         return windows, (window, anchor, np.full(len(row), Kind.BETWEEN), row, (read & hidden)[window, place])
@@ -126,7 +129,7 @@ class ReconstructionSampler(AnchoredSampler):
         windows = self._windows(rng, 64)
         window, place = np.nonzero(np.arange(windows.rows.shape[1]) < windows.length[:, None])
         row = windows.rows[window, place]
-        keep = self.scored[np.searchsorted(self.scored, row).clip(max=len(self.scored) - 1)] == row
+        keep = self._is_scored(row)
         keep &= self.panel.time[row] - self.panel.time[windows.rows[window, 0]] <= 100
         window, row = window[keep], row[keep]
         kind = np.full(len(row), Kind.THROUGH)

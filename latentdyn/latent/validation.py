@@ -74,10 +74,12 @@ class Validation:
             [self._predicted(made, *draws.background_alone(made, process, channels)) for made in self.batches]
         )
 
+    def degrees(self, model: LatentModel) -> Array:
+        return draws.degrees([model], self.assemble.schema.channels)
+
     def score(self, model: LatentModel) -> float:
         predicted = self.predict(model)
-        degrees = model.likelihood.degrees().detach().cpu().numpy()
         if not np.isfinite(predicted.location + predicted.scale).all():
             return np.nan
-        channels = self.assemble.schema.channels
+        channels, degrees = self.assemble.schema.channels, self.degrees(model)
         return sum(predicted.where(predicted.in_gap == gap).loss(channels, degrees) for gap in (False, True))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from latentdyn.nn.batch import Batch
+from latentdyn.nn.batch import Batch, Cells
 from latentdyn.nn.decoders import MLPDecoder
 from latentdyn.nn.likelihoods import Likelihood
 
@@ -79,8 +79,12 @@ class LatentModel(nn.Module):
         location, scale = self.readout(decoded.reshape(len(states), -1, 3).index_select(1, index), cells)
         return Decoded(location, scale, states, cost)
 
-    def loss(self, batch: Batch, decoded: Decoded) -> Tensor:
-        """The negative variational bound, per cell."""
-        cells = batch.cells
-        log_prob = self.likelihood(cells.value, decoded.location, decoded.scale, cells.channel, cells.extra)
-        return (decoded.divergence @ batch.legs.weight - log_prob.mean(0) @ cells.weight) / cells.weight.sum()
+    def log_prob(self, cells: Cells, decoded: Decoded) -> Tensor:
+        """Of each cell's reading: (draws, cells)."""
+        return self.likelihood(cells.value, decoded.location, decoded.scale, cells.channel, cells.extra)
+
+
+def per_cell(batch: Batch, decoded: Decoded, losses: Tensor) -> Tensor:
+    """The weighted mean of the cells' `losses`, with the KL terms: for log losses, the negative variational bound."""
+    weight = batch.cells.weight
+    return (decoded.divergence @ batch.legs.weight + losses @ weight) / weight.sum()

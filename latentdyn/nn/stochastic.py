@@ -58,15 +58,30 @@ class SDEPaths(nn.Module):
             normals -= normals.mean(2, keepdims=True)
         return start.new_tensor(normals).expand(-1, -1, -1, legs, -1).flatten(2, 3).permute(1, 2, 0, 3)
 
+    def _solve(
+        self, drift: nn.Module, diffusion: Tensor, start: Tensor, times: Tensor, normals: Tensor, *held: Tensor
+    ) -> Tensor:
+        """`sdeint` in stretches of doubling length, each for the paths that have not yet ended. Most end soon."""
+        pieces, low = [start[:, None]], 0
+        while low < normals.shape[1]:
+            steps, state = slice(low, 2 * low + 2), pieces[-1][:, -1]
+            piece = state[:, None].expand_as(normals[:, steps])
+            if len(live := (times[:, low] != times[:, -1]).nonzero()[:, 0]):
+                given = state[live], times[live, low : steps.stop + 1], normals[live, steps]
+                moved = sdeint(
+                    drift, diffusion, *given, held=[part[live, steps] for part in held], adjoint=self.adjoint
+                )
+                piece = piece.index_copy(0, live, moved[:, 1:])
+            pieces.append(piece)
+            low = steps.stop
+        return torch.cat(pieces, 1)
+
     def _steered(self, start: Tensor, end: Tensor, times: Tensor, drive: Tensor, normals: Tensor) -> Tensor:
         """The posterior's states at the knots, with the path KL so far as one more."""
-        steps = int((times[:, :-1] < times[:, -1:]).sum(1).max())
-        diffusion = self.diffusion()
-        left = (times[:, -1:] - times[:, :steps]).to(start.dtype)[..., None]
-        held = drive[:, :steps], end[:, None].expand(-1, steps, -1), left, diffusion.expand(len(times), steps, -1)
-        spread, first, normals = (nn.functional.pad(part, (0, 1)) for part in (diffusion, start, normals[:, :steps]))
-        path = sdeint(self.posterior, spread, first, times[:, : steps + 1], normals, held=held, adjoint=self.adjoint)
-        return torch.cat([path, path[:, -1:].expand(-1, drive.shape[1] - steps, -1)], 1)
+        diffusion, left = self.diffusion(), (times[:, -1:] - times[:, :-1]).to(start.dtype)[..., None]
+        held = drive, end[:, None].expand_as(normals), left, diffusion.expand_as(normals)
+        diffusion, start, normals = (nn.functional.pad(part, (0, 1)) for part in (diffusion, start, normals))
+        return self._solve(self.posterior, diffusion, start, times, normals, *held)
 
     def forward(
         self, start: Tensor, end: Tensor, legs: Legs, points: Points, rng: np.random.Generator | None
@@ -78,8 +93,9 @@ class SDEPaths(nn.Module):
         is_closed = (legs.end >= len(legs.end)).repeat(len(start))
         path = first.new_zeros(*times.shape, first.shape[1] + 1)
         if len(own := (~is_closed).nonzero()[:, 0]):
-            prior = self.field, diffusion, first[own], times[own], whole[own]
-            path[own, :, :-1] = sdeint(*prior, held=[drive[own]], adjoint=self.adjoint)
+            path[own, :, :-1] = self._solve(
+                self.field, diffusion, *(part[own] for part in (first, times, whole, drive))
+            )
         if len(own := is_closed.nonzero()[:, 0]):
             path[own] = self._steered(*(part[own] for part in (first, end.flatten(0, 1), times, drive, whole)))
         states = path[..., :-1]

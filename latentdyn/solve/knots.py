@@ -46,13 +46,20 @@ def hermite(left: Tensor, right: Tensor, left_rise: Tensor, right_rise: Tensor, 
     return left + fraction * (chord + (1 - fraction) * bend)
 
 
+def _distinct(steps: Tensor) -> tuple[Tensor, Tensor]:
+    """Repeats are left in on a GPU, where counting them would make the host wait."""
+    if steps.is_cpu:
+        return torch.unique(steps, return_inverse=True)
+    return steps, torch.arange(len(steps), device=steps.device)
+
+
 def between(field: Field, states: Tensor, knots: Tensor, drive: Tensor, places: Places) -> Tensor:
     """The solution (points, size) at `places`, from the result of `along`.
 
     Slopes are evaluated only on the steps that hold a point, so cost is linear in the points.
     """
     steps = drive.shape[1]
-    used, index = torch.unique(places.path * steps + places.step, return_inverse=True)
+    used, index = _distinct(places.path * steps + places.step)
     left = used + used // steps
     ends = torch.cat([left, left + 1])
     state, time = states.flatten(0, 1).index_select(0, ends), knots.flatten()[ends]

@@ -19,8 +19,8 @@ def _probe(points: Tensor, rng: np.random.Generator) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Likelihood:
-    """Maximum likelihood on rows [point, context], blurred by noise that fades over `steps`.
+class MaximumLikelihood:
+    """The likelihood of rows [point, context], blurred by noise that fades over `steps`.
 
     Validation uses the finer `referee`, so a flow cannot score by exploiting a coarse solver's error.
     """
