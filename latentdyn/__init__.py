@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from latentdyn.estimators.latent_sde import LatentSDE
     from latentdyn.estimators.loading import load
     from latentdyn.estimators.odenet import ODENetClassifier
-    from latentdyn.evaluation import backtest
+    from latentdyn.evaluation.backtest import backtest
     from latentdyn.io.reading import read
 
 _HOMES = {
@@ -24,7 +24,7 @@ _HOMES = {
     "LatentODE": "estimators.latent_ode",
     "LatentSDE": "estimators.latent_sde",
     "ODENetClassifier": "estimators.odenet",
-    "backtest": "evaluation",
+    "backtest": "evaluation.backtest",
     "load": "estimators.loading",
     "read": "io.reading",
 }

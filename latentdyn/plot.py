@@ -63,22 +63,12 @@ def forecast(
     """
     one, name = _one_series(result, series)
     channels = list(channels or map(str, list(one.data_vars)[:MOST_CHANNELS]))
-    along = one[channels[0]].dims[-1]
-    clock = next(
-        coord
-        for key, coord in one.coords.items()
-        if coord.dims == (along,) and key != "lead" and (along != "obs" or key == "time" or coord.dtype.kind == "M")
-    )
-    one, time = one.isel({along: np.argsort(clock.values)}), np.sort(clock.values)
+    clock = _clock(one[channels[0]])
+    one, time = one.isel({clock.dims[0]: np.argsort(clock.values)}), np.sort(clock.values)
     if axes is None:
         figure = plt.figure(figsize=(9, 1.4 + 1.9 * len(channels)), layout="constrained")
         axes = list(figure.subplots(len(channels), sharex=True, squeeze=False)[:, 0])
-    readings = None if data is None else open_source(data).tidy.data
-    if readings is not None:
-        own = (readings.series.values.astype(str) == name) & (readings.time.values <= time[-1])
-        recent = own & (readings.time.values >= time[0] - 3 * (time[-1] - time[0]))
-        recent[np.flatnonzero(own)[-FEWEST_ROWS:]] = True
-        readings = readings.isel(obs=recent)
+    readings = None if data is None else _recent(open_source(data).tidy.data, name, time)
     for panel, channel in zip(axes, channels):
         _draw_channel(panel, time, one[channel], readings)
     axes[0].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False)
@@ -87,6 +77,21 @@ def forecast(
     if time.dtype.kind == "M":
         axes[-1].xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(axes[-1].xaxis.get_major_locator()))
     return list(axes)
+
+
+def _clock(summary: xr.DataArray) -> xr.DataArray:
+    """The coordinate of times, whatever the caller named it. Along `obs` there are others beside it."""
+    along = summary.dims[-1]
+    coords = {key: coord for key, coord in summary.coords.items() if coord.dims == (along,) and key != "lead"}
+    dated = [coord for key, coord in coords.items() if key == "time" or coord.dtype.kind == "M"]
+    return dated[0] if dated else list(coords.values())[-1]
+
+
+def _recent(readings: xr.Dataset, series: str, time: np.ndarray) -> xr.Dataset:
+    own = (readings.series.values.astype(str) == series) & (readings.time.values <= time[-1])
+    recent = own & (readings.time.values >= time[0] - 3 * (time[-1] - time[0]))
+    recent[np.flatnonzero(own)[-FEWEST_ROWS:]] = True
+    return readings.isel(obs=recent)
 
 
 def _draw_channel(panel: Axes, time: np.ndarray, summary: xr.DataArray, readings: xr.Dataset | None) -> None:
@@ -98,13 +103,8 @@ def _draw_channel(panel: Axes, time: np.ndarray, summary: xr.DataArray, readings
         panel.fill_between(time, lower, np.where(wraps, ends.max(), upper), label=f"{high - low:g}% interval", **style)
         panel.fill_between(time, ends.min(), upper, wraps, **style)
     middle = "q50" if "q50" in summary.statistic else "mean"
-    panel.plot(
-        time,
-        summary.sel(statistic=middle),
-        "o" if len(time) == 1 else "-",
-        color="C0",
-        label="median" if middle == "q50" else "mean",
-    )
+    label = "median" if middle == "q50" else "mean"
+    panel.plot(time, summary.sel(statistic=middle), "o" if len(time) == 1 else "-", color="C0", label=label)
     if readings is not None and summary.name in readings:
         panel.plot(readings.time, readings[summary.name], ".", color="0.2", markersize=3, label="readings")
     unit = summary.attrs.get("units", "")

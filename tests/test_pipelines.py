@@ -118,6 +118,7 @@ def test_a_dask_dataset_is_forecast_lazily_with_the_same_values(fitted, moorings
     distributed = pytest.importorskip("dask.distributed")
     data = moorings.assign_coords(time=moorings.indexes["time"].tz_convert(None)).copy(deep=True)
     data.temp[2, 0, 60 - ragged :] = np.nan
+    data.temp[0, 0, : 60 * ragged] = np.nan  # a series that was never read
     data.chunk(station=2).to_zarr(tmp_path / "store.zarr", consolidated=False)
     with distributed.Client(n_workers=1, processes=False, dashboard_address=None, host="127.0.0.1", protocol="tcp://"):
         lazy = fitted.forecast(xr.open_zarr(tmp_path / "store.zarr", consolidated=False))

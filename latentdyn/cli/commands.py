@@ -167,9 +167,9 @@ def backtest(data: Paths, output: str | None, origins: int | None, **flags: Any)
     reading, settings = options.parted(flags)
     dataset = _dataset(data, reading)
     scores = ld.backtest(_estimator(settings, reading), dataset, origins=origins)
-    from latentdyn.evaluation import scores_report
+    from latentdyn.evaluation.scores import report
 
-    click.echo(scores_report(scores))
+    click.echo(report(scores))
     if output and Path(output).suffix.lower() == ".csv":
         writing.write_table(scores.to_dataframe().reset_index(), output)
     elif output:

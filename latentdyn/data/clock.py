@@ -14,6 +14,7 @@ from latentdyn.errors import DataError
 EPOCH = np.datetime64(0, "us")
 DAY = 86_400.0
 YEAR = 365.2425 * DAY
+LONG_UNITS = {("d", "day"): DAY, ("w", "week"): 7 * DAY, ("mo", "month"): YEAR / 12, ("y", "yr", "year"): YEAR}
 LAST_SECOND = 8029 * YEAR  # the year 9999
 
 
@@ -102,11 +103,10 @@ def _seconds(value: Any, tick: float | None) -> float:
     if tick and not str(value)[-1:].isalpha():
         return tick * float(value)
     count = value.rstrip(string.ascii_letters) if isinstance(value, str) else ""
-    unit = ""
-    if not count or not (unit := value[len(count) :].lower()):
+    if not count or count == value:
         raise ValueError("no unit")
-    long_units = {("d", "day"): DAY, ("w", "week"): 7 * DAY, ("mo", "month"): YEAR / 12, ("y", "yr", "year"): YEAR}
-    for names, size in long_units.items():
+    unit = value[len(count) :].lower()
+    for names, size in LONG_UNITS.items():
         if unit.removesuffix("s") in names:
             return float(count) * size
     return pd.Timedelta(count + unit).total_seconds()

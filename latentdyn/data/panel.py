@@ -119,6 +119,10 @@ class Schema:
             offsets, time[rows], records.time[rows], values, extras, rows, drive, jumps, static.astype(np.float32)
         )
 
+    def spell(self, length: float) -> str:
+        """A length of model time, as the user would write it."""
+        return self.clock.spell(length * self.plan.unit)
+
     @property
     def drive_size(self) -> int:
         """What the dynamics are given: inputs, impulses and covariates."""

@@ -74,11 +74,10 @@ class Records:
 
     def numbers(self, name: str) -> np.ndarray:
         """A column as floats, NaN where unread."""
+        column = self.column(name)
         try:
-            values = np.asarray(self.column(name), float)
+            values = np.asarray(column, float)
         except (TypeError, ValueError) as error:
-            if isinstance(error, DataError):
-                raise
             raise DataError(f"column {name!r} of {self.source} holds text; only static columns may") from error
         self.refuse(np.isinf(values), name, "an infinite value; replace it by NaN or remove the row")
         return values

@@ -87,9 +87,7 @@ class Equations:
             )
         fastest = float(torch.linalg.eigvals(jacobian.transpose(0, 1)).abs().amax(1).median())
         if fastest * STEP / RATE_PER_STEP > MOST_SUBSTEPS:
-            quick, usual = (
-                self.schema.clock.spell(time * self.schema.plan.unit) for time in (1 / fastest, self.schema.plan.gap)
-            )
+            quick, usual = self.schema.spell(1 / fastest), self.schema.spell(self.schema.plan.gap)
             raise SolverError(
                 f"the dynamics are stiff: their fastest time constant is {quick}, and readings come every {usual}. "
                 "Replace the fastest states by their equilibrium, or check the parameters' time unit"

@@ -243,7 +243,7 @@ class SeriesEstimator(SeriesFitter):
         plan, checked = self._schema.plan, self._calibration.checked
         lead = (time - panel.time[panel.offsets[series + 1] - 1]).max()
         if lead > 1.15 * checked + plan.gap:
-            asked, known = (self._schema.clock.spell(length * plan.unit) for length in (lead, checked))
+            asked, known = self._schema.spell(lead), self._schema.spell(checked)
             warn(
                 f"this looks {asked} ahead, but forecasts could be checked only up to {known}; beyond that the "
                 "intervals rest on the model's own uncertainty"

@@ -175,13 +175,11 @@ class SeriesFitter(Estimator):
     def summary(self) -> str:
         """One line on how the model did against simple forecasts on validation data."""
         check_is_fitted(self)
+        if not self.validation_:
+            return "too few readings to validate"
         errors = ", ".join(f"{name} {error:.3f}" for name, error in self.validation_.items())
-        reach = self._schema.clock.spell(self._calibration.checked * self._schema.plan.unit)
-        return (
-            f"validation error up to {reach} ahead (lower is better): {errors}"
-            if errors
-            else "too few readings to validate"
-        )
+        reach = self._schema.spell(self._calibration.checked)
+        return f"validation error up to {reach} ahead (lower is better): {errors}"
 
     @property
     def _ensemble(self) -> Ensemble:

@@ -18,6 +18,7 @@ from latentdyn.io.zones import as_zone
 PARTS = ("year yr yy yyyy", "month mon mo mm", "day dy dd", "hour hr hh", "minute min mn mi", "second sec ss")
 PLAIN_NAMES = ("time", "timestamp", "datetime", "date time", "date", "t")
 EPOCHS = {"epoch": 1.0, "epoch_ms": 1e-3, "epoch_us": 1e-6, "epoch_ns": 1e-9}
+STATED_ZONE = re.compile(r"(?<![a-z])(UTC|GMT)( ?[+-]\d\d?(:?\d\d)?)?(?![a-z])", re.IGNORECASE)
 COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
 
 
@@ -45,33 +46,31 @@ def _parts(table: Table) -> list[str]:
 
 
 def find_time(table: Table) -> list[str]:
+    """By preference: dates, with a clock if they lack one; year, month and so on; a column named like a time."""
     frame = table.frame
     dates, clocks = ([name for name in frame if test(frame[name])] for test in (_is_date, _is_clock))
     named = [name for name in frame if names_time(name)]
     plain = [name for spelling in PLAIN_NAMES for name in named if " ".join(words(name)) == spelling]
     if len(dates) > 1:
-        dates = (
-            [name for name in dates if "utc" in name.lower()] or [name for name in plain if name in dates][:1] or dates
-        )
+        in_utc = [name for name in dates if "utc" in name.lower()]
+        dates = in_utc or [name for name in plain if name in dates][:1] or dates
     if len(dates) == 1:
         if any(re.search(r"[ T](?!00:00(:00)?$)\d+[:.]\d\d", cell) for cell in _sample(frame[dates[0]])):
             return dates
         within = clocks or [name for name in frame if " ".join(words(name)) in PARTS[3].split()]
-        if within or not (rivals := [name for name in plain if name not in dates]) or frame[dates[0]].is_unique:
+        rivals = [name for name in plain if name not in dates]
+        if within or not rivals or frame[dates[0]].is_unique:
             return dates + within[:1]
         dates += rivals
     elif not dates and len(parts := _parts(table)) > 1:
         return parts
-    candidates = (
-        dates or plain[:1] or clocks or named or [name for name in frame if _is_date(frame[name].dropna().head(1))]
-    )
+    candidates = dates or plain[:1] or clocks or named
+    candidates = candidates or [name for name in frame if _is_date(frame[name].dropna().head(1))]
     if len(candidates) == 1:
         return candidates
-    problem = (
-        f"an ambiguous time axis, as {candidates} could each hold it"
-        if candidates
-        else "no column that looks like a time"
-    )
+    problem = "no column that looks like a time"
+    if candidates:
+        problem = f"an ambiguous time axis, as {candidates} could each hold it"
     raise DataError(f"{table.source} has {problem}; name one of {list(frame.columns[:30])} with {spell_option('time')}")
 
 
@@ -89,26 +88,16 @@ def read_time(
     columns = [table.frame[name] for name in names]
     if asked and "%" in asked and all(column.dtype.kind != "M" for column in columns):
         texts = [_as_text(column.convert_dtypes()) for column in columns]
-        found = times.from_text(
-            texts[0].str.cat(texts[1:], sep=" ") if texts[1:] else texts[0], where, asked, None, series
-        )
+        joined = texts[0].str.cat(texts[1:], sep=" ") if texts[1:] else texts[0]
+        found = times.from_text(joined, where, asked, None, series)
     elif len(names) == 1:
         found = _one_column(table, names[0], where, asked, usual, series)
     elif _is_date(columns[0]) and len(names) == 2:
-        found = times.from_text(
-            _as_text(columns[0]).str.replace(r"[ T]00:00(:00)?$", "", regex=True) + " " + _clock_text(columns[1]),
-            where,
-            asked,
-            usual,
-            series,
-        )
+        dates = _as_text(columns[0]).str.replace(r"[ T]00:00(:00)?$", "", regex=True)
+        found = times.from_text(dates + " " + _clock_text(columns[1]), where, asked, usual, series)
     else:
         found = _from_parts(table, names)
-    stated = re.search(
-        r"(?<![a-z])(UTC|GMT)( ?[+-]\d\d?(:?\d\d)?)?(?![a-z])",
-        " ".join(f"{n} {table.unit(n)}" for n in names),
-        re.IGNORECASE,
-    )
+    stated = STATED_ZONE.search(" ".join(f"{name} {table.unit(name)}" for name in names))
     return _localised(found, settings.get("timezone") or (stated[0].upper() if stated else None), where)
 
 
@@ -125,26 +114,27 @@ def _clock_text(column: pd.Series) -> pd.Series:
     return digits if column.max() <= 24 else digits.str.zfill(4).str.replace(r"(\d\d)$", r":\1", regex=True)
 
 
+def _typed(column: pd.Series) -> Times | None:
+    """A column that holds times or durations already, of whatever pandas type."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    elif isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind == "M":
+        zone = getattr(column.dtype.pyarrow_dtype, "tz", None)
+        column = column.astype(f"datetime64[us, {zone}]" if zone else "datetime64[us]")
+    elif column.dtype == object:
+        first = next(iter(column.dropna()), None)
+        column = pd.to_datetime(column, utc=True) if isinstance(first, pd.Timestamp) and first.tz else column
+    if column.dtype.kind == "m":
+        return Times((column / pd.Timedelta(hours=1)).to_numpy(float, na_value=np.nan), times.ELAPSED)
+    return times.from_stamps(column, "as dates") if column.dtype.kind == "M" else None
+
+
 def _one_column(
     table: Table, name: str, where: str, asked: str | None, usual: str | None, series: np.ndarray | None
 ) -> Times:
     column = table.frame[name]
-    if isinstance(column.dtype, pd.PeriodDtype):
-        column = column.dt.to_timestamp()
-    if column.dtype.kind == "M":
-        zone = getattr(getattr(column.dtype, "pyarrow_dtype", None), "tz", None)
-        arrow = isinstance(column.dtype, pd.ArrowDtype)
-        return times.from_stamps(
-            column.astype(f"datetime64[us, {zone}]" if zone else "datetime64[us]") if arrow else column, "as dates"
-        )
-    if column.dtype.kind == "m":
-        return Times((column / pd.Timedelta(hours=1)).to_numpy(float, na_value=np.nan), times.ELAPSED)
-    if (
-        column.dtype == object
-        and isinstance(next(iter(column.dropna()), None), pd.Timestamp)
-        and column.dropna().iloc[0].tz
-    ):
-        return times.from_stamps(pd.to_datetime(column, utc=True), "as dates")
+    if (found := _typed(column)) is not None:
+        return found
     numbers = None if _mostly(column, times.LOOKS_LIKE_TIME.match) else as_numbers(table, name, report=False)
     if numbers is None:
         return times.from_text(_as_text(column), where, asked, usual, series)

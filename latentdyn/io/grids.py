@@ -13,7 +13,7 @@ from latentdyn.errors import DataError
 from latentdyn.io import axis, frames, keys, roles
 from latentdyn.io.numbers import missing_for, without_missing
 from latentdyn.io.table import Table, spell_option
-from latentdyn.io.tidy import MOST_CELLS, ONLY_SERIES, READING, Tidy
+from latentdyn.io.tidy import MOST_CELLS, READING, Tidy
 from latentdyn.io.zones import ZONE
 
 
@@ -106,11 +106,8 @@ def _instance_of_rows(data: xr.Dataset, along: Hashable) -> tuple[Hashable, np.n
     for name, variable in data.variables.items():
         if variable.dims == (along,) and variable.attrs.get("instance_dimension") in data.dims:
             return variable.attrs["instance_dimension"], variable.values.astype(int)
-        if (
-            variable.ndim == 1
-            and along not in variable.dims
-            and ("sample_dimension" in variable.attrs or str(name).lower().replace("_", "") == "rowsize")
-        ):
+        counts_rows = "sample_dimension" in variable.attrs or str(name).lower().replace("_", "") == "rowsize"
+        if counts_rows and variable.ndim == 1 and along not in variable.dims:
             counts = np.nan_to_num(variable.values).astype(int)
             if counts.sum() != data.sizes[along] or counts.min() < 0:
                 raise DataError(
@@ -131,9 +128,8 @@ def _flattened(data: xr.Dataset, time: Hashable, along: Hashable, dims: tuple[Ha
             places = xr.Variable(variable.dims, np.arange(variable.size).reshape(variable.shape)).set_dims(sizes)
             flat = variable.to_index() if name == time and variable.ndim == 1 else _decoded(variable.values.ravel())
             columns[str(name)] = flat[places.values.ravel()]
-            table.attributes[str(name)] = (
-                {"units": variable.attrs["unit"]} if "unit" in variable.attrs else {}
-            ) | variable.attrs
+            units = {"units": variable.attrs["unit"]} if "unit" in variable.attrs else {}
+            table.attributes[str(name)] = units | variable.attrs
         elif name not in dims:
             table.notes.append(f"{name!r} does not lie along {time!r} or a series, and is left out")
     table.frame = pd.DataFrame(columns)
@@ -166,11 +162,7 @@ def _series_labels(data: xr.Dataset, along: Hashable, dims: tuple[Hashable, ...]
 
 def _cell_for_cell(table: Table, channels: list[str], settings: Mapping[str, Any]) -> Tidy:
     frame, time = table.frame, settings["time"]
-    codes, names = (
-        keys.labels(table, ["series"])
-        if "series" in table.hints
-        else (np.zeros(len(frame), int), np.array([ONLY_SERIES], object))
-    )
+    codes, names = keys.labels(table, ["series"] if "series" in table.hints else [])
     found = keys.Keys([time], [], axis.read_time(table, [time], settings, None, None), codes, names)
     variables, coords = {}, found.coords(np.arange(len(frame)))
     for name in (name for name in frame if name not in (time, *frames.RESERVED)):
@@ -181,8 +173,5 @@ def _cell_for_cell(table: Table, channels: list[str], settings: Mapping[str, Any
             variables[name] = ("obs", values, table.attributes[name])
         else:
             coords[name] = ("obs", keys.label_array(frame[name].to_numpy()), table.attributes[name])
-    return Tidy(
-        xr.Dataset(variables, coords),
-        table.notes,
-        {key: settings[key] for key in ("missing",) if key in settings} | {"time": [time]},
-    )
+    options = {"time": [time]} | ({"missing": settings["missing"]} if "missing" in settings else {})
+    return Tidy(xr.Dataset(variables, coords), table.notes, options)

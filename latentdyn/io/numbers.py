@@ -28,9 +28,8 @@ def decimal_mark(cells: Iterable[str], separator: str, source: str) -> str:
     commas = [cell for cell in numbers if re.fullmatch(r"[^,]*,\d+([eE].*)?", cell)]
     if any(not _GROUPED["."].fullmatch(cell) for cell in commas):
         return ","
-    if not commas or any(
-        cell.count(",") > 1 or (cell.count(".") == 1 and not _GROUPED[","].fullmatch(cell)) for cell in numbers
-    ):
+    dotted = any(cell.count(".") == 1 and not _GROUPED[","].fullmatch(cell) for cell in numbers)
+    if not commas or dotted or any(cell.count(",") > 1 for cell in numbers):
         return "."
     if separator == ";":
         return ","
@@ -98,11 +97,13 @@ def without_missing(table: Table, name: str, values: np.ndarray, declared: list[
     for extreme in {np.nanmin(values), np.nanmax(values)}:
         if np.isclose(extreme, SENTINELS, rtol=1e-7).any():
             rest = values[np.isfinite(values) & (values != extreme)]
-            if len(rest) and np.abs(rest - extreme).min() > 0.2 * np.ptp(np.quantile(rest, [0.1, 0.9])) + 0.05 * abs(
-                extreme
-            ):
+            if len(rest) and _stands_apart(extreme, rest):
                 table.lose(
                     f"{(values == extreme).sum()} cells of {name!r} hold {extreme:g}, far from the rest; "
                     f"if that marks a gap, say so with {spell_option('missing')}"
                 )
     return values
+
+
+def _stands_apart(value: float, rest: np.ndarray) -> bool:
+    return bool(np.abs(rest - value).min() > 0.2 * np.ptp(np.quantile(rest, [0.1, 0.9])) + 0.05 * abs(value))

@@ -13,11 +13,12 @@ import xarray as xr
 from latentdyn.errors import DataError
 from latentdyn.io import files, frames, grids, keys
 from latentdyn.io.arrays import from_arrays
+from latentdyn.io.joining import joined
 from latentdyn.io.table import Table
-from latentdyn.io.tidy import ONLY_SERIES, Tidy
-from latentdyn.io.zones import ZONE
+from latentdyn.io.tidy import Tidy
 
 Options = Mapping[str, Any]
+IN_MEMORY = (tuple, pd.DataFrame, xr.Dataset, np.ndarray)
 
 
 def read(
@@ -86,13 +87,9 @@ def _dispatch(data: Any, options: Options, habits: Options) -> Tidy:
         return grids.tidy_dataset(data, "the data", False, options, habits)
     if isinstance(data, list | tuple) and data and all(isinstance(part, str | os.PathLike) for part in data):
         return _joined(_named_files([Path(part) for part in data]), options, habits, "the files")
-    if (
-        isinstance(data, list)
-        and data
-        and all(isinstance(part, tuple | pd.DataFrame | xr.Dataset | np.ndarray) for part in data)
-    ):
+    if isinstance(data, list) and data and all(isinstance(part, IN_MEMORY) for part in data):
         return _joined(dict(enumerate(data)), options, habits, "the data")
-    if isinstance(data, np.ndarray) and data.ndim == 1 and (options | habits).get("events"):  # type: ignore[operator]
+    if isinstance(data, np.ndarray) and data.ndim == 1 and {**options, **habits}.get("events"):
         return _dispatch(pd.DataFrame({"time": data}), options, habits)
     if isinstance(data, np.ndarray) or (isinstance(data, tuple) and len(data) == 2):
         return _dispatch(from_arrays(*(data if isinstance(data, tuple) else (None, data))), options, habits)
@@ -119,39 +116,7 @@ def _named_files(paths: list[Path]) -> dict[Any, Path]:
 
 
 def _joined(parts: Mapping[Any, Any], options: Options, habits: Options, source: str) -> Tidy:
-    """Each part is a series, unless it names its own. Names that two parts use at once get the part's prefixed."""
-    found = {name: _dispatch(part, options, habits) for name, part in parts.items()}
-    first = next(iter(found.values()))
-    tables: dict[Any, pd.DataFrame] = {}
-    attributes: dict[Any, dict[Any, Any]] = {}
-    for name, part in found.items():
-        if (part.data.time.dtype.kind, ZONE in part.data.time.attrs) != (
-            first.data.time.dtype.kind,
-            ZONE in first.data.time.attrs,
-        ):
-            raise DataError(f"{name!r} and the first of {source} have different kinds of time; read them apart")
-        tables[name] = pd.DataFrame({key: variable.values for key, variable in part.data.variables.items()})
-        tables[name]["series"] = tables[name]["series"].replace(ONLY_SERIES, name) if isinstance(name, str) else name
-        for key, variable in part.data.variables.items():
-            if attributes.setdefault(key, variable.attrs).get("units") != variable.attrs.get("units"):
-                raise DataError(f"{key!r} has other units in {name} than in the rest of {source}; convert it")
-    table = pd.concat(tables, names=["part", None]).reset_index("part", names="__part")
-    spans = table.groupby(["series", "__part"]).time.agg(["min", "max"]).sort_values(["series", "min"])
-    if (spans["min"] < spans.groupby("series")["max"].shift()).any():
-        table["series"] = table["__part"].astype(str) + "/" + table["series"].astype(str)
-    table = table.drop(columns="__part").iloc[np.lexsort((table["time"], pd.factorize(table["series"])[0]))]
-    variables = {
-        key: (
-            "obs",
-            keys.label_array((column if column.dtype.kind != "O" else column.fillna("")).to_numpy()),
-            attributes[key],
-        )
-        for key, column in table.items()
-    }
-    channels = {key for part in found.values() for key in part.data.data_vars}
-    data = xr.Dataset(variables, attrs={"source": source}).set_coords([key for key in variables if key not in channels])
-    notes = [f"{len(found)} parts", *dict.fromkeys(note for part in found.values() for note in part.notes)]
-    return Tidy(data, notes, first.options)
+    return joined({name: _dispatch(part, options, habits) for name, part in parts.items()}, source)
 
 
 def keys_table(at: Any, habits: Options, calendar: bool) -> pd.DataFrame:

@@ -5,6 +5,7 @@ import pandas as pd
 
 from latentdyn.io.text import printable
 from latentdyn.io.tidy import Tidy
+from latentdyn.io.zones import ZONE
 
 MOST_NOTES = 60
 
@@ -12,29 +13,40 @@ MOST_NOTES = 60
 def report(found: Tidy) -> str:
     data = found.data
     table = pd.DataFrame({"series": data.series.values, "time": data.time.values})
-    sizes = table.groupby("series", sort=False).size()
-    gaps = table.groupby("series", sort=False).time.diff().dropna()
-    positive = gaps[gaps > gaps.min() * 0] if len(gaps) else gaps
-    names = ", ".join(map(str, sizes.index[:5])) + ", ..." * (len(sizes) > 5)
+    times = table.groupby("series", sort=False).time
+    zone = " UTC" if ZONE in data.time.attrs else ""
     lines = [
         f"{data.attrs.get('source', 'data')}: {len(table):,} rows",
-        f"time:   {table.time.min()} to {table.time.max()}" + " UTC" * ("timezone" in data.time.attrs),
-        f"series: {len(sizes):,} ({names})" + f", of {sizes.min():,} to {sizes.max():,} rows" * (len(sizes) > 1),
+        f"time:   {table.time.min()} to {table.time.max()}{zone}",
+        f"series: {_series(times.size())}",
+        f"gaps:   {_gaps(times.diff().dropna())}",
     ]
-    if len(positive):
-        usual, longest = (
-            f"{gap:.6g}" if isinstance(gap, float) else str(gap).removeprefix("0 days ")
-            for gap in (positive.median(), positive.max())
-        )
-        long = (positive > 5 * positive.median()).sum()
-        lines.append(
-            f"gaps:   usually {usual}, at most {longest}; {long:,} over five times the usual; "
-            f"{len(gaps) - len(positive):,} repeated times"
-        )
-    notes = [f"- {note}" for note in found.notes[:MOST_NOTES]] + [f"- and {len(found.notes) - MOST_NOTES} more"] * (
-        len(found.notes) > MOST_NOTES
-    )
+    notes = [f"- {note}" for note in found.notes[:MOST_NOTES]]
+    if len(found.notes) > MOST_NOTES:
+        notes.append(f"- and {len(found.notes) - MOST_NOTES} more")
     return "\n".join([*map(printable, lines), "", _channels(found), "", *map(printable, notes)])
+
+
+def _series(sizes: pd.Series) -> str:
+    if len(sizes) == 1:
+        return f"1 ({sizes.index[0]})"
+    names = ", ".join(map(str, sizes.index[:5])) + (", ..." if len(sizes) > 5 else "")
+    return f"{len(sizes):,} ({names}), of {sizes.min():,} to {sizes.max():,} rows"
+
+
+def _gaps(gaps: pd.Series) -> str:
+    positive = gaps[gaps > 0 * gaps]
+    if positive.empty:
+        return "no series has two different times"
+    usual, long = positive.median(), (positive > 5 * positive.median()).sum()
+    return (
+        f"usually {_length(usual)}, at most {_length(positive.max())}; {long:,} over five times the usual; "
+        f"{len(gaps) - len(positive):,} repeated times"
+    )
+
+
+def _length(gap: float | pd.Timedelta) -> str:
+    return f"{gap:.6g}" if isinstance(gap, float) else str(gap).removeprefix("0 days ")
 
 
 def _channels(found: Tidy) -> str:

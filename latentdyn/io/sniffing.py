@@ -50,11 +50,8 @@ def _separator(body: list[str]) -> str:
     only_decimals = all(re.fullmatch(r"[+-]?\d+,\d+", cell) for row in spaced for cell in row if "," in cell)
     if scores and not (list(scores) == [","] and only_decimals and min(map(len, spaced)) > 1):
         return max(scores, key=scores.__getitem__)
-    return (
-        ","
-        if all(LOOKS_LIKE_TIME.fullmatch(line.strip('" ')) or len(row) < 2 for line, row in zip(body, spaced))
-        else SPACES
-    )
+    one_column = all(LOOKS_LIKE_TIME.fullmatch(line.strip('" ')) or len(row) < 2 for line, row in zip(body, spaced))
+    return "," if one_column else SPACES
 
 
 def sniff(lines: list[str], source: str) -> Layout:

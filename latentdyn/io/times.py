@@ -152,15 +152,8 @@ def as_durations(seconds: Array) -> Array:
 def from_parts(year: Array, month: Array, day: Array) -> Array:
     """Dates, NaT where impossible. Two-digit years are 1969 to 2068."""
     year = np.where(year < 69, year + 2000, np.where(year < 100, year + 1900, year))
-    valid = (
-        (year >= 1000)
-        & (year <= 9999)
-        & (month >= 1)
-        & (month <= 12)
-        & (day >= 1)
-        & (day <= 31)
-        & ((year + month + day) % 1 == 0)
-    )
+    valid = (year >= 1000) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
+    valid &= (year + month + day) % 1 == 0
     first = np.where(valid, 12 * (year - 1970) + month - 1, 0).astype(int).astype("datetime64[M]")
     dates = first.astype("datetime64[D]") + np.where(valid, day - 1, 0).astype(int).astype("timedelta64[D]")
     return np.where(valid & (dates.astype("datetime64[M]") == first), dates.astype("datetime64[us]"), NAT)

@@ -68,16 +68,10 @@ NDBC_MISSING |= dict.fromkeys(("WSPD", "GST", "WVHT", "DPD", "APD", "VIS", "PTDY
 def _ndbc_layout(lines: list[str]) -> Layout | None:
     for k, line in enumerate(lines[:5]):
         if found := re.match(r"#?YY(?:YY)?([ ,;\t]) *MM\W+DD\W+hh\b", line):
-            separator, units = (
-                SPACES if found[1].isspace() else found[1],
-                "".join(lines[k + 1 : k + 2]).startswith("#"),
-            )
-            return Layout(
-                separator,
-                split(line.lstrip("#"), separator),
-                k + 1 + units,
-                split(lines[k + 1][1:], separator) if units else [],
-            )
+            separator = SPACES if found[1].isspace() else found[1]
+            below = "".join(lines[k + 1 : k + 2])
+            units = split(below[1:], separator) if below.startswith("#") else []
+            return Layout(separator, split(line.lstrip("#"), separator), k + 1 + bool(units), units)
     return None
 
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from latentdyn.data import ragged
 from latentdyn.data.panel import Panel
 
 Array = np.ndarray
@@ -36,6 +37,11 @@ class Windows(NamedTuple):
     def spanning(cls, panel: Panel, series: Array, start: Array, stop: Array, warm_up: Array | int) -> "Windows":
         rows = np.minimum(start[:, None] + np.arange((stop - start).max()), stop[:, None] - 1)
         return cls(series, rows, stop - start, np.minimum(warm_up, start - panel.offsets[series]))
+
+    def row_before(self, panel: Panel, window: Array, time: Array) -> Array:
+        """The place in each `window` of its last row up to `time`, or -1."""
+        first = window * self.rows.shape[1]
+        return ragged.first_after(panel.time[self.rows].ravel(), first, first + self.length[window], time) - first - 1
 
 
 class Cut(NamedTuple):

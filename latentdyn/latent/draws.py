@@ -29,11 +29,8 @@ class Draws(NamedTuple):
         `stretch` is the scale of the log rate for counts, whose means are what is averaged, and else 0.
         """
         spread = self.location.var(0)
-        return (
-            self.location.mean(0) + np.minimum(stretch * spread / 2, np.sqrt(spread)),
-            spread,
-            self.variance.mean(0),
-        )
+        location = self.location.mean(0) + np.minimum(stretch * spread / 2, np.sqrt(spread))
+        return location, spread, self.variance.mean(0)
 
 
 def degrees(models: Sequence[LatentModel], channels: Sequence[Channel]) -> Array:

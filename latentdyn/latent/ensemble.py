@@ -68,7 +68,7 @@ class Ensemble:
         if tiles.steps_needed(panel, plan, answers, time).max(initial=0) > MAX_STEPS:
             raise DataError(
                 f"a requested time is more than {MAX_STEPS:,} solver steps "
-                f"({self.schema.clock.spell(MAX_STEPS * STEP * plan.unit)}) after its readings; "
+                f"({self.schema.spell(MAX_STEPS * STEP)}) after its readings; "
                 "shorten the horizon, or check the times and their unit"
             )
         return answers

@@ -37,6 +37,7 @@ class Route(NamedTuple):
 
 
 def route(cut: Cut, panel: Panel, plan: Plan) -> Route:
+    # Points that share a window, an anchor and a kind share a leg.
     rows, width = cut.windows.rows, cut.windows.rows.shape[1]
     keys, leg = np.unique((cut.window * width + cut.anchor) * len(Kind) + cut.kind, return_inverse=True)
     place, kind = np.divmod(keys, len(Kind))
@@ -44,23 +45,30 @@ def route(cut: Cut, panel: Panel, plan: Plan) -> Route:
     start = panel.time[rows[window, anchor]]
     gap = (panel.time[rows[window, np.minimum(anchor + 1, width - 1)]] - start) * (kind == Kind.BETWEEN)
     closed = (gap > 0) & (gap <= LONGEST_GAP)
+
+    # A closed leg runs to the next reading, and an open one to the first whole step past its last point.
     fades = ((kind == Kind.BEHIND) | (gap > LONGEST_GAP))[leg]
     lead = np.abs(cut.time - start[leg])
     reach = np.where(fades, np.minimum(lead, 2 * plan.lead), lead)
+    trust = np.where(fades, (1 - (reach / (2 * plan.lead)) ** 2) ** 2, 1.0)
+    progress = lead / np.where(closed, gap, np.inf)[leg]
     span = np.zeros(len(keys))
     np.maximum.at(span, leg, reach)
     span = np.where(closed, gap, STEP * (np.floor(span / STEP) + 1))
+
+    # Longest first, which lets the compiled solver drop legs as they end.
     order = np.argsort(-np.ceil(span / STEP - 1e-3), kind="stable")
-    progress = lead / np.where(closed, gap, np.inf)[leg]
     window, anchor, kind, closed, start, span = (part[order] for part in (window, anchor, kind, closed, start, span))
     leg, sign = np.argsort(order)[leg], np.where(kind == Kind.BEHIND, -1.0, 1.0)
     offsets, counts = _offsets(panel, cut.windows.series[window], start, span, sign)
+    knots = start[:, None] + sign[:, None] * offsets
+
+    # The step of its leg that holds each point.
     first = leg * offsets.shape[1]
     after = ragged.first_after(offsets.ravel(), first + 1, first + counts[leg], reach)
     left, right = offsets.ravel()[after - 1], offsets.ravel()[after]
-    trust = np.where(fades, (1 - (reach / (2 * plan.lead)) ** 2) ** 2, 1.0)
-    points = leg, after - 1 - first, (reach - left) / (right - left), progress, lead * (1 - progress), trust
-    return Route(window, anchor, kind, closed, start[:, None] + sign[:, None] * offsets, *points)
+    step, fraction = after - 1 - first, (reach - left) / (right - left)
+    return Route(window, anchor, kind, closed, knots, leg, step, fraction, progress, lead * (1 - progress), trust)
 
 
 def _offsets(panel: Panel, series: Array, start: Array, span: Array, sign: Array) -> tuple[Array, Array]:

@@ -63,11 +63,9 @@ def summarise(
     """Like `statistics.summarise`, but continuous channels take their quantiles from the paths themselves."""
     channels, noises = ensemble.schema.channels, ensemble.noises()
     plain = [k for k, channel in enumerate(channels) if channel.link in ("identity", "log")]
-    result = (
-        {}
-        if len(plain) == len(channels)
-        else statistics.summarise(ensemble, panel, series, time, levels, noise, exposure)
-    )
+    result = {}
+    if len(plain) < len(channels):
+        result = statistics.summarise(ensemble, panel, series, time, levels, noise, exposure)
     count = sum(map(len, noises))
     strata = np.random.default_rng(0).permutation(count)[:, None] + 0.5
     offsets = special.stdtrit(ensemble.degrees(), strata / count)
@@ -75,11 +73,10 @@ def summarise(
 
     def of_paths(made: Assembled) -> Array:
         location, variance = ensemble.drawn(made, noises)
-        variance = (
-            variance + bars[made.cut.channel] ** 2
-            if noise
-            else variance * (1 - ensemble.white_share(made, variance.mean(0)))
-        )
+        if noise:
+            variance = variance + bars[made.cut.channel] ** 2
+        else:
+            variance = variance * (1 - ensemble.white_share(made, variance.mean(0)))
         values = (location + np.sqrt(variance) * offsets[:, made.cut.channel]).reshape(count, -1, len(channels))
         for k in plain:
             values[..., k] = channels[k].decode(values[..., k])

@@ -30,8 +30,7 @@ def with_exact_times(cut: Cut, panel: Panel, width: float, rng: np.random.Genera
         asked.append((np.repeat(cell, high - low), at, np.ones(len(at)), np.zeros(len(at))))
     cell, time, value, extra = map(np.concatenate, zip(*asked))
     window, anchor, kind = (part[cut.point[cell]] for part in (cut.window, cut.anchor, cut.kind))
-    first = window * rows.shape[1]
-    before = ragged.first_after(panel.time[rows].ravel(), first, first + cut.windows.length[window], time) - first - 1
+    before = cut.windows.row_before(panel, window, time)
     points = window, np.where(kind == Kind.BETWEEN, before, anchor), kind, time
     cells = len(cut.time) + np.arange(len(time)), cut.channel[cell], value, extra, cut.row[cell]
     others = ~np.isin(cut.channel, list(panel.events))

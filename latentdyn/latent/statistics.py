@@ -18,9 +18,17 @@ from latentdyn.latent.sampling import scored_values
 Array = np.ndarray
 
 
-def columns(channels: Sequence[Channel]) -> Iterator[tuple[int, Channel]]:
+def _columns(channels: Sequence[Channel]) -> Iterator[tuple[int, Channel]]:
     """Each of the user's columns, with its first channel. An angle's sine comes right after its cosine."""
     return ((index, channel) for index, channel in enumerate(channels) if channel.link != "sin")
+
+
+def by_column(channels: Sequence[Channel], values: Sequence[Array]) -> dict[str, Array]:
+    """From decoded values per channel to the user's columns, which joins an angle's cosine and sine."""
+    return {
+        channel.name: _in_range(np.arctan2(values[k + 1], values[k]), channel) if channel.link == "cos" else values[k]
+        for k, channel in _columns(channels)
+    }
 
 
 def _marginals(
@@ -43,7 +51,7 @@ def summarise(
     location, variance, white = ensemble.moments(panel, series, time)
     spreads = _marginals(ensemble, location, variance if noise else variance - white, exposure, noise)
     result = {}
-    for k, channel in columns(ensemble.schema.channels):
+    for k, channel in _columns(ensemble.schema.channels):
         if channel.link == "cos":
             result[channel.name] = _angle_summary(spreads[k], spreads[k + 1], levels)  # type: ignore[arg-type]
         else:
@@ -51,7 +59,7 @@ def summarise(
     return result
 
 
-def in_range(radians: Array, channel: Channel) -> Array:
+def _in_range(radians: Array, channel: Channel) -> Array:
     return (radians * channel.high / (2 * math.pi) - channel.low) % channel.high + channel.low
 
 
@@ -64,7 +72,11 @@ def _angle_summary(cosine: Continuous, sine: Continuous, levels: Array) -> Array
     uniform = math.pi * np.abs(2 * levels - 1)[:, None]
     sd = np.minimum(across / length, math.pi / math.sqrt(3)) * cosine.channel.high / (2 * math.pi)
     return np.vstack(
-        [in_range(direction, cosine.channel), sd, in_range(direction + offset.clip(-uniform, uniform), cosine.channel)]
+        [
+            _in_range(direction, cosine.channel),
+            sd,
+            _in_range(direction + offset.clip(-uniform, uniform), cosine.channel),
+        ]
     )
 
 
@@ -93,12 +105,10 @@ def simulate(
         else:
             rate = Rates(**vars(spread)).quantile(level[..., k])
             values.append(rate if isinstance(spread, Rates) else rng.poisson(rate.clip(max=1e15)).astype(float))
-    result = {}  # all series were given the same latent draws, so each gets its paths in an order of its own
+    # All series were given the same latent draws, so each gets its paths in an order of its own.
     shuffle = rng.random((count, series.max() + 1)).argsort(0)[:, series]
-    for k, channel in columns(ensemble.schema.channels):
-        value = in_range(np.arctan2(values[k + 1], values[k]), channel) if channel.link == "cos" else values[k]
-        result[channel.name] = np.take_along_axis(value, shuffle, 0)
-    return result
+    columns = by_column(ensemble.schema.channels, values)
+    return {name: np.take_along_axis(paths, shuffle, 0) for name, paths in columns.items()}
 
 
 def _drawn(

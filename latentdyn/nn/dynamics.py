@@ -58,13 +58,12 @@ class LinearCoreDynamics(nn.Module):
 
 def knot_states(field: nn.Module, state: Tensor, times: Tensor, drive: Tensor, solver: Solver) -> Tensor:
     """`solve.knots.along`, through the compiled kernel where that gives the same result faster."""
-    fast = (
+    if (
         type(field) is LinearCoreDynamics
         and solver == knots.ONE_RK4_STEP
         and compiled.applies(state, drive)
         and not (times.requires_grad or drive.requires_grad)
         and (torch.is_grad_enabled() or len(state) <= KERNEL_PATHS)
-    )
-    if fast and isinstance(field, LinearCoreDynamics):
+    ):
         return rk4.solve(state, times.diff(dim=1).float(), drive, field.linear_map(), list(field.layers))  # type: ignore[arg-type]
     return knots.along(field, state, times, drive, solver)

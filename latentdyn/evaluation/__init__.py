@@ -1,0 +1,1 @@
+"""`backtest`: forecasts of data that the fit never saw, scored beside simple rivals."""

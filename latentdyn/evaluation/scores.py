@@ -1,0 +1,54 @@
+"""A backtest's scores, as a Dataset and as text."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from latentdyn.data.panel import Schema
+from latentdyn.evaluation.forecasters import LEVELS, Forecast, misses
+from latentdyn.evaluation.origins import Trials
+from latentdyn.io.text import printable
+from latentdyn.latent.marginals import pinball
+
+DIMS = ("forecaster", "channel", "lead")
+
+
+def scores(schema: Schema, test: Trials, forecasts: dict[str, Forecast]) -> xr.Dataset:
+    names = schema.roles.targets
+    table = [
+        [_by_lead(test, misses(schema, test, name, found[name])) for name in names] for found in forecasts.values()
+    ]
+    squared, crps, coverage, count = np.moveaxis(np.array(table), -1, 0)
+    variables = {"rmse": np.sqrt(squared), "crps": crps, "coverage": coverage, "count": count.astype(int)}
+    leads = schema.clock.lengths(schema.plan.horizon * np.arange(1, test.bins + 1) / test.bins)
+    coords = dict(zip(DIMS, (list(forecasts), names, leads)))
+    return xr.Dataset({name: (DIMS, values) for name, values in variables.items()}, coords)
+
+
+def _by_lead(test: Trials, miss: np.ndarray) -> np.ndarray:
+    """(bins, 4): the mean squared error, the CRPS, the coverage of the 90% interval, and the count."""
+    read = ~np.isnan(miss[0])
+    low, high = miss[2], miss[-2]
+    covered = np.where(low <= high, (low <= 0) & (high >= 0), (low <= 0) | (high >= 0))  # an angle's may pass north
+    cells = np.column_stack([miss[0] ** 2, pinball(np.zeros(1), miss[1:], LEVELS), covered])
+    means = pd.DataFrame(cells[read]).groupby(test.bin[read]).mean().reindex(range(test.bins))
+    return np.column_stack([means, np.bincount(test.bin[read], minlength=test.bins)])
+
+
+def report(scores: xr.Dataset) -> str:
+    """Scores over all leads, then the model's own by lead."""
+    weights = scores["count"]
+    overall = scores[["rmse", "crps", "coverage"]].assign(rmse=scores.rmse**2).weighted(weights).mean("lead")
+    overall = overall.assign(rmse=np.sqrt(overall.rmse), count=weights.sum("lead"))
+    return "\n\n".join(
+        [
+            f"Backtest on {scores.attrs['scheme']}. Errors are in the data's units; coverage should be near 0.90.",
+            "All leads\n" + _text(overall, "forecaster"),
+            "The model by lead\n" + _text(scores.sel(forecaster="model", drop=True), "lead"),
+        ]
+    )
+
+
+def _text(scores: xr.Dataset, inner: str) -> str:
+    table = scores.to_dataframe(["channel", inner]).rename(index=printable, level="channel")
+    return table[table["count"] > 0].to_string(float_format="{:.4g}".format)

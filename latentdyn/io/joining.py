@@ -1,0 +1,51 @@
+"""Several files or tables, each already read, as one set of series."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from latentdyn.errors import DataError
+from latentdyn.io.keys import label_array
+from latentdyn.io.tidy import ONLY_SERIES, Tidy
+from latentdyn.io.zones import ZONE
+
+
+def joined(parts: Mapping[Any, Tidy], source: str) -> Tidy:
+    """Each part is a series, unless it names its own. Names that two parts use at once get the part's prefixed."""
+    attributes = _shared_attributes(parts, source)
+    tables = {name: _table(name, part.data) for name, part in parts.items()}
+    table = pd.concat(tables, names=["part", None]).reset_index("part", names="__part")
+    spans = table.groupby(["series", "__part"]).time.agg(["min", "max"]).sort_values(["series", "min"])
+    if (spans["min"] < spans.groupby("series")["max"].shift()).any():
+        table["series"] = table["__part"].astype(str) + "/" + table["series"].astype(str)
+    table = table.drop(columns="__part").iloc[np.lexsort((table["time"], pd.factorize(table["series"])[0]))]
+    variables = {}
+    for key, column in table.items():
+        values = (column.fillna("") if column.dtype.kind == "O" else column).to_numpy()
+        variables[key] = "obs", label_array(values), attributes[key]
+    channels = {key for part in parts.values() for key in part.data.data_vars}
+    data = xr.Dataset(variables, attrs={"source": source}).set_coords([key for key in variables if key not in channels])
+    notes = dict.fromkeys(note for part in parts.values() for note in part.notes)
+    return Tidy(data, [f"{len(parts)} parts", *notes], next(iter(parts.values())).options)
+
+
+def _table(name: Any, data: xr.Dataset) -> pd.DataFrame:
+    table = pd.DataFrame({key: variable.values for key, variable in data.variables.items()})
+    return table.assign(series=table["series"].replace(ONLY_SERIES, name) if isinstance(name, str) else name)
+
+
+def _shared_attributes(parts: Mapping[Any, Tidy], source: str) -> dict[Any, dict[Any, Any]]:
+    """Each variable's, once it is sure that the parts agree on units and on the kind of time."""
+    attributes: dict[Any, dict[Any, Any]] = {}
+    kinds = set()
+    for name, part in parts.items():
+        kinds.add((part.data.time.dtype.kind, ZONE in part.data.time.attrs))
+        if len(kinds) > 1:
+            raise DataError(f"{name!r} and the first of {source} have different kinds of time; read them apart")
+        for key, variable in part.data.variables.items():
+            if attributes.setdefault(key, variable.attrs).get("units") != variable.attrs.get("units"):
+                raise DataError(f"{key!r} has other units in {name} than in the rest of {source}; convert it")
+    return attributes
