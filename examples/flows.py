@@ -1,6 +1,9 @@
 """The paper's flow experiments: planar flows against CNFs on three targets, then two data sets.
 
 python examples/flows.py [--steps N] [--sizes 2 8 32]
+
+To give both kinds of flow exactly the same training, it borrows latentdyn's private loop. In your own
+code, use `CNF(field="planar").fit_density`.
 """
 
 import argparse

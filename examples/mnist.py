@@ -3,7 +3,8 @@
     python examples/mnist.py FOLDER [--download] [--models odenet] [--epochs N] [--device cuda]
 
 FOLDER holds the four IDX files. Run the same command again to resume. Each model is scored on the
-test set once, after its last step.
+test set once, after its last step. To give all four the same training, the rivals replace the classifier's
+private network; in your own code, build such networks from `nn.ODEBlock`.
 """
 
 import argparse

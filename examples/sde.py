@@ -1,6 +1,7 @@
 """`LatentSDE` on two noisy systems with known answers: python examples/sde.py [--steps N]"""
 
 import argparse
+import time
 import warnings
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import numpy as np
 
 import latentdyn as ld
 
-NOISE, TICK, LEADS = 0.05, 0.01, np.array([0.2, 1.0, 4.0])
+NOISE, TICK, LEADS = 0.05, 0.01, np.array([0.05, 0.2, 1.0, 4.0])
 
 
 def simulate(drift, diffusion, count, seed):
@@ -23,9 +24,15 @@ def simulate(drift, diffusion, count, seed):
     ticks = np.sort(rng.random((count, 2000)).argsort(1)[:, :60], 1)
     ticks[:, -1] = 2000
     readings = path + NOISE * rng.standard_normal(path.shape)
-    return (ticks * TICK, np.take_along_axis(readings, ticks, 1)), readings[
-        :, 2000 + (LEADS / TICK).round().astype(int)
-    ]
+    later = readings[:, 2000 + (LEADS / TICK).round().astype(int)]
+    return (ticks * TICK, np.take_along_axis(readings, ticks, 1)), later
+
+
+def fitted(model, data):
+    start = time.perf_counter()
+    model.fit(data)
+    print(f"{type(model).__name__} fitted in {time.perf_counter() - start:.0f} s", flush=True)
+    return model
 
 
 def crps(samples, truth):
@@ -35,13 +42,14 @@ def crps(samples, truth):
 def ornstein_uhlenbeck(settings, count):
     """With the background process and calibration off, the spread must come from the learned diffusion."""
     (train, _), (test, truth) = (simulate(lambda x: -x, 1.0, size, seed) for seed, size in enumerate((100, count)))
-    model = ld.LatentSDE(horizon=4, background=False, calibrate=False, **settings).fit(train)
+    model = fitted(ld.LatentSDE(horizon=4, background=False, calibrate=False, **settings), train)
     result = model.predict(test, 20 + LEADS).x0
     decay = np.exp(-2 * LEADS)
     exact = np.sqrt((1 - decay) / 2 + NOISE**2 * (1 + decay))
     covered = (result.sel(statistic="q05") <= truth) & (truth <= result.sel(statistic="q95"))
     ratio = result.sel(statistic="std").mean("series").values / exact
-    print(f"Ornstein-Uhlenbeck at leads {LEADS}: std / exact {ratio.round(2)}, coverage {covered.mean():.3f}")
+    print(f"Ornstein-Uhlenbeck at leads {LEADS}: std / exact {ratio.round(2)}")
+    print(f"the 90% interval covers {covered.mean('series').values.round(3)}, in all {covered.mean():.3f}")
 
 
 def double_well(settings, count, picture):
@@ -50,7 +58,7 @@ def double_well(settings, count, picture):
     )
     figure, axes = plt.subplots(1, 2, figsize=(9, 3), sharey=True, layout="constrained")
     for kind, panel in zip((ld.LatentSDE, ld.LatentODE), axes):
-        paths = kind(horizon=4, **settings).fit(train).sample(test, [24.0], n=200).x0.values[..., 0]
+        paths = fitted(kind(horizon=4, **settings), train).sample(test, [24.0], n=200).x0.values[..., 0]
         own = paths * np.sign(test[1][:, -1])
         shares = np.histogram(own, [-9, -0.4, 0.4, 9])[0] / own.size
         print(

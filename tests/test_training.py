@@ -85,7 +85,12 @@ def test_a_fitted_model_trains_further_on_new_data(quick, waves):
 RANK = """
 import sys, torch, latentdyn as ld
 from latentdyn.cli import main
-save = ld.LatentODE.save
+from latentdyn.latent.fitting import Fitting
+save, run = ld.LatentODE.save, Fitting.run
+def run_and_count(job, *arguments):
+    torch.save(len(job.panel.offsets) - 1, f"series{torch.distributed.get_rank()}.pt")
+    return run(job, *arguments)
+Fitting.run = run_and_count
 def save_with_weights(model, path):
     rank = torch.distributed.get_rank()
     torch.save(model.module_.state_dict(), f"rank{rank}.pt")
@@ -105,5 +110,6 @@ def test_two_ranks_end_with_equal_weights_and_score_like_one_process(quick, wave
     flags = "fit data.nc -o model.ldm --steps 30 --members 1 --background"
     subprocess.run([sys.executable, *launch.split(), *flags.split()], cwd=tmp_path, check=True, timeout=250)
     torch.testing.assert_close(*(torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, 1)), rtol=0, atol=0)
+    assert [torch.load(tmp_path / f"series{rank}.pt") for rank in (0, 1)] == [12, 12]
     assert not (tmp_path / "second.ldm").exists()
     assert ld.load(tmp_path / "model.ldm").score(data) == pytest.approx(quick(steps=30).fit(data).score(data), abs=0.1)

@@ -26,22 +26,27 @@ def table(sizes, channels):
 def timed(label, job):
     start = time.perf_counter()
     result = job()
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(f"{label}: {time.perf_counter() - start:.1f} s, peak so far {peak:.2f} GB", flush=True)
-    return result
+    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    print(f"{label}: {seconds:.1f} s, peak so far {peak:.2f} GB", flush=True)
+    return result, seconds
 
 
 def whole_job(sizes, channels, folder):
+    """Two fits of different lengths tell the cost of a step from the cost of preparing the data."""
     table(sizes, channels).to_csv(folder / "data.csv", index=False)
-    data = timed("read", lambda: ld.read(folder / "data.csv"))
-    model = timed("fit, 100 steps", lambda: ld.LatentODE(horizon=12, steps=100, background=True).fit(data))
+    ld.LatentODE(steps=2, background=True).fit(table([50] * 10, 1))  # loads torch and the kernels
+    data, _ = timed("read", lambda: ld.read(folder / "data.csv"))
+    _, short = timed("fit, 240 steps", lambda: ld.LatentODE(horizon=12, steps=240, background=True).fit(data))
+    model, long = timed("fit, 480 steps", lambda: ld.LatentODE(horizon=12, steps=480, background=True).fit(data))
+    print(f"a step: {1000 * (long - short) / 240:.0f} ms")
     timed("forecast", lambda: model.forecast(data))
 
 
-def latency(_):
+def latency(folder):
     data = table([100] * 10_000, 1)
     for background in (False, True):
-        model = ld.LatentODE(horizon=24, steps=20, background=background).fit(data[:10_000])
+        ld.LatentODE(horizon=24, steps=20, background=background).fit(data[:10_000]).save(folder / "model.ldm")
+        model = ld.load(folder / "model.ldm")
         seconds = timeit.repeat(lambda model=model: model.forecast(data[:100]), number=1, repeat=30)
         print(f"background {background}: one series {1000 * np.median(seconds):.0f} ms")
         timed("10,000 series", lambda model=model: model.forecast(data))

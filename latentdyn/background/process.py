@@ -50,6 +50,10 @@ class Background:
         shapes = np.array(state["shapes"], float).reshape(count, periods, seasons.BINS)
         return cls(blocks, np.array(state["nuggets"], float).reshape(count), shapes)
 
+    def diffusions(self) -> Array:
+        """Per channel, the standard deviation that its rough parts gain per root of time."""
+        return np.sqrt(2 * (self.blocks[:, 0, :2] * self.blocks[:, 0, 2:]).sum(1))
+
     def condition(
         self, schema: Schema, readings: tuple[Array, Array, Array | None, Array], cells: tuple[Array, ...]
     ) -> tuple[Array, Array]:

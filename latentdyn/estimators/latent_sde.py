@@ -4,6 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from latentdyn.data.panel import Panel
@@ -45,7 +46,10 @@ class LatentSDE(SeriesEstimator):
         return mixtures.PathObjective
 
     def _paths(self, design: Design) -> nn.Module:
-        return SDEPaths(self._learned_field(design), design.latent, self.adjoint)
+        """The diffusion and the sensor noise are slow to learn, so they start from the background process's."""
+        roughest = float(np.clip(self._process.diffusions().max(), 0.45, 2))
+        return SDEPaths(self._learned_field(design), design.latent, roughest, self.adjoint)
 
     def _readout(self, design: Design) -> nn.Module:
-        return super()._readout(design) if design.hybrid else ConstantNoiseReadout(len(self._schema.channels))
+        noise = np.sqrt(self._process.nuggets).clip(0.05, 1).tolist()
+        return super()._readout(design) if design.hybrid else ConstantNoiseReadout(noise)

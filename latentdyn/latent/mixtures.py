@@ -10,35 +10,34 @@ from torch import Tensor
 from latentdyn.data.panel import Panel
 from latentdyn.latent import draws, statistics
 from latentdyn.latent.batches import Assembled
-from latentdyn.latent.cuts import Kind
 from latentdyn.latent.ensemble import Ensemble
 from latentdyn.latent.objective import VariationalObjective
 from latentdyn.nn.latent import Decoded, LatentModel, per_cell
 
 Array = np.ndarray
 PATHS = 4  # per leg, in training
-SHARPNESS = 12.0  # the energy score's weight against the variational bound
+SHARPNESS = 30.0  # the energy score's weight against the KL terms
 
 
 class PathObjective(VariationalObjective):
-    """The variational bound between readings, and a proper score of the prior's paths after them.
+    """The KL terms of the state and of the path, and a proper score of a few paths at the hidden readings.
 
-    The bound alone is known to learn too small a diffusion. The energy score of a few paths,
-    E|X - y|^½ - ½ E|X - X'|^½, is unbiased, and lowest when the forecast has the true spread and modes.
+    The bound's mean log-likelihood would learn too small a diffusion, and explain the wandering as sensor
+    noise. The energy score, E|X - y|^½ - ½ E|X - X'|^½, is unbiased, and lowest when the paths have the true
+    spread and modes. Counts cannot be drawn differentiably, so they get the likelihood of the paths' mixture.
     """
 
     bare_allowance = 1.12  # an SDE can wander by itself, and the background would blur its modes
 
     def _loss(self, model: LatentModel, made: Assembled, rng: np.random.Generator) -> Tensor:
-        batch, cut, cells = made.batch, made.cut, made.batch.cells
+        batch, cells = made.batch, made.batch.cells
         decoded = self._decode(model, batch, PATHS, rng)
-        log_prob = model.log_prob(cells, decoded)
-        ahead = cut.kind[cut.point] == Kind.AHEAD
-        discrete = np.array([channel.discrete for channel in self.assemble.schema.channels])[cut.channel]
-        ranked, mixed = (cells.value.new_tensor(ahead & own) for own in (~discrete, discrete))
-        energy = self._energy(model, made, decoded, ranked, rng)
-        mixture = log_prob.logsumexp(0) - math.log(PATHS)
-        return per_cell(batch, decoded, ranked * energy - mixed * mixture - (1 - ranked - mixed) * log_prob.mean(0))
+        discrete = np.array([channel.discrete for channel in self.assemble.schema.channels])
+        ranked = cells.value.new_tensor(~discrete[made.cut.channel])
+        losses = ranked * self._energy(model, made, decoded, ranked, rng)
+        if discrete.any():
+            losses = losses - (1 - ranked) * (model.log_prob(cells, decoded).logsumexp(0) - math.log(PATHS))
+        return per_cell(batch, decoded, losses)
 
     def _energy(
         self, model: LatentModel, made: Assembled, decoded: Decoded, ranked: Tensor, rng: np.random.Generator
@@ -53,7 +52,7 @@ class PathObjective(VariationalObjective):
             ((readings - other).square() + softness).sqrt().sqrt().mean(0)
             for other in (cells.value, readings.roll(1, 0), readings.roll(2, 0))
         )
-        apart, nearness = (2 * pairs[0] + pairs[1]) / 6, (cells.lead[:, 0] + 0.03).rsqrt()
+        apart, nearness = (2 * pairs[0] + pairs[1]) / 6, (cells.lead[:, 0] + 0.01).rsqrt()
         return (miss - apart) * nearness * (SHARPNESS * ranked.sum() / ((nearness * apart.detach()) @ ranked + 1e-9))
 
 

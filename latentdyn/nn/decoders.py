@@ -4,6 +4,8 @@ A decoder is any module from (..., state + context) to (..., 3 channels). Per ch
 a log scale, and a pull towards the neighbouring readings. A readout turns those into the final pair.
 """
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
@@ -48,9 +50,9 @@ class DirectReadout(nn.Module):
 class ConstantNoiseReadout(nn.Module):
     """One noise level per channel, so that all growth of uncertainty must come from the latent paths."""
 
-    def __init__(self, channels: int) -> None:
+    def __init__(self, noise: Sequence[float]) -> None:
         super().__init__()
-        self.log_scale = nn.Parameter(torch.zeros(channels))
+        self.log_scale = nn.Parameter((torch.tensor(noise) / 0.3).log() / 3)
 
     def forward(self, decoded: Tensor, cells: Cells) -> tuple[Tensor, Tensor]:
         scale = 0.3 * _bounded_exp(3 * self.log_scale, 6.0).index_select(0, cells.channel)

@@ -1,5 +1,7 @@
 """Latent paths that follow an SDE (Li et al. 2020)."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -30,13 +32,14 @@ class SDEPaths(nn.Module):
     """dz = field(t, z, drive) dt + diffusion dW, with a learned diagonal diffusion above a floor.
 
     On a leg that ends at a later reading, the posterior drift steers towards the state inferred there and
-    pays the path KL. After the last reading the prior runs alone.
+    pays the path KL. After the last reading the prior runs alone. The first state starts with the diffusion
+    `roughest`, and the others with less and less.
     """
 
-    def __init__(self, field: nn.Module, size: int, adjoint: bool = False) -> None:
+    def __init__(self, field: nn.Module, size: int, roughest: float, adjoint: bool = False) -> None:
         super().__init__()
         self.posterior, self.adjoint = _Steered(field, size), adjoint
-        self.log_diffusion = nn.Parameter(torch.linspace(-0.2, -0.8, size))
+        self.log_diffusion = nn.Parameter(math.log(roughest) / 4 + torch.linspace(0, -0.6, size))
 
     @property
     def field(self) -> nn.Module:
@@ -54,8 +57,8 @@ class SDEPaths(nn.Module):
         draws, legs, size = start.shape
         shape = (steps, 2, draws, legs if self.training else 1, size)
         normals = np.zeros(shape, np.float32) if rng is None else rng.standard_normal(shape, np.float32)
-        if not self.training and draws > 100:  # shared by all series, so their sampling error would be too
-            normals -= normals.mean(2, keepdims=True)
+        if not self.training and draws >= 16:  # shared by all series, so their sampling error would be too
+            normals = (normals - normals.mean(2, keepdims=True)) * math.sqrt(draws / (draws - 1))
         return start.new_tensor(normals).expand(-1, -1, -1, legs, -1).flatten(2, 3).permute(1, 2, 0, 3)
 
     def _solve(
