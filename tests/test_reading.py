@@ -160,3 +160,8 @@ def test_a_zone_that_comes_or_goes_late_in_a_long_file_is_refused(tmp_path, zone
 def test_one_bad_time_late_in_a_long_file_costs_only_its_row(tmp_path):
     with pytest.warns(ld.LatentdynWarning, match="2024-03-32"):
         assert ld.read(long_file(tmp_path / "slip.csv", "2024-03-32T00:00:00")).sizes["obs"] == 2000
+
+
+def test_a_footer_in_the_column_of_ids_does_not_hide_the_series(tmp_path):
+    (tmp_path / "stars.csv").write_text((FILES / "long_with_errors.csv").read_text() + "End of export\n")
+    assert set(ld.read(tmp_path / "stars.csv").series.values) == {"815", "702", "701"}
