@@ -42,7 +42,7 @@ class VariationalObjective:
             sample = cls.checks(panel, schema, np.flatnonzero(read & held))
             cuts = [sample(rng) for _ in range(int(np.clip((read & held).sum() // 60, 2, VALIDATION_CUTS)))]
         batches = [assemble(cut, with_background=True) for cut in cuts if len(cut.point)]
-        noise = draws.balanced_noise(max(VALIDATION_DRAWS, design.draws // 32), design.latent, 0)
+        noise = draws.balanced_noise(max(VALIDATION_DRAWS, design.draws // 64), design.latent, 0)
         validation = Validation(assemble, batches, noise)
         return cls(assemble, cls.trains(panel, schema, np.flatnonzero(training)), validation, design.latent)
 

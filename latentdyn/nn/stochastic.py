@@ -15,7 +15,10 @@ DIFFUSION_FLOOR = 1e-3
 
 
 class _Steered(nn.Module):
-    """The posterior drift: the prior's plus diffusion times a control u. The last state sums the path KL, ½|u|²."""
+    """The posterior drift: the prior's plus diffusion times a control u. The last state sums the path KL, ½|u|².
+
+    `reach` is the diffusion on a path that has a `goal` to reach, and else 0. `left` is the log of the time left.
+    """
 
     def __init__(self, field: nn.Module, size: int) -> None:
         super().__init__()
@@ -23,7 +26,7 @@ class _Steered(nn.Module):
 
     def forward(self, time: Tensor, state: Tensor, drive: Tensor, goal: Tensor, left: Tensor, reach: Tensor) -> Tensor:
         state = state[:, :-1]
-        control = self.control(torch.cat([state, goal - state, (left + 0.1).log()], 1))
+        control = self.control(torch.cat([state, goal - state, left], 1))
         slope = torch.addcmul(self.field(time, state, drive), reach, control)
         return torch.cat([slope, 0.5 * control.square().sum(1, keepdim=True)], 1)
 
@@ -79,35 +82,31 @@ class SDEPaths(nn.Module):
             low = steps.stop
         return torch.cat(pieces, 1)
 
-    def _steered(self, start: Tensor, end: Tensor, times: Tensor, drive: Tensor, normals: Tensor) -> Tensor:
-        """The posterior's states at the knots, with the path KL so far as one more."""
-        diffusion, left = self.diffusion(), (times[:, -1:] - times[:, :-1]).to(start.dtype)[..., None]
-        held = drive, end[:, None].expand_as(normals), left, diffusion.expand_as(normals)
+    def _knots(
+        self, start: Tensor, end: Tensor, steered: Tensor, times: Tensor, drive: Tensor, normals: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The states at the knots and each path's KL. All go in one solve, whose cost is mostly per step."""
+        diffusion = self.diffusion()
+        if not steered.any():
+            return self._solve(self.field, diffusion, start, times, normals, drive), start.new_zeros(len(start))
+        left = (times[:, -1:] - times[:, :-1] + 0.1).log().to(start.dtype)[..., None]
+        goal, reach = (part[:, None].expand_as(normals) for part in (end, steered[:, None] * diffusion))
         diffusion, start, normals = (nn.functional.pad(part, (0, 1)) for part in (diffusion, start, normals))
-        return self._solve(self.posterior, diffusion, start, times, normals, *held)
+        path = self._solve(self.posterior, diffusion, start, times, normals, drive, goal, left, reach)
+        return path[..., :-1], steered * path[:, -1, -1]
 
     def forward(
         self, start: Tensor, end: Tensor, legs: Legs, points: Points, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
         """As `ODEPaths`; the cost is each leg's path KL. Without `rng` the noise is left out."""
         times, drive, places = for_each_draw(legs, points.places, len(start))
-        diffusion, first = self.diffusion(), start.flatten(0, 1)
         whole, bridge = self._normals(start, drive.shape[1], rng)
-        is_closed = (legs.end >= len(legs.end)).repeat(len(start))
-        path = first.new_zeros(*times.shape, first.shape[1] + 1)
-        if len(own := (~is_closed).nonzero()[:, 0]):
-            path[own, :, :-1] = self._solve(
-                self.field, diffusion, *(part[own] for part in (first, times, whole, drive))
-            )
-        if len(own := is_closed.nonzero()[:, 0]):
-            path[own] = self._steered(*(part[own] for part in (first, end.flatten(0, 1), times, drive, whole)))
-        states = path[..., :-1]
-        fraction = places.fraction[:, None]
-        at = (places.path, places.step)
+        steered = (legs.end >= len(legs.end)).repeat(len(start))
+        states, cost = self._knots(start.flatten(0, 1), end.flatten(0, 1), steered, times, drive, whole)
+        fraction, at = places.fraction[:, None], (places.path, places.step)
         smooth = fraction.square() * (3 - 2 * fraction)  # the share of a step's noise that the cubic carries
         noise = (fraction - smooth) * whole[at] + (fraction * (1 - fraction)).clamp(min=0).sqrt() * bridge[at]
         root = times.diff(dim=1)[at].abs().sqrt().to(start.dtype)[:, None]
-        inside = knots.between(self.field, states, times, drive, places) + diffusion * root * noise
-        reached = states[:, -1].view_as(end)
-        cost = path[:, -1, -1].view(len(start), -1).mean(0)
-        return closed(inside.unflatten(0, (len(start), -1)), reached, end, points), cost
+        inside = knots.between(self.field, states, times, drive, places) + self.diffusion() * root * noise
+        inside = closed(inside.unflatten(0, (len(start), -1)), states[:, -1].view_as(end), end, points)
+        return inside, cost.view(len(start), -1).mean(0)
