@@ -53,15 +53,15 @@ def latency(folder):
 
 
 def csv(folder):
-    """The best of three runs each, so that imports and the disk's cache count for neither."""
+    """The best of seven runs each, in turn, so that imports and the disk's cache count for neither."""
     rows = 5_000_000
     one = table([rows], 3).drop(columns="series").assign(time=pd.date_range("2020-01-01", periods=rows, freq="10s"))
     many = one.assign(station=np.repeat([f"S{k:03}" for k in range(100)], rows // 100))
     path = folder / "data.csv"
     for label, data in (("one series", one), ("100 series", many)):
         data.to_csv(path, index=False)
-        theirs = min(timeit.repeat(lambda: pd.read_csv(path, parse_dates=["time"]), number=1, repeat=3))
-        ours = min(timeit.repeat(lambda: ld.read(path), number=1, repeat=3))
+        readers = (lambda: pd.read_csv(path, parse_dates=["time"])), (lambda: ld.read(path))
+        theirs, ours = np.min([[timeit.timeit(reader, number=1) for reader in readers] for _ in range(7)], 0)
         print(f"{label}: pandas {theirs:.2f} s, latentdyn {ours:.2f} s, ratio {ours / theirs:.2f}")
 
 

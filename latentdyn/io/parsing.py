@@ -17,8 +17,8 @@ from latentdyn.io.table import Table
 ISO_STAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?")
 
 
-def column_types(names: list[str], rows: list[list[str]], options: Mapping[str, Any]) -> dict[str, Any]:
-    """Keywords for `read_csv`, judged from the first `rows`.
+def column_types(names: list[str], named: int, rows: list[list[str]], options: Mapping[str, Any]) -> dict[str, Any]:
+    """Keywords for `read_csv`, judged from the first `rows`. Columns past the `named` ones are nearly empty.
 
     Labels stay text, so that 007 keeps its zeros (as a category it would not) and NA stays a name. A lone
     column of ISO times is parsed on the way in, which is much faster; pandas leaves it as text if a cell fails.
@@ -32,7 +32,7 @@ def column_types(names: list[str], rows: list[list[str]], options: Mapping[str, 
         or re.search(rf"[',]{re.escape(name.lower())}[',]", asked)
     ]
     types: dict[str, Any] = {
-        "dtype": dict.fromkeys(labels, object),
+        "dtype": dict.fromkeys(labels, object) | dict.fromkeys(names[named:], "category"),
         "na_values": {name: [""] if name in labels else BLANKS for name in names},
     }
     stamps = [name for name, cells in zip(names, zip(*rows)) if all(map(ISO_STAMP.fullmatch, cells))]
