@@ -72,7 +72,10 @@ def forecast(
     for panel, channel in zip(axes, channels):
         _draw_channel(panel, time, one[channel], readings)
     axes[0].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False)
-    axes[0].set_title("" if name == ONLY_SERIES else _text(f"series {name}"), loc="left")
+    title = [] if name == ONLY_SERIES else [f"series {name}"]
+    if len(channels) < len(one.data_vars):
+        title.append(f"{len(channels)} of {len(one.data_vars)} channels")
+    axes[0].set_title(_text(", ".join(title)), loc="left", fontsize="medium")
     axes[-1].set_xlabel(_text(clock.name) + " (UTC)" * (ZONE in clock.attrs))
     if time.dtype.kind == "M":
         axes[-1].xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(axes[-1].xaxis.get_major_locator()))
@@ -107,8 +110,9 @@ def _draw_channel(panel: Axes, time: np.ndarray, summary: xr.DataArray, readings
     panel.plot(time, summary.sel(statistic=middle), "o" if len(time) == 1 else "-", color="C0", label=label)
     if readings is not None and summary.name in readings:
         panel.plot(readings.time, readings[summary.name], ".", color="0.2", markersize=3, label="readings")
-    unit = summary.attrs.get("units", "")
-    panel.set_ylabel(_text(f"{summary.name}" + f" ({unit})" * (unit not in str(summary.name))))
+    unit = str(summary.attrs.get("units", ""))
+    lines = [summary.name] if unit in str(summary.name) else [summary.name, f"({unit})"]
+    panel.set_ylabel("\n".join(map(_text, lines)))
 
 
 def latent(model: Any, data: Any, *, axes: Axes | None = None) -> Axes:

@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import signal, stats
 
+import latentdyn as ld
 from latentdyn.background import kalman
 from latentdyn.background.simulation import standard_errors
 
@@ -31,12 +32,12 @@ def readings(rng):
 def estimate(time, value, noise, at, smooth):
     states = np.empty((40, 10, 8))
     later = np.empty((40, 9, 8))
-    errors = np.empty((40, 3))
+    errors = np.empty((40, 4))
     out = np.empty((len(at), 2))
     misfit = kalman.sweep(BLOCKS, time, value, noise, states, errors)
     kalman.sweep_back(BLOCKS, time, states, errors, later)
     kalman.estimate(
-        BLOCKS, time, states, later, at, np.searchsorted(time, at, "right") - 1, np.full(len(at), smooth), out
+        BLOCKS, time, states, errors, later, at, np.searchsorted(time, at, "right") - 1, np.full(len(at), smooth), out
     )
     return misfit, out
 
@@ -74,3 +75,21 @@ def test_simulated_errors_have_the_posteriors_correlation(readings, rng):
         covariance / np.outer(scale, scale),
         atol=0.06,
     )
+
+
+def test_a_step_in_a_quiet_channel_is_not_carried_on_as_a_slope():
+    quiet = np.array([[1e-6, 1.0, 0.5, 1e-4], [0.1, 0.1, 0.05, 0], [0.1, 0.1, 0.001, 0]])
+    time, value = np.arange(40.0), 1.0 * (np.arange(40) >= 37)
+    states, errors, out = np.empty((40, 8, 6)), np.empty((40, 4)), np.empty((1, 2))
+    kalman.sweep(quiet, time, value, np.full(40, 1e-6), states, errors)
+    kalman.estimate(
+        quiet, time, states, errors, np.empty((40, 7, 6)), np.array([60.0]), np.array([39]), np.array([False]), out
+    )
+    assert 0.3 < out[0, 0] < 1.5
+
+
+def test_the_fitted_process_knows_the_spread_of_an_ornstein_uhlenbeck_process_far_ahead(rng):
+    level = signal.lfilter([1], [1, -np.exp(-1 / 50)], rng.normal(0, np.sqrt(1 - np.exp(-2 / 50)), 8000))
+    model = ld.LatentODE(horizon=50, steps=1, members=1, background=True, calibrate=False).fit(level)
+    spread = model.forecast(level).x0.sel(statistic="std")
+    np.testing.assert_allclose(spread[[0, -1]], np.sqrt(1 - np.exp(-2 * np.array([1, 50]) / 50)), rtol=0.2)

@@ -3,12 +3,14 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import signal
+from scipy import signal, stats
 
 import latentdyn as ld
+from latentdyn.data.channels import Channel
 from latentdyn.data.drive import Drive
 from latentdyn.data.roles import Roles
 from latentdyn.data.sources import open_source
+from latentdyn.latent.marginals import marginal
 
 
 def median(result):
@@ -121,3 +123,23 @@ def test_an_entry_error_does_not_wreck_a_fit(quick, rng):
     ph[[40, 298]] = 735
     result = quick().fit((np.arange(300), ph)).forecast((np.arange(300), ph), 5).x0
     np.testing.assert_allclose(result.sel(statistic=["q05", "q95"]), 7.4, atol=0.15)
+
+
+def test_readings_that_rest_on_zero_get_no_negative_forecast_but_those_that_touch_it_may(quick, rng):
+    swing = np.sin(np.arange(300) / 7) + rng.normal(0, 0.3, 300)
+    data = pd.DataFrame({"time": np.arange(300), "flow": (swing + 1).clip(min=0), "celsius": swing - swing.min()})
+    lowest = quick().fit(data).forecast(data, 60, quantiles=[1e-4]).min()
+    assert lowest.celsius < 0 == lowest.flow
+
+
+def test_an_undeclared_direction_is_pointed_out(quick, rng):
+    data = pd.DataFrame({"time": np.arange(200), "wind": rng.normal(0, 20, 200) % 360})
+    with pytest.warns(ld.LatentdynWarning, match="'wind'.*angles"):
+        quick(steps=1).fit(data)
+
+
+def test_quantiles_of_counts_are_scipys(rng):
+    channel, levels = Channel("n", "negative_binomial", "count"), np.array([[0.001], [0.05], [0.5], [0.95]])
+    log_mean, spread = rng.uniform(-4, 9, 500), np.exp(rng.uniform(-5, 1, 500))
+    exact = stats.nbinom.ppf(levels, spread**-2, 1 / (1 + spread**2 * np.exp(log_mean)))
+    np.testing.assert_array_equal(marginal(channel, 0, log_mean, spread, 1.0).quantile(levels), exact)

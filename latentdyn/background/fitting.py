@@ -11,28 +11,45 @@ from latentdyn.data.plan import Plan
 
 Array = np.ndarray
 READINGS, STRETCH = 4000, 1000  # at most this many readings are used, in stretches of at most this many
+THINNED_PER_LEAD, THINNED_WEIGHT = 4, 3.0
 NOISE_FLOOR = 1e-8
 
 
 def fit_process(
     offsets: Array, time: Array, values: Array, noise: Array, plan: Plan, cycles: bool
 ) -> tuple[Array, float]:
-    """Blocks for `kalman`, and the variance of the white noise beyond the known variances `noise`."""
+    """Blocks for `kalman`, and the variance of the white noise beyond the known variances `noise`.
+
+    The likelihood of dense readings cares only about the next one. So that of thinned readings, a few to
+    a forecast's lead, is added to it.
+    """
     rows, edges = _stretches(offsets)
-    time, values, noise = time[rows], values[rows], noise[rows]
-    gaps = np.delete(np.diff(time), edges[1:-1] - 1)
+    gaps = np.delete(np.diff(time[rows]), edges[1:-1] - 1)
     gap = float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else plan.gap
     span = gap * max(float(np.diff(edges).max(initial=0)), 4)
-    start, bounds = _starting_point(gap, span, plan, cycles, max(float(np.var(values.clip(-5, 5))), 1e-4))
+    start, bounds = _starting_point(gap, span, plan, cycles, max(float(np.var(values[rows].clip(-5, 5))), 1e-4))
     firmness = np.where(np.arange(len(start)) == 11, 0.0, 0.04)
+    samples = [(1.0, rows, edges)]
+    if (stride := int(plan.lead / gap / THINNED_PER_LEAD)) > 1:
+        samples.append((THINNED_WEIGHT, *_thinned(offsets, stride)))
+    terms = [(weight, edges, time[rows], values[rows], noise[rows]) for weight, rows, edges in samples]
+    total = sum(weight * len(rows) for weight, rows, _ in samples)
 
     def cost(logs: Array) -> float:
-        misfit = _misfit(_blocks(logs, span), edges, time, values, noise + math.exp(logs[0]))
-        return (misfit + 0.5 * firmness @ (logs - start) ** 2) / len(time)
+        blocks, white = _blocks(logs, span), math.exp(logs[0])
+        misfit = sum(weight * _misfit(blocks, *readings, known + white) for weight, *readings, known in terms)
+        return (misfit + 0.5 * firmness @ (logs - start) ** 2) / total
 
     options = {"maxiter": 40, "ftol": 1e-5, "eps": 1e-5}
     logs = optimize.minimize(cost, start, method="L-BFGS-B", bounds=bounds, options=options).x
     return _blocks(logs, span), math.exp(logs[0])
+
+
+def _thinned(offsets: Array, stride: int) -> tuple[Array, Array]:
+    """`_stretches` after each series is dealt out at random into `stride` sparser ones."""
+    hands = ragged.owners(offsets) * stride + np.random.default_rng(0).integers(stride, size=offsets[-1])
+    rows, edges = _stretches(np.unique(ragged.offsets_of(hands, 0)))
+    return np.argsort(hands, kind="stable")[rows], edges
 
 
 def _stretches(offsets: Array) -> tuple[Array, Array]:
@@ -80,7 +97,7 @@ def _blocks(logs: Array, span: float) -> Array:
 
 @ragged.compiled
 def _misfit(blocks: Array, edges: Array, time: Array, values: Array, noise: Array) -> float:
-    total, errors, nowhere = 0.0, np.empty((len(time), 3)), np.empty((0, 0, 0))
+    total, errors, nowhere = 0.0, np.empty((len(time), 4)), np.empty((0, 0, 0))
     for k in range(len(edges) - 1):
         a, b = edges[k], edges[k + 1]
         total += kalman.sweep(blocks, time[a:b], values[a:b], noise[a:b], nowhere, errors)

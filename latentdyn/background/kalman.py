@@ -86,12 +86,14 @@ def _covariance_with_reading(blocks: Array, excess: Array, out: Array) -> None:
 def sweep(blocks: Array, time: Array, value: Array, noise: Array, states: Array, errors: Array) -> float:
     """Filter one series, and return its negative log-likelihood. `noise` holds variances.
 
-    `errors[n]` gets the one-step error, its variance, and the variance after discounting an outlier.
+    `errors[n]` gets the one-step error, its variance, that variance widened for an outlier, and the part of
+    it that is a jump since the reading before.
     `states[n]`, unless `states` is empty, gets the excess covariance, then the mean and the gain.
     """
     size = 2 * len(blocks)
     mean, excess, shared = np.zeros(size), np.zeros((size, size)), np.empty(size)
     turn, gap, before, total = np.empty((len(blocks), 4)), -1.0, 0.0, 0.0
+    streak = 0
     for n in range(len(time)):
         if n and abs(time[n] - time[n - 1] - gap) > 1e-10:
             gap = time[n] - time[n - 1]
@@ -105,11 +107,15 @@ def sweep(blocks: Array, time: Array, value: Array, noise: Array, states: Array,
         total += 0.5 * math.log(2 * math.pi * variance) + (
             0.5 * z * z if far == 1 else OUTLIER**2 * (0.5 + math.log(far))
         )
-        shifted = abs(before) > OUTLIER and z * before > 0  # twice the same way is a change of level
-        errors[n, 0] = error
-        errors[n, 1] = variance
-        errors[n, 2] = variance * (1.0 if shifted else far * far)
-        before, weight = z, 1 / errors[n, 2]
+        # A lone outlier is discounted. A second the same way is a jump, half lasting and half fading, which
+        # must not pass for a slope. From the third on, the state as a whole must be wrong.
+        streak = 0 if far == 1 else streak + 1 if z * before > 0 else 1
+        allowed = variance * far * far if streak < 3 else variance
+        jump = allowed - variance if streak == 2 else 0.0
+        errors[n, 0], errors[n, 1], errors[n, 2], errors[n, 3] = error, variance, allowed, jump
+        for i in range(2):
+            excess[i, i], shared[i] = excess[i, i] + jump / 2, shared[i] + jump / 2
+        before, weight = z, 1 / allowed
         for i in range(size):
             mean[i] += shared[i] * weight * error
             for j in range(size):
@@ -163,7 +169,15 @@ def _quadratic(stored: Array, n: int, vector: Array) -> tuple[float, float]:
 
 @compiled
 def estimate(
-    blocks: Array, time: Array, states: Array, later: Array, at: Array, last: Array, smooth: Array, out: Array
+    blocks: Array,
+    time: Array,
+    states: Array,
+    errors: Array,
+    later: Array,
+    at: Array,
+    last: Array,
+    smooth: Array,
+    out: Array,
 ) -> None:
     """The noise-free mean and variance at each of `at`, from readings up to `last`, or all where `smooth`."""
     size = 2 * len(blocks)
@@ -191,6 +205,10 @@ def estimate(
                 shared[i] += _seen(i) * blocks[i // 2, i % 2]
             transition(blocks, time[n + 1] - at[q], turn)
             _turn(turn, shared)
+            jump = 0.0  # so far: it builds up evenly between the two readings
+            if n >= 0 and time[n + 1] > time[n]:
+                jump = errors[n + 1, 3] * (at[q] - time[n]) / (time[n + 1] - time[n])
+            shared[0], shared[1] = shared[0] + jump / 2, shared[1] + jump / 2
             pull, change = _quadratic(later, n + 1, shared)
-            mean, variance = mean + pull, variance - change
+            mean, variance = mean + pull, variance + jump - change
         out[q, 0], out[q, 1] = mean, max(variance, 1e-12 * prior)

@@ -1,13 +1,13 @@
 """The fixed shape that a channel repeats in each known period."""
 
 import numpy as np
-from scipy import fft
+from scipy import fft, ndimage
 
 from latentdyn.data import ragged
 from latentdyn.data.plan import Plan
 
 BINS = 1024  # points at which a shape is stored
-MOST_HARMONICS = 168
+LOW_HARMONICS, MOST_HARMONICS = 3, 168
 
 
 def fit_shapes(offsets: np.ndarray, time: np.ndarray, values: np.ndarray, plan: Plan) -> np.ndarray:
@@ -39,9 +39,16 @@ def _shrunk_shape(turns: np.ndarray, series: np.ndarray, values: np.ndarray, har
     without = [_filled(total.sum(0) - own, count.sum(0) - own_count) for own, own_count in zip(total, count)]
     spectrum = fft.rfft(_filled(total.sum(0), count.sum(0)))
     doubt = (groups - 1) * fft.rfft(without).var(0)  # the jackknife
-    spectrum *= np.clip(1 - 1.5 * doubt / (np.abs(spectrum) ** 2 + 1e-12), 0, 1)
+    strength = np.abs(spectrum) ** 2 / (doubt + 1e-12) + 1e-12
+    spectrum *= np.clip(1 - 1.5 / strength, 0, 1) * _supported(strength)
     spectrum[0], spectrum[-1] = 0, spectrum[-1] / 2
     return fft.irfft(spectrum, BINS) * BINS / bins
+
+
+def _supported(strength: np.ndarray) -> np.ndarray:
+    """From 0 to 1 per harmonic. Among many, some look strong by chance, so a high one needs strong neighbours too."""
+    nearby = ndimage.uniform_filter1d(strength[1:], 9, mode="reflect")
+    return np.where(np.arange(len(strength)) <= LOW_HARMONICS, 1, np.append(1, np.clip(nearby - 1.5, 0, 1)))
 
 
 def _filled(total: np.ndarray, count: np.ndarray) -> np.ndarray:

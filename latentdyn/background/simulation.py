@@ -25,7 +25,7 @@ def standard_errors(
     smooth = np.ones(len(asked), bool)
     states = np.empty((len(read), size + 2, size))
     later = np.empty((len(read), size + 1, size))
-    errors = np.empty((len(read), 3))
+    errors = np.empty((len(read), 4))
     estimate = np.empty((len(asked), 2))
     path = np.empty(len(times))
     result = np.empty((count, len(asked)))
@@ -34,7 +34,7 @@ def standard_errors(
         readings = path[: len(read)] + math.sqrt(nugget) * rng.standard_normal(len(read))
         kalman.sweep(blocks, read, readings, noise, states, errors)
         kalman.sweep_back(blocks, read, states, errors, later)
-        kalman.estimate(blocks, read, states, later, asked, last, smooth, estimate)
+        kalman.estimate(blocks, read, states, errors, later, asked, last, smooth, estimate)
         draw[:] = (path[len(read) :] - estimate[:, 0]) / np.sqrt(estimate[:, 1])
     return result
 

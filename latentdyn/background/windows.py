@@ -37,7 +37,7 @@ def condition(
     cells, surprises = np.zeros((len(at), LOCAL)), np.zeros(values.shape, np.float32)
     states = np.empty((rows, size + 2, size))
     later = np.empty((rows, size + 1, size))
-    errors = np.empty((rows, 3))
+    errors = np.empty((rows, 4))
     when = np.empty(rows)
     value = np.empty(rows)
     variance = np.empty(rows)
@@ -62,7 +62,7 @@ def condition(
                 any_smooth = any_smooth or smooth[q]
             if any_smooth:
                 kalman.sweep_back(blocks[c], when[:count], states, errors, later)
-            kalman.estimate(blocks[c], when[:count], states, later, at[a:b], last, smooth[a:b], cells[a:b])
+            kalman.estimate(blocks[c], when[:count], states, errors, later, at[a:b], last, smooth[a:b], cells[a:b])
             season = seasons.at_times(shapes[c], periods, at[a:b])
             for q in range(a, b):
                 cells[q, 0], cells[q, 2] = cells[q, 0] + season[q - a], season[q - a]

@@ -99,6 +99,7 @@ def fit(data: Paths, output: str, start: str | None, device: str, **flags: Any) 
         model.set_params(device=own_device).fit(unfitted.pop())  # handed over, so that a rank can drop the rest
         model.set_params(warm_start=False).save(output)
         if distributed.rank() == 0:
+            click.echo(printable(f"{output}: {model._schema.describe()}"), err=True)
             click.echo(printable(model.summary()))
     return 130 if model.interrupted_ else 0
 

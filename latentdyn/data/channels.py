@@ -12,7 +12,8 @@ from scipy import ndimage
 from latentdyn.data.events import BIN_SHARE
 from latentdyn.data.records import Records
 from latentdyn.data.roles import Roles
-from latentdyn.errors import DataError
+from latentdyn.errors import DataError, warn
+from latentdyn.io.table import spell_option
 
 CONTINUOUS, COUNTS = ("student", "gaussian"), ("poisson", "negative_binomial")
 LINKS = ("identity", "log")
@@ -38,6 +39,7 @@ class Channel:
     low: float = 0.0  # for an angle, where its range starts
     high: float = 0.0  # for an angle, a full turn
     error: float = 0.0  # the usual error bar, on the model's scale
+    floored: bool = False  # readings pile up at zero and never go below, so no forecast does
     lift: float = 0.0  # undoes the bias that the shifted log of a small count has as a log rate
 
     @property
@@ -65,7 +67,7 @@ class Channel:
         if self.link == "count":
             return np.exp(linked) - self.shift
         if self.link != "log":
-            return linked
+            return np.maximum(linked, 0) if self.floored else linked
         inside = np.clip(linked, math.log(self.low + self.shift), math.log(self.high + self.shift))
         return np.maximum(np.exp(inside) * (1 + linked - inside) - self.shift, 0)
 
@@ -112,7 +114,11 @@ def fit_channels(records: Records, roles: Roles, likelihood: Any, link: Any) -> 
         elif name in roles.counts or name in roles.events:
             channels.append(_count(name, "events" if name in roles.events else family, values, series, extra))
         else:
-            channel = _continuous(Channel(name, family or "student"), _choice(link, name, LINKS), values, series)
+            asked = _choice(link, name, LINKS)
+            plain = Channel(name, family or "student", floored=asked is None and _rests_on_zero(values))
+            channel = _continuous(plain, asked, values, series)
+            if asked is None and _wraps(values, series):
+                warn(f"{name!r} jumps between 360 and 0; if it is a direction, name it with {spell_option('angles')}")
             if extra is not None and not np.isnan(extra).all():
                 channel = dataclasses.replace(channel, error=float(np.nanmedian(extra * channel.slope(values))))
             channels.append(channel)
@@ -150,6 +156,19 @@ def _scaled(channel: Channel, values: np.ndarray) -> Channel:
     centre, scale = centre_and_scale(channel.encode(values))
     scale = max(scale, 0.05) if channel.discrete else scale
     return dataclasses.replace(channel, centre=centre, scale=scale, spread=centre_and_scale(values)[1])
+
+
+def _rests_on_zero(values: np.ndarray) -> bool:
+    """Unlike a quantity that merely touched zero, as a temperature may, which has fewer zeros than its next value."""
+    levels, counts = np.unique(values, return_counts=True)
+    return bool(len(levels) > 1 and levels[0] == 0 and counts[0] >= max(5, counts[1]))
+
+
+def _wraps(values: np.ndarray, series: np.ndarray) -> bool:
+    """Whether changes of nearly a full turn are common, and commoner than those of about half a turn."""
+    changes = np.abs(np.diff(values))[np.diff(series) == 0]
+    full, half = (changes > 315).sum(), (np.abs(changes - 180) < 22.5).sum()
+    return bool(values.min() >= 0 and values.max() <= 360 and full >= max(5, half))
 
 
 def _angle(name: str, family: str, values: np.ndarray, attributes: Mapping[str, Any]) -> list[Channel]:

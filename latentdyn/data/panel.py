@@ -119,6 +119,12 @@ class Schema:
             offsets, time[rows], records.time[rows], values, extras, rows, drive, jumps, static.astype(np.float32)
         )
 
+    def describe(self) -> str:
+        """The roles and the horizon, which may all have been chosen from the data."""
+        given = self.roles.inputs + self.roles.impulses + self.roles.static
+        text = f"models {', '.join(self.roles.targets)}" + (f", given {', '.join(given)}" if given else "")
+        return f"{text}; horizon {self.clock.spell(self.plan.horizon)}"
+
     def spell(self, length: float) -> str:
         """A length of model time, as the user would write it."""
         return self.clock.spell(length * self.plan.unit)

@@ -14,7 +14,7 @@ from latentdyn.latent.ensemble import Design
 from latentdyn.nn.decoders import ConstantNoiseReadout
 from latentdyn.nn.stochastic import SDEPaths
 
-DRAWS, MOST_STEPS = 1024, 600
+DRAWS, MOST_STEPS = 1024, 900
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -47,7 +47,7 @@ class LatentSDE(SeriesEstimator):
 
     def _paths(self, design: Design) -> nn.Module:
         """The diffusion and the sensor noise are slow to learn, so they start from the background process's."""
-        roughest = float(np.clip(self._process.diffusions().max(), 0.45, 2))
+        roughest = float(np.clip(self._process.diffusions().max(), 0.1, 2))
         return SDEPaths(self._learned_field(design), design.latent, roughest, self.adjoint)
 
     def _readout(self, design: Design) -> nn.Module:

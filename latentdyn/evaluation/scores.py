@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latentdyn.data.clock import Clock
 from latentdyn.data.panel import Schema
 from latentdyn.evaluation.forecasters import LEVELS, Forecast, misses
 from latentdyn.evaluation.origins import Trials
@@ -36,19 +37,27 @@ def _by_lead(test: Trials, miss: np.ndarray) -> np.ndarray:
 
 
 def report(scores: xr.Dataset) -> str:
-    """Scores over all leads, then the model's own by lead."""
+    """The model's scores by lead, all forecasters' over all leads, and last one figure for each."""
     weights = scores["count"]
     overall = scores[["rmse", "crps", "coverage"]].assign(rmse=scores.rmse**2).weighted(weights).mean("lead")
     overall = overall.assign(rmse=np.sqrt(overall.rmse), count=weights.sum("lead"))
-    return "\n\n".join(
-        [
-            f"Backtest on {scores.attrs['scheme']}. Errors are in the data's units; coverage should be near 0.90.",
-            "All leads\n" + _text(overall, "forecaster"),
-            "The model by lead\n" + _text(scores.sel(forecaster="model", drop=True), "lead"),
-        ]
-    )
+    clock = Clock(scores.lead.dtype.kind == "m")
+    lengths = scores.lead.values / (np.timedelta64(1, "s") if clock.calendar else 1)
+    by_lead = scores.sel(forecaster="model", drop=True).assign_coords(lead=list(map(clock.spell, lengths)))
+    parts = [
+        f"Backtest on {scores.attrs['scheme']}. Errors are in the data's units; coverage should be near 0.90.",
+        "The model by lead\n" + _text(by_lead, "lead"),
+        "All leads\n" + _text(overall, "forecaster"),
+    ]
+    last = overall.crps.sel(forecaster="last value", drop=True)
+    if (last > 0).any():
+        shares = (overall.crps / last.where(last > 0)).median("channel").to_series().drop("last value")
+        listing = ", ".join(f"{name} {share:.2f}" for name, share in shares.items())
+        parts.append(f"CRPS as a share of the last value's, for the median channel (lower is better): {listing}")
+    return "\n\n".join(parts)
 
 
 def _text(scores: xr.Dataset, inner: str) -> str:
     table = scores.to_dataframe(["channel", inner]).rename(index=printable, level="channel")
-    return table[table["count"] > 0].to_string(float_format="{:.4g}".format)
+    formats = {"rmse": "{:.4g}".format, "crps": "{:.4g}".format, "coverage": "{:.2f}".format}
+    return table[table["count"] > 0].to_string(formatters=formats)

@@ -178,7 +178,7 @@ def _from_parts(table: Table, names: list[str]) -> Times:
     year, month, day = [*numbers, np.ones(len(table.frame))][:3]
     seconds = sum((size * part for size, part in zip((3600, 60, 1), numbers[3:])), np.zeros(len(year)))
     seconds = np.where((seconds >= 0) & (seconds <= 86_400), seconds, np.nan)
-    return Times(times.from_parts(year, month, day) + times.as_durations(seconds), "from its parts, year first")
+    return Times(times.from_parts(year, month, day) + times.as_durations(seconds), "as its parts, year first")
 
 
 def _localised(found: Times, zone: str | None, where: str) -> Times:

@@ -106,7 +106,7 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
     series, names = labels(table, series_columns)
     times = axis.read_time(table, time_columns, settings, usual_format, series if series_columns else None)
     found = Keys(time_columns, series_columns, times, series, names)
-    zone = f", in {times.zone} and held as UTC" if times.zone else ""
+    zone = {None: "", "UTC": ", held as UTC"}.get(times.zone, f", in {times.zone} and held as UTC")
     table.notes.append(f"time read from {', '.join(map(repr, time_columns))} {times.how}{zone}")
     table.notes += [f"series read from {', '.join(map(repr, series_columns))}"] * bool(series_columns)
     _warn_of_twins(table, names)

@@ -40,7 +40,7 @@ class Continuous(_Cells):
         nodes = special.stdtrit(self.degrees, special.ndtr(_NODES).clip(TAIL, 1 - TAIL))
         weights = _WEIGHTS / _WEIGHTS.sum()
         middle, width = self.channel.decode(self.location), self.width
-        if self.channel.link != "log":
+        if self.channel.link != "log" and not self.channel.floored:
             return middle, self.channel.scale * width * math.sqrt(weights @ nodes**2)
         first, second = np.zeros((2, *middle.shape))
         for node, weight in zip(nodes, weights):
@@ -78,7 +78,14 @@ class Counts(_Cells):
         return value
 
     def quantile(self, level: Array | float) -> Array:
-        return stats.nbinom.ppf(level, *self._parameters())
+        """SciPy's search is slow, so it is left only the cells where a skewed normal's guess proves wrong."""
+        level, shape, chance = np.broadcast_arrays(level, *self._parameters())
+        z, (mean, sd) = special.ndtri(level), self.moments()
+        count = np.round(mean + sd * z + (2 / chance - 1) * (z**2 - 1) / 6).clip(min=0)
+        below = np.where(count > 0, special.betainc(shape, np.maximum(count, 1), chance), 0)
+        wrong = ~((below < level) & (level <= special.betainc(shape, count + 1, chance)))
+        count[wrong] = stats.nbinom.ppf(level[wrong], shape[wrong], chance[wrong])
+        return count
 
     def moments(self) -> tuple[Array, Array]:
         return self.mean, np.sqrt(self.mean + self.mean**2 / self.shape)
