@@ -26,7 +26,7 @@ class MissingExtraError(LatentdynError, ImportError):
 
     @classmethod
     def naming(cls, purpose: str, extra: str) -> "MissingExtraError":
-        return cls(f"{purpose} needs the '{extra}' extra: in the latentdyn folder, run pip install \".[{extra}]\"")
+        return cls(f"{purpose} needs the '{extra}' extra: run pip install \"latentdyn[{extra}]\"")
 
 
 class LatentdynWarning(UserWarning):

@@ -4,11 +4,12 @@ import os
 import pickle
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from models.make import answers
+from models.make import answers, load
 from sklearn.base import clone
 
 import latentdyn as ld
@@ -18,17 +19,20 @@ SAVED = sorted((Path(__file__).parent / "models").glob("v*/*.ldm"))
 
 
 def test_every_format_version_has_a_file_of_each_estimator():
-    assert len(SAVED) == 4 * storage.FORMAT_VERSION
+    for version in range(1, storage.FORMAT_VERSION + 1):
+        names = {path.stem for path in SAVED if path.parent.name == f"v{version}"}
+        assert names >= {"LatentODE", "LatentSDE", "ODENetClassifier", "CNF"}
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_saved_models_still_answer_alike_also_after_pickling_and_saving_again(path, tmp_path):
-    model = ld.load(path)
-    expected = json.loads((path.parent / "answers.json").read_text())[path.stem]
-    model.save(tmp_path / "again.ldm")
-    for copy in (model, pickle.loads(pickle.dumps(model)), ld.load(tmp_path / "again.ldm")):
+    model, expected = load(path), json.loads((path.parent / "answers.json").read_text())[path.stem]
+    model.save(tmp_path / path.name)
+    joblib.dump(model, tmp_path / "model.joblib")
+    for copy in (model, joblib.load(tmp_path / "model.joblib"), load(tmp_path / path.name)):
         np.testing.assert_allclose(answers(copy), expected, rtol=2e-3, atol=1e-4)
-    assert clone(model).get_params() == model.get_params()
+    assert repr(clone(model)) == repr(model)
+    assert type(model).__name__ in model._repr_html_()
 
 
 def test_a_loaded_model_is_the_saved_one(model, waves, tmp_path):

@@ -69,7 +69,7 @@ class AutogradTrace(nn.Module):
         super().__init__()
         self.field = field
 
-    def directions(self, probe: Tensor) -> Tensor:
+    def _directions(self, probe: Tensor) -> Tensor:
         """Vectors v (count, batch, features) for which Σ vᵀ J v is the trace."""
         identity = torch.eye(probe.shape[1], dtype=probe.dtype, device=probe.device)
         return identity[:, None].expand(-1, len(probe), -1)
@@ -79,7 +79,7 @@ class AutogradTrace(nn.Module):
         velocity, pull_back = torch.func.vjp(lambda x: self.field(time.to(x.dtype), x, *extra), points)[:2]
         if velocity.shape != points.shape:
             raise ValueError(f"the field must return shape {tuple(points.shape)}, got {tuple(velocity.shape)}")
-        return velocity, torch.stack([(pull_back(v)[0] * v).sum(1) for v in self.directions(probe)]).sum(0)
+        return velocity, torch.stack([(pull_back(v)[0] * v).sum(1) for v in self._directions(probe)]).sum(0)
 
 
 class HutchinsonTrace(AutogradTrace):
@@ -88,5 +88,5 @@ class HutchinsonTrace(AutogradTrace):
     In evaluation mode the trace is exact, so a reported density is never random.
     """
 
-    def directions(self, probe: Tensor) -> Tensor:
-        return probe[None] if self.training else super().directions(probe)
+    def _directions(self, probe: Tensor) -> Tensor:
+        return probe[None] if self.training else super()._directions(probe)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from latentdyn.solve.knots import hermite
-from latentdyn.solve.solver import Evaluations, Field, Integrator, Solver, check_finite
+from latentdyn.solve.solver import Evaluations, Field, Integrator, Solver, check_budget, check_finite
 
 
 def odeint(
@@ -54,7 +54,7 @@ def odeint(
         one_way = _reading_to_reading
     else:
         one_way = _on_knots
-        solver.check_budget(float(offsets.detach().abs().max()) / (solver.step or math.inf) - 1)
+        check_budget(solver, float(offsets.detach().abs().max()) / (solver.step or math.inf) - 1)
     integrator = Integrator(field, solver, evaluations)
     result = state[:, None].expand(-1, times.shape[1], *state.shape[1:])
     for sign, side in ((1, offsets >= 0), (-1, offsets < 0)):

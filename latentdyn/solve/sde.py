@@ -9,6 +9,7 @@ import torchsde
 from torch import Tensor, nn
 
 from latentdyn.solve.knots import ONE_RK4_STEP
+from latentdyn.solve.solver import check_budget
 
 
 def sdeint(
@@ -42,7 +43,7 @@ def sdeint(
         raise ValueError(
             f"normals must be {(len(state), knots.shape[1] - 1, state.shape[1])}, got {tuple(normals.shape)}"
         )
-    ONE_RK4_STEP.check_budget(normals.shape[1])
+    check_budget(ONE_RK4_STEP, normals.shape[1])
     equation = _StepByStep(drift, knots, [diffusion, *held])
     counts = torch.arange(knots.shape[1], dtype=torch.float64, device=state.device)
     settings = {"bm": _GivenNoise(normals), "method": "midpoint", "dt": 1.0}

@@ -57,14 +57,14 @@ class Solver:
     def adaptive(self) -> bool:
         return self.method in ADAPTIVE
 
-    def check_budget(self, steps: float) -> None:
-        """Raise `SolverError` if `steps` is over the budget."""
-        if steps > self.max_steps:
-            raise SolverError(
-                f"the solve needs more than max_steps={self.max_steps} steps: the time span is too long or "
-                "the problem is stiff (very fast and very slow rates together). Shorten the span, loosen the "
-                "tolerances, replace the fastest states by their equilibrium, or raise max_steps"
-            )
+
+def check_budget(solver: Solver, steps: float) -> None:
+    if steps > solver.max_steps:
+        raise SolverError(
+            f"the solve needs more than max_steps={solver.max_steps} steps: the time span is too long or "
+            "the problem is stiff (very fast and very slow rates together). Shorten the span, loosen the "
+            "tolerances, replace the fastest states by their equilibrium, or raise max_steps"
+        )
 
 
 @dataclass
@@ -125,7 +125,7 @@ class Integrator:
         if math.isinf(self.solver.step):
             return {}
         steps_in_span = float(span.detach().abs().max()) / self.solver.step
-        self.solver.check_budget(steps_in_span - 1)
+        check_budget(self.solver, steps_in_span - 1)
 
         def grid(_field: Any, _state: Any, times: Tensor) -> Tensor:
             # Built on the times it is given: the adjoint asks again for each reversed interval.
@@ -175,7 +175,7 @@ class _Stretch:
 
     def callback_step(self, fraction: Tensor, state: Tensor | tuple[Tensor, ...], step: Tensor) -> None:
         self.owner.steps[self.direction] += 1
-        self.owner.solver.check_budget(self.owner.steps[self.direction])
+        check_budget(self.owner.solver, self.owner.steps[self.direction])
         if not self.owner.solver.adaptive:
             return
         parts = state if isinstance(state, tuple) else (state,)

@@ -1,4 +1,4 @@
-"""Save a small model of each estimator in the current format, with its answers.
+"""Save a small model of each estimator and of each kind of part in the current format, with its answers.
 
 Run this once for each new format version. The files of released versions are never changed.
 """
@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
 
 import latentdyn as ld
 from latentdyn.training.storage import FORMAT_VERSION
@@ -24,29 +25,60 @@ SERIES = pd.DataFrame(
         "kind": np.where(STEP < 60, "north", "south"),
     }
 )
+MARKED = SERIES.assign(
+    wind=STEP * 37 % 360,
+    dose=np.where(STEP % 20 == 3, 2.0, np.nan),
+    bar=0.1 + STEP % 3,
+    hours=1 + STEP % 2,
+    alarm=STEP % 5 // 3,
+)
+IMAGES = np.sin(np.arange(120 * 36)).reshape(120, 1, 6, 6)
+
+
+class Decay(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.rate = torch.nn.Parameter(torch.tensor(1e-5))
+
+    def forward(self, t, state):
+        return -self.rate * state
+
+
+def load(path):
+    return ld.load(path, **({"dynamics": Decay()} if path.stem == "equations" else {}))
 
 
 def answers(model):
     if isinstance(model, ld.CNF):
-        return model.score_samples(ROWS[:5])
+        return model.score_samples(ROWS[:5], context=STEP[:5] % 2 if model.field == "planar" else None)
     if isinstance(model, ld.ODENetClassifier):
-        return model.predict_proba(ROWS[:5]).ravel()
-    result = model.predict(SERIES, ["2024-01-03 01:00"]), model.forecast(SERIES, "6h", origin="2024-01-06")
+        return model.predict_proba((ROWS if model.n_features_in_ == 2 else IMAGES)[:5]).ravel()
+    result = model.predict(MARKED, ["2024-01-03 01:00"]), model.forecast(MARKED, "6h", origin="2024-01-06")
     return np.concatenate([part.sel(statistic=["mean", "std"]).to_dataarray().values.ravel() for part in result])
 
 
+def models():
+    small = {"steps": 30, "members": 1}
+    usual = {"counts": "cars", "inputs": "pump", "static": "kind", "latent_size": 4, **small}
+    marks = {"angles": "wind", "impulses": "dose", "errors": {"level": "bar"}, "exposure": "hours", "events": "alarm"}
+    equations = {"dynamics": Decay(), "states": ["level"], "remainder": True}
+    labels = np.where(ROWS[:, 0] > 0, "up", "down")
+    return {
+        "LatentODE": ld.LatentODE(**usual, background=True).fit(SERIES),
+        "LatentSDE": ld.LatentSDE(**usual, background=False).fit(SERIES),
+        "ODENetClassifier": ld.ODENetClassifier(width=4, steps=30).fit(ROWS, labels),
+        "CNF": ld.CNF(width=4, stages=1, steps=30).fit(ROWS),
+        "roles": ld.LatentODE(**usual, **marks, encoder="neural-ode-rnn", background=False).fit(MARKED),
+        "elbo": ld.LatentODE(**usual, objective="elbo", encoder="rnn", likelihood="gaussian").fit(SERIES),
+        "equations": ld.LatentODE(**equations, **small).fit(SERIES),
+        "images": ld.ODENetClassifier(width=4, steps=30).fit(IMAGES, labels),
+        "planar": ld.CNF(field="planar", width=4, stages=1, steps=30).fit(ROWS, context=STEP % 2),
+    }
+
+
 if __name__ == "__main__":
-    folder = Path(__file__).parent / f"v{FORMAT_VERSION}"
+    folder, fitted = Path(__file__).parent / f"v{FORMAT_VERSION}", models()
     folder.mkdir()
-    small = {"counts": "cars", "inputs": "pump", "static": "kind", "steps": 30, "members": 1, "latent_size": 4}
-    models = [
-        ld.LatentODE(**small, background=True).fit(SERIES),
-        ld.LatentSDE(**small, background=False).fit(SERIES),
-        ld.ODENetClassifier(width=4, steps=30).fit(ROWS, np.where(ROWS[:, 0] > 0, "up", "down")),
-        ld.CNF(width=4, stages=1, steps=30).fit(ROWS),
-    ]
-    for model in models:
-        model.save(folder / f"{type(model).__name__}.ldm")
-    (folder / "answers.json").write_text(
-        json.dumps({type(model).__name__: answers(model).tolist() for model in models})
-    )
+    for name, model in fitted.items():
+        model.save(folder / f"{name}.ldm")
+    (folder / "answers.json").write_text(json.dumps({name: answers(model).tolist() for name, model in fitted.items()}))
