@@ -37,7 +37,9 @@ def fit_process(
 
     def cost(logs: Array) -> float:
         blocks, white = _blocks(logs, span), math.exp(logs[0])
-        misfit = sum(weight * _misfit(blocks, *readings, known + white) for weight, *readings, known in terms)
+        misfit = 0.0
+        for weight, edges, when, read, known in terms:
+            misfit += weight * _misfit(blocks, edges, when, read, known + white)
         return (misfit + 0.5 * firmness @ (logs - start) ** 2) / total
 
     options = {"maxiter": 40, "ftol": 1e-5, "eps": 1e-5}
