@@ -116,6 +116,11 @@ def _from_table(source: Source, at: Any, schema: Schema, habits: Mapping[str, An
     return dataclasses.replace(queries, exposure=exposure)
 
 
+def shared_origin(records: Records, origin: Any) -> np.ndarray:
+    """The user's `origin`, once for each series."""
+    return np.full(len(records.names), records.clock.numbers([origin])[0])
+
+
 def until(records: Records, schema: Schema, origin: np.ndarray) -> Records:
     """Without the readings after each series' `origin`. Inputs run on."""
     late = records.time > origin[records.series]

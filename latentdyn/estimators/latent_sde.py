@@ -51,5 +51,6 @@ class LatentSDE(SeriesEstimator):
         return SDEPaths(self._learned_field(design), design.latent, roughest, self.adjoint)
 
     def _readout(self, design: Design) -> nn.Module:
-        noise = np.sqrt(self._process.nuggets).clip(0.05, 1).tolist()
-        return super()._readout(design) if design.hybrid else ConstantNoiseReadout(noise)
+        if design.hybrid:
+            return super()._readout(design)
+        return ConstantNoiseReadout(np.sqrt(self._process.nuggets).clip(0.05, 1).tolist())

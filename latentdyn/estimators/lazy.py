@@ -29,7 +29,7 @@ def lazy_forecast(model: Any, data: xr.Dataset | xr.DataArray, settings: Mapping
     if settings["origin"] is None:
         start = _by_chunk(_origins, model, data, dims, (), ()).compute().ravel()
     else:
-        start = np.full(len(records.names), records.clock.numbers([settings["origin"]])[0])
+        start = queries.shared_origin(records, settings["origin"])
     lead = queries.leads(model._schema, settings["horizon"], settings["every"])
     names = statistic_names(settings["quantiles"])[1]
 

@@ -199,7 +199,7 @@ class SeriesEstimator(SeriesFitter):
     def _up_to(self, records: Records, origin: Any) -> tuple[Panel, np.ndarray]:
         """What a forecast may know, and each series' origin: by default its last reading, or else its last row."""
         if origin is not None:
-            start = np.full(len(records.names), records.clock.numbers([origin])[0])
+            start = queries.shared_origin(records, origin)
             watch = Watch.of(records, self.observed)
             known = queries.until(records, self._schema, start)
             return self._schema.panel(known, Watch(watch.start, np.minimum(watch.end, start))), start

@@ -51,7 +51,7 @@ def read_text(raw: bytes, source: str, options: Mapping[str, Any]) -> Table:
     names = distinct([*map(from_spreadsheet, layout.names), *[""] * (max(map(len, rows)) + 1 - len(layout.names))])
     start = sum(len(line) + 1 for line in head[: layout.start])
     raw = _without_cut_line(raw, start, layout, table)
-    table.frame = parse(raw, start, layout, table, names=names, **column_types(names, named, rows, options))
+    table.frame = parse(raw, start, layout, table, names=names, **column_types(names, named, rows, layout, options))
     _drop_surplus(table, named)
     table.attributes = {name: {"units": unit.strip("[]()")} for name, unit in zip(names, layout.units) if unit}
     if vendor:

@@ -152,9 +152,9 @@ def _find_series(table: Table, time_columns: list[str], taken: list[str]) -> lis
 
 def _could_label(table: Table, name: str) -> bool:
     """Labels repeat, and are text or whole numbers. A column called 'sensor' may well hold readings."""
-    column = table.frame.iloc[:20_000].dropna(thresh=2)[name].dropna()  # a footer is no label
     if name == "series":
         return True
+    column = table.frame.iloc[:20_000].dropna(thresh=2)[name].dropna()  # a footer is no label
     if not len(column) or column.nunique() > max(0.7 * len(column), 1):
         return False
     numbers = pd.to_numeric(

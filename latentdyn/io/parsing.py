@@ -17,7 +17,9 @@ from latentdyn.io.table import Table
 ISO_STAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?")
 
 
-def column_types(names: list[str], named: int, rows: list[list[str]], options: Mapping[str, Any]) -> dict[str, Any]:
+def column_types(
+    names: list[str], named: int, rows: list[list[str]], layout: Layout, options: Mapping[str, Any]
+) -> dict[str, Any]:
     """Keywords for `read_csv`, judged from the first `rows`. Columns past the `named` ones are nearly empty.
 
     Labels stay text, so that 007 keeps its zeros (as a category it would not) and NA stays a name. A lone
@@ -36,7 +38,7 @@ def column_types(names: list[str], named: int, rows: list[list[str]], options: M
         "na_values": {name: [""] if name in labels else BLANKS for name in names},
     }
     stamps = [name for name, cells in zip(names, zip(*rows)) if all(map(ISO_STAMP.fullmatch, cells))]
-    if len(stamps) == 1 and stamps[0] not in labels and not options.get("time_format"):
+    if len(stamps) == 1 and stamps[0] not in (*labels, *layout.verbatim) and not options.get("time_format"):
         types |= {"parse_dates": stamps, "date_format": "ISO8601"}
     return types
 

@@ -38,7 +38,8 @@ def _gaps(gaps: pd.Series) -> str:
     positive = gaps[gaps > 0 * gaps]
     if positive.empty:
         return "no series has two different times"
-    usual, long = positive.median(), (positive > 5 * positive.median()).sum()
+    usual = positive.median()
+    long = (positive > 5 * usual).sum()
     return (
         f"usually {_length(usual)}, at most {_length(positive.max())}; {long:,} over five times the usual; "
         f"{len(gaps) - len(positive):,} repeated times"

@@ -16,12 +16,13 @@ COMMENT = ("#", "//", "%")
 
 @dataclass
 class Layout:
-    """`start` is the number of lines before the first row of data."""
+    """`start` is the number of lines before the first row of data. The columns in `verbatim` stay text."""
 
     separator: str
     names: list[str]
     start: int
     units: list[str] = field(default_factory=list)
+    verbatim: tuple[str, ...] = ()
 
 
 def split(line: str, separator: str) -> list[str]:

@@ -88,7 +88,7 @@ def _rdb_layout(lines: list[str]) -> Layout | None:
     used = [k for k, line in enumerate(lines) if line.strip() and not line.startswith("#")]
     for names, widths in itertools.pairwise(used[:6]):
         if found := re.fullmatch(r"\d+[sdn](?:([\t,;])\d+[sdn])+\s*", lines[widths]):
-            return Layout(found[1], split(lines[names], found[1]), widths + 1)
+            return Layout(found[1], split(lines[names], found[1]), widths + 1, verbatim=("datetime",))
     return None
 
 
@@ -101,9 +101,7 @@ def _rdb_amend(table: Table, comments: list[str]) -> None:
             unit = found[4].rpartition(", ")[2]
             table.attributes[name] = {"long_name": found[4].strip(), "units": unit.strip()}
     if "tz_cd" in frame and "datetime" in frame:
-        local = frame["datetime"]
-        local = local.dt.strftime("%Y-%m-%d %H:%M:%S") if local.dtype.kind == "M" else local.astype(str)
-        frame["datetime"] = local + " " + frame.pop("tz_cd").astype(str)
+        frame["datetime"] = frame["datetime"].astype(str) + " " + frame.pop("tz_cd").astype(str)
 
 
 VENDORS = (

@@ -61,8 +61,11 @@ class VariationalObjective:
 
     def _loss(self, model: LatentModel, made: Assembled, rng: np.random.Generator) -> Tensor:
         decoded, cells = self._decode(model, made.batch, 1, rng), made.batch.cells
-        weighted = cells._replace(weight=cells.weight * _emphasis(self.assemble, cells, decoded))
+        weighted = cells._replace(weight=self._weights(cells, decoded))
         return per_cell(made.batch._replace(cells=weighted), decoded, -model.log_prob(cells, decoded)[0])
+
+    def _weights(self, cells: Cells, decoded: Decoded) -> Tensor:
+        return cells.weight * _emphasis(self.assemble, cells, decoded)
 
     def score(self, model: LatentModel) -> float | None:
         return self.validation.score(model) if self.validation.batches else None
@@ -74,9 +77,8 @@ class ElboObjective(VariationalObjective):
     trains = sampling.ReconstructionSampler
     checks = sampling.ExtrapolationSampler
 
-    def _loss(self, model: LatentModel, made: Assembled, rng: np.random.Generator) -> Tensor:
-        decoded = self._decode(model, made.batch, 1, rng)
-        return per_cell(made.batch, decoded, -model.log_prob(made.batch.cells, decoded)[0])
+    def _weights(self, cells: Cells, decoded: Decoded) -> Tensor:
+        return cells.weight
 
 
 @torch.no_grad()
