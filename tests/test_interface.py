@@ -4,17 +4,22 @@ import inspect
 import json
 from pathlib import Path
 
+from models.make import load
+
 import latentdyn as ld
 from latentdyn.cli.commands import commands
 
 RECORD = Path(__file__).with_name("interface.json")
+ATTRIBUTES = "parameters_ vector_field validation_ history_ module_ interrupted_ classes_ n_features_in_".split()
 
 
 def arguments(function):
-    """Positional ones with their place, and required ones marked, so that a move or a lost default shows."""
+    """Positional ones with their place, defaults, and required ones marked, so that any change shows."""
     found = inspect.signature(function).parameters.values()
     required = [f"requires {p.name}" for p in found if p.default is p.empty and "VAR" not in p.kind.name]
-    return [p.name if p.kind is p.KEYWORD_ONLY else f"{p.name} at {k}" for k, p in enumerate(found)] + required
+    defaults = [f"{p.name}={p.default!r}" for p in found if p.default is not p.empty]
+    places = [p.name if p.kind is p.KEYWORD_ONLY else f"{p.name} at {k}" for k, p in enumerate(found)]
+    return places + defaults + required
 
 
 def interface():
@@ -30,6 +35,9 @@ def interface():
             for member, method in inspect.getmembers(value, inspect.isfunction) if inspect.isclass(value) else ():
                 if member[0] != "_" and method.__module__.startswith("latentdyn"):
                     found[f"{path}.{member}"] = arguments(method)
+    for path in sorted(RECORD.parent.glob("models/v1/*.ldm")):
+        model = load(path)
+        found[f"attributes of {path.stem}"] = [name for name in ATTRIBUTES if hasattr(model, name)]
     return found
 
 

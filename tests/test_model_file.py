@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from models.make import answers, load
+from models.make import answers, details, load
 from sklearn.base import clone
 
 import latentdyn as ld
@@ -33,6 +33,17 @@ def test_saved_models_still_answer_alike_also_after_pickling_and_saving_again(pa
         np.testing.assert_allclose(answers(copy), expected, rtol=2e-3, atol=1e-4)
     assert repr(clone(model)) == repr(model)
     assert type(model).__name__ in model._repr_html_()
+
+
+DETAILED = [path for path in SAVED if path.stem in json.loads((path.parent / "details.json").read_text())]
+
+
+@pytest.mark.parametrize("path", DETAILED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+def test_saved_series_models_answer_every_question_alike(path):
+    found = details(load(path))
+    for question, expected in json.loads((path.parent / "details.json").read_text())[path.stem].items():
+        tolerance = {"rtol": 0.12, "atol": 0.02} if "sample" in question else {"rtol": 2e-3, "atol": 2e-4}
+        np.testing.assert_allclose(found[question], expected, **tolerance, err_msg=question)
 
 
 def test_a_loaded_model_is_the_saved_one(model, waves, tmp_path):

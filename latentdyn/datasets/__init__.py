@@ -21,7 +21,7 @@ def co2() -> xr.Dataset:
 
 
 def spirals(
-    count: int = 1000, observed: int = 30, *, noise: float = 0.1, seed: int = 0
+    count: int = 1000, observed: int = 30, *, noise: float = 0.1, seed: int = 0, starts: tuple[int, int] = (100, 800)
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """The two-way spirals of Chen et al. 2018, section 5.1.
 
@@ -32,6 +32,8 @@ def spirals(
         observed: How many of the 100 points are kept, at random.
         noise: The standard deviation added to them.
         seed: The same seed gives the same spirals.
+        starts: The first and the last of the 1,000 points at which a series may start. With (200, 700), the truth
+            before and after each series lies where series with the default starts have been.
 
     Returns:
         The readings (series, time, x, y); and the noise-free truth with `theta` and `direction`, from 100
@@ -39,9 +41,11 @@ def spirals(
     """
     if not 1 <= observed <= 100:
         raise DataError(f"observed must be between 1 and 100, got {observed}")
+    if not 100 <= starts[0] <= starts[1] <= 800:
+        raise DataError(f"starts must be two rising numbers between 100 and 800, got {starts}")
     rng, step = np.random.default_rng(seed), 6 * np.pi / 999
     time = step * np.arange(-100, 200)
-    theta = step * rng.integers(100, 801, (count, 1)) + time
+    theta = step * rng.integers(starts[0], starts[1] + 1, (count, 1)) + time
     clockwise = rng.random((count, 1)) < 0.5
     angle = np.where(clockwise, 6 * np.pi + 1 - theta, theta)
     points = np.where(clockwise, 15 / np.maximum(angle, 1), 0.3 * angle) * np.exp(1j * angle) + np.where(

@@ -57,6 +57,24 @@ def answers(model):
     return np.concatenate([part.sel(statistic=["mean", "std"]).to_dataarray().values.ravel() for part in result])
 
 
+def details(model):
+    """By question, more answers of a series model. Samples are held to their mean and spread, not draw by draw."""
+    data, at = MARKED.assign(level=MARKED.level.mask(STEP % 11 > 7)), ["2023-12-31 20:00", "2024-01-03 01:00"]
+    paths = model.sample(data, ["2024-01-03 01:00", "2024-01-08 09:00"], n=4000)[["level"]].to_dataarray()
+    found = {
+        "forecast": model.forecast(data, "9h", origin="2024-01-06").to_dataarray(),
+        "signal": model.forecast(data, "9h", origin="2024-01-06", noise=False).to_dataarray(),
+        "predict": model.predict(data, at).to_dataarray(),
+        "impute": model.impute(data).level[data.level.isna()],
+        "score": model.score(data.drop(columns="wind").assign(wind=np.nan)),
+        "surprise": model.surprise(data).to_dataarray()[:, ::7].fillna(-1),
+        "transform": model.transform(data),
+        "sample mean": paths.mean("sample"),
+        "sample spread": paths.quantile([0.25, 0.75], "sample").diff("quantile"),
+    }
+    return {name: np.ravel(values).tolist() for name, values in found.items()}
+
+
 def models():
     small = {"steps": 30, "members": 1}
     usual = {"counts": "cars", "inputs": "pump", "static": "kind", "latent_size": 4, **small}
@@ -82,3 +100,5 @@ if __name__ == "__main__":
     for name, model in fitted.items():
         model.save(folder / f"{name}.ldm")
     (folder / "answers.json").write_text(json.dumps({name: answers(model).tolist() for name, model in fitted.items()}))
+    series = {name: details(model) for name, model in fitted.items() if hasattr(model, "forecast")}
+    (folder / "details.json").write_text(json.dumps(series))
