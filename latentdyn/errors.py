@@ -21,6 +21,10 @@ class SolverError(LatentdynError, RuntimeError):
     """A differential equation could not be solved: NaN, blow-up, stiffness or too many steps."""
 
 
+class TooManySteps(SolverError):
+    """A solve spent its budget of steps."""
+
+
 class MissingExtraError(LatentdynError, ImportError):
     """An optional dependency is not installed."""
 

@@ -1,6 +1,6 @@
 """Pictures of forecasts, latent paths, training and calibration. Each function returns its axes."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib.dates
@@ -16,8 +16,9 @@ from latentdyn.io.text import printable
 from latentdyn.io.tidy import ONLY_SERIES
 from latentdyn.io.zones import ZONE
 
-__all__ = ["calibration", "forecast", "latent", "training"]
+__all__ = ["calibration", "forecast", "imputed", "latent", "remainder", "training"]
 MOST_CHANNELS, MOST_PATHS, FEWEST_ROWS = 8, 30, 20
+LEGEND_INCHES = 1.35  # the width of one entry
 
 
 def _text(text: object) -> str:
@@ -51,6 +52,8 @@ def forecast(
     series: Any = None,
     channels: Sequence[str] | None = None,
     axes: Sequence[Axes] | None = None,
+    title: str | None = None,
+    threshold: float | Mapping[str, float] | None = None,
 ) -> list[Axes]:
     """One series of a result of `forecast` or `predict`, with bands, a panel per channel.
 
@@ -60,26 +63,70 @@ def forecast(
         series: Its name, or a tuple for several dimensions; by default the first.
         channels: By default the first eight.
         axes: One per channel, to draw on.
+        title: By default the series' name.
+        threshold: A level to draw as a line, in all panels or by channel.
     """
     one, name = _one_series(result, series)
     channels = list(channels or map(str, list(one.data_vars)[:MOST_CHANNELS]))
     clock = _clock(one[channels[0]])
     one, time = one.isel({clock.dims[0]: np.argsort(clock.values)}), np.sort(clock.values)
-    if axes is None:
-        figure = plt.figure(figsize=(9, 1.4 + 1.9 * len(channels)), layout="constrained")
-        axes = list(figure.subplots(len(channels), sharex=True, squeeze=False)[:, 0])
     readings = None if data is None else _recent(open_source(data).tidy.data, name, time)
-    for panel, channel in zip(axes, channels):
+    levels = threshold if isinstance(threshold, Mapping) else dict.fromkeys(channels, threshold)
+    if unknown := [key for key, level in levels.items() if key not in one.data_vars or isinstance(level, str)]:
+        raise DataError(f"the threshold for {unknown[0]!r} must be a number, for one of {list(one.data_vars)}")
+    panels = _panels(axes, len(channels))
+    for panel, channel in zip(panels, channels):
         _draw_channel(panel, time, one[channel], readings)
-    axes[0].legend(loc="lower right", bbox_to_anchor=(1, 1), ncols=4, frameon=False)
-    title = [] if name == ONLY_SERIES else [f"series {name}"]
-    if len(channels) < len(one.data_vars):
-        title.append(f"{len(channels)} of {len(one.data_vars)} channels")
-    axes[0].set_title(_text(", ".join(title)), loc="left", fontsize="medium")
-    axes[-1].set_xlabel(_text(clock.name) + " (UTC)" * (ZONE in clock.attrs))
-    if time.dtype.kind == "M":
-        axes[-1].xaxis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(axes[-1].xaxis.get_major_locator()))
-    return list(axes)
+        if (level := levels.get(channel)) is not None:
+            panel.axhline(level, color="C3", linestyle="--", linewidth=1, label="threshold")
+    return _labelled(panels, clock, title or _title(name, len(channels), len(one.data_vars)))
+
+
+def imputed(
+    filled: Any,
+    data: Any,
+    *,
+    series: Any = None,
+    channels: Sequence[str] | None = None,
+    axes: Sequence[Axes] | None = None,
+    title: str | None = None,
+) -> list[Axes]:
+    """One series of what `impute` made of `data`, with the filled values marked. The rest is as in `forecast`."""
+    (after, name), (before, _) = (_one_series(open_source(own).tidy.data, series) for own in (filled, data))
+    channels = list(channels or map(str, list(before.data_vars)[:MOST_CHANNELS]))
+    panels = _panels(axes, len(channels))
+    for panel, channel in zip(panels, channels):
+        gaps = ~np.isin(after.time, before.time[before[channel].notnull()])
+        panel.plot(before.time, before[channel], ".", color="0.2", markersize=3, label="readings")
+        panel.plot(after.time[gaps], after[channel][gaps], "o", color="C1", markersize=3, fillstyle="none", label="filled")
+        _name_channel(panel, before[channel])
+    return _labelled(panels, before.time, title or _title(name, len(channels), len(before.data_vars)))
+
+
+def _panels(given: Sequence[Axes] | None, count: int) -> list[Axes]:
+    if given is not None:
+        return list(given)
+    figure = plt.figure(figsize=(9, 1.6 + 1.9 * count), layout="constrained")
+    return list(figure.subplots(count, sharex=True, squeeze=False)[:, 0])
+
+
+def _title(series: str, shown: int, channels: int) -> str:
+    return ", ".join([f"series {series}"] * (series != ONLY_SERIES) + [f"{shown} of {channels} channels"] * (shown < channels))
+
+
+def _labelled(panels: list[Axes], clock: xr.DataArray, title: str) -> list[Axes]:
+    """The legend has rows of its own above the first panel, and the title stands above those."""
+    entries = {label: handle for panel in panels for handle, label in zip(*panel.get_legend_handles_labels())}
+    inches = panels[0].get_window_extent().width / panels[0].figure.dpi
+    columns = max(int(inches / LEGEND_INCHES), 1)
+    place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0, "frameon": False}
+    panels[0].legend(entries.values(), entries, ncols=columns, fontsize="small", **place)
+    panels[0].set_title(_text(title), loc="left", pad=10 + 13 * -(-len(entries) // columns))
+    panels[-1].set_xlabel(_text(clock.name) + " (UTC)" * (ZONE in clock.attrs))
+    if clock.dtype.kind == "M":
+        axis = panels[-1].xaxis
+        axis.set_major_formatter(matplotlib.dates.ConciseDateFormatter(axis.get_major_locator()))
+    return panels
 
 
 def _clock(summary: xr.DataArray) -> xr.DataArray:
@@ -110,8 +157,12 @@ def _draw_channel(panel: Axes, time: np.ndarray, summary: xr.DataArray, readings
     panel.plot(time, summary.sel(statistic=middle), "o" if len(time) == 1 else "-", color="C0", label=label)
     if readings is not None and summary.name in readings:
         panel.plot(readings.time, readings[summary.name], ".", color="0.2", markersize=3, label="readings")
-    unit = str(summary.attrs.get("units", ""))
-    lines = [summary.name] if unit in str(summary.name) else [summary.name, f"({unit})"]
+    _name_channel(panel, summary)
+
+
+def _name_channel(panel: Axes, channel: xr.DataArray) -> None:
+    unit = str(channel.attrs.get("units", ""))
+    lines = [channel.name] if unit in str(channel.name) else [channel.name, f"({unit})"]
     panel.set_ylabel("\n".join(map(_text, lines)))
 
 
@@ -120,6 +171,8 @@ def latent(model: Any, data: Any, *, axes: Axes | None = None) -> Axes:
 
     With two states the plane is the states' own. A dot marks the start of each path.
     """
+    from latentdyn.estimators.settings import fitted_model  # Only here does a picture need torch.
+
     axes, found = _axes(axes), model.latent(data)
     states, series = found.latent.values.T, pd.factorize(found.series.values)[0]
     if states.shape[1] < 2:
@@ -134,11 +187,28 @@ def latent(model: Any, data: Any, *, axes: Axes | None = None) -> Axes:
     flat = (states - centre) @ plane.T
     x, y = np.meshgrid(*(np.linspace(low, high, 18) for low, high in zip(flat.min(0), flat.max(0))))
     grid = centre + np.column_stack([x.ravel(), y.ravel()]) @ plane
-    slopes = plane @ model.vector_field(model._schema.plan.origin, grid.T)
+    slopes = plane @ model.vector_field(fitted_model(model).schema.plan.origin, grid.T)
     axes.quiver(x.ravel(), y.ravel(), *slopes, color="0.7", angles="xy")
     for number in range(min(series.max() + 1, MOST_PATHS)):
         axes.plot(*flat[series == number][-500:].T, linewidth=1, marker="o", markevery=[0], markersize=3)
     axes.set(xlabel=names[0], ylabel=names[1])
+    return axes
+
+
+def remainder(model: Any, data: Any, *, axes: Any = None) -> np.ndarray:
+    """What the network adds to the slope of each state (a row) against each state (a column), at the readings.
+
+    Inputs and covariates are held at their means. `axes` is an array (states, states) to draw on.
+    """
+    found = model.latent(data).latent
+    names, added = [_text(name) for name in found.state.values], model.remainder_(0.0, found.values)
+    if axes is None:
+        figure = plt.figure(figsize=(1 + 2.8 * len(names), 0.5 + 2.4 * len(names)), layout="constrained")
+        axes = figure.subplots(len(names), len(names), sharex="col", sharey="row", squeeze=False)
+    for (row, column), panel in np.ndenumerate(axes):
+        panel.plot(found.values[column], added[row], ".", markersize=3)
+        panel.set(xlabel=names[column], ylabel=f"added to d {names[row]}/dt")
+        panel.label_outer()
     return axes
 
 

@@ -42,7 +42,7 @@ DETAILED = [path for path in SAVED if path.stem in json.loads((path.parent / "de
 def test_saved_series_models_answer_every_question_alike(path):
     found = details(load(path))
     for question, expected in json.loads((path.parent / "details.json").read_text())[path.stem].items():
-        tolerance = {"rtol": 0.12, "atol": 0.02} if "sample" in question else {"rtol": 2e-3, "atol": 2e-4}
+        tolerance = {"rtol": 0.06, "atol": 0.06} if "sample" in question else {"rtol": 2e-3, "atol": 2e-4}
         np.testing.assert_allclose(found[question], expected, **tolerance, err_msg=question)
 
 

@@ -1,26 +1,55 @@
 """The fixed shape that a channel repeats in each known period."""
 
 import numpy as np
-from scipy import fft, ndimage
+from scipy import fft, ndimage, special
 
+from latentdyn.compilation import compiled
 from latentdyn.data import ragged
+from latentdyn.data.lines import CLOSE
 from latentdyn.data.plan import Plan
 
 BINS = 1024  # points at which a shape is stored
 LOW_HARMONICS, MOST_HARMONICS = 3, 168
+COMPLETIONS = 25  # rounds of expectation and maximisation for censored readings
 
 
-def fit_shapes(offsets: np.ndarray, time: np.ndarray, values: np.ndarray, plan: Plan) -> np.ndarray:
-    """Shapes (periods, BINS) of one channel's readings, each fitted to what the others and the drift leave."""
-    shapes, series = np.zeros((len(plan.periods), BINS)), ragged.owners(offsets)
-    values = values.clip(-5, 5)
-    for k in [*range(len(plan.periods))] * 2:
-        period, rest = plan.periods[k], values - evaluate(shapes, plan.periods, time)
+def fit_shapes(
+    offsets: np.ndarray, time: np.ndarray, values: np.ndarray, censoring: np.ndarray, plan: Plan
+) -> tuple[np.ndarray, np.ndarray]:
+    """The shapes (periods, BINS) of one channel's readings, and the values with each censored one filled in.
+
+    A censored value is its limit. It is replaced by its expectation given the shapes, again and again. The values
+    that come back are draws, so that their variance is right too.
+    """
+    shapes, turns, only = np.zeros((len(plan.periods), BINS)), plan.turns(time), np.zeros(len(time), int)
+    if not len(cells := np.flatnonzero(censoring)):
+        return _backfitted(shapes, offsets, time, values, plan, 2), values
+    limit, side, completed, sd = values[cells], censoring[cells], values.copy(), 1.0
+    centre = np.zeros(len(time))
+    for _ in range(COMPLETIONS):
+        inside = (side * (centre[cells] - limit) / sd).clip(-8, 8)
+        hazard = np.exp(-0.5 * inside**2 - special.log_ndtr(inside)) / np.sqrt(2 * np.pi)
+        completed[cells], unsure = centre[cells] + side * sd * hazard, sd**2 * (1 - hazard * (hazard + inside))
+        season = evaluate(_backfitted(shapes, offsets, time, completed, plan, 1)[None], turns, only)
+        centre = season + (completed - season).clip(-5, 5).mean()
+        sd = max(np.sqrt((((completed - centre).clip(-5, 5) ** 2).sum() + unsure.sum()) / len(time)), 0.05)
+    completed[cells] += np.sqrt(unsure.clip(min=0)) * np.random.default_rng(0).standard_normal(len(cells))
+    return shapes, completed
+
+
+def _backfitted(
+    shapes: np.ndarray, offsets: np.ndarray, time: np.ndarray, values: np.ndarray, plan: Plan, rounds: int
+) -> np.ndarray:
+    """Improve the `shapes` in place, each on what the others and the drift leave, and return them."""
+    series, values, turns, only = ragged.owners(offsets), values.clip(-5, 5), plan.turns(time), np.zeros(len(time), int)
+    close = len(plan.periods) > 1 and (np.diff(np.log(plan.periods)) < CLOSE).any()  # These take longer to part.
+    for k in [*range(len(plan.periods))] * (rounds + 4 * close):
+        period, rest = plan.periods[k], values - evaluate(shapes[None], turns, only)
         edges = (time + side * period for side in (-0.4999, 0.5001))
         low, high = (ragged.first_after(time, offsets[series], offsets[series + 1], edge) for edge in edges)
         total = np.concatenate([[0], np.cumsum(rest)])
-        rest += evaluate(shapes[k : k + 1], [period], time) - (total[high] - total[low]) / (high - low)
-        shapes[k] = _shrunk_shape(time / period, series, rest, int(min(period / plan.gap / 2 + 0.01, MOST_HARMONICS)))
+        rest += evaluate(shapes[None, k : k + 1], turns[:, k : k + 1], only) - (total[high] - total[low]) / (high - low)
+        shapes[k] = _shrunk_shape(turns[:, k], series, rest, int(min(period / plan.gap / 2 + 0.01, MOST_HARMONICS)))
     return shapes
 
 
@@ -38,8 +67,8 @@ def _shrunk_shape(turns: np.ndarray, series: np.ndarray, values: np.ndarray, har
     total, count = (np.bincount(place, weights, groups * bins).reshape(groups, bins) for weights in (values, None))
     without = [_filled(total.sum(0) - own, count.sum(0) - own_count) for own, own_count in zip(total, count)]
     spectrum = fft.rfft(_filled(total.sum(0), count.sum(0)))
-    doubt = (groups - 1) * fft.rfft(without).var(0)  # the jackknife
-    strength = np.abs(spectrum) ** 2 / (doubt + 1e-12) + 1e-12
+    noise = (groups - 1) * fft.rfft(without).var(0)  # the jackknife
+    strength = np.abs(spectrum) ** 2 / (noise + 1e-12) + 1e-12
     spectrum *= np.clip(1 - 1.5 / strength, 0, 1) * _supported(strength)
     spectrum[0], spectrum[-1] = 0, spectrum[-1] / 2
     return fft.irfft(spectrum, BINS) * BINS / bins
@@ -56,16 +85,28 @@ def _filled(total: np.ndarray, count: np.ndarray) -> np.ndarray:
     return np.interp(np.arange(len(total)), known, total[known] / count[known], period=len(total))
 
 
-def evaluate(shapes: np.ndarray, periods: list[float], time: np.ndarray) -> np.ndarray:
-    return at_times(np.ascontiguousarray(shapes), np.array(periods, float), np.ascontiguousarray(time))
+def evaluate(shapes: np.ndarray, turns: np.ndarray, channel: np.ndarray) -> np.ndarray:
+    """The sum (cells,) of each cell's channel's `shapes` (channels, periods, BINS) after its `turns` (cells, periods)."""
+    found = np.zeros((len(channel), 1), np.float64)
+    _add_shapes(np.ascontiguousarray(shapes), np.ascontiguousarray(turns), channel.astype(np.int64), found)
+    return found[:, 0]
 
 
-@ragged.compiled
-def at_times(shapes: np.ndarray, periods: np.ndarray, time: np.ndarray) -> np.ndarray:
-    total = np.zeros(len(time))
-    for k in range(len(periods)):
-        for q in range(len(time)):
-            place = time[q] / periods[k] % 1 * BINS
+def everywhere(shapes: np.ndarray, turns: np.ndarray) -> np.ndarray:
+    """As `evaluate`, for all channels: from `turns` (..., periods) to (..., channels)."""
+    found = np.zeros((*turns.shape[:-1], len(shapes)))
+    rows = found.reshape(-1, len(shapes))
+    _add_shapes(shapes, turns.reshape(len(rows), shapes.shape[1]), np.zeros(len(rows), np.int64), rows)
+    return found
+
+
+@compiled
+def _add_shapes(shapes: np.ndarray, turns: np.ndarray, first: np.ndarray, out: np.ndarray) -> None:
+    """Add to each row of `out` the shapes of the channels from its `first` on."""
+    for q in range(len(turns)):
+        for k in range(turns.shape[1]):
+            place = turns[q, k] % 1 * BINS
             left = int(place)
-            total[q] += (left + 1 - place) * shapes[k, left % BINS] + (place - left) * shapes[k, (left + 1) % BINS]
-    return total
+            for c in range(out.shape[1]):
+                low, high = shapes[first[q] + c, k, left % BINS], shapes[first[q] + c, k, (left + 1) % BINS]
+                out[q, c] += low + (place - left) * (high - low)

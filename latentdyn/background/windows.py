@@ -1,136 +1,150 @@
-"""The background's estimate for many cells of many windows, with a description of each cell's neighbours."""
+"""Each channel's own process, for many cells of many windows, with a description of each cell's neighbours."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from latentdyn.background import kalman, seasons
-from latentdyn.data.ragged import compiled
+from latentdyn.background import kalman
+from latentdyn.compilation import compiled
 
 Array = np.ndarray
-LOCAL = 12  # columns per cell: mean, noise-free variance, season, and those of `_describe`
+# The columns that describe a cell's neighbourhood. The first three are offsets from the process's mean.
+NEAREST, RECENT, OVERALL, RECENT_ERROR, OVERALL_ERROR, DISTANCE, RISE, INSIDE, TILT = range(9)
+NEIGHBOURHOOD = 9
+FARTHEST = 3.0  # the cap on `DISTANCE`, which is half the log of the gaps to a reading
+USUAL_ERROR = 0.6  # about the median size of a standard normal
+
+
+class Sequences(NamedTuple):
+    """Windows of readings, of which the first `length` (windows,) rows count. `time` is (windows, rows).
+
+    The rest is (windows, rows, channels): the `value` or NaN; the `residual` of it, or of its limit, from the seasonal
+    shape; its `censoring`; and the variance of its error bar as `noise`.
+    """
+
+    time: Array
+    length: Array
+    value: Array
+    residual: Array
+    censoring: Array
+    noise: Array
+
+
+class Cells(NamedTuple):
+    """Each field is (cells,). A cell uses the rows of its window up to `last`, or all of them where `smooth`."""
+
+    window: Array
+    channel: Array
+    time: Array
+    last: Array
+    smooth: Array
+
+
+def condition(
+    blocks: Array, nuggets: Array, gap: float, sequences: Sequences, cells: Cells, season: Array
+) -> tuple[Array, Array, Array, Array]:
+    """Per cell the mean, the noise-free variance and the neighbourhood; per reading its standardised one-step error.
+
+    `blocks` is (channels, blocks, 4), `gap` the usual time between rows, and `season` the seasonal shape per cell.
+    """
+    windows, rows, channels = sequences.value.shape
+    key = cells.window * channels + cells.channel
+    order, back = np.argsort(key, kind="stable"), np.empty(len(key), int)
+    back[order], edges = np.arange(len(key)), np.append(0, np.bincount(key, minlength=windows * channels).cumsum())
+    mean, variance = np.zeros((2, len(key)))
+    near, scores = np.zeros((len(key), NEIGHBOURHOOD)), np.zeros(sequences.value.shape, np.float32)
+    queries = kalman.Queries(cells.time[order], cells.last[order], cells.smooth[order])
+    room = kalman.Filtered.allocate(rows, blocks.shape[1])
+    _condition(blocks, nuggets, gap, sequences, edges, queries, season[order], room, mean, variance, near, scores)
+    return mean[back], variance[back], near[back], scores
 
 
 @compiled
-def condition(
+def _condition(
     blocks: Array,
     nuggets: Array,
-    shapes: Array,
-    periods: Array,
     gap: float,
-    time: Array,
-    values: Array,
-    noise: Array,
-    length: Array,
+    sequences: Sequences,
     edges: Array,
-    at: Array,
-    anchor: Array,
-    smooth: Array,
-) -> tuple[Array, Array]:
-    """Per cell the `LOCAL` columns, and per reading of the windows its standardised one-step error.
-
-    `values` and `noise` are (windows, rows, channels). Cells come sorted, and `edges` parts them by window
-    and channel. A cell uses rows up to its `anchor`, or all rows where `smooth`.
-    """
-    windows, rows, channels = values.shape
-    size = 2 * blocks.shape[1]
-    cells, surprises = np.zeros((len(at), LOCAL)), np.zeros(values.shape, np.float32)
-    states = np.empty((rows, size + 2, size))
-    later = np.empty((rows, size + 1, size))
-    errors = np.empty((rows, 4))
-    when = np.empty(rows)
-    value = np.empty(rows)
-    variance = np.empty(rows)
-    place = np.empty(rows, np.int64)
+    queries: kalman.Queries,
+    season: Array,
+    found: kalman.Filtered,
+    mean: Array,
+    variance: Array,
+    near: Array,
+    scores: Array,
+) -> None:
+    """`edges` parts the sorted queries by window and channel. Their `last` rows are turned into readings in place."""
+    windows, rows, channels = sequences.value.shape
+    when, value, residual, noise = np.zeros(rows), np.zeros(rows), np.zeros(rows), np.zeros(rows)
+    side, before = np.zeros(rows, np.int8), np.zeros(rows + 1, np.int64)
     for w in range(windows):
         for c in range(channels):
-            count, a, b = 0, edges[w * channels + c], edges[w * channels + c + 1]
-            for row in range(length[w]):
-                if not math.isnan(values[w, row, c]):
-                    when[count], value[count], place[count] = time[w, row], values[w, row, c], row
-                    variance[count] = nuggets[c] + (noise[w, row, c] if noise.size else 0.0)
+            count, a, b, any_smooth = 0, edges[w * channels + c], edges[w * channels + c + 1], False
+            for row in range(sequences.length[w]):
+                if not math.isnan(sequences.value[w, row, c]):
+                    when[count], value[count] = sequences.time[w, row], sequences.value[w, row, c]
+                    residual[count], side[count] = sequences.residual[w, row, c], sequences.censoring[w, row, c]
+                    noise[count] = nuggets[c] + sequences.noise[w, row, c]
                     count += 1
-            rest = value[:count] - seasons.at_times(shapes[c], periods, when[:count])
-            kalman.sweep(blocks[c], when[:count], rest, variance[:count], states, errors)
-            for n in range(count):
-                surprises[w, place[n], c] = errors[n, 0] / math.sqrt(errors[n, 1])
+                before[row + 1] = count
+            readings = kalman.Readings(when[:count], residual[:count], noise[:count], side[:count])
+            kalman.filter_readings(blocks[c], readings, found)
+            for row in range(sequences.length[w]):
+                if before[row + 1] > before[row]:
+                    scores[w, row, c] = found.score[before[row]]
             if a == b:
                 continue
-            last, any_smooth = np.empty(b - a, np.int64), False
             for q in range(a, b):
-                last[q - a] = _count_up_to(place, count, anchor[q]) - 1
-                any_smooth = any_smooth or smooth[q]
+                queries.last[q], any_smooth = before[queries.last[q] + 1] - 1, any_smooth or queries.smooth[q]
             if any_smooth:
-                kalman.sweep_back(blocks[c], when[:count], states, errors, later)
-            kalman.estimate(blocks[c], when[:count], states, errors, later, at[a:b], last, smooth[a:b], cells[a:b])
-            season = seasons.at_times(shapes[c], periods, at[a:b])
+                kalman.smooth(blocks[c], readings.time, found)
+            own = kalman.Queries(queries.time[a:b], queries.last[a:b], queries.smooth[a:b])
+            kalman.estimate(blocks[c], readings.time, found, own, mean[a:b], variance[a:b])
             for q in range(a, b):
-                cells[q, 0], cells[q, 2] = cells[q, 0] + season[q - a], season[q - a]
-            _describe(when[:count], value, errors, gap, nuggets[c], at[a:b], last, smooth[a:b], cells[a:b])
-    return cells, surprises
-
-
-@kalman.inline
-def _count_up_to(place: Array, count: int, row: int) -> int:
-    low, high = 0, count
-    while low < high:
-        middle = (low + high) // 2
-        if place[middle] <= row:
-            low = middle + 1
-        else:
-            high = middle
-    return low
-
-
-@compiled
-def _running(value: Array, errors: Array, count: int) -> Array:
-    """After each reading: itself, a recent and an overall mean, and the recent and overall size of errors."""
-    summary = np.empty((count, 5))
-    recent, overall, rough, roughness = 0.0, 0.0, 0.6, 0.6
-    for n in range(count):
-        tame = min(max(value[n], -8.0), 8.0)
-        z = min(abs(errors[n, 0]) / math.sqrt(errors[n, 1]), 4.0)
-        recent += max(0.3, 1 / (n + 1)) * (tame - recent)
-        overall += max(0.02, 1 / (n + 1)) * (tame - overall)
-        if n:
-            rough += 0.3 * (z - rough)
-            roughness += max(0.03, 1 / (n + 1)) * (z - roughness)
-        summary[n, 0] = value[n]
-        summary[n, 1] = recent
-        summary[n, 2] = overall
-        summary[n, 3] = rough
-        summary[n, 4] = roughness
-    return summary
+                mean[q] += season[q]
+            _describe(readings.time, value, found.score, gap, nuggets[c], own, mean[a:b], variance[a:b], near[a:b])
 
 
 @compiled
 def _describe(
     when: Array,
     value: Array,
-    errors: Array,
+    score: Array,
     gap: float,
     nugget: float,
-    at: Array,
-    last: Array,
-    smooth: Array,
-    out: Array,
+    queries: kalman.Queries,
+    mean: Array,
+    variance: Array,
+    near: Array,
 ) -> None:
-    """Features that are continuous in time, so that no curve jumps at a reading."""
-    summary = _running(value, errors, len(when))
-    for q in range(len(at)):
-        left = last[q]
-        right = left + 1 if smooth[q] and left + 1 < len(when) else left
+    """Write features that are continuous in time, so that no curve jumps at a reading."""
+    running = np.zeros((len(when), OVERALL_ERROR + 1))
+    recent, overall, recent_error, overall_error = 0.0, 0.0, USUAL_ERROR, USUAL_ERROR
+    for n in range(len(when)):
+        tame, error = min(max(value[n], -8.0), 8.0), min(abs(score[n]), 4.0)
+        recent += max(0.3, 1 / (n + 1)) * (tame - recent)
+        overall += max(0.02, 1 / (n + 1)) * (tame - overall)
+        if n:
+            recent_error += 0.3 * (error - recent_error)
+            overall_error += max(0.03, 1 / (n + 1)) * (error - overall_error)
+        running[n, NEAREST], running[n, RECENT], running[n, OVERALL] = value[n], recent, overall
+        running[n, RECENT_ERROR], running[n, OVERALL_ERROR] = recent_error, overall_error
+    for q in range(len(mean)):
+        left = queries.last[q]
+        right = left + 1 if queries.smooth[q] and left + 1 < len(when) else left
         if right < 0:
-            out[q, 8] = 3.0
+            near[q, DISTANCE] = FARTHEST
             continue
         left = max(left, 0)
-        distance, width = abs(at[q] - when[left]), when[right] - when[left]
+        distance, width = abs(queries.time[q] - when[left]), when[right] - when[left]
         share = distance / width if width > 0 else 0.0
-        distance, sd = distance * (1 - share), math.sqrt(out[q, 1] + nugget)
-        for k in range(5):
-            blend = summary[left, k] + share * (summary[right, k] - summary[left, k])
-            out[q, 3 + k] = (blend - out[q, 0]) / sd if k < 3 else math.log(blend / 0.6 + 0.05)
+        distance, sd = distance * (1 - share), math.sqrt(variance[q] + nugget)
+        for k in range(OVERALL_ERROR + 1):
+            blend = running[left, k] + share * (running[right, k] - running[left, k])
+            near[q, k] = (blend - mean[q]) / sd if k <= OVERALL else math.log(blend / USUAL_ERROR + 0.05)
         rise, inside = (value[right] - value[left]) / sd, 4 * share * (1 - share)
-        out[q, 8] = min(0.5 * math.log1p(distance / gap), 3.0)
-        out[q, 9] = inside * math.log(abs(rise) + 0.03)
-        out[q, 10], out[q, 11] = inside, inside * rise * (1 - 2 * share)
+        near[q, DISTANCE] = min(0.5 * math.log1p(distance / gap), FARTHEST)
+        near[q, RISE], near[q, INSIDE] = inside * math.log(abs(rise) + 0.03), inside
+        near[q, TILT] = inside * rise * (1 - 2 * share)

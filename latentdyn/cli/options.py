@@ -15,7 +15,7 @@ def _names(_context: click.Context, _option: click.Parameter, texts: tuple[str, 
 def _by_channel(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> str | dict[str, str] | None:
     """One word for all channels, or NAME=WORD pairs."""
     items = _names(context, option, texts)
-    if not items or (len(items) == 1 and "=" not in items[0] and option.name != "errors"):
+    if not items or (len(items) == 1 and "=" not in items[0] and option.name in ("likelihood", "link", "kinds", "threshold", "above", "below")):
         return items[0] if items else None
     if not all("=" in item for item in items):
         raise click.BadParameter("give NAME=VALUE pairs, separated by commas.")
@@ -37,11 +37,31 @@ def _numbers(context: click.Context, option: click.Parameter, texts: tuple[str, 
         raise click.BadParameter("give numbers separated by commas.") from error
 
 
+def _number_or_name(text: str) -> float | str:
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def _levels(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    """As `_by_channel`, with numbers as numbers."""
+    found = _by_channel(context, option, texts)
+    return {name: _number_or_name(own) for name, own in found.items()} if isinstance(found, dict) else found and _number_or_name(found)
+
+
+def _bounds(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
+    pairs = dict(_by_channel(context, option, texts) or {})  # type: ignore[arg-type]
+    return {name: tuple(_number_or_name(end) if end else None for end in own.split(":")) for name, own in pairs.items()} or None
+
+
 def _listing(flag: str, text: str, callback: Callable[..., Any] = _names, metavar: str = "A,B") -> Callable[[F], F]:
     return click.option(flag, multiple=True, callback=callback, metavar=metavar, help=text)
 
 
-def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+    """Several options as one."""
+
     def apply(command: F) -> F:
         for option in reversed(options):
             command = option(command)
@@ -50,19 +70,21 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
-READING = ("time", "series", "channel", "value", "time_format", "timezone", "missing", "decimal", "events")
-reading = _together(
+READING = ("time", "series", "channel", "value", "time_format", "timezone", "missing", "decimal", "events", "header", "encoding")
+reading = together(
     click.option("--time", metavar="COLUMN", help="The time column, or several joined by commas."),
     click.option("--series", metavar="COLUMN", help="The column that tells series apart."),
     click.option("--channel", metavar="COLUMN", help="In a long table, the column of channel names."),
     click.option("--value", metavar="COLUMN", help="In a long table, the column of readings."),
-    click.option("--time-format", help="Such as %d/%m/%Y; or dmy, mdy, ymd, epoch, epoch_ms, number."),
+    click.option("--time-format", help="Such as %d/%m/%Y; or dmy, mdy, ymd, epoch, epoch_ms, excel, number."),
     click.option("--timezone", metavar="ZONE", help="The zone of times that state none, such as Europe/Rome."),
     _listing("--missing", "Values that mean no reading: -999, or NAME=-999 for one channel.", _missing, "VALUES"),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
+    click.option("--header", type=int, metavar="LINE", help="The number of the line of column names; 0 if there is none."),
+    click.option("--encoding", help="The encoding of a text file, such as cp1252 or shift_jis."),
     _listing("--events", "Columns that mark events; or a name, if every row is an event."),
 )
-model = _together(
+model = together(
     click.option("--horizon", metavar="H", help="How far ahead forecasts should be good: 24h, or a number."),
     _listing("--targets", "Channels to model. Default: every numeric column without another role."),
     _listing("--counts", "Channels of counts."),
@@ -76,6 +98,12 @@ model = _together(
     _listing("--periods", "Known cycles. Default: day, week and year, for dates.", metavar="P,Q"),
     _listing("--likelihood", "student, gaussian, poisson or negative_binomial.", _by_channel, "[A=]NAME"),
     _listing("--link", "identity or log.", _by_channel, "[A=]NAME"),
+    _listing("--kinds", "continuous, bounded, mostly_zero, on_off, total, count or angle.", _by_channel, "[A=]NAME"),
+    _listing("--bounds", "What channels cannot pass. Leave an open side empty.", _bounds, "A=LOW:HIGH"),
+    _listing("--below", "Lower limits of detection: a number or a column.", _levels, "A=LIMIT"),
+    _listing("--above", "Upper limits, likewise.", _levels, "A=LIMIT"),
+    click.option("--network", is_flag=True, default=None, help="The series are stations that inform each other."),
+    click.option("--thorough", is_flag=True, default=None, help="Train many times longer."),
     click.option("--background/--no-background", default=None, help="Default: as validation decides."),
     click.option("--calibrate/--no-calibrate", default=None, help="Scale intervals on held-out cuts. Default: yes."),
     click.option("--model", type=click.Choice(["ode", "sde"]), help="Default: ode."),
@@ -88,12 +116,15 @@ model = _together(
     click.option("--dtype", type=click.Choice(["float32", "float64"]), help="Default: float32."),
 )
 device = click.option("--device", default="cpu", help="Such as cpu or cuda.")
-answers = _together(
-    _listing("--quantiles", "Levels to report. Default: 0.05,0.25,0.5,0.75,0.95.", _numbers, "Q,R"),
-    click.option("--noise/--no-noise", default=True, help="--no-noise describes the signal, not a new reading."),
-    device,
-)
+quantiles = _listing("--quantiles", "Levels to report. Default: 0.05,0.25,0.5,0.75,0.95.", _numbers, "Q,R")
+noise = click.option("--noise/--no-noise", default=True, help="--no-noise describes the signal, not a new reading.")
+answers = together(quantiles, noise, device)
 data = click.argument("data", nargs=-1, required=True)
+
+
+def thresholds(flag: str, text: str) -> Callable[[F], F]:
+    """An option that takes one number for all channels, or one for each named channel."""
+    return _listing(flag, f"{text}, for all channels or by name.", _levels, "[A=]LEVEL")
 
 
 def output(text: str = "A .csv or .nc file.", required: bool = True) -> Callable[[F], F]:

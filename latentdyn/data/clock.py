@@ -34,6 +34,11 @@ class Clock:
     def kind(self) -> str:
         return "dates" if self.calendar else "numbers"
 
+    @property
+    def rate_span(self) -> float:
+        """Intensities are reported per day for dates, and else per unit of time."""
+        return DAY if self.calendar else 1.0
+
     def numbers(self, times: Any) -> np.ndarray:
         """Times as the user spells them. Beside zoned data, one without a zone is UTC."""
         index = pd.Index(np.atleast_1d(times) if np.ndim(times) == 0 else times)
@@ -105,7 +110,8 @@ def _seconds(value: Any, tick: float | None) -> float:
     count = value.rstrip(string.ascii_letters) if isinstance(value, str) else ""
     if not count or count == value:
         raise ValueError("no unit")
-    unit = value[len(count) :].lower()
+    unit = value[len(count) :]
+    unit = "month" if unit in ("M", "MS", "ME") else unit.lower()  # as pandas spells months; "m" is minutes
     for names, size in LONG_UNITS.items():
         if unit.removesuffix("s") in names:
             return float(count) * size

@@ -1,17 +1,30 @@
 """What drives the system: held inputs and impulses, as exact averages over any stretch of time."""
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from latentdyn.compilation import compiled
 from latentdyn.data import ragged
-from latentdyn.data.plan import STEP
+from latentdyn.data.plan import Plan
 from latentdyn.data.records import Records
 from latentdyn.data.roles import Roles
 from latentdyn.errors import DataError
 
-PULSE = STEP / 4  # an impulse is spread over this much time
+PULSE = 1 / 4  # the share of a solver step over which the learned dynamics receive an impulse
+
+
+class Times(NamedTuple):
+    """Sorted times for each series, end to end: those of series s are `time[offsets[s] : offsets[s + 1]]`."""
+
+    offsets: np.ndarray
+    time: np.ndarray
+
+    def first_after(self, series: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """For each query, the place of the first time of its series that is later than `at`."""
+        return ragged.first_after(self.time, self.offsets[series], self.offsets[series + 1], at)
 
 
 @dataclass(frozen=True)
@@ -19,7 +32,7 @@ class Drive:
     """Step functions per series: the inputs, then the running totals of the impulses.
 
     `areas` holds their integrals up to each row, so that no pulse, however short, escapes an average.
-    `known_until` is the time of each series' last row of each input.
+    `known_until` is the time of each series' last row of each input, and `pulse` is the length of an impulse.
     """
 
     offsets: np.ndarray
@@ -27,13 +40,16 @@ class Drive:
     held: np.ndarray
     areas: np.ndarray
     known_until: np.ndarray
+    pulse: float
 
     @classmethod
-    def of(cls, records: Records, roles: Roles, time: np.ndarray) -> "Drive":
+    def of(cls, records: Records, roles: Roles, plan: Plan) -> "Drive":
+        """The drive of the `records`, in model time and in the user's units."""
+        time, pulse = plan.model_time(records.time), PULSE * plan.step
         names, inputs = roles.inputs + roles.impulses, len(roles.inputs)
         if not names:
             nothing = np.empty((len(records.names), 0))
-            return cls(np.arange(len(records.offsets)), time[records.offsets[:-1]], nothing, nothing, nothing)
+            return cls(np.arange(len(records.offsets)), time[records.offsets[:-1]], nothing, nothing, nothing, pulse)
         table = np.column_stack([records.numbers(name) for name in names])
         keep = ~np.isnan(table).all(1)
         keep[records.offsets[:-1]] = True
@@ -49,7 +65,7 @@ class Drive:
         levels = levels.groupby(series).ffill().groupby(series).bfill()
         frame = pd.concat([levels, doses.fillna(0.0).groupby(series).cumsum()], axis=1)
         held = np.array(frame.to_numpy(float), order="C")
-        return cls(offsets, time, held, _areas(offsets, time, held), known_until)
+        return cls(offsets, time, held, _areas(offsets, time, held), known_until, pulse)
 
     @property
     def inputs(self) -> int:
@@ -76,7 +92,7 @@ class Drive:
         series, at = np.repeat(series, knots.shape[1]), knots.ravel()
         total = self._area(series, at)
         if self.inputs < total.shape[1]:
-            total[:, self.inputs :] = (total - self._area(series, at - PULSE))[:, self.inputs :] / PULSE
+            total[:, self.inputs :] = (total - self._area(series, at - self.pulse))[:, self.inputs :] / self.pulse
         spans = np.diff(knots)[..., None]
         return np.diff(total.reshape(*knots.shape, -1), axis=1) / np.where(np.abs(spans) > 1e-9, spans, np.inf)
 
@@ -87,15 +103,17 @@ class Drive:
         changes[self.offsets[:-1], : self.inputs] = 0
         return changes
 
-    def jumps(self, thresholds: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Offsets and times at which a solver step should end: large changes, and both ends of each pulse."""
+    def jumps(self, thresholds: np.ndarray) -> Times:
+        """The times at which a solver step should end: large changes, and both ends of each pulse."""
+        if not self.held.shape[1]:
+            return Times(np.zeros_like(self.offsets), np.empty(0))
         large, series = np.abs(self.changes()) > thresholds, ragged.owners(self.offsets)
         starts, ends = large.any(1), large[:, self.inputs :].any(1)
         series = np.append(series[starts], series[ends])
-        time = np.append(self.time[starts], self.time[ends] + PULSE)
+        time = np.append(self.time[starts], self.time[ends] + self.pulse)
         order = np.lexsort((time, series))
-        order = order[_spaced(series[order], time[order])]
-        return ragged.offsets_of(series[order], len(self.offsets) - 1), time[order]
+        order = order[_spaced(series[order], time[order], 0.9 * self.pulse)]
+        return Times(ragged.offsets_of(series[order], len(self.offsets) - 1), time[order])
 
 
 @dataclass(frozen=True)
@@ -107,16 +125,17 @@ class DriveScale:
     threshold: list[float]
 
     @classmethod
-    def fit(cls, drive: Drive) -> "DriveScale":
+    def fit(cls, drive: Drive, step: float) -> "DriveScale":
+        """From the means of the drive over solver steps."""
         rows = np.arange(0, len(drive.time), 1 + len(drive.time) // 50_000)
-        means = drive.averages(ragged.owners(drive.offsets)[rows], drive.time[rows, None] + [0, STEP])[:, 0]
+        means = drive.averages(ragged.owners(drive.offsets)[rows], drive.time[rows, None] + [0, step])[:, 0]
         centre, scale, changes = means.mean(0), means.std(0), np.abs(drive.changes())
         scale = np.where(scale > 1e-6 * np.abs(centre), scale, np.where(centre, np.abs(centre), 1.0))
         for column in range(drive.inputs, len(scale)):
             doses = changes[changes[:, column] > 0, column]
             centre[column], scale[column] = 0.0, doses.mean() if len(doses) else 1.0
         threshold = np.where(np.arange(len(scale)) < drive.inputs, 0.5 * scale, 0.0)
-        steps = (drive.time[drive.offsets[1:] - 1] - drive.time[drive.offsets[:-1]]).sum() / STEP
+        steps = (drive.time[drive.offsets[1:] - 1] - drive.time[drive.offsets[:-1]]).sum() / step
         restless = (changes > threshold).sum(0) > 0.5 * steps + len(drive.offsets)  # averages serve these as well
         return cls(centre.tolist(), scale.tolist(), np.where(restless, np.inf, threshold).tolist())
 
@@ -125,7 +144,7 @@ class DriveScale:
         return (values - self.centre[:columns]) / self.scale[:columns]
 
 
-@ragged.compiled
+@compiled
 def _areas(offsets: np.ndarray, time: np.ndarray, held: np.ndarray) -> np.ndarray:
     areas = np.zeros_like(held)
     for series in range(len(offsets) - 1):
@@ -135,10 +154,11 @@ def _areas(offsets: np.ndarray, time: np.ndarray, held: np.ndarray) -> np.ndarra
     return areas
 
 
-@ragged.compiled
-def _spaced(series: np.ndarray, time: np.ndarray) -> np.ndarray:
+@compiled
+def _spaced(series: np.ndarray, time: np.ndarray, least: float) -> np.ndarray:
+    """Which times to keep so that no two of a series are closer than `least`."""
     keep, last = np.zeros(len(time), np.bool_), -1
     for row in range(len(time)):
-        if last < 0 or series[row] != series[last] or time[row] - time[last] > 0.9 * PULSE:
+        if last < 0 or series[row] != series[last] or time[row] - time[last] > least:
             keep[row], last = True, row
     return keep

@@ -16,6 +16,7 @@ from latentdyn.errors import DataError
 
 Array = np.ndarray
 BIN_SHARE = "\0share of a bin"  # a column that no user can have
+BINS_PER_SPAN = "bins_per_span"  # the attribute of a binned column that says how many bins make `rate_span`
 MOST_BINS = 20_000_000
 
 
@@ -85,4 +86,6 @@ def binned(records: Records, roles: Roles, watch: Watch, width: float) -> Record
     order = np.lexsort((time, series))
     offsets = ragged.offsets_of(series, len(sizes))
     columns = {name: own[order] for name, own in columns.items()}
-    return dataclasses.replace(records, offsets=offsets, time=time[order], order=source[order], columns=columns)
+    marks = {name: {**records.attributes[name], BINS_PER_SPAN: records.clock.rate_span / width} for name in roles.events}
+    rows: dict[str, Any] = {"offsets": offsets, "time": time[order], "order": source[order], "columns": columns}
+    return dataclasses.replace(records, **rows, attributes={**records.attributes, **marks})

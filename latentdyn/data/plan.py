@@ -1,5 +1,6 @@
 """The scales of time that a fit takes from its data."""
 
+import dataclasses
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,13 +8,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from latentdyn.data import ragged
-from latentdyn.data.clock import DAY, YEAR
+from latentdyn.data.calendar import Calendar
+from latentdyn.data.clock import DAY, YEAR, Clock
+from latentdyn.data.lines import close_cycles
 from latentdyn.data.rhythm import find_rhythm
 from latentdyn.errors import DataError
 
-STEP = 0.25  # the solver's step, in the model's time unit
+STEP = 0.25  # the unit of model time is chosen so that the solver's step is this long
 USUAL_STEPS, MOST_STEPS = 24, 96  # in a training forecast
-MOST_ROWS = 128  # in a window
+FEWEST_ROWS, MOST_ROWS = 16, 128  # in a window
+SEVERAL_SERIES = 8
+KNOWN_PERIODS = ((DAY, 3), (7 * DAY, 6), (YEAR, 3))  # each with the cycles that a record must cover
+READINGS_PER_PERIOD = 2.9  # three, with room for uneven days
 
 
 @dataclass(frozen=True)
@@ -21,30 +27,49 @@ class Plan:
     """Model time is (time - origin) / unit. `horizon` is in the user's time, and all else in model time.
 
     Attributes:
+        step: The solver's step.
         gap: The usual time between readings.
         lead: How far ahead training forecasts go.
         window: Rows that the encoder reads.
         periods: Known periods, such as a day, shortest first.
         cycle: The most prominent period in the data.
         cyclic: Whether that period stands out enough to be worth modelling.
+        calendar: What dated readings keep to.
     """
 
     origin: float
     unit: float
     horizon: float
+    step: float
     gap: float
     lead: float
     window: int
     periods: list[float]
     cycle: float
     cyclic: bool
+    calendar: Calendar
 
     def model_time(self, time: np.ndarray) -> np.ndarray:
+        """From the user's time."""
         return (time - self.origin) / self.unit
 
+    def turns(self, time: np.ndarray) -> np.ndarray:
+        """The cycles (*times, periods) that each period has made. A day and a week follow the local clock."""
+        turns = time[..., None] / np.array(self.periods)
+        if self.calendar.zone is not None:
+            seconds, lengths = self.origin + self.unit * time, self.unit * np.array(self.periods)
+            civil = np.isclose(lengths, DAY) | np.isclose(lengths, 7 * DAY)
+            turns += (self.calendar.local(seconds) - seconds)[..., None] * (civil / lengths)
+        return turns
+
+    def with_horizon(self, horizon: float) -> "Plan":
+        """The plan of a further fit for another horizon, in the user's time. The networks keep their step."""
+        lead = float(np.clip(horizon / self.unit, min(8 * self.gap, self.lead), MOST_STEPS * self.step))
+        return dataclasses.replace(self, horizon=horizon, lead=lead)
+
     def phases(self, time: np.ndarray) -> np.ndarray:
-        """(times, 4 periods): the first two harmonics of each known period."""
-        angles = (time[:, None] / self.periods % 1)[..., None] * [2 * math.pi, 4 * math.pi]
+        """The cosines and sines (times, 4 periods) of the first two harmonics of each known period."""
+        angles = (self.turns(time) % 1)[..., None] * [2 * math.pi, 4 * math.pi]
         angles = angles.reshape(len(time), 2 * len(self.periods)).astype(np.float32)
         return np.concatenate([np.cos(angles), np.sin(angles)], 1)
 
@@ -56,30 +81,43 @@ class Plan:
         values: np.ndarray,
         horizon: float | None,
         periods: Sequence[float] | None,
-        calendar: bool,
+        clock: Clock,
     ) -> "Plan":
+        """From the panel's rows: `time` (rows,) as the user counts it, and `values` (rows, channels).
+
+        The step follows how fast the readings change. A long horizon only means a long solve.
+        """
         gap, spans = _gap_and_spans(offsets, time)
-        several = len(spans) >= 8
+        several = len(spans) >= SEVERAL_SERIES
         span = float(np.quantile(spans, 0.9) if several else spans.max())
         rhythm = find_rhythm(offsets, time, values, gap, span)
         if periods is None:
-            covered = min(spans.sum(), np.ptp(time))
-            known = ((DAY, 3), (7 * DAY, 6), (YEAR, 3)) if calendar else ()
-            periods = [period for period, cycles in known if 2.9 * gap <= period <= covered / cycles]
+            covered, known = min(spans.sum(), np.ptp(time)), KNOWN_PERIODS if clock.calendar else ()
+            periods = [period for period, cycles in known if READINGS_PER_PERIOD * gap <= period <= covered / cycles]
+            periods += [] if several else close_cycles(offsets, time, values, gap, periods)
         if horizon is None:
             cycles = 2 * rhythm.cycle if rhythm.share > 0.3 else 0.0
             horizon = float(np.median(spans)) / 2 if several else min(max(32 * gap, cycles), span / 3)
             horizon = max(gap, min(horizon, max(256 * gap, cycles)))
-        reach = span if several or len(spans) > 3 else span / 5
+        reach = span if len(spans) > 3 else span / 5
         lead = max(min(max(horizon, 8 * gap), reach), min(2 * gap, span))
         finest = min(gap / 2, lead / 8)
-        step = float(np.clip(lead / USUAL_STEPS, finest, max(rhythm.memory / 2, finest, lead / 2000)))
-        unit, lead = step / STEP, min(lead, MOST_STEPS * step)
-        window = int(np.clip(np.quantile(np.diff(offsets), 0.9 if several else 1, method="higher"), 16, MOST_ROWS))
-        known_periods = sorted(period / unit for period in periods)
-        origin = float(np.quantile(time, 0.5, method="lower"))
-        scales = gap / unit, lead / unit, window + window % 2, known_periods, rhythm.cycle / unit
-        return cls(origin, unit, horizon, *scales, cyclic=rhythm.share > 0.2 or not several)
+        step = float(np.clip(lead / USUAL_STEPS, finest, max(rhythm.memory / 2, finest)))
+        rows = np.quantile(np.diff(offsets), 0.9 if several else 1, method="higher")
+        unit, window = step / STEP, int(np.clip(rows, FEWEST_ROWS, MOST_ROWS))
+        return cls(
+            origin=float(np.quantile(time, 0.5, method="lower")),
+            unit=unit,
+            horizon=horizon,
+            step=STEP,
+            gap=gap / unit,
+            lead=min(lead, MOST_STEPS * step) / unit,
+            window=window + window % 2,
+            periods=sorted(period / unit for period in periods),
+            cycle=rhythm.cycle / unit,
+            cyclic=rhythm.share > 0.2 or not several,
+            calendar=Calendar.fit(clock, time, gap),
+        )
 
 
 def _gap_and_spans(offsets: np.ndarray, time: np.ndarray) -> tuple[float, np.ndarray]:

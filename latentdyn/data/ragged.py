@@ -1,9 +1,8 @@
 """Arithmetic on series stored end to end, where `offsets[s]:offsets[s + 1]` are the rows of series s."""
 
-import numba
 import numpy as np
 
-compiled = numba.njit(cache=True, nogil=True, error_model="numpy")
+from latentdyn.compilation import compiled
 
 
 def owners(offsets: np.ndarray) -> np.ndarray:

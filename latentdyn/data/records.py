@@ -1,10 +1,10 @@
 """`Records`: any accepted data, sorted by series and time, still in the user's units."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,11 @@ import xarray as xr
 from latentdyn.data import ragged
 from latentdyn.data.clock import Clock
 from latentdyn.errors import DataError
+from latentdyn.io.limits import limits_of
 from latentdyn.io.zones import TICK, ZONE
+
+if TYPE_CHECKING:
+    from latentdyn.data.roles import Roles
 
 
 @dataclass(frozen=True)
@@ -96,6 +100,19 @@ class Records:
         """Each series' first value in a column, indexed by series number."""
         column = pd.Series(self.column(name))
         return column.where(column != "").groupby(self.series).first().reindex(range(len(self.names)))
+
+    def without(self, names: Sequence[str], rows: np.ndarray) -> "Records":
+        """With the readings of some columns, and their limits, taken out where the mask `rows` is True."""
+        names = [*names, *(limit for name in names for limit in limits_of(name, self.attributes).values())]
+        blanked = {name: np.where(rows, np.nan, self.numbers(name)) for name in names}
+        return dataclasses.replace(self, columns={**self.columns, **blanked})
+
+    def held(self, roles: "Roles") -> "Records":
+        """With the inputs and the covariates written out in every row, so that any run of rows can stand alone."""
+        inputs = {name: pd.Series(self.numbers(name)).groupby(self.series).ffill() for name in roles.inputs}
+        columns = {name: own.groupby(self.series).bfill().to_numpy() for name, own in inputs.items()}
+        columns |= {name: self.first_values(name).to_numpy()[self.series] for name in roles.static}
+        return dataclasses.replace(self, columns={**self.columns, **columns})
 
     def take(self, rows: np.ndarray, series: np.ndarray | None = None) -> "Records":
         """Some rows, in order. `series` numbers them anew; by default series without rows are dropped."""

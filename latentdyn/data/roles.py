@@ -8,12 +8,17 @@ import numpy as np
 
 from latentdyn.data.records import Records
 from latentdyn.errors import DataError, warn
+from latentdyn.io.limits import SIDES
 from latentdyn.io.table import listed
 
 
 @dataclass(frozen=True)
 class Roles:
-    """`targets` are all the modelled columns, so they include `counts`, `angles` and `events`."""
+    """`targets` are all the modelled columns, so they include `counts`, `angles` and `events`.
+
+    `below` and `above` give a target's limit, as a number or a column. Unless `starts` is None, each series starts at
+    its first row, with or without a reading, and these columns hold states of the user's equations there.
+    """
 
     targets: list[str]
     counts: list[str] = field(default_factory=list)
@@ -24,15 +29,23 @@ class Roles:
     static: list[str] = field(default_factory=list)
     errors: dict[str, str] = field(default_factory=dict)
     exposure: str | None = None
+    below: dict[str, float | str] = field(default_factory=dict)
+    above: dict[str, float | str] = field(default_factory=dict)
+    starts: list[str] | None = None
 
     @classmethod
     def assign(cls, records: Records, asked: Mapping[str, Any]) -> "Roles":
         """Check the roles that the user `asked` for, and find the rest."""
         named = {role: listed(asked[role]) for role in ("counts", "angles", "events", "inputs", "impulses", "static")}
         named["events"] = [kind for name in named["events"] for kind in _kinds(records, name)]
+        for name, kind in asked["kinds"].items() if isinstance(asked["kinds"], Mapping) else ():
+            if kind in ("count", "angle") and name not in named[f"{kind}s"]:
+                named[f"{kind}s"].append(name)
+        limits: dict[str, Any] = {side: dict(asked[side] or {}) for side in SIDES}
         errors, exposure = dict(asked["errors"] or {}), asked["exposure"]
         _check_distinct(records, {**named, "errors": list(set(errors.values())), "exposure": listed(exposure)})
         others = {*named["inputs"], *named["impulses"], *named["static"], *errors.values(), exposure}
+        others |= {limit for own in limits.values() for limit in own.values() if isinstance(limit, str)}
         chosen = [*listed(asked["targets"]), *named["counts"], *named["angles"], *named["events"]]
         if clash := [name for name in [*chosen, *errors] if name in others]:
             raise DataError(f"column {clash[0]!r} cannot be modelled and have another role too; give it one")
@@ -50,7 +63,7 @@ class Roles:
             raise DataError(f"errors= names {unknown[0]!r}, which is not a modelled continuous channel")
         if exposure and not named["counts"]:
             raise DataError("exposure= applies to counts; name the count columns with counts=")
-        return cls(list(dict.fromkeys(chosen)), errors=errors, exposure=exposure, **named)
+        return cls(list(dict.fromkeys(chosen)), errors=errors, exposure=exposure, **named, **limits)
 
 
 def _kinds(records: Records, name: str) -> list[str]:
@@ -75,10 +88,11 @@ def _sort_out(records: Records, names: list[str]) -> tuple[list[str], list[str]]
         read = ~np.isnan(values)
         values, series = values[read], records.series[read]
         changes, same = np.diff(values) != 0, np.diff(series) == 0
+        differs_between_series_only = changes.any() and not changes[same].any()
         from_start = (records.time[read] == records.time[records.offsets[series]]).sum()
         if not len(values):
             empty.append(name)
-        elif changes.any() and not changes[same].any() and from_start >= max(3, len(records.names) / 2):
+        elif differs_between_series_only and from_start >= max(3, len(records.names) / 2):
             constant.append(name)
         else:
             channels.append(name)

@@ -1,12 +1,9 @@
-"""What the estimators share: seeding, training, saving and loading."""
+"""What all estimators share: their common settings, and the model file."""
 
-import contextlib
 import dataclasses
 import datetime
-import hashlib
-import json
 import numbers
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -14,29 +11,23 @@ import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor, nn
+from torch import Tensor
 
 from latentdyn.errors import DataError, ModelFileError, warn
 from latentdyn.io.atomic import PathLike, check_writable
 from latentdyn.solve import Solver
-from latentdyn.training import distributed, loop, storage
-from latentdyn.training.run import Run
+from latentdyn.training import distributed, storage
+from latentdyn.training.checkpoint import Checkpoint, fingerprint
 
 DTYPES = {"float32": torch.float32, "float64": torch.float64}
 OF_THIS_MACHINE = ("device", "progress", "checkpoint")
+# These may change on a fitted model. All other settings are part of the fit, and a file holds them as they were fitted.
+FREE_TO_CHANGE = ("steps", "seed", "warm_start", "solver", "observed", "calibrate", "thorough", "kinetic", "jitter")
 USER_PART = {"$": "user part"}
 
 
-@contextlib.contextmanager
-def seeded(*seed: int) -> Iterator[None]:
-    """Seed torch's initialisers inside the block, and put its random state back afterwards."""
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(int(np.random.default_rng(seed).integers(2**62)))
-        yield
-
-
 def check_count(name: str, value: object, least: int = 1) -> None:
-    """None passes: it means 'choose from the data'."""
+    """Refuse anything but a whole number of at least `least`, or None, which leaves the choice to the data."""
     if value is not None and not (isinstance(value, numbers.Integral) and int(value) >= least):
         raise DataError(f"{name} must be a whole number of at least {least}, got {value!r}")
 
@@ -68,28 +59,32 @@ class Estimator(BaseEstimator):
     checkpoint: PathLike | None = None
     warm_start: bool = False
 
-    def _build(self) -> nn.Module:
-        """A new `module_`, from the fitted attributes that `_describe` and `_restore` carry as JSON."""
+    def _saved(self) -> tuple[dict[str, Any], Mapping[str, Tensor], pd.DataFrame]:
+        """The fitted state as JSON, its tensors, and the history."""
         raise NotImplementedError
 
-    def _describe(self) -> dict[str, Any]:
-        raise NotImplementedError
-
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor], history: pd.DataFrame) -> None:
+        """The inverse of `_saved`, on an estimator that has the fitted settings."""
         raise NotImplementedError
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "module_")
+        return hasattr(self, "_fitted_with")
 
     @property
     def _continuing(self) -> bool:
-        return bool(self.warm_start) and hasattr(self, "module_")
+        return bool(self.warm_start) and self.__sklearn_is_fitted__()
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return DTYPES[str(self.dtype).removeprefix("torch.")]
 
     def _check_settings(self) -> None:
         check_count("steps", self.steps)
         check_count("seed", -1 if self.seed is None else self.seed, 0)
         if str(self.dtype).removeprefix("torch.") not in DTYPES:
             raise DataError(f"dtype must be 'float32' or 'float64', got {self.dtype!r}")
+        if str(self.device).startswith("mps"):
+            raise DataError("device 'mps' has no float64, in which the solvers count time; use 'cpu'")
         try:
             torch.empty(0, device=self.device)
         except (RuntimeError, AssertionError) as error:
@@ -97,44 +92,34 @@ class Estimator(BaseEstimator):
         if self.checkpoint is not None:
             check_writable(self.checkpoint)
 
-    def _placed(self, module: nn.Module) -> Any:
-        return module.to(self.device, DTYPES[str(self.dtype).removeprefix("torch.")])
-
-    def _fresh_module(self) -> Any:
-        with seeded(self.seed):
-            return self._placed(self._build())
-
-    def _train(self, module: nn.Module, runs: Sequence[Run], *data: np.ndarray) -> None:
-        """Train the parts of `module` and keep it. `data` tells this fit's checkpoint from another's."""
-        checkpoint = None
-        if self.checkpoint is not None:
-            digest = hashlib.sha256(json.dumps([type(self).__name__, self._settings()]).encode())
-            for array in data:
-                digest.update(np.ascontiguousarray(array).tobytes())
-            checkpoint = loop.Checkpoint(self.checkpoint, "".join(distributed.gather(digest.hexdigest())))
-        self._finish(module, runs, loop.train(runs, self.progress, checkpoint))
-
-    def _finish(self, module: nn.Module, runs: Sequence[Run], complete: bool) -> None:
-        self.history_: pd.DataFrame = loop.history(runs)
-        self.interrupted_ = not complete
-        self.module_: Any = module
-        if not complete:
-            warn(f"interrupted after {runs[0].step} of {runs[0].schedule.steps} steps; kept the best model so far")
-
     def _settings(self) -> dict[str, Any]:
+        """The present settings, as JSON."""
         return {k: _encode(v) for k, v in self.get_params(deep=False).items() if k not in OF_THIS_MACHINE}
+
+    def _end_fit(self, complete: bool, continued: bool, *taken_up: str) -> None:
+        """Note the settings of the fit. A `continued` one keeps the earlier ones, apart from those `taken_up`."""
+        now, earlier = self._settings(), self._fitted_with if continued else {}
+        self._fitted_with: dict[str, Any] = now | {k: v for k, v in earlier.items() if k not in FREE_TO_CHANGE + taken_up}
+        self.interrupted_ = not complete
+        if ignored := [name for name, value in self._fitted_with.items() if value != now[name]]:
+            warn(f"a warm start keeps the fitted {', '.join(ignored)}; fit without warm_start to change that")
+        if not complete:
+            warn("interrupted; kept the best model so far")
+
+    def _checkpoint(self, data: Iterable[np.ndarray | None]) -> Checkpoint | None:
+        """This fit's checkpoint, if one was asked for. The `data` tell it from another fit's."""
+        if self.checkpoint is None:
+            return None
+        return Checkpoint(self.checkpoint, fingerprint([type(self).__name__, self._settings()], data))
 
     def save(self, path: PathLike) -> None:
         """Write the fitted model as one file that `latentdyn.load` opens. The write is atomic."""
         check_is_fitted(self)
-        document = {
-            "estimator": type(self).__name__,
-            "settings": self._settings(),
-            "state": self._describe(),
-            "history": self.history_.to_dict("list"),
-        }
+        state, tensors, history = self._saved()
+        settings = self._fitted_with | {name: value for name, value in self._settings().items() if name in FREE_TO_CHANGE}
+        document = {"estimator": type(self).__name__, "settings": settings, "state": state}
         if distributed.rank() == 0:
-            storage.write(path, document, self.module_.state_dict())
+            storage.write(path, document | {"history": history.to_dict("list")}, tensors)
 
     @classmethod
     def _from_file(
@@ -149,14 +134,8 @@ class Estimator(BaseEstimator):
         model = cls(**{**{name: _decode(value) for name, value in document["settings"].items()}, **parts})
         model.device = device
         model._check_settings()
-        model._restore(document["state"])
-        with seeded(0), torch.device("cpu" if parts else "meta"):  # claimed sizes take no memory on "meta"
-            shapes = {name: tensor.shape for name, tensor in model._build().state_dict().items()}
-        if shapes != {name: tensor.shape for name, tensor in tensors.items()}:
-            raise ModelFileError("its weights do not fit the sizes it states, or the parts that were passed")
-        model.module_ = model._fresh_module().eval()
-        model.module_.load_state_dict(tensors)
-        model.history_, model.interrupted_ = pd.DataFrame(document["history"]), False
+        model._restore(document["state"], tensors, pd.DataFrame(document["history"]))
+        model._end_fit(complete=True, continued=False)
         return model
 
 

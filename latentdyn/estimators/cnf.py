@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from latentdyn.errors import DataError, warn
 from latentdyn.estimators import features
-from latentdyn.estimators.base import Estimator, check_count
+from latentdyn.estimators.base import check_count
+from latentdyn.estimators.single import ModuleEstimator
 from latentdyn.nn.flows import ContinuousFlow, standard_normal_log_density
 from latentdyn.nn.traces import AutogradTrace, MLPField, PlanarField
 from latentdyn.solve import Solver
@@ -21,11 +22,11 @@ from latentdyn.training.density import Divergence, MaximumLikelihood
 from latentdyn.training.run import Run, Schedule
 
 FIELDS = {"mlp": MLPField, "planar": PlanarField}
-MOST_STAGES = 64
+MOST_STAGES, MOST_VALUES = 64, 50_000_000
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
+class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, ModuleEstimator):
     """Density estimation with a continuous normalizing flow (Chen et al. 2018, section 4).
 
     Args:
@@ -82,7 +83,7 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
         self, module: ContinuousFlow, objective: MaximumLikelihood | Divergence, steps: int, data: np.ndarray
     ) -> None:
         module.solver = self.solver or Solver("rk4", step=1 / 4)  # a flow learns to cheat a coarser one
-        self._train(module, [Run(module, objective, Schedule(steps, rate=5e-3, checks=20), (self.seed,))], data)
+        self._train(Run(module, objective, Schedule(steps, rate=5e-3, checks=20), (self.seed,)), data)
         self._step = _fine_enough_step(copy.deepcopy(module).double(), len(self._centre))
 
     def score_samples(self, X: Any, *, context: Any = None) -> np.ndarray:
@@ -116,6 +117,8 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
         """`n` new rows. `context` is one row for all, or one each; `seed` defaults to the model's."""
         check_is_fitted(self)
         check_count("n", n)
+        if n * len(self._centre) > MOST_VALUES:
+            raise DataError(f"{n:,} samples would hold over {MOST_VALUES:,} values; draw them in parts, with other seeds")
         noise = np.random.default_rng(self.seed if seed is None else seed).standard_normal((n, self.n_features_in_))
         return self.inverse_transform(noise, context=context)
 
@@ -132,10 +135,13 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
     def _move(self, direction: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         flow, size = copy.deepcopy(self.module_).double(), self.n_features_in_
         flow.solver = self.solver or Solver("rk4", step=self._step)
-        with torch.no_grad():
-            parts = (features.tensor_for(flow, rows[part]) for part in features.chunks(len(rows), 2048))
-            points, log_determinants, _ = zip(*(getattr(flow, direction)(p[:, :size], p[:, size:]) for p in parts))
-        return torch.cat(points).cpu().numpy(), torch.cat(log_determinants).cpu().numpy()
+        points, log_determinants = np.empty((len(rows), size)), np.empty(len(rows))
+        for part in features.chunks(len(rows), 2048):
+            with torch.no_grad():
+                given = features.tensor_for(flow, rows[part])
+                moved = getattr(flow, direction)(given[:, :size], given[:, size:])
+            points[part], log_determinants[part] = moved.points.cpu().numpy(), moved.log_determinant.cpu().numpy()
+        return points, log_determinants
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -158,7 +164,7 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, Estimator):
     def _describe(self) -> dict[str, Any]:
         return {**features.describe_columns(self), "width": self._width, "step": self._step}
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _adopt(self, state: dict[str, Any]) -> None:
         features.restore_columns(self, state)
         self._width, self._step = state["width"], state["step"]
 

@@ -6,37 +6,45 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from latentdyn.data import queries, ragged
+from latentdyn.data import ragged
 from latentdyn.data.layout import labels
-from latentdyn.data.sources import Source
 from latentdyn.errors import DataError
+from latentdyn.estimators import queries
+from latentdyn.estimators.inquiry import Inquiry
 
 PER_BIN = 4
 
 
-def midpoints(source: Source, bin_width: float | None, start: Any, end: Any) -> tuple[np.ndarray, float]:
-    """Of even slices from `start` to `end`, and the slices' length."""
-    if bin_width is None:
+def _slices(inquiry: Inquiry, start: Any, end: Any) -> tuple[np.ndarray, float]:
+    """The midpoints (slices,) of even slices from `start` to `end`, and the length of one slice."""
+    if (width := inquiry.model.schema.bin_width) is None:
         raise DataError("the model has no events; fit it with events=")
-    first, last = source.records.clock.numbers([start, end])
+    first, last = inquiry.records.clock.numbers([start, end])
     if first >= last:
         raise DataError(f"end must be later than start, got {start!r} and {end!r}")
-    queries.check_size(10 * PER_BIN * (last - first) / bin_width)
-    count = int(np.ceil(PER_BIN * (last - first) / bin_width))
+    queries.check_size(10 * PER_BIN * (last - first) / width)
+    count = int(np.ceil(PER_BIN * (last - first) / width))
     return first + (last - first) * (np.arange(count) + 0.5) / count, (last - first) / count
 
 
-def scattered(
-    source: Source, means: xr.Dataset, time: np.ndarray, length: float, rng: np.random.Generator
-) -> pd.DataFrame:
-    """Poisson events, from each kind's expected counts (sample, *series, slice)."""
-    tables = []
-    for kind, mean in means.items():
+def expected(inquiry: Inquiry, start: Any, end: Any) -> xr.Dataset:
+    """As `LatentODE.expected_events`."""
+    (time, length), schema = _slices(inquiry, start, end), inquiry.model.schema
+    rates = inquiry.summary(queries.for_every_series(inquiry.source, time), (), True)[schema.roles.events]
+    counts = rates.sel(statistic="mean", drop=True).sum([inquiry.source.layout.time]) * (length / schema.clock.rate_span)
+    return counts.drop_attrs().assign_attrs(inquiry.attributes())
+
+
+def sampled(inquiry: Inquiry, start: Any, end: Any, n: int, seed: int) -> pd.DataFrame:
+    """As `LatentODE.sample_events`: Poisson events, given a sampled path of each kind's intensity."""
+    (time, length), schema, records = _slices(inquiry, start, end), inquiry.model.schema, inquiry.records
+    rates, tables = inquiry.paths(queries.for_every_series(inquiry.source, time), n, True, seed), []
+    rng = np.random.default_rng([seed, 1])
+    for kind in schema.roles.events:
+        mean = rates[kind].reshape(n, -1, len(time)) * (length / schema.clock.rate_span)
         queries.check_size(10 * float(mean.sum()))
-        counts = rng.poisson(mean.values.reshape(mean.sizes["sample"], -1, len(time)))
+        counts = rng.poisson(mean)
         sample, series, part = np.unravel_index(ragged.owners(np.append(0, counts.cumsum())), counts.shape)
-        at = source.records.clock.labels(time[part] + length * rng.uniform(-0.5, 0.5, len(part)))
-        tables.append(
-            pd.DataFrame({"sample": sample, "series": labels(source.records.names)[series], "time": at, "kind": kind})
-        )
+        at = records.clock.labels(time[part] + length * rng.uniform(-0.5, 0.5, len(part)))
+        tables.append(pd.DataFrame({"sample": sample, "series": labels(records.names)[series], "time": at, "kind": kind}))
     return pd.concat(tables).sort_values(["sample", "series", "time"], ignore_index=True)

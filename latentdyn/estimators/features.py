@@ -7,12 +7,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from latentdyn.readings.base import centre_and_scale
+
 
 def standardisation(values: np.ndarray, axes: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     """Mean and standard deviation over `axes`; a constant feature gets the scale 1."""
     centre = values.mean(axes, np.float64, keepdims=True)
     scale = values.std(axes, np.float64, keepdims=True)
     return centre[0], np.where(scale > 1e-12 * np.abs(centre), scale, 1.0)[0]
+
+
+def robust_standardisation(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As `standardisation` over rows (n, features), with gross errors pulled in to the bulk of each column."""
+    centre, scale = np.array([centre_and_scale(column.astype(float)) for column in rows.T]).T
+    return centre, np.where(np.ptp(rows, axis=0) > 0, scale, 1.0)
 
 
 def tensor_for(module: nn.Module, values: np.ndarray) -> Tensor:

@@ -1,51 +1,51 @@
 """Forecasting a Dask-backed Dataset chunk by chunk."""
 
 import itertools
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from latentdyn.data import queries
+from latentdyn.estimators import queries
+from latentdyn.estimators.inquiry import Inquiry
 from latentdyn.io import grids
-from latentdyn.latent.statistics import statistic_names
+from latentdyn.series.answers import statistic_names
 
 Dims = tuple[Hashable, ...]
+Opener = Callable[[xr.Dataset], Inquiry]
 
 
-def lazy_forecast(model: Any, data: xr.Dataset | xr.DataArray, settings: Mapping[str, Any]) -> xr.Dataset | None:
-    """None unless the data are a grid of series by time. Only each series' origin is looked up now."""
+def lazy_forecast(
+    inquire: Opener, data: xr.Dataset | xr.DataArray, horizon: Any, every: Any, quantiles: Sequence[float], noise: bool
+) -> xr.Dataset | None:
+    """The forecast, or None unless the data are a grid of series by time. Only each series' origin is looked up now."""
     data = data if isinstance(data, xr.Dataset) else data.to_dataset(name=data.name or "x0")
     time = grids.time_name(data, "the data")
     along, dims = grids.axes(data, time)
     if along != time or not dims:
         return None
     data = data.chunk({time: -1}).unify_chunks()
-    source = model._open(_skeleton(data, time))
-    targets, records = model._schema.roles.targets, source.records
+    whole, names = inquire(_skeleton(data, time)), statistic_names(quantiles)[1]
+    targets = whole.model.schema.roles.targets
     for name in targets:
-        records.column(name)
-    if settings["origin"] is None:
-        start = _by_chunk(_origins, model, data, dims, (), ()).compute().ravel()
-    else:
-        start = queries.shared_origin(records, settings["origin"])
-    lead = queries.leads(model._schema, settings["horizon"], settings["every"])
-    names = statistic_names(settings["quantiles"])[1]
+        whole.records.column(name)
+    start = whole.starts() if whole.origin is not None else _by_chunk(_starts, inquire, data, dims, (), ()).compute().ravel()
+    grid = queries.future(whole.model.schema, start, horizon, every)
 
-    def forecast(model: Any, part: xr.Dataset) -> np.ndarray:
-        return model.forecast(part, **settings)[targets].to_dataarray().values
+    def forecast(inquire: Opener, part: xr.Dataset) -> np.ndarray:
+        own = inquire(part)
+        return own.summary(own.ahead(horizon, every), quantiles, noise)[targets].to_dataarray().values
 
-    values = _by_chunk(forecast, model, data, dims, (len(targets), len(names)), (len(lead),))
-    last = "lead" if np.ptp(start) else time
-    coords = queries.ahead_coords(source, start, lead)
+    values = _by_chunk(forecast, inquire, data, dims, (len(targets), len(names)), (len(grid.lead),))
+    coords, last = queries.ahead_coords(whole.source, grid)
     asked = queries.Queries(start, start, coords, lambda block, first: xr.Variable((first, *dims, last), block))
-    return model._result(source, asked, dict(zip(targets, values)), "statistic", names)
+    return whole.result(asked, dict(zip(targets, values)), "statistic", names).drop_attrs(deep=False).assign_attrs(whole.provenance)
 
 
 def _by_chunk(
-    job: Callable[[Any, xr.Dataset], np.ndarray],
-    model: Any,
+    job: Callable[[Opener, xr.Dataset], np.ndarray],
+    inquire: Opener,
     data: xr.Dataset,
     dims: Dims,
     before: tuple[int, ...],
@@ -54,7 +54,7 @@ def _by_chunk(
     """A Dask array (*before, *dims, *after) of what `job` gives for each chunk of series."""
     import dask.array
 
-    shared = dask.delayed(model, traverse=False)
+    shared = dask.delayed(inquire, traverse=False)
     spans = [list(itertools.pairwise(np.cumsum([0, *data.chunksizes[dim]]))) for dim in dims]
     blocks = np.empty([*map(len, spans), *[1] * len(after)], object)
     for index in np.ndindex(blocks.shape):
@@ -64,8 +64,8 @@ def _by_chunk(
     return dask.array.block(blocks.tolist())
 
 
-def _origins(model: Any, part: xr.Dataset) -> np.ndarray:
-    return model._up_to(model._open(part).records, None)[1]
+def _starts(inquire: Opener, part: xr.Dataset) -> np.ndarray:
+    return inquire(part).starts()
 
 
 def _skeleton(data: xr.Dataset, time: Hashable) -> xr.Dataset:

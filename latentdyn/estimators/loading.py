@@ -5,7 +5,7 @@ from typing import Any
 import latentdyn
 from latentdyn.errors import LatentdynError, ModelFileError
 from latentdyn.io.atomic import PathLike
-from latentdyn.training import storage
+from latentdyn.training import migrations, storage
 
 ESTIMATORS = ("LatentODE", "LatentSDE", "ODENetClassifier", "CNF")
 
@@ -28,6 +28,7 @@ def load(path: PathLike, *, device: str = "cpu", **parts: Any) -> Any:
     if document.get("estimator") not in ESTIMATORS:
         raise ModelFileError(f"{path} holds an estimator that this release lacks; upgrade latentdyn")
     try:
+        migrations.migrate(document, tensors)
         return getattr(latentdyn, document["estimator"])._from_file(document, tensors, device, parts)
     except ModelFileError as error:
         raise ModelFileError(f"{path}: {error}") from error

@@ -14,16 +14,18 @@ from torch import Tensor, nn
 
 from latentdyn.errors import DataError
 from latentdyn.estimators import features
-from latentdyn.estimators.base import Estimator, check_count
+from latentdyn.estimators.base import check_count
+from latentdyn.estimators.single import ModuleEstimator
 from latentdyn.nn.odeblock import ConvField, DenseField, ODEBlock, image_network
 from latentdyn.solve import Solver
 from latentdyn.training.run import Run, Schedule
 
 BATCH = 64
+WILDEST = 30.0  # in standard deviations; a training value beyond it is an entry error
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class ODENetClassifier(ClassifierMixin, Estimator):
+class ODENetClassifier(ClassifierMixin, ModuleEstimator):
     """A classifier whose hidden layers are one ODE (Chen et al. 2018, section 3).
 
     `X` is rows (n, features) or images (n, channels, height, width), and `y` any labels.
@@ -58,16 +60,16 @@ class ODENetClassifier(ClassifierMixin, Estimator):
             if len(np.unique(y)) < 2:
                 raise DataError("y holds only one class; a classifier needs examples of at least two")
             self.classes_, self._shape = np.unique(y), X.shape[1:]
-            self._centre, self._scale = features.standardisation(X, (0,) if X.ndim == 2 else (0, 2, 3))
+            self._centre, self._scale = features.robust_standardisation(X) if X.ndim == 2 else features.standardisation(X, (0, 2, 3))
         if not np.isin(y, self.classes_).all():
             raise DataError(f"y has labels outside the fitted {self.classes_.tolist()}; fit a new model")
         module = self._with_solver(self.module_ if self._continuing else self._fresh_module())
-        inputs = features.tensor_for(module, self._standardised(X))
+        inputs = features.tensor_for(module, self._standardised(X).clip(-WILDEST, WILDEST))
         labels = torch.tensor(np.searchsorted(self.classes_, y), device=inputs.device)
         objective = _Classification(inputs, labels, self.jitter if X.ndim == 4 else 0.0, self.seed)
         steps = self.steps or max(300 if X.ndim == 2 else 600, math.ceil(12 * len(X) / BATCH))
         schedule = Schedule(steps, rate=4e-3, weight_decay=0.05, warmup=0.15, checks=24)
-        self._train(module, [Run(module, objective, schedule, (self.seed,))], X, labels.cpu().numpy())
+        self._train(Run(module, objective, schedule, (self.seed,)), X, labels.cpu().numpy())
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -115,7 +117,7 @@ class ODENetClassifier(ClassifierMixin, Estimator):
             "kind": self.classes_.dtype.str,
         }
 
-    def _restore(self, state: dict[str, Any]) -> None:
+    def _adopt(self, state: dict[str, Any]) -> None:
         features.restore_columns(self, state)
         kind = np.dtype(state["kind"])
         self._shape = tuple(state["shape"])

@@ -1,39 +1,32 @@
 """The questions that a fitted `LatentODE` or `LatentSDE` answers."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from sklearn.utils.validation import check_is_fitted
 
 from latentdyn._version import __version__
-from latentdyn.data import queries, sources
-from latentdyn.data.events import Watch
-from latentdyn.data.panel import Panel
-from latentdyn.data.queries import Queries
-from latentdyn.data.records import Records
-from latentdyn.data.sources import Source
-from latentdyn.errors import DataError, warn
-from latentdyn.estimators import event_answers
-from latentdyn.estimators.base import check_count
+from latentdyn.data import sources
+from latentdyn.errors import DataError
+from latentdyn.estimators import event_answers, monitoring, outlook
+from latentdyn.estimators.inquiry import Inquiry, unseen_series
 from latentdyn.estimators.lazy import lazy_forecast
-from latentdyn.estimators.series_fit import SeriesFitter
-from latentdyn.estimators.vector_field import in_user_units
-from latentdyn.io.tidy import ONLY_SERIES
-from latentdyn.latent import statistics
+from latentdyn.estimators.outlook import Limits
+from latentdyn.estimators.settings import SeriesSettings
+from latentdyn.series.model import Model, VectorField
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-STALE_ATTRIBUTES = ("_FillValue", "missing_value", "scale_factor", "add_offset", "actual_range", "coordinates")
+PATHS = 1000  # behind a chance or a total
 
 
-class SeriesEstimator(SeriesFitter):
+class SeriesEstimator(SeriesSettings):
     """The methods of `LatentODE` and `LatentSDE`.
 
-    `data` is anything that `fit` takes. Each series is answered from its own rows only. Results are
-    Datasets with one variable per channel, in its own units, and with the caller's dimensions.
+    `data` is anything that `fit` takes. Each series is answered from its own rows only, unless the model is of a
+    network. Results are Datasets with one variable per channel, in its own units, and with the caller's dimensions.
     """
 
     def forecast(
@@ -46,7 +39,7 @@ class SeriesEstimator(SeriesFitter):
         quantiles: Sequence[float] = QUANTILES,
         noise: bool = True,
     ) -> xr.Dataset:
-        """Past the last reading of each series: (statistic, *series, time).
+        """The distribution past the last reading of each series: (statistic, *series, time).
 
         Where series end at different times the last dimension is `lead`, with `time` as a coordinate.
         A Dask-backed Dataset is forecast lazily.
@@ -55,23 +48,21 @@ class SeriesEstimator(SeriesFitter):
             data: The readings so far, and any inputs up to the end of the forecast.
             horizon: How far ahead; by default the fitted horizon.
             origin: Start here instead, and use no later reading.
-            every: The spacing; by default about the data's own, with at most 200 points.
+            every: The spacing; by default about the data's own, on their own calendar.
             quantiles: Levels to report after `mean` and `std`, named like `q05`.
             noise: If False, describe the noise-free signal and not a new reading of it.
         """
-        if isinstance(data, xr.Dataset | xr.DataArray) and data.chunks:
-            settings = {"horizon": horizon, "origin": origin, "every": every, "quantiles": quantiles, "noise": noise}
-            if (lazy := lazy_forecast(self, data, settings)) is not None:
+        if isinstance(data, xr.Dataset | xr.DataArray) and data.chunks and not self._model.schema.network:
+            lazy = lazy_forecast(lambda part: self._inquiry(part, origin), data, horizon, every, quantiles, noise)
+            if lazy is not None:
                 return lazy
-        source = self._open(data)
-        lead = queries.leads(self._schema, horizon, every)
-        panel, start = self._up_to(source.records, origin)
-        return self._summary(source, panel, queries.ahead(source, start, lead), quantiles, noise)
+        inquiry = self._inquiry(data, origin)
+        return inquiry.summary(inquiry.ahead(horizon, every), quantiles, noise)
 
     def predict(
         self, data: Any, at: Any = None, *, quantiles: Sequence[float] = QUANTILES, noise: bool = True
     ) -> xr.Dataset:
-        """At any times before, inside or after the record, using the readings on both sides.
+        """The distribution at any times before, inside or after the record, using the readings on both sides.
 
         Args:
             data: The known readings.
@@ -80,85 +71,128 @@ class SeriesEstimator(SeriesFitter):
             quantiles: As in `forecast`.
             noise: As in `forecast`.
         """
-        source = self._open(data)
-        return self._summary(source, self._panel(source.records), self._at(source, at), quantiles, noise)
+        inquiry = self._inquiry(data)
+        return inquiry.summary(inquiry.at(at), quantiles, noise)
 
     def sample(
         self, data: Any = None, at: Any = None, n: int = 100, *, noise: bool = True, seed: int | None = None
     ) -> xr.Dataset:
-        """`n` whole paths, like `predict` but with a `sample` dimension. Without data, from the prior.
+        """`n` whole paths, like `predict` but with a `sample` dimension.
 
-        Errors are correlated along a path, so sums and means over time get honest intervals.
+        Errors are correlated along a path and between channels, so sums and extremes get honest intervals. Without
+        data, the paths are new series like the training ones; `at` may then be a table with inputs and covariates.
         `seed` defaults to the model's.
         """
-        source = self._unseen(at) if data is None else self._open(data)
-        return self._sample(source, self._at(source, at), n, noise, seed, prior=data is None)
+        inquiry = self._inquiry(unseen_series(self._model, at) if data is None else data)
+        asked = inquiry.at(at)
+        return inquiry.result(asked, inquiry.paths(asked, n, noise, self._seed(seed), data is None), "sample", np.arange(n))
 
     def impute(self, data: Any) -> Any:
         """Your own table or Dataset, with each gap in a channel filled by its median and the readings untouched."""
-        source = self._open(data)
-        panel, asked = self._panel(source.records), self._at(source, None)
-        names = [name for name in self._schema.roles.targets if name not in self._schema.roles.events]
-        gaps = np.any([source.tidy.data[name].isnull().values for name in names], 0)
+        inquiry = self._inquiry(data)
+        schema, asked, given = inquiry.model.schema, inquiry.at(None), inquiry.source.tidy.data
+        names = [name for name in schema.columns if name not in schema.roles.events]
+        inquiry.panel  # noqa: B018  # Missing columns are refused here.
+        gaps = np.any([given[name].isnull().values for name in names], 0)
         fills = {name: np.full(len(gaps), np.nan) for name in names}
         if gaps.any():
             exposure = np.broadcast_to(asked.exposure, gaps.shape)[gaps]
             asked = dataclasses.replace(asked, series=asked.series[gaps], time=asked.time[gaps], exposure=exposure)
-            medians = self._statistics(source, panel, asked, np.array([0.5]), True)
+            found = inquiry.statistics(asked, np.array([0.5]))
             for name, fill in fills.items():
-                fill[gaps] = medians[name][2]
-        return sources.imputed(source, fills)
+                fill[gaps] = found[name][-1]
+        return sources.imputed(inquiry.source, fills)
 
-    def surprise(self, data: Any) -> xr.Dataset:
-        """Per reading, -log10 of the chance of one so far out, judged from earlier readings only.
+    def crossing(
+        self,
+        data: Any,
+        horizon: Any = None,
+        *,
+        above: Limits = None,
+        below: Limits = None,
+        origin: Any = None,
+        every: Any = None,
+        n: int = PATHS,
+        seed: int | None = None,
+    ) -> xr.Dataset:
+        """The chance that a reading has passed a threshold by each time; at the last time, within the horizon.
 
-        A score of 3 should be reached by one reading in a thousand. The result lies along `obs`.
+        The result is like that of `forecast`, with the one statistic `chance`. With several channels, the variable
+        `any` is the chance that one of them has.
+
+        Args:
+            data: As in `forecast`, like `horizon`, `origin` and `every`.
+            above: The threshold for all channels, or a mapping by channel.
+            below: Likewise a threshold on the way down.
+            n: The number of sampled paths, drawn with the `seed`.
         """
-        source = self._open(data)
-        panel = self._panel(source.records)
-        scores: dict[str, np.ndarray] = {}
-        for channel, rows, spread, value in statistics.one_step_ahead(self._ensemble, panel):
-            below, above = spread.tails(value)
-            chance = 2 * np.minimum(below, above) + np.maximum(1 - below - above, 0) * channel.discrete
-            score = scores.setdefault(channel.name, np.full(len(source.records.time), np.nan))
-            if channel.family != "events":
-                own = source.records.order[panel.source[rows]]
-                score[own] = np.fmax(score[own], -np.log10(chance.clip(1e-300, 1)))
-        variables = {name: ("obs", score) for name, score in scores.items() if name not in self._schema.roles.events}
-        return xr.Dataset(variables, self._at(source, None).coords, self._provenance)
+        return outlook.crossing(self._inquiry(data, origin), above, below, horizon, every, n, self._seed(seed))
+
+    def aggregate(
+        self,
+        data: Any,
+        period: Any,
+        how: str = "sum",
+        horizon: Any = None,
+        *,
+        origin: Any = None,
+        quantiles: Sequence[float] = QUANTILES,
+        n: int = PATHS,
+        seed: int | None = None,
+    ) -> xr.Dataset:
+        """The distribution of the "sum", "mean", "max" or "min" of the readings in each coming `period`, such as "1d".
+
+        The periods are the first whole ones on the local calendar, as many as the horizon holds, and `time` is the
+        start of each. Readings are taken to come at the data's usual spacing. Angles and events are left out. The other
+        arguments are as in `forecast` and `crossing`.
+        """
+        return outlook.aggregate(self._inquiry(data, origin), period, how, horizon, quantiles, n, self._seed(seed))
+
+    def surprise(self, data: Any, *, against: str = "past") -> xr.Dataset:
+        """Per reading, -log10 of the chance of one so far out. The result lies along `obs`.
+
+        A score of 3 should be reached by one reading in a thousand.
+
+        Args:
+            data: The readings.
+            against: "past" judges each from the earlier readings, which finds spikes and jumps. "others" judges it from
+                the other channels alone, which finds drift; it also scores and warns of a sensor that sticks.
+        """
+        return monitoring.surprise(self._inquiry(data), against)
 
     def score(self, data: Any, y: None = None) -> float:
         """The mean log density of each reading given the earlier ones, in the data's units. Higher is better."""
-        panel = self._panel(self._open(data).records)
-        parts = statistics.one_step_ahead(self._ensemble, panel)
-        densities = np.concatenate([spread.log_density(value) for _, _, spread, value in parts])
-        if not len(densities):
-            raise DataError("the data have no readings to score")
-        return float(densities.mean())
+        return monitoring.score(self._inquiry(data))
 
     def latent(self, data: Any, at: Any = None) -> xr.Dataset:
-        """The first member's mean latent path: a variable `latent`, like `predict` but by `state`."""
-        source = self._open(data)
-        panel, asked = self._panel(source.records), self._at(source, at)
-        states = self._ensemble.states(
-            panel, asked.series, self._checked_times(source, panel, asked, self._design.latent)
-        )
-        names, centre, scale = self._state_units()
-        return xr.Dataset(
-            {"latent": asked.shaped((centre + scale * states).T, "state")},
-            {**asked.coords, "state": names},
-            self._provenance,
-        )
+        """The first member's likeliest latent path: a variable `latent`, like `predict` but by `state`."""
+        inquiry = self._inquiry(data)
+        model, asked = inquiry.model, inquiry.at(at)
+        question, back = inquiry.question(asked, True, len(model.state_names))
+        states = model.states(question.panel, question.series, model.schema.plan.model_time(question.time))[back]
+        coords = {**asked.coords, "state": model.state_names}
+        return xr.Dataset({"latent": asked.shaped(states.T, "state")}, coords, inquiry.attributes())
 
     def transform(self, data: Any) -> np.ndarray:
         """One row of features per series, in their order in the data: every member's state at the last reading."""
-        panel = self._panel(self._open(data).records)
-        last = panel.offsets[1:] - 1
-        return self._ensemble.states(panel, panel.series[last], panel.time[last], self._design.members)
+        inquiry = self._inquiry(data)
+        return inquiry.model.features(inquiry.panel)
 
     def fit_transform(self, data: Any, y: None = None) -> np.ndarray:
         """`fit`, then `transform`."""
         return self.fit(data).transform(data)
+
+    def set_output(self, *, transform: str | None = None) -> "SeriesEstimator":
+        """Accepted so that a scikit-learn pipeline can be set as a whole. `transform` still gives an array."""
+        return self
+
+    @property
+    def correlation_(self) -> xr.DataArray:
+        """The fitted correlation (channel, other) of what channels do, over the horizon, that could not be foreseen."""
+        model = self._model
+        first = [channels[0] for _, channels in model.schema.by_reading()]
+        names = model.schema.roles.targets
+        return xr.DataArray(model.correlation()[np.ix_(first, first)], {"channel": names, "other": names}, name="correlation")
 
     @property
     def vector_field(self) -> Callable[..., np.ndarray]:
@@ -168,125 +202,40 @@ class SeriesEstimator(SeriesFitter):
         them: (states,), or (states, points). `inputs` holds the inputs, then the impulses as rates, then the
         covariates, in their own units; by default their means.
         """
-        field = self._ensemble.models[0].paths.field
-        return in_user_units(field, self._schema, *self._state_units()[1:])  # type: ignore[arg-type]
+        return as_scipy_function(self._model, self._model.vector_field())
 
     def expected_events(self, data: Any, start: Any, end: Any) -> xr.Dataset:
         """The integral of each kind's intensity from `start` to `end`, per series."""
-        source = self._open(data)
-        time, length = event_answers.midpoints(source, self._schema.bin_width, start, end)
-        asked = queries.for_every_series(source, time)
-        rates = self._summary(source, self._panel(source.records), asked, (), True)[self._schema.roles.events]
-        counts = rates.sel(statistic="mean", drop=True).sum([source.layout.time]) * (length / self._schema.rate_span)
-        return counts.drop_attrs().assign_attrs(self._provenance)
+        return event_answers.expected(self._inquiry(data), start, end)
 
     def sample_events(self, data: Any, start: Any, end: Any, n: int = 1, *, seed: int | None = None) -> pd.DataFrame:
         """`n` simulated records of events from `start` to `end`, as rows of sample, series, time and kind."""
-        source = self._open(data)
-        time, length = event_answers.midpoints(source, self._schema.bin_width, start, end)
-        rates = self._sample(source, queries.for_every_series(source, time), n, True, seed)[self._schema.roles.events]
-        rng = np.random.default_rng([self.seed if seed is None else seed, 1])
-        return event_answers.scattered(source, rates * (length / self._schema.rate_span), time, length, rng)
+        return event_answers.sampled(self._inquiry(data), start, end, n, self._seed(seed))
 
-    def _state_units(self) -> tuple[Sequence[Any], np.ndarray, np.ndarray]:
-        """The states' names, centres and scales."""
-        return range(self._design.latent), np.zeros(self._design.latent), np.ones(self._design.latent)
+    def _seed(self, seed: int | None) -> int:
+        return self.seed if seed is None else seed
 
-    def _open(self, data: Any) -> Source:
-        check_is_fitted(self)
-        return sources.open_source(data, self._habits)
+    def _inquiry(self, data: Any, origin: Any = None) -> Inquiry:
+        model = self._model
+        source = data if isinstance(data, sources.Source) else sources.open_source(data, model.habits)
+        return Inquiry(model, source, self.observed, provenance(self), origin)
 
-    def _up_to(self, records: Records, origin: Any) -> tuple[Panel, np.ndarray]:
-        """What a forecast may know, and each series' origin: by default its last reading, or else its last row."""
-        if origin is not None:
-            start = queries.shared_origin(records, origin)
-            watch = Watch.of(records, self.observed)
-            known = queries.until(records, self._schema, start)
-            return self._schema.panel(known, Watch(watch.start, np.minimum(watch.end, start))), start
-        panel = self._panel(records)
-        last = panel.offsets[1:] - 1
-        unread = np.isnan(panel.values[last]).all(1) & (not panel.drive.held.shape[1])
-        return panel, np.where(unread, records.time[records.offsets[1:] - 1], panel.stamps[last])
 
-    def _unseen(self, at: Any) -> Source:
-        """A series without readings that starts at the first of the times `at`."""
-        schema = self._ensemble.schema
-        if at is None or isinstance(at, pd.DataFrame | xr.Dataset):
-            raise DataError("to sample without data, give at= a list of times")
-        if driven := schema.roles.inputs + schema.roles.impulses:
-            raise DataError(f"the model is driven by {driven}; pass data with those columns, and with empty channels")
-        roles = schema.roles
-        names = [*roles.targets, *roles.static, *roles.errors.values(), *filter(None, [roles.exposure])]
-        start = schema.clock.labels(schema.clock.numbers(at).min(keepdims=True))
-        coords = {"time": ("obs", start), "series": ("obs", [ONLY_SERIES])}
-        return sources.open_source(xr.Dataset({name: ("obs", [np.nan]) for name in names}, coords))
+def provenance(estimator: SeriesSettings) -> dict[str, Any]:
+    """The attributes that say where a result came from."""
+    return {"model": type(estimator).__name__, "latentdyn_version": __version__, "seed": int(estimator.seed)}
 
-    def _at(self, source: Source, at: Any) -> Queries:
-        return queries.at_times(source, at, self._schema, self._habits)
 
-    def _checked_times(self, source: Source, panel: Panel, asked: Queries, values_per_cell: int) -> np.ndarray:
-        """Model times, once it is sure that the result fits in memory and the inputs reach that far."""
-        schema, records = self._schema, source.records
-        queries.check_size(len(asked.time) * len(schema.channels) * values_per_cell)
-        time = schema.plan.model_time(asked.time)
-        unknown = time[:, None] > panel.drive.known_until[asked.series] + 1.5 * schema.plan.gap
-        lead = time - panel.time[panel.offsets[asked.series + 1] - 1]
-        for query, column in np.argwhere(unknown & (lead > 0)[:, None])[-1:]:
-            raise DataError(
-                f"input {schema.roles.inputs[column]!r} of series {str(records.names[asked.series[query]])!r} ends "
-                f"before {records.spell_time(asked.time[query])}; add rows to {records.source} with its future "
-                "values up to that time and the channels left empty, or shorten the horizon"
-            )
-        return time
+def as_scipy_function(model: Model, field: VectorField) -> Callable[..., np.ndarray]:
+    """A field of the model as a function `(t, y, inputs=None)`."""
+    size, usual = len(model.state_names), np.array(model.schema.drive_units()[0])
 
-    def _warn_if_unchecked(self, panel: Panel, series: np.ndarray, time: np.ndarray) -> None:
-        plan, checked = self._schema.plan, self._calibration.checked
-        lead = (time - panel.time[panel.offsets[series + 1] - 1]).max()
-        if lead > 1.15 * checked + plan.gap:
-            asked, known = self._schema.spell(lead), self._schema.spell(checked)
-            warn(
-                f"this looks {asked} ahead, but forecasts could be checked only up to {known}; beyond that the "
-                "intervals rest on the model's own uncertainty"
-            )
+    def function(t: float, y: Any, inputs: Any = None) -> np.ndarray:
+        states = np.asarray(y, float)
+        drive = usual if inputs is None else np.atleast_1d(np.asarray(inputs, float))
+        if states.shape[:1] != (size,) or drive.shape != usual.shape:
+            raise DataError(f"the field takes {size} states and {len(usual)} inputs, got {states.shape} and {drive.shape}")
+        rows = states.reshape(size, -1).T
+        return field(np.full(len(rows), float(t)), rows, np.tile(drive, (len(rows), 1))).T.reshape(states.shape)
 
-    def _statistics(
-        self, source: Source, panel: Panel, asked: Queries, levels: np.ndarray, noise: bool
-    ) -> dict[str, np.ndarray]:
-        time = self._checked_times(source, panel, asked, 2 + len(levels))
-        found = self._summarise(self._ensemble, panel, asked.series, time, levels, noise, asked.exposure)
-        self._warn_if_unchecked(panel, asked.series, time)
-        return found
-
-    _summarise = staticmethod(statistics.summarise)
-
-    def _summary(
-        self, source: Source, panel: Panel, asked: Queries, quantiles: Sequence[float], noise: bool
-    ) -> xr.Dataset:
-        levels, names = statistics.statistic_names(quantiles)
-        return self._result(source, asked, self._statistics(source, panel, asked, levels, noise), "statistic", names)
-
-    def _sample(
-        self, source: Source, asked: Queries, n: int, noise: bool, seed: int | None, prior: bool = False
-    ) -> xr.Dataset:
-        check_count("n", n)
-        panel = self._panel(source.records)
-        time = self._checked_times(source, panel, asked, 3 * n)
-        seed = self.seed if seed is None else seed
-        paths = statistics.simulate(self._ensemble, panel, asked.series, time, n, seed, noise, asked.exposure, prior)
-        return self._result(source, asked, paths, "sample", np.arange(n))
-
-    def _result(
-        self, source: Source, asked: Queries, values: Mapping[str, np.ndarray], dim: str, labels: Any
-    ) -> xr.Dataset:
-        variables: dict[Hashable, xr.Variable] = {}
-        for name, flat in values.items():
-            if name in asked.coords or name in (dim, "obs"):
-                raise DataError(f"channel {name!r} has the name of a dimension of the result; rename the column")
-            attributes = {**self._schema.attributes[name], **source.records.attributes.get(name, {})}
-            variables[name] = asked.shaped(flat, dim)
-            variables[name].attrs = {key: value for key, value in attributes.items() if key not in STALE_ATTRIBUTES}
-        return xr.Dataset(variables, {**asked.coords, dim: labels}, self._provenance)
-
-    @property
-    def _provenance(self) -> dict[str, Any]:
-        return {"model": type(self).__name__, "latentdyn_version": __version__, "seed": int(self.seed)}
+    return function

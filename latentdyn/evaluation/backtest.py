@@ -9,24 +9,31 @@ from sklearn.base import clone
 from latentdyn.data.sources import open_source
 from latentdyn.errors import DataError
 from latentdyn.estimators.base import check_count
+from latentdyn.estimators.series import provenance
+from latentdyn.estimators.settings import fitted_model
 from latentdyn.evaluation import forecasters
 from latentdyn.evaluation.origins import held_out_end, held_out_series, trials
 from latentdyn.evaluation.scores import scores
-from latentdyn.latent import statistics
-from latentdyn.latent.ensemble import BackgroundAlone
+from latentdyn.series.cuts.sampling import FOLDS
+from latentdyn.series.neural import BackgroundAlone, NeuralModel
 
 
-def backtest(estimator: Any, data: Any, *, origins: int | None = None) -> xr.Dataset:
+def backtest(
+    estimator: Any, data: Any, *, origins: int | None = None, refit: bool = True, outages: bool = False
+) -> xr.Dataset:
     """Fit a copy of `estimator` on three quarters of the data, and forecast the rest.
 
-    With eight series or more, whole series are held out. Otherwise the last quarter of the time is, and
-    origins roll through it. A forecast sees no reading after its origin. The last value and the seasonal
+    With eight series or more, whole series are held out. Otherwise, and for a network, the last quarter of the time
+    is, and origins roll through it. A forecast sees no reading after its origin. The last value and the seasonal
     naive forecast get their intervals from their own errors on the fitted part.
 
     Args:
         estimator: A `LatentODE` or `LatentSDE`, which is not changed.
         data: As for `fit`.
         origins: Per held-out series; by default 3 with many series and 40 with few.
+        refit: If False, score the fitted `estimator` as it is on all of the data, which it should not have seen.
+        outages: Score outages in place of forecasts: from each origin one channel is down for a horizon, while the
+            others go on. A linear regression on those others is one more rival.
 
     Returns:
         `rmse`, `crps` (both in the data's units), `coverage` of the 90% interval and `count`, by `forecaster`,
@@ -35,19 +42,29 @@ def backtest(estimator: Any, data: Any, *, origins: int | None = None) -> xr.Dat
     check_count("origins", origins)
     if getattr(estimator, "events", None) or not hasattr(estimator, "forecast"):
         raise DataError("backtest scores readings; it needs a LatentODE or LatentSDE without events=")
-    source = open_source(data)
+    source = open_source(data, None if refit else fitted_model(estimator).habits)
     records = source.records
-    many = (np.diff(records.offsets) > 1).sum() >= 8
-    held = held_out_series(records, estimator.seed) if many else held_out_end(records)
-    model = clone(estimator).set_params(checkpoint=None).fit(source.tidy.data.isel(obs=np.sort(records.order[~held])))
-    if model.interrupted_:
-        raise KeyboardInterrupt
-    schema, ensemble = model._schema, model._ensemble
-    test, past = (trials(schema, records, rows, origins or (3 if many else 40)) for rows in (held, ~held))
-    forecasts = {
-        "model": forecasters.modelled(model._summarise, ensemble, test),
-        "background": forecasters.modelled(statistics.summarise, BackgroundAlone.of(ensemble), test),
-        **forecasters.naive(schema, test, past),
-    }
-    scheme = "held-out series" if many else "rolling origins"
-    return scores(schema, test, forecasts).assign_attrs(model._provenance, scheme=scheme)
+    many = (np.diff(records.offsets) > 1).sum() >= FOLDS and not estimator.network
+    held = np.ones(len(records.time), bool)
+    if refit:
+        held = held_out_series(records, estimator.seed) if many else held_out_end(records)
+        estimator = clone(estimator).set_params(checkpoint=None)
+        if estimator.fit(source.tidy.data.isel(obs=np.sort(records.order[~held]))).interrupted_:
+            raise KeyboardInterrupt
+    model = fitted_model(estimator)
+    schema, count = model.schema, origins or (3 if many else 40)
+    if schema.network:
+        records, row = schema.network.joined(records)
+        held = np.bincount(row, held) > 0
+    if outages and len(schema.readings) == 1:
+        raise DataError("an outage is filled from other channels, and the model has one; for stations, use network=True")
+    fitted = ~held if refit else held
+    test, past = (trials(schema, records, rows, count, outages) for rows in (held, fitted))
+    forecasts = {"model": forecasters.modelled(model, test)}
+    if isinstance(model, NeuralModel):
+        forecasts["background"] = forecasters.modelled(BackgroundAlone.of(model), test)
+    forecasts |= forecasters.naive(schema, test, past)
+    if outages:
+        forecasts["regression"] = forecasters.regressed(schema, records.take(np.flatnonzero(fitted)), test)
+    scheme = ("outages in " if outages else "") + ("held-out series" if many else "rolling origins")
+    return scores(schema, test, forecasts).assign_attrs(provenance(estimator), scheme=scheme)

@@ -1,54 +1,87 @@
 """The forecasts that a backtest compares. Each is, by column, the mean and then the quantiles at `LEVELS`."""
 
-from collections.abc import Callable
-
 import numpy as np
 import pandas as pd
 
-from latentdyn.data.channels import checked_readings
-from latentdyn.data.panel import Schema
+from latentdyn.data.panel import Panel
+from latentdyn.data.records import Records
 from latentdyn.evaluation.origins import Trials
-from latentdyn.latent import rivals, statistics
-from latentdyn.latent.ensemble import Ensemble
+from latentdyn.readings import Reading
+from latentdyn.series import answers, rivals
+from latentdyn.series.model import Model
+from latentdyn.series.schema import Schema
 
 Array = np.ndarray
 Forecast = dict[str, Array]
-LEVELS = np.arange(1, 40) / 40
+# The midpoints of equal shares, over which the mean quantile loss is the CRPS. The third from each end bounds 90%.
+LEVELS, OUTSIDE_INTERVAL = (np.arange(50) + 0.5) / 50, 2
+RIDGE = 1e-4  # per row; it only keeps the regression solvable
 
 
-def misses(schema: Schema, trials: Trials, name: str, forecast: Array) -> Array:
-    """Forecast minus truth; for angles, the short way round. Counts are per unit of exposure."""
-    miss = forecast - checked_readings(trials.later, schema.roles, name)[0]
-    channel = next(channel for channel in schema.channels if channel.name == name)
-    return (miss + channel.high / 2) % channel.high - channel.high / 2 if channel.link == "cos" else miss
+def misses(schema: Schema, trials: Trials, reading: Reading, forecast: Array) -> Array:
+    """The forecast minus the truth (..., rows). Counts are per unit of exposure.
+
+    A forecast on the right side of a censored reading's limit has not missed.
+    """
+    truth = schema.column(trials.later, reading.name)
+    miss = reading.difference(forecast, truth.values / (1 if truth.exposures is None else truth.exposures))
+    return miss if truth.censoring is None else np.where(miss * truth.censoring > 0, 0, miss)
 
 
-def modelled(summarise: Callable[..., Forecast], ensemble: Ensemble, test: Trials) -> Forecast:
-    roles, time = ensemble.schema.roles, ensemble.schema.plan.model_time(test.later.time)
-    exposure = np.nan_to_num(test.later.numbers(roles.exposure), nan=1) if roles.exposure else 1.0
-    found = summarise(ensemble, test.known, test.series, time, LEVELS, True, exposure)
+def modelled(model: Model, test: Trials) -> Forecast:
+    """The forecasts of a fitted model."""
+    roles, ones = model.schema.roles, np.ones(len(test.series))
+    exposure = np.nan_to_num(test.later.numbers(roles.exposure), nan=1) if roles.exposure else ones
+    found = answers.summarise(model, answers.Question(test.records, test.known, test.series, test.later.time, exposure), LEVELS)
     return {name: np.delete(rows, 1, 0) / (exposure if name in roles.counts else 1) for name, rows in found.items()}
 
 
 def naive(schema: Schema, test: Trials, past: Trials) -> dict[str, Forecast]:
-    """By method. The intervals come from the method's own errors at the same lead on the `past` trials."""
+    """The simple rivals by name. The intervals come from each one's own errors at the same lead on the `past` trials."""
     forecasts: dict[str, Forecast] = {}
     before = _naive_points(schema, past)
     for method, points in _naive_points(schema, test).items():
-        for name, point in points.items():
-            errors = pd.Series(-misses(schema, past, name, before[method][name])).groupby(past.bin).quantile(LEVELS)
+        for reading, point, earlier in zip(schema.readings, points, before[method]):
+            errors = pd.Series(-misses(schema, past, reading, earlier)).groupby(past.bin).quantile(LEVELS)
             spread = errors.unstack().reindex(range(test.bins)).ffill().bfill().fillna(0).to_numpy()
-            forecasts.setdefault(method, {})[name] = np.vstack([point, point + spread[test.bin].T])
+            forecasts.setdefault(method, {})[reading.name] = np.vstack([point, point + spread[test.bin].T])
     return forecasts
 
 
-def _naive_points(schema: Schema, trials: Trials) -> dict[str, dict[str, Array]]:
+def _naive_points(schema: Schema, trials: Trials) -> dict[str, list[Array]]:
     size = len(schema.channels)
     times = (schema.plan.model_time(time) for time in (trials.origin, trials.later.time))
     series, origin, time = (np.repeat(part, size) for part in (trials.series, *times))
-    column = np.tile(np.arange(size), len(trials.series))
-    points = {}
-    for method, values in rivals.naive(trials.known, schema.plan, series, origin, time, column).items():
-        decoded = [channel.decode(own) for channel, own in zip(schema.channels, values.reshape(-1, size).T)]
-        points[method] = statistics.by_column(schema.channels, decoded)
-    return points
+    found = rivals.naive(trials.known, schema.plan, series, origin, time, np.tile(np.arange(size), len(trials.series)))
+    return {
+        method: [reading.joined(list(values.reshape(-1, size).T[channels])) for reading, channels in schema.by_reading()]
+        for method, values in found.items()
+    }
+
+
+def regressed(schema: Schema, fitted: Records, test: Trials) -> Forecast:
+    """Each column by least squares on the others, interpolated in time, with the quantiles of its own residuals."""
+    panel, found = schema.panel(fitted), {}
+    known = _interpolated(panel, panel.series, panel.time)
+    asked = _interpolated(test.known, test.series, schema.plan.model_time(test.later.time))
+    for reading, channels in schema.by_reading():
+        rows = ~np.isnan(panel.values[:, channels[0]])
+        others, wanted = (np.delete(table, channels, 1) for table in (known[rows], asked))
+        targets, penalty = known[rows][:, channels], RIDGE * (len(others) + 1) * np.eye(others.shape[1])
+        weights = np.linalg.solve(others.T @ others + penalty, others.T @ targets)
+        residuals = np.quantile(targets - others @ weights, LEVELS, axis=0) if rows.any() else np.zeros((len(LEVELS), 1))
+        quantiles = reading.joined(list(np.moveaxis(wanted @ weights + residuals[:, None], -1, 0)))
+        found[reading.name] = np.vstack([reading.joined(list((wanted @ weights).T)), quantiles])
+    return found
+
+
+def _interpolated(panel: Panel, series: Array, time: Array) -> Array:
+    """The channels at the queries, and a constant: (queries, channels + 1). A channel that was never read is 0."""
+    table = np.zeros((len(time), panel.values.shape[1] + 1))
+    table[:, -1] = 1
+    for number, own in pd.Series(series).groupby(series).indices.items():
+        rows = slice(panel.offsets[number], panel.offsets[number + 1])
+        for column, values in enumerate(panel.values[rows].T):
+            if (read := ~np.isnan(values)).any():
+                table[own, column] = np.interp(time[own], panel.time[rows][read], values[read].clip(-8, 8))
+    return table

@@ -4,22 +4,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentdyn.data import queries, ragged
-from latentdyn.data.panel import Panel, Schema
+from latentdyn.data import ragged
+from latentdyn.data.panel import Panel
 from latentdyn.data.records import Records
 from latentdyn.errors import DataError
-from latentdyn.latent import tiles
+from latentdyn.series.schema import Schema
 
 Array = np.ndarray
 HELD_OUT, MOST_ORIGINS, LEAD_BINS = 0.25, 1500, 6
+HISTORY = 4  # windows of rows that a forecast is given
 
 
 class Trials(NamedTuple):
-    """Each origin as a series of its own: what was `known`, and the `later` rows to be forecast.
+    """Each origin as a series of its own.
 
+    `records` and the panel `known` hold what was known, and `later` the rows to be forecast.
     Per later row: its `series` in `known`, its `origin`, and the `bin` of its lead, which is one of `bins`.
     """
 
+    records: Records
     known: Panel
     later: Records
     series: Array
@@ -40,28 +43,35 @@ def held_out_end(records: Records) -> Array:
     return records.time > np.quantile(records.time[read | ~read.any()], 1 - HELD_OUT)
 
 
-def trials(schema: Schema, records: Records, usable: Array, origins: int) -> Trials:
-    """Origins are spread evenly over the `usable` rows of each series, and only those rows are scored."""
-    plan, panel = schema.plan, schema.panel(records)
+def trials(schema: Schema, records: Records, usable: Array, origins: int, outages: bool) -> Trials:
+    """Origins are spread evenly over the `usable` rows of each series, and only those rows are scored.
+
+    With `outages`, each origin is tried once for each column, and only that column is unknown after it.
+    """
+    plan, panel, names = schema.plan, schema.panel(records), schema.roles.targets
     rows = np.flatnonzero(usable[panel.source])
     offsets = np.unique(ragged.offsets_of(panel.series[rows], len(records.names)))
     first, count = offsets[:-1, None], np.diff(offsets)[:, None]
     anchor = np.unique(rows[first + ((count - 1) * np.arange(1, origins + 1)) // (origins + 1)])
-    anchor = anchor[:: 1 + len(anchor) // MOST_ORIGINS]
+    repeats = len(names) if outages else 1
+    anchor = np.repeat(anchor[:: 1 + len(anchor) * repeats // MOST_ORIGINS], repeats)
     series, origin = panel.series[anchor], panel.stamps[anchor]
 
     start, stop = records.offsets[series], records.offsets[series + 1]
     stop = ragged.first_after(records.time, start, stop, origin + plan.horizon * 1.000001)
-    if not (schema.roles.inputs or schema.roles.impulses or schema.roles.static):  # those may stand only in row one
-        start = panel.source[np.maximum(anchor - (tiles.WARM_UP + 1) * plan.window, panel.offsets[series])]
+    if schema.roles.starts is None:
+        start = np.where(anchor - HISTORY * plan.window > panel.offsets[series], panel.source[(anchor - HISTORY * plan.window).clip(min=0)], start)
     taken = ragged.ranges(start, stop)
-    windows = records.take(taken, np.repeat(np.arange(len(anchor)), stop - start))
+    windows = records.held(schema.roles).take(taken, np.repeat(np.arange(len(anchor)), stop - start))
     later = np.flatnonzero((windows.time > origin[windows.series]) & usable[taken] & np.isin(taken, panel.source))
     if not len(later):
         raise DataError(f"{records.source} has too few readings within a horizon of each other for a backtest")
 
-    known, owner = schema.panel(queries.until(windows, schema, origin)), windows.series[later]
+    known, truth, owner = windows, windows, windows.series[later]
+    for number, name in enumerate(names):
+        down = (windows.series % repeats == number) | (not outages)
+        known, truth = known.without([name], down & (windows.time > origin[windows.series])), truth.without([name], ~down)
     bins = int(np.clip(plan.horizon / (plan.gap * plan.unit), 1, LEAD_BINS))
     share = (windows.time[later] - origin[owner]) / plan.horizon
     which = np.ceil(share * bins - 1e-5).clip(1, bins).astype(int) - 1
-    return Trials(known, windows.take(later), owner, origin[owner], which, bins)
+    return Trials(known, schema.panel(known), truth.take(later), owner, origin[owner], which, bins)

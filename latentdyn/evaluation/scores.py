@@ -5,19 +5,20 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.data.clock import Clock
-from latentdyn.data.panel import Schema
-from latentdyn.evaluation.forecasters import LEVELS, Forecast, misses
+from latentdyn.evaluation.forecasters import LEVELS, OUTSIDE_INTERVAL, Forecast, misses
 from latentdyn.evaluation.origins import Trials
 from latentdyn.io.text import printable
-from latentdyn.latent.marginals import pinball
+from latentdyn.series.schema import Schema
+from latentdyn.series.validation import pinball
 
 DIMS = ("forecaster", "channel", "lead")
 
 
 def scores(schema: Schema, test: Trials, forecasts: dict[str, Forecast]) -> xr.Dataset:
+    """The scores of the `forecasts`, which are given by forecaster."""
     names = schema.roles.targets
     table = [
-        [_by_lead(test, misses(schema, test, name, found[name])) for name in names] for found in forecasts.values()
+        [_by_lead(test, misses(schema, test, own, found[own.name])) for own in schema.readings] for found in forecasts.values()
     ]
     squared, crps, coverage, count = np.moveaxis(np.array(table), -1, 0)
     variables = {"rmse": np.sqrt(squared), "crps": crps, "coverage": coverage, "count": count.astype(int)}
@@ -27,9 +28,9 @@ def scores(schema: Schema, test: Trials, forecasts: dict[str, Forecast]) -> xr.D
 
 
 def _by_lead(test: Trials, miss: np.ndarray) -> np.ndarray:
-    """(bins, 4): the mean squared error, the CRPS, the coverage of the 90% interval, and the count."""
+    """For each bin of leads (bins, 4): the mean squared error, the CRPS, the coverage of the 90% interval, and the count."""
     read = ~np.isnan(miss[0])
-    low, high = miss[2], miss[-2]
+    low, high = miss[1 + OUTSIDE_INTERVAL], miss[-1 - OUTSIDE_INTERVAL]
     covered = np.where(low <= high, (low <= 0) & (high >= 0), (low <= 0) | (high >= 0))  # an angle's may pass north
     cells = np.column_stack([miss[0] ** 2, pinball(np.zeros(1), miss[1:], LEVELS), covered])
     means = pd.DataFrame(cells[read]).groupby(test.bin[read]).mean().reindex(range(test.bins))

@@ -8,6 +8,8 @@ import xarray as xr
 
 from latentdyn.errors import DataError
 from latentdyn.io.atomic import PathLike, replacing
+from latentdyn.io.conventions import STORAGE_ATTRIBUTES
+from latentdyn.io.limits import SIDES, limits_of
 from latentdyn.io.text import for_spreadsheet
 from latentdyn.io.tidy import ONLY_SERIES
 from latentdyn.io.zones import ZONE
@@ -25,8 +27,11 @@ def write(data: xr.Dataset, path: PathLike) -> None:
         write_table(_long(data), path)
         return
     safe = {name: str(name).replace("/", "_") for name in data.variables if "/" in str(name)}  # netCDF forbids it
+    data = data.rename(safe).drop_encoding()
+    for variable in data.variables.values():
+        variable.attrs = {key: value for key, value in variable.attrs.items() if key not in STORAGE_ATTRIBUTES}
     with replacing(path) as scratch:
-        scratch.write_bytes(data.rename(safe).drop_encoding().to_netcdf(engine="h5netcdf"))
+        scratch.write_bytes(data.to_netcdf(engine="h5netcdf"))
 
 
 def write_table(table: pd.DataFrame, path: PathLike) -> None:
@@ -52,20 +57,21 @@ def _spelled(time: np.ndarray, zoned: bool) -> np.ndarray:
 
 
 def _long(data: xr.Dataset) -> pd.DataFrame:
+    """One row for each series, time and channel, and for each sample too. Censored readings are written as "<0.05"."""
     names = list(data.data_vars)
     dims = [dim for dim in data[names[0]].dims if dim != "statistic"]
-    series, time, _ = xr.broadcast(
-        data.coords.get("series", xr.DataArray(ONLY_SERIES)),
-        data.time,
-        data[names[0]].count(set(data.dims) - set(dims)),
-    )
-    series_flat, time_flat = (key.transpose(*dims).values.ravel() for key in (series, time))
+    keys = {"sample": data["sample"]} if "sample" in data.dims else {}
+    keys |= {"series": data.coords.get("series", xr.DataArray(ONLY_SERIES)), "time": data.time}
+    *spread, _ = xr.broadcast(*keys.values(), data[names[0]].count(set(data.dims) - set(dims)))
+    flat = {name: key.transpose(*dims).values.ravel() for name, key in zip(keys, spread)}
+    flat["time"] = _spelled(flat["time"], ZONE in data.time.attrs)
     labels = data.statistic.values.tolist() if "statistic" in data.dims else ["value"]
     values = np.stack([data[name].transpose(..., *dims).values.reshape(len(labels), -1) for name in names], 2)
-    row, channel = np.nonzero(~np.isnan(values[0]))
-    keys = {
-        "series": series_flat[row],
-        "time": _spelled(time_flat, ZONE in data.time.attrs)[row],
-        "channel": np.array(names, object)[channel],
-    }
-    return pd.DataFrame(keys | dict(zip(labels, values[:, row, channel])))
+    for column, name in enumerate(names):
+        for side, limits in limits_of(str(name), {key: own.attrs for key, own in data.variables.items()}).items():
+            rows = np.flatnonzero(data[limits].notnull() & data[name].isnull())
+            values = values.astype(object)
+            values[0, rows, column] = [f"{SIDES[side]}{limit!r}" for limit in data[limits].values[rows].tolist()]
+    row, channel = np.nonzero(pd.notna(values[0]))
+    table = {name: key[row] for name, key in flat.items()} | {"channel": np.array(names, object)[channel]}
+    return pd.DataFrame(table | dict(zip(labels, values[:, row, channel])))

@@ -1,11 +1,11 @@
-"""What the kernels share: compiler settings, a tanh that vectorises, and the test of when they apply."""
+"""What the kernels share: a tanh that vectorises, and the test of when they apply."""
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
 
-kernel = numba.njit(cache=True, nogil=True, fastmath={"contract", "arcp", "nsz", "reassoc"}, error_model="numpy")
+from latentdyn.compilation import inline
+
 F = np.float32
 Array = np.ndarray
 
@@ -18,7 +18,7 @@ def array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
-@numba.njit(inline="always", error_model="numpy")
+@inline
 def tanh(x: np.float32) -> np.float32:
     """Lambert's continued fraction to eleven terms, within 3e-6 of tanh after clamping."""
     x = F(7.0) if x > F(7.0) else x

@@ -10,12 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentdyn.kernels.compiled import Array, F, array, kernel, tanh
+from latentdyn.compilation import vectorised
+from latentdyn.kernels.compiled import Array, F, array, tanh
 
 BLOCK = 16  # series at a time: small enough for the cache, and for BLAS to stay on one thread
 
 
-@kernel
+@vectorised
 def _forward(drive: Array, turn: Array, weight: Array, states: Array, flowed: Array, gates: Array) -> None:
     series, rows, _, size = drive.shape
     half = size // 2
@@ -51,7 +52,7 @@ def _forward(drive: Array, turn: Array, weight: Array, states: Array, flowed: Ar
                     flowed[s, t, j] = moved[i, j]
 
 
-@kernel
+@vectorised
 def _backward(
     d_states: Array,
     turn: Array,

@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentdyn.kernels.compiled import Array, F, array, kernel, tanh
+from latentdyn.compilation import vectorised
+from latentdyn.kernels.compiled import Array, F, array, tanh
 
 BLOCK = 64  # paths at a time: small enough for the cache, and for BLAS to stay on one thread
 STAGES = np.array([[0, 0, 0, 0], [1 / 3, 0, 0, 0], [-1 / 3, 1, 0, 0], [1, -1, 1, 0]], F)
 WEIGHTS = np.array([1 / 8, 3 / 8, 3 / 8, 1 / 8], F)
 
 
-@kernel
+@vectorised
 def _live_paths(spans: Array) -> Array:
     """How many leading paths of each block take each step."""
     live = np.zeros(((len(spans) + BLOCK - 1) // BLOCK, spans.shape[1]), np.int64)
@@ -30,7 +31,7 @@ def _live_paths(spans: Array) -> Array:
     return live
 
 
-@kernel
+@vectorised
 def _forward(
     states: Array,
     spans: Array,
@@ -88,7 +89,7 @@ def _forward(
             slopes[:] = 0
 
 
-@kernel
+@vectorised
 def _backward(
     d_states: Array,
     spans: Array,

@@ -4,11 +4,15 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+from latentdyn.solve import Evaluations, Solver
 from latentdyn.solve.knots import Places
 
 
 class Rows(NamedTuple):
-    """An encoder's input, and the flat (window, row) places whose states are wanted."""
+    """An encoder's `features` (windows, rows, features) and `gaps` (windows, rows).
+
+    `wanted` holds the flat (window, row) places whose states are needed.
+    """
 
     features: Tensor
     gaps: Tensor
@@ -16,14 +20,16 @@ class Rows(NamedTuple):
 
 
 class Legs(NamedTuple):
-    """Stretches of latent path, each from its own anchor. Leg p starts at node p.
+    """Stretches of latent path, each from its own anchor. A node is a row with an inferred state; leg p starts at node p.
 
     Attributes:
         knots: (legs, steps + 1) times, padded by repeating the last.
         drive: (legs, steps, features), held during each step.
-        end: The node at the reading that closes the leg; its own start if the leg is open.
+        end: (legs,) the node at the reading that closes the leg; its own start if the leg is open.
         owner: (nodes,) the leg to which each node belongs.
-        weight: The share of its KL term that the leg pays.
+        weight: (legs,) the share of its KL term that the leg pays.
+        solver: How to get from knot to knot.
+        evaluations: The counter to add to.
     """
 
     knots: Tensor
@@ -31,32 +37,45 @@ class Legs(NamedTuple):
     end: Tensor
     owner: Tensor
     weight: Tensor
+    solver: Solver
+    evaluations: Evaluations
 
 
 class Points(NamedTuple):
-    """Times on the legs. `progress` runs from 0 to 1 along a closed leg, and is 0 on an open one."""
+    """Times on the legs, with their `context` (points, features).
+
+    `progress` (points,) runs from 0 to 1 along a closed leg, and is 0 on an open one.
+    """
 
     places: Places
     progress: Tensor
     context: Tensor
 
 
+class Baseline(NamedTuple):
+    """The background's `mean` and `std` (cells,) of a reading, with `features` (cells, features) of its neighbours.
+
+    `offset` (cells,) is how far the nearest readings lie from the mean, in units of the `std`.
+    """
+
+    mean: Tensor
+    std: Tensor
+    offset: Tensor
+    features: Tensor
+
+
 class Cells(NamedTuple):
-    """One channel at one point each.
+    """One `channel` at one `point` each.
 
     Attributes:
-        lead: (cells, 3) measures of the distance to the nearest anchor.
-        local: (cells, 12) the background's mean and standard deviation, then the cell's neighbourhood.
-        value: The reading to score, with its `extra` for the likelihood and its `weight` in the loss.
+        lead: (cells, 3) the distance to the nearest anchor: as a share of the lead, on a log scale, and saturating.
+        baseline: What the background says, if the model has one.
     """
 
     point: Tensor
     channel: Tensor
     lead: Tensor
-    local: Tensor
-    value: Tensor
-    extra: Tensor
-    weight: Tensor
+    baseline: Baseline | None
 
 
 class Batch(NamedTuple):

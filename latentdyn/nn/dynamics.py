@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from latentdyn.kernels import compiled, rk4
 from latentdyn.nn.activations import tanh
 from latentdyn.solve import knots
-from latentdyn.solve.solver import Solver
+from latentdyn.solve.solver import Evaluations, Solver
 
+FASTEST_FIRST_TURN = 1.5  # the highest angular frequency with which a pair of states starts
 KERNEL_PATHS = 4096  # without gradients, larger batches go to torchdiffeq, whose overhead no longer shows
 
 
@@ -33,7 +34,7 @@ class LinearCoreDynamics(nn.Module):
         super().__init__()
         pairs = torch.arange(size // 2)
         rotation = torch.zeros(size, size)
-        rotation[2 * pairs, 2 * pairs + 1] = torch.linspace(0, 1.5, len(pairs)) if frequencies is None else frequencies
+        rotation[2 * pairs, 2 * pairs + 1] = torch.linspace(0, FASTEST_FIRST_TURN, len(pairs)) if frequencies is None else frequencies
         self.rotation = nn.Parameter(rotation)
         self.log_damping = nn.Parameter(torch.full((size,), -3.0))
         self.gain = nn.Parameter(0.1 * torch.randn(size, drive))
@@ -49,6 +50,7 @@ class LinearCoreDynamics(nn.Module):
         return torch.cat([core, self.gain], 1)
 
     def forward(self, time: Tensor, state: Tensor, drive: Tensor | None = None) -> Tensor:
+        """The slope (..., size) at `state` (..., size) under `drive` (..., drive). It does not depend on the time."""
         row = hidden = state if drive is None else torch.cat([state, drive], -1)
         *inner, last = self.layers
         for layer in inner:
@@ -56,7 +58,7 @@ class LinearCoreDynamics(nn.Module):
         return last(hidden) + row @ self.linear_map().T
 
 
-def knot_states(field: nn.Module, state: Tensor, times: Tensor, drive: Tensor, solver: Solver) -> Tensor:
+def knot_states(field: nn.Module, state: Tensor, times: Tensor, drive: Tensor, solver: Solver, evaluations: Evaluations | None = None) -> Tensor:
     """`solve.knots.along`, through the compiled kernel where that gives the same result faster."""
     if (
         type(field) is LinearCoreDynamics
@@ -65,5 +67,7 @@ def knot_states(field: nn.Module, state: Tensor, times: Tensor, drive: Tensor, s
         and not (times.requires_grad or drive.requires_grad)
         and (torch.is_grad_enabled() or len(state) <= KERNEL_PATHS)
     ):
+        if evaluations is not None:
+            evaluations.forward += 4 * drive.shape[1]
         return rk4.solve(state, times.diff(dim=1).float(), drive, field.linear_map(), list(field.layers))  # type: ignore[arg-type]
-    return knots.along(field, state, times, drive, solver)
+    return knots.along(field, state, times, drive, solver, evaluations)

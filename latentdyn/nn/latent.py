@@ -1,23 +1,38 @@
 """The latent model: encoders, latent paths, a decoder and a likelihood, composed."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from latentdyn.nn.batch import Batch, Cells
-from latentdyn.nn.decoders import MLPDecoder
-from latentdyn.nn.likelihoods import Likelihood
+from latentdyn.nn.batch import Batch
+from latentdyn.nn.decoders import MLPDecoder, components
+
+
+class Inferred(NamedTuple):
+    """A diagonal Gaussian per node: `mean` and `log_std` (nodes, size). `log_noise` (nodes,) scales the noise."""
+
+    mean: Tensor
+    log_std: Tensor
+    log_noise: Tensor
 
 
 class Decoded(NamedTuple):
-    """Location and scale (draws, cells), states (draws, points, size), and each leg's KL term."""
+    """A mixture per cell, whose `log_weight`, `location` and `scale` are (draws, components, cells).
 
+    `states` is (draws, points, size), and `divergence` (legs,) holds the KL terms.
+    """
+
+    log_weight: Tensor
     location: Tensor
     scale: Tensor
     states: Tensor
     divergence: Tensor
+
+    def centre(self) -> Tensor:
+        """The mean location (draws, cells) of the components."""
+        return (self.log_weight.exp() * self.location).sum(1)
 
 
 class Posterior(nn.Module):
@@ -31,11 +46,11 @@ class Posterior(nn.Module):
         self.before, self.after = before, after
         self.head = MLPDecoder(hidden, 2 * size + 1)
         self.revision = MLPDecoder(2 * hidden, 2 * size + 1)
-        with torch.no_grad():
+        with torch.no_grad():  # The mean starts at full strength, so that the dynamics have something to learn from.
             self.head.linear.weight[:size] *= 20
 
-    def forward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Mean and log standard deviation (nodes, size), and a doubt (nodes,) that scales the noise."""
+    def forward(self, batch: Batch) -> Inferred:
+        """The distribution at each node of the batch."""
         rows = batch.before
         past = self.before(rows.features, rows.gaps).flatten(0, 1).index_select(0, rows.wanted)
         statistics = self.head(past)
@@ -44,47 +59,36 @@ class Posterior(nn.Module):
             future = self.after(rows.features, rows.gaps).flatten(0, 1).index_select(0, rows.wanted)
             both = torch.cat([past.index_select(0, batch.informed), future], 1)
             statistics = statistics.index_add(0, batch.informed, self.revision(both))
-        mean, log_sd = statistics[:, :-1].chunk(2, 1)
-        return mean, nn.functional.logsigmoid(2 * log_sd - 2) + 0.2, statistics[:, -1]
+        mean, log_std = statistics[:, :-1].chunk(2, 1)
+        return Inferred(mean, nn.functional.logsigmoid(2 * log_std - 2) + 0.2, statistics[:, -1])
 
 
 class LatentModel(nn.Module):
-    """z ~ N(0, I) at an anchor, carried through time by `paths`, and read out at each cell."""
+    """A state at each anchor, carried through time by `paths`, and read out at each cell."""
 
     def __init__(
-        self, posterior: Posterior, paths: nn.Module, decoder: nn.Module, readout: nn.Module, likelihood: Likelihood
+        self, posterior: Posterior, paths: nn.Module, decoder: nn.Module, readout: nn.Module, likelihood: nn.Module
     ) -> None:
         super().__init__()
-        self.posterior, self.paths, self.decoder = posterior, paths, decoder
-        self.readout, self.likelihood = readout, likelihood
+        self.posterior, self.paths, self.decoder, self.readout = posterior, paths, decoder, readout
+        self.likelihood: Any = likelihood
 
     def forward(self, batch: Batch, noise: Tensor, rng: np.random.Generator | None) -> Decoded:
-        """`noise` is standard normal, (draws, legs, size) or (draws, 1, size)."""
-        legs = len(batch.legs.knots)
-        mean, log_sd, doubt = self.posterior(batch)
-        nodes = mean + log_sd.exp() * noise.expand(-1, legs, -1).index_select(1, batch.legs.owner)
-        divergence = (0.5 * (mean[:legs].square() + (2 * log_sd[:legs]).exp() - 1) - log_sd[:legs]).sum(1)
+        """Draw from the posterior. `noise` is standard normal, (draws, legs, size) or (draws, 1, size)."""
+        legs, (mean, log_std, log_noise) = len(batch.legs.knots), self.posterior(batch)
+        nodes = mean + log_std.exp() * noise.expand(-1, legs, -1).index_select(1, batch.legs.owner)
+        divergence = (0.5 * (mean[:legs].square() + (2 * log_std[:legs]).exp() - 1) - log_std[:legs]).sum(1)
         leg = batch.points.places.path
-        doubt = torch.lerp(doubt[leg], doubt[batch.legs.end[leg]], batch.points.progress)
+        log_noise = torch.lerp(log_noise[leg], log_noise[batch.legs.end[leg]], batch.points.progress)
         decoded = self.decode(batch, nodes, rng)
-        scale = decoded.scale * (2 * (doubt / 2).tanh()).exp().index_select(0, batch.cells.point)
+        scale = decoded.scale * (2 * (log_noise / 2).tanh()).exp().index_select(0, batch.cells.point)
         return decoded._replace(scale=scale, divergence=decoded.divergence + divergence)
 
     def decode(self, batch: Batch, nodes: Tensor, rng: np.random.Generator | None) -> Decoded:
-        """From given states (draws, nodes, size), such as draws of the prior."""
-        legs, points, cells = batch.legs, batch.points, batch.cells
+        """Start from given states (draws, nodes, size), such as draws of the prior."""
+        legs, points, cells, shaped = batch.legs, batch.points, batch.cells, self.likelihood.shaped
         states, cost = self.paths(nodes[:, : len(legs.knots)], nodes.index_select(1, legs.end), legs, points, rng)
         decoded = self.decoder(torch.cat([states, points.context.expand(len(states), -1, -1)], -1))
-        index = cells.point * (decoded.shape[-1] // 3) + cells.channel
-        location, scale = self.readout(decoded.reshape(len(states), -1, 3).index_select(1, index), cells)
-        return Decoded(location, scale, states, cost)
-
-    def log_prob(self, cells: Cells, decoded: Decoded) -> Tensor:
-        """Of each cell's reading: (draws, cells)."""
-        return self.likelihood(cells.value, decoded.location, decoded.scale, cells.channel, cells.extra)
-
-
-def per_cell(batch: Batch, decoded: Decoded, losses: Tensor) -> Tensor:
-    """The weighted mean of the cells' `losses`, with the KL terms: for log losses, the negative variational bound."""
-    weight = batch.cells.weight
-    return (decoded.divergence @ batch.legs.weight + losses @ weight) / weight.sum()
+        by_cell = decoded.reshape(len(states), -1, decoded.shape[-1] // len(shaped))
+        main = self.readout(by_cell.index_select(1, cells.point * len(shaped) + cells.channel), cells)
+        return Decoded(*components(main, shaped.index_select(0, cells.channel)), states, cost)

@@ -1,12 +1,30 @@
 """Distributions of a reading given the model's location and scale, one family per channel."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
+from latentdyn.nn import densities
+from latentdyn.nn.densities import Parameters
+
 LEAST_DEGREES = 2.1  # keeps the Student-t's variance finite
+FIRST_LOG_DEGREES = math.log(5.0)
+_FAMILIES: dict[str, Callable[[Tensor, Parameters, Tensor], Tensor]] = {
+    "gaussian": lambda value, p, error: densities.gaussian(value - p.location, p.scale**2 + error**2),
+    "student": lambda value, p, error: densities.student(value - p.location, p.scale**2 + error**2, p.degrees),
+    "poisson": lambda count, p, exposure: densities.poisson(count, p.log_rate() + exposure.log()),
+    "negative_binomial": lambda count, p, exposure: densities.negative_binomial(
+        count, p.log_rate() + exposure.log(), p.stretch * p.scale
+    ),
+    "events": lambda count, p, weight: densities.point_process(count, p.log_rate(), weight),
+}
+
+
+def degrees_of(log_degrees: Tensor) -> Tensor:
+    """A Student-t's degrees of freedom, from the unbounded parameter that is trained."""
+    return LEAST_DEGREES + log_degrees.clamp(max=5).exp()
 
 
 class Likelihood(nn.Module):
@@ -34,10 +52,10 @@ class Likelihood(nn.Module):
         self, families: Sequence[str], centre: Sequence[float] | None = None, stretch: Sequence[float] | None = None
     ) -> None:
         super().__init__()
-        if unknown := [name for name in families if not hasattr(self, f"_{name}_log_prob")]:
+        if unknown := [name for name in families if name not in _FAMILIES]:
             raise ValueError(f"unknown likelihood {unknown[0]!r}; see the class docstring for the names")
         self.families = sorted(set(families))
-        self.log_degrees = nn.Parameter(torch.full((len(families),), math.log(5.0)))
+        self.log_degrees = nn.Parameter(torch.full((len(families),), FIRST_LOG_DEGREES))
         constants = {
             "centre": centre or [0.0] * len(families),
             "stretch": stretch or [1.0] * len(families),
@@ -48,49 +66,15 @@ class Likelihood(nn.Module):
             self.register_buffer(name, torch.tensor(values), persistent=False)
 
     def degrees(self) -> Tensor:
-        return LEAST_DEGREES + self.log_degrees.clamp(max=5).exp()
+        """The Student-t's degrees of freedom (channels,)."""
+        return degrees_of(self.log_degrees)
 
     def forward(self, value: Tensor, location: Tensor, scale: Tensor, channel: Tensor, extra: Tensor) -> Tensor:
-        """`location` and `scale` are (..., cells), like the result; the others are (cells,)."""
-        parts = [getattr(self, f"_{name}_log_prob") for name in self.families]
-        if len(parts) == 1:
-            return parts[0](value, location, scale, channel, extra)
+        """The log density (..., cells). `location` and `scale` are (..., cells), and the others (cells,)."""
         total = torch.zeros_like(location)
-        for index, part in enumerate(parts):
+        for index, family in enumerate(self.families):
             own = self.family[channel] == index
-            total = total + own * part(own * value, own * location, scale, channel, torch.where(own, extra, 1))
+            units = self.degrees()[channel], self.centre[channel], self.stretch[channel]
+            predicted = Parameters(own * location, scale, *units)
+            total = total + own * _FAMILIES[family](own * value, predicted, torch.where(own, extra, 1))
         return total
-
-    def _gaussian_log_prob(self, value: Tensor, location: Tensor, scale: Tensor, _: Tensor, extra: Tensor) -> Tensor:
-        variance = scale.square() + extra.square()
-        return -0.5 * ((value - location).square() / variance + (2 * math.pi * variance).log())
-
-    def _student_log_prob(
-        self, value: Tensor, location: Tensor, scale: Tensor, channel: Tensor, extra: Tensor
-    ) -> Tensor:
-        degrees, variance = self.degrees(), scale.square() + extra.square()
-        constant = torch.lgamma((degrees + 1) / 2) - torch.lgamma(degrees / 2) - 0.5 * (math.pi * degrees).log()
-        degrees, constant = torch.stack([degrees, constant], 1).index_select(0, channel).unbind(1)
-        return constant - 0.5 * (
-            variance.log() + (degrees + 1) * torch.log1p((value - location).square() / (variance * degrees))
-        )
-
-    def _log_rate(self, location: Tensor, channel: Tensor) -> Tensor:
-        return self.centre[channel] + (self.stretch[channel] * location).clamp(-30, 20)
-
-    def _events_log_prob(self, value: Tensor, location: Tensor, _: Tensor, channel: Tensor, extra: Tensor) -> Tensor:
-        log_rate = self._log_rate(location, channel)
-        return value * log_rate - extra * log_rate.exp()
-
-    def _poisson_log_prob(self, value: Tensor, location: Tensor, _: Tensor, channel: Tensor, extra: Tensor) -> Tensor:
-        log_mean = (self._log_rate(location, channel) + extra.log()).double()
-        value = value.double()
-        return (value * log_mean - log_mean.exp() - torch.lgamma(value + 1)).to(location.dtype)
-
-    def _negative_binomial_log_prob(
-        self, value: Tensor, location: Tensor, scale: Tensor, channel: Tensor, extra: Tensor
-    ) -> Tensor:
-        shape = 1 / ((self.stretch[channel] * scale).square().double() + 1e-8)
-        logits = self._log_rate(location, channel) + extra.log() - shape.log()
-        counts = torch.distributions.NegativeBinomial(shape, logits=logits, validate_args=False)
-        return counts.log_prob(value.double()).to(location.dtype)

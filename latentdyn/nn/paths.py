@@ -6,8 +6,7 @@ from torch import Tensor, nn
 
 from latentdyn.nn.batch import Legs, Points
 from latentdyn.nn.dynamics import knot_states
-from latentdyn.solve import knots
-from latentdyn.solve.solver import Solver
+from latentdyn.solve import knots, odeint
 
 
 def for_each_draw(legs: Legs, places: knots.Places, draws: int) -> tuple[Tensor, Tensor, knots.Places]:
@@ -27,15 +26,22 @@ def closed(inside: Tensor, reached: Tensor, end: Tensor, points: Points) -> Tens
 class ODEPaths(nn.Module):
     """Solves `field(time, state, drive)` from each anchor."""
 
-    def __init__(self, field: nn.Module, solver: Solver = knots.ONE_RK4_STEP) -> None:
+    def __init__(self, field: nn.Module) -> None:
         super().__init__()
-        self.field, self.solver = field, solver
+        self.field = field
 
     def forward(
         self, start: Tensor, end: Tensor, legs: Legs, points: Points, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        """From states (draws, legs, size) to states (draws, points, size), and no cost (legs,) of its own."""
+        """From states (draws, legs, size) to states (draws, points, size), and no cost (legs,) of its own.
+
+        Where the drive never changes, an adaptive solver steps over the knots as it sees fit.
+        """
         times, drive, places = for_each_draw(legs, points.places, len(start))
-        states = knot_states(self.field, start.flatten(0, 1), times, drive, self.solver)
+        state = start.flatten(0, 1)
+        if legs.solver.adaptive and bool((legs.drive == legs.drive[:, :1]).all()):
+            states = odeint(self.field, state, times, start=times[:, 0], context=[drive[:, 0]], solver=legs.solver, evaluations=legs.evaluations)
+        else:
+            states = knot_states(self.field, state, times, drive, legs.solver, legs.evaluations)
         inside = knots.between(self.field, states, times, drive, places).unflatten(0, (len(start), -1))
         return closed(inside, states[:, -1].view_as(end), end, points), torch.zeros_like(legs.weight)

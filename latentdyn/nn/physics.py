@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from latentdyn.nn.batch import Legs, Points
 from latentdyn.nn.decoders import MLPDecoder
 from latentdyn.nn.paths import ODEPaths
-from latentdyn.solve import Solver
 
 FARTHEST = 100.0  # typical sizes; equations are never asked about a wilder state, so they cannot overflow
 REMAINDER_COST = 1.0
@@ -51,6 +50,7 @@ class PhysicsField(nn.Module):
         self.remainder = MLPDecoder(size + len(drive.scale), size, width=32) if remainder else None
 
     def forward(self, time: Tensor, state: Tensor, drive: Tensor) -> Tensor:
+        """The slope (batch, states) at `time` (batch,), `state` (batch, states) and `drive` (batch, features)."""
         state = state.clamp(-FARTHEST, FARTHEST)
         inputs = (self.drive(drive),) if drive.shape[1] else ()
         slope = self.equations(self.origin + self.unit * time, self.states(state), *inputs)
@@ -64,9 +64,9 @@ class PhysicsField(nn.Module):
 class PhysicsPaths(nn.Module):
     """Solves a `PhysicsField`. Its parameters are trained relative to their starting sizes, whatever their units."""
 
-    def __init__(self, field: PhysicsField, solver: Solver) -> None:
+    def __init__(self, field: PhysicsField) -> None:
         super().__init__()
-        self.solve = ODEPaths(field, solver)
+        self.solve = ODEPaths(field)
         free = {name: weight for name, weight in field.equations.named_parameters() if weight.requires_grad}
         self.names = list(free)
         self.starts = nn.ParameterList(weight.detach().clone() for weight in free.values()).requires_grad_(False)
@@ -103,21 +103,25 @@ class PhysicsPaths(nn.Module):
 
 
 class ObservedStates(nn.Module):
-    """A decoder without weights: each channel reads one state. For a count, the state is its rate."""
+    """A decoder without weights: each channel reads one state. For a count, the state is its rate.
+
+    `probes` takes a state from its own scale to that of each channel that reads it.
+    """
 
     index: Tensor
     counted: Tensor
 
-    def __init__(self, index: Sequence[int], counted: Sequence[bool], states: Units, channels: Units) -> None:
+    def __init__(self, index: Sequence[int], counted: Sequence[bool], states: Units, channels: Units, probes: Units) -> None:
         super().__init__()
         self.register_buffer("index", torch.tensor(index), persistent=False)
         self.register_buffer("counted", torch.tensor(counted), persistent=False)
         self.states = _Rescale(Units(*([part[k] for k in index] for part in states)))
-        self.channels = _Rescale(channels)
+        self.channels, self.probes = _Rescale(channels), _Rescale(probes)
 
     def forward(self, features: Tensor) -> Tensor:
+        """From (..., states + context) to (..., 3 channels), of which only each channel's location is not zero."""
         state = features.index_select(-1, self.index)
         floor = 0.02 * self.states.scale
         log_rate = (floor * nn.functional.softplus(self.states(state) / floor) + 0.01 * floor).log()
-        location = torch.where(self.counted, (log_rate - self.channels.centre) / self.channels.scale, state)
+        location = torch.where(self.counted, (log_rate - self.channels.centre) / self.channels.scale, self.probes(state))
         return nn.functional.pad(location[..., None], (0, 2)).flatten(-2)

@@ -101,6 +101,7 @@ class SDEPaths(nn.Module):
         """As `ODEPaths`; the cost is each leg's path KL. Without `rng` the noise is left out."""
         times, drive, places = for_each_draw(legs, points.places, len(start))
         whole, bridge = self._normals(start, drive.shape[1], rng)
+        legs.evaluations.forward += 2 * drive.shape[1]
         steered = (legs.end >= len(legs.end)).repeat(len(start))
         states, cost = self._knots(start.flatten(0, 1), end.flatten(0, 1), steered, times, drive, whole)
         fraction, at = places.fraction[:, None], (places.path, places.step)

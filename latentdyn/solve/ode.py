@@ -8,7 +8,10 @@ import torch
 from torch import Tensor
 
 from latentdyn.solve.knots import hermite
-from latentdyn.solve.solver import Evaluations, Field, Integrator, Solver, check_budget, check_finite
+from latentdyn.solve.solver import DENSE, Evaluations, Field, Integrator, Solver, check_budget, check_finite
+
+FEW_TIMES = 3  # per series; up to so many, stopping at each costs less than finding the steps first
+SAMPLES = 5  # per step, which is what fixes the quartic by which dopri5 interpolates
 
 
 def odeint(
@@ -50,6 +53,8 @@ def odeint(
     shared = not offsets.requires_grad and bool((offsets == offsets[:1]).all())
     if shared:
         one_way = _shared_times
+    elif solver.method in DENSE and times.shape[1] > FEW_TIMES and not offsets.requires_grad:
+        one_way = _between_steps
     elif solver.adaptive:
         one_way = _reading_to_reading
     else:
@@ -97,8 +102,37 @@ def _shared_times(
         return state[:, None]
     fractions = torch.cat([reach.new_zeros(1), reach[0]]).double() / longest.double()
     at, index = torch.unique(fractions, return_inverse=True)
+    if integrator.solver.adaptive and integrator.solver.method not in DENSE:  # These stop at every time.
+        integrator.solver = dataclasses.replace(integrator.solver, max_steps=integrator.solver.max_steps + len(at))
     path = integrator.advance(state, start, (sign * longest).expand_as(start), context, at)
     return path.transpose(0, 1)[:, index[1:]]
+
+
+def _between_steps(
+    integrator: Integrator, state: Tensor, start: Tensor, reach: Tensor, sign: int, context: Sequence[Tensor]
+) -> Tensor:
+    """Each series' own times, read off the solver's own interpolant, so that the steps ignore the times.
+
+    torchdiffeq gives that only at times which all series share. A first pass finds the steps, and a second samples
+    each step often enough to recover its polynomial.
+    """
+    longest = reach.amax(1)
+    with torch.no_grad():
+        scout = Integrator(integrator.field, integrator.solver, integrator.evaluations)
+        scout.advance(state, start, sign * longest, context)
+    edges = torch.stack([*scout.attempts, torch.ones_like(scout.attempts[0])]).double().unique()
+    nodes = torch.linspace(0, 1, SAMPLES, dtype=torch.float64, device=state.device)
+    at, sample = torch.lerp(edges[:-1, None], edges[1:, None], nodes).unique(return_inverse=True)
+    path = integrator.advance(state, start, sign * longest, context, at).transpose(0, 1)
+    fraction = (reach / longest.where(longest > 0, 1)[:, None]).double()
+    step = (torch.searchsorted(edges, fraction.contiguous(), right=True) - 1).clamp(max=len(edges) - 2)
+    inside = (fraction - edges[step]) / edges.diff()[step]
+    first = found = _pick(path, sample[step, 0])
+    for k in range(1, SAMPLES):
+        others = torch.cat([nodes[:k], nodes[k + 1 :]])
+        weight = ((inside[..., None] - others) / (nodes[k] - others)).prod(-1)
+        found = found + _like(weight.to(state.dtype), path) * (_pick(path, sample[step, k]) - first)
+    return found
 
 
 def _reading_to_reading(

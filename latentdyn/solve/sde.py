@@ -74,7 +74,7 @@ class _StepByStep(nn.Module):
         """As in `solver._Stretch`: fresh aliases, so that no gradient is dropped or counted twice."""
         self.tensors = [tensor.view_as(tensor) for tensor in self.tensors]
         self.weights = {name: weight.view_as(weight) for name, weight in self.drift.named_parameters()}
-        return [tensor for tensor in (*self.tensors, *self.weights.values()) if tensor.requires_grad]
+        return [tensor for tensor in (*self.tensors, *self.weights.values()) if tensor.requires_grad and tensor.numel()]
 
     def _step(self, count: Tensor) -> tuple[int, float]:
         now = float(count)

@@ -10,11 +10,13 @@ import torch
 import torchdiffeq
 from torch import Tensor, nn
 
-from latentdyn.errors import SolverError
+from latentdyn.errors import SolverError, TooManySteps
+from latentdyn.solve import stiff
 
 Field = Callable[..., Tensor]
 
-ADAPTIVE = ("dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun")
+ADAPTIVE = ("dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun", "rodas4")
+DENSE = ("dopri5", "bosh3")  # the methods whose interpolation between steps is as good as their steps
 FIXED = ("euler", "midpoint", "heun2", "heun3", "rk4")
 NOT_FINITE = (
     "the solution became NaN or infinite: the dynamics return NaN, blow up, or are too stiff for the step. "
@@ -27,7 +29,7 @@ class Solver:
     """How to solve, and how to differentiate the solution.
 
     Attributes:
-        method: Adaptive (dopri5, dopri8, bosh3, fehlberg2, adaptive_heun) or fixed
+        method: Adaptive (dopri5, dopri8, bosh3, fehlberg2, adaptive_heun; rodas4 for stiff problems) or fixed
             (euler, midpoint, heun2, heun3, rk4).
         rtol: Relative tolerance of an adaptive method, met by the worst series of the batch.
         atol: Absolute tolerance, likewise.
@@ -50,6 +52,8 @@ class Solver:
             raise ValueError(f"{self.method} chooses its own steps; drop step= or use method='rk4'")
         if not self.adaptive and not (self.step is not None and self.step > 0):
             raise ValueError(f"{self.method} takes fixed steps and needs a positive step=, got {self.step}")
+        if self.method == "rodas4" and self.adjoint:
+            raise ValueError("a stiff problem cannot be solved backward, so rodas4 has no adjoint; drop adjoint=")
         if not (self.rtol >= 0 and self.atol > 0 and self.max_steps > 0):
             raise ValueError(f"expected rtol >= 0, atol > 0 and max_steps > 0, got {self}")
 
@@ -60,10 +64,10 @@ class Solver:
 
 def check_budget(solver: Solver, steps: float) -> None:
     if steps > solver.max_steps:
-        raise SolverError(
+        raise TooManySteps(
             f"the solve needs more than max_steps={solver.max_steps} steps: the time span is too long or "
             "the problem is stiff (very fast and very slow rates together). Shorten the span, loosen the "
-            "tolerances, replace the fastest states by their equilibrium, or raise max_steps"
+            "tolerances, use Solver('rodas4') if it is stiff, or raise max_steps"
         )
 
 
@@ -96,6 +100,7 @@ class Integrator:
         self.field, self.solver = field, solver
         self.evaluations = evaluations or Evaluations()
         self.steps = {"forward": 0, "backward": 0}
+        self.attempts: list[Tensor] = []  # where each forward step of the latest stretch began, as a fraction of it
 
     def advance(
         self, state: Tensor, start: Tensor, span: Tensor, context: Sequence[Tensor], at: Tensor | None = None
@@ -108,9 +113,11 @@ class Integrator:
         if at is None:
             at = torch.arange(2, dtype=torch.float64, device=state.device)
         stretch = _Stretch(self, start, span, context)
-        options = self._options(span, at)
+        options, self.attempts = self._options(span, at), []
         settings = {"method": self.solver.method, "rtol": self.solver.rtol, "atol": self.solver.atol}
-        if self.solver.adjoint and torch.is_grad_enabled():
+        if self.solver.method == "rodas4":
+            path = stiff.solve(stretch, state, at, self.solver.rtol, self.solver.atol, stretch.callback_step)
+        elif self.solver.adjoint and torch.is_grad_enabled():
             backward = {**options, "norm": "seminorm"} if self.solver.adaptive else options
             settings |= {"adjoint_options": backward, "adjoint_params": stretch.bind_for_adjoint()}
             path = torchdiffeq.odeint_adjoint(stretch, state, at, options=options, **settings)
@@ -121,7 +128,7 @@ class Integrator:
 
     def _options(self, span: Tensor, at: Tensor) -> dict[str, Any]:
         if self.solver.step is None:
-            return {"norm": worst_series_norm, "step_t": at[[0, -1]]}
+            return {"norm": worst_series_norm, "step_t": at[[0, -1]] if self.solver.method in DENSE else at.detach()}
         if math.isinf(self.solver.step):
             return {}
         steps_in_span = float(span.detach().abs().max()) / self.solver.step
@@ -150,14 +157,14 @@ class _Stretch:
         """Everything to differentiate, as fresh aliases.
 
         The adjoint counts a gradient twice if one listed tensor was computed from another.
-        Aliases are never each other's ancestors.
+        Aliases are never each other's ancestors. It also fails on an empty tensor, which has no gradient anyway.
         """
         self.tensors = [tensor.view_as(tensor) for tensor in self.tensors]
-        wanted = [tensor for tensor in self.tensors if tensor.requires_grad]
+        wanted = [tensor for tensor in self.tensors if tensor.requires_grad and tensor.numel()]
         module = self.field
         if not isinstance(module, nn.Module):
             return tuple(wanted)
-        weights: dict[str, Tensor] = {name: p for name, p in module.named_parameters() if p.requires_grad}
+        weights: dict[str, Tensor] = {name: p for name, p in module.named_parameters() if p.requires_grad and p.numel()}
         if wanted:
             weights = {name: p.view_as(p) for name, p in weights.items()}
             self.field = lambda *arguments: torch.func.functional_call(module, weights, arguments)
@@ -178,6 +185,7 @@ class _Stretch:
         check_budget(self.owner.solver, self.owner.steps[self.direction])
         if not self.owner.solver.adaptive:
             return
+        self.owner.attempts += [fraction.detach()] * (self.direction == "forward")
         parts = state if isinstance(state, tuple) else (state,)
         if not (fraction + step != fraction and step.isfinite() and all(p.isfinite().all() for p in parts)):
             if self.direction == "backward":

@@ -1,71 +1,46 @@
 """The training loop: rounds of steps, each followed by validation and a checkpoint."""
 
-import itertools
 import logging
-import os
+import math
 import sys
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import pandas as pd
 from tqdm.auto import tqdm
 
-from latentdyn.errors import ModelFileError
-from latentdyn.io.atomic import PathLike
-from latentdyn.training import distributed, storage, workers
+from latentdyn.training import distributed, workers
+from latentdyn.training.checkpoint import Checkpoint
 from latentdyn.training.run import Run
 
 logger = logging.getLogger("latentdyn")
 
 
-@dataclass(frozen=True)
-class Checkpoint:
-    """Where a fit keeps its state. `fingerprint` stands for the data and the settings."""
-
-    path: PathLike
-    fingerprint: str
-
-    def write(self, runs: Sequence[Run]) -> None:
-        if distributed.rank() == 0:
-            documents, tensors = zip(*(run.snapshot() for run in runs))
-            flat = {f"{k}/{name}": tensor for k, part in enumerate(tensors) for name, tensor in part.items()}
-            storage.write(self.path, {"checkpoint": self.fingerprint, "runs": documents}, flat)
-
-    def resume(self, runs: Sequence[Run]) -> None:
-        if not os.path.exists(self.path):
-            return
-        document, flat = storage.read(self.path)
-        if document.get("checkpoint") != self.fingerprint:
-            raise ModelFileError(
-                f"{self.path} is not a checkpoint of this fit: the data or the settings differ. "
-                "Delete it, or choose another checkpoint path"
-            )
-        for k, (run, state) in enumerate(zip(runs, document["runs"])):
-            run.restore(state, {key.split("/", 1)[1]: t for key, t in flat.items() if key.startswith(f"{k}/")})
-        logger.info("resumed from %s at step %d", self.path, runs[0].step)
+def is_shown(progress: bool | None) -> bool:
+    """Whether to show progress. By default it is shown on a terminal or in a notebook only."""
+    wanted = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
+    return wanted and distributed.rank() == 0
 
 
 def train(
-    runs: Sequence[Run], progress: bool | None = False, checkpoint: Checkpoint | None = None, label: str = "fit"
+    runs: Sequence[Run],
+    progress: bool | None = False,
+    checkpoint: Checkpoint | None = None,
+    label: str = "fit",
+    until: Sequence[int] | None = None,
 ) -> bool:
-    """Train runs side by side. Returns False if Ctrl-C ended them early.
-
-    `progress=None` shows a bar on a terminal or in a notebook only.
-    """
+    """Train runs side by side, to their ends or `until` some steps. Returns False if Ctrl-C ended them early."""
     if checkpoint:
         checkpoint.resume(runs)
-    halt = threading.Event()
-    shown = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
-    total, done = sum(run.schedule.steps for run in runs), sum(run.step for run in runs)
-    bar = tqdm(
-        total=total, initial=done, desc=label, unit="step", leave=False, disable=not shown or distributed.rank() > 0
-    )
+    halt, ends = threading.Event(), until or [run.schedule.steps for run in runs]
+    done = sum(run.step for run in runs)
+    bar = tqdm(total=sum(ends), initial=done, desc=label, unit="step", leave=False, disable=not is_shown(progress))
 
-    def advance(run: Run, until: int) -> None:
+    def advance(run: Run, end: float) -> None:
         if run.step == 0 and not halt.is_set():
             run.score_start()
-        while run.step < until and not halt.is_set():
+        stop = min(run.next_stop(), end)
+        while run.step < stop and not halt.is_set():
             run.take_step()
             bar.update()
         if run.losses:
@@ -73,19 +48,19 @@ def train(
 
     with bar, workers.pool() as pool:
         try:
-            for stops in itertools.zip_longest(*(run.schedule.stops() for run in runs), fillvalue=0):
-                if all(run.step >= stop for run, stop in zip(runs, stops)):
-                    continue
-                list((map if len(runs) == 1 else pool.map)(advance, runs, stops))
-                logger.debug("%s: %s", label, [run.history[-1] for run in runs])
-                bar.set_postfix(loss=f"{runs[0].history[-1]['loss']:.3f}")
-                if checkpoint:
+            while waiting := [(run, end) for run, end in zip(runs, ends) if run.step < end and not run.finished]:
+                if checkpoint and any(run.step for run in runs):
                     checkpoint.write(runs)
+                list((map if len(waiting) == 1 else pool.map)(advance, *zip(*waiting)))
+                logger.debug("%s: %s", label, [run.history[-1] for run, _ in waiting])
+                bar.set_postfix(loss=f"{waiting[0][0].history[-1]['loss']:.3f}")
+            if checkpoint:
+                checkpoint.write(runs)
         except KeyboardInterrupt:
             halt.set()
             pool.shutdown(cancel_futures=True)
             for run in runs:
-                advance(run, 0)
+                advance(run, -math.inf)
             return False
         finally:
             halt.set()
@@ -93,5 +68,6 @@ def train(
 
 
 def history(runs: Sequence[Run]) -> pd.DataFrame:
+    """The training loss and the validation score by member and step."""
     rows = [{"member": member, **row} for member, run in enumerate(runs) for row in run.history]
     return pd.DataFrame(rows, columns=["member", "step", "loss", "validation"])

@@ -14,6 +14,7 @@ from latentdyn.errors import SolverError
 from latentdyn.training import distributed
 
 logger = logging.getLogger("latentdyn")
+LEAST_GAIN = 0.002  # the share by which a validation score must fall to count as progress
 
 
 class Objective(Protocol):
@@ -26,15 +27,21 @@ class Objective(Protocol):
 
 @dataclass(frozen=True)
 class Schedule:
-    """One cycle: the rate rises over the share `warmup` of the steps, then falls along a cosine."""
+    """One cycle: the rate rises over the share `warmup` of the steps, then falls along a cosine.
+
+    After `patience` checks without a better validation score, the rest of the fall is made by the next check, and the
+    run ends there. With None it always takes all its steps.
+    """
 
     steps: int
     rate: float
     weight_decay: float = 0.01
     warmup: float = 0.03
     checks: int = 12
+    patience: int | None = None
 
     def rate_at(self, step: int) -> float:
+        """The learning rate of a step."""
         done = (step + 1) / self.steps
         return self.rate * min(done / self.warmup, 0.51 + 0.49 * math.cos(math.pi * done))
 
@@ -62,6 +69,27 @@ class Run:
         self.history: list[dict[str, float]] = []
         self.losses: list[Tensor] = []
         self.failure: SolverError | None = None
+        self.first_state = copy.deepcopy(module.state_dict())
+        self.cooling: list[int] | None = None  # the first and the last step of an early ending
+
+    @property
+    def finished(self) -> bool:
+        """Whether the run has taken all its steps, or has ended early."""
+        return self.step >= (self.cooling[1] if self.cooling else self.schedule.steps)
+
+    def next_stop(self) -> int:
+        """The step after which to validate next."""
+        return next((stop for stop in self.schedule.stops() if stop > self.step), self.schedule.steps)
+
+    def _rate(self) -> float:
+        left = 1.0 if self.cooling is None else (self.cooling[1] - self.step) / (self.cooling[1] - self.cooling[0])
+        return self.caution * left * self.schedule.rate_at(self.step)
+
+    def _has_stalled(self) -> bool:
+        """Whether the last checks gained less than `LEAST_GAIN` on the best of those before."""
+        scores = [row["validation"] for row in self.history if row["step"] in self.schedule.stops()]
+        patience = self.schedule.patience or len(scores)
+        return len(scores) > patience and min(scores[-patience:]) > (1 - LEAST_GAIN) * min(scores[:-patience])
 
     def score_start(self) -> None:
         """Let the state before any training compete too, so that training cannot make things worse."""
@@ -87,7 +115,7 @@ class Run:
         diverged = ~(norm + loss).isfinite()
         self.optimizer.found_inf = diverged.float()  # type: ignore[attr-defined]  # skips without a host sync
         for group in self.optimizer.param_groups:
-            group["lr"] = self.caution * self.schedule.rate_at(self.step)
+            group["lr"] = self._rate()
         self.optimizer.step()
         self.step += 1
         with torch.no_grad():
@@ -108,6 +136,8 @@ class Run:
             self.best_score = self.best_score if score is None else score
         elif stuck or not math.isfinite(score or 0):
             self._roll_back(stuck)
+        if self.cooling is None and not self.finished and self._has_stalled():
+            self.cooling = [self.step, self.next_stop()]
 
     def _score(self) -> float | None:
         try:
@@ -134,14 +164,16 @@ class Run:
         return nn.ModuleDict({"best": self.best, "live": self.live, "average": self.average})
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """All that a resumed run needs, as a document and tensors."""
         moments = self.optimizer.state_dict()["state"]
         tensors = {f"adam.{index}.{name}": t for index, state in moments.items() for name, t in state.items()}
-        document = {name: getattr(self, name) for name in ("step", "best_score", "caution", "history")}
+        document = {name: getattr(self, name) for name in ("step", "best_score", "caution", "history", "cooling")}
         return document, {**self._modules().state_dict(), **tensors}
 
     def restore(self, document: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        """The inverse of `snapshot`."""
         self.step, self.best_score = document["step"], document["best_score"]
-        self.caution, self.history = document["caution"], document["history"]
+        self.caution, self.history, self.cooling = document["caution"], document["history"], document["cooling"]
         self._modules().load_state_dict({k: t for k, t in tensors.items() if not k.startswith("adam.")})
         moments: dict[int, dict[str, Tensor]] = {}
         for key, tensor in tensors.items():

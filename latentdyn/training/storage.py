@@ -15,7 +15,7 @@ from latentdyn._version import __version__
 from latentdyn.errors import ModelFileError
 from latentdyn.io.atomic import PathLike, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def _checksum(document: str, tensors: Mapping[str, Tensor]) -> str:
@@ -40,7 +40,7 @@ def write(path: PathLike, document: Mapping[str, Any], tensors: Mapping[str, Ten
 
 
 def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    """The document and the tensors. safetensors checks each claimed size against the file's length."""
+    """The document, with its `format_version` added, and the tensors. safetensors checks each claimed size."""
     if not os.path.isfile(path):
         raise ModelFileError(f"{path}: no such model file; check the path, or make one with `latentdyn fit`")
     try:
@@ -51,7 +51,7 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:
             tensors = {name: file.get_tensor(name).clone() for name in names}
         if _checksum(metadata["document"], tensors) != metadata["sha256"]:
             raise ValueError("its checksum does not match")
-        return dict(json.loads(metadata["document"])), tensors
+        return dict(json.loads(metadata["document"]), format_version=int(metadata["format_version"])), tensors
     except ModelFileError:
         raise
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, RuntimeError) as error:

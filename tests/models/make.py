@@ -60,7 +60,7 @@ def answers(model):
 def details(model):
     """By question, more answers of a series model. Samples are held to their mean and spread, not draw by draw."""
     data, at = MARKED.assign(level=MARKED.level.mask(STEP % 11 > 7)), ["2023-12-31 20:00", "2024-01-03 01:00"]
-    paths = model.sample(data, ["2024-01-03 01:00", "2024-01-08 09:00"], n=4000)[["level"]].to_dataarray()
+    paths = np.arcsinh(model.sample(data, ["2024-01-03 01:00", "2024-01-08 09:00"], n=4000).level)
     found = {
         "forecast": model.forecast(data, "9h", origin="2024-01-06").to_dataarray(),
         "signal": model.forecast(data, "9h", origin="2024-01-06", noise=False).to_dataarray(),
@@ -70,7 +70,7 @@ def details(model):
         "surprise": model.surprise(data).to_dataarray()[:, ::7].fillna(-1),
         "transform": model.transform(data),
         "sample mean": paths.mean("sample"),
-        "sample spread": paths.quantile([0.25, 0.75], "sample").diff("quantile"),
+        "sample spread": paths.std("sample"),
     }
     return {name: np.ravel(values).tolist() for name, values in found.items()}
 

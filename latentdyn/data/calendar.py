@@ -1,0 +1,125 @@
+"""The calendar that dated readings keep: the local clock, whole months, and the times of the week with readings."""
+
+import datetime
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from latentdyn.data.clock import DAY, YEAR, Clock
+from latentdyn.io.zones import as_zone
+
+Array = np.ndarray
+HOUR, MONTH = 3600.0, YEAR / 12
+HOURS_IN_WEEK = 168
+FIRST_MONDAY = 4 * DAY  # in seconds since 1970
+CLOCK_CHANGE = 900  # clocks change on a multiple of this many seconds
+RULED_YEARS = (-70, 230)  # since 1970; outside these, a zone's offset is held
+FEWEST_WEEKS, MOST_ROWS = 3, 100_000
+LEAST_EXPECTED = 12  # a day or an hour without readings is unseen only if even sampling would give it this many
+
+
+def utc_offsets(zone: str | None, seconds: Array) -> Array:
+    """The seconds by which the local clock is ahead of UTC at each of the times."""
+    if zone is None or not np.size(seconds):
+        return np.zeros(np.shape(seconds))
+    first, last = (np.array([np.min(seconds), np.max(seconds)]) // YEAR).clip(*RULED_YEARS).astype(int)
+    starts, offsets = np.concatenate([_changes(zone, year) for year in range(first, last + 1)]).T
+    return offsets[(np.searchsorted(starts, np.round(seconds, 3), "right") - 1).clip(min=0)]
+
+
+@functools.cache
+def _changes(zone: str, year: int) -> Array:
+    """Rows of (time, offset): at the start of a mean year since 1970, and at each change of the clocks in it."""
+    rules, epoch = as_zone(zone), datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+
+    def offset(second: float) -> float:
+        local = (epoch + datetime.timedelta(seconds=second)).astimezone(rules)
+        return (local.utcoffset() or datetime.timedelta()).total_seconds()
+
+    found, days = [(year * YEAR, offset(year * YEAR))], np.arange(year * YEAR // DAY, (year + 1) * YEAR // DAY + 1)
+    for midnight in DAY * days:
+        if offset(midnight + DAY) != found[-1][1]:
+            moments = midnight + np.arange(0, DAY + 1, CLOCK_CHANGE)
+            found.append(next((at, offset(at)) for at in moments if offset(at) != found[-1][1]))
+    return np.array(found)
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """What the training times show. For undated times it is empty.
+
+    Attributes:
+        zone: The zone whose clock daily and weekly cycles follow, if any.
+        months: If readings fall on one day of the month, the months between them; otherwise 0.
+        days: Otherwise, if they fall at one time of day, the days between them; or 0.
+        unseen: The hours of the local week, from Monday 00:00, on days or at times of day that never had a reading.
+    """
+
+    zone: str | None = None
+    months: int = 0
+    days: int = 0
+    unseen: tuple[int, ...] = ()
+
+    @classmethod
+    def fit(cls, clock: Clock, time: Array, gap: float) -> "Calendar":
+        """`time` holds the readings' times and `gap` the usual time between them, in seconds."""
+        if not clock.calendar:
+            return cls()
+        time = np.unique(time[-MOST_ROWS:])
+        local = time + utc_offsets(clock.zone, time)
+        months = days = 0
+        if gap > 0.9 * DAY and _nearly_all_alike(local % DAY):
+            dates = pd.DatetimeIndex(clock.labels(local))
+            monthly = gap > 0.9 * MONTH and (_nearly_all_alike(dates.day.to_numpy()) or dates.is_month_end.all())
+            months, days = (round(gap / MONTH), 0) if monthly else (0, round(gap / DAY))
+        return cls(clock.zone, months, days, _unseen_hours(local, gap))
+
+    def local(self, seconds: Array) -> Array:
+        """The times as the local clock shows them."""
+        return seconds + utc_offsets(self.zone, seconds)
+
+    def is_unseen(self, seconds: Array) -> Array:
+        """Whether each time lies in a part of the week that never had a reading."""
+        if not self.unseen:
+            return np.zeros(np.shape(seconds), bool)
+        return np.isin(_hour_of_week(self.local(seconds)), self.unseen)
+
+    def after_days(self, origin: Array, days: Array) -> Array:
+        """Times (origins, steps) that lie whole `days` later by the local clock."""
+        return self.from_local(self.local(origin)[:, None] + DAY * days)
+
+    def after_months(self, origin: Array, months: Array) -> Array:
+        """Times (origins, steps) that lie whole `months` later. A month's last day leads to last days."""
+        local = self.local(origin)[:, None]
+        date = (local // DAY).astype(int).astype("datetime64[D]")
+        month = date.astype("datetime64[M]")
+        last_days = (month + months + 1).astype("datetime64[D]") - 1
+        dates = np.minimum((month + months).astype("datetime64[D]") + (date - month), last_days)
+        dates = np.where((date + 1).astype("datetime64[M]") > month, last_days, dates)
+        return self.from_local(DAY * dates.astype(int) + local % DAY)
+
+    def from_local(self, local: Array) -> Array:
+        """The inverse of `local`."""
+        return local - utc_offsets(self.zone, local - utc_offsets(self.zone, local))
+
+
+def _nearly_all_alike(values: Array) -> bool:
+    return bool(np.unique(values, return_counts=True)[1].max() > 0.95 * len(values))
+
+
+def _hour_of_week(local: Array) -> Array:
+    return ((local - FIRST_MONDAY) // HOUR % HOURS_IN_WEEK).astype(int)
+
+
+def _unseen_hours(local: Array, gap: float) -> tuple[int, ...]:
+    """Weekdays without readings; and, for readings much closer than a day, long stretches of the day without."""
+    read = np.bincount(_hour_of_week(local), minlength=HOURS_IN_WEEK).reshape(7, 24) > 0
+    unseen = np.zeros((7, 24), bool)
+    if np.ptp(local) > FEWEST_WEEKS * 7 * DAY and len(local) >= 7 * LEAST_EXPECTED / 2 and gap < 4 * DAY:
+        unseen |= ~read.any(1, keepdims=True)
+    if np.ptp(local) > FEWEST_WEEKS * DAY and len(local) >= 24 * LEAST_EXPECTED / 2 and gap < DAY / 6:
+        near = range(1 - int(np.ceil(gap / HOUR)), int(np.ceil(gap / HOUR)))
+        unseen |= ~np.any([np.roll(read.any(0), shift) for shift in near], 0)
+    return tuple(np.flatnonzero(unseen).tolist())

@@ -1,0 +1,69 @@
+"""Sharp spectral lines that lie close together, as those of the tides do."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import fft, ndimage, optimize
+
+Array = np.ndarray
+MOST_BINS, MOST_CHANNELS, MOST_LINES = 16_384, 8, 6
+FEWEST_CYCLES = 12
+PADDING = 4  # the periodogram is this many times finer than the record resolves
+PROMINENCE = 60.0  # a line's power over the median power around it; noise reaches it with a chance of 1e-18
+LEAST_SHARE = 0.003  # of a channel's variance
+CLOSE = 0.15  # two lines whose frequencies differ by less than this share beat against each other
+
+
+def close_cycles(offsets: Array, time: Array, values: Array, gap: float, known: Sequence[float]) -> list[float]:
+    """The periods of all sharp lines in the longest series, if two of them lie close together.
+
+    One line alone is left to the background's own cycle, which may wander. Harmonics of the `known` periods are in
+    those periods' shapes already.
+    """
+    longest = np.diff(offsets).argmax()
+    rows = np.arange(offsets[longest], offsets[longest + 1])
+    rows = rows[time[rows] > time[rows[-1]] - (MOST_BINS - 1) * gap]
+    place = (time[rows] - time[rows[0]]) / gap
+    if place[-1] < 4 * FEWEST_CYCLES:
+        return []
+    for column in values[rows, :MOST_CHANNELS].T:
+        read = ~np.isnan(column)
+        lines = _lines(place[read], column[read].clip(-5, 5).astype(float)) if read.sum() > 100 else np.empty(0)
+        harmonic = [any(_is_harmonic(line, gap / period, place[-1]) for period in known) for line in lines]
+        own = np.sort(lines[~np.array(harmonic, bool)])
+        if (np.diff(own) < CLOSE * own[1:]).any():
+            return (gap / own).tolist()
+    return []
+
+
+def _is_harmonic(line: float, base: float, span: float) -> bool:
+    """Whether a line is one of the first harmonics of `base`, or a sideband too near to tell from one."""
+    return abs(line / base - round(line / base)) * base < 1 / span and round(line / base) > 0
+
+
+def _residual(place: Array, values: Array, lines: Array) -> Array:
+    angles = 2 * np.pi * place[:, None] * lines
+    terms = np.column_stack([np.ones_like(place), place / place[-1], np.cos(angles), np.sin(angles)])
+    return values - terms @ np.linalg.lstsq(terms, values, rcond=None)[0]
+
+
+def _lines(place: Array, values: Array) -> Array:
+    """Frequencies in cycles per gap, found one at a time in what the others leave, and then refined together."""
+    bins, lines = np.round(place).astype(int), np.empty(0)
+    size, span = fft.next_fast_len(PADDING * (bins[-1] + 1)), max(place[-1] - place[0], 1)
+    frequency = fft.rfftfreq(size)
+    for _ in range(MOST_LINES):
+        rest = _residual(place, values, lines)
+        power = np.abs(fft.rfft(np.bincount(bins, rest), size)) ** 2
+        floor = np.repeat(ndimage.median_filter(power[::PADDING], 31, mode="mirror"), PADDING)[: len(power)]
+        apart = np.abs(frequency[:, None] - lines).min(1, initial=1) > 0.9 / span
+        strong = 2 * power / len(values) ** 2 > LEAST_SHARE * values.var()
+        sharp = (power > PROMINENCE * floor) & (frequency > FEWEST_CYCLES / span) & (frequency < 0.35)
+        if not (apart & strong & sharp).any():
+            break
+        start = np.append(lines, frequency[np.argmax(power * (apart & strong & sharp))])
+        moves = optimize.least_squares(
+            lambda move, start=start: _residual(place, values, start + move / span), 0 * start, bounds=(-0.5, 0.5)
+        )
+        lines = start + moves.x / span
+    return lines

@@ -1,0 +1,226 @@
+"""The settings that `LatentODE` and `LatentSDE` share, and how they become a fitted model."""
+
+import dataclasses
+import logging
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor, nn
+
+from latentdyn import compilation
+from latentdyn.data.sources import open_source
+from latentdyn.errors import DataError, warn
+from latentdyn.estimators.base import Estimator, check_count
+from latentdyn.io.table import Names, listed
+from latentdyn.nn.encoders import NeuralFlow, ODERNNEncoder, RNNEncoder
+from latentdyn.series.design import MOST_LATENT, MOST_MEMBERS
+from latentdyn.series.equations.fit import fit_equations, suits_direct_fit
+from latentdyn.series.equations.model import EquationModel
+from latentdyn.series.fit import Session, Training, fit_neural
+from latentdyn.series.model import Model
+from latentdyn.series.neural import NeuralModel
+from latentdyn.series.schema import Schema
+from latentdyn.series.spec import Bounds, Columns, Factory, Spec
+from latentdyn.series.variants.ode import Variant
+from latentdyn.solve import Evaluations
+from latentdyn.training.loop import is_shown
+
+logger = logging.getLogger("latentdyn")
+
+
+def _neural_ode_rnn(features: int, hidden: int) -> nn.Module:
+    return ODERNNEncoder(features, hidden, NeuralFlow(hidden))
+
+
+ENCODERS: dict[str, Factory] = {"ode-rnn": ODERNNEncoder, "rnn": RNNEncoder, "neural-ode-rnn": _neural_ode_rnn}
+MODELS: dict[str, Any] = {"neural": NeuralModel, "equations": EquationModel}
+COMPILING = "latentdyn: compiling its inner loops, which happens once after installing"
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class SeriesSettings(Estimator):
+    """The settings and the `fit` method of `LatentODE` and `LatentSDE`. None needs to be given.
+
+    Args:
+        horizon: How far ahead forecasts should be good: "24h" for dates, else a number.
+        targets: The channels to model; by default every numeric column without another role.
+        counts: Channels of counts, which get a Poisson or negative binomial likelihood by their dispersion.
+        angles: Channels that wrap, in degrees (or radians, if their `units` attribute says so).
+        inputs: Columns that drive the system, each held until its next value.
+        impulses: Columns of doses, which act at an instant; blank means none.
+        static: Numeric or categorical covariates, one value per series.
+        errors: For a channel, the column with its readings' standard deviations.
+        exposure: The column of exposures by which counts are rates.
+        events: Columns that mark events (1, or how many at once), modelled as Poisson processes.
+        observed: The (start, end) between which events were watched for; by default each series' own rows.
+        periods: Known cycles. By default a day, a week and a year, as far as dated records support them.
+        likelihood: "student", "gaussian", "poisson" or "negative_binomial", for all channels or by name.
+        link: "identity" or "log", for all channels or by name; by default log for skewed positive ones.
+        kinds: "continuous", "bounded", "mostly_zero", "on_off", "total", "count" or "angle", for all channels or by
+            name. By default the first five are recognised from the readings.
+        bounds: By name, the (low, high) that a channel cannot pass, with None for an open side.
+        below: For a channel, its lower limit of detection: a number or a column. A reading at or under it says only
+            that the truth is no higher.
+        above: Likewise an upper limit.
+        network: Whether the series are stations of one network, which inform each other.
+        background: Whether to add the background process; by default validation decides.
+        calibrate: Whether to scale intervals so that they cover held-out readings as they claim.
+        thorough: Train many times longer, for the last few percent, or for far more on a precisely measured system.
+        latent_size: Size of the latent state.
+        members: Models in the ensemble.
+        encoder: "ode-rnn" (a linear flow between readings), "neural-ode-rnn", "rnn", or a function from
+            (features, hidden) to your own encoder.
+        decoder: A function from (features, outputs) to your own decoder, such as `torch.nn.Linear`.
+
+    Attributes:
+        evaluations_: How often this fit evaluated the dynamics, `forward` and `backward`.
+    """
+
+    horizon: Any = None
+    targets: Names = None
+    counts: Names = None
+    angles: Names = None
+    inputs: Names = None
+    impulses: Names = None
+    static: Names = None
+    errors: Mapping[str, str] | None = None
+    exposure: str | None = None
+    events: Names = None
+    observed: tuple[Any, Any] | None = None
+    periods: Sequence[Any] | None = None
+    likelihood: str | Mapping[str, str] | None = None
+    link: str | Mapping[str, str] | None = None
+    kinds: str | Mapping[str, str] | None = None
+    bounds: Bounds | None = None
+    below: Mapping[str, float | str] | None = None
+    above: Mapping[str, float | str] | None = None
+    network: bool = False
+    background: bool | None = None
+    calibrate: bool = True
+    thorough: bool = False
+    latent_size: int | None = None
+    members: int | None = None
+    encoder: str | Factory = "ode-rnn"
+    decoder: Factory | None = None
+
+    def fit(self, data: Any, y: Any = None) -> Self:
+        """Learn from a path, a DataFrame, a Dataset or DataArray, or arrays `(times, values)`."""
+        self._check_settings()
+        if y is not None and isinstance(data, np.ndarray | pd.Index) and data.ndim == 1:
+            raise DataError("give times and values as one pair: fit((times, values))")
+        earlier: Any = self._fitted if self._continuing else None
+        source = open_source(data, earlier.habits if earlier else {"events": listed(self.events) or None})
+        spec, habits = self._spec(earlier), earlier.habits if earlier else source.tidy.options
+        with compilation.announced(self._announce_compiling):
+            training = [Training.of(spec, source.records, habits, getattr(self, "solver", None), earlier)]
+            del data, source  # The training is handed over too, so that under torchrun a rank can drop the rest.
+            if isinstance(earlier, EquationModel) or (earlier is None and suits_direct_fit(training[0])):
+                fitted = fit_equations(training.pop(), earlier)
+            else:
+                fitted = fit_neural(training.pop(), Session(self.progress, self._checkpoint), earlier)
+        self._fitted: Model = fitted.model
+        self.evaluations_ = fitted.evaluations
+        self._end_fit(fitted.complete, earlier is not None, "horizon")
+        logger.info("%s; %s", fitted.model.schema.describe(), self.summary())
+        rivals = {name: error for name, error in self.validation_.items() if name != "model"}
+        if rivals and fitted.complete and self.validation_["model"] >= min(rivals.values()) > 0:
+            best = min(rivals, key=rivals.__getitem__)
+            warn(f"on validation data the model forecast no better than '{best}'; see what `backtest` says")
+        return self
+
+    def _announce_compiling(self) -> None:
+        logger.info(COMPILING)
+        if is_shown(self.progress):
+            print(COMPILING, file=sys.stderr)
+
+    def summary(self) -> str:
+        """One line on how the model did against simple forecasts on validation data."""
+        model = self._model
+        if not model.validation:
+            return "too few readings to validate"
+        errors = ", ".join(f"{name} {error:.3f}" for name, error in model.validation.items())
+        if isinstance(model, EquationModel):
+            return f"error of the fitted equations one reading ahead (lower is better): {errors}"
+        return f"validation error up to {model.schema.spell(model.checked)} ahead (lower is better): {errors}"
+
+    @property
+    def module_(self) -> nn.Module:
+        """The torch modules."""
+        return self._model.module
+
+    @property
+    def history_(self) -> pd.DataFrame:
+        """The training loss and the validation score by step."""
+        return self._model.history
+
+    @property
+    def validation_(self) -> dict[str, float]:
+        """The mean absolute error of held-out forecasts, in units of each channel's spread, beside its rivals'."""
+        return dict(self._model.validation)
+
+    @property
+    def _model(self) -> Model:
+        """The fitted model with the present solver, and with a new count of evaluations."""
+        check_is_fitted(self)
+        return dataclasses.replace(self._fitted, solver=getattr(self, "solver", None), evaluations=Evaluations())
+
+    def _variant(self) -> Variant:
+        raise NotImplementedError
+
+    def _spec(self, earlier: Model | None = None) -> Spec:
+        """The present settings, frozen. Further training of an `earlier` model takes up only those that it can."""
+        columns = Columns(**{own.name: getattr(self, own.name) for own in dataclasses.fields(Columns)})
+        training: dict[str, Any] = {name: getattr(self, name) for name in ("calibrate", "steps", "thorough", "seed", "device")}
+        if earlier is not None:
+            columns = dataclasses.replace(earlier.spec.columns, horizon=self.horizon, observed=self.observed)
+            return dataclasses.replace(earlier.spec, columns=columns, **training)
+        encoder = ENCODERS[self.encoder] if isinstance(self.encoder, str) else self.encoder
+        networks = self.background, self.latent_size, self.members, encoder, self.decoder
+        return Spec(columns, self._variant(), *networks, dtype=self._dtype, **training)
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_count("latent_size", self.latent_size)
+        check_count("members", self.members)
+        if (self.members or 0) > MOST_MEMBERS or (self.latent_size or 0) > MOST_LATENT:
+            raise DataError(f"members must be at most {MOST_MEMBERS}, and latent_size at most {MOST_LATENT}")
+        if self.background not in (None, True, False):
+            raise DataError(f"background must be True, False or None, got {self.background!r}")
+        if self.encoder not in ENCODERS and not _is_factory(self.encoder):
+            raise DataError(f"encoder must be one of {', '.join(ENCODERS)}, or a function (features, hidden) -> module")
+        if self.decoder is not None and not _is_factory(self.decoder):
+            raise DataError("decoder must be a class or function (features, outputs) -> module, not a module itself")
+        for option in ("bounds", "below", "above"):
+            if not isinstance(getattr(self, option) or {}, Mapping):
+                raise DataError(f"{option} must be a mapping by name, got {getattr(self, option)!r}")
+        for name, pair in (self.bounds or {}).items():
+            ends = [end for end in np.ravel(pair) if end is not None]
+            if np.shape(pair) != (2,) or not ends or not all(map(_is_number, ends)) or (np.diff(ends) <= 0).any():
+                raise DataError(f"the bounds of {name!r} must be (low, high), with None for an open side; got {pair!r}")
+
+    def _saved(self) -> tuple[dict[str, Any], dict[str, Tensor], pd.DataFrame]:
+        return *self._fitted.saved(), self._fitted.history
+
+    def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor], history: pd.DataFrame) -> None:
+        shared = {"schema": Schema.from_json(state["schema"]), "habits": state["reading"], "history": history}
+        shared |= {"validation": state["validation"], "checked": state["checked"]}
+        self._fitted = MODELS[state["model"]].restored(self._spec(), state, tensors, **shared)
+        self.evaluations_ = Evaluations()
+
+
+def fitted_model(estimator: SeriesSettings) -> Model:
+    """The immutable model inside a fitted estimator, for the rest of the package to work with."""
+    return estimator._model
+
+
+def _is_factory(part: Any) -> bool:
+    return callable(part) and not isinstance(part, nn.Module)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.number) and not np.isnan(value)

@@ -1,1 +1,0 @@
-"""The latent models at work: from a panel of series to batches, fits and predictions."""

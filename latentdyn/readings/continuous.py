@@ -1,0 +1,192 @@
+"""Readings on a continuous scale, which may have error bars and may be censored."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import ClassVar, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentdyn.data.panel import Encoded, Observed
+from latentdyn.errors import DataError, warn
+from latentdyn.io.table import spell_option
+from latentdyn.nn import densities
+from latentdyn.nn.densities import Parameters
+from latentdyn.readings.base import Channel, Choice, Column, Tails
+from latentdyn.readings.mixture import SMOOTH, Mixture, Quadrature
+
+Array = np.ndarray
+LINKS = ("identity", "log")
+LOG_HANDICAP = 0.02  # nats per reading by which a log must fit better than no link
+
+
+@dataclass(frozen=True, kw_only=True)
+class Continuous(Channel):
+    """A mixture of Student-t or Gaussian components, seen through a link.
+
+    The log link is log(y + `shift`) from 0 to `top`, and goes on straight beyond them. So it takes any reading,
+    and no forecast grows exponentially outside the range that was seen.
+
+    Attributes:
+        error: The usual error bar, on the model's scale.
+        error_is_scale: Whether error bars are a Student-t's scale and not its standard deviation.
+        floored: Whether predictions are cut off at zero, without the likelihood's knowing.
+        censored: Whether any training reading was known only to lie beyond a limit.
+    """
+
+    kind: ClassVar[str] = "continuous"
+    quadrature: ClassVar[Quadrature] = SMOOTH
+    link: str = "identity"
+    shift: float = 0.0
+    top: float = 0.0
+    error: float = 0.0
+    error_is_scale: bool = False
+    floored: bool = False
+    censored: bool = False
+
+    @classmethod
+    def recognises(cls, column: Column) -> bool:
+        return True
+
+    @classmethod
+    def fit(cls, column: Column, choice: Choice) -> "Continuous":
+        if choice.link is None and choice.kind is None and _wraps(column):
+            warn(f"{column.name!r} jumps between 360 and 0; if it is a direction, name it with {spell_option('angles')}")
+        return cls(name=column.name, family=choice.family or cls.families[0]).fitted(column, choice.link)
+
+    def fitted(self, column: Column, link: str | None) -> Self:
+        """This channel with the link, the scales and the usual error bar of the `column`."""
+        channel = self._with_link(column, link).standardised(column.values)
+        error = 0.0
+        if column.errors is not None and not np.isnan(column.errors).all():
+            error = float(np.nanmedian(column.errors * channel.slope(column.values)))
+        censoring = channel.encode(column).censoring
+        return dataclasses.replace(channel, error=error, censored=censoring is not None and bool(censoring.any()))
+
+    def _with_link(self, column: Column, link: str | None) -> Self:
+        """A skewed positive channel takes the shifted log under which its changes are the most even in size."""
+        values = column.values
+        if link == "log" and not (values.min() >= 0 and values.max() > 0):
+            raise DataError(f"{self.name!r} has negative or only zero readings, so it cannot take link='log'")
+        lowest, low, middle, high, highest = np.quantile(values, [0.002, 0.05, 0.5, 0.95, 0.999])
+        skewed = high - middle > 1.5 * (middle - low)
+        wide = lowest >= 0 and high > 4 * low  # over a narrower range a log is nearly straight
+        if link == "identity" or (link is None and not (skewed and wide and len(values) >= 20)):
+            return self
+        usual = float(np.median(values[values > 0]))
+        shares = (0.1, 0.3, 1.0) if low <= 0 else (0.003, 0.03, 0.1, 0.3, 1.0)
+        top = 2 * max(float(highest), usual)
+        logs = [dataclasses.replace(self, link="log", shift=share * usual, top=top) for share in shares]
+        tame = np.clip(values, max(lowest, 0), highest)
+
+        def misfit(channel: Continuous) -> float:
+            changes = np.abs(dataclasses.replace(column, values=channel.scaled(tame)).changes())
+            size = math.log(changes.mean() + 1e-300) if len(changes) else 0.0
+            return size - np.log(channel.slope(tame)).mean() + LOG_HANDICAP * (channel.link == "log")
+
+        return min(logs if link else [self, *logs], key=misfit)
+
+    def describe(self) -> str:
+        return ", ".join(["log scale"] * (self.link == "log") + ["censored"] * self.censored)
+
+    def proportional(self, lowest: float) -> Self:
+        """Unless readings reach zero, the log link's shift becomes negligible and its range far wider."""
+        if self.link != "log" or lowest <= 0:
+            return self
+        return dataclasses.replace(self, shift=1e-4 * lowest, top=100 * self.top)
+
+    @property
+    def usual_error(self) -> float:
+        return self.error
+
+    @property
+    def emphasis(self) -> float | None:
+        return self.scale * (self.link == "log")
+
+    @property
+    def drawable(self) -> bool:
+        return not self.censored
+
+    def scaled(self, readings: Array) -> Array:
+        if self.link == "log":
+            inside = np.clip(readings, 0, self.top)
+            readings = np.log(inside + self.shift) + (readings - inside) / (inside + self.shift)
+        return (readings - self.centre) / self.scale
+
+    def decode(self, values: Array) -> Array:
+        linked = self.centre + self.scale * np.asarray(values, float)
+        if self.link != "log":
+            return np.maximum(linked, 0) if self.floored else linked
+        inside = np.clip(linked, math.log(self.shift), math.log(self.top + self.shift))
+        return np.maximum(np.exp(inside) * (1 + linked - inside) - self.shift, 0)
+
+    def slope(self, readings: Array) -> Array:
+        """The derivative of `scaled`."""
+        stretch = np.clip(readings, 0, self.top) + self.shift if self.link == "log" else np.ones_like(readings)
+        return 1 / (self.scale * stretch)
+
+    def encode(self, column: Column) -> Encoded:
+        values, errors = self.scaled(column.values), None
+        if column.errors is not None:
+            errors = np.nan_to_num(column.errors * self.slope(column.values), nan=self.error)
+        limits = None if column.censoring is None else values
+        return Encoded(values, errors=errors, censoring=column.censoring, limits=limits)
+
+    def _variance(self, observed: Observed[Tensor], predicted: Parameters) -> Tensor:
+        share = 1 - 2 / predicted.degrees if self.family == "student" else 1.0
+        return predicted.scale.square() + share * observed.error.square()
+
+    def log_prob(self, observed: Observed[Tensor], predicted: Parameters) -> Tensor:
+        offset, variance = observed.value - predicted.location, self._variance(observed, predicted)
+        student = self.family == "student"
+        exact = (
+            densities.student(offset, variance, predicted.degrees) if student else densities.gaussian(offset, variance)
+        )
+        if not len(cells := observed.censoring.nonzero()[:, 0]):
+            return exact
+        beyond = (-observed.censoring[cells] * offset.index_select(-1, cells)) * variance.index_select(-1, cells).rsqrt()
+        scores = densities.student_as_normal(beyond, predicted.degrees[cells]) if student else beyond
+        return exact.index_copy(-1, cells, torch.special.log_ndtr(scores))
+
+    def information(self, observed: Observed[Tensor], predicted: Parameters) -> Tensor:
+        variance = self._variance(observed, predicted)
+        beyond = observed.censoring * (predicted.location - observed.value) * variance.rsqrt()
+        hazard = (densities.gaussian(beyond, torch.ones_like(beyond)) - torch.special.log_ndtr(beyond)).exp()
+        share = torch.where(observed.censoring != 0, (hazard * (hazard + beyond)).clamp(0, 1), 1.0)
+        if self.family == "student":
+            share = share * (predicted.degrees + 1) / (predicted.degrees + 3)
+        return share / variance
+
+    def _of_reading(self, predicted: Mixture, observed: Observed[Array]) -> Mixture:
+        """The `predicted` distribution with each reading's error bar."""
+        share = 1.0 if self.error_is_scale else 1 - 2 / predicted.degrees
+        return predicted.with_noise(share * observed.error**2)
+
+    def moments(self, predicted: Mixture, observed: Observed[Array]) -> tuple[Array, Array]:
+        return self._of_reading(predicted, observed).moments(self.decode, self.quadrature)
+
+    def quantiles(self, predicted: Mixture, observed: Observed[Array], levels: Array) -> Array:
+        return self.decode(self._of_reading(predicted, observed).quantiles(levels))
+
+    def tails(self, predicted: Mixture, observed: Observed[Array]) -> Tails:
+        below, above = self._of_reading(predicted, observed).tails(observed.value)
+        low, high = observed.censoring < 0, observed.censoring > 0
+        return Tails(below * ~low, below * low + above * high, above * ~high)
+
+    def log_slopes(self, observed: Observed[Array]) -> Array:
+        return np.log(self.slope(self.decode(observed.value))) * (observed.censoring == 0)
+
+    def log_density(self, predicted: Mixture, observed: Observed[Array]) -> Array:
+        exact = self._of_reading(predicted, observed).log_density(observed.value) + self.log_slopes(observed)
+        if not observed.censoring.any():
+            return exact
+        return np.where(observed.censoring, np.log(self.tails(predicted, observed).at + 1e-300), exact)
+
+
+def _wraps(column: Column) -> bool:
+    """Whether changes of nearly a full turn are common, and commoner than those of about half a turn."""
+    changes = np.abs(column.changes())
+    full, half = (changes > 315).sum(), (np.abs(changes - 180) < 22.5).sum()
+    return bool(column.values.min() >= 0 and column.values.max() <= 360 and full >= max(5, half))

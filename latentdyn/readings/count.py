@@ -1,0 +1,158 @@
+"""Counts, which may be rates of an exposure."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+from scipy import ndimage, special, stats
+from torch import Tensor
+
+from latentdyn.data.panel import Encoded, Observed
+from latentdyn.nn import densities
+from latentdyn.nn.densities import Parameters
+from latentdyn.readings.base import Asked, Channel, Choice, Column, Tails
+from latentdyn.readings.mixture import Mixture
+
+Array = np.ndarray
+COUNT_SHIFT = 0.5  # keeps the log of a zero count finite
+MOST_POISSON_DISPERSION = 1.3  # a variance up to this many times a Poisson's is put down to chance
+SMALL_COUNT = 3  # below this mean, the shifted log is a biased guess of the log rate
+LEAST_SCALE = 0.05
+
+
+class Gamma(NamedTuple):
+    """The distribution of the expected count in each cell."""
+
+    mean: Array
+    shape: Array
+
+    def quantiles(self, levels: Array) -> Array:
+        return special.gammaincinv(self.shape, levels) * self.mean / self.shape
+
+    def of_counts(self) -> tuple[Array, Array]:
+        """SciPy's two parameters of the negative binomial that a Poisson with such a mean follows."""
+        return self.shape, np.minimum(self.shape / (self.shape + self.mean), 1 - 1e-15)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Count(Channel):
+    """A Poisson whose log rate is the location. With the rate uncertain, it predicts a negative binomial.
+
+    The encoders and the background read log(count / exposure + `shift`). `lift` undoes the bias that this has
+    as a log rate when counts are small.
+    """
+
+    kind: ClassVar[str] = "count"
+    families: ClassVar[tuple[str, ...]] = ("poisson", "negative_binomial")
+    shaped: ClassVar[bool] = False
+    may_repeat: ClassVar[bool] = True
+    shift: float = 0.0
+    lift: float = 0.0
+
+    @classmethod
+    def fit(cls, column: Column, choice: Choice) -> "Count":
+        exposure = _exposures(column)
+        rates, shift, lift = column.values / exposure, COUNT_SHIFT / float(np.median(exposure)), 0.0
+        if 0 < column.values.mean() < SMALL_COUNT:
+            smooth = ndimage.uniform_filter1d(np.log(rates + shift), 9)
+            lift = math.log(np.average(rates, weights=exposure) / np.exp(smooth).mean())
+        family = choice.family or ("poisson" if _dispersion(column) < MOST_POISSON_DISPERSION else "negative_binomial")
+        channel = cls(name=column.name, family=family, shift=shift, lift=lift).standardised(rates)
+        return dataclasses.replace(channel, scale=max(channel.scale, LEAST_SCALE))
+
+    @property
+    def log_rate(self) -> tuple[float, float]:
+        return self.centre + self.lift, self.scale
+
+    def scaled(self, readings: Array) -> Array:
+        return (np.log(readings + self.shift) - self.centre) / self.scale
+
+    def decode(self, values: Array) -> Array:
+        return np.exp(self.centre + self.scale * np.asarray(values, float)) - self.shift
+
+    def location_of(self, signal: Array) -> Array:
+        """The signal is the rate. One that is not positive is taken as very small."""
+        floor = 1e-6 * self.spread
+        return (np.log(np.logaddexp(0, signal / floor) * floor + 1e-3 * floor) - self.log_rate[0]) / self.scale
+
+    def signal_at(self, location: Array) -> Array:
+        return np.exp(self.log_rate[0] + (self.scale * location).clip(*densities.LOG_RATE_RANGE))
+
+    def encode(self, column: Column) -> Encoded:
+        exposures = _exposures(column)
+        given = None if column.exposures is None else exposures
+        return Encoded(self.scaled(column.values / exposures), counts=column.values, exposures=given)
+
+    def log_prob(self, observed: Observed[Tensor], predicted: Parameters) -> Tensor:
+        log_mean = predicted.log_rate() + observed.exposure.log()
+        if self.family == "poisson":
+            return densities.poisson(observed.value, log_mean)
+        return densities.negative_binomial(observed.value, log_mean, predicted.stretch * predicted.scale)
+
+    def information(self, observed: Observed[Tensor], predicted: Parameters) -> Tensor:
+        mean = predicted.log_rate().exp() * observed.exposure
+        excess = (self.family != "poisson") * (predicted.stretch * predicted.scale).square()
+        return predicted.stretch.square() * mean / (1 + mean * excess)
+
+    def reading(self, observed: Observed[Array]) -> Array:
+        return observed.value
+
+    def _gamma(self, predicted: Mixture, observed: Observed[Array]) -> Gamma:
+        """The components' rates are what is averaged, so their disagreement raises the location."""
+        centre, between, within = predicted.pooled()
+        mean = self.signal_at(centre + np.minimum(self.scale * between / 2, np.sqrt(between))) * observed.exposure
+        return Gamma(mean, 1 / (self.scale**2 * (between + within)).clip(1e-9, 100))
+
+    def moments(self, predicted: Mixture, observed: Observed[Array]) -> tuple[Array, Array]:
+        mean, shape = self._gamma(predicted, observed)
+        return mean, np.sqrt(mean + mean**2 / shape)
+
+    def quantiles(self, predicted: Mixture, observed: Observed[Array], levels: Array) -> Array:
+        """SciPy's search is slow, so it is left only the cells where a skewed normal's guess proves wrong."""
+        level, shape, chance = np.broadcast_arrays(levels, *self._gamma(predicted, observed).of_counts())
+        z, (mean, sd) = special.ndtri(level), self.moments(predicted, observed)
+        count = np.round(mean + sd * z + (2 / chance - 1) * (z**2 - 1) / 6).clip(min=0)
+        below = np.where(count > 0, special.betainc(shape, np.maximum(count, 1), chance), 0)
+        wrong = ~((below < level) & (level <= special.betainc(shape, count + 1, chance)))
+        count[wrong] = stats.nbinom.ppf(level[wrong], shape[wrong], chance[wrong])
+        return count
+
+    def tails(self, predicted: Mixture, observed: Observed[Array]) -> Tails:
+        counts = self._gamma(predicted, observed).of_counts()
+        below, above = stats.nbinom.cdf(observed.value - 1, *counts), stats.nbinom.sf(observed.value, *counts)
+        return Tails(below, np.maximum(1 - below - above, 0), above)
+
+    def log_density(self, predicted: Mixture, observed: Observed[Array]) -> Array:
+        return stats.nbinom.logpmf(observed.value, *self._gamma(predicted, observed).of_counts())
+
+    def _wants_rates(self, asked: Asked) -> bool:
+        return not asked.noise
+
+    def summary(self, predicted: Sequence[Mixture], asked: Asked, levels: Array) -> Array:
+        if not self._wants_rates(asked):
+            return super().summary(predicted, asked, levels)
+        rates = self._gamma(predicted[0], self.expected(asked))
+        return np.vstack([rates.mean, rates.mean / np.sqrt(rates.shape), rates.quantiles(levels[:, None])])
+
+    def paths(
+        self, predicted: Sequence[Mixture], asked: Asked, levels: Sequence[Array], rng: np.random.Generator
+    ) -> Array:
+        rates = self._gamma(predicted[0], self.expected(asked)).quantiles(levels[0])
+        return rates if self._wants_rates(asked) else rng.poisson(rates.clip(max=1e15)).astype(float)
+
+
+def _exposures(column: Column) -> Array:
+    return np.ones(len(column.values)) if column.exposures is None else np.where(column.exposures > 0, column.exposures, 1)
+
+
+def _dispersion(column: Column) -> float:
+    """How far each rate strays from the mean of its two neighbours, in units of what a Poisson would."""
+    exposure = _exposures(column)
+    rates = column.values / exposure
+    stray = (rates[1:-1] - (rates[:-2] + rates[2:]) / 2) ** 2
+    chance = (rates[:-2] + rates[1:-1] + rates[2:]) / 3 * (1 / exposure[1:-1] + 0.5 / exposure[2:])
+    inside = (column.series[:-2] == column.series[2:]) & (chance > 0)
+    return float(np.minimum(stray[inside] / chance[inside], 10).mean()) if inside.any() else math.inf

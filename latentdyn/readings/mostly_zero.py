@@ -1,0 +1,95 @@
+"""Readings that are often exactly zero and otherwise positive: rain, the flow of a dry creek, sunshine."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from scipy import special
+
+from latentdyn.data.panel import Encoded
+from latentdyn.errors import DataError
+from latentdyn.readings.base import Choice, Column, centre_and_scale
+from latentdyn.readings.continuous import Continuous
+from latentdyn.readings.mixture import KINKED, Quadrature
+
+Array = np.ndarray
+LEAST_ZERO_SHARE, FEWEST_AMOUNTS = 0.3, 5
+KNOTS = 12
+FARTHEST = 1.0  # in scores beyond the last knot; a larger amount counts as "at least that much"
+ZERO_MARGIN = 0.5  # the networks see a zero this far below the threshold, to tell it from a trace
+
+
+@dataclass(frozen=True, kw_only=True)
+class MostlyZero(Continuous):
+    """A Gaussian value that is read as zero below a threshold, and as an amount above it.
+
+    Its location and scale set both the chance of a zero and the amount, and its persistence makes spells. The link
+    is the line through the `amounts` and their normal `scores`, so the training data are standard normal.
+    """
+
+    kind: ClassVar[str] = "mostly_zero"
+    families: ClassVar[tuple[str, ...]] = ("gaussian",)
+    quadrature: ClassVar[Quadrature] = KINKED
+    calibrated: ClassVar[bool] = False
+    amounts: list[float]
+    scores: list[float]
+
+    @classmethod
+    def recognises(cls, column: Column) -> bool:
+        values = column.values
+        varied = len(np.unique(values[values > 0])) >= FEWEST_AMOUNTS
+        return bool(np.quantile(values, 0.002) == 0 and (values == 0).mean() >= LEAST_ZERO_SHARE and varied)
+
+    @classmethod
+    def fit(cls, column: Column, choice: Choice) -> "MostlyZero":
+        wet = column.values[column.values > 0]
+        if not len(wet) or np.quantile(column.values, 0.002) < 0:
+            raise DataError(f"{column.name!r} has negative or only zero readings, so it cannot be 'mostly_zero'")
+        dry = np.clip(1 - len(wet) / len(column.values), 0.5 / len(column.values), None)
+        last = 1 - min(max(3 / len(wet), 0.005), 0.25)  # rarer amounts may be entry errors
+        scores = np.linspace(special.ndtri(dry), special.ndtri(dry + (1 - dry) * last), KNOTS)
+        amounts = np.append(0, np.quantile(wet, (special.ndtr(scores[1:]) - dry) / (1 - dry)))
+        amounts, tied = np.unique(amounts, return_inverse=True)
+        scores = np.bincount(tied, scores) / np.bincount(tied)
+        spread = centre_and_scale(column.values)[1]
+        return cls(
+            name=column.name,
+            family="gaussian",
+            amounts=amounts.tolist(),
+            scores=scores.tolist(),
+            spread=spread,
+            censored=True,
+        )
+
+    def describe(self) -> str:
+        return "mostly zero"
+
+    @property
+    def emphasis(self) -> float | None:
+        return None
+
+    def _last_slope(self) -> float:
+        """The score per unit of amount beyond the last knot, from the last quarter of the knots."""
+        back = -1 - max(len(self.scores) // 4, 1)
+        return (self.scores[-1] - self.scores[back]) / (self.amounts[-1] - self.amounts[back])
+
+    def scaled(self, readings: Array) -> Array:
+        beyond = np.maximum(readings - self.amounts[-1], 0) * self._last_slope()
+        return np.interp(readings, self.amounts, self.scores) + beyond
+
+    def decode(self, values: Array) -> Array:
+        beyond = np.maximum(values - self.scores[-1], 0) / self._last_slope()
+        return np.interp(values, self.scores, self.amounts) + beyond
+
+    def slope(self, readings: Array) -> Array:
+        slopes = np.append(np.diff(self.scores) / np.diff(self.amounts), self._last_slope())
+        return slopes[(np.searchsorted(self.amounts, readings, "right") - 1).clip(min=0)]
+
+    def encode(self, column: Column) -> Encoded:
+        top = float(self.decode(np.array(self.scores[-1] + FARTHEST)))
+        values = column.values.clip(0, top)
+        side = 1 * (values == top) - 1 * (values == 0)
+        censoring = side if column.censoring is None else np.where(side, side, column.censoring)
+        found = super().encode(dataclasses.replace(column, values=values, censoring=censoring))
+        return found._replace(values=found.values - ZERO_MARGIN * (values == 0))

@@ -1,0 +1,221 @@
+"""From a cut of a panel to the tensors that a `LatentModel` takes."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from latentdyn.background import windows as processes
+from latentdyn.background.process import Background, Local
+from latentdyn.compilation import compiled
+from latentdyn.data.panel import Observed, Panel
+from latentdyn.nn.batch import Baseline, Batch, Cells, Legs, Points, Rows
+from latentdyn.series.cuts.cut import Cut, Kind, Windows
+from latentdyn.series.cuts.routes import Route, find_route
+from latentdyn.series.design import Design
+from latentdyn.series.schema import Schema
+from latentdyn.solve import Evaluations, Solver
+from latentdyn.solve.knots import Places
+
+Array = np.ndarray
+KL_SHARE = 0.25  # a leg is scored on a sample of its readings, so it pays a share of its KL term
+GAP_SHARE = 0.5  # of the forecast cells' weight in the loss, which the far fewer gap cells may have
+WILDEST_FEATURE = 4.0
+
+
+class Assembled(NamedTuple):
+    """A batch with what it was made from. `local` is the background's estimate per cell, if that was run."""
+
+    batch: Batch
+    cut: Cut
+    route: Route
+    local: Local | None
+
+    def tensor(self, array: Array) -> Tensor:
+        """An array on the batch's device, and in its dtype if it holds floats."""
+        return _tensor(array, self.batch.cells.lead)
+
+    def observed(self) -> Observed[Tensor]:
+        """The readings to be scored."""
+        return Observed(*map(self.tensor, self.cut.scored().observed))
+
+    def background(self) -> Local:
+        """The `local` estimate of a batch that has one."""
+        if self.local is None:
+            raise ValueError("the batch was assembled without the background")
+        return self.local
+
+
+class _Nodes(NamedTuple):
+    """The rows at which a state is inferred: the start of every leg, then the end of every closed one.
+
+    Each has a `window`, an `anchor` in it and its `owner` leg. `end` and `informed` are as in `Legs` and `Batch`.
+    """
+
+    window: Array
+    anchor: Array
+    owner: Array
+    end: Array
+    informed: Array
+
+    @classmethod
+    def of(cls, route: Route, windows: Windows) -> "_Nodes":
+        legs, closed = np.arange(len(route.window)), np.flatnonzero(route.closed)
+        owner, end = np.append(legs, closed), legs.copy()
+        end[closed] = len(legs) + np.arange(len(closed))
+        window, anchor = route.window[owner], np.append(route.anchor, route.anchor[closed] + 1)
+        informed = np.flatnonzero((route.kind[owner] != Kind.AHEAD) & (anchor < windows.length[window] - 1))
+        return cls(window, anchor, owner, end, informed)
+
+
+def row_size(schema: Schema, design: Design) -> int:
+    """The number of features per row that the encoders get."""
+    return (3 if design.hybrid else 2) * len(schema.channels) + schema.context_size + len(schema.drive.scale)
+
+
+def baseline_size(design: Design) -> int:
+    """The width of `Baseline.features`: the season, the neighbourhood, and what the other channels said."""
+    return 1 + processes.NEIGHBOURHOOD + 2 * design.shared
+
+
+def cell_weights(cut: Cut) -> Array:
+    """Each cell's weight in the loss."""
+    in_gap = cut.points.kind[cut.point] == Kind.BETWEEN
+    return np.where(in_gap, np.clip(GAP_SHARE * (~in_gap).sum() / max(in_gap.sum(), 1), 1, 4), 1.0)
+
+
+@dataclass(frozen=True)
+class Assembler:
+    """Makes batches of one panel for one design. Tensors are made like `like`."""
+
+    schema: Schema
+    background: Background
+    design: Design
+    solver: Solver
+    panel: Panel
+    like: Tensor
+
+    def __call__(self, cut: Cut, with_background: bool = False) -> Assembled:
+        """The background is run if the design or the route needs it, or if `with_background` asks for it."""
+        windows, route = cut.windows, find_route(cut, self.panel, self.schema.plan, self.design)
+        values, local = self.panel.values[windows.rows], None
+        if windows.hidden is not None:
+            values[windows.hidden] = np.nan
+        scores = values[..., :0]
+        if self.design.hybrid or with_background or (route.trust < 1).any():
+            local, found = self._background(cut)
+            scores = found if self.design.hybrid else scores
+        nodes = _Nodes.of(route, windows)
+        before, after = self._rows(windows, values, scores, nodes)
+        parts = self._legs(cut, route, nodes), self._points(cut, route), self._cells(cut, route, local)
+        return Assembled(Batch(before, after, self._tensor(nodes.informed), *parts), cut, route, local)
+
+    def _tensor(self, array: Array) -> Tensor:
+        return _tensor(array, self.like)
+
+    def _background(self, cut: Cut) -> tuple[Local, Array]:
+        """Its estimate per cell, and its standardised one-step errors (windows, rows, channels)."""
+        windows, points, each = cut.windows, cut.points, np.arange(len(cut.windows.rows))[:, None]
+        rows = np.concatenate([windows.before, np.where(windows.inside(), windows.rows, -1), windows.after], 1)
+        length, first = (rows >= 0).sum(1), (windows.before >= 0).sum(1)
+        order = np.argsort(rows < 0, axis=1, kind="stable")[each, np.minimum(np.arange(length.max()), length[:, None] - 1)]
+        hidden = None
+        if windows.hidden is not None and windows.silent is not None:
+            early, late = (np.repeat(windows.silent[:, None], own.shape[1], 1) for own in (windows.before, windows.after))
+            hidden = np.concatenate([early, windows.hidden, late], 1)[each, order]
+        sequences = self.background.sequences(self.panel, self.schema.plan, rows[each, order], length, hidden)
+        last = points.anchor
+        if (points.kind >= Kind.BEHIND).any():
+            last = np.where(points.kind >= Kind.BEHIND, windows.row_before(self.panel, points.window, points.time), last)
+        window, time, last, kind = (own[cut.point] for own in (points.window, points.time, last, points.kind))
+        cells = processes.Cells(window, cut.channel, time, first[window] + last, kind != Kind.AHEAD)
+        local, scores = self.background.condition(self.schema.plan, sequences, cells)
+        return local, scores[each, (first[:, None] + np.arange(windows.rows.shape[1])).clip(max=scores.shape[1] - 1)]
+
+    def _rows(self, windows: Windows, values: Array, scores: Array, nodes: _Nodes) -> tuple[Rows, Rows]:
+        """The input of the encoder that reads forward, and of the one that reads the informed nodes' windows backward."""
+        count, width = windows.rows.shape
+        time = self.panel.time[windows.rows]
+        context = self.schema.context(self.panel, np.repeat(windows.series, width), time.ravel())
+        knots = np.concatenate([time[:, :1], time], 1)
+        gaps = np.diff(knots)
+        pushes = self.schema.drive.apply(self.panel.drive.averages(windows.series, knots)) * gaps[..., None]
+        parts = [2 * np.tanh(scores / 2), context.reshape(count, width, -1), np.arcsinh(pushes)]
+        other, gaps = np.concatenate(parts, 2, dtype=np.float32), gaps.clip(max=1e4)
+        features = _features(values, other, np.arange(count), windows.length, False)
+        before = Rows(*map(self._tensor, (features, gaps, nodes.window * width + nodes.anchor)))
+
+        needed, among = np.unique(nodes.window[nodes.informed], return_inverse=True)
+        length = windows.length[needed]
+        features = _features(values, other, needed, windows.length, True)
+        flipped = gaps[needed[:, None], (length[:, None] - np.arange(width)).clip(min=0) % length[:, None]]
+        wanted = among * width + length[among] - 1 - nodes.anchor[nodes.informed]
+        return before, Rows(*map(self._tensor, (features, flipped, wanted)))
+
+    def _legs(self, cut: Cut, route: Route, nodes: _Nodes) -> Legs:
+        series = cut.windows.series[route.window]
+        drive = self.schema.drive.apply(self.panel.drive.averages(series, route.knots))
+        static = np.repeat(self.panel.static[series, None], drive.shape[1], 1)
+        return Legs(
+            knots=torch.as_tensor(route.knots, device=self.like.device),  # Times stay float64.
+            drive=self._tensor(np.concatenate([drive, static], 2)),
+            end=self._tensor(nodes.end),
+            owner=self._tensor(nodes.owner),
+            weight=self._tensor(_kl_shares(cut, route)),
+            solver=self.solver,
+            evaluations=Evaluations(),
+        )
+
+    def _points(self, cut: Cut, route: Route) -> Points:
+        context = self.schema.context(self.panel, cut.windows.series[cut.points.window], cut.points.time)
+        places = Places(*map(self._tensor, (route.leg, route.step, route.fraction)))
+        return Points(places, self._tensor(route.progress), self._tensor(context))
+
+    def _cells(self, cut: Cut, route: Route, local: Local | None) -> Cells:
+        plan, baseline = self.schema.plan, None
+        distance = np.minimum(route.distance, plan.lead) * (cut.points.kind != Kind.THROUGH)
+        near = np.log1p(distance / plan.gap) / math.log1p(plan.lead / plan.gap)
+        lead = np.stack([distance / plan.lead, near, 1 - np.exp(-distance / plan.gap)], 1, dtype=np.float32)
+        if self.design.hybrid and local is not None:
+            parts = [local.season[:, None], local.neighbourhood, *[local.shared] * self.design.shared]
+            features = np.concatenate(parts, 1, dtype=np.float32).clip(-WILDEST_FEATURE, WILDEST_FEATURE)
+            offset, std = features[:, 1 + processes.NEAREST], np.sqrt(local.variance + local.white)
+            baseline = Baseline(*map(self._tensor, (local.mean, std, offset, features)))
+        return Cells(self._tensor(cut.point), self._tensor(cut.channel), self._tensor(lead[cut.point]), baseline)
+
+
+def _tensor(array: Array, like: Tensor) -> Tensor:
+    dtype = like.dtype if array.dtype.kind == "f" else torch.int64
+    return torch.from_numpy(np.ascontiguousarray(array)).to(like.device, dtype, non_blocking=True)
+
+
+def _kl_shares(cut: Cut, route: Route) -> Array:
+    """The share of its KL term that each leg pays: legs in gaps, which have few cells, pay less."""
+    load = np.bincount(route.leg[cut.point], cell_weights(cut), len(route.kind))
+    ahead = route.kind != Kind.BETWEEN
+    shares = np.where(ahead, 1.0, np.minimum(load / (load[ahead].mean() if ahead.any() else 1), 1))
+    return shares * np.where(route.kind == Kind.THROUGH, 1, KL_SHARE)
+
+
+@compiled
+def _features(values: Array, other: Array, windows: Array, length: Array, backward: bool) -> Array:
+    """Per row: each channel's latest value, softly limited to ±8, its mask, and the `other` features."""
+    channels = values.shape[2]
+    out = np.zeros((len(windows), values.shape[1], 2 * channels + other.shape[2]), np.float32)
+    for k in range(len(windows)):
+        w = windows[k]
+        for step in range(length[w]):
+            row = length[w] - 1 - step if backward else step
+            for c in range(channels):
+                value = values[w, row, c]
+                if not math.isnan(value):
+                    out[k, step, c] = value / math.sqrt(1 + value * value / 64)
+                    out[k, step, channels + c] = 1
+                elif step:
+                    out[k, step, c] = out[k, step - 1, c]
+            for j in range(other.shape[2]):
+                out[k, step, 2 * channels + j] = other[w, row, j]
+    return out

@@ -1,0 +1,47 @@
+"""Unbounded coordinates for quantities that may have bounds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+Array = np.ndarray
+
+
+@dataclass(frozen=True)
+class Coordinates:
+    """Each field is (quantities,). `low` and `high` are infinite on an open side.
+
+    With one bound the coordinate is the log of the distance from it, and with two a logit. Without any, the quantity
+    is `size * sinh(x)`, which moves by factors far from zero and can still pass through it; or `size * x` if `linear`.
+    """
+
+    low: Array
+    high: Array
+    size: Array
+    linear: Array
+
+    def values(self, x: Array) -> Array:
+        """From coordinates (..., quantities) to the user's units."""
+        has_low, has_high, tame = np.isfinite(self.low), np.isfinite(self.high), x.clip(-300, 300)
+        low, high = np.where(has_low, self.low, 0), np.where(has_high, self.high, 0)
+        bounded = [low + (high - low) * special.expit(x), low + np.exp(tame), high - np.exp(-tame)]
+        free = self.size * np.where(self.linear, x, np.sinh(tame))
+        return np.select([has_low & has_high, has_low, has_high], bounded, free)
+
+    def of(self, values: Array) -> Array:
+        """The inverse of `values`. A value on or beyond a bound is taken to lie just inside it."""
+        has_low, has_high, least = np.isfinite(self.low), np.isfinite(self.high), 1e-6 * self.size
+        above = np.log(np.maximum(np.where(has_low, values - self.low, 1), least))
+        below = np.log(np.maximum(np.where(has_high, self.high - values, 1), least))
+        free = np.where(self.linear, values / self.size, np.arcsinh(values / self.size))
+        return np.where(has_low | has_high, np.where(has_low, above, 0) - np.where(has_high, below, 0), free)
+
+    def slopes(self, x: Array) -> Array:
+        """The derivative of `values`."""
+        return (self.values(x + 1e-5) - self.values(x - 1e-5)) / 2e-5
+
+    @property
+    def bounded(self) -> Array:
+        """Whether each quantity has a bound."""
+        return np.isfinite(self.low) | np.isfinite(self.high)

@@ -1,0 +1,50 @@
+"""The warnings of a direct fit: no convergence, unknowns that cannot be told apart, and residuals with a pattern."""
+
+import numpy as np
+
+from latentdyn.errors import warn
+from latentdyn.series.equations.estimation import LEAST_NOISE, Estimation
+
+Array = np.ndarray
+LEAST_AUTOCORRELATION, SIGNIFICANCE = 0.35, 3.0  # the second is in standard errors
+COLLINEAR = 2e-3  # an eigenvalue of the information's correlation matrix; for a pair, a correlation of 0.998
+LOOSE, UNSEEN = 0.3, 20.0  # standard errors of a coordinate: about a third of its size, and no information at all
+
+
+def patterned_channels(fit: Estimation) -> list[str]:
+    """The channels whose successive residuals are alike, as noise would not be."""
+    problem, residual, found = fit.problem, fit.normal().residual.clip(-4, 4), []
+    for column, channel in enumerate(problem.system.schema.channels):
+        own = (problem.channel == column) & (problem.observed.censoring == 0)
+        values, same = residual[own], np.diff(problem.series[own]) == 0
+        if same.sum() > 3 and fit.spreads.noise[column] > 1000 * LEAST_NOISE:
+            alike = (values[1:] * values[:-1])[same].mean() / (values**2).mean()
+            found += [channel.name] * bool(alike > max(LEAST_AUTOCORRELATION, min(SIGNIFICANCE / same.sum() ** 0.5, 0.7)))
+    return found
+
+
+def confounded(names: list[str], covariance: Array) -> list[str]:
+    """The unknowns that have no effect, or whose effect others can undo. `covariance` is that of their coordinates."""
+    error = np.sqrt(np.diag(covariance))
+    information = np.linalg.pinv(covariance / np.outer(error, error), rcond=1e-15, hermitian=True)
+    inflated = np.diag(information) > 1 / (2 * COLLINEAR)
+    return [name for name, own, tied in zip(names, error, inflated) if own > UNSEEN or (tied and own > LOOSE)]
+
+
+def check(fit: Estimation, reported: Array) -> None:
+    """Warn of whatever the fit cannot stand behind. `reported` holds the places of the unknowns that users see."""
+    system = fit.problem.system
+    if not fit.converged:
+        warn("the fit of the equations did not converge; start their parameters nearer to the truth, or bound them")
+    covariance = fit.normal().eliminated()[0][np.ix_(reported, reported)]
+    if len(reported) and (names := confounded([system.names[k] for k in reported], covariance)):
+        warn(
+            f"the data cannot tell {', '.join(map(repr, names))} {'apart' if names[1:] else 'at all'}, so those values "
+            "mean little; fix one with requires_grad=False or initial=, or read more states"
+        )
+    if names := patterned_channels(fit):
+        warn(
+            f"the residuals of {', '.join(map(repr, names))} follow a pattern, so the equations miss something or the fit "
+            "ended in a poor optimum, and the standard errors are too small; check the equations and the starting "
+            "values, or add remainder=True"
+        )

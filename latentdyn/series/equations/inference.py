@@ -1,0 +1,216 @@
+"""The likelihood of the solved paths, linearised, and the likeliest unknowns by the Levenberg-Marquardt method.
+
+The unknowns of series i are x, with `effects[i]` added to those that differ between series. The effects have a Gaussian
+prior. Each series' are eliminated from the normal equations by themselves, so a step costs linear time in the series.
+"""
+
+import dataclasses
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+
+from latentdyn.data.panel import Observed, Panel
+from latentdyn.errors import SolverError
+from latentdyn.series.equations.coordinates import Coordinates
+from latentdyn.series.equations.solution import Accuracy, solve
+from latentdyn.series.equations.system import System
+from latentdyn.series.likelihood import ChannelLikelihood
+from latentdyn.solve import Evaluations
+
+Array = np.ndarray
+NUDGE = 1e-6  # the step of the finite differences
+LONGEST_STEP = 1.5  # in any coordinate that moves a quantity by factors
+
+
+class Spreads(NamedTuple):
+    """Standard deviations: of the `noise` (channels,), `between` series (effects,), and of the prior of x (unknowns,)."""
+
+    noise: Array
+    between: Array
+    prior: Array
+
+
+class Point(NamedTuple):
+    """The paths at `x` (unknowns,) and `effects` (series, effects), found by a `rung` of the solvers' ladder.
+
+    `location` (cells,) is on the model's scale, and `slopes` (cells, unknowns) holds its derivatives.
+    """
+
+    x: Array
+    effects: Array
+    location: Array
+    slopes: Array
+    rung: int
+
+
+class Normal(NamedTuple):
+    """The Gauss-Newton form of the `cost` (series,), to which the prior of x adds its `penalty`.
+
+    Attributes:
+        gradient: (unknowns,) with its `hessian` (unknowns, unknowns).
+        own_gradient: (series, effects) with its `own_hessian` (series, effects, effects).
+        cross: (series, effects, unknowns).
+        residual: (cells,) in standard deviations.
+    """
+
+    cost: Array
+    penalty: float
+    gradient: Array
+    hessian: Array
+    own_gradient: Array
+    own_hessian: Array
+    cross: Array
+    residual: Array
+
+    def eliminated(self, damping: float = 0.0) -> tuple[Array, Array, Array]:
+        """The covariance of x; that of each series' effects given x; and how far they follow x (series, effects, unknowns)."""
+        own = np.linalg.inv(self.own_hessian * (1 + damping * np.eye(self.own_hessian.shape[1])))
+        follow = -own @ self.cross
+        hessian = self.hessian * (1 + damping * np.eye(len(self.hessian))) + np.einsum("seu,sev->uv", self.cross, follow)
+        size = np.sqrt(np.diag(self.hessian))
+        sizes, directions = np.linalg.eigh(hessian / np.outer(size, size))
+        return (directions / sizes.clip(min=1e-13)) @ directions.T / np.outer(size, size), own, follow
+
+    def step(self, damping: float = 0.0) -> tuple[Array, Array, float]:
+        """The step in x and in the effects, and the fall in cost that it promises."""
+        covariance, own, follow = self.eliminated(damping)
+        move = -covariance @ (self.gradient + np.einsum("seu,se->u", follow, self.own_gradient))
+        effects = follow @ move - np.einsum("sef,sf->se", own, self.own_gradient)
+        return move, effects, -0.5 * float(move @ self.gradient + (effects * self.own_gradient).sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """The readings in the panel's cells at `row` and `channel` (cells,), which are sorted by row."""
+
+    system: System
+    coordinates: Coordinates
+    likelihood: ChannelLikelihood
+    panel: Panel
+    row: Array
+    channel: Array
+    counter: Evaluations
+
+    @classmethod
+    def of(
+        cls, system: System, coordinates: Coordinates, likelihood: ChannelLikelihood, panel: Panel, counter: Evaluations
+    ) -> "Problem":
+        """All readings of the panel."""
+        return cls(system, coordinates, likelihood, panel, *np.nonzero(~np.isnan(panel.values)), counter)
+
+    def early(self, share: float) -> "Problem":
+        """Only the first `share` of each series' rows."""
+        first, rows = self.panel.offsets[self.series], np.diff(self.panel.offsets)[self.series]
+        keep = self.row - first < np.maximum(share * rows, 3)
+        return dataclasses.replace(self, row=self.row[keep], channel=self.channel[keep])
+
+    @cached_property
+    def series(self) -> Array:
+        """The series of each cell."""
+        return self.panel.series[self.row]
+
+    @cached_property
+    def observed(self) -> Observed[Array]:
+        """The readings."""
+        return self.panel.observed(self.row, self.channel)
+
+    @cached_property
+    def _summing(self) -> sparse.csr_array:
+        cells = np.arange(len(self.row))
+        return sparse.csr_array((np.ones(len(cells)), (self.series, cells)), (len(self.panel.offsets) - 1, len(cells)))
+
+    def by_series(self, values: Array) -> Array:
+        """The sums (series, ...) of values (cells, ...)."""
+        flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
+        return (self._summing @ flat).reshape(self._summing.shape[0], *values.shape[1:])
+
+    def own_coordinates(self, x: Array, effects: Array) -> Array:
+        """Each series' unknowns (..., series, unknowns), from x (..., unknowns) and effects (..., series, effects)."""
+        own = np.repeat(x[..., None, :], effects.shape[-2], -2)
+        own[..., self.system.varied] += effects
+        return own
+
+    def locations(self, states: Array) -> Array:
+        """What the channels (..., channels) read of the states (..., states), on the model's scale."""
+        read = zip(self.system.schema.channels, self.system.equations.read_states(self.system.schema))
+        return np.stack([channel.location_of(states[..., state]) for channel, state in read], -1)
+
+    def linearised(self, x: Array, effects: Array, series: Array, time: Array, accuracy: Accuracy, wanted: Array) -> tuple[Array, Array, int]:
+        """Locations (queries, channels), their derivatives (queries, channels, unknowns) in the `wanted` ones, and the rung."""
+        nudges = NUDGE * np.vstack([np.zeros(len(x)), np.eye(len(x))[wanted]])
+        values = self.coordinates.values(self.own_coordinates(x, effects) + nudges[:, None])
+        states, rung = solve(self.system, self.panel, values, series, time, accuracy, self.counter)
+        found, slopes = self.locations(states), np.zeros((len(time), self.panel.values.shape[1], len(x)))
+        slopes[..., wanted] = np.moveaxis(found[1:] - found[0], 0, -1) / NUDGE
+        return found[0], slopes, rung
+
+    def at(self, x: Array, effects: Array, accuracy: Accuracy, wanted: Array | None = None) -> Point:
+        """Solve for all cells, with derivatives in the `wanted` unknowns, which are all by default."""
+        rows, place = np.unique(self.row, return_inverse=True)
+        wanted = np.arange(len(x)) if wanted is None else wanted
+        found, slopes, rung = self.linearised(x, effects, self.panel.series[rows], self.panel.time[rows], accuracy, wanted)
+        return Point(x, effects, found[place, self.channel], slopes[place, self.channel], rung)
+
+    def quadratic(self, location: Array, noise: Array) -> tuple[Array, Array, Array]:
+        """Per cell: minus the log density, its slope in the location, and its expected curvature."""
+        given = Observed(*map(torch.from_numpy, self.observed)), *map(torch.from_numpy, (self.channel, location))
+        with torch.no_grad():
+            misfit, slope, curvature = self.likelihood.quadratic(*given, torch.from_numpy(noise[self.channel]))
+        return misfit.numpy(), slope.numpy(), curvature.numpy()
+
+    def normal(self, point: Point, spreads: Spreads, centre: Array) -> Normal:
+        """`centre` (unknowns,) is that of the prior of x."""
+        misfit, slope, curvature = self.quadratic(point.location, spreads.noise)
+        own, weighted = point.slopes[:, self.system.varied], curvature[:, None] * point.slopes
+        cross = self.by_series(own[:, :, None] * weighted[:, None])
+        return Normal(
+            cost=self.by_series(misfit) + 0.5 * ((point.effects / spreads.between) ** 2).sum(1),
+            penalty=0.5 * float((((point.x - centre) / spreads.prior) ** 2).sum()),
+            gradient=slope @ point.slopes + (point.x - centre) / spreads.prior**2,
+            hessian=point.slopes.T @ weighted + np.diag(spreads.prior**-2.0),
+            own_gradient=self.by_series(slope[:, None] * own) + point.effects / spreads.between**2,
+            own_hessian=cross[:, :, self.system.varied] + np.diag(spreads.between**-2.0),
+            cross=cross,
+            residual=-slope / np.sqrt(curvature + 1e-300),
+        )
+
+    def first_effects(self, x: Array) -> Array:
+        """Effects that put each open start at the first reading of its state, where the series has one."""
+        system, effects = self.system, np.zeros((len(self.panel.offsets) - 1, len(self.system.varied)))
+        values = self.coordinates.values(self.own_coordinates(x, effects))
+        for column, state in reversed(list(enumerate(system.equations.read_states(system.schema)))):
+            if state in system.open_starts:
+                cells = np.flatnonzero(self.channel == column)
+                series, first = np.unique(self.series[cells], return_index=True)
+                read = system.schema.channels[column].decode(self.panel.values[self.row[cells[first]], column])
+                early = self.row[cells[first]] - self.panel.offsets[series] <= 0.25 * np.diff(self.panel.offsets)[series]
+                values[series[early], len(system.parameters) + system.open_starts.index(state)] = read[early]
+        return (self.coordinates.of(values) - x)[:, system.varied]
+
+    def best_effects(self, x: Array, spreads: Spreads, accuracy: Accuracy, most: int = 40) -> tuple[Point, Normal]:
+        """The likeliest effects for a fixed x. Each series has its own damping, so none depends on another."""
+        varied = self.system.varied
+        point = self.at(x, self.first_effects(x), accuracy, varied)
+        normal, damping = self.normal(point, spreads, x), np.full(len(point.effects), 1e-3)
+        for _ in range(most * bool(len(varied))):
+            damped = normal.own_hessian * (1 + damping[:, None, None] * np.eye(len(varied)))
+            move = -np.linalg.solve(damped, normal.own_gradient[..., None])[..., 0]
+            if -(move * normal.own_gradient).sum(1).min(initial=0) < 1e-5:
+                break
+            move /= np.maximum(np.abs(move).max(1, keepdims=True) / LONGEST_STEP, 1)
+            try:
+                tried = self.at(x, point.effects + move, accuracy._replace(rung=point.rung), varied)
+            except SolverError:
+                damping = 10 * damping + 1
+                continue
+            better = self.normal(tried, spreads, x).cost <= normal.cost
+            effects, cells = np.where(better[:, None], tried.effects, point.effects), better[self.series]
+            location, slopes = np.where(cells, tried.location, point.location), np.where(cells[:, None], tried.slopes, point.slopes)
+            point, damping = Point(x, effects, location, slopes, tried.rung), damping * np.where(better, 0.2, 10)
+            normal = self.normal(point, spreads, x)
+        point = self.at(x, point.effects, accuracy._replace(rung=point.rung))
+        return point, self.normal(point, spreads, x)

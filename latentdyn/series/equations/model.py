@@ -1,0 +1,239 @@
+"""`EquationModel`: fitted equations, whose forecasts are solutions for draws of the unknowns."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy import stats
+from torch import Tensor, nn
+
+from latentdyn.data.panel import Panel
+from latentdyn.errors import DataError, ModelFileError, SolverError, warn
+from latentdyn.series.equations.coordinates import Coordinates
+from latentdyn.series.equations.estimation import tolerance
+from latentdyn.series.equations.inference import Normal, Point, Problem, Spreads
+from latentdyn.series.equations.solution import Accuracy, solve
+from latentdyn.series.equations.system import System
+from latentdyn.series.likelihood import ChannelLikelihood
+from latentdyn.series.model import Model, Predicted, VectorField, white_noise
+from latentdyn.series.spec import Spec
+
+Array = np.ndarray
+WIDEST = 1.0  # the largest standard deviation of a draw, in a coordinate that the data leave open
+MOST_STATES = 20_000_000  # draws times queries times states in one solve
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class EquationModel(Model):
+    """The unknowns are laid out as `System` says.
+
+    Attributes:
+        x: (unknowns,) the estimate in its `coordinates`, with the `covariance` (unknowns, unknowns).
+        spreads: Of the noise, and of the effects of a series that the fit has not seen.
+        noise: (draws, unknowns + effects) the fixed draws behind a prediction.
+        rung: The solver that suited the fit.
+        report: What only users read: the `log likelihood`, the `freedom` of the fit and of its residuals, the places of
+            the unknowns that are `reported`, the spreads that were `learned`, and the `individuals`' values.
+        changes: By the place of an unknown, the value that a what-if question gives it.
+    """
+
+    system: System
+    coordinates: Coordinates
+    likelihood: ChannelLikelihood
+    x: Array
+    covariance: Array
+    spreads: Spreads
+    noise: Array
+    rung: int
+    report: Mapping[str, Any]
+    changes: Mapping[int, float] = field(default_factory=dict)
+
+    @property
+    def module(self) -> nn.Module:
+        return nn.ModuleDict({"equations": self.system.module, "likelihood": self.likelihood})
+
+    @property
+    def components(self) -> int:
+        return len(self.noise)
+
+    @property
+    def state_names(self) -> Sequence[Any]:
+        return list(self.system.equations.sizes)
+
+    def degrees(self) -> Array:
+        return self.likelihood.degrees()
+
+    def values(self, own: Array | None = None) -> Array:
+        """From coordinates (..., unknowns), by default the estimate, to values with the what-if changes made.
+
+        A series keeps its own offset from a changed value that differs between series.
+        """
+        own, wanted = np.array(self.x if own is None else own), self.coordinates.values(self.x)
+        wanted[list(self.changes)] = list(self.changes.values())
+        found = self.coordinates.values(own + self.coordinates.of(wanted) - self.coordinates.of(self.coordinates.values(self.x)))
+        for place in set(self.changes) - set(self.system.varied):
+            found[..., place] = wanted[place]
+        return found
+
+    def changed(self, values: Mapping[str, float]) -> "EquationModel":
+        """The model in which some parameters have other values. Each series' own start is still inferred as fitted."""
+        changes = dict(self.changes)
+        for name, value in values.items():
+            if name not in self.system.parameters:
+                raise DataError(f"{name!r} is not a fitted parameter; those are {self.system.parameters}")
+            low, high = self.system.bounds(name)
+            if not (np.isfinite(value) and low <= value <= high):
+                raise DataError(f"{name!r} must be a number between {low:g} and {high:g}, got {value!r}")
+            changes[self.system.parameters.index(name)] = float(value)
+        return dataclasses.replace(self, changes=changes)
+
+    def estimates(self) -> pd.DataFrame:
+        """The value, the standard error, the spread between series and the 95% interval of each reported unknown."""
+        error, value = np.sqrt(np.diag(self.covariance)), self.coordinates.values(self.x)
+        std, reach = error * np.abs(self.coordinates.slopes(self.x)), stats.t.ppf(0.975, self.report["residual freedom"])
+        between, own = np.full(len(value), np.nan), self.system.varied
+        between[own] = self.spreads.between * np.where(self.coordinates.bounded, 1, self.coordinates.size)[own]
+        between[own[~np.array(self.report["learned"], bool)]] = np.nan
+        table = {"value": value, "std": std, "between": between}
+        for name, side in (("lower", -reach), ("upper", reach)):
+            table[name] = np.where(self.coordinates.bounded, self.coordinates.values(self.x + side * error), value + side * std)
+        return pd.DataFrame(table).iloc[self.report["reported"]].set_axis(self._reported())
+
+    def _reported(self) -> pd.Index:
+        return pd.Index([self.system.names[k] for k in self.report["reported"]], name="parameter")
+
+    def estimate_correlation(self) -> pd.DataFrame:
+        """The correlations of the errors of the reported estimates."""
+        own = self.covariance[np.ix_(self.report["reported"], self.report["reported"])]
+        return pd.DataFrame(own / np.sqrt(np.outer(np.diag(own), np.diag(own))), self._reported(), self._reported())
+
+    def _accuracy(self) -> Accuracy:
+        return Accuracy(min(tolerance(self.spreads.noise), 1e-6), self.rung, solver=self.solver)
+
+    def _conditioned(self, panel: Panel) -> tuple[Problem, Point, Normal]:
+        """The likeliest effects of each series of the panel, given its own readings."""
+        problem = Problem.of(self.system, self.coordinates, self.likelihood, panel, self.evaluations)
+        if len(problem.row) and len(self.system.varied):
+            return problem, *problem.best_effects(self.x, self.spreads, self._accuracy())
+        problem = dataclasses.replace(problem, row=problem.row[:0], channel=problem.channel[:0])
+        effects = np.zeros((len(panel.offsets) - 1, len(self.system.varied)))
+        point = Point(self.x, effects, np.empty(0), np.empty((0, len(self.x))), self.rung)
+        return problem, point, problem.normal(point, self.spreads, self.x)
+
+    def _solutions(self, panel: Panel, series: Array, time: Array, noise: Array) -> Predicted:
+        """One component (draws, queries, channels) for each row of standard normal `noise` (draws, unknowns + effects)."""
+        problem, point, normal = self._conditioned(panel)
+        own = np.linalg.inv(normal.own_hessian)
+        moves = noise[:, : len(self.x)] @ self._root().T
+        offsets = np.einsum("sef,df->dse", np.linalg.cholesky(own), noise[:, len(self.x) :])
+        offsets -= np.einsum("seu,du->dse", own @ normal.cross, moves)
+        pieces = np.array_split(np.arange(len(noise)), -(-len(noise) * len(time) * len(self.system.sizes) // MOST_STATES))
+        for share in (1.0, 0.5, 0.25):
+            coordinates = problem.own_coordinates(self.x + share * moves, point.effects + share * offsets)
+            values, accuracy = self.values(coordinates), self._accuracy()
+            try:
+                states = [solve(self.system, panel, values[k], series, time, accuracy, self.evaluations).states for k in pieces if len(k)]
+                break
+            except SolverError:
+                if share == 0.25:
+                    raise
+                warn("the equations cannot be solved for all plausible parameters, so the intervals are too narrow")
+        location = problem.locations(np.concatenate(states))
+        variance = np.broadcast_to(self._noise_variance(), location.shape)
+        return Predicted(np.full(location.shape, 1 / len(noise)), location, variance, variance)
+
+    def _root(self) -> Array:
+        """A root of the covariance, without the far reaches of directions that the data leave open."""
+        caps = np.minimum(self.spreads.prior, WIDEST)
+        caps[self.system.weights] = self.spreads.prior[self.system.weights]
+        sizes, directions = np.linalg.eigh(self.covariance / np.outer(caps, caps))
+        return caps[:, None] * directions * np.sqrt(sizes.clip(0, 1))
+
+    def _noise_variance(self) -> Array:
+        return self.spreads.noise**2 * [channel.family != "poisson" for channel in self.schema.channels]
+
+    def predicted(self, panel: Panel, series: Array, time: Array, causal: bool = False) -> Predicted:
+        return self._from_the_past(panel, series, time) if causal else self._solutions(panel, series, time, self.noise)
+
+    def _from_the_past(self, panel: Panel, series: Array, time: Array) -> Predicted:
+        """Each series' effects are updated reading by reading, in the model linearised about its likeliest path."""
+        (problem, point, _), varied = self._conditioned(panel), self.system.varied
+        location, slopes, _ = problem.linearised(self.x, point.effects, series, time, self._accuracy(), np.arange(len(self.x)))
+        _, slope, curvature = problem.quadratic(point.location, self.spreads.noise)
+        own = point.slopes[:, varied]
+        pulled = curvature * (own * point.effects[problem.series]).sum(1) - slope
+        first = np.searchsorted(problem.row, panel.offsets[series])
+        stop = np.searchsorted(problem.row, panel.first_after(series, np.nextafter(time, -np.inf)))
+
+        def earlier(terms: Array) -> Array:
+            totals = np.concatenate([np.zeros((1, *terms.shape[1:])), terms.cumsum(0, np.longdouble)])
+            return (totals[stop] - totals[first]).astype(float)
+
+        cross = earlier(curvature[:, None, None] * own[:, :, None] * point.slopes[:, None])
+        covariance = np.linalg.inv(cross[..., varied] + np.diag(self.spreads.between**-2.0))
+        effects = np.einsum("qef,qf->qe", covariance, earlier(pulled[:, None] * own)) - point.effects[series]
+        total = slopes - slopes[..., varied] @ covariance @ cross
+        unsure = ((slopes[..., varied] @ covariance) * slopes[..., varied]).sum(2) + ((total @ self.covariance) * total).sum(2)
+        location, white = location + np.einsum("qce,qe->qc", slopes[..., varied], effects), self._noise_variance()
+        return Predicted(*(part[None] for part in np.broadcast_arrays(1.0, location, unsure + white, white)))
+
+    def drawn(
+        self, panel: Panel, series: Array, time: Array, count: int, rng: np.random.Generator, prior: bool
+    ) -> Predicted:
+        found = self._solutions(panel, series, time, rng.standard_normal((count, self.noise.shape[1])))
+        return Predicted(*(part[None] for part in found._replace(weight=count * found.weight)))
+
+    def scores(
+        self, panel: Panel, series: Array, time: Array, white: Array, count: int, rng: np.random.Generator
+    ) -> Array:
+        return white_noise(series, time, (count, *white.shape), rng)
+
+    def states(self, panel: Panel, series: Array, time: Array) -> Array:
+        problem, point, _ = self._conditioned(panel)
+        values = self.values(problem.own_coordinates(self.x, point.effects))[None]
+        return solve(self.system, panel, values, series, time, self._accuracy(), self.evaluations).states[0]
+
+    def vector_field(self) -> VectorField:
+        values = torch.from_numpy(self.values())
+
+        @torch.no_grad()
+        def slopes(time: Array, states: Array, drive: Array) -> Array:
+            return self.system.field(values.expand(len(time), -1))(*map(torch.tensor, (time, states, drive))).numpy()
+
+        return slopes
+
+    def remainder(self) -> VectorField:
+        values = torch.from_numpy(self.values())
+        return lambda _, states, drive: self.system.remainder(values.repeat(len(states), 1), *map(torch.tensor, (states, drive))).numpy()
+
+    def saved(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        state, tensors = super().saved()
+        arrays = {"x": self.x, "covariance": self.covariance, "noise": self.noise, "hidden": self.system.hidden}
+        arrays |= {f"spreads.{name}": own for name, own in self.spreads._asdict().items()}
+        arrays |= {f"coordinates.{name}": own for name, own in vars(self.coordinates).items()}
+        state |= {"model": "equations", "rung": self.rung, "report": self.report, "changes": list(self.changes.items())}
+        return state, tensors | {name: torch.from_numpy(own) for name, own in arrays.items()}
+
+    @classmethod
+    def restored(cls, spec: Spec, state: Mapping[str, Any], tensors: dict[str, Tensor], **shared: Any) -> "EquationModel":
+        """The inverse of `saved`. `shared` holds the fields of `Model`."""
+
+        def taken(prefix: str) -> dict[str, Any]:
+            return {name[len(prefix) :]: tensors.pop(name).numpy() for name in list(tensors) if name.startswith(prefix)}
+
+        system = System.of(spec.variant, shared["schema"], 0)  # type: ignore[arg-type]
+        parts = {name: tensors.pop(name).numpy() for name in ("x", "covariance", "noise", "hidden")}
+        system = dataclasses.replace(system, hidden=parts.pop("hidden"))
+        parts |= {"spreads": Spreads(**taken("spreads.")), "coordinates": Coordinates(**taken("coordinates."))}
+        likelihood = ChannelLikelihood(system.schema.channels).double()
+        rest = {"rung": state["rung"], "report": state["report"], "changes": dict(state["changes"])}
+        model = cls(spec=spec, system=system, likelihood=likelihood, **parts, **rest, **shared)
+        shapes = [{name: own.shape for name, own in each.items()} for each in (model.module.state_dict(), tensors)]
+        if shapes[0] != shapes[1] or len(model.x) != system.weights.stop:
+            raise ModelFileError("its weights do not fit the sizes it states, or the parts that were passed")
+        model.module.load_state_dict(tensors)
+        return model

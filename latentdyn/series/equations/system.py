@@ -1,0 +1,174 @@
+"""`System`: the user's module as a function of a vector of unknowns, with different unknowns in every row."""
+
+import copy
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from latentdyn.errors import DataError
+from latentdyn.series.equations.coordinates import Coordinates
+from latentdyn.series.schema import Schema
+
+if TYPE_CHECKING:
+    from latentdyn.series.variants.equations import Equations
+
+Array = np.ndarray
+UNITS_PER_INPUT, MOST_UNITS = 10, 40  # hidden units of the remainder
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """The unknowns are the module's free parameters, then the starts that are not given, then the remainder's weights.
+
+    Attributes:
+        module: A float64 copy of the user's, whose free parameters are replaced at each call.
+        hidden: (states + drive + 1, units) the remainder's fixed first layer, with its biases last; or empty.
+    """
+
+    equations: "Equations"
+    schema: Schema
+    module: nn.Module
+    hidden: Array
+
+    @classmethod
+    def of(cls, equations: "Equations", schema: Schema, seed: int) -> "System":
+        """A new system, whose remainder has random hidden units."""
+        inputs = len(equations.sizes) + schema.drive_size
+        units = min(UNITS_PER_INPUT * inputs, MOST_UNITS) * equations.remainder
+        hidden = np.random.default_rng(seed).standard_normal((inputs + 1, units))
+        hidden[:-1] *= 0.5 / math.sqrt(inputs)
+        return cls(equations, schema, copy.deepcopy(equations.module).cpu().double(), hidden)
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """By name, the shapes of the module's free parameters."""
+        return {name: tuple(own.shape) for name, own in self.module.named_parameters() if own.requires_grad}
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        """The name of every number in them, such as "rate" or "rates[0]"."""
+        return [name + (str(list(at)) if at else "") for name, shape in self.shapes.items() for at in np.ndindex(shape)]
+
+    @cached_property
+    def open_starts(self) -> list[int]:
+        """The places of the states whose start is not given."""
+        return [k for k, name in enumerate(self.equations.sizes) if name not in (self.equations.initial or {})]
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The unknowns that have a meaning, which are all but the remainder's weights."""
+        return self.parameters + [f"{list(self.equations.sizes)[k]} at start" for k in self.open_starts]
+
+    @property
+    def weights(self) -> slice:
+        """Where the remainder's weights (states, units + 1) lie among the unknowns."""
+        count = len(self.equations.sizes) * (self.hidden.shape[1] + 1) * self.equations.remainder
+        return slice(len(self.names), len(self.names) + count)
+
+    @cached_property
+    def varied(self) -> Array:
+        """The places of the unknowns that differ between series: those in `varies`, then the open starts."""
+        wanted = self.equations.varies
+        declared = [k for k, name in enumerate(self.parameters) if name in wanted or name.partition("[")[0] in wanted]
+        return np.array(declared + list(range(len(self.parameters), len(self.names))), int)
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The typical size (states,) of each state."""
+        centre, scale = self.equations.units(self.schema)
+        given = [own if not isinstance(own, str) else 0 for own in map((self.equations.initial or {}).get, self.equations.sizes)]
+        hidden = np.array([name not in self.equations.observed(self.schema).values() for name in self.equations.sizes])
+        return np.maximum(np.hypot(centre, scale), hidden * np.abs(np.array([own or 0 for own in given], float)))
+
+    def bounds(self, name: str) -> tuple[float, float]:
+        """The declared bounds of a parameter or a state. Parameters that differ between series are positive."""
+        equations, stem = self.equations, name.partition("[")[0]
+        low, high = equations.bounds.get(name) or equations.bounds.get(stem) or (None, None)
+        if low is None and {name, stem} & {*equations.positive, *(equations.varies if high is None else ())}:
+            low = 0.0
+        return -math.inf if low is None else low, math.inf if high is None else high
+
+    def first_guess(self) -> tuple[Coordinates, Array]:
+        """The coordinates of all unknowns, and where they start. An open start begins at its state's typical value."""
+        free = [self.module.get_parameter(name).detach().numpy().ravel() for name in self.shapes]
+        states, rest = list(self.equations.sizes), self.weights.stop - self.weights.start
+        centre = np.array(self.equations.units(self.schema).centre)
+        starts = np.where(centre, centre, self.sizes)[self.open_starts]
+        values = np.concatenate([*free, starts, np.zeros(rest)])
+        limits = [self.bounds(name) for name in (*self.parameters, *(states[k] for k in self.open_starts))]
+        for name, value, (low, high) in zip(self.parameters, values, limits):
+            if not low < value < high:
+                raise DataError(
+                    f"parameter {name!r} starts at {value:g}, but must lie strictly between {low:g} and {high:g}, "
+                    "as positive=, bounds= or varies= say; give it another starting value"
+                )
+        low, high = np.array(limits + [(-math.inf, math.inf)] * rest).reshape(-1, 2).T
+        size = np.concatenate([np.abs(values[: len(self.parameters)]) / 2, self.sizes[self.open_starts], np.ones(rest)])
+        coordinates = Coordinates(low, high, np.where(size, size, 0.5), np.arange(len(size)) >= len(self.parameters))
+        return coordinates, coordinates.of(values)
+
+    def named(self, values: Array) -> dict[str, Array]:
+        """The module's parameters by name, from the values (unknowns,)."""
+        parts = np.split(values, np.cumsum([math.prod(shape) for shape in self.shapes.values()], dtype=int))
+        return {name: own.reshape(shape) for (name, shape), own in zip(self.shapes.items(), parts)}
+
+    def field(self, values: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+        """The slope at a time, a state and a drive, all in the user's units, for the `values` (rows, unknowns)."""
+        parts = values[:, : len(self.parameters)].split([math.prod(shape) for shape in self.shapes.values()], 1)
+        own = {name: part.reshape(-1, *shape) for (name, shape), part in zip(self.shapes.items(), parts)}
+        low, high = values.new_tensor([self.bounds(name) for name in self.equations.sizes]).T
+        known, bounded = self._by_row(copy.deepcopy(self.module)), bool((low.isfinite() | high.isfinite()).any())
+
+        def slope(time: Tensor, state: Tensor, drive: Tensor) -> Tensor:
+            state = state.clamp(low, high) if bounded else state
+            found = known(own, time, state, drive)
+            return found + self.remainder(values, state, drive) if self.equations.remainder else found
+
+        return slope
+
+    def _by_row(self, module: nn.Module) -> Callable[..., Tensor]:
+        """The module as a function of parameters, times, states and drives that all have a row for each series."""
+
+        def one(own: Mapping[str, Tensor], time: Tensor, state: Tensor, drive: Tensor) -> Tensor:
+            given = (time[None], state[None], *[drive[None]] * bool(self.schema.drive_size))
+            return torch.func.functional_call(module, dict(own), given)[0].to(state.dtype)
+
+        def looped(own: Mapping[str, Tensor], *rest: Tensor) -> Tensor:
+            rows = range(len(rest[0]))
+            return torch.stack([one({k: v[n] for k, v in own.items()}, *(part[n] for part in rest)) for n in rows])
+
+        return torch.func.vmap(one) if self._vectorises else looped
+
+    @cached_property
+    def _vectorises(self) -> bool:
+        """Whether `vmap` can follow the module. It cannot if that branches on its inputs, or fills a new tensor."""
+        rows: Any = [torch.ones(2, 1, *shape, dtype=torch.float64) for shape in ((), [len(self.sizes)], [self.schema.drive_size])]
+        own = {name: self.module.get_parameter(name).detach().expand(2, *shape) for name, shape in self.shapes.items()}
+        try:
+            torch.func.vmap(lambda own, *given: torch.func.functional_call(self.module, own, given))(
+                own, *rows[: 2 + bool(self.schema.drive_size)]
+            )
+        except RuntimeError:
+            return False
+        return True
+
+    def remainder(self, values: Tensor, state: Tensor, drive: Tensor) -> Tensor:
+        """What the network adds to the slope (rows, states). It sees no impulse, so doses stay exact."""
+        centre, spread, first = self._remainder_units
+        units = torch.addmm(first[-1], (torch.cat([state, drive], 1) - centre) / spread, first[:-1]).tanh()
+        weights = values[:, self.weights].view(len(values), state.shape[1], -1)
+        pace = spread[: state.shape[1]] / (self.schema.plan.unit * self.schema.plan.lead)
+        return pace * (weights[..., -1] + (weights[..., :-1] @ units[..., None])[..., 0])
+
+    @cached_property
+    def _remainder_units(self) -> tuple[Tensor, Tensor, Tensor]:
+        states, (usual, spread), roles = self.equations.units(self.schema), self.schema.drive_units(), self.schema.roles
+        spread[len(roles.inputs) : len(roles.inputs) + len(roles.impulses)] = [math.inf] * len(roles.impulses)
+        centre, scale = torch.tensor([[*states.centre, *usual], [*states.scale, *spread]], dtype=torch.float64)
+        return centre, scale, torch.from_numpy(self.hidden)

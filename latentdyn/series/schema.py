@@ -1,0 +1,242 @@
+"""`Schema`: the fitted recipe that turns `Records` into a `Panel`, and says what its numbers mean."""
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from latentdyn import readings as kinds
+from latentdyn.data import events, ragged
+from latentdyn.data.calendar import Calendar
+from latentdyn.data.clock import Clock
+from latentdyn.data.drive import Drive, DriveScale, Times
+from latentdyn.data.network import Network
+from latentdyn.data.panel import Encoded, Panel
+from latentdyn.data.plan import Plan
+from latentdyn.data.records import Records
+from latentdyn.data.roles import Roles
+from latentdyn.errors import DataError
+from latentdyn.readings import Channel, Column, Reading
+from latentdyn.series.columns import fit_readings, read_column
+from latentdyn.series.covariates import Covariate
+from latentdyn.series.familiar import Familiar
+from latentdyn.series.spec import Columns
+
+Array = np.ndarray
+
+
+@dataclass(frozen=True)
+class Schema:
+    """All that a fit takes from its data before any model is trained.
+
+    Attributes:
+        readings: The kind of each of `roles.targets`.
+        attributes: By target, its attributes in the training data.
+        familiar: By target, what its training readings looked like.
+        bin_width: With events, the width of the bins in which they are counted, in the user's time.
+        network: If the series are stations of one network, how they are joined. All else describes the joined series.
+    """
+
+    clock: Clock
+    roles: Roles
+    readings: list[Reading]
+    plan: Plan
+    drive: DriveScale
+    covariates: list[Covariate]
+    attributes: dict[str, dict[str, Any]]
+    familiar: dict[str, Familiar]
+    bin_width: float | None
+    network: Network | None
+
+    @classmethod
+    def fit(cls, records: Records, asked: Columns) -> "Schema":
+        """Take the roles, the kinds of reading and all scales from the training data."""
+        roles, network, width = Roles.assign(records, vars(asked)), None, None
+        if asked.network:
+            network, records, asked = _as_network(records, roles, asked)
+            roles = Roles.assign(records, vars(asked))
+        if roles.events:
+            watch = events.Watch.of(records, asked.observed)
+            width = events.bin_width(records, roles, watch)
+            records = events.binned(records, roles, watch, width)
+        clock, readings = records.clock, fit_readings(records, roles, asked)
+        rows, encoded = _encoded(records, roles, readings)
+        horizon = None if asked.horizon is None else clock.duration(asked.horizon, "horizon")
+        periods = None if asked.periods is None else [clock.duration(p, "a period") for p in _several(asked.periods)]
+        offsets = ragged.offsets_of(records.series[rows], len(records.names))
+        plan = Plan.fit(offsets, records.time[rows], encoded.values, horizon, periods, clock)
+        drive = DriveScale.fit(Drive.of(records, roles, plan), plan.step)
+        covariates = [Covariate.fit(records, name) for name in roles.static]
+        attributes = {name: _plain(records.attributes[name]) for name in roles.targets}
+        plain = [name for name in roles.targets if name not in roles.events]
+        familiar = {name: Familiar.fit(read_column(records, roles, name)) for name in plain}
+        return cls(clock, roles, readings, plan, drive, covariates, attributes, familiar, width, network)
+
+    @cached_property
+    def channels(self) -> list[Channel]:
+        """What the models predict: one for each reading, and two for an angle."""
+        return [channel for reading in self.readings for channel in reading.channels]
+
+    @property
+    def columns(self) -> list[str]:
+        """The modelled columns as the user's data name them, which for a network is without the stations."""
+        if (network := self.network) is None:
+            return self.roles.targets
+        return [own for own in network.columns if any(network.name(own, at) in self.roles.targets for at in network.stations)]
+
+    def by_reading(self) -> Iterator[tuple[Reading, range]]:
+        """Each reading, with the places of its channels."""
+        start = 0
+        for reading in self.readings:
+            yield reading, range(start, start := start + len(reading.channels))
+
+    def column(self, records: Records, name: str) -> Column:
+        """A target's readings in the `records`."""
+        if name in self.roles.events:
+            return Column(name, records.numbers(name), records.series, records.time)
+        return read_column(records, self.roles, name)
+
+    def panel(self, records: Records, watch: events.Watch | None = None) -> Panel:
+        """The records on the model's scales. `watch` matters for events only, and defaults to each series' span."""
+        if records.clock.calendar != self.clock.calendar:
+            raise DataError(
+                f"the model was fitted on times that are {self.clock.kind}, but those of {records.source} are "
+                f"{records.clock.kind}; give them as in training"
+            )
+        if self.bin_width is None:
+            return self._of_readings(records)
+        watch, exact = watch or events.Watch.of(records, None), {}
+        for column, channel in enumerate(self.channels):
+            if channel.name in self.roles.events:
+                rows = events.event_rows(records, channel.name, watch)
+                offsets = ragged.offsets_of(records.series[rows], len(records.names))
+                exact[column] = Times(offsets, self.plan.model_time(records.time[rows]))
+        with_bins = events.binned(records, self.roles, watch, self.bin_width)
+        panel = self._of_readings(with_bins)
+        return dataclasses.replace(panel, source=with_bins.order[panel.source], events=exact)
+
+    def _of_readings(self, records: Records) -> Panel:
+        rows, encoded = _encoded(records, self.roles, self.readings)
+        count, stamps, drive = len(records.names), records.time[rows], Drive.of(records, self.roles, self.plan)
+        static = np.hstack([np.empty((count, 0)), *(covariate.encode(records) for covariate in self.covariates)])
+        given = [own.as_given(records) for own in (*self.covariates, *map(Covariate, self.roles.starts or ()))]
+        return Panel(
+            offsets=ragged.offsets_of(records.series[rows], count),
+            time=self.plan.model_time(stamps),
+            stamps=stamps,
+            readings=encoded,
+            source=rows,
+            drive=drive,
+            jumps=drive.jumps(np.array(self.drive.threshold)),
+            static=static.astype(np.float32),
+            given=np.hstack([np.empty((count, 0)), *given]),
+        )
+
+    def describe(self) -> str:
+        """The roles, the kinds of reading and the horizon, which may all have been chosen from the data."""
+        given = self.roles.inputs + self.roles.impulses + self.roles.static
+        names = [f"{own.name} ({own.describe()})" if own.describe() else own.name for own in self.readings]
+        text = f"models {', '.join(names)}" + (f", given {', '.join(given)}" if given else "")
+        return f"{text}; horizon {self.clock.spell(self.plan.horizon)}"
+
+    def spell(self, length: float) -> str:
+        """A length of model time, as the user would write it."""
+        return self.clock.spell(length * self.plan.unit)
+
+    @property
+    def drive_size(self) -> int:
+        """How many numbers the dynamics are given: inputs, impulses and covariates."""
+        return len(self.drive.scale) + sum(covariate.width for covariate in self.covariates)
+
+    def drive_units(self) -> tuple[list[float], list[float]]:
+        """The centres and the scales that give the drive in the user's units, with impulses as rates."""
+        inputs = len(self.roles.inputs)
+        centre = list(self.drive.centre)
+        scale = [size / (self.plan.unit if k >= inputs else 1) for k, size in enumerate(self.drive.scale)]
+        for covariate in self.covariates:
+            centre = centre + [covariate.centre] * covariate.width
+            scale = scale + [covariate.scale] * covariate.width
+        return centre, scale
+
+    @property
+    def context_size(self) -> int:
+        """The width of `context`."""
+        return 4 * len(self.plan.periods) + self.drive_size - len(self.roles.impulses)
+
+    def context(self, panel: Panel, series: Array, time: Array) -> Array:
+        """What is known at any time without a reading (queries, features): phases, inputs and covariates."""
+        inputs = np.arcsinh(self.drive.apply(panel.drive.levels(series, time)))
+        return np.concatenate([self.plan.phases(time), inputs, panel.static[series]], 1, dtype=np.float32)
+
+    def to_json(self) -> dict[str, Any]:
+        """The schema as the model file holds it."""
+        return dataclasses.asdict(self) | {"readings": [kinds.to_json(reading) for reading in self.readings]}
+
+    @classmethod
+    def from_json(cls, state: Mapping[str, Any]) -> "Schema":
+        """The inverse of `to_json`."""
+        return cls(
+            clock=Clock(**state["clock"]),
+            roles=Roles(**state["roles"]),
+            readings=[kinds.from_json(reading) for reading in state["readings"]],
+            plan=Plan(**{**state["plan"], "calendar": Calendar(**state["plan"]["calendar"])}),
+            drive=DriveScale(**state["drive"]),
+            covariates=[Covariate(**covariate) for covariate in state["covariates"]],
+            attributes=state["attributes"],
+            familiar={name: Familiar(**own) for name, own in state["familiar"].items()},
+            bin_width=state["bin_width"],
+            network=state["network"] and Network(**state["network"]),
+        )
+
+
+def _several(values: Any) -> Sequence[Any]:
+    return values if np.ndim(values) else [values]
+
+
+def _encoded(records: Records, roles: Roles, readings: Sequence[Reading]) -> tuple[Array, Encoded]:
+    """The rows of the records that the panel keeps, and their readings on the model's scale."""
+    columns = [read_column(records, roles, reading.name) for reading in readings]
+    keep, firsts = np.zeros(len(records.time), bool), records.offsets[:-1]
+    for column in columns:
+        keep |= ~np.isnan(column.values)
+    keep[firsts] |= bool(roles.inputs or roles.impulses or roles.events or roles.starts is not None)
+    keep[firsts] |= ~np.logical_or.reduceat(keep, firsts)
+    rows = np.flatnonzero(keep)
+    kept = (column if keep.all() else column.take(rows) for column in columns)
+    return rows, Encoded.stacked([part for own, column in zip(readings, kept) for part in own.encoded(column)])
+
+
+def _plain(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """The attributes that both JSON and netCDF can hold: text and numbers."""
+    arrays = {str(name): np.asarray(value) for name, value in attributes.items() if not isinstance(value, list)}
+    arrays.pop(events.BINS_PER_SPAN, None)
+    return {name: value.tolist() for name, value in arrays.items() if value.dtype.kind in "iufU"}
+
+
+def _as_network(records: Records, roles: Roles, asked: Columns) -> tuple[Network, Records, Columns]:
+    """The network of the records' series, its joined records, and the settings with one name for each station."""
+    if asked.static or roles.exposure or roles.events:
+        raise DataError("network=True goes with none of static=, exposure= and events=; leave those out")
+    beside = [name for own in (roles.errors, roles.below, roles.above) for name in own.values() if isinstance(name, str)]
+    columns = list(dict.fromkeys([*roles.targets, *roles.inputs, *roles.impulses, *beside]))
+    network = Network([str(name) for name in records.names], columns)
+    joined = network.joined(records)[0]
+    held = {name for name, values in joined.columns.items() if not np.isnan(values).all()}
+
+    def each(names: Sequence[str]) -> list[tuple[str, str]]:
+        return [(name, at) for name in names for at in network.stations if network.name(name, at) in held]
+
+    settings: dict[str, Any] = {
+        role: [network.name(*pair) for pair in each(getattr(roles, role))]
+        for role in ("targets", "counts", "angles", "inputs", "impulses")
+    }
+    for option in ("errors", "below", "above", "likelihood", "link", "kinds", "bounds"):
+        if isinstance(own := getattr(asked, option), Mapping):
+            settings[option] = {
+                network.name(name, at): network.name(own[name], at) if own[name] in beside else own[name]
+                for name, at in each(list(own))
+            }
+    return network, joined, dataclasses.replace(asked, **settings)

@@ -1,0 +1,43 @@
+"""The sizes and the training budget that a fit takes from the amount of data."""
+
+from latentdyn.background.process import Background
+from latentdyn.series.design import Design, Margin
+from latentdyn.series.schema import Schema
+from latentdyn.series.spec import Spec
+from latentdyn.solve.knots import MAX_STEPS
+
+FEWEST_READINGS, FEW_READINGS, MANY_READINGS = 100, 3000, 100_000
+MANY_CHANNELS = 12
+THOROUGH = 8  # times the usual steps
+LONGEST_GAP_STEPS = 2000
+
+
+def default_design(spec: Spec, schema: Schema, background: Background, readings: int) -> Design:
+    """Little data is quickly learned and easily overfitted, so it gets more members and fewer steps.
+
+    Without inputs, a horizon of more steps than can be solved is left to the background beyond the trained lead.
+    """
+    wide, plan = len(schema.channels) > MANY_CHANNELS, schema.plan
+    endless = plan.horizon / plan.unit / plan.step > MAX_STEPS / 2 and not schema.drive.scale
+    usual = Design(
+        latent=spec.latent_size or (32 if wide else 16),
+        hidden=96 if wide else 64,
+        members=spec.members or (4 if readings < FEW_READINGS else 2),
+        hybrid=spec.background is not False,
+        draws=32,
+        components=2,
+        shared=bool(background.groups),
+        before=Margin(3 * plan.window, 32),
+        after=Margin(plan.window // 2, 32),
+        behind=1.5 * plan.lead,
+        ahead=plan.lead if endless else None,
+        longest_gap=LONGEST_GAP_STEPS * plan.step,
+    )
+    return spec.variant.design(usual, spec, schema)
+
+
+def default_steps(readings: int, hybrid: bool) -> int:
+    """The most steps per member. A correction to the background is learned much sooner than whole dynamics are."""
+    if readings < FEW_READINGS:
+        return 150 if readings < FEWEST_READINGS else 300 if hybrid else 500
+    return 1300 if not hybrid else 800 if readings > MANY_READINGS else 400

@@ -1,0 +1,68 @@
+"""The paper's variant: one state at the first row of a window must explain all of it, under the plain bound."""
+
+import dataclasses
+from typing import ClassVar
+
+import numpy as np
+from torch import Tensor
+
+from latentdyn.nn.latent import LatentModel
+from latentdyn.series import objective
+from latentdyn.series.cuts.batches import Assembled
+from latentdyn.series.cuts.cut import Cut, Kind, Questions, Windows, scoring
+from latentdyn.series.cuts.sampling import BEFORE, Sampler
+from latentdyn.series.cuts.tiles import Answers
+from latentdyn.series.design import Design, Margin
+from latentdyn.series.schema import Schema
+from latentdyn.series.spec import Spec
+from latentdyn.series.variants.ode import Variant
+
+WINDOWS = 64  # per cut
+LONGEST = 100.0  # in model time; readings later than this after a window's start are not reconstructed
+
+
+class ReconstructionSampler(Sampler):
+    """Asks about all readings of each window."""
+
+    def __call__(self, rng: np.random.Generator) -> Cut:
+        windows = self.windows(rng, WINDOWS)[0]
+        window, place = np.nonzero(windows.inside())
+        row = windows.rows[window, place]
+        near = self.panel.time[row] - self.panel.time[windows.rows[window, 0]] <= LONGEST
+        asked = Questions.about(self.panel, window, 0 * window, Kind.THROUGH, row)
+        return scoring(self.panel, windows, asked.where(near & self.is_scored(row)))
+
+
+class ExtrapolationSampler(Sampler):
+    """For validation: windows end at an anchor, are solved from their first row, and are asked what follows."""
+
+    def __call__(self, rng: np.random.Generator) -> Cut:
+        whole = self.windows(rng, WINDOWS)[0]
+        asked, length, first = self.ahead(rng, whole, np.ones(WINDOWS, int)), whole.length.copy(), whole.rows[:, 0]
+        length[asked.window] = asked.anchor + 1
+        windows = Windows.spanning(self.panel, first, first + length, BEFORE, Margin(0, 0))
+        near = self.panel.time[asked.row] - self.panel.time[first[asked.window]] <= 2 * LONGEST
+        asked = asked._replace(anchor=0 * asked.anchor, kind=np.full(len(near), Kind.THROUGH))
+        return scoring(self.panel, windows, asked.where(near))
+
+
+class Elbo(Variant):
+    """The latent ODE as Chen et al. 2018 train it."""
+
+    trains: ClassVar[type[Sampler]] = ReconstructionSampler
+    checks: ClassVar[type[Sampler]] = ExtrapolationSampler
+    deterministic: ClassVar[bool] = False  # Its path is one solution already.
+
+    def design(self, usual: Design, spec: Spec, schema: Schema) -> Design:
+        return dataclasses.replace(usual, hybrid=False, members=spec.members or 1, components=1, behind=0.0)
+
+    def steps(self, usual: int) -> int:
+        """Whole series from one state are learned slowly."""
+        return 4 * usual
+
+    def loss(self, member: LatentModel, assembled: Assembled, rng: np.random.Generator) -> Tensor:
+        decoded = objective.decode(member, assembled, 1, rng)
+        return objective.bound(assembled, decoded, -objective.log_probs(member, assembled, decoded)[0])
+
+    def routed(self, answers: Answers) -> Answers:
+        return answers.from_first_rows()

@@ -1,0 +1,101 @@
+"""The latent SDE, whose forecast is a mixture over random paths."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from latentdyn.background.process import Background
+from latentdyn.nn.decoders import ConstantNoiseReadout
+from latentdyn.nn.latent import Decoded, LatentModel
+from latentdyn.nn.stochastic import SDEPaths
+from latentdyn.readings.mixture import Mixture, Scatter
+from latentdyn.series import objective
+from latentdyn.series.cuts.batches import Assembled
+from latentdyn.series.design import Design
+from latentdyn.series.draws import Draws
+from latentdyn.series.schema import Schema
+from latentdyn.series.spec import Spec
+from latentdyn.series.variants.ode import Variant
+
+Array = np.ndarray
+DRAWS, MOST_STEPS = 1024, 900
+PATHS = 4  # per leg, in training
+SHARPNESS = 30.0  # the energy score's weight against the KL terms
+
+
+@dataclass(frozen=True)
+class SDE(Variant):
+    """`adjoint` says whether gradients are taken by the stochastic adjoint."""
+
+    bare_allowance: ClassVar[float] = 1.12  # An SDE can wander by itself, and the background would blur its modes.
+    deterministic: ClassVar[bool] = False
+    step_cost: ClassVar[float] = 5.0
+    adjoint: bool = False
+
+    def design(self, usual: Design, spec: Spec, schema: Schema) -> Design:
+        latent = spec.latent_size or max(8, min(2 * len(schema.channels), 32))
+        return dataclasses.replace(usual, latent=latent, members=spec.members or 2, draws=DRAWS, components=1)
+
+    def steps(self, usual: int) -> int:
+        return min(usual, MOST_STEPS)
+
+    def paths(self, schema: Schema, background: Background, design: Design) -> nn.Module:
+        """The diffusion and the sensor noise are slow to learn, so they start from the background process's."""
+        roughest = float(np.clip(background.diffusions().max(), 0.1, 2))
+        return SDEPaths(self.field(schema, design), design.latent, roughest, self.adjoint)
+
+    def readout(self, schema: Schema, background: Background, design: Design) -> nn.Module:
+        if design.hybrid:
+            return super().readout(schema, background, design)
+        return ConstantNoiseReadout(np.sqrt(background.nuggets).clip(0.05, 1).tolist())
+
+    def loss(self, member: LatentModel, assembled: Assembled, rng: np.random.Generator) -> Tensor:
+        """The KL terms of the state and of the path, and a proper score of a few paths at the hidden readings.
+
+        The bound's mean log-likelihood would learn too small a diffusion, and explain the wandering as sensor noise.
+        Readings that cannot be drawn differentiably get the likelihood of the paths' mixture instead of that score.
+        """
+        decoded = objective.decode(member, assembled, PATHS, rng)
+        drawable = np.array([channel.drawable for channel in member.likelihood.channels])
+        ranked = assembled.tensor(1.0 * drawable[assembled.cut.channel])
+        losses = ranked * _energy(member, assembled, decoded, ranked, rng)
+        if not drawable.all():
+            mixed = objective.log_probs(member, assembled, decoded).logsumexp(0) - math.log(PATHS)
+            losses = losses - (1 - ranked) * mixed
+        return objective.bound(assembled, decoded, losses)
+
+    def components(self, design: Design) -> int:
+        return design.members * 2 * math.ceil(design.draws / design.members / 2)
+
+    def pooled(self, draws: Draws, stretch: Array) -> tuple[Array, Array, Array, Array]:
+        """Every path stays a component of its own."""
+        weight, location, variance = (part[:, 0] for part in draws)
+        return weight / len(weight), location, np.zeros_like(variance), variance
+
+    def mixture(self, weight: Array, location: Array, variance: Array, degrees: float) -> Mixture:
+        return Scatter(weight, location, variance, degrees)
+
+
+def _energy(
+    member: LatentModel, assembled: Assembled, decoded: Decoded, ranked: Tensor, rng: np.random.Generator
+) -> Tensor:
+    """The energy score E|X - y|^½ - ½ E|X - X'|^½ per cell, free of units and weighted to the short leads.
+
+    It is unbiased, and lowest when the paths have the true spread and modes.
+    """
+    observed, location, scale = assembled.observed(), decoded.location[:, 0], decoded.scale[:, 0]
+    degrees = member.likelihood.degrees()[assembled.cut.channel]
+    noise = assembled.tensor(rng.standard_t(degrees, tuple(scale.shape)))
+    readings = location + torch.hypot(scale, observed.error * assembled.tensor(np.sqrt(1 - 2 / degrees))) * noise
+    softness = (0.1 * scale.detach().mean(0)).square()
+    miss, *pairs = (
+        ((readings - other).square() + softness).sqrt().sqrt().mean(0)
+        for other in (observed.value, readings.roll(1, 0), readings.roll(2, 0))
+    )
+    apart, nearness = (2 * pairs[0] + pairs[1]) / 6, (assembled.batch.cells.lead[:, 0] + 0.01).rsqrt()
+    return (miss - apart) * nearness * (SHARPNESS * ranked.sum() / ((nearness * apart.detach()) @ ranked + 1e-9))

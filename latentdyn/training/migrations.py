@@ -1,0 +1,74 @@
+"""From each released format of the model file to the next.
+
+A migration works on the plain document and tensors, and uses no other code of the package, so it cannot drift.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+Document = dict[str, Any]
+
+
+def _reading_of_format_1(channel: Document, bins_per_span: float) -> Document:
+    shared = {name: channel[name] for name in ("name", "family", "centre", "scale", "spread")}
+    if channel["link"] == "count":
+        count = {"kind": "count", "shift": channel["shift"], "lift": channel["lift"]}
+        return shared | count | ({"kind": "events", "bins_per_span": bins_per_span} if shared["family"] == "events" else {})
+    if channel["link"] in ("cos", "sin"):
+        return shared
+    own = {name: channel[name] for name in ("link", "shift", "error", "floored")}
+    return shared | own | {"kind": "continuous", "top": channel["high"], "error_is_scale": True}
+
+
+def _latent_draws_of_format_1(design: Document) -> Tensor:
+    """Format 1 made these anew from a seed for each prediction."""
+    half, size, found = math.ceil(design["draws"] / design["members"] / 2), design["latent"], []
+    if not (0 < half <= 2048 and 0 < size <= 1024 and design["members"] <= 64):
+        raise ValueError("it states impossible sizes")
+    for member in range(design["members"]):
+        side = max(size, half)
+        own = np.linalg.qr(np.random.default_rng(member).standard_normal((side, side)))[0][:half, :size]
+        found.append(np.concatenate([own, -own]) / np.sqrt((own**2).mean(0)))
+    return torch.from_numpy(np.array(found))
+
+
+def _from_1_to_2(document: Document, tensors: dict[str, Tensor]) -> None:
+    """Format 2 has kinds of reading, coupled channels and a fitted prior, and holds what were constants of format 1."""
+    if document["estimator"] not in ("LatentODE", "LatentSDE"):
+        return
+    state = document["state"]
+    schema, design, channels = state["schema"], state["design"], state["schema"].pop("channels")
+    bins_per_span = (86_400.0 if schema["clock"]["calendar"] else 1.0) / (schema["bin_width"] or 1.0)
+    schema |= {"readings": [], "familiar": {}, "network": None}
+    for channel in channels:
+        own = _reading_of_format_1(channel, bins_per_span)
+        if channel["link"] == "cos":
+            own = {"kind": "angle", "name": own["name"], "cosine": own, "start": channel["low"], "turn": channel["high"]}
+        if channel["link"] == "sin":
+            schema["readings"][-1]["sine"] = own
+        else:
+            schema["readings"].append(own)
+    schema["plan"] |= {"step": 0.25, "calendar": {}}
+    del design["anchored"]
+    design |= {"components": 1, "shared": False, "before": [3 * schema["plan"]["window"], 0], "after": [0, 0]}
+    design |= {"behind": 0.0, "ahead": None, "longest_gap": 500.0, "normal_prior": True}
+    state["background"] |= {"groups": [], "levels": None}
+    state |= {"model": "neural", "checked": state["calibration"].pop("checked")}
+    tensors["noise"] = _latent_draws_of_format_1(design)
+    for member in range(design["members"] * design["hybrid"]):
+        tensors[f"{member}.readout.narrowing"] = torch.full((len(channels),), 0.1, dtype=torch.float64)
+
+
+MIGRATIONS: dict[int, Callable[[Document, dict[str, Tensor]], None]] = {1: _from_1_to_2}
+
+
+def migrate(document: Document, tensors: dict[str, Tensor]) -> None:
+    """Bring a model's document and tensors to the current format, in place."""
+    while document["format_version"] in MIGRATIONS:
+        MIGRATIONS[document["format_version"]](document, tensors)
+        document["format_version"] += 1
