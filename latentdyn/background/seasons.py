@@ -19,18 +19,19 @@ def fit_shapes(
     """The shapes (periods, BINS) of one channel's readings, and the values with each censored one filled in.
 
     A censored value is its limit. It is replaced by its expectation given the shapes, again and again. The values
-    that come back are draws, so that their variance is right too.
+    that come back are draws, so that their variance is right too. Filled values agree with the shape whatever it is, so
+    how far each harmonic is kept is settled before they do.
     """
     shapes, turns, only = np.zeros((len(plan.periods), BINS)), plan.turns(time), np.zeros(len(time), int)
     if not len(cells := np.flatnonzero(censoring)):
         return _backfitted(shapes, offsets, time, values, plan, 2), values
     limit, side, completed, sd = values[cells], censoring[cells], values.copy(), 1.0
-    centre = np.zeros(len(time))
+    centre, kept = np.zeros(len(time)), {}
     for _ in range(COMPLETIONS):
         inside = (side * (centre[cells] - limit) / sd).clip(-8, 8)
         hazard = np.exp(-0.5 * inside**2 - special.log_ndtr(inside)) / np.sqrt(2 * np.pi)
         completed[cells], unsure = centre[cells] + side * sd * hazard, sd**2 * (1 - hazard * (hazard + inside))
-        season = evaluate(_backfitted(shapes, offsets, time, completed, plan, 1)[None], turns, only)
+        season = evaluate(_backfitted(shapes, offsets, time, completed, plan, 1, kept)[None], turns, only)
         centre = season + (completed - season).clip(-5, 5).mean()
         sd = max(np.sqrt((((completed - centre).clip(-5, 5) ** 2).sum() + unsure.sum()) / len(time)), 0.05)
     completed[cells] += np.sqrt(unsure.clip(min=0)) * np.random.default_rng(0).standard_normal(len(cells))
@@ -38,9 +39,12 @@ def fit_shapes(
 
 
 def _backfitted(
-    shapes: np.ndarray, offsets: np.ndarray, time: np.ndarray, values: np.ndarray, plan: Plan, rounds: int
+    shapes: np.ndarray, offsets: np.ndarray, time: np.ndarray, values: np.ndarray, plan: Plan, rounds: int, kept: dict[int, np.ndarray] | None = None
 ) -> np.ndarray:
-    """Improve the `shapes` in place, each on what the others and the drift leave, and return them."""
+    """Improve the `shapes` in place, each on what the others and the drift leave, and return them.
+
+    If `kept` is given, it remembers by period the share of each harmonic that was first kept.
+    """
     series, values, turns, only = ragged.owners(offsets), values.clip(-5, 5), plan.turns(time), np.zeros(len(time), int)
     close = len(plan.periods) > 1 and (np.diff(np.log(plan.periods)) < CLOSE).any()  # These take longer to part.
     for k in [*range(len(plan.periods))] * (rounds + 4 * close):
@@ -49,12 +53,13 @@ def _backfitted(
         low, high = (ragged.first_after(time, offsets[series], offsets[series + 1], edge) for edge in edges)
         total = np.concatenate([[0], np.cumsum(rest)])
         rest += evaluate(shapes[None, k : k + 1], turns[:, k : k + 1], only) - (total[high] - total[low]) / (high - low)
-        shapes[k] = _shrunk_shape(turns[:, k], series, rest, int(min(period / plan.gap / 2 + 0.01, MOST_HARMONICS)))
+        spectrum, shares = _harmonics(turns[:, k], series, rest, int(min(period / plan.gap / 2 + 0.01, MOST_HARMONICS)))
+        shapes[k] = fft.irfft(spectrum * (shares if kept is None else kept.setdefault(k, shares)), BINS)
     return shapes
 
 
-def _shrunk_shape(turns: np.ndarray, series: np.ndarray, values: np.ndarray, harmonics: int) -> np.ndarray:
-    """Each harmonic is kept as far as separate groups of cycles agree on it."""
+def _harmonics(turns: np.ndarray, series: np.ndarray, values: np.ndarray, harmonics: int) -> tuple[np.ndarray, np.ndarray]:
+    """The spectrum of the mean cycle, and the share of each harmonic to keep, as far as groups of cycles agree on it."""
     bins = 2 * max(harmonics, 1)
     cycle = np.floor(turns + 1e-6).astype(int)
     _, group = np.unique(
@@ -62,16 +67,15 @@ def _shrunk_shape(turns: np.ndarray, series: np.ndarray, values: np.ndarray, har
     )
     groups = group.max() + 1
     if groups < 3:
-        return np.zeros(BINS)
+        return np.zeros(2), np.zeros(2)
     place = group * bins + np.floor(turns * bins + 0.4999).astype(int) % bins
     total, count = (np.bincount(place, weights, groups * bins).reshape(groups, bins) for weights in (values, None))
     without = [_filled(total.sum(0) - own, count.sum(0) - own_count) for own, own_count in zip(total, count)]
     spectrum = fft.rfft(_filled(total.sum(0), count.sum(0)))
     noise = (groups - 1) * fft.rfft(without).var(0)  # the jackknife
     strength = np.abs(spectrum) ** 2 / (noise + 1e-12) + 1e-12
-    spectrum *= np.clip(1 - 1.5 / strength, 0, 1) * _supported(strength)
     spectrum[0], spectrum[-1] = 0, spectrum[-1] / 2
-    return fft.irfft(spectrum, BINS) * BINS / bins
+    return spectrum * BINS / bins, np.clip(1 - 1.5 / strength, 0, 1) * _supported(strength)
 
 
 def _supported(strength: np.ndarray) -> np.ndarray:

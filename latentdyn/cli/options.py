@@ -22,14 +22,6 @@ def _by_channel(context: click.Context, option: click.Parameter, texts: tuple[st
     return dict(item.rsplit("=", 1) for item in items)
 
 
-def _missing(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[str]] | None:
-    markers: dict[str, list[str]] = {}
-    for item in _names(context, option, texts) or ():
-        name, _, marker = item.rpartition("=")
-        markers.setdefault(name or "*", []).append(marker)
-    return markers or None
-
-
 def _numbers(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[float] | None:
     try:
         return [float(item) for item in _names(context, option, texts) or ()] or None
@@ -78,7 +70,7 @@ reading = together(
     click.option("--value", metavar="COLUMN", help="In a long table, the column of readings."),
     click.option("--time-format", help="Such as %d/%m/%Y; or dmy, mdy, ymd, epoch, epoch_ms, excel, number."),
     click.option("--timezone", metavar="ZONE", help="The zone of times that state none, such as Europe/Rome."),
-    _listing("--missing", "Values that mean no reading: -999, or NAME=-999 for one channel.", _missing, "VALUES"),
+    _listing("--missing", "Values that mean no reading: -999, or NAME=-999 for one channel.", metavar="VALUES"),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option("--header", type=int, metavar="LINE", help="The number of the line of column names; 0 if there is none."),
     click.option("--encoding", help="The encoding of a text file, such as cp1252 or shift_jis."),

@@ -14,6 +14,7 @@ from latentdyn.data import ragged
 from latentdyn.data.clock import Clock
 from latentdyn.errors import DataError
 from latentdyn.io.limits import limits_of
+from latentdyn.io.times import check_kept_apart
 from latentdyn.io.zones import TICK, ZONE
 
 if TYPE_CHECKING:
@@ -46,6 +47,7 @@ class Records:
         if pd.isna(data.time.values).any():
             raise DataError(f"{source} has rows without a time; remove them")
         time = clock.numbers(data.time.values)
+        check_kept_apart(data.time.values, time, f"the time of {source}")
         series, names = pd.factorize(data.series.values, use_na_sentinel=False)
         step = np.diff(series)
         in_order = (step >= 0).all() and (np.diff(time)[step == 0] >= 0).all()

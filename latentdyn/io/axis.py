@@ -1,4 +1,4 @@
-"""The time axis of a table: which columns hold it, and what they mean."""
+"""The time axis of a table: what the columns that hold it mean."""
 
 import re
 from collections.abc import Mapping
@@ -6,72 +6,24 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from latentdyn.errors import DataError
-from latentdyn.io import times
+from latentdyn.io import conventions, times
 from latentdyn.io.numbers import as_numbers, is_text
-from latentdyn.io.roles import names_time
+from latentdyn.io.roles import DAY_OF_YEAR, PARTS
 from latentdyn.io.table import Table, spell_option, words
+from latentdyn.io.time_columns import DATE_WORDS, compact_format, is_date, mostly
 from latentdyn.io.times import Times
-from latentdyn.io.zones import as_zone
+from latentdyn.io.zones import OFFSETS, as_zone
 
-PARTS = ("year yr yy yyyy", "month mon mo mm", "day dy dd", "hour hr hh", "minute min mn mi", "second sec ss")
-PLAIN_NAMES = ("time", "timestamp", "datetime", "date time", "date", "t")
 EPOCHS = {"epoch": 1.0, "epoch_ms": 1e-3, "epoch_us": 1e-6, "epoch_ns": 1e-9}
-STATED_ZONE = re.compile(r"(?<![a-z])(UTC|GMT)( ?[+-]\d\d?(:?\d\d)?)?(?![a-z])", re.IGNORECASE)
-COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}
-
-
-def _sample(column: pd.Series) -> list[str]:
-    return [str(cell).strip() for cell in column.iloc[np.arange(0, len(column), len(column) // 100 + 1)].dropna()]
-
-
-def _mostly(column: pd.Series, test: Any) -> bool:
-    sample = _sample(column) if is_text(column) else []
-    return 2 * sum(bool(test(cell)) for cell in sample) > len(sample)
-
-
-def _is_clock(column: pd.Series) -> bool:
-    return column.dtype.kind == "m" or _mostly(column, times.CLOCK_ONLY.fullmatch)
-
-
-def _is_date(column: pd.Series) -> bool:
-    return column.dtype.kind == "M" or (_mostly(column, times.DATED.match) and not _is_clock(column))
-
-
-def _parts(table: Table) -> list[str]:
-    """Year, month, day and so on, as far as they are all there."""
-    found = [next((name for name in table.frame if " ".join(words(name)) in part.split()), None) for part in PARTS]
-    return [name for k, name in enumerate(found) if name and all(found[:k])]
-
-
-def find_time(table: Table) -> list[str]:
-    """By preference: dates, with a clock if they lack one; year, month and so on; a column named like a time."""
-    frame = table.frame
-    dates, clocks = ([name for name in frame if test(frame[name])] for test in (_is_date, _is_clock))
-    named = [name for name in frame if names_time(name)]
-    plain = [name for spelling in PLAIN_NAMES for name in named if " ".join(words(name)) == spelling]
-    if len(dates) > 1:
-        in_utc = [name for name in dates if "utc" in name.lower()]
-        dates = in_utc or [name for name in plain if name in dates][:1] or dates
-    if len(dates) == 1:
-        if any(re.search(r"[ T](?!00:00(:00)?$)\d+[:.]\d\d", cell) for cell in _sample(frame[dates[0]])):
-            return dates
-        within = clocks or [name for name in frame if " ".join(words(name)) in PARTS[3].split()]
-        rivals = [name for name in plain if name not in dates]
-        if within or not rivals or frame[dates[0]].is_unique:
-            return dates + within[:1]
-        dates += rivals
-    elif not dates and len(parts := _parts(table)) > 1:
-        return parts
-    candidates = dates or plain[:1] or clocks or named
-    candidates = candidates or [name for name in frame if _is_date(frame[name].dropna().head(1))]
-    if len(candidates) == 1:
-        return candidates
-    problem = "no column that looks like a time"
-    if candidates:
-        problem = f"an ambiguous time axis, as {candidates} could each hold it"
-    raise DataError(f"{table.source} has {problem}; name one of {list(frame.columns[:30])} with {spell_option('time')}")
+EPOCH_SECONDS = 6e8, 4.1e9  # 1989 to 2100
+SERIAL_DAYS, SERIAL_ZERO = (20_000, 73_000), np.datetime64("1899-12-30", "us")  # a spreadsheet's 1954 to 2100
+STATED_ZONE = re.compile(
+    rf"(?i:(?<![a-z])(UTC|GMT)( ?[+-]\d\d?(:?\d\d)?)?(?![a-z]))|(?<=[(\[ _])({'|'.join(OFFSETS)})(?![A-Za-z])"
+)
+DIGITS = {"Y": 4, "j": 3, **dict.fromkeys("ymdHMS", 2)}  # that each directive of a format takes
 
 
 def read_time(
@@ -80,105 +32,138 @@ def read_time(
     """`usual` is the format found in earlier files. Unreadable times are NaT or NaN."""
     where = f"the time in {', '.join(map(repr, names))} of {table.source}"
     asked = settings.get("time_format")
-    if asked is not None and "%" not in asked and asked not in (*times.ORDERS, *EPOCHS, "number"):
+    if asked is not None and "%" not in asked and asked not in (*times.ORDERS, *EPOCHS, "excel", "number"):
         raise DataError(
             f"{spell_option('time_format')} must be like %d/%m/%Y, or one of "
-            f"{', '.join((*times.ORDERS, *EPOCHS))}, number"
+            f"{', '.join((*times.ORDERS, *EPOCHS))}, excel, number"
         )
     columns = [table.frame[name] for name in names]
     if asked and "%" in asked and all(column.dtype.kind != "M" for column in columns):
-        texts = [_as_text(column.convert_dtypes()) for column in columns]
-        joined = texts[0].str.cat(texts[1:], sep=" ") if texts[1:] else texts[0]
-        found = times.from_text(joined, where, asked, None, series)
+        found = times.from_text(_joined(columns, asked), where, asked, None, series)
     elif len(names) == 1:
         found = _one_column(table, names[0], where, asked, usual, series)
-    elif _is_date(columns[0]) and len(names) == 2:
-        dates = _as_text(columns[0]).str.replace(r"[ T]00:00(:00)?$", "", regex=True)
-        found = times.from_text(dates + " " + _clock_text(columns[1]), where, asked, usual, series)
+    elif is_date(columns[0]) or mostly(columns[0], times.DATED.match) or compact_format(columns[0]):
+        dates = _as_text(columns[0].convert_dtypes() if compact_format(columns[0]) else columns[0])
+        dates = dates.str.replace(r"[ T]00:00(:00)?$", "", regex=True).str.replace(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", regex=True)
+        found = times.from_text(dates + " " + _clock_text(columns[1:]), where, asked, usual, series)
     else:
         found = _from_parts(table, names)
-    stated = STATED_ZONE.search(" ".join(f"{name} {table.unit(name)}" for name in names))
-    return _localised(found, settings.get("timezone") or (stated[0].upper() if stated else None), where)
+    stated = STATED_ZONE.search(";".join(f"{name} ({table.unit(name)})" for name in names))
+    zone = stated and OFFSETS.get(stated[0], stated[0].upper())
+    return _localised(found, settings.get("timezone") or zone, where)
 
 
 def _as_text(column: pd.Series) -> pd.Series:
     return column if isinstance(column.dtype, pd.StringDtype) else column.astype(str).where(column.notna())
 
 
-def _clock_text(column: pd.Series) -> pd.Series:
-    if column.dtype.kind == "m":
-        return (pd.Timestamp(0) + column).dt.strftime("%H:%M:%S.%f")
-    if is_text(column):
-        return _as_text(column).str.strip()
-    digits = _as_text(column.convert_dtypes())
-    return digits if column.max() <= 24 else digits.str.zfill(4).str.replace(r"(\d\d)$", r":\1", regex=True)
+def _joined(columns: list[pd.Series], time_format: str) -> pd.Series:
+    """The columns as one text. Numbers get back the leading zeros that their part of the format needs."""
+    texts, parts = [_as_text(column.convert_dtypes()) for column in columns], time_format.split(" ")
+    for k, part in enumerate(parts if len(parts) == len(texts) else ()):
+        if re.fullmatch(r"(%[YjymdHMS])+", part):
+            texts[k] = texts[k].str.strip().str.zfill(sum(DIGITS[letter] for letter in part[1::2]))
+    return texts[0].str.cat(texts[1:], sep=" ") if texts[1:] else texts[0]
 
 
-def _typed(column: pd.Series) -> Times | None:
+def _clock_text(columns: list[pd.Series]) -> pd.Series:
+    """The time of day with colons: from a clock, an hour, HHMM or HHMMSS, or from hours, minutes and seconds."""
+    first = columns[0]
+    if first.dtype.kind == "m":
+        return (pd.Timestamp(0) + first).dt.strftime("%H:%M:%S.%f")
+    if is_text(first):
+        return _as_text(first).str.strip()
+    digits = [_as_text(column.convert_dtypes()) for column in columns]
+    if first.max() <= 24 and not (words(str(first.name)) == ["hhmm"] and len(columns) == 1):
+        return digits[0].str.cat([own.str.zfill(2) for own in digits[1:]], sep=":") if digits[1:] else digits[0]
+    return digits[0].str.zfill(4 if first.max() <= 2400 else 6).str.replace(r"(\d\d)(?=\d)", r"\1:", regex=True)
+
+
+def _typed(column: pd.Series, where: str) -> Times | None:
     """A column that holds times or durations already, of whatever pandas type."""
     if isinstance(column.dtype, pd.PeriodDtype):
         column = column.dt.to_timestamp()
     elif isinstance(column.dtype, pd.ArrowDtype) and column.dtype.kind == "M":
-        zone = getattr(column.dtype.pyarrow_dtype, "tz", None)
-        column = column.astype(f"datetime64[us, {zone}]" if zone else "datetime64[us]")
+        zone, unit = (getattr(column.dtype.pyarrow_dtype, name, None) for name in ("tz", "unit"))
+        column = column.astype(f"datetime64[{unit or 'us'}, {zone}]" if zone else f"datetime64[{unit or 'us'}]")
     elif column.dtype == object:
         first = next(iter(column.dropna()), None)
         column = pd.to_datetime(column, utc=True) if isinstance(first, pd.Timestamp) and first.tz else column
     if column.dtype.kind == "m":
         return Times((column / pd.Timedelta(hours=1)).to_numpy(float, na_value=np.nan), times.ELAPSED)
-    return times.from_stamps(column, "as dates") if column.dtype.kind == "M" else None
+    return times.from_stamps(column, where, "as dates") if column.dtype.kind == "M" else None
 
 
 def _one_column(
     table: Table, name: str, where: str, asked: str | None, usual: str | None, series: np.ndarray | None
 ) -> Times:
-    column = table.frame[name]
-    if (found := _typed(column)) is not None:
+    column, unit = table.frame[name], table.unit(name)
+    if (found := _typed(column, where)) is not None:
         return found
-    numbers = None if _mostly(column, times.LOOKS_LIKE_TIME.match) else as_numbers(table, name, report=False)
+    if mostly(column, times.CLOCK_ONLY.fullmatch) and is_date(column):  # 17.11.21 is a date here.
+        return times.from_text(_as_text(column) + " 00:00", where, asked, usual, series)
+    numbers = None if mostly(column, times.LOOKS_LIKE_TIME.match) else as_numbers(table, name, report=False)
     if numbers is None:
         return times.from_text(_as_text(column), where, asked, usual, series)
     numbers = np.where(np.isfinite(numbers), numbers, np.nan)
+    if conventions.SINCE.match(unit) and not asked and usual != "number":
+        stamps = conventions.dates(xr.Variable("row", numbers, table.attributes[name]))
+        return times.from_stamps(pd.Series(stamps), where, f"as {unit}")
     chosen = asked or (usual if usual == "number" else _guess_number_format(table, name, numbers, usual))
     if chosen in EPOCHS:
         seconds = np.where(np.abs(numbers * EPOCHS[chosen]) < 2e11, numbers * EPOCHS[chosen], np.nan)
-        return Times(
-            np.datetime64(0, "us") + times.as_durations(seconds), f"as {chosen}, counted from 1970", chosen, "UTC"
-        )
+        stamps = np.datetime64(0, "us") + times.as_durations(seconds)
+        times.check_kept_apart(numbers, stamps, where)
+        return Times(stamps, f"as {chosen}, counted from 1970", chosen, "UTC")
+    if chosen == "excel":  # A serial date is typed with too few digits to be exact beyond the second.
+        seconds = np.round(np.where(np.abs(numbers) < 2e6, numbers, np.nan) * 86_400)
+        return Times(SERIAL_ZERO + times.as_durations(seconds), "as a spreadsheet's serial dates", chosen)
     if "%" in chosen:
         return times.from_text(_as_text(pd.Series(numbers).convert_dtypes()), where, chosen, None, None)
     return Times(numbers, "as plain numbers", "number")
 
 
 def _guess_number_format(table: Table, name: str, numbers: np.ndarray, usual: str | None) -> str:
-    """In files only: digits that spell dates, or a count since 1970 that lands between 1989 and 2100."""
-    known = numbers[~np.isnan(numbers)]
-    if usual in EPOCHS or not table.from_file or not len(known):
-        return usual if usual in EPOCHS else "number"
-    middle = float(np.median(known[:: len(known) // 1000 + 1]))
-    compact = COMPACT.get(len(f"{middle:.0f}"))
-    if compact and f"{middle:.0f}"[:2] in ("18", "19", "20") and not (known % 1).any():
-        stamps = pd.to_datetime(
-            pd.Series(known[:: len(known) // 5000 + 1]).astype("int64").astype(str), format=compact, errors="coerce"
-        )
-        if stamps.notna().all():
-            return compact
-    if "elapsed" in words(name) or known.min() < 0.5 * middle < np.quantile(known, 0.9) > 2 * np.quantile(known, 0.1):
+    """In files only: digits that spell dates, a spreadsheet's dates, or a count since 1970."""
+    known, parts = numbers[~np.isnan(numbers)], set(words(name))
+    if usual in (*EPOCHS, "excel") or not table.from_file or not len(known):
+        return usual if usual in (*EPOCHS, "excel") else "number"
+    if compact := times.compact_format(known):
+        return compact
+    serial = SERIAL_DAYS[0] < known.min() <= known.max() < SERIAL_DAYS[1]
+    if serial and parts & {*DATE_WORDS, "datetime", "timestamp"} and not parts & {"julian", "mjd", "jd"}:
+        return "excel"
+    low, middle, high = np.quantile(known[:: len(known) // 1000 + 1], [0.1, 0.5, 0.9])
+    counts_up_from_little = known.min() < 0.5 * middle and high > 2 * low
+    if "elapsed" in parts or counts_up_from_little:
         return "number"
-    return next((kind for kind, tick in EPOCHS.items() if 6e8 < middle * tick < 4.1e9), "number")
+    return next((kind for kind, tick in EPOCHS.items() if EPOCH_SECONDS[0] < middle * tick < EPOCH_SECONDS[1]), "number")
 
 
 def _from_parts(table: Table, names: list[str]) -> Times:
-    parts = [as_numbers(table, name, report=False) for name in names]
+    """A year; then a month and a day, or a day of the year; then perhaps a clock, or an hour, a minute and a second."""
+    second = " ".join(words(names[1]))
+    ordinal = second in (*DAY_OF_YEAR, *PARTS[2].split())
+    clock = [table.frame[name] for name in names[2 if ordinal else 3 :]]
+    parts = [as_numbers(table, name, report=False) for name in names[: 2 if ordinal else 3]]
     numbers = [part for part in parts if part is not None]
-    if len(numbers) < len(parts) or len(parts) > 6:
+    if len(numbers) < len(parts) or len(clock) > 3:
         raise DataError(
             f"the time columns {names} of {table.source} must be a date and a clock, or numbers from the year down"
         )
-    year, month, day = [*numbers, np.ones(len(table.frame))][:3]
-    seconds = sum((size * part for size, part in zip((3600, 60, 1), numbers[3:])), np.zeros(len(year)))
+    ones = np.ones(len(table.frame))
+    if ordinal:
+        days = np.where((numbers[1] >= 1) & (numbers[1] < 367), numbers[1] - 1, np.nan)
+        dates = times.from_parts(numbers[0], ones, ones) + times.as_durations(86_400 * (np.floor(days) if clock else days))
+    else:
+        dates = times.from_parts(*[*numbers, ones][:3])
+    counted = [as_numbers(table, str(column.name), report=False) for column in clock]
+    if len(clock) == 1 and (counted[0] is None or np.nanquantile(counted[0], 0.9) > 24 or words(names[-1]) == ["hhmm"]):
+        seconds = times.seconds_of(_clock_text(clock))
+    else:
+        seconds = sum((size * (ones * np.nan if own is None else own) for size, own in zip((3600, 60, 1), counted)), 0 * ones)
     seconds = np.where((seconds >= 0) & (seconds <= 86_400), seconds, np.nan)
-    return Times(times.from_parts(year, month, day) + times.as_durations(seconds), "as its parts, year first")
+    return Times(dates + times.as_durations(seconds), "as its parts, year first")
 
 
 def _localised(found: Times, zone: str | None, where: str) -> Times:
@@ -191,4 +176,4 @@ def _localised(found: Times, zone: str | None, where: str) -> Times:
             f"{where} cannot be read in the zone {zone!r}: {error}; "
             f"give {spell_option('timezone')} a fixed offset such as +01:00"
         ) from error
-    return times.from_stamps(stamps, found.how, found.format)
+    return times.from_stamps(stamps, where, found.how, found.format)

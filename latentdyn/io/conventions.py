@@ -1,10 +1,15 @@
-"""What the CF conventions say that a variable's attributes mean: packing, valid ranges, default fills and flags."""
+"""What the CF conventions say that a variable's attributes mean: packing, valid ranges, fills, flags and calendars."""
 
 import re
+import warnings
 from collections.abc import Hashable
+from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
+
+from latentdyn.io.zones import ZONE, as_zone
 
 # These describe how values were stored, so they are wrong for anything that is computed from the values.
 STORAGE_ATTRIBUTES = (
@@ -12,6 +17,8 @@ STORAGE_ATTRIBUTES = (
     *("actual_range", "valid_range", "valid_min", "valid_max"),
 )
 DEFAULT_FILLS = {"f4": 9.969209968386869e36, "f8": 9.969209968386869e36, "i2": -32767, "i4": -2147483647, "u2": 65535}
+SINCE = re.compile(r"(?i)(nano|micro|milli)?(second|sec|minute|min|hour|hr|day)s? since \d")
+ODD_YEARS = {"360_day": 360, "all_leap": 366}
 BAD_FLAG = re.compile(r"(?<![a-z])(bad|fail|failed|invalid|missing|erroneous)(?![a-z])")
 DOUBTFUL_FLAG = re.compile(r"correctable|not_bad")
 
@@ -19,6 +26,8 @@ DOUBTFUL_FLAG = re.compile(r"correctable|not_bad")
 def decoded(data: xr.Dataset, notes: list[str]) -> xr.Dataset:
     """The data unpacked, and with NaN wherever the attributes say that a value is no reading. It adds to the `notes`."""
     changed: dict[Hashable, xr.Variable] = {}
+    beside = {name for own in data.data_vars.values() for name in str(own.attrs.get("ancillary_variables", "")).split()}
+    data = data.set_coords([name for name in data.data_vars if name in beside])
     for name, array in data.data_vars.items():
         variable = array.variable
         if variable.dtype.kind not in "iuf" or {"flag_values", "flag_masks", "sample_dimension", "instance_dimension", "cf_role"} & set(variable.attrs):
@@ -65,3 +74,60 @@ def _flagged_bad(data: xr.Dataset, variable: xr.Variable) -> xr.Variable | bool:
                     bits = codes & int(masks[k]) if k < len(masks) else codes
                     wrong = wrong | (flag.notnull() & (bits == values[k] if k < len(values) else bits != 0))
     return wrong
+
+
+def with_dates(data: xr.Dataset) -> xr.Dataset:
+    """The data with every variable that counts time "since" a date as dates, and with any zone in its units noted."""
+    counted = {name: own for name, own in data.variables.items() if _is_time(own)}
+    found = {name: xr.Variable(own.dims, dates(own, zoned=False), _without_units(own)) for name, own in counted.items()}
+    found |= {name: own.copy(deep=False) for name, own in data.variables.items() if own.dtype.kind == "M" and _zone_in_units(own)}
+    for name, own in found.items():
+        own.attrs = ({ZONE: zone} if (zone := _zone_in_units(data.variables[name])) else {}) | own.attrs
+    if not found:
+        return data
+    data = data.assign({name: own for name, own in found.items() if name not in data.coords})
+    return data.assign_coords({name: own for name, own in found.items() if name in data.coords})
+
+
+def _is_time(variable: xr.Variable) -> bool:
+    if variable.dtype == object and variable.size and not variable.chunks:
+        return hasattr(variable.values.flat[0], "calendar")
+    return variable.dtype.kind in "iuf" and bool(SINCE.match(str(variable.attrs.get("units", ""))))
+
+
+def _without_units(variable: xr.Variable) -> dict[Hashable, object]:
+    return {key: value for key, value in variable.attrs.items() if key not in ("units", "calendar")}
+
+
+def _zone_in_units(variable: xr.Variable) -> str | None:
+    """The fixed zone in units such as "hours since 2020-01-01 00:00 -06:00". Decoding has applied it already."""
+    found = re.search(r"[ T][\d:.]+ ?(Z|UTC|[+-]\d\d?(:?\d\d)?)$", str({**variable.encoding, **variable.attrs}.get("units", "")))
+    return str(as_zone(found[1])) if found else None
+
+
+def dates(variable: xr.Variable, zoned: bool = True) -> Any:
+    """The dates that a variable counts or holds, in UTC. If `zoned`, those of one with a zone are pandas' zoned dates.
+
+    A model's calendar keeps its months and days. One that has days which the real one lacks is stretched over the year.
+    """
+    values = variable.values
+    if values.dtype != object:
+        units = re.sub(r"(?<=[\d] )([+-])(\d)(?=:|$)", r"\g<1>0\2", variable.attrs["units"])
+        plain = xr.Variable(variable.dims, values, {"units": units, "calendar": variable.attrs.get("calendar", "standard")})
+        with warnings.catch_warnings():  # It warns where it needs another resolution or cftime's dates.
+            warnings.simplefilter("ignore", xr.SerializationWarning)
+            values = xr.coders.CFDatetimeCoder(time_unit="us").decode(plain).values
+    if values.dtype == object:
+        values = np.array([_real_date(date) for date in values.flat], "datetime64[us]").reshape(values.shape)
+    zone = _zone_in_units(variable) if zoned else None
+    return pd.DatetimeIndex(values).tz_localize("UTC").tz_convert(as_zone(zone)) if zone else values
+
+
+def _real_date(date: Any) -> np.datetime64:
+    if not hasattr(date, "calendar"):
+        return np.datetime64("NaT")
+    year, within = np.datetime64(date.year - 1970, "Y"), date - date.replace(month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
+    if days := ODD_YEARS.get(date.calendar):
+        return year + ((year + 1).astype("datetime64[us]") - year) * (within.total_seconds() / 86_400 / days)
+    midnight = (year.astype("datetime64[M]") + date.month - 1).astype("datetime64[D]") + date.day - 1
+    return midnight + np.timedelta64(within) % np.timedelta64(1, "D")

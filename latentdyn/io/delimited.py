@@ -1,45 +1,67 @@
 """Delimited text to a `Table`: decode it, find its layout, and mend its edges."""
 
-import codecs
 import re
 from collections.abc import Mapping
 from typing import Any
 
+import charset_normalizer
 import pandas as pd
 
 from latentdyn.errors import DataError
 from latentdyn.io.numbers import decimal_mark
 from latentdyn.io.parsing import column_types, parse
 from latentdyn.io.sniffing import SPACES, Layout, sniff, split
-from latentdyn.io.table import Table, distinct
+from latentdyn.io.table import Table, distinct, spell_option
 from latentdyn.io.text import from_spreadsheet
 from latentdyn.io.times import LOOKS_LIKE_TIME
-from latentdyn.io.vendors import VENDORS, Vendor
+from latentdyn.io.vendors import VENDORS, Vendor, rdb_joined, rdb_sites
 
-HEAD_BYTES, HEAD_LINES = 1_000_000, 1000
+HEAD_BYTES, HEAD_LINES = 1_000_000, 2000
+# Nearly any bytes are valid in every single-byte encoding, so only the commonest is guessed.
+ENCODINGS, NOT_ASCII = ["utf_8", "utf_16", "utf_32", "cp1252"], bytes(range(128, 256))
+OPENS_A_CELL = re.compile(rb'(^|[,;\t|])"[^"]*$')
 
 
-def _as_utf8(raw: bytes, source: str) -> bytes:
-    if raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        raw = raw.decode("utf-32" if raw.startswith(codecs.BOM_UTF32_LE) else "utf-16", "replace").encode()
-    raw = raw.removeprefix(codecs.BOM_UTF8).rstrip(b"\0\x1a")
-    if b"\0" in raw:
-        raise DataError(f"{source} is binary or damaged; give delimited text, xlsx, Parquet or netCDF")
-    if not raw.isascii():
+def _as_utf8(raw: bytes, source: str, encoding: str | None) -> bytes:
+    """The text in UTF-8 with plain line ends. A character that the file's end cut off has no say in its encoding."""
+    if encoding or not raw.isascii():
+        guess = None if encoding else charset_normalizer.from_bytes(raw.rstrip(NOT_ASCII), cp_isolation=ENCODINGS, threshold=9).best()
         try:
-            raw.decode()
-        except UnicodeDecodeError:
-            raw = raw.decode("cp1252", "replace").encode()
+            raw = raw.decode(encoding or (guess.encoding if guess else "ascii"), "replace").removeprefix("\ufeff").encode()
+        except LookupError as error:
+            raise DataError(f"{spell_option('encoding')} names no known encoding: {encoding!r}") from error
+    if b"\0" in (raw := raw.rstrip(b"\0\x1a")):
+        raise DataError(
+            f"{source} is binary or damaged; give delimited text, xlsx, Parquet or netCDF, or name its encoding "
+            f"with {spell_option('encoding')}"
+        )
     return re.sub(rb"\r+\n?", b"\n", raw) if re.search(rb"\r(?!\n)", raw[:HEAD_BYTES]) else raw
 
 
 def read_text(raw: bytes, source: str, options: Mapping[str, Any]) -> Table:
-    raw = _as_utf8(raw, source)
+    """The table in a file of text. Where a vendor's file holds one for each site, they are joined."""
+    raw = _as_utf8(raw, source, options.get("encoding"))
+    tables = [_one_table(part, source, options) for part in rdb_sites(raw)]
+    return tables[0] if len(tables) == 1 else rdb_joined(tables)
+
+
+def _head(raw: bytes) -> tuple[list[bytes], list[str]]:
+    """The first rows, as bytes and as text. A line break inside a quoted cell ends no row."""
     head = raw[:HEAD_BYTES].split(b"\n", HEAD_LINES)
     head = head[:-1] if len(head) > 1 and (len(head) > HEAD_LINES or len(raw) > HEAD_BYTES) else head
-    lines = [line.decode(errors="replace").rstrip("\r") for line in head]
-    vendor, layout = _recognised(lines, source)
+    for k in range(len(head) - 2, -1, -1):
+        if head[k].count(b'"') % 2 and OPENS_A_CELL.search(head[k]):
+            end = next((j for j in range(k + 1, min(k + 9, len(head))) if head[j].count(b'"') % 2), k)
+            head[k : end + 1] = [b"\n".join(head[k : end + 1])]
+    return head, [line.decode(errors="replace").rstrip("\r") for line in head]
+
+
+def _one_table(raw: bytes, source: str, options: Mapping[str, Any]) -> Table:
+    head, lines = _head(raw)
+    vendor, layout = _recognised(lines, source, options.get("header"))
     table = Table(pd.DataFrame(), source)
+    if vendor is None and options.get("header") is None:
+        table.header_hint = f"; if the column names stand on another line, give its number with {spell_option('header')}"
     table.notes.append(f"{vendor.name if vendor else 'delimited text'}; data start on line {layout.start + 1}")
     sample = [line for line in lines[layout.start :] if line.strip() and not line.startswith("#")]
     rows = [split(line, layout.separator) for line in sample]
@@ -59,11 +81,11 @@ def read_text(raw: bytes, source: str, options: Mapping[str, Any]) -> Table:
     return table
 
 
-def _recognised(lines: list[str], source: str) -> tuple[Vendor | None, Layout]:
-    for vendor in VENDORS:
+def _recognised(lines: list[str], source: str, header: int | None) -> tuple[Vendor | None, Layout]:
+    for vendor in VENDORS if header is None else ():
         if layout := vendor.layout(lines):
             return vendor, layout
-    return None, sniff(lines, source)
+    return None, sniff(lines, source, header)
 
 
 def _add_unnamed(layout: Layout, rows: list[list[str]], first_line: str) -> int:
@@ -104,5 +126,5 @@ def _drop_surplus(table: Table, named: int) -> None:
         if len(slipped := cells[cells.str.contains(r"\d")]):
             raise DataError(
                 f"{table.source}: data row {slipped.index[0] + 1} has more values than the header has names; "
-                "name every column, and quote numbers or text that hold the separator"
+                "name every column, and quote numbers or text that hold the separator" + table.header_hint
             )

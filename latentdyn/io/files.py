@@ -1,13 +1,20 @@
 """One file, of whatever format its first bytes show, to a `Table` or a Dataset."""
 
+import bz2
 import contextlib
 import csv
+import datetime
 import gzip
 import io
+import json
+import lzma
+import re
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -17,6 +24,7 @@ from latentdyn.io.table import Table, distinct
 from latentdyn.io.tidy import MOST_CELLS
 
 MOST_BYTES = 4 * 2**30  # of unpacked text
+PACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
 NETCDF_ENGINES = {b"\x89HDF": "h5netcdf", b"CDF\x01": "scipy", b"CDF\x02": "scipy"}
 
 
@@ -37,43 +45,63 @@ def open_file(path: Path, options: Mapping[str, Any]) -> Table | xr.Dataset:
         with open(path, "rb") as file:
             raw = file.read(4)
             if raw in NETCDF_ENGINES:
-                return _netcdf(path, NETCDF_ENGINES[raw])
+                return _netcdf(path, NETCDF_ENGINES[raw], path)
             raw = path.read_bytes() if path.is_file() else raw + file.read(MOST_BYTES)  # a pipe is read once
-        if raw.startswith(b"\x1f\x8b"):
-            raw = _unpacked(raw, path)
+        for magic, opener in PACKERS.items():
+            raw = _unpacked(opener(io.BytesIO(raw)), path) if raw.startswith(magic) else raw
+        if raw[:4] in NETCDF_ENGINES:
+            return _netcdf(io.BytesIO(raw), NETCDF_ENGINES[raw[:4]], path)
         if raw.startswith(b"PAR1"):
-            return _parquet(raw, path)
+            return parquet(io.BytesIO(raw), path)
         if raw.startswith(b"PK\x03\x04"):
             return _workbook(raw, path, options)
+        if re.match(rb'(\xef\xbb\xbf)?\s*\{\s*"', raw[:100]):
+            return _json_lines(raw, path)
         return read_text(raw, str(path), options)
 
 
-def _unpacked(raw: bytes, path: Path) -> bytes:
+def _unpacked(packed: IO[bytes], path: Path) -> bytes:
     parts: list[bytes] = []
-    with gzip.open(io.BytesIO(raw)) as file:
-        while part := file.read(2**24):
+    with packed:
+        while part := packed.read(2**24):
             parts.append(part)
             if len(parts) * 2**24 > MOST_BYTES:
                 raise DataError(f"{path} unpacks to over {MOST_BYTES >> 30} GiB; split it")
     return b"".join(parts)
 
 
-def _netcdf(path: Path, engine: str) -> xr.Dataset:
-    with xr.open_dataset(path, engine=engine, decode_timedelta=False) as data:
+def _netcdf(file: Path | io.BytesIO, engine: str, path: Path) -> xr.Dataset:
+    with xr.open_dataset(file, engine=engine, decode_times=False, decode_timedelta=False) as data:
         if sum(variable.size for variable in data.variables.values()) > MOST_CELLS:
             raise DataError(f"{path} has over {MOST_CELLS:,} cells; open it with xarray and select a part")
-        return data.load()
+        for variable in data.load().variables.values():
+            variable.encoding["source"] = str(path)
+        return data
 
 
-def _parquet(raw: bytes, path: Path) -> Table:
+def _json_lines(raw: bytes, path: Path) -> Table:
+    """One object per line. Nested objects give columns such as "wind.speed"."""
+    rows = []
+    for number, line in enumerate(raw.splitlines(), 1):
+        try:
+            rows += [json.loads(line)] if line.strip() else []
+        except ValueError as error:
+            raise DataError(f"{path}, line {number}, is no whole JSON object; give JSON Lines, with one row to a line") from error
+    return from_frame(pd.json_normalize(rows), str(path), from_file=True)
+
+
+def parquet(file: Path | io.BytesIO, path: Path) -> Table:
+    """A Parquet file, or a folder that holds one table in parts."""
     try:
-        return from_frame(pd.read_parquet(io.BytesIO(raw), engine="pyarrow"), str(path), from_file=True)
+        return from_frame(pd.read_parquet(file, engine="pyarrow"), str(path), from_file=True)
     except ImportError as error:
         raise MissingExtraError.naming(f"reading {path}", "parquet") from error
 
 
 def _workbook(raw: bytes, path: Path, options: Mapping[str, Any]) -> Table:
     """The fullest sheet, by way of text, so that titles and units are found as in any other table."""
+    if not any(name.startswith("xl/") for name in zipfile.ZipFile(io.BytesIO(raw)).namelist()):
+        raise DataError(f"{path} is a zip archive and no xlsx workbook; unpack it, and give the file with the readings")
     try:
         sheets = pd.read_excel(
             io.BytesIO(raw), None, header=None, dtype=object, engine="openpyxl", keep_default_na=False
@@ -83,13 +111,22 @@ def _workbook(raw: bytes, path: Path, options: Mapping[str, Any]) -> Table:
     name = max(sheets, key=lambda name: sheets[name].size)
     text = (
         sheets[name]
+        .map(_spelled_if_elapsed)
         .replace(r"[\t\r\n]", " ", regex=True)
         .to_csv(sep="\t", header=False, index=False, quoting=csv.QUOTE_MINIMAL)
     )
-    table = read_text(text.encode(), str(path), options)
+    table = read_text(text.encode(), str(path), {**options, "encoding": "utf_8"})
     if others := [other for other in sheets if other != name and sheets[other].size]:
         table.lose(f"only the sheet {name!r} is read, not {others}; save those as files of their own")
     return table
+
+
+def _spelled_if_elapsed(cell: Any) -> Any:
+    """A length of time as a clock that may pass 24:00."""
+    if not isinstance(cell, datetime.timedelta):
+        return cell
+    minutes, seconds = divmod(round(cell.total_seconds(), 6), 60)
+    return f"{minutes // 60:.0f}:{minutes % 60:02.0f}:{seconds:09.6f}"
 
 
 def from_frame(frame: pd.DataFrame, source: str, from_file: bool = False) -> Table:
@@ -105,6 +142,10 @@ def from_frame(frame: pd.DataFrame, source: str, from_file: bool = False) -> Tab
     }
     table = Table(frame.set_axis(distinct(list(frame.columns)), axis=1).reset_index(drop=True), source, from_file)
     table.frame = table.frame.assign(**{str(name): level for name, level in levels.items()})
+    for name, column in table.frame.items():
+        if column.dtype == object and column.head(1000).map(lambda cell: isinstance(cell, list | dict | np.ndarray)).any():
+            table.lose(f"{name!r} holds lists and is left out; give each of their elements a column")
+            table.frame = table.frame.drop(columns=name)
     if len(levels) == index.nlevels == 2:
         table.hints = dict(zip(("time", "series") if dated_first else ("series", "time"), map(str, levels)))
     elif len(levels) == index.nlevels == 1 and index.dtype.kind in "mMf":

@@ -9,8 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.errors import DataError
-from latentdyn.io import keys, roles
-from latentdyn.io.numbers import as_numbers, is_text, missing_for, without_missing
+from latentdyn.io import keys, roles, vendors
+from latentdyn.io.limits import LIMIT, limit_name
+from latentdyn.io.numbers import as_limits, as_numbers, is_text, missing_for, without_missing
 from latentdyn.io.table import Table, distinct, listed, spell_option, words
 from latentdyn.io.tidy import MOST_CELLS, Tidy
 
@@ -31,18 +32,25 @@ class _Columns(NamedTuple):
 def tidy_table(table: Table, options: Mapping[str, Any], habits: Mapping[str, Any]) -> Tidy:
     if not len(table.frame):
         raise DataError(f"{table.source} has no rows of data")
+    vendors.amend_dosing(table)
     settings = table.settings(options, habits)
     long = _long_columns(table, settings)
     found = keys.find_keys(table, settings, habits.get("time_format"), long)
     rest = [name for name in table.frame if name not in (*found.time_columns, *found.series_columns, *long)]
     rows = found.sorted_rows()
+    for name in () if long else filter(roles.names_channel, rest):
+        if is_text(table.frame[name]) and table.frame[name].groupby(found.series).nunique().max() > 1:
+            table.lose(
+                f"{name!r} seems to name quantities, which are mixed as it is; to part them, give it with "
+                f"{spell_option('channel')} and their column with {spell_option('value')}"
+            )
     columns = _pivoted(table, found, rows, long, rest, settings) if long else _wide(table, found, rows, rest, settings)
     _add_events(table, columns, settings.get("events"))
     _keep_channels(table, found, columns, settings.get("missing"))
     _check_channels(table, columns, options.get("missing"))
     coords = found.coords(keys.as_index(columns.rows, len(table.frame))) | _variables(table, columns.aside)
     data = xr.Dataset(_variables(table, columns.numbers), coords, {"source": table.source})
-    used = {key: settings.get(key) for key in ("missing", "timezone", "events", "decimal")}
+    used = {key: settings.get(key) for key in ("missing", "timezone", "events", "decimal", "encoding")}
     used |= {"time": found.time_columns, "series": found.series_columns or None, "time_format": found.times.format}
     used |= dict(zip(("channel", "value"), long))
     used = {key: value for key, value in used.items() if value is not None}
@@ -54,7 +62,7 @@ def _keep_channels(table: Table, found: keys.Keys, columns: _Columns, missing: A
     in_file_order = slice(None) if (columns.rows[1:] > columns.rows[:-1]).all() else np.argsort(columns.rows)
     time = found.times.values[keys.as_index(columns.rows[in_file_order], len(table.frame))]
     for name, values in list(columns.numbers.items()):
-        if reason := roles.why_not_a_channel(name, values[in_file_order], time, list(columns.numbers)):
+        if reason := "a code" * (name in table.codes) or roles.why_not_a_channel(name, values[in_file_order], time, list(columns.numbers)):
             table.notes.append(f"{name!r} is {reason}, not a channel; it can still be given a role")
             columns.aside[name] = columns.numbers.pop(name)
         else:
@@ -65,8 +73,10 @@ def _long_columns(table: Table, settings: Mapping[str, Any]) -> list[str]:
     """The columns of channel names and of values, or nothing for a wide table."""
     given = {key: table.columns([settings[key]], key)[0] for key in ("channel", "value") if settings.get(key)}
     texts = [name for name in table.frame if is_text(table.frame[name])]
-    channel = given.get("channel") or next(filter(roles.names_channel, texts), None)
-    value = given.get("value") or next(filter(roles.names_value, table.frame), None)
+    head = table.frame.head(20_000)
+    channels = sorted(filter(roles.names_channel, texts), key=lambda name: -head[name].nunique())
+    values = sorted(filter(roles.names_value, head), key=lambda name: -head[name].astype(str).str.contains(r"\d").sum())
+    channel, value = given.get("channel") or next(iter(channels), None), given.get("value") or next(iter(values), None)
     if channel and value:
         return [channel, value]
     if given:
@@ -86,9 +96,18 @@ def _wide(table: Table, found: keys.Keys, rows: Array, names: list[str], setting
         values = as_numbers(table, name, missing_for(settings.get("missing"), name))
         if values is not None and not (re.fullmatch(r"column \d+", name) and np.isnan(values).all()):
             columns.numbers[name] = np.array(values[pick])  # never a view of the caller's frame
+            for side, limits in as_limits(table, name).items():
+                _keep_limits(table, columns, name, side, limits[pick])
         elif values is None and name not in listed(settings.get("events")):
             _set_text_aside(table, found, name, columns)
     return columns
+
+
+def _keep_limits(table: Table, columns: _Columns, channel: str, side: str, limits: Array) -> None:
+    if count := int((~np.isnan(limits)).sum()):
+        columns.aside[limit_name(channel, side)] = limits
+        table.attributes[limit_name(channel, side)] = {LIMIT: side}
+        table.notes.append(f"{count} readings of {channel!r} are {side} a limit, which {limit_name(channel, side)!r} holds")
 
 
 def _set_text_aside(table: Table, found: keys.Keys, name: str, columns: _Columns) -> None:
@@ -108,8 +127,11 @@ def _pivoted(
 ) -> _Columns:
     """Readings that share a series and a time share a row. A repeated reading gets a row of its own."""
     codes, names = keys.labels(table, long[:1])
+    keys.warn_of_twins(table, names, "channels")
+    table.numeric.add(long[1])  # Some quantities of a long table may be words, however many rows they have.
     values = as_numbers(table, long[1], missing_for(settings.get("missing"), None))
-    if values is None:
+    limits = as_limits(table, long[1])
+    if values is None or (np.isnan(values).all() and table.frame[long[1]].notna().any() and not limits):
         raise DataError(f"column {long[1]!r} of {table.source} should hold the values, but is not numeric")
     if ((codes[rows] < 0) & ~np.isnan(values[rows])).any():
         raise DataError(f"column {long[0]!r} of {table.source} is blank beside a value; name the channel in every row")
@@ -130,6 +152,9 @@ def _pivoted(
         return dict(zip(names, grid))
 
     columns = _Columns(spread(values), {}, rows[first], place, names[codes])
+    for side, own in limits.items():
+        for channel, column in spread(own).items():
+            _keep_limits(table, columns, channel, side, column)
     for name in rest:
         extra = as_numbers(table, name)
         if words(name) in (["unit"], ["units"]):
@@ -168,7 +193,7 @@ def _check_channels(table: Table, columns: _Columns, missing: Any) -> None:
     if not columns.numbers:
         raise DataError(
             f"{table.source} has no numeric channel beside its times; check the separator and the decimal mark, "
-            f"or if each row is an event, name it with {spell_option('events')}"
+            f"or if each row is an event, name it with {spell_option('events')}{table.header_hint}"
         )
     if isinstance(missing, Mapping) and (unknown := set(missing) - {"*", *columns.numbers}):
         table.lose(f"{spell_option('missing')} names {sorted(unknown)}, but the channels are {list(columns.numbers)}")

@@ -1,4 +1,4 @@
-"""xarray data to the tidy form: gridded, padded, and CF's two kinds of ragged array."""
+"""xarray data to the tidy form: gridded, padded or ragged."""
 
 import json
 import math
@@ -10,8 +10,10 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.errors import DataError
-from latentdyn.io import axis, frames, keys, roles
+from latentdyn.io import axis, conventions, frames, keys, roles
+from latentdyn.io.limits import LIMIT
 from latentdyn.io.numbers import missing_for, without_missing
+from latentdyn.io.ragged import instance_of_rows, with_rows_in_use
 from latentdyn.io.table import Table, spell_option
 from latentdyn.io.tidy import MOST_CELLS, READING, Tidy
 from latentdyn.io.zones import ZONE
@@ -21,6 +23,10 @@ def tidy_dataset(
     data: xr.Dataset, source: str, from_file: bool, options: Mapping[str, Any], habits: Mapping[str, Any]
 ) -> Tidy:
     """A grid in memory keeps every cell and its place, so that results can take its shape."""
+    notes: list[str] = []
+    data = conventions.with_dates(data)
+    if not _is_tidy(data) or any(set(own.attrs) & set(conventions.STORAGE_ATTRIBUTES) for own in data.variables.values()):
+        data = conventions.decoded(data, notes)
     if not options and _is_tidy(data):
         return Tidy(
             data.assign_attrs(source=source) if from_file else data, options=json.loads(data.attrs.get(READING, "{}"))
@@ -29,6 +35,7 @@ def tidy_dataset(
     time = options.get("time") or usual or time_name(data, source)
     if time not in data.variables and time not in data.dims:
         raise DataError(f"{source} has no variable {time!r}; it has {list(data.variables)}")
+    data = with_rows_in_use(_on_one_time_axis(data, time), time)
     along, dims = axes(data, time)
     if math.prod(data.sizes[dim] for dim in (*dims, along)) * len(data.data_vars) > MOST_CELLS:
         raise DataError(
@@ -39,13 +46,16 @@ def tidy_dataset(
     gridded = data[time].dims == (along,) and along == time and (bool(dims) or labels is None)
     if labels is not None and not options.get("series"):
         table.frame["series"], table.hints["series"] = labels, "series"
-    table.hints |= {"time": str(time), "timezone": data[time].attrs.get(ZONE) and "UTC"}
+    table.notes += notes
+    table.hints |= {"time": str(time), "timezone": None}
+    if ZONE in data[time].attrs and isinstance(data[time].dtype, np.dtype) and data[time].dtype.kind == "M":
+        table.frame[str(time)] = table.frame[str(time)].dt.tz_localize("UTC")  # So no option can shift them again.
     channels = [str(name) for name in _channels(data, along) if name != time]
     if gridded and not from_file and not options.get("series"):
         result = _cell_for_cell(table, channels, table.settings(options, habits))
         result.grid = data, time, dims
     else:
-        read = table.frame[channels].notna().any(axis=1)
+        read = table.frame[[name for name in table.frame if name in channels or LIMIT in table.attributes.get(name, {})]].notna().any(axis=1)
         table.frame = table.frame[read if read.any() else slice(None)].reset_index(drop=True)
         result = frames.tidy_table(table, options, habits)
         result.data = result.data.set_coords(
@@ -101,25 +111,20 @@ def axes(data: xr.Dataset, time: Hashable) -> tuple[Hashable, tuple[Hashable, ..
     return along, tuple(dim for dim in dict.fromkeys(dim for own in (*widest, dims) for dim in own) if dim != along)
 
 
-def _instance_of_rows(data: xr.Dataset, along: Hashable) -> tuple[Hashable, np.ndarray] | None:
-    """For a ragged array, the dimension of its series and each row's place in it. Counts go by their sum."""
-    for name, variable in data.variables.items():
-        if variable.dims == (along,) and variable.attrs.get("instance_dimension") in data.dims:
-            return variable.attrs["instance_dimension"], variable.values.astype(int)
-        counts_rows = "sample_dimension" in variable.attrs or str(name).lower().replace("_", "") == "rowsize"
-        if counts_rows and variable.ndim == 1 and along not in variable.dims:
-            counts = np.nan_to_num(variable.values).astype(int)
-            if counts.sum() != data.sizes[along] or counts.min() < 0:
-                raise DataError(
-                    f"the row counts in {name!r} add up to {counts.sum()}, but there are {data.sizes[along]} rows"
-                )
-            return variable.dims[0], np.repeat(np.arange(len(counts)), counts)
-    return None
+def _on_one_time_axis(data: xr.Dataset, time: Hashable) -> xr.Dataset:
+    """The data with any channels that have a time axis of their own put on the union of the axes."""
+    others = [dim for dim in data.dims if dim != time and dim in data.indexes and data[dim].dtype.kind == "M"]
+    apart = {dim: [name for name in _channels(data, dim) if time not in data[name].dims] for dim in others}
+    apart = {dim: names for dim, names in apart.items() if names}
+    if not apart or not all(dim in data.indexes and data.indexes[dim].is_unique for dim in (time, *apart)):
+        return data
+    parts = [data[names].rename({dim: time}) for dim, names in apart.items()]
+    return xr.merge([data.drop_dims(list(apart)), *parts], join="outer", compat="override")
 
 
 def _flattened(data: xr.Dataset, time: Hashable, along: Hashable, dims: tuple[Hashable, ...], source: str) -> Table:
     sizes = {dim: data.sizes[dim] for dim in (*dims, along)}
-    ragged = _instance_of_rows(data, along)
+    ragged = instance_of_rows(data, along)
     table, columns = Table(pd.DataFrame(), source, from_file=False), {}
     for name, variable in {time: data[time].variable, **data.variables}.items():
         if ragged and variable.dims == ragged[:1]:
@@ -131,7 +136,9 @@ def _flattened(data: xr.Dataset, time: Hashable, along: Hashable, dims: tuple[Ha
             units = {"units": variable.attrs["unit"]} if "unit" in variable.attrs else {}
             table.attributes[str(name)] = units | variable.attrs
         elif name not in dims:
-            table.notes.append(f"{name!r} does not lie along {time!r} or a series, and is left out")
+            bounds = any(own.attrs.get("bounds") == name for own in data.variables.values())
+            readings = name in data.data_vars and variable.size > 1 and variable.dtype.kind == "f" and not bounds
+            (table.lose if readings else table.notes.append)(f"{name!r} does not lie along {time!r} or a series, and is left out")
     table.frame = pd.DataFrame(columns)
     return table
 
@@ -153,7 +160,7 @@ def _series_labels(data: xr.Dataset, along: Hashable, dims: tuple[Hashable, ...]
     parts, shape = [], [data.sizes[dim] for dim in dims]
     for dim, places in zip(dims, np.indices(shape).reshape(len(dims), math.prod(shape))):
         parts.append(names(dim)[places].repeat(data.sizes[along]))
-    if ragged := _instance_of_rows(data, along):
+    if ragged := instance_of_rows(data, along):
         parts.insert(0, names(ragged[0])[np.tile(ragged[1], math.prod(shape))])
     if len(parts) < 2:
         return parts[0] if parts else None

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
-from latentdyn.io import axis, roles
+from latentdyn.io import axis, roles, time_columns as finding
 from latentdyn.io.numbers import as_numbers, is_text
 from latentdyn.io.table import Table, spell_option
 from latentdyn.io.text import from_spreadsheet
@@ -19,6 +19,7 @@ from latentdyn.io.times import ELAPSED, Times
 from latentdyn.io.zones import TICK, ZONE
 
 Array = np.ndarray
+FEW_LABELS = 8
 
 
 @dataclass(frozen=True)
@@ -87,17 +88,18 @@ def _label(cell: object) -> str:
     return from_spreadsheet(unicodedata.normalize("NFC", str(cell)).strip())
 
 
-def _warn_of_twins(table: Table, names: Array) -> None:
+def warn_of_twins(table: Table, names: Array, what: str) -> None:
+    """Warn of names in a file that differ only in their case or the like. `what` says what they name."""
     if table.from_file:
         folded = pd.Series([unicodedata.normalize("NFKC", str(name)).casefold().rstrip(".") for name in names])
         if len(twins := names[folded.duplicated(keep=False)]):
-            table.lose(f"the series {twins[:4].tolist()} are spelled almost alike, and are kept apart")
+            table.lose(f"the {what} {twins[:4].tolist()} are spelled almost alike, and are kept apart")
 
 
 def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | None, taken: list[str]) -> Keys:
     """`taken` are the columns of a long table's channels and values."""
     time_columns = (
-        table.columns(settings["time"], "time") if settings.get("time") is not None else axis.find_time(table)
+        table.columns(settings["time"], "time") if settings.get("time") is not None else finding.find_time(table)
     )
     if settings.get("series") is not None:
         series_columns = table.columns(settings["series"], "series")
@@ -109,7 +111,7 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
     zone = {None: "", "UTC": ", held as UTC"}.get(times.zone, f", in {times.zone} and held as UTC")
     table.notes.append(f"time read from {', '.join(map(repr, time_columns))} {times.how}{zone}")
     table.notes += [f"series read from {', '.join(map(repr, series_columns))}"] * bool(series_columns)
-    _warn_of_twins(table, names)
+    warn_of_twins(table, names, "series")
     _check_unreadable(table, found)
     if times.how == ELAPSED and not taken and table.from_file and not series_columns:
         _check_midnight(table, times.values)
@@ -130,6 +132,13 @@ def _find_series(table: Table, time_columns: list[str], taken: list[str]) -> lis
     frame = table.frame
     free = [name for name in frame if name not in (*time_columns, *taken)]
     named = [name for name in free if roles.names_series(name) and _could_label(table, name)]
+    for name in filter(roles.may_hold_readings, named.copy()):
+        if as_numbers(table, name, report=False) is not None:
+            times = frame[[*time_columns, *taken[:1]]].head(20_000).dropna()
+            if not times.duplicated().any() and not _restarts(times.iloc[:, 0], frame[name]):
+                named.remove(name)
+                if frame[name].nunique() <= FEW_LABELS:
+                    table.lose(f"{name!r} is read as a channel; if it tells series apart, name it with {spell_option('series')}")
     chosen = [min(named, key=lambda name: (name != "series", -frame[name].nunique()))] if named[1:] else named
     if chosen == ["series"]:
         return chosen
@@ -148,6 +157,13 @@ def _find_series(table: Table, time_columns: list[str], taken: list[str]) -> lis
             f"many times repeat; if the rows are several series, name their column with {spell_option('series')}"
         )
     return chosen
+
+
+def _restarts(times: pd.Series, labels: pd.Series) -> bool:
+    """Whether the labels come in one run each, of which one starts earlier than the one before it ended."""
+    changes = (labels != labels.shift())[times.index].to_numpy()[1:]
+    own = times.to_numpy() if not is_text(times) else times.astype(str).to_numpy()
+    return bool(changes.sum() < labels.nunique() and (own[1:] < own[:-1])[changes].any())
 
 
 def _could_label(table: Table, name: str) -> bool:
@@ -185,7 +201,7 @@ def _check_unreadable(table: Table, found: Keys) -> None:
         problem += f", first data row {row + 1}: {cells[:60]!r}"
         if costly.sum() > max(1, 0.02 * len(lost)) or lost.all() or not table.from_file:
             remedy = spell_option("time_format") if option == "time" else spell_option("series")
-            raise DataError(f"{table.source}: {problem}; mend or remove them, or check {remedy}")
+            raise DataError(f"{table.source}: {problem}; mend or remove them, or check {remedy}{table.header_hint}")
         table.lose(f"{problem}; they are left out")
     if (~costly).any():
         table.notes.append(f"{(~costly).sum()} rows without a time or readings are left out")

@@ -9,12 +9,16 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
+from latentdyn.io.limits import SIDES
 from latentdyn.io.table import Table, spell_option
 
-BLANKS = ["", *"NA na NaN nan NAN N/A n/a #N/A <NA> NaT null NULL None - -- .".split()]
+BLANKS = ["", *"NA na NaN nan NAN N/A n/a #N/A <NA> NaT null NULL None - -- --- .".split()]
 SENTINELS = [-99, -99.9, -99.99, -200, -999, -999.9, -999.99, -6999, -7999, -9999, -9999.9, -99999, -32768]
+SENTINELS += [-888.888, -888.88, -32767, -(2**31)]
 SENTINELS += [999, 999.9, 6999, 7999, 9999, 9999.9, 99999, 32767, 65535]
-NUMBER = re.compile(r"[+\-−]?(\d[\d.,'’\u00a0\u202f ]*|[.,]\d+)([eE][+-]?\d+)?%?")
+NUMBER = re.compile(r"[+\-−]?(\d[\d.,'’\u00a0\u202f ]*|[.,]\d+)([eE][+-]?\d+)?[%*#]?")
+_LIMIT = r"^([<>≤≥])=? ?(.+)$"
+FEWEST_LOST = 2  # distinct numbers, in a column of text, that are worth a warning
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}'’\u00a0\u202f ]\d{{3}})+(\{mark}\d*)?")
     for mark, other in (".,", ",.")
@@ -24,7 +28,7 @@ _WITH_UNIT = re.compile(r"(.*\d) ?([^\W\d_]+(?:/\w+)?|°\w?|%)")
 
 def decimal_mark(cells: Iterable[str], separator: str, source: str) -> str:
     """Judged on a sample of cells. 1,234 alone settles nothing, unless semicolons hint at decimal commas."""
-    numbers = [cell.replace("−", "-").rstrip("%") for cell in cells if NUMBER.fullmatch(cell)]
+    numbers = [cell.replace("−", "-").rstrip("%*#") for cell in cells if NUMBER.fullmatch(cell)]
     commas = [cell for cell in numbers if re.fullmatch(r"[^,]*,\d+([eE].*)?", cell)]
     if any(not _GROUPED["."].fullmatch(cell) for cell in commas):
         return ","
@@ -44,7 +48,8 @@ def is_text(column: pd.Series) -> bool:
 
 
 def _parsed(texts: pd.Series, decimal: str) -> pd.Series:
-    texts = texts.str.replace("−", "-").replace(
+    """The texts as numbers, or NaN. A star or a hash after a number says how it was got, and is dropped."""
+    texts = texts.str.replace("−", "-").str.replace(r"(?<=\d)[*#]$", "", regex=True).replace(
         {"true": "1", "false": "0", "True": "1", "False": "0", "TRUE": "1", "FALSE": "0"}
     )
     grouped = texts.str.fullmatch(_GROUPED[decimal].pattern)
@@ -66,16 +71,35 @@ def as_numbers(table: Table, name: str, missing: Iterable[Any] = (), report: boo
         if len(parts) > 1 and parts[1].nunique(dropna=False) == 1 and parts[1].notna().all():
             values = _parsed(parts[0], table.decimal).reindex(texts.index)
             table.attributes.setdefault(name, {}).setdefault("units", parts[1].iloc[0])
-    stray = values.isna().to_numpy() & ~blank
+    stray = values.isna().to_numpy() & ~blank & np.isnan(_limits(texts, table.decimal)[1])
     counts = np.bincount(codes[codes >= 0], minlength=len(texts))
     good = ~stray & ~blank
-    if counts[stray].sum() > counts[good].sum() and stray.sum() >= good.sum():
+    if counts[stray].sum() > counts[good].sum() and stray.sum() >= good.sum() and name not in table.numeric:
+        if report and good.sum() >= FEWEST_LOST:
+            table.lose(f"{name!r} is mostly text, such as {texts[stray].iloc[0]!r}, so it is left out with its {counts[good].sum()} numbers; declare that text with {spell_option('missing')}")
         return None
     if stray.any() and report:
         table.lose(
             f"{counts[stray].sum()} cells of {name!r} are not numbers and are left out: {texts[stray].tolist()[:5]}"
         )
     return np.append(values.mask(blank).to_numpy(float), np.nan)[codes]
+
+
+def _limits(texts: pd.Series, decimal: str) -> tuple[np.ndarray, np.ndarray]:
+    """For texts such as "<0.05", the sign as "<" or ">", and the number. Other texts give NaN."""
+    parts = texts.astype(object).str.extract(_LIMIT).fillna("").astype(object) if len(texts) else pd.DataFrame({0: [], 1: []}, dtype=object)
+    limits = _parsed(parts[1], decimal).to_numpy(float) if len(texts) else np.empty(0)
+    return parts[0].map({"≤": "<", "≥": ">"}).fillna(parts[0]).to_numpy(object), limits
+
+
+def as_limits(table: Table, name: str) -> dict[str, np.ndarray]:
+    """By side, the limits that a column gives in place of readings, with NaN in all other rows."""
+    if not is_text(table.frame[name]):
+        return {}
+    codes, uniques = pd.factorize(table.frame[name])
+    signs, limits = _limits(pd.Series([str(text).strip() for text in uniques], dtype=object), table.decimal)
+    found = {side: np.append(np.where(signs == sign, limits, np.nan), np.nan)[codes] for side, sign in SIDES.items()}
+    return {side: own for side, own in found.items() if not np.isnan(own).all()}
 
 
 def missing_for(missing: Any, name: str | None) -> list[Any]:
@@ -97,13 +121,14 @@ def without_missing(table: Table, name: str, values: np.ndarray, declared: list[
     for extreme in {np.nanmin(values), np.nanmax(values)}:
         if np.isclose(extreme, SENTINELS, rtol=1e-7).any():
             rest = values[np.isfinite(values) & (values != extreme)]
-            if len(rest) and _stands_apart(extreme, rest):
+            if stands_apart(extreme, rest) if len(rest) else (values == extreme).sum() > 1:
                 table.lose(
-                    f"{(values == extreme).sum()} cells of {name!r} hold {extreme:g}, far from the rest; "
+                    f"{(values == extreme).sum()} cells of {name!r} hold {extreme:g}, {'far from the rest' if len(rest) else 'and nothing else'}; "
                     f"if that marks a gap, say so with {spell_option('missing')}"
                 )
     return values
 
 
-def _stands_apart(value: float, rest: np.ndarray) -> bool:
+def stands_apart(value: float, rest: np.ndarray) -> bool:
+    """Whether a value lies well away from all the `rest`."""
     return bool(np.abs(rest - value).min() > 0.2 * np.ptp(np.quantile(rest, [0.1, 0.9])) + 0.05 * abs(value))

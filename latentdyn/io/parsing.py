@@ -15,6 +15,7 @@ from latentdyn.io.sniffing import SPACES, Layout
 from latentdyn.io.table import Table
 
 ISO_STAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?")
+ZONED = re.compile(r"\d(Z|[+-]\d\d:\d\d)$")  # pandas 2 would give a later time without a zone the same one
 
 
 def column_types(
@@ -38,7 +39,8 @@ def column_types(
         "na_values": {name: [""] if name in labels else BLANKS for name in names},
     }
     stamps = [name for name, cells in zip(names, zip(*rows)) if all(map(ISO_STAMP.fullmatch, cells))]
-    if len(stamps) == 1 and stamps[0] not in (*labels, *layout.verbatim) and not options.get("time_format"):
+    lends_zones = pd.__version__ < "3" and any(ZONED.search(cell) for row in rows for cell in row)
+    if len(stamps) == 1 and not lends_zones and stamps[0] not in (*labels, *layout.verbatim) and not options.get("time_format"):
         types |= {"parse_dates": stamps, "date_format": "ISO8601"}
     return types
 
@@ -48,7 +50,7 @@ def parse(raw: bytes, start: int, layout: Layout, table: Table, **settings: Any)
     if raw.find(b"#", start) >= 0:
         raw, start = re.sub(rb"(?m)^#(?!N/A)[^\n]*", b"", raw[start:]), 0
     if layout.separator == SPACES and raw.find(b'"', start) < 0:
-        _check_widths(raw[start:], layout, table.source)
+        _check_widths(raw[start:], layout, table)
     stream = io.BytesIO(raw)
     stream.seek(start)
     decimal = table.decimal if table.decimal != layout.separator else "."
@@ -62,11 +64,11 @@ def parse(raw: bytes, start: int, layout: Layout, table: Table, **settings: Any)
     except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
         reason = str(error).rpartition("error: ")[2].strip()
         reason = re.sub(r"(?:line|row) (\d+)", lambda found: f"line {int(found[1]) + layout.start}", reason)
-        raise DataError(f"{table.source} is not a regular table: {reason}; mend or remove that line") from error
+        raise DataError(f"{table.source} is not a regular table: {reason}; mend or remove that line{table.header_hint}") from error
 
 
-def _check_widths(body: bytes, layout: Layout, source: str) -> None:
+def _check_widths(body: bytes, layout: Layout, table: Table) -> None:
     """Where spaces separate, a missing value would shift those after it into the wrong columns."""
     for number, line in enumerate(body.split(b"\n"), layout.start + 1):
         if 0 < len(line.split()) < len(layout.names) and line.lstrip()[:1].isdigit():
-            raise DataError(f"{source}, line {number}, has too few values for its columns; write NA in each gap")
+            raise DataError(f"{table.source}, line {number}, has too few values for its columns; write NA in each gap{table.header_hint}")

@@ -14,6 +14,7 @@ from latentdyn.errors import DataError
 from latentdyn.io import files, frames, grids, keys
 from latentdyn.io.arrays import from_arrays
 from latentdyn.io.joining import joined
+from latentdyn.io.numbers import missing_for
 from latentdyn.io.table import Table
 from latentdyn.io.tidy import Tidy
 
@@ -33,21 +34,26 @@ def read(
     missing: Any = None,
     decimal: str | None = None,
     events: str | Sequence[str] | None = None,
+    header: int | None = None,
+    encoding: str | None = None,
 ) -> xr.Dataset:
     """Read sensor data. Options are needed only where the data leave a doubt, and an error then names them.
 
     Args:
-        data: A file (delimited text, also gzipped; a logger export; netCDF; xlsx; Parquet), a folder or list
+        data: A file (delimited text, a logger export, JSON Lines, netCDF, xlsx or Parquet), a folder or list
             with one series per file, a DataFrame, a Dataset or DataArray, or arrays `(times, values)`.
         time: The time column; or several, as in ["date", "clock"] or ["year", "month", "day"].
         series: The column, or columns, that tell series apart.
         channel: In a long table, the column that names each reading's channel.
         value: In a long table, the column of readings.
-        time_format: A `strptime` format; or "dmy", "mdy", "ymd", "epoch", "epoch_ms" or "number".
+        time_format: A `strptime` format; or "dmy", "mdy", "ymd", "epoch", "epoch_ms", "excel" or "number".
         timezone: The zone of times that state none, such as "Europe/Rome" or "+01:00".
-        missing: Values that stand for no reading: one, a list, or a mapping by channel.
+        missing: Values that stand for no reading: one, a list, or a mapping by channel; "NAME=VALUE" is for
+            one channel too.
         decimal: The decimal mark, "." or ",".
         events: A text column that names kinds of event; or, if every row is an event, a name for them.
+        header: In a text file or a workbook, the number of the line of column names, from 1; 0 if there is none.
+        encoding: That of a text file, if it is none of UTF-8, UTF-16, UTF-32 and Windows-1252.
 
     Returns:
         A Dataset with the dimension `obs`, the coordinates `series` and `time`, and one variable per channel,
@@ -62,6 +68,7 @@ def read(
     """
     options = {"time": time, "series": series, "channel": channel, "value": value, "time_format": time_format}
     options |= {"timezone": timezone, "missing": missing, "decimal": decimal, "events": events}
+    options |= {"header": header, "encoding": encoding}
     return tidy(data, {name: option for name, option in options.items() if option is not None}, {}).with_options()
 
 
@@ -69,9 +76,20 @@ def tidy(data: Any, options: Options, habits: Options) -> Tidy:
     """`options` are orders, and `habits` the options of earlier data, to be used where they fit."""
     if options.get("decimal") not in (None, ".", ","):
         raise DataError(f"decimal must be '.' or ',', got {options['decimal']!r}")
+    if not isinstance(missing := options.get("missing"), Mapping | None):
+        options = {**options, "missing": _by_channel(missing)}
     found = _dispatch(data, options, habits)
     found.options = json.loads(json.dumps(found.options, default=lambda value: np.asarray(value).tolist()))
     return found
+
+
+def _by_channel(missing: Any) -> Any:
+    """The missing values as a mapping if any of them is spelled "NAME=VALUE", and otherwise as they are."""
+    markers: dict[str, list[Any]] = {}
+    for marker in missing_for(missing, None):
+        name, _, value = marker.rpartition("=") if isinstance(marker, str) else ("", "", marker)
+        markers.setdefault(name.strip() or "*", []).append(value)
+    return markers if set(markers) - {"*"} else missing
 
 
 def _dispatch(data: Any, options: Options, habits: Options) -> Tidy:
@@ -97,6 +115,9 @@ def _dispatch(data: Any, options: Options, habits: Options) -> Tidy:
 
 
 def _path(path: Path, options: Options, habits: Options) -> Tidy:
+    if path.is_dir() and (path.suffix == ".parquet" or any(path.glob("*=*/**/*.parquet")) or any(path.glob("part[-.]*.parquet"))):
+        with files.blamed_on(path):
+            return frames.tidy_table(files.parquet(path, path), options, habits)
     if path.is_dir():
         paths = sorted(inner for inner in path.iterdir() if inner.is_file() and not inner.name.startswith((".", "~$")))
         paths = [inner for inner in paths if not inner.stem.upper().startswith(("README", "LICEN"))]

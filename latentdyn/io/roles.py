@@ -4,14 +4,17 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.io.table import words
+from latentdyn.io.times import compact_format
 
-TIME = set("time timestamp datetime date epoch unix unixtime elapsed mjd jd zeit datum fecha".split())
+TIME = set("time timestamp datetime date epoch unix unixtime elapsed mjd jd zeit datum fecha yyyymmdd".split())
+PARTS = ("year yr yy yyyy", "month mon mo mm", "day dy dd", "hour hr hh", "minute min mn mi", "second sec ss")
+DAY_OF_YEAR = ("doy", "jday", "yday", "day of year", "julian day", "dayofyear", "ddd")
 TIME_UNITS = {f"{unit}{s}" for unit in ("year", "month", "week", "day", "hour", "minute", "second") for s in ("", "s")}
 SERIES = set("series id subject patient participant station site location sensor device logger".split())
 SERIES |= set("object trajectory buoy drifter well animal individual run trial batch stay node".split())
-CHANNEL = set("channel parameter param variable measurement metric quantity analyte tag band".split())
-VALUE = {"value", "val", "reading", "result"}
-COUNTER = set("# no nr n record row rownames index idx unnamed column obs seq sample scan counter id".split())
+CHANNEL = set("channel parameter param variable measurement metric quantity analyte tag band field entity".split())
+VALUE = {"value", "val", "reading", "result", "state"}
+COUNTER = set("# no nr n record row rownames index idx unnamed column obs seq sample scan counter id point datapoint".split())
 FLAG = {"flag", "flags", "qc", "qa", "cd", "status", "qualifier"}
 ERROR = {"err", "error", "sigma", "unc", "uncertainty"}
 _LABEL = {"id", "no", "name", "number", "code"}
@@ -40,6 +43,16 @@ def names_series(name: str) -> bool:
     return _stem(name) in SERIES or names_id(name)
 
 
+def may_hold_readings(name: str) -> bool:
+    """Whether a column that is named like a series is as often named so for the readings that it holds."""
+    return words(name) == ["sensor"]
+
+
+def names_part_of_time(name: str) -> bool:
+    """Whether the name is that of a time, or of a year, a month and so on."""
+    return names_time(name) or " ".join(words(name)) in PARTS[0].split()
+
+
 def names_channel(name: str) -> bool:
     return _stem(name) in CHANNEL
 
@@ -53,19 +66,20 @@ def why_not_a_channel(name: str, values: np.ndarray, time: np.ndarray, others: l
     parts = words(name)
     if not parts or np.isnan(values).all():
         return None
+    parts = parts[1:] if parts[0] == "data" and parts[1:] else parts
     if parts[0] in COUNTER and (len(parts) == 1 or parts[1].isdigit() or parts[1] in _LABEL):
         read = _whole_numbers(values)
         if len(read) > 1 and ((np.abs(np.diff(read)) == 1).mean() > 0.6 or (len(parts[0]) > 2 and read.is_unique)):
             return "a counter"
-    if names_series(name):
+    if names_series(name) and not may_hold_readings(name):
         read = _whole_numbers(values)
         if len(read) and (names_id(name) or read.nunique() <= len(read) / 3):
             return "an id"
-    if (parts[-1] in FLAG or parts[0] in ("qc", "flag")) and len(_whole_numbers(values)):
+    if (parts[-1] in FLAG or parts[0] in ("qc", "qn", "flag")) and len(_whole_numbers(values)):
         return "a flag"
     if parts[-1] in ERROR and len(parts) > 1 and any(words(other) == parts[:-1] for other in others):
         return "an error bar"
-    if (TIME | TIME_UNITS) & set(parts) and _follows_clock(values, time, " ".join(parts)):
+    if (TIME | TIME_UNITS) & set(parts) and (_follows_clock(values, time, " ".join(parts)) or compact_format(values)):
         return "a second clock"
     return None
 

@@ -2,15 +2,18 @@
 
 import csv
 import re
+import statistics
 from collections import Counter
 from dataclasses import dataclass, field
 
 from latentdyn.errors import DataError
 from latentdyn.io.numbers import NUMBER
-from latentdyn.io.roles import names_time
+from latentdyn.io.roles import names_part_of_time
+from latentdyn.io.table import spell_option
 from latentdyn.io.times import LOOKS_LIKE_TIME
 
 SPACES = r"\s+"
+FEW_LABELS = 4  # lines of text; with more of them, lines of numbers among them are settings and not data
 COMMENT = ("#", "//", "%")
 
 
@@ -32,7 +35,7 @@ def split(line: str, separator: str) -> list[str]:
 
 
 def _is_value(cell: str) -> bool:
-    return bool(NUMBER.fullmatch(cell) or LOOKS_LIKE_TIME.match(cell))
+    return bool(NUMBER.fullmatch(cell.lstrip("<>")) or LOOKS_LIKE_TIME.match(cell))
 
 
 def _filled(row: list[str]) -> list[str]:
@@ -55,13 +58,28 @@ def _separator(body: list[str]) -> str:
     return "," if one_column else SPACES
 
 
-def sniff(lines: list[str], source: str) -> Layout:
-    """Titles and comments may stand above the names, and units between them and the data."""
+def _digit_share(line: str) -> float:
+    """The share of a line's words and cells that start as numbers do."""
+    cells = re.findall(r'[^\s,;|"]+', line)
+    return sum(bool(re.match(r"[-+<>.]*\d", cell)) for cell in cells) / max(len(cells), 1)
+
+
+def sniff(lines: list[str], source: str, header: int | None = None) -> Layout:
+    """Titles, legends and settings may stand above the names, and units between them and the data.
+
+    `header` is the number of the line of names, counted from 1, if the user gave it; 0 says that there is none.
+    """
+    if header is not None and not (isinstance(header, int) and 0 <= header < len(lines)):
+        raise DataError(f"{spell_option('header')} must be the number of a line above the data of {source}, got {header!r}")
     used = [k for k, line in enumerate(lines) if line.strip(' \t,;|"') and not line.lstrip('"').startswith(COMMENT)]
-    numeric = [k for k in used if re.search(r"(?<![^\W\d])\d", lines[k])]
+    numeric = [k for k in used if k >= (header or 0) and re.search(r"(?<![^\W\d])\d", lines[k])]
     if not numeric:
         raise DataError(f"{source} has no rows of data; check that it is the right file, and complete")
-    tail = numeric[len(numeric) // 2 :][-100:]
+    usual = statistics.median(_digit_share(lines[k]) for k in numeric[-9:])
+    like_data = [k for k in numeric[-200:] if _digit_share(lines[k]) >= 0.6 * usual]
+    tail = like_data[len(like_data) // 2 :]
+    widths = Counter(len(re.findall(r"[,;|\t]", lines[k])) for k in tail[-9:])
+    tail = tail[-9:] if len(re.findall(r"[,;|\t]", lines[tail[len(tail) // 2]])) not in widths else tail
     separator = _separator([lines[k] for k in tail])
     rows = {k: split(lines[k], separator) for k in range(tail[-1] + 1)}
     width = Counter(len(rows[k]) for k in tail).most_common(1)[0][0]
@@ -72,27 +90,35 @@ def sniff(lines: list[str], source: str) -> Layout:
     def is_data(k: int) -> bool:
         return len(rows[k]) > key and _is_value(rows[k][key]) and 2 * len(rows[k]) > width
 
-    body = [k for k in used if k in rows]
-    start = next((k for i, k in enumerate(body) if all(map(is_data, body[i : i + 3]))), tail[0])
+    body = [k for k in used if k in rows and k >= (header or 0)]
+    runs = [k for i, k in enumerate(body) if all(map(is_data, body[i : i + 3]))]
+    # Settings may look like data too, so the table starts after the last line that is plainly its header.
+    heads = [k for k in body if k < tail[-1] and len(_filled(rows[k])) >= max(filled, 2) and not any(map(_is_value, rows[k]))]
+    repeated = bool(heads) and any(rows[k] == rows[heads[-1]] for k in heads[:-1])
+    follows_settings = heads and runs and runs[-1] > heads[-1] and any(is_data(k) for k in body if k < heads[-1]) and sum(not is_data(k) for k in body if k < heads[-1]) > FEW_LABELS
+    settings_end = heads[-1] if follows_settings and not repeated else -1
+    start = next((k for k in runs if k > settings_end), tail[0])
     above = [k for k in range(start) if _filled(rows[k]) and not is_data(k)]
-    header = _header([k for k in above if k in used], rows, filled) if above else None
-    if header is None and above and len(split(lines[above[-1]].lstrip("#/% "), separator)) == width:
-        header = above[-1]
-        rows[header] = split(lines[header].lstrip("#/% "), separator)
-    if header is None:
+    for k in [header - 1] if header else [k for k in above[-3:] if k not in used]:
+        rows[k] = split(lines[k].lstrip("#/% ") if k not in used else lines[k], separator)
+    commented = [k for k in above[-1:] if k not in used and len(rows[k]) == width]
+    names = _header([k for k in above if k in used and k >= settings_end], commented, rows, width, filled) if header is None else header - 1
+    if names is None or names < 0:
         return Layout(separator, [""] * width, start)
+    header = names
     between = [k for k in range(header + 1, start) if _filled(rows[k]) and k in used]
     labels = [k for k in between[:3] if 3 * sum(map(_is_value, rows[k])) <= len(_filled(rows[k])) and not is_data(k)]
     labels = [k for k, expected in zip(labels, between) if k == expected]
     return Layout(separator, rows[header], max([header, *labels]) + 1, rows[labels[0]] if labels else [])
 
 
-def _header(candidates: list[int], rows: dict[int, list[str]], filled: int) -> int | None:
-    """The fullest of the last lines of text; among equals one that names a time, or else the first."""
-    wide = [k for k in candidates[-6:] if len(_filled(rows[k])) >= min(filled / 2, filled - 1)]
+def _header(plain: list[int], commented: list[int], rows: dict[int, list[str]], width: int, filled: int) -> int | None:
+    """Of the last lines of text, one as wide as the data that names a time; among equals the fullest, then the first."""
+    wide = [k for k in plain[-6:] if len(_filled(rows[k])) >= min(filled / 2, filled - 1)]
 
-    def rank(k: int) -> tuple[int, bool, int, int]:
+    def rank(k: int) -> tuple[int, bool, int, int, int]:
         cells = _filled(rows[k])
-        return min(len(cells), filled), any(map(names_time, cells)), -sum(map(_is_value, cells)), -k
+        fits = min(width, filled) - 1 <= len(cells) <= max(width, filled) + 1
+        return 2 * fits + any(map(names_part_of_time, cells)), k in plain, min(len(cells), filled), -sum(map(_is_value, cells)), -k
 
-    return max(wide, key=rank, default=None)
+    return max(wide + commented, key=rank, default=None)

@@ -21,6 +21,8 @@ class Table:
         from_file: Whether its numbers have lost their types, so that epoch times and counters must be guessed.
         decimal: The decimal mark of numbers that are still text.
         hints: Reading options that the format itself settles.
+        header_hint: For text whose line of names was guessed, the end of a message that says how to name another.
+        codes: Columns that the format itself says are no channels, and `numeric` those that it says hold numbers.
     """
 
     frame: pd.DataFrame
@@ -30,6 +32,9 @@ class Table:
     attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     hints: dict[str, Any] = field(default_factory=dict)
+    header_hint: str = ""
+    codes: set[str] = field(default_factory=set)
+    numeric: set[str] = field(default_factory=set)
 
     def lose(self, note: str) -> None:
         """Record something that costs or may spoil readings, and warn of it."""

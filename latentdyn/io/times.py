@@ -3,7 +3,7 @@
 import contextlib
 import datetime
 import re
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,11 +20,12 @@ _WORDY = (
 _DATE = r"(\d{1,4})([-/.])(\d\d?)[-/.](\d{4}|\d\d?)(?!\d)"
 _CLOCK = r"(\d+)[:.h](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))?"
 CLOCK_ONLY = re.compile(r"(\d+:\d\d(:\d\d([.,]\d+)?)?|\d\d?\.\d\d\.\d\d)( ?[AaPp]\.?[Mm]\.?)?")
-DATED = re.compile(rf"({_DATE}|\d{{4}}-\d\d$|\d{{8}}T\d+|{_WORDY})")
+DATED = re.compile(rf"({_DATE}|\d{{4}}-\d\d$|\d{{8}}[T:_]\d\d+|{_WORDY})")
 LOOKS_LIKE_TIME = re.compile(rf"{DATED.pattern}([ T_,]+[\d:.,+\-Z ]*([AP]M|UTC)?|[\d, :]*)|{CLOCK_ONLY.pattern}")
 _ZONE = r"(?<=[\dMm.])\s*(Z|(?:UTC|GMT)?\s?[+-]\d\d?(?::?\d\d)?|(?<= )[A-Z]{3,4})$"
-_OFFSET = r"[+-]\d\d:\d\d$"
+_OFFSET = r"[+-]\d\d:?\d\d$"
 ORDERS = {"dmy": (2, 1, 0), "mdy": (2, 0, 1), "ymd": (0, 1, 2)}  # where the year, month and day stand
+COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by number of digits
 ELAPSED = "as elapsed hours"
 NAT = np.datetime64("NaT", "us")
 
@@ -38,28 +39,46 @@ class Times(NamedTuple):
     zone: str | None = None
 
 
-def from_stamps(stamps: pd.Series, how: str, time_format: str | None = None) -> Times:
+def check_kept_apart(exact: Array, kept: Array, where: str) -> None:
+    """Refuse times so close that microseconds, in which dates are held, make many of them one."""
+    merged = ((exact[1:] != exact[:-1]) & (kept[1:] == kept[:-1])).sum()
+    if merged > 0.01 * len(exact):
+        raise DataError(f"{where} is finer than a microsecond; give the times as plain numbers, counted from the first")
+
+
+def compact_format(numbers: Array) -> str | None:
+    """The format, if the numbers are whole and spell dates, such as 20240131 or 202401311200."""
+    known = numbers[:: len(numbers) // 5000 + 1]
+    known = known[np.isfinite(known)]
+    middle = f"{np.median(known):.0f}" if len(known) else ""
+    if len(middle) not in COMPACT or middle[:2] not in ("18", "19", "20") or (known % 1).any():
+        return None
+    stamps = from_text(pd.Series(known.astype("int64").astype(str)), "", COMPACT[len(middle)], None, None)
+    return None if np.isnat(stamps.values).any() else COMPACT[len(middle)]
+
+
+def from_stamps(stamps: pd.Series, where: str, how: str, time_format: str | None = None) -> Times:
+    """From pandas' dates, which may have a zone."""
     zone = stamps.dt.tz
     naive = stamps if zone is None else stamps.dt.tz_convert(None)
-    return Times(naive.dt.as_unit("us").to_numpy(), how, time_format, None if zone is None else zone_name(zone))
+    values = naive.dt.as_unit("us").to_numpy()
+    if naive.dt.unit == "ns":
+        check_kept_apart(naive.to_numpy(), values, where)
+    return Times(values, how, time_format, None if zone is None else zone_name(zone))
 
 
 def from_text(texts: pd.Series, where: str, time_format: str | None, usual: str | None, series: Array | None) -> Times:
     """Unreadable cells become NaT or NaN. `usual` is the format of earlier files, which settles a doubt."""
     if time_format and "%" in time_format:
-        try:
-            stamps = pd.to_datetime(
-                texts.str.strip(), format=time_format, errors="coerce", utc="%z" in time_format.lower()
-            )
-        except ValueError as error:
-            raise DataError(f"{time_format!r} is not a valid {spell_option('time_format')}: {error}") from error
-        return from_stamps(stamps, f"by the format {time_format}", time_format)
+        return from_stamps(_by_format(texts.str.strip(), time_format), where, f"by the format {time_format}", time_format)
+    if re.fullmatch(r"\d{8}[:_]\d+", str(texts.iloc[0]).strip()):
+        texts = texts.str.strip().str.replace("[:_]", "T", regex=True)
     sample = pd.concat([texts.head(50), texts.iloc[:: len(texts) // 50 + 1]]).dropna().astype(str).str.strip()
     if sample.str.fullmatch(r"\d{4}-\d\d(-\d\d([T ][\d:.]+(Z|[+-][\d:]+)?)?)?|\d{8}T[\d.]+Z?").mean() > 0.9:
-        if (found := _iso(texts)) is not None:
+        if (found := _iso(texts, where)) is not None:
             return found
     elif sample.map(lambda text: bool(CLOCK_ONLY.fullmatch(text))).mean() > 0.5:
-        return Times(_seconds(texts.str.strip()) / 3600, ELAPSED)
+        return Times(seconds_of(texts.str.strip()) / 3600, ELAPSED)
     if usual and "%" in usual and not time_format:
         found = from_text(texts, where, usual, None, series)
         if not (pd.isna(found.values) & texts.notna()).any():
@@ -67,19 +86,37 @@ def from_text(texts: pd.Series, where: str, time_format: str | None, usual: str 
     return _spelled(texts.str.strip(), where, time_format, usual, series)
 
 
-def _iso(texts: pd.Series) -> Times | None:
-    """The fast way, for a column that is wholly ISO 8601. Offsets that differ, as in summer, give UTC."""
-    offsets = texts.dropna().str[-6:].unique() if re.search(_OFFSET, str(texts.iloc[0])) else []
-    mixed = len(offsets) > 1
-    if mixed and not all(re.search(_OFFSET, offset) for offset in offsets):
+def _by_format(texts: pd.Series, time_format: str) -> pd.Series:
+    """The dates, or NaT. strptime knows no hour 24, so what fails is tried as the end of its day."""
+    try:
+        settings: dict[str, Any] = {"errors": "coerce", "utc": "%z" in time_format.lower()}
+        stamps = pd.to_datetime(texts, format=time_format, **settings)
+        if "%H" in time_format and (failed := stamps.isna() & texts.notna()).any():
+            late = pd.to_datetime(texts[failed], format=time_format.replace("%H", "24"), **settings)
+            stamps = stamps.fillna(late + pd.Timedelta(days=1))
+    except ValueError as error:
+        raise DataError(f"{time_format!r} is not a valid {spell_option('time_format')}: {error}") from error
+    return stamps
+
+
+def _iso(texts: pd.Series, where: str) -> Times | None:
+    """The fast way, for a column that is wholly ISO 8601. Offsets that differ, as in summer, give UTC.
+
+    Where only some times have a zone, pandas 2 would lend it to the others, so that is left to the slow way.
+    """
+    ends = pd.Series(texts.dropna().str[-6:].unique(), dtype=object).str.extract(rf"(Z$|{_OFFSET})")[0]
+    if ends.isna().any() and ends.notna().any():
         return None
     try:
-        return from_stamps(pd.to_datetime(texts, format="ISO8601", utc=mixed), "as ISO 8601")
+        return from_stamps(pd.to_datetime(texts, format="ISO8601", utc=ends.nunique() > 1), where, "as ISO 8601")
+    except DataError:
+        raise
     except ValueError:
         return None
 
 
-def _seconds(clocks: pd.Series) -> Array:
+def seconds_of(clocks: pd.Series) -> Array:
+    """The seconds that each clock shows, or NaN."""
     codes, uniques = pd.factorize(clocks)
     parts = pd.Series(uniques, dtype=object).str.extract(rf"^(?:{_CLOCK}|(\d\d?))?\s?(?:([AaPp])\.?[Mm]\.?)?($)")
     hour, minute, second = (
@@ -119,7 +156,7 @@ def _time_of_day(clocks: pd.Series, where: str) -> tuple[Array, str | None]:
     """The time since midnight, less the offset from UTC if there is one; and the zone to report."""
     codes, distinct = pd.factorize(clocks)
     bare, offset, zone = _without_zones(pd.Series(distinct, dtype=object), where)
-    seconds = _seconds(bare)
+    seconds = seconds_of(bare)
     return np.append(as_durations(np.where(seconds <= 86_400, seconds, np.nan)) - offset, NAT - NAT)[codes], zone
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from latentdyn.io.numbers import stands_apart
 from latentdyn.io.sniffing import SPACES, Layout, split
 from latentdyn.io.table import Table, distinct
 
@@ -18,6 +19,14 @@ class Vendor(NamedTuple):
     name: str
     layout: Callable[[list[str]], Layout | None]
     amend: Callable[[Table, list[str]], None]
+
+
+def _blank(table: Table, codes: list[float]) -> None:
+    """Take a format's own codes for no reading out of every column."""
+    for name, column in table.frame.items():
+        if column.dtype.kind != "M" and (found := pd.to_numeric(column, errors="coerce").isin(codes)).any():
+            table.frame[name] = column.mask(found)
+            table.notes.append(f"{found.sum()} cells of {name!r} hold the format's code for no reading")
 
 
 def _separator_in(line: str) -> str:
@@ -36,7 +45,7 @@ def _toa5_layout(lines: list[str]) -> Layout | None:
 
 def _toa5_amend(table: Table, _: list[str]) -> None:
     table.hints["time"] = table.frame.columns[0]
-    table.frame = table.frame.replace([np.inf, -np.inf], np.nan)  # how the logger writes an overflow
+    _blank(table, [np.inf, -np.inf, -(2**31), -7999, 7999])  # an overflow; and NAN in a Long and in the type FP2
 
 
 def _hobo_layout(lines: list[str]) -> Layout | None:
@@ -58,6 +67,7 @@ def _hobo_amend(table: Table, _: list[str]) -> None:
     for name, original, (_name, unit, _label) in zip(names, table.frame, parts):
         table.attributes[name] = {"long_name": original, **({"units": unit} if unit else {})}
     table.frame.columns = pd.Index(names)
+    _blank(table, [-888.888, -888.88, -888.9])
 
 
 NDBC_MISSING = {"WDIR": 999, "WD": 999, "MWD": 999, "GDR": 999, "PRES": 9999, "BAR": 9999, "GTIME": 9999}
@@ -81,7 +91,10 @@ def _ndbc_amend(table: Table, _: list[str]) -> None:
     table.hints |= {"time": list(frame.columns[: 5 if "mm" in frame else 4]), "timezone": "UTC"}
     for name in frame.columns[4:]:
         column = frame[name].mask(frame[name] == "MM")
-        frame[name] = column.mask(pd.to_numeric(column, errors="coerce") == NDBC_MISSING.get(name, np.inf))
+        values = pd.to_numeric(column, errors="coerce")
+        top, rest = values.max(), values[values < values.max()].to_numpy(float)
+        nines = top in (99, 999, 9999, 99999) and (not len(rest) or stands_apart(top, rest)) and name != "mm"
+        frame[name] = column.mask(values == NDBC_MISSING.get(name, top if nines else np.inf))
 
 
 def _rdb_layout(lines: list[str]) -> Layout | None:
@@ -100,8 +113,67 @@ def _rdb_amend(table: Table, comments: list[str]) -> None:
             name = "_".join(filter(None, found.groups()[:3]))
             unit = found[4].rpartition(", ")[2]
             table.attributes[name] = {"long_name": found[4].strip(), "units": unit.strip()}
+    types = re.split(r"[\t,;]", comments[-1].strip())
+    table.numeric |= {name for name, kind in zip(frame, types) if kind.endswith("n")}
     if "tz_cd" in frame and "datetime" in frame:
         frame["datetime"] = frame["datetime"].astype(str) + " " + frame.pop("tz_cd").astype(str)
+
+
+def rdb_sites(raw: bytes) -> list[bytes]:
+    """The text, cut into its sites' tables if it is a USGS file of several, each of which has its own columns."""
+    first = raw.find(b"agency_cd\t", 0, 1_000_000)
+    if first < 0 or raw.find(b"\nagency_cd\t", first) < 0:
+        return [raw]
+    cuts = [found.end() for found in re.compile(rb"(?m)^[^#\r\n].*\n\s*(?=(?:#.*\n)*agency_cd\t)").finditer(raw, first)]
+    parts = [raw[start:stop] for start, stop in itertools.pairwise([0, *cuts, len(raw)])]
+    return [part for part in parts if len(re.findall(rb"(?m)^[^#\r\n]", part)) > 2] or [raw]
+
+
+def rdb_joined(tables: list[Table]) -> Table:
+    """A column's name starts with the number of its site's time series, which is dropped so that sites share columns."""
+    whole = Table(pd.DataFrame(), tables[0].source, notes=[*tables[0].notes, f"{len(tables)} sites"])
+    for table in tables:
+        names = dict(zip(table.frame, distinct([re.sub(r"^\d+_(?=\d{5})", "", name) for name in table.frame])))
+        table.frame = table.frame.rename(columns=names)
+        whole.attributes |= {names[name]: own for name, own in table.attributes.items() if name in names}
+        whole.numeric |= {names[name] for name in table.numeric if name in names}
+    whole.frame = pd.concat([table.frame for table in tables], ignore_index=True)
+    return whole
+
+
+def _seabird_layout(lines: list[str]) -> Layout | None:
+    names = [found[1] for line in lines if (found := re.match(r"# name \d+ = ([^:]+):", line))]
+    end = next((k for k, line in enumerate(lines) if line.startswith("*END*")), None)
+    return Layout(SPACES, names, end + 1) if names and end is not None else None
+
+
+def _seabird_amend(table: Table, comments: list[str]) -> None:
+    """Each of the instrument's clocks has its own zero, which for most follows from the start of the cast."""
+    text = "\n".join(comments)
+    for name, description, unit in re.findall(r"(?m)^# name \d+ = ([^:]+): *([^\[\n]*)(?:\[(.*)\])?", text):
+        table.attributes[name] = {"long_name": description.strip()} | ({"units": unit} if unit else {})
+    clocks = dict.fromkeys(("timeK", "timeQ"), "seconds since 2000-01-01") | dict.fromkeys(("timeN", "timeY"), "seconds since 1970-01-01")
+    if found := re.search(r"# start_time = (\w+ \d+ \d+ [\d:]+)", text):
+        start = pd.Timestamp(found[1])
+        clocks |= {f"time{unit[0].upper()}": f"{unit} since {start}" for unit in ("seconds", "minutes", "hours")}
+        clocks |= dict.fromkeys(("timeJ", "timeJV2"), f"days since {start.year - 1}-12-31")
+    if own := [name for name in clocks if name in table.frame]:
+        table.hints["time"], table.attributes[own[0]], table.codes = own[0], {"units": clocks[own[0]]}, set(own[1:])
+    _blank(table, [float(flag) for flag in re.findall(r"# bad_flag = (\S+)", text)])
+
+
+def amend_dosing(table: Table) -> None:
+    """NONMEM's tables need a `DV` in every row. On a dose, or where `MDV` is set, it is a placeholder."""
+    if (name := table.find("DV")) is None:
+        return
+    marks = {key: pd.to_numeric(table.frame[own], errors="coerce").fillna(0) for key in ("MDV", "EVID", "AMT") if (own := table.find(key))}
+    unread = pd.Series(False, table.frame.index)
+    for key, mark in marks.items():
+        unread |= (mark != 0) & (key != "AMT" or pd.to_numeric(table.frame[name], errors="coerce") == 0)
+    if marks:
+        table.frame = table.frame.assign(**{name: table.frame[name].mask(unread)})
+        table.codes |= {own for key in ("MDV", "EVID", "CMT", "SS", "II", "ADDL") if (own := table.find(key))}
+        table.notes.append(f"{unread.sum()} cells of {name!r} are placeholders on doses or unread rows, and are left out")
 
 
 VENDORS = (
@@ -109,4 +181,5 @@ VENDORS = (
     Vendor("Onset HOBO", _hobo_layout, _hobo_amend),
     Vendor("NOAA NDBC", _ndbc_layout, _ndbc_amend),
     Vendor("USGS RDB", _rdb_layout, _rdb_amend),
+    Vendor("Sea-Bird", _seabird_layout, _seabird_amend),
 )

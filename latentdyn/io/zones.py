@@ -7,9 +7,10 @@ import zoneinfo
 ZONE = "timezone"
 TICK = "seconds_per_unit"  # the attribute of times that were read from epoch numbers or as elapsed hours
 _AMERICAN = {"AST": -4, "ADT": -3, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8}
-_AMERICAN |= {"PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10}
+_AMERICAN |= {"PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10, "HDT": -9, "HAST": -10, "HADT": -9}
 _EUROPEAN = {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}
-OFFSETS = {name: f"{hours:+03d}:00" for name, hours in (_AMERICAN | _EUROPEAN).items()}
+_PACIFIC = {"JST": 9, "AWST": 8, "AEST": 10, "AEDT": 11, "NZST": 12, "NZDT": 13}
+OFFSETS = {name: f"{hours:+03d}:00" for name, hours in (_AMERICAN | _EUROPEAN | _PACIFIC).items()}
 
 
 def zone_name(zone: datetime.tzinfo) -> str:

@@ -79,11 +79,15 @@ class Cells(NamedTuple):
 
 
 class Batch(NamedTuple):
-    """`informed` lists the nodes that also see later readings, through `after`, which runs backward."""
+    """`informed` lists the nodes that also see later readings, through `after`, which runs backward.
+
+    `remembers` (nodes,) is 0 for those of them that see no earlier reading, and else 1.
+    """
 
     before: Rows
     after: Rows
     informed: Tensor
+    remembers: Tensor
     legs: Legs
     points: Points
     cells: Cells

@@ -35,6 +35,11 @@ class Decoded(NamedTuple):
         return (self.log_weight.exp() * self.location).sum(1)
 
 
+def noise_factor(log_noise: Tensor) -> Tensor:
+    """The factor on the noise that an encoder asks for, which is bounded."""
+    return (2 * (log_noise / 2).tanh()).exp()
+
+
 class Posterior(nn.Module):
     """q(z at a node | readings before it, readings after it), a diagonal Gaussian.
 
@@ -52,7 +57,7 @@ class Posterior(nn.Module):
     def forward(self, batch: Batch) -> Inferred:
         """The distribution at each node of the batch."""
         rows = batch.before
-        past = self.before(rows.features, rows.gaps).flatten(0, 1).index_select(0, rows.wanted)
+        past = self.before(rows.features, rows.gaps).flatten(0, 1).index_select(0, rows.wanted) * batch.remembers[:, None]
         statistics = self.head(past)
         if len(batch.informed):
             rows = batch.after
@@ -81,7 +86,7 @@ class LatentModel(nn.Module):
         leg = batch.points.places.path
         log_noise = torch.lerp(log_noise[leg], log_noise[batch.legs.end[leg]], batch.points.progress)
         decoded = self.decode(batch, nodes, rng)
-        scale = decoded.scale * (2 * (log_noise / 2).tanh()).exp().index_select(0, batch.cells.point)
+        scale = decoded.scale * noise_factor(log_noise).index_select(0, batch.cells.point)
         return decoded._replace(scale=scale, divergence=decoded.divergence + divergence)
 
     def decode(self, batch: Batch, nodes: Tensor, rng: np.random.Generator | None) -> Decoded:

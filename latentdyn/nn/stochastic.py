@@ -89,7 +89,7 @@ class SDEPaths(nn.Module):
         diffusion = self.diffusion()
         if not steered.any():
             return self._solve(self.field, diffusion, start, times, normals, drive), start.new_zeros(len(start))
-        left = (times[:, -1:] - times[:, :-1] + 0.1).log().to(start.dtype)[..., None]
+        left = ((times[:, -1:] - times[:, :-1]).abs() + 0.1).log().to(start.dtype)[..., None]
         goal, reach = (part[:, None].expand_as(normals) for part in (end, steered[:, None] * diffusion))
         diffusion, start, normals = (nn.functional.pad(part, (0, 1)) for part in (diffusion, start, normals))
         path = self._solve(self.posterior, diffusion, start, times, normals, drive, goal, left, reach)

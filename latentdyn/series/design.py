@@ -41,7 +41,7 @@ class Design:
         behind: How far back from a reading the latent path is trusted fully. It then fades into the background.
         ahead: Likewise forward, or None if it always is.
         longest_gap: A longer gap is not bridged, and each side fades into the background.
-        smooth: Whether one solution of the dynamics explains a window of readings.
+        noise: If one solution of the dynamics explains a window of readings, each channel's scatter about it.
         normal_prior: Whether series without readings are sampled from z ~ N(0, I), and not from a fitted prior.
     """
 
@@ -58,8 +58,13 @@ class Design:
     ahead: float | None
     longest_gap: float
     substeps: int = 1
-    smooth: bool = False
+    noise: list[float] | None = None
     normal_prior: bool = False
+
+    @property
+    def smooth(self) -> bool:
+        """Whether one solution of the dynamics explains a window of readings."""
+        return self.noise is not None
 
     def check(self) -> None:
         """Raise `ValueError` if a file states sizes that no fit gives, before any memory is taken for them."""

@@ -1,22 +1,28 @@
 """What is fitted after the networks: the calibration, whether one path explains a window, and the prior."""
 
 import dataclasses
+import logging
+import math
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 
 from latentdyn.data import ragged
 from latentdyn.data.events import Watch
 from latentdyn.data.panel import Panel
 from latentdyn.data.records import Records
+from latentdyn.nn.latent import noise_factor
 from latentdyn.series import trajectory
 from latentdyn.series.calibration import Calibration
 from latentdyn.series.cuts.cut import Kind
+from latentdyn.series.cuts.tiles import Tiling
 from latentdyn.series.neural import NeuralModel
 from latentdyn.series.prior import MOST_STARTS, Prior
 from latentdyn.series.validation import HeldOut, Validation
 from latentdyn.training import distributed
 
+logger = logging.getLogger("latentdyn")
 CHECKED_WINDOWS, HIDDEN_EVERY = 48, 4
 SMOOTH_ALLOWANCE = 1.02  # one path may fill hidden readings this much worse than the anchors do
 
@@ -44,8 +50,9 @@ def with_paths(model: NeuralModel, records: Records, panel: Panel) -> NeuralMode
     """For bare dynamics: with the choice between anchors and one path, and with the prior."""
     if model.design.hybrid or model.schema.roles.events:
         return model
-    smooth = model.spec.variant.deterministic and _one_path_suffices(model, _windows(model, records, panel, CHECKED_WINDOWS))
-    model = dataclasses.replace(model, design=dataclasses.replace(model.design, smooth=distributed.gather(smooth)[0]))
+    if model.spec.variant.deterministic:
+        noise = _noise_about_one_path(model, _windows(model, records, panel, CHECKED_WINDOWS))
+        model = _with_noise(model, distributed.gather(noise)[0])
     starts = model.schema.panel(_windows(model, records, panel, MOST_STARTS))
     series = np.flatnonzero(~starts.unread)
     time = starts.time[starts.offsets[series]]
@@ -54,7 +61,12 @@ def with_paths(model: NeuralModel, records: Records, panel: Panel) -> NeuralMode
     else:
         states = model.inferred_states(starts, series, time, model.members)
     by_member = states.reshape(len(series), len(model.members), -1).swapaxes(0, 1)
-    return dataclasses.replace(model, prior=Prior(by_member.copy(), model.schema.context(starts, series, time)))
+    ends = starts.time[starts.last_rows(series)]
+    _, cut = next(Tiling(starts, model.schema.plan, model.design).chunks(model.answers(starts, series, ends), ends, 1))
+    with torch.no_grad():
+        batch = model.assembler(starts)(cut).batch
+        factors = np.array([noise_factor(member.posterior(batch).log_noise).median().item() for member in model.members])
+    return dataclasses.replace(model, prior=Prior(by_member.copy(), model.schema.context(starts, series, time), factors))
 
 
 def _windows(model: NeuralModel, records: Records, panel: Panel, count: int) -> Records:
@@ -73,16 +85,27 @@ def _windows(model: NeuralModel, records: Records, panel: Panel, count: int) -> 
     return records.held(model.schema.roles).take(ragged.ranges(first, stop), np.repeat(np.arange(len(start)), stop - first))
 
 
-def _one_path_suffices(model: NeuralModel, windows: Records) -> bool:
-    """Whether the refined path fills hidden readings about as well as the anchors do."""
+def _with_noise(model: NeuralModel, noise: list[float] | None) -> NeuralModel:
+    return dataclasses.replace(model, design=dataclasses.replace(model.design, noise=noise))
+
+
+def _noise_about_one_path(model: NeuralModel, windows: Records) -> list[float] | None:
+    """Each channel's scatter about the refined path, if that fills hidden readings about as well as the anchors do."""
     whole = model.schema.panel(windows, Watch.of(windows, None))
     place = np.arange(len(whole.time)) - whole.offsets[whole.series]
     rows = np.flatnonzero((place % HIDDEN_EVERY == 2) & (np.arange(len(place)) < whole.last_rows(whole.series)))
     if len(rows) < 10:
-        return False
+        return None
     seen = model.schema.panel(windows.without(model.schema.roles.targets, np.isin(np.arange(len(windows.time)), whole.source[rows])))
     series, time = whole.series[rows], whole.time[rows]
-    path = trajectory.through_readings(model, seen, series, time, model.members)
-    guesses = path.location, trajectory.centre(model.anchored(seen, series, time))
-    refined, anchored = (np.nanmean(np.abs(guess - whole.values[rows])) for guess in guesses)
-    return bool(refined < SMOOTH_ALLOWANCE * anchored and path.trust.mean() > 0.8)
+    anchored = np.abs(trajectory.centre(model.anchored(seen, series, time)) - whole.values[rows])
+    path = trajectory.through_readings(_with_noise(model, _scatter(anchored)), seen, series, time, model.members)
+    refined = np.abs(path.location - whole.values[rows])
+    logger.info("error at hidden readings: anchors %.4f, one path %.4f", np.nanmean(anchored), np.nanmean(refined))
+    return _scatter(refined) if np.nanmean(refined) < SMOOTH_ALLOWANCE * np.nanmean(anchored) else None
+
+
+def _scatter(errors: np.ndarray) -> list[float]:
+    """The standard deviations (channels,) of Gaussians with these absolute errors (cells, channels), or NaN."""
+    count = np.isfinite(errors).sum(0)
+    return np.where(count, np.nansum(errors, 0) / count.clip(min=1) * math.sqrt(math.pi / 2), 1).clip(min=1e-4).tolist()

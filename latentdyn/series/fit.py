@@ -114,14 +114,16 @@ class Training:
         assemble = Assembler(self.schema, background, design, solver, self.panel, next(member.parameters()))
         read = ~np.isnan(self.panel.values).all(1)
         held = read & (self.folds == number * max(sampling.FOLDS // design.members, 1) % sampling.FOLDS)
+        both_ways = bool(design.behind) and not design.hybrid
+        backward, through = both_ways * sampling.BACKWARD_LEGS, both_ways * variant.deterministic * sampling.THROUGH_LEGS
         cuts, rng = [], np.random.default_rng(spec.seed)
         if held.any():
-            check = variant.checks(self.panel, plan, np.flatnonzero(held))
+            check = variant.checks(self.panel, plan, np.flatnonzero(held), backward // 2)
             cuts = [check(rng) for _ in range(int(np.clip(held.sum() // 60, 2, VALIDATION_CUTS)))]
         noise = draws.balanced_noise(max(VALIDATION_DRAWS, design.draws // 64), design.latent, 0)
         validation = Validation(assemble, [assemble(cut, with_background=True) for cut in cuts if len(cut.point)], noise)
         scored = np.flatnonzero(read & ~held if (read & ~held).sum() > 1 else read)
-        objective = Objective(variant.trains(self.panel, plan, scored), variant.loss, validation)
+        objective = Objective(variant.trains(self.panel, plan, scored, backward, through), variant.loss, validation)
         steps = spec.steps or variant.steps(sizes.default_steps(self.readings, design.hybrid)) * (sizes.THOROUGH if spec.thorough else 1)
         schedule = Schedule(steps, RATE if earlier is None else FURTHER_RATE, patience=PATIENCE)
         return Run(member, objective, schedule, (spec.seed, number))
@@ -162,7 +164,7 @@ def fit_neural(training: Training, session: Session, earlier: NeuralModel | None
         pass
     if not complete and not (runs := [run for run in runs if run.step]):
         raise KeyboardInterrupt
-    design = dataclasses.replace(design, members=len(runs), smooth=False)
+    design = dataclasses.replace(design, members=len(runs), noise=None)
     model = NeuralModel(
         spec=training.spec,
         schema=training.schema,

@@ -135,13 +135,20 @@ class NeuralModel(Model):
             found = draws.of_posterior(member, assembled, noise, rng)
             if starts is not None:
                 cells = unread[route.leg[assembled.cut.point]]
-                found = Draws(*map(np.where, [cells] * 3, draws.from_states(member, assembled, starts, rng), found))
+                found = Draws(*map(np.where, [cells] * 3, self._of_prior(number, assembled, starts, rng), found))
             members.append(found)
-        factor = self.calibration.factor(route.distance, route.closed[route.leg])
-        if self.prior is not None or prior:
-            factor[unread[route.leg]] = 1
+        factor = self.calibration.factor(route.distance, route.closed[route.leg])[assembled.cut.point]
         calibrated = np.array([channel.calibrated for channel in channels])[assembled.cut.channel]
-        return draws.widened(draws.faded(members, assembled, channels), factor[assembled.cut.point] ** calibrated)
+        calibrated &= ~(unread[route.leg[assembled.cut.point]] & (self.prior is not None or prior))
+        return draws.widened(draws.faded(members, assembled, channels), factor**calibrated)
+
+    def _of_prior(self, member: int, assembled: Assembled, starts: Array, rng: np.random.Generator) -> Draws:
+        """Where one path explains the readings, the state is all that is random, and the sensor's noise all that is added."""
+        weight, location, variance = draws.from_states(self.members[member], assembled, starts, rng)
+        if self.design.noise is None:
+            return Draws(weight, location, variance * (self.prior.noise_factors[member] ** 2 if self.prior else 1))
+        noise = np.square(self.design.noise)[assembled.cut.channel]
+        return Draws(weight, (weight * location).sum(1, keepdims=True) + 0 * location, noise + 0 * variance)
 
     def _white_share(self, assembled: Assembled, found: Draws) -> Array:
         """How much (cells,) of the noise is the sensor's own, as the background process judges it."""
@@ -149,7 +156,8 @@ class NeuralModel(Model):
             local = assembled.background()
             return local.white / (local.white + local.variance)
         noise = (found.weight * found.variance).sum(1).mean(0)
-        return np.minimum(self.background.nuggets[assembled.cut.channel] / (noise + 1e-30), 0.95)
+        nuggets, most = (self.background.nuggets, 0.95) if self.design.noise is None else (np.square(self.design.noise), 0.999)
+        return np.minimum(nuggets[assembled.cut.channel] / (noise + 1e-30), most)
 
     def predicted(self, panel: Panel, series: Array, time: Array, causal: bool = False) -> Predicted:
         found = self.anchored(panel, series, time, causal)

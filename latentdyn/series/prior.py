@@ -14,10 +14,14 @@ ALIKE = 12  # so many starts with the most similar context get most of the weigh
 
 @dataclass(frozen=True)
 class Prior:
-    """`states` is (members, starts, size), and `context` (starts, features) the phases, inputs and covariates there."""
+    """`states` is (members, starts, size), and `context` (starts, features) the phases, inputs and covariates there.
+
+    `noise_factors` (members,) stand in for the factor by which each member's encoder usually scales the noise.
+    """
 
     states: Array
     context: Array
+    noise_factors: Array
 
     def draw(self, member: int, context: Array, noise: Array) -> Array:
         """States (draws, legs, size) for legs with this `context` (legs, features), from normal `noise` (draws, size).

@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 
 Array = np.ndarray
 ITERATIONS, NUDGE = 6, 0.02  # the second is the step of the finite differences
-PRIOR_WIDENING = 3.0  # the encoder has seen the readings too, so its own certainty is not taken at face value
-LEAST_NOISE = 3e-3
 TRUSTED, DISTRUSTED = 1.5, 2.5  # a tile's mean absolute residual, in units of the noise
 HANDOVER = 0.2  # the share of a tile over which the path moves to where the forecast starts
 
@@ -77,7 +75,7 @@ def through_readings(
     @torch.no_grad()
     def job(asked: Assembled) -> Array:
         readings = model.assembler(panel)(_all_readings(panel, asked.cut.windows))
-        noise = readings.tensor(np.sqrt(model.background.nuggets).clip(min=LEAST_NOISE)[readings.cut.channel])
+        noise = readings.tensor(np.array(model.design.noise)[readings.cut.channel])
         leg = asked.tensor(np.argsort(readings.route.window)[asked.route.window])
         locations, states, misses = [], [], []
         for member in members:
@@ -110,7 +108,7 @@ def _refined(member: LatentModel, readings: Assembled, noise: Tensor) -> tuple[T
     """
     batch, observed = readings.batch, readings.observed()
     guess, log_std, _ = member.posterior(batch)
-    precision, leg = (PRIOR_WIDENING * log_std.exp()) ** -2, batch.points.places.path[batch.cells.point]
+    precision, leg = (-2 * log_std).exp(), batch.points.places.path[batch.cells.point]
     nudges = NUDGE * torch.cat([torch.zeros_like(guess[:1]), torch.eye(guess.shape[1]).to(guess)])[:, None]
 
     counted = (member.likelihood.stretch[batch.cells.channel] != 0) | (observed.censoring != 0)

@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 import torchdiffeq
@@ -38,6 +38,8 @@ class Solver:
         max_steps: Budget of steps for the whole forward solve, and again for the backward one.
     """
 
+    _first_step: ClassVar[float | None] = None  # as a share of a stretch; by default torchdiffeq's cautious guess
+
     method: str = "dopri5"
     rtol: float = 1e-5
     atol: float = 1e-6
@@ -60,6 +62,12 @@ class Solver:
     @property
     def adaptive(self) -> bool:
         return self.method in ADAPTIVE
+
+
+class BoldSolver(Solver):
+    """Tries each stretch in one step first. That saves most of the work on many short stretches, but may overflow."""
+
+    _first_step: ClassVar[float | None] = 1.0
 
 
 def check_budget(solver: Solver, steps: float) -> None:
@@ -128,7 +136,8 @@ class Integrator:
 
     def _options(self, span: Tensor, at: Tensor) -> dict[str, Any]:
         if self.solver.step is None:
-            return {"norm": worst_series_norm, "step_t": at[[0, -1]] if self.solver.method in DENSE else at.detach()}
+            stops = at[[0, -1]] if self.solver.method in DENSE else at.detach()
+            return {"norm": worst_series_norm, "step_t": stops, "first_step": self.solver._first_step}
         if math.isinf(self.solver.step):
             return {}
         steps_in_span = float(span.detach().abs().max()) / self.solver.step

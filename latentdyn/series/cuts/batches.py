@@ -110,8 +110,12 @@ class Assembler:
             scores = found if self.design.hybrid else scores
         nodes = _Nodes.of(route, windows)
         before, after = self._rows(windows, values, scores, nodes)
+        remembers = np.ones(len(nodes.anchor))
+        if self.design.behind:  # A first row, and in training any row that a backward or a long leg starts from.
+            first = (nodes.anchor == 0) | ((route.kind[nodes.owner] >= Kind.BEHIND) & (cut.truth is not None))
+            remembers[nodes.informed] = ~first[nodes.informed]
         parts = self._legs(cut, route, nodes), self._points(cut, route), self._cells(cut, route, local)
-        return Assembled(Batch(before, after, self._tensor(nodes.informed), *parts), cut, route, local)
+        return Assembled(Batch(before, after, self._tensor(nodes.informed), self._tensor(remembers), *parts), cut, route, local)
 
     def _tensor(self, array: Array) -> Tensor:
         return _tensor(array, self.like)
@@ -164,7 +168,7 @@ class Assembler:
             drive=self._tensor(np.concatenate([drive, static], 2)),
             end=self._tensor(nodes.end),
             owner=self._tensor(nodes.owner),
-            weight=self._tensor(_kl_shares(cut, route)),
+            weight=self._tensor(_kl_shares(cut, route, self.design)),
             solver=self.solver,
             evaluations=Evaluations(),
         )
@@ -192,12 +196,12 @@ def _tensor(array: Array, like: Tensor) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(array)).to(like.device, dtype, non_blocking=True)
 
 
-def _kl_shares(cut: Cut, route: Route) -> Array:
-    """The share of its KL term that each leg pays: legs in gaps, which have few cells, pay less."""
+def _kl_shares(cut: Cut, route: Route, design: Design) -> Array:
+    """The share of its KL term that each leg pays. Legs in gaps pay less, and the paper's pay it all."""
     load = np.bincount(route.leg[cut.point], cell_weights(cut), len(route.kind))
     ahead = route.kind != Kind.BETWEEN
     shares = np.where(ahead, 1.0, np.minimum(load / (load[ahead].mean() if ahead.any() else 1), 1))
-    return shares * np.where(route.kind == Kind.THROUGH, 1, KL_SHARE)
+    return shares * np.where((route.kind == Kind.THROUGH) & (not design.behind), 1, KL_SHARE)
 
 
 @compiled

@@ -14,6 +14,7 @@ Array = np.ndarray
 FOLDS = 8
 ROWS, LEGS, POINTS = 2048, 128, 16  # per cut, per cut, and per leg
 BEFORE, AFTER = Margin(88, 24), Margin(12, 12)  # shorter than in prediction, to save time
+BACKWARD_LEGS, THROUGH_LEGS = 56, 24
 COLD_SHARE = 0.25  # of the windows, which start late and without a margin
 # These multiples of the lead are not round, so that on an even grid no reading falls on the edge.
 FARTHEST_AHEAD, LONGEST_BRIDGE = 1.0003, 1.777
@@ -41,12 +42,15 @@ def folds(panel: Panel, plan: Plan, seed: int) -> Array:
 class Sampler:
     """Forecasts from many anchors in each window, gaps hidden in half of the windows, and the past of late ones.
 
-    Only the sorted panel rows `scored` are ever asked about; any row may be seen.
+    Only the sorted panel rows `scored` are ever asked about; any row may be seen. For bare dynamics, so many
+    more legs start from a state that has seen only later readings, and run `backward`, or `through` those readings.
     """
 
     panel: Panel
     plan: Plan
     scored: Array
+    backward: int = 0
+    through: int = 0
 
     def __call__(self, rng: np.random.Generator) -> Cut:
         """A new cut."""
@@ -56,7 +60,16 @@ class Sampler:
         whole = self._hide(rng, whole._replace(after=np.where(looks_later[:, None], whole.after, -1)), count // 2)
         windows, gaps = self._thinned(whole)
         legs = np.repeat([LEGS // 2 // count, 3 * LEGS // 2 // count], count // 2)
-        return scoring(self.panel, windows, self.ahead(rng, windows, legs), gaps, self._behind(rng, windows, cold))
+        late = looks_later[:, None] & (np.arange(windows.rows.shape[1]) < windows.length[:, None] - 1)
+        starts = np.nonzero(cold[:, None] & (np.arange(windows.rows.shape[1]) == 0))
+        behind = self._behind(rng, windows, *(self._some(rng, late, self.backward) if self.backward else starts))
+        through = self._through(rng, windows, *self._some(rng, late, self.through))
+        return scoring(self.panel, windows, self.ahead(rng, windows, legs), gaps, behind, through)
+
+    def _some(self, rng: np.random.Generator, usable: Array, count: int) -> tuple[Array, Array]:
+        """The windows and the places of up to `count` of the `usable` (windows, rows) rows."""
+        places = np.flatnonzero(usable)
+        return np.divmod(rng.choice(places, min(count, len(places)), replace=False), usable.shape[1])
 
     def is_scored(self, row: Array) -> Array:
         """Whether each row may be asked about."""
@@ -124,13 +137,20 @@ class Sampler:
         leg, row = self._spread(rng, low[window, anchor], high[window, anchor])
         return Questions.about(panel, window[leg], anchor[leg], Kind.AHEAD, row)
 
-    def _behind(self, rng: np.random.Generator, windows: Windows, cold: Array) -> Questions:
-        """Scored rows within a lead before the first row of each cold window."""
-        window = np.flatnonzero(cold)
-        first = windows.rows[window, 0]
-        since = self.panel.first_after(windows.series[window], self.panel.time[first] - FARTHEST_AHEAD * self.plan.lead)
-        leg, row = self._spread(rng, np.searchsorted(self.scored, since), np.searchsorted(self.scored, first))
-        return Questions.about(self.panel, window[leg], 0 * leg, Kind.BEHIND, row)
+    def _behind(self, rng: np.random.Generator, windows: Windows, window: Array, anchor: Array) -> Questions:
+        """Scored rows within a lead before each anchor."""
+        row = windows.rows[window, anchor]
+        since = self.panel.first_after(windows.series[window], self.panel.time[row] - FARTHEST_AHEAD * self.plan.lead)
+        leg, row = self._spread(rng, np.searchsorted(self.scored, since), np.searchsorted(self.scored, row))
+        return Questions.about(self.panel, window[leg], anchor[leg], Kind.BEHIND, row)
+
+    def _through(self, rng: np.random.Generator, windows: Windows, window: Array, anchor: Array) -> Questions:
+        """Scored rows within a lead from each anchor on. Half of the anchors are moved to their window's first row."""
+        anchor = anchor * (rng.random(len(anchor)) < 0.5)
+        row = windows.rows[window, anchor]
+        until = self.panel.first_after(windows.series[window], self.panel.time[row] + FARTHEST_AHEAD * self.plan.lead)
+        leg, row = self._spread(rng, np.searchsorted(self.scored, row), np.searchsorted(self.scored, until))
+        return Questions.about(self.panel, window[leg], anchor[leg], Kind.THROUGH, row)
 
     def _spread(self, rng: np.random.Generator, low: Array, high: Array) -> tuple[Array, Array]:
         """For each leg, evenly spread rows of `scored[low:high]`. Gives the leg of each and the rows."""

@@ -12,7 +12,7 @@ import torch
 
 from latentdyn.errors import SolverError
 from latentdyn.series.equations.inference import LONGEST_STEP, Normal, Point, Problem, Spreads
-from latentdyn.series.equations.solution import Accuracy
+from latentdyn.series.equations.solution import LADDER, Accuracy
 from latentdyn.solve import Solver
 
 Array = np.ndarray
@@ -70,11 +70,12 @@ class Estimation:
 
     def run(self, most: int = MOST_ITERATIONS) -> None:
         """Iterate until nothing moves. A step that the solver cannot follow counts as a bad one."""
-        self.point, damping, self.converged = self._solved(self.point.x, self.point.effects, 3), 1e-2, False
+        self.point, damping, self.converged = self._solved(self.point.x, self.point.effects, len(LADDER)), 1e-2, False
+        near = False
         precision, change = tolerance(self.spreads.noise), self._update_spreads(near=False)
         for _ in range(most):
             if tolerance(self.spreads.noise) < precision:
-                self.point, precision = self._solved(self.point.x, self.point.effects, 3), tolerance(self.spreads.noise)
+                self.point, precision = self._solved(self.point.x, self.point.effects, len(LADDER)), tolerance(self.spreads.noise)
             normal = self.normal()
             cost, promised = normal.cost.sum() + normal.penalty, normal.step(1e-9)[2]
             self.history.append(cost / len(self.problem.row))
@@ -87,7 +88,7 @@ class Estimation:
             longest = max(np.abs(move[by_factors]).max(initial=0), np.abs(effects).max(initial=0) / 2, LONGEST_STEP)
             share, fall = LONGEST_STEP / longest, -math.inf
             try:
-                tried = self._solved(self.point.x + share * move, self.point.effects + share * effects, 1)
+                tried = self._solved(self.point.x + share * move, self.point.effects + share * effects, 1 + (self.point.rung == 0))
                 found = self.normal(tried)
                 fall = cost - found.cost.sum() - found.penalty
             except SolverError:
@@ -97,7 +98,8 @@ class Estimation:
             else:
                 damping = max(8 * damping, 1e-4)
             if fall > 0 or promised < NEAR or stuck:
-                change = self._update_spreads(near=promised < NEAR or 0 < fall < NEAR or stuck)
+                near = near or promised < NEAR or 0 < fall < NEAR or stuck
+                change = self._update_spreads(near)
 
     def run_in_stages(self) -> None:
         """Fit ever longer beginnings of the series, so that no path has to be right for long before it can be."""

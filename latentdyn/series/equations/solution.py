@@ -1,5 +1,6 @@
 """Solving the equations for each series from its first row, with doses as jumps and inputs changing at their own times."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -10,13 +11,20 @@ from torch import Tensor
 from latentdyn.data import ragged
 from latentdyn.data.drive import Times
 from latentdyn.data.panel import Panel
-from latentdyn.errors import DataError, TooManySteps
+from latentdyn.errors import DataError, SolverError, TooManySteps
 from latentdyn.series.equations.system import System
 from latentdyn.solve import Evaluations, Solver, odeint
+from latentdyn.solve.solver import BoldSolver
 
 Array = np.ndarray
-# What is tried in turn, each with its budget of steps. A problem is stiff if the second needs fewer than the first.
-LADDER = (("dopri5", 300), ("rodas4", 600), ("dopri5", 20_000), ("rodas4", 10_000))
+# What is tried in turn, each with its budget of steps. A problem is stiff if rodas4 manages where dopri5 does not.
+LADDER = (
+    BoldSolver("dopri5", max_steps=300),
+    Solver("dopri5", max_steps=300),
+    Solver("rodas4", max_steps=600),
+    Solver("dopri5", max_steps=20_000),
+    Solver("rodas4", max_steps=10_000),
+)
 SMALLEST_STATE = 1e-3  # in typical sizes; below it the tolerance is absolute
 
 
@@ -86,13 +94,11 @@ def solve(
         return Solution(_solve(system, panel, values, series, time, accuracy.solver, counter), accuracy.rung)
     last = min(accuracy.rung + accuracy.tries, len(LADDER) - 1)
     for rung in range(accuracy.rung, last + 1):
-        method, budget = LADDER[rung]
-        budget += 2 * np.bincount(series).max() * (method == "rodas4")  # It stops at every time.
-        solver = Solver(method, accuracy.tolerance, SMALLEST_STATE * accuracy.tolerance, max_steps=int(budget))
+        solver = dataclasses.replace(LADDER[rung], rtol=accuracy.tolerance, atol=SMALLEST_STATE * accuracy.tolerance)
         try:
             return Solution(_solve(system, panel, values, series, time, solver, counter), rung)
-        except TooManySteps:
-            if rung == last:
+        except SolverError as error:
+            if rung == last or not (isinstance(error, TooManySteps) or isinstance(solver, BoldSolver)):
                 raise
     raise ValueError(f"there is no rung {accuracy.rung}")
 
