@@ -4,6 +4,8 @@ nav:
   - Guides:
       - data.md
       - forecasting.md
+      - readings.md
+      - channels.md
       - inputs.md
       - uncertainty.md
       - pipelines.md

@@ -98,7 +98,9 @@ def imputed(
     for panel, channel in zip(panels, channels):
         gaps = ~np.isin(after.time, before.time[before[channel].notnull()])
         panel.plot(before.time, before[channel], ".", color="0.2", markersize=3, label="readings")
-        panel.plot(after.time[gaps], after[channel][gaps], "o", color="C1", markersize=3, fillstyle="none", label="filled")
+        panel.plot(
+            after.time[gaps], after[channel][gaps], "o", color="C1", markersize=3, fillstyle="none", label="filled"
+        )
         _name_channel(panel, before[channel])
     return _labelled(panels, before.time, title or _title(name, len(channels), len(before.data_vars)))
 
@@ -111,7 +113,9 @@ def _panels(given: Sequence[Axes] | None, count: int) -> list[Axes]:
 
 
 def _title(series: str, shown: int, channels: int) -> str:
-    return ", ".join([f"series {series}"] * (series != ONLY_SERIES) + [f"{shown} of {channels} channels"] * (shown < channels))
+    return ", ".join(
+        [f"series {series}"] * (series != ONLY_SERIES) + [f"{shown} of {channels} channels"] * (shown < channels)
+    )
 
 
 def _labelled(panels: list[Axes], clock: xr.DataArray, title: str) -> list[Axes]:

@@ -7,26 +7,29 @@ import latentdyn
 
 PACKAGE = Path(latentdyn.__file__).parent
 MAY_IMPORT = {
+    "compilation": set(),
     "io": set(),
     "solve": set(),
-    "kernels": set(),
+    "kernels": {"compilation"},
     "datasets": {"io"},
-    "data": {"io"},
-    "background": {"data"},
+    "data": {"io", "compilation"},
+    "background": {"data", "compilation"},
     "nn": {"solve", "kernels"},
+    "readings": {"nn", "data", "io", "compilation"},
     "training": {"nn", "solve", "io"},
-    "latent": {"training", "nn", "solve", "background", "data"},
-    "estimators": {"latent", "training", "nn", "solve", "background", "data", "io"},
-    "evaluation": {"estimators", "latent", "data", "io"},
-    "plot": {"data", "io"},
-    "cli": {"evaluation", "training", "io"},
+    "series": {"readings", "training", "nn", "solve", "background", "data", "io", "compilation"},
+    "estimators": {"series", "readings", "training", "nn", "solve", "data", "io", "compilation"},
+    "evaluation": {"estimators", "series", "readings", "data", "io"},
+    "plot": {"estimators", "data", "io"},
+    "cli": {"evaluation", "estimators", "training", "io"},
 }
 ONLY_IN = {
     "torchdiffeq": {"solve"},
     "torchsde": {"solve"},
+    "numba": {"compilation"},
     "torch": set(MAY_IMPORT) - {"io", "data", "background", "datasets"},
+    "xarray": {"io", "data", "datasets", "estimators", "evaluation", "plot"},
 }
-ONLY_IN["xarray"] = {"io", "data", "datasets", "estimators", "evaluation", "plot"}
 
 
 def imports(layer):
@@ -51,3 +54,12 @@ def test_imports_point_down(layer):
         "_version",
     }
     assert not {name[0] for name in found if layer not in ONLY_IN.get(name[0], {layer})}
+
+
+@pytest.mark.parametrize("layer", ["evaluation", "cli", "plot", "series"])
+def test_nothing_outside_the_estimators_uses_private_members(layer):
+    public = {"_replace", "_asdict", "_fields"}
+    for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute) and node.attr[0] == "_" != node.attr[1] and node.attr not in public:
+                assert ast.unparse(node.value) == "self", f"{path.name} uses {ast.unparse(node)}"

@@ -7,8 +7,10 @@ import torch
 from scipy.integrate import solve_ivp
 
 import latentdyn as ld
-from latentdyn.latent import sampling
-from latentdyn.latent.point_process import with_exact_times
+from latentdyn.data.sources import open_source
+from latentdyn.estimators.settings import fitted_model
+from latentdyn.series.cuts.event_times import with_exact_times
+from latentdyn.series.cuts.sampling import Sampler
 
 
 @pytest.fixture(scope="module")
@@ -60,11 +62,13 @@ def test_a_falling_rate_is_recovered_from_event_times_alone(accidents):
 
 def test_the_training_likelihood_asks_about_each_exact_event_and_the_whole_of_each_bin(accidents, rng):
     times, model = accidents
-    schema, panel = model._schema, model._panel(model._open(times).records)
-    bins = sampling.AnchoredSampler(panel, schema, np.arange(1, len(panel.time)))(rng)
+    schema = fitted_model(model).schema
+    panel = schema.panel(open_source(times, fitted_model(model).habits).records)
+    bins = Sampler(panel, schema.plan, np.arange(1, len(panel.time)))(rng)
     exact = with_exact_times(bins, panel, schema.bin_width / schema.plan.unit, rng)
-    assert (exact.value.sum(), exact.extra.sum()) == pytest.approx((bins.value.sum(), bins.extra.sum()))
-    assert np.isin(exact.time[exact.point[exact.value > 0]], schema.plan.model_time(times)).all()
+    before, after = bins.truth.observed, exact.truth.observed
+    assert (after.value.sum(), after.quadrature.sum()) == pytest.approx((before.value.sum(), before.exposure.sum()))
+    assert np.isin(exact.points.time[exact.point[after.value > 0]], schema.plan.model_time(times)).all()
 
 
 def test_several_kinds_of_event_go_with_readings(quick, rng):
@@ -115,10 +119,21 @@ class Misshapen(Cooling):
         return state[:, 0]
 
 
-@pytest.mark.parametrize(
-    ("dynamics", "error", "message"),
-    [(Misshapen(1.0), ld.DataError, "shape"), (Cooling(1000.0), ld.SolverError, "stiff.*0.001")],
-)
-def test_unusable_dynamics_are_diagnosed_before_training(cups, dynamics, error, message):
-    with pytest.raises(error, match=message):
-        ld.LatentODE(dynamics=dynamics, states=["probe"]).fit(cups)
+def test_equations_of_the_wrong_shape_are_diagnosed_before_training(cups):
+    with pytest.raises(ld.DataError, match="shape"):
+        ld.LatentODE(dynamics=Misshapen(1.0), states=["probe"]).fit(cups)
+
+
+def test_a_record_too_long_for_one_solution_is_fitted_from_anchors_and_its_probes_agree(rng):
+    time = np.arange(2400.0)
+    kelvin = 280 + 70 * np.exp(-0.01 * (time % 400)) + rng.normal(0, 0.2, 2400)
+    data = pd.DataFrame(
+        {"time": time, "a": np.where(kelvin > 300, kelvin, np.nan), "b": np.where(kelvin > 300, np.nan, kelvin)}
+    )
+    settings = {"states": ["T"], "observes": {"a": "T", "b": "T"}, "steps": 3, "members": 1}
+    model = ld.LatentODE(dynamics=Cooling(0.02), **settings).fit(data)
+    both = model.predict(data, [50.0, 300.0]).sel(statistic="q50")
+    np.testing.assert_allclose(both.a, both.b, atol=0.01)
+    assert not hasattr(model, "estimates_")
+    with pytest.raises(ld.SolverError, match=r"stiff.*0\.001"):
+        ld.LatentODE(dynamics=Cooling(1000.0), **settings).fit(data)

@@ -51,3 +51,9 @@ def test_both_estimators_work_in_a_pipeline_and_a_grid_search():
 @parametrize_with_checks([ld.ODENetClassifier(steps=25), ld.CNF(steps=2, stages=1, width=4)])
 def test_scikit_learns_own_checks(estimator, check):
     check(estimator)
+
+
+def test_one_entry_error_does_not_wreck_the_classifier(rng):
+    rows = rng.normal(size=(300, 2))
+    spoiled = np.vstack([rows[:-1], [-9999, 0]])
+    assert ld.ODENetClassifier(steps=100).fit(spoiled, rows[:, 0] > 0).score(rows, rows[:, 0] > 0) > 0.95

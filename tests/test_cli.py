@@ -105,3 +105,33 @@ def test_help_imports_nothing_heavy():
     )
     assert "--horizon" in done.stdout
     assert not any(name in done.stderr for name in ("torch", "pandas", "numpy"))
+
+
+def test_the_commands_that_ask_a_model_give_what_its_methods_do(run, waves):
+    run(f"fit waves.csv -o m.ldm --horizon 2 --bounds a=-1.5:1.5 --kinds b=continuous {QUICK}")
+    model = ld.load("m.ldm")
+    assert run("impute m.ldm waves.csv -o filled.csv --plot filled.png --title Filled")[0] == 0
+    np.testing.assert_allclose(ld.read("filled.csv").a, model.impute(waves).a)
+    assert "of 300 readings" in run("surprise m.ldm waves.csv --against others -o odd.csv")[1]
+    np.testing.assert_allclose(ld.read("odd.csv").b, model.surprise(waves, against="others").b, atol=1e-6)
+    chance = model.crossing(waves, above={"b": 53}).b.values[0, 0, -1]
+    assert f"b in series s0: {chance:.1%}" in run("crossing m.ldm waves.csv --above b=53 -o chance.csv")[1]
+    assert run("aggregate m.ldm waves.csv --period 1 --how max -o most.nc")[0] == 0
+    xr.testing.assert_allclose(xr.load_dataset("most.nc"), model.aggregate(waves, 1, "max"))
+    assert run("sample m.ldm waves.csv -n 3 -o paths.csv")[0] == 0
+    assert set(pd.read_csv("paths.csv")["sample"]) == {0, 1, 2}
+    Path("at.csv").write_text("time\n0\n1\n")
+    assert run("sample m.ldm --at at.csv -n 5 -o new.csv")[0] == 0
+    assert len(pd.read_csv("new.csv")) == 5 * 2 * 2
+    assert "regression" in run("backtest waves.csv --from m.ldm --outages")[1]
+    assert run("forecast m.ldm waves.csv -o f.csv --plot f.png --threshold b=53 --title Waves")[0] == 0
+
+
+def test_netcdf_that_we_wrote_reads_back_for_any_year_and_has_no_valid_range(run):
+    time = np.array(["1500-01-01", "1500-01-02", "2500-01-01"], "M8[us]")
+    xr.Dataset({"x": ("time", [1.0, 2, 3], {"valid_range": [0, 5]})}, {"time": time}).to_netcdf(
+        "far.nc", engine="h5netcdf"
+    )
+    run("convert far.nc -o tidy.nc")
+    np.testing.assert_array_equal(ld.read("tidy.nc").time, time)
+    assert "valid_range" not in xr.load_dataset("tidy.nc", decode_times=False).x.attrs

@@ -40,3 +40,8 @@ def test_the_other_estimators_do_too(rng, tmp_path, device, dtype):
 def test_an_absent_device_is_named(waves):
     with pytest.raises(ld.DataError, match="cuda:99"):
         ld.LatentODE(device="cuda:99").fit(waves)
+
+
+def test_mps_is_refused_with_the_reason(waves):
+    with pytest.raises(ld.DataError, match="no float64"):
+        ld.LatentODE(device="mps").fit(waves)

@@ -53,6 +53,14 @@ def test_a_loaded_model_is_the_saved_one(model, waves, tmp_path):
     assert loaded.history_.equals(model.history_)
 
 
+def test_a_file_holds_the_fitted_settings_whatever_was_set_since(quick, waves, tmp_path):
+    model = quick().fit(waves)
+    before = model.forecast(waves)
+    model.set_params(encoder="rnn", latent_size=3, targets="a").save(tmp_path / "model.ldm")
+    assert ld.load(tmp_path / "model.ldm").forecast(waves).identical(before)
+    assert model.forecast(waves).identical(before)
+
+
 class Payload:
     def __reduce__(self):
         return os.mkdir, ("ran",)
@@ -79,7 +87,7 @@ def test_bad_files_are_refused_and_run_no_code(damage, message, tmp_path, monkey
 
 @pytest.mark.parametrize("size", ["hidden", "latent", "members"])
 def test_claimed_sizes_are_checked_before_anything_is_allocated(size, tmp_path):
-    document, tensors = storage.read(SAVED[0].with_name("LatentODE.ldm"))
+    document, tensors = storage.read(SAVED[-1].with_name("LatentODE.ldm"))
     document["state"]["design"][size] = 2_000_000
     storage.write(tmp_path / "huge.ldm", document, tensors)
     with pytest.raises(ld.ModelFileError, match="sizes"):

@@ -144,3 +144,15 @@ def test_an_unnamed_series_on_elapsed_time_takes_durations_and_is_imputed(quick)
     model = quick(horizon="6min").fit(given)
     assert model.forecast(given).time[-1] == pytest.approx(65 / 60)
     assert model.impute(given).iloc[20] == pytest.approx(np.sin(4), abs=0.02)
+
+
+def test_a_pipeline_takes_set_output(quick, waves):
+    pipeline = make_pipeline(quick(steps=1), StandardScaler()).set_output(transform="pandas")
+    assert pipeline.fit_transform(waves).shape == (12, 16)
+
+
+def test_variables_that_are_chunked_differently_are_forecast_lazily(quick, moorings):
+    data = moorings.assign(salt=moorings.temp / 2).assign_coords(time=moorings.indexes["time"].tz_convert(None))
+    model = quick(horizon="3h", steps=1).fit(data)
+    uneven = data.assign(temp=data.temp.chunk(station=1), salt=data.salt.chunk(station=2, time=20))
+    xr.testing.assert_allclose(model.forecast(uneven).compute(), model.forecast(data), atol=1e-3)

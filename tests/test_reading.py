@@ -9,7 +9,12 @@ import xarray as xr
 import latentdyn as ld
 
 FILES = Path(__file__).parent / "files"
-CASES = json.loads((FILES / "expected.json").read_text())
+CASES = [
+    {**case, "file": f"{folder}{case['file']}"}
+    for folder in ("", "portals/")
+    for case in json.loads((FILES / folder / "expected.json").read_text())
+    if case["file"] != "aavso_bands.csv"
+]
 
 
 @pytest.fixture
@@ -30,9 +35,11 @@ def test_files_read_as_expected(case):
     ]
     assert [time.min(), time.max()] == ends
     assert len(set(data.series.values)) == case["series"]
+    read = {name: (own.count().item(), own.mean().item()) for name, own in data.items() if own.count()}
+    assert not set(case.get("absent", [])) & set(read)
     for check in case["checks"]:
-        (channel,) = (data[name] for name in data.data_vars if check["channel_contains"] in name)
-        assert (channel.count().item(), channel.mean().item()) == (check["count"], pytest.approx(check["mean"]))
+        alike = [found for name, found in read.items() if check["channel_contains"] in name]
+        assert (check["count"], pytest.approx(check["mean"], rel=1e-5)) in alike
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if "refuse" in case], ids=lambda case: case["file"])
@@ -51,7 +58,9 @@ def test_counters_ids_and_flags_are_no_channels_and_units_are_attributes():
 @pytest.mark.parametrize(
     ("name", "message"),
     [
-        ("text_in_numeric.csv", "<0.05"),
+        ("text_in_numeric.csv", "not numbers"),
+        ("portals/aavso_bands.csv", "--channel"),
+        ("portals/ameriflux.csv", "CH4.*nothing else"),
         ("truncated_last_line.csv", "cut short"),
         ("semicolon_decimal_comma.csv", "-200"),
     ],

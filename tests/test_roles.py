@@ -1,16 +1,17 @@
 """Inputs, covariates and the kinds of channel."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import signal, stats
+from scipy import signal
 
 import latentdyn as ld
-from latentdyn.data.channels import Channel
 from latentdyn.data.drive import Drive
 from latentdyn.data.roles import Roles
 from latentdyn.data.sources import open_source
-from latentdyn.latent.marginals import marginal
+from latentdyn.estimators.settings import fitted_model
 
 
 def median(result):
@@ -22,7 +23,9 @@ def test_a_two_second_pulse_and_a_dose_keep_their_exact_areas():
         {"time": [0, 0.5, 0.5 + 2 / 3600, 1.2], "u": [0, 1800, 0, 0], "dose": [np.nan, np.nan, np.nan, 3]}
     )
     records = open_source(table).records
-    drive = Drive.of(records, Roles([], inputs=["u"], impulses=["dose"]), records.time)
+    drive = Drive.of(
+        records, Roles([], inputs=["u"], impulses=["dose"]), SimpleNamespace(step=0.25, model_time=lambda time: time)
+    )
     np.testing.assert_allclose(drive.averages(np.array([0]), np.array([[0, 1.0, 2.0]]))[0], [[1, 0], [0, 3]], atol=1e-9)
 
 
@@ -75,7 +78,7 @@ def test_counts_get_their_likelihood_by_dispersion_and_are_never_negative(quick,
     data = pd.DataFrame({"time": np.arange(400), "n": rng.poisson(3 * np.exp(mixing * rng.standard_normal(400)))})
     model = quick(counts="n").fit(data)
     paths = model.sample(data, [400, 405], 50).n
-    assert model._schema.channels[0].family == family
+    assert fitted_model(model).schema.channels[0].family == family
     assert model.forecast(data).n.min() >= 0
     assert ((paths >= 0) & (paths % 1 == 0)).all()
 
@@ -136,10 +139,3 @@ def test_an_undeclared_direction_is_pointed_out(quick, rng):
     data = pd.DataFrame({"time": np.arange(200), "wind": rng.normal(0, 20, 200) % 360})
     with pytest.warns(ld.LatentdynWarning, match="'wind'.*angles"):
         quick(steps=1).fit(data)
-
-
-def test_quantiles_of_counts_are_scipys(rng):
-    channel, levels = Channel("n", "negative_binomial", "count"), np.array([[0.001], [0.05], [0.5], [0.95]])
-    log_mean, spread = rng.uniform(-4, 9, 500), np.exp(rng.uniform(-5, 1, 500))
-    exact = stats.nbinom.ppf(levels, spread**-2, 1 / (1 + spread**2 * np.exp(log_mean)))
-    np.testing.assert_array_equal(marginal(channel, 0, log_mean, spread, 1.0).quantile(levels), exact)

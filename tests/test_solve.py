@@ -7,7 +7,8 @@ import pytest
 import torch
 from scipy.integrate import solve_ivp
 
-from latentdyn.solve import Evaluations, Solver, SolverError, odeint, sdeint
+from latentdyn.nn import LinearCoreDynamics
+from latentdyn.solve import Evaluations, Solver, SolverError, odeint, sdeint, stiff
 
 TIGHT = Solver(rtol=1e-9, atol=1e-10)
 FINE = Solver("rk4", step=0.02)
@@ -204,3 +205,75 @@ def test_the_stochastic_adjoint_agrees_with_backpropagation(rng):
     )
     plain, adjoint = (torch.autograd.grad(path[:, -1].square().sum(), [drift.rate, diffusion, level]) for path in paths)
     torch.testing.assert_close(adjoint, plain, rtol=2e-3, atol=1e-4)
+
+
+def van_der_pol(time, state):
+    return torch.stack([state[:, 1], (1 - state[:, 0] ** 2) * state[:, 1] - state[:, 0] + time.sin()], 1)
+
+
+def precisely(field, start, times):
+    def slope(time, state):
+        return field(torch.tensor([time]), torch.tensor(state[None]))[0].numpy()
+
+    return solve_ivp(slope, (0, times[-1]), start, "Radau", times, rtol=1e-12, atol=1e-14).y.T
+
+
+def test_the_stiff_method_is_of_fourth_order():
+    exact, misses = precisely(van_der_pol, [2.0, 0.0], [1.0])[0], []
+    for steps in (16, 32):
+        state, size = torch.tensor([[2.0, 0.0]], dtype=torch.float64), torch.tensor(1 / steps, dtype=torch.float64)
+        for step in range(steps):
+            state = stiff.step(lambda t, y: van_der_pol(t[None], y), step * size, state, size)[0].detach()
+        misses.append(np.abs(state[0].numpy() - exact).max())
+    assert np.log2(misses[0] / misses[1]) == pytest.approx(4, abs=0.35)
+
+
+def test_robertsons_reactions_match_scipy_in_few_steps_and_can_be_differentiated():
+    def reactions(time, state, rate=0.04):
+        a, b, c = state.unbind(1)
+        return torch.stack([1e4 * b * c - rate * a, rate * a - 1e4 * b * c - 3e7 * b * b, 3e7 * b * b], 1)
+
+    def solved(rate):
+        settings = {"context": [rate], "solver": Solver("rodas4", 1e-6, 1e-11), "evaluations": counts}
+        return odeint(reactions, torch.tensor([[1.0, 0, 0]]).double(), torch.tensor(times), **settings)[0]
+
+    times, counts, rate = np.array([1.0, 1000.0]), Evaluations(), torch.tensor(0.04).double().requires_grad_()
+    found = solved(rate)
+    np.testing.assert_allclose(found.detach(), precisely(reactions, [1.0, 0, 0], times), rtol=1e-4)
+    assert counts.forward < 1500
+    with torch.no_grad():
+        difference = (solved(rate + 1e-4) - solved(rate - 1e-4))[1, 0] / 2e-4
+    assert torch.autograd.grad(found[1, 0], rate)[0] == pytest.approx(difference, rel=1e-2)
+
+
+@pytest.mark.parametrize("shared", [False, True])
+@pytest.mark.parametrize(
+    ("method", "tolerance"),
+    [("dopri5", 1e-8), ("dopri8", 1e-10), ("bosh3", 1e-6), ("adaptive_heun", 1e-4), ("rodas4", 1e-7)],
+)
+def test_a_tolerance_holds_at_the_asked_times(method, tolerance, shared, rng):
+    times, solver = torch.tensor(rng.uniform(0, 3, (1 if shared else 2, 12))), Solver(method, tolerance, tolerance)
+    found = odeint(lambda t, y: t.cos()[:, None] * y, torch.ones(len(times), 1).double(), times, solver=solver)
+    assert (found[..., 0] - times.sin().exp()).abs().max() < 60 * tolerance
+
+
+def test_evaluations_follow_the_tolerance_and_not_the_number_of_times(rng):
+    def count(tolerance, times):
+        counts, at = Evaluations(), torch.tensor(np.append(rng.uniform(0, 6, (4, times)), np.full((4, 1), 6), 1))
+        odeint(
+            van_der_pol,
+            torch.ones(4, 2).double(),
+            at,
+            solver=Solver("dopri5", tolerance, tolerance),
+            evaluations=counts,
+        )
+        return counts.forward
+
+    assert count(1e-4, 10) == count(1e-4, 500)
+    assert count(1e-6, 100) > 2.5 * count(1e-2, 100)
+
+
+def test_the_adjoint_takes_a_field_with_an_empty_parameter():
+    field, state = LinearCoreDynamics(4), torch.randn(2, 4)
+    paths = (odeint(field, state, torch.ones(1), solver=Solver(adjoint=adjoint)) for adjoint in (True, False))
+    torch.testing.assert_close(*(torch.autograd.grad(own.sum(), field.rotation) for own in paths), atol=1e-3, rtol=1e-3)

@@ -1,13 +1,18 @@
+import errno
+import os
 import signal
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
 
 import latentdyn as ld
+from latentdyn.cli import main
+from latentdyn.series import finishing, fit
 from latentdyn.training import loop
 from latentdyn.training.run import Run, Schedule
 
@@ -50,14 +55,100 @@ def at_step(monkeypatch, step, action):
     monkeypatch.setattr(Run, "take_step", hooked)
 
 
+@pytest.fixture
+def ctrl_c():
+    """A shell makes its background jobs ignore SIGINT, so the usual handler is set here."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield lambda *_, **__: signal.raise_signal(signal.SIGINT)
+    signal.signal(signal.SIGINT, earlier)
+
+
 @pytest.mark.parametrize("background", [False, None])
-def test_ctrl_c_keeps_the_best_model_so_far(waves, monkeypatch, background):
-    at_step(monkeypatch, 5, lambda: signal.raise_signal(signal.SIGINT))
+def test_ctrl_c_keeps_the_best_model_so_far(waves, monkeypatch, background, ctrl_c):
+    at_step(monkeypatch, 5, ctrl_c)
     with pytest.warns(ld.LatentdynWarning, match="interrupted"):
         model = ld.LatentODE(steps=400, members=2, background=background).fit(waves)
     assert model.interrupted_
     assert not (model.history_.step > 200).any()
     assert np.isfinite(model.forecast(waves).a).all()
+
+
+@pytest.mark.parametrize("moment", ["just after the trial", "during calibration"])
+def test_a_late_ctrl_c_keeps_what_was_trained(waves, monkeypatch, moment, ctrl_c):
+    start = fit.Training.run
+    if moment == "during calibration":
+        monkeypatch.setattr(finishing, "calibrated", ctrl_c)
+    else:
+        monkeypatch.setattr(fit.Training, "run", lambda *given: ctrl_c() if given[3] == 1 else start(*given))
+    model = ld.LatentODE(steps=20, members=2).fit(waves)
+    assert model.interrupted_
+    assert model.history_.step.max() >= 6
+    assert np.isfinite(model.forecast(waves).a).all()
+
+
+def test_ctrl_c_in_a_resumed_fit_keeps_the_checkpoints_model_and_the_earlier_file(waves, tmp_path, monkeypatch, ctrl_c):
+    monkeypatch.chdir(tmp_path)
+    waves.to_csv("waves.csv", index=False)
+    line = "fit waves.csv -o m.ldm --steps 60 --members 1 --checkpoint state".split()
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        at_step(patch, 45, sys.exit)
+        main(line)
+    (tmp_path / "m.ldm").write_text("a better model")
+    monkeypatch.setattr(Run, "take_step", ctrl_c)
+    with pytest.raises(SystemExit, match="130"):
+        main(line)
+    assert (tmp_path / "m.ldm").read_text() == "a better model"
+    assert ld.load("m.interrupted.ldm").history_.step.max() == 40
+
+
+def test_ctrl_c_before_any_training_leaves_the_fitted_model_as_it_was(quick, waves, monkeypatch, ctrl_c):
+    model = quick().fit(waves)
+    before = model.forecast(waves)
+    monkeypatch.setattr(Run, "score_start", ctrl_c)
+    with pytest.raises(KeyboardInterrupt):
+        model.fit(waves.assign(a=-waves.a))
+    assert model.forecast(waves).identical(before)
+
+
+def test_a_checkpoint_belongs_to_its_error_bars_and_to_its_target_density(quick, waves, tmp_path):
+    barred = quick(errors={"a": "bar"}, checkpoint=tmp_path / "bars").fit(waves.assign(bar=0.1))
+    with pytest.raises(ld.ModelFileError, match="not a checkpoint of this fit"):
+        barred.fit(waves.assign(bar=0.5))
+    flow = ld.CNF(steps=2, stages=1, width=4, checkpoint=tmp_path / "flow")
+    flow.fit_density(lambda z: -((z - 3) ** 2).sum(1), 2).fit_density(lambda z: -((z - 3) ** 2).sum(1), 2)
+    with pytest.raises(ld.ModelFileError, match="your own code"):
+        flow.fit_density(lambda z: -((z + 3) ** 2).sum(1), 2)
+
+
+def test_a_checkpoint_that_cannot_be_written_is_only_a_warning(quick, waves, tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.warns(ld.LatentdynWarning, match="without a fresh checkpoint"):
+        assert not quick(checkpoint=tmp_path / "state").fit(waves).interrupted_
+
+
+def test_a_run_ends_early_once_validation_stops_improving():
+    run = Run(torch.nn.Linear(1, 1, bias=False), Towards(lambda step: False), Schedule(1200, 0.3, patience=2), (0,))
+    run.objective.score = lambda module: 1 + (module.weight - 3).abs().item()
+    loop.train([run])
+    assert run.step < 900
+    assert run.best.weight.item() == pytest.approx(3, abs=0.05)
+
+
+def test_fits_in_threads_give_the_model_of_their_seed(quick, waves):
+    def forecast(seed):
+        return quick(steps=2, members=2, background=False, seed=seed).fit(waves).forecast(waves).a.values
+
+    with ThreadPoolExecutor(3) as pool:
+        np.testing.assert_allclose(list(pool.map(forecast, range(3))), list(map(forecast, range(3))), atol=1e-6)
+
+
+def test_a_warm_start_takes_up_a_new_horizon_and_names_what_it_cannot(quick, waves):
+    model = quick(horizon=2).fit(waves).set_params(warm_start=True, horizon=5, encoder="rnn")
+    with pytest.warns(ld.LatentdynWarning, match="keeps the fitted encoder"):
+        assert model.fit(waves).forecast(waves).lead[-1] == 5
 
 
 def test_a_killed_fit_resumes_and_ends_where_an_unbroken_one_would(quick, waves, tmp_path, monkeypatch):
@@ -85,12 +176,12 @@ def test_a_fitted_model_trains_further_on_new_data(quick, waves):
 RANK = """
 import sys, torch, latentdyn as ld
 from latentdyn.cli import main
-from latentdyn.latent.fitting import Fitting
-save, run = ld.LatentODE.save, Fitting.run
+from latentdyn.series.fit import Training
+save, run = ld.LatentODE.save, Training.run
 def run_and_count(job, *arguments):
     torch.save(len(job.panel.offsets) - 1, f"series{torch.distributed.get_rank()}.pt")
     return run(job, *arguments)
-Fitting.run = run_and_count
+Training.run = run_and_count
 def save_with_weights(model, path):
     rank = torch.distributed.get_rank()
     torch.save(model.module_.state_dict(), f"rank{rank}.pt")

@@ -113,7 +113,7 @@ def _windows(
         earliest = 0 if learning else sequences.length[w]
         for q in range(first, stop):
             earliest = min(earliest, cells.last[q] + 1) if cells.smooth[q] else earliest
-        if stop > first or learning:
+        if stop > first or (learning and sequences.length[w]):
             rows = sequences.length[w] if earliest < sequences.length[w] else cells.last[stop - 1] + 1
             found, count = _filter(group, sequences, w, rows, cells, first, stop, outlier, trace, mean, variance)
             if earliest < sequences.length[w]:

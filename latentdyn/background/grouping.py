@@ -4,17 +4,18 @@ import numpy as np
 from scipy import optimize
 
 from latentdyn.background import coupled
-from latentdyn.background.coupled import Group
+from latentdyn.background.coupled import Gradient, Group
 from latentdyn.background.windows import Sequences
 
 Array = np.ndarray
 ONE_GROUP, LARGEST_GROUP = 10, 8  # so many channels may all be coupled; a wider table is cut into groups of so many
-TIME_SCALES = (0.4, 3.0, 20.0, 300.0)  # in gaps; the first is nearly white noise that channels read together share
-LAGS = (1, 4, 16)  # in rows; changes over these show whether two channels are related
+TIME_SCALES = (0.8, 5.0, 30.0, 500.0)  # in gaps
+LAGS = (1, 4, 16, 64)  # in rows; changes over these show whether two channels are related
 LEAST_CORRELATION, SIGNIFICANCE = 0.2, 4.5  # the second is in standard errors
 WILD = 6.0  # in standard deviations; a residual beyond it is an entry error, which the fit leaves out
 FIRMNESS = 1.0  # the prior's precision for the Cholesky factors, in units of their starting values
-MOST_READINGS, MOST_ITERATIONS = 16_000, 50
+STRIDE, THINNED_WEIGHT = 10, 2.0  # thinned readings count too, so that the fit cares about more than the next row
+MOST_READINGS, MOST_ITERATIONS = 12_000, 40
 
 
 def find_groups(sequences: Sequences) -> list[Array]:
@@ -71,6 +72,7 @@ def fit_group(channels: Array, sequences: Sequences, gap: float) -> Group:
     starts as the identity, is what is fitted.
     """
     own = _sample(channels, sequences)
+    thinned = _thinned(own)
     members, rates = len(channels), 1 / (gap * np.array(TIME_SCALES))
     correlation = _correlation(own.value.reshape(-1, members))[0]
     sizes, directions = np.linalg.eigh(correlation)
@@ -87,7 +89,11 @@ def fit_group(channels: Array, sequences: Sequences, gap: float) -> Group:
 
     def cost(free: Array) -> tuple[float, Array]:
         factors, group = parts(free)
-        misfit, gradient = coupled.misfit(group, own)
+        (near, dense), (far, sparse) = coupled.misfit(group, own), coupled.misfit(group, thinned)
+        misfit, gradient = (
+            near + THINNED_WEIGHT * far,
+            Gradient(*(a + THINNED_WEIGHT * b for a, b in zip(dense, sparse))),
+        )
         slopes = 2 * start.T @ gradient.covariance @ start @ factors
         slopes[:, diagonal] *= factors[:, diagonal]
         slope = np.append(gradient.nuggets * group.nuggets, slopes[:, lower]) + FIRMNESS * free
@@ -107,3 +113,18 @@ def _sample(channels: Array, sequences: Sequences) -> Sequences:
     share = min(1, MOST_READINGS / np.isfinite(own.value).sum())
     chosen = np.unique(np.linspace(len(own.time) - 1, 0, int(np.ceil(share * len(own.time)))).astype(int))
     return Sequences(*(np.ascontiguousarray(part[chosen]) for part in own))
+
+
+def _thinned(sequences: Sequences) -> Sequences:
+    """The rows of each window dealt out at random into `STRIDE` sparser windows."""
+    count, rows = sequences.time.shape
+    hands = np.where(
+        np.arange(rows) < sequences.length[:, None], np.random.default_rng(0).integers(STRIDE, size=(count, rows)), -1
+    )
+    mine = (hands[:, None] == np.arange(STRIDE)[:, None]).reshape(-1, rows)
+    window, place = (
+        np.arange(count).repeat(STRIDE)[:, None],
+        np.argsort(~mine, axis=1, kind="stable")[:, : mine.sum(1).max()],
+    )
+    tables = (sequences.value, sequences.residual, sequences.censoring, sequences.noise)
+    return Sequences(sequences.time[window, place], mine.sum(1), *(table[window, place] for table in tables))

@@ -91,7 +91,9 @@ class Background:
         blocks, groups = np.array(state["blocks"], float).reshape(channels, -1, 4), []
         for members, rates, covariance, nuggets in state["groups"]:
             size, scales = len(members), len(rates)
-            if not (0 < size <= grouping.ONE_GROUP and 0 < scales <= MOST_SCALES and set(members) <= {*range(channels)}):
+            if not (
+                0 < size <= grouping.ONE_GROUP and 0 < scales <= MOST_SCALES and set(members) <= {*range(channels)}
+            ):
                 raise ValueError("its coupled process has impossible sizes")
             arrays = (rates, [scales]), (covariance, [scales, size, size]), (nuggets, [size])
             groups.append(Group(np.array(members, int), *(np.array(own, float).reshape(to) for own, to in arrays)))
@@ -130,7 +132,7 @@ class Background:
         """The estimate for each cell, and each reading's standardised one-step error (windows, rows, channels).
 
         A channel's own process knows its time scales best, and the coupled one knows what the others add. With all
-        channels, the coupled process has the share r of the variance that it has with the channel alone. So r of the
+        channels, the coupled process has the share r of the variance that it has with the channel alone. So r² of the
         disagreement between the two processes about the channel alone is carried over, and the rest is settled by
         the other channels. Where those say nothing, r is 1 and the channel's own estimate stands.
         """
@@ -145,7 +147,7 @@ class Background:
             together, together_variance = coupled.condition(self.groups, sequences, cells)
             alone, alone_variance = coupled.condition(self._members_alone, sequences, cells)
             share, total = (together_variance / alone_variance).clip(1e-6, 1), variance + white
-            moved = season + together + share * (mean - season - alone) - mean
+            moved = season + together + share**2 * (mean - season - alone) - mean
             narrowed = share * (share + (1 - share) * alone_variance / total)
             shared = np.column_stack([-0.5 * np.log(share), moved / np.sqrt(total)])
             mean, variance, white = mean + moved, narrowed * variance, narrowed * white

@@ -39,7 +39,13 @@ def fit_shapes(
 
 
 def _backfitted(
-    shapes: np.ndarray, offsets: np.ndarray, time: np.ndarray, values: np.ndarray, plan: Plan, rounds: int, kept: dict[int, np.ndarray] | None = None
+    shapes: np.ndarray,
+    offsets: np.ndarray,
+    time: np.ndarray,
+    values: np.ndarray,
+    plan: Plan,
+    rounds: int,
+    kept: dict[int, np.ndarray] | None = None,
 ) -> np.ndarray:
     """Improve the `shapes` in place, each on what the others and the drift leave, and return them.
 
@@ -58,7 +64,9 @@ def _backfitted(
     return shapes
 
 
-def _harmonics(turns: np.ndarray, series: np.ndarray, values: np.ndarray, harmonics: int) -> tuple[np.ndarray, np.ndarray]:
+def _harmonics(
+    turns: np.ndarray, series: np.ndarray, values: np.ndarray, harmonics: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The spectrum of the mean cycle, and the share of each harmonic to keep, as far as groups of cycles agree on it."""
     bins = 2 * max(harmonics, 1)
     cycle = np.floor(turns + 1e-6).astype(int)

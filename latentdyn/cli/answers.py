@@ -71,7 +71,9 @@ def _draw(path: str | None, draw: Callable[[], Any]) -> None:
 @options.thresholds("--threshold", "A level to draw as a line")
 @options.answers
 @options.reading
-def forecast(model: str, data: Paths, output: str, plot: str | None, title: str | None, threshold: Any, **flags: Any) -> None:
+def forecast(
+    model: str, data: Paths, output: str, plot: str | None, title: str | None, threshold: Any, **flags: Any
+) -> None:
     """Forecast past the end of each series in DATA."""
     fitted, dataset, settings = _asking(model, data, [output, plot], flags)
     _write(result := fitted.forecast(dataset, **settings), output)

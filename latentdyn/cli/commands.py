@@ -14,7 +14,9 @@ from latentdyn.io.text import printable
 FURTHER_TRAINING = {"steps", "seed", "checkpoint", "calibrate", "horizon", "thorough"}  # what goes with --from
 
 
-@click.group(commands=answers.COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.group(
+    commands=answers.COMMANDS, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
 @click.version_option(ld.__version__, prog_name="latentdyn")
 def commands() -> None:
     """Fit, fill and forecast irregularly sampled sensor data. DATA is a file, several files or a folder."""
@@ -96,7 +98,9 @@ def _unused(output: str) -> str:
 @options.model
 @options.device
 @options.reading
-def backtest(data: Paths, output: str | None, origins: int | None, outages: bool, start: str | None, **flags: Any) -> None:
+def backtest(
+    data: Paths, output: str | None, origins: int | None, outages: bool, start: str | None, **flags: Any
+) -> None:
     """Fit on part of DATA and score forecasts of the rest, beside simple rivals."""
     from latentdyn.io import writing
 
@@ -107,7 +111,9 @@ def backtest(data: Paths, output: str | None, origins: int | None, outages: bool
         raise click.UsageError(f"--{fixed.pop()} is settled by the model given with --from.")
     fitted = files.series_model(start, settings["device"]) if start else None
     dataset = files.dataset(data, reading, fitted)
-    scores = ld.backtest(fitted or _estimator(settings, reading), dataset, origins=origins, refit=not start, outages=outages)
+    scores = ld.backtest(
+        fitted or _estimator(settings, reading), dataset, origins=origins, refit=not start, outages=outages
+    )
     from latentdyn.evaluation.scores import report
 
     click.echo(report(scores))

@@ -15,7 +15,11 @@ def _names(_context: click.Context, _option: click.Parameter, texts: tuple[str, 
 def _by_channel(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> str | dict[str, str] | None:
     """One word for all channels, or NAME=WORD pairs."""
     items = _names(context, option, texts)
-    if not items or (len(items) == 1 and "=" not in items[0] and option.name in ("likelihood", "link", "kinds", "threshold", "above", "below")):
+    if not items or (
+        len(items) == 1
+        and "=" not in items[0]
+        and option.name in ("likelihood", "link", "kinds", "threshold", "above", "below")
+    ):
         return items[0] if items else None
     if not all("=" in item for item in items):
         raise click.BadParameter("give NAME=VALUE pairs, separated by commas.")
@@ -39,12 +43,18 @@ def _number_or_name(text: str) -> float | str:
 def _levels(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
     """As `_by_channel`, with numbers as numbers."""
     found = _by_channel(context, option, texts)
-    return {name: _number_or_name(own) for name, own in found.items()} if isinstance(found, dict) else found and _number_or_name(found)
+    return (
+        {name: _number_or_name(own) for name, own in found.items()}
+        if isinstance(found, dict)
+        else found and _number_or_name(found)
+    )
 
 
 def _bounds(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
     pairs = dict(_by_channel(context, option, texts) or {})  # type: ignore[arg-type]
-    return {name: tuple(_number_or_name(end) if end else None for end in own.split(":")) for name, own in pairs.items()} or None
+    return {
+        name: tuple(_number_or_name(end) if end else None for end in own.split(":")) for name, own in pairs.items()
+    } or None
 
 
 def _listing(flag: str, text: str, callback: Callable[..., Any] = _names, metavar: str = "A,B") -> Callable[[F], F]:
@@ -62,7 +72,19 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
-READING = ("time", "series", "channel", "value", "time_format", "timezone", "missing", "decimal", "events", "header", "encoding")
+READING = (
+    "time",
+    "series",
+    "channel",
+    "value",
+    "time_format",
+    "timezone",
+    "missing",
+    "decimal",
+    "events",
+    "header",
+    "encoding",
+)
 reading = together(
     click.option("--time", metavar="COLUMN", help="The time column, or several joined by commas."),
     click.option("--series", metavar="COLUMN", help="The column that tells series apart."),
@@ -72,7 +94,9 @@ reading = together(
     click.option("--timezone", metavar="ZONE", help="The zone of times that state none, such as Europe/Rome."),
     _listing("--missing", "Values that mean no reading: -999, or NAME=-999 for one channel.", metavar="VALUES"),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
-    click.option("--header", type=int, metavar="LINE", help="The number of the line of column names; 0 if there is none."),
+    click.option(
+        "--header", type=int, metavar="LINE", help="The number of the line of column names; 0 if there is none."
+    ),
     click.option("--encoding", help="The encoding of a text file, such as cp1252 or shift_jis."),
     _listing("--events", "Columns that mark events; or a name, if every row is an event."),
 )

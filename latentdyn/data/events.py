@@ -86,6 +86,8 @@ def binned(records: Records, roles: Roles, watch: Watch, width: float) -> Record
     order = np.lexsort((time, series))
     offsets = ragged.offsets_of(series, len(sizes))
     columns = {name: own[order] for name, own in columns.items()}
-    marks = {name: {**records.attributes[name], BINS_PER_SPAN: records.clock.rate_span / width} for name in roles.events}
+    marks = {
+        name: {**records.attributes[name], BINS_PER_SPAN: records.clock.rate_span / width} for name in roles.events
+    }
     rows: dict[str, Any] = {"offsets": offsets, "time": time[order], "order": source[order], "columns": columns}
     return dataclasses.replace(records, **rows, attributes={**records.attributes, **marks})

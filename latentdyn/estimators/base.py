@@ -99,7 +99,9 @@ class Estimator(BaseEstimator):
     def _end_fit(self, complete: bool, continued: bool, *taken_up: str) -> None:
         """Note the settings of the fit. A `continued` one keeps the earlier ones, apart from those `taken_up`."""
         now, earlier = self._settings(), self._fitted_with if continued else {}
-        self._fitted_with: dict[str, Any] = now | {k: v for k, v in earlier.items() if k not in FREE_TO_CHANGE + taken_up}
+        self._fitted_with: dict[str, Any] = now | {
+            k: v for k, v in earlier.items() if k not in FREE_TO_CHANGE + taken_up
+        }
         self.interrupted_ = not complete
         if ignored := [name for name, value in self._fitted_with.items() if value != now[name]]:
             warn(f"a warm start keeps the fitted {', '.join(ignored)}; fit without warm_start to change that")
@@ -116,7 +118,9 @@ class Estimator(BaseEstimator):
         """Write the fitted model as one file that `latentdyn.load` opens. The write is atomic."""
         check_is_fitted(self)
         state, tensors, history = self._saved()
-        settings = self._fitted_with | {name: value for name, value in self._settings().items() if name in FREE_TO_CHANGE}
+        settings = self._fitted_with | {
+            name: value for name, value in self._settings().items() if name in FREE_TO_CHANGE
+        }
         document = {"estimator": type(self).__name__, "settings": settings, "state": state}
         if distributed.rank() == 0:
             storage.write(path, document | {"history": history.to_dict("list")}, tensors)

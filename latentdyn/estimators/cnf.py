@@ -118,7 +118,9 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, ModuleEstimator)
         check_is_fitted(self)
         check_count("n", n)
         if n * len(self._centre) > MOST_VALUES:
-            raise DataError(f"{n:,} samples would hold over {MOST_VALUES:,} values; draw them in parts, with other seeds")
+            raise DataError(
+                f"{n:,} samples would hold over {MOST_VALUES:,} values; draw them in parts, with other seeds"
+            )
         noise = np.random.default_rng(self.seed if seed is None else seed).standard_normal((n, self.n_features_in_))
         return self.inverse_transform(noise, context=context)
 

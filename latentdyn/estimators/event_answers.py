@@ -31,7 +31,9 @@ def expected(inquiry: Inquiry, start: Any, end: Any) -> xr.Dataset:
     """As `LatentODE.expected_events`."""
     (time, length), schema = _slices(inquiry, start, end), inquiry.model.schema
     rates = inquiry.summary(queries.for_every_series(inquiry.source, time), (), True)[schema.roles.events]
-    counts = rates.sel(statistic="mean", drop=True).sum([inquiry.source.layout.time]) * (length / schema.clock.rate_span)
+    counts = rates.sel(statistic="mean", drop=True).sum([inquiry.source.layout.time]) * (
+        length / schema.clock.rate_span
+    )
     return counts.drop_attrs().assign_attrs(inquiry.attributes())
 
 
@@ -46,5 +48,7 @@ def sampled(inquiry: Inquiry, start: Any, end: Any, n: int, seed: int) -> pd.Dat
         counts = rng.poisson(mean)
         sample, series, part = np.unravel_index(ragged.owners(np.append(0, counts.cumsum())), counts.shape)
         at = records.clock.labels(time[part] + length * rng.uniform(-0.5, 0.5, len(part)))
-        tables.append(pd.DataFrame({"sample": sample, "series": labels(records.names)[series], "time": at, "kind": kind}))
+        tables.append(
+            pd.DataFrame({"sample": sample, "series": labels(records.names)[series], "time": at, "kind": kind})
+        )
     return pd.concat(tables).sort_values(["sample", "series", "time"], ignore_index=True)

@@ -128,7 +128,10 @@ class Inquiry:
         """From the model's columns (..., its queries) to the user's (..., queries), for queries of these `series`."""
         network = self.model.schema.network
         if network is None:
-            return {name: own if np.array_equal(back, np.arange(own.shape[-1])) else own[..., back] for name, own in values.items()}
+            return {
+                name: own if np.array_equal(back, np.arange(own.shape[-1])) else own[..., back]
+                for name, own in values.items()
+            }
         station, found = network.places(self.source.records)[series], {}
         for column in network.columns:
             for number, name in enumerate(network.name(column, own) for own in network.stations):
@@ -138,7 +141,9 @@ class Inquiry:
                     found[column][..., station == number] = values[name][..., back[station == number]]
         return found
 
-    def _answered(self, asked: Queries, noise: bool, size: int, job: Callable[[Question], Mapping[str, Array]]) -> dict[str, Array]:
+    def _answered(
+        self, asked: Queries, noise: bool, size: int, job: Callable[[Question], Mapping[str, Array]]
+    ) -> dict[str, Array]:
         question, back = self.question(asked, noise, size)
         found = job(question)
         self._warn_of_reach(question)
@@ -185,7 +190,9 @@ def unseen_series(model: Model, at: Any) -> Source:
     schema, roles = model.schema, model.schema.roles
     if at is None:
         raise DataError("to sample without data, give at= a list of times, or a table of them")
-    beside = [name for own in (roles.errors, roles.below, roles.above) for name in own.values() if isinstance(name, str)]
+    beside = [
+        name for own in (roles.errors, roles.below, roles.above) for name in own.values() if isinstance(name, str)
+    ]
     empty = schema.network.columns if schema.network else [*roles.targets, *beside]
     optional = [*roles.static, *filter(None, [roles.exposure]), *([] if schema.network else roles.impulses)]
     if queries.is_table(at):
@@ -197,4 +204,6 @@ def unseen_series(model: Model, at: Any) -> Source:
     names = schema.network.stations if schema.network else [ONLY_SERIES]
     start = schema.clock.labels(schema.clock.numbers(at).min(keepdims=True))
     coords = {"time": ("obs", start.repeat(len(names))), "series": ("obs", names)}
-    return sources.open_source(xr.Dataset({name: ("obs", np.full(len(names), np.nan)) for name in empty + optional}, coords))
+    return sources.open_source(
+        xr.Dataset({name: ("obs", np.full(len(names), np.nan)) for name in empty + optional}, coords)
+    )

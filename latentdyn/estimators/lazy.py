@@ -16,6 +16,12 @@ Dims = tuple[Hashable, ...]
 Opener = Callable[[xr.Dataset], Inquiry]
 
 
+def is_lazy(data: Any) -> bool:
+    """Whether the data are backed by Dask. A Dataset's own `chunks` fails if its variables differ in theirs."""
+    arrays = data.data_vars.values() if isinstance(data, xr.Dataset) else [data] * isinstance(data, xr.DataArray)
+    return any(own.chunks for own in arrays)
+
+
 def lazy_forecast(
     inquire: Opener, data: xr.Dataset | xr.DataArray, horizon: Any, every: Any, quantiles: Sequence[float], noise: bool
 ) -> xr.Dataset | None:
@@ -25,12 +31,16 @@ def lazy_forecast(
     along, dims = grids.axes(data, time)
     if along != time or not dims:
         return None
-    data = data.chunk({time: -1}).unify_chunks()
+    data = data.unify_chunks().chunk({time: -1})
     whole, names = inquire(_skeleton(data, time)), statistic_names(quantiles)[1]
     targets = whole.model.schema.roles.targets
     for name in targets:
         whole.records.column(name)
-    start = whole.starts() if whole.origin is not None else _by_chunk(_starts, inquire, data, dims, (), ()).compute().ravel()
+    start = (
+        whole.starts()
+        if whole.origin is not None
+        else _by_chunk(_starts, inquire, data, dims, (), ()).compute().ravel()
+    )
     grid = queries.future(whole.model.schema, start, horizon, every)
 
     def forecast(inquire: Opener, part: xr.Dataset) -> np.ndarray:
@@ -40,7 +50,11 @@ def lazy_forecast(
     values = _by_chunk(forecast, inquire, data, dims, (len(targets), len(names)), (len(grid.lead),))
     coords, last = queries.ahead_coords(whole.source, grid)
     asked = queries.Queries(start, start, coords, lambda block, first: xr.Variable((first, *dims, last), block))
-    return whole.result(asked, dict(zip(targets, values)), "statistic", names).drop_attrs(deep=False).assign_attrs(whole.provenance)
+    return (
+        whole.result(asked, dict(zip(targets, values)), "statistic", names)
+        .drop_attrs(deep=False)
+        .assign_attrs(whole.provenance)
+    )
 
 
 def _by_chunk(

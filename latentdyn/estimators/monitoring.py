@@ -17,7 +17,9 @@ def surprise(inquiry: Inquiry, against: str) -> xr.Dataset:
     if against not in JUDGES:
         raise DataError(f"against must be 'past' or 'others', got {against!r}")
     if against == "others" and len(schema.readings) == 1:
-        raise DataError("the model has one channel, so there are no others; for several stations, fit with network=True")
+        raise DataError(
+            "the model has one channel, so there are no others; for several stations, fit with network=True"
+        )
     names = [name for name in schema.roles.targets if name not in schema.roles.events]
     scores = {name: np.full(len(records.time), np.nan) for name in names}
     resting = {name: np.zeros(len(records.time), bool) for name in names}
@@ -30,7 +32,9 @@ def surprise(inquiry: Inquiry, against: str) -> xr.Dataset:
         stuck = schema.familiar[name].stuck(schema.column(records, name), resting[name])
         scores[name] = np.maximum(scores[name], stuck)
         if len(rows := np.flatnonzero(stuck >= ALARM)):
-            warn(f"{name!r} seems stuck: {len(rows)} readings repeat one value, the first at {records.spell_time(records.time[rows[0]])}")
+            warn(
+                f"{name!r} seems stuck: {len(rows)} readings repeat one value, the first at {records.spell_time(records.time[rows[0]])}"
+            )
     variables = {name: ("obs", own) for name, own in inquiry.along_rows(scores).items()}
     return xr.Dataset(variables, inquiry.at(None).coords, inquiry.attributes())
 

@@ -60,7 +60,9 @@ class ODENetClassifier(ClassifierMixin, ModuleEstimator):
             if len(np.unique(y)) < 2:
                 raise DataError("y holds only one class; a classifier needs examples of at least two")
             self.classes_, self._shape = np.unique(y), X.shape[1:]
-            self._centre, self._scale = features.robust_standardisation(X) if X.ndim == 2 else features.standardisation(X, (0, 2, 3))
+            self._centre, self._scale = (
+                features.robust_standardisation(X) if X.ndim == 2 else features.standardisation(X, (0, 2, 3))
+            )
         if not np.isin(y, self.classes_).all():
             raise DataError(f"y has labels outside the fitted {self.classes_.tolist()}; fit a new model")
         module = self._with_solver(self.module_ if self._continuing else self._fresh_module())

@@ -22,20 +22,28 @@ SUMMARIES = {"sum": np.nansum, "mean": np.nanmean, "max": np.nanmax, "min": np.n
 def crossing(inquiry: Inquiry, above: Limits, below: Limits, horizon: Any, every: Any, n: int, seed: int) -> xr.Dataset:
     """As `LatentODE.crossing`."""
     names = inquiry.model.schema.columns
-    high, low = (own if isinstance(own, Mapping) else {} if own is None else dict.fromkeys(names, own) for own in (above, below))
-    if not (high or low) or not all(isinstance(own, int | float | np.number) for own in (*high.values(), *low.values())):
+    high, low = (
+        own if isinstance(own, Mapping) else {} if own is None else dict.fromkeys(names, own) for own in (above, below)
+    )
+    if not (high or low) or not all(
+        isinstance(own, int | float | np.number) for own in (*high.values(), *low.values())
+    ):
         raise DataError("give a threshold as above= or below=: a number, or a mapping from channels to numbers")
     if unknown := [name for name in (*high, *low) if name not in names]:
         raise DataError(f"{unknown[0]!r} has a threshold, but is not among the modelled channels {names}")
     asked, series = inquiry.ahead(horizon, every, math.inf), len(inquiry.source.records.names)
     crossed = {
-        name: np.logical_or.accumulate(((own > high.get(name, np.inf)) | (own < low.get(name, -np.inf))).reshape(n, series, -1), 2)
+        name: np.logical_or.accumulate(
+            ((own > high.get(name, np.inf)) | (own < low.get(name, -np.inf))).reshape(n, series, -1), 2
+        )
         for name, own in inquiry.paths(asked, n, True, seed).items()
         if name in high or name in low
     }
     if len(crossed) > 1:
         crossed["any"] = np.any(list(crossed.values()), 0)
-    found = inquiry.result(asked, {name: own.mean(0).reshape(1, -1) for name, own in crossed.items()}, "statistic", ["chance"])
+    found = inquiry.result(
+        asked, {name: own.mean(0).reshape(1, -1) for name, own in crossed.items()}, "statistic", ["chance"]
+    )
     return found.assign({name: own.drop_attrs(deep=False) for name, own in found.items()})
 
 
@@ -53,7 +61,9 @@ def aggregate(
     queries.check_size(10 * n * len(origin) * (reach + 2 * length) / gap)
     edges = _edges(inquiry, origin, length, max(math.floor(reach / length + 0.1), 1))
     last = math.ceil((edges[:, -1] - origin).max() / gap + 1) * gap
-    grid = queries.future(schema, origin, np.timedelta64(round(last * 1e6), "us") if schema.clock.calendar else last, None, math.inf)
+    grid = queries.future(
+        schema, origin, np.timedelta64(round(last * 1e6), "us") if schema.clock.calendar else last, None, math.inf
+    )
     period_of = (grid.time[..., None] >= edges[:, None] - 1e-6 * gap).sum(2) - 1
     wanted = np.flatnonzero(((period_of >= 0) & (period_of < edges.shape[1] - 1)).any(0))
     asked = queries.ahead(inquiry.source, queries.Future(grid.time[:, wanted], grid.lead[wanted]))
@@ -77,7 +87,9 @@ def _edges(inquiry: Inquiry, origin: Array, length: float, count: int) -> Array:
     local = calendar.local(origin)
     if clock.calendar and queries.is_whole(length / MONTH):
         months = round(length / MONTH)
-        first = ((local // DAY).astype(int).astype("datetime64[D]").astype("datetime64[M]").astype(int) // months + 1) * months
+        first = (
+            (local // DAY).astype(int).astype("datetime64[D]").astype("datetime64[M]").astype(int) // months + 1
+        ) * months
         days = (first[:, None] + months * steps).astype("datetime64[M]").astype("datetime64[D]")
         return calendar.from_local(DAY * days.astype(int))
     zero = FIRST_MONDAY * clock.calendar

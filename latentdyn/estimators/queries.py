@@ -14,7 +14,6 @@ import xarray as xr
 from latentdyn.data.calendar import MONTH
 from latentdyn.data.clock import DAY
 from latentdyn.data.layout import time_variable
-from latentdyn.data.records import Records
 from latentdyn.data.sources import Source
 from latentdyn.errors import DataError
 from latentdyn.io import reading
@@ -155,7 +154,9 @@ def future(schema: Schema, origin: np.ndarray, horizon: Any, every: Any, most: f
         return Future(calendar.after_days(origin, round(spacing / DAY) * steps), spacing * steps)
     # Days of the week that never had a reading are left out, as many for every series.
     days = calendar.after_days(origin, np.arange(1, len(steps) + 8))
-    kept = np.argsort(calendar.is_unseen(days), axis=1, kind="stable")[:, : math.ceil(len(steps) * (1 - len(calendar.unseen) / 168) - 1e-9)]
+    kept = np.argsort(calendar.is_unseen(days), axis=1, kind="stable")[
+        :, : math.ceil(len(steps) * (1 - len(calendar.unseen) / 168) - 1e-9)
+    ]
     return Future(np.take_along_axis(days, kept, 1), DAY * steps[: kept.shape[1]])
 
 

@@ -13,7 +13,7 @@ from latentdyn.data import sources
 from latentdyn.errors import DataError
 from latentdyn.estimators import event_answers, monitoring, outlook
 from latentdyn.estimators.inquiry import Inquiry, unseen_series
-from latentdyn.estimators.lazy import lazy_forecast
+from latentdyn.estimators.lazy import is_lazy, lazy_forecast
 from latentdyn.estimators.outlook import Limits
 from latentdyn.estimators.settings import SeriesSettings
 from latentdyn.series.model import Model, VectorField
@@ -52,7 +52,7 @@ class SeriesEstimator(SeriesSettings):
             quantiles: Levels to report after `mean` and `std`, named like `q05`.
             noise: If False, describe the noise-free signal and not a new reading of it.
         """
-        if isinstance(data, xr.Dataset | xr.DataArray) and data.chunks and not self._model.schema.network:
+        if is_lazy(data) and not self._model.schema.network:
             lazy = lazy_forecast(lambda part: self._inquiry(part, origin), data, horizon, every, quantiles, noise)
             if lazy is not None:
                 return lazy
@@ -85,7 +85,9 @@ class SeriesEstimator(SeriesSettings):
         """
         inquiry = self._inquiry(unseen_series(self._model, at) if data is None else data)
         asked = inquiry.at(at)
-        return inquiry.result(asked, inquiry.paths(asked, n, noise, self._seed(seed), data is None), "sample", np.arange(n))
+        return inquiry.result(
+            asked, inquiry.paths(asked, n, noise, self._seed(seed), data is None), "sample", np.arange(n)
+        )
 
     def impute(self, data: Any) -> Any:
         """Your own table or Dataset, with each gap in a channel filled by its median and the readings untouched."""
@@ -192,7 +194,9 @@ class SeriesEstimator(SeriesSettings):
         model = self._model
         first = [channels[0] for _, channels in model.schema.by_reading()]
         names = model.schema.roles.targets
-        return xr.DataArray(model.correlation()[np.ix_(first, first)], {"channel": names, "other": names}, name="correlation")
+        return xr.DataArray(
+            model.correlation()[np.ix_(first, first)], {"channel": names, "other": names}, name="correlation"
+        )
 
     @property
     def vector_field(self) -> Callable[..., np.ndarray]:
@@ -234,7 +238,9 @@ def as_scipy_function(model: Model, field: VectorField) -> Callable[..., np.ndar
         states = np.asarray(y, float)
         drive = usual if inputs is None else np.atleast_1d(np.asarray(inputs, float))
         if states.shape[:1] != (size,) or drive.shape != usual.shape:
-            raise DataError(f"the field takes {size} states and {len(usual)} inputs, got {states.shape} and {drive.shape}")
+            raise DataError(
+                f"the field takes {size} states and {len(usual)} inputs, got {states.shape} and {drive.shape}"
+            )
         rows = states.reshape(size, -1).T
         return field(np.full(len(rows), float(t)), rows, np.tile(drive, (len(rows), 1))).T.reshape(states.shape)
 

@@ -175,7 +175,9 @@ class SeriesSettings(Estimator):
     def _spec(self, earlier: Model | None = None) -> Spec:
         """The present settings, frozen. Further training of an `earlier` model takes up only those that it can."""
         columns = Columns(**{own.name: getattr(self, own.name) for own in dataclasses.fields(Columns)})
-        training: dict[str, Any] = {name: getattr(self, name) for name in ("calibrate", "steps", "thorough", "seed", "device")}
+        training: dict[str, Any] = {
+            name: getattr(self, name) for name in ("calibrate", "steps", "thorough", "seed", "device")
+        }
         if earlier is not None:
             columns = dataclasses.replace(earlier.spec.columns, horizon=self.horizon, observed=self.observed)
             return dataclasses.replace(earlier.spec, columns=columns, **training)

@@ -57,7 +57,9 @@ def backtest(
         records, row = schema.network.joined(records)
         held = np.bincount(row, held) > 0
     if outages and len(schema.readings) == 1:
-        raise DataError("an outage is filled from other channels, and the model has one; for stations, use network=True")
+        raise DataError(
+            "an outage is filled from other channels, and the model has one; for stations, use network=True"
+        )
     fitted = ~held if refit else held
     test, past = (trials(schema, records, rows, count, outages) for rows in (held, fitted))
     forecasts = {"model": forecasters.modelled(model, test)}

@@ -32,7 +32,9 @@ def modelled(model: Model, test: Trials) -> Forecast:
     """The forecasts of a fitted model."""
     roles, ones = model.schema.roles, np.ones(len(test.series))
     exposure = np.nan_to_num(test.later.numbers(roles.exposure), nan=1) if roles.exposure else ones
-    found = answers.summarise(model, answers.Question(test.records, test.known, test.series, test.later.time, exposure), LEVELS)
+    found = answers.summarise(
+        model, answers.Question(test.records, test.known, test.series, test.later.time, exposure), LEVELS
+    )
     return {name: np.delete(rows, 1, 0) / (exposure if name in roles.counts else 1) for name, rows in found.items()}
 
 
@@ -54,7 +56,9 @@ def _naive_points(schema: Schema, trials: Trials) -> dict[str, list[Array]]:
     series, origin, time = (np.repeat(part, size) for part in (trials.series, *times))
     found = rivals.naive(trials.known, schema.plan, series, origin, time, np.tile(np.arange(size), len(trials.series)))
     return {
-        method: [reading.joined(list(values.reshape(-1, size).T[channels])) for reading, channels in schema.by_reading()]
+        method: [
+            reading.joined(list(values.reshape(-1, size).T[channels])) for reading, channels in schema.by_reading()
+        ]
         for method, values in found.items()
     }
 
@@ -69,7 +73,9 @@ def regressed(schema: Schema, fitted: Records, test: Trials) -> Forecast:
         others, wanted = (np.delete(table, channels, 1) for table in (known[rows], asked))
         targets, penalty = known[rows][:, channels], RIDGE * (len(others) + 1) * np.eye(others.shape[1])
         weights = np.linalg.solve(others.T @ others + penalty, others.T @ targets)
-        residuals = np.quantile(targets - others @ weights, LEVELS, axis=0) if rows.any() else np.zeros((len(LEVELS), 1))
+        residuals = (
+            np.quantile(targets - others @ weights, LEVELS, axis=0) if rows.any() else np.zeros((len(LEVELS), 1))
+        )
         quantiles = reading.joined(list(np.moveaxis(wanted @ weights + residuals[:, None], -1, 0)))
         found[reading.name] = np.vstack([reading.joined(list((wanted @ weights).T)), quantiles])
     return found

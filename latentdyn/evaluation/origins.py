@@ -60,7 +60,11 @@ def trials(schema: Schema, records: Records, usable: Array, origins: int, outage
     start, stop = records.offsets[series], records.offsets[series + 1]
     stop = ragged.first_after(records.time, start, stop, origin + plan.horizon * 1.000001)
     if schema.roles.starts is None:
-        start = np.where(anchor - HISTORY * plan.window > panel.offsets[series], panel.source[(anchor - HISTORY * plan.window).clip(min=0)], start)
+        start = np.where(
+            anchor - HISTORY * plan.window > panel.offsets[series],
+            panel.source[(anchor - HISTORY * plan.window).clip(min=0)],
+            start,
+        )
     taken = ragged.ranges(start, stop)
     windows = records.held(schema.roles).take(taken, np.repeat(np.arange(len(anchor)), stop - start))
     later = np.flatnonzero((windows.time > origin[windows.series]) & usable[taken] & np.isin(taken, panel.source))
@@ -70,7 +74,10 @@ def trials(schema: Schema, records: Records, usable: Array, origins: int, outage
     known, truth, owner = windows, windows, windows.series[later]
     for number, name in enumerate(names):
         down = (windows.series % repeats == number) | (not outages)
-        known, truth = known.without([name], down & (windows.time > origin[windows.series])), truth.without([name], ~down)
+        known, truth = (
+            known.without([name], down & (windows.time > origin[windows.series])),
+            truth.without([name], ~down),
+        )
     bins = int(np.clip(plan.horizon / (plan.gap * plan.unit), 1, LEAD_BINS))
     share = (windows.time[later] - origin[owner]) / plan.horizon
     which = np.ceil(share * bins - 1e-5).clip(1, bins).astype(int) - 1

@@ -44,7 +44,9 @@ def read_time(
         found = _one_column(table, names[0], where, asked, usual, series)
     elif is_date(columns[0]) or mostly(columns[0], times.DATED.match) or compact_format(columns[0]):
         dates = _as_text(columns[0].convert_dtypes() if compact_format(columns[0]) else columns[0])
-        dates = dates.str.replace(r"[ T]00:00(:00)?$", "", regex=True).str.replace(r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", regex=True)
+        dates = dates.str.replace(r"[ T]00:00(:00)?$", "", regex=True).str.replace(
+            r"^(\d{4})(\d\d)(\d\d)$", r"\1-\2-\3", regex=True
+        )
         found = times.from_text(dates + " " + _clock_text(columns[1:]), where, asked, usual, series)
     else:
         found = _from_parts(table, names)
@@ -137,7 +139,9 @@ def _guess_number_format(table: Table, name: str, numbers: np.ndarray, usual: st
     counts_up_from_little = known.min() < 0.5 * middle and high > 2 * low
     if "elapsed" in parts or counts_up_from_little:
         return "number"
-    return next((kind for kind, tick in EPOCHS.items() if EPOCH_SECONDS[0] < middle * tick < EPOCH_SECONDS[1]), "number")
+    return next(
+        (kind for kind, tick in EPOCHS.items() if EPOCH_SECONDS[0] < middle * tick < EPOCH_SECONDS[1]), "number"
+    )
 
 
 def _from_parts(table: Table, names: list[str]) -> Times:
@@ -154,14 +158,18 @@ def _from_parts(table: Table, names: list[str]) -> Times:
     ones = np.ones(len(table.frame))
     if ordinal:
         days = np.where((numbers[1] >= 1) & (numbers[1] < 367), numbers[1] - 1, np.nan)
-        dates = times.from_parts(numbers[0], ones, ones) + times.as_durations(86_400 * (np.floor(days) if clock else days))
+        dates = times.from_parts(numbers[0], ones, ones) + times.as_durations(
+            86_400 * (np.floor(days) if clock else days)
+        )
     else:
         dates = times.from_parts(*[*numbers, ones][:3])
     counted = [as_numbers(table, str(column.name), report=False) for column in clock]
     if len(clock) == 1 and (counted[0] is None or np.nanquantile(counted[0], 0.9) > 24 or words(names[-1]) == ["hhmm"]):
         seconds = times.seconds_of(_clock_text(clock))
     else:
-        seconds = sum((size * (ones * np.nan if own is None else own) for size, own in zip((3600, 60, 1), counted)), 0 * ones)
+        seconds = sum(
+            (size * (ones * np.nan if own is None else own) for size, own in zip((3600, 60, 1), counted)), 0 * ones
+        )
     seconds = np.where((seconds >= 0) & (seconds <= 86_400), seconds, np.nan)
     return Times(dates + times.as_durations(seconds), "as its parts, year first")
 

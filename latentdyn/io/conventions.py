@@ -30,13 +30,23 @@ def decoded(data: xr.Dataset, notes: list[str]) -> xr.Dataset:
     data = data.set_coords([name for name in data.data_vars if name in beside])
     for name, array in data.data_vars.items():
         variable = array.variable
-        if variable.dtype.kind not in "iuf" or {"flag_values", "flag_masks", "sample_dimension", "instance_dimension", "cf_role"} & set(variable.attrs):
+        if variable.dtype.kind not in "iuf" or {
+            "flag_values",
+            "flag_masks",
+            "sample_dimension",
+            "instance_dimension",
+            "cf_role",
+        } & set(variable.attrs):
             continue
         if {"scale_factor", "add_offset", "_FillValue", "missing_value"} & set(variable.attrs):
-            variable = xr.decode_cf(xr.Dataset({"own": variable}), decode_times=False, decode_timedelta=False).own.variable
+            variable = xr.decode_cf(
+                xr.Dataset({"own": variable}), decode_times=False, decode_timedelta=False
+            ).own.variable
         wrong = _outside_valid_range(variable) | _flagged_bad(data, variable)
         if count := int((wrong & variable.notnull()).sum()):
-            notes.append(f"{count} cells of {name!r} are out of their valid range, unwritten or flagged bad, and are taken as missing")
+            notes.append(
+                f"{count} cells of {name!r} are out of their valid range, unwritten or flagged bad, and are taken as missing"
+            )
             variable = variable.copy(data=np.where(wrong.values, np.nan, variable.values))
         if variable is not array.variable or set(STORAGE_ATTRIBUTES) & set(variable.attrs):
             attributes = {key: value for key, value in variable.attrs.items() if key not in STORAGE_ATTRIBUTES}
@@ -66,11 +76,19 @@ def _flagged_bad(data: xr.Dataset, variable: xr.Variable) -> xr.Variable | bool:
     """Where one of the variable's own flags has a value or a bit whose stated meaning is bad."""
     wrong: xr.Variable | bool = False
     for name in str(variable.attrs.get("ancillary_variables", "")).split():
-        if name in data.variables and set((flag := data.variables[name]).dims) <= set(variable.dims) and flag.dtype.kind in "iuf":
+        if (
+            name in data.variables
+            and set((flag := data.variables[name]).dims) <= set(variable.dims)
+            and flag.dtype.kind in "iuf"
+        ):
             codes, meanings = flag.fillna(0).astype(int), str(flag.attrs.get("flag_meanings", "")).lower().split()
             masks, values = (np.ravel(flag.attrs.get(key, [])) for key in ("flag_masks", "flag_values"))
             for k, meaning in enumerate(meanings[: max(len(masks), len(values))]):
-                if BAD_FLAG.search(meaning) and not DOUBTFUL_FLAG.search(meaning) and {masks.dtype.kind, values.dtype.kind} <= set("iuf"):
+                if (
+                    BAD_FLAG.search(meaning)
+                    and not DOUBTFUL_FLAG.search(meaning)
+                    and {masks.dtype.kind, values.dtype.kind} <= set("iuf")
+                ):
                     bits = codes & int(masks[k]) if k < len(masks) else codes
                     wrong = wrong | (flag.notnull() & (bits == values[k] if k < len(values) else bits != 0))
     return wrong
@@ -80,7 +98,11 @@ def with_dates(data: xr.Dataset) -> xr.Dataset:
     """The data with every variable that counts time "since" a date as dates, and with any zone in its units noted."""
     counted = {name: own for name, own in data.variables.items() if _is_time(own)}
     found = {name: xr.Variable(own.dims, dates(own, zoned=False), _without_units(own)) for name, own in counted.items()}
-    found |= {name: own.copy(deep=False) for name, own in data.variables.items() if own.dtype.kind == "M" and _zone_in_units(own)}
+    found |= {
+        name: own.copy(deep=False)
+        for name, own in data.variables.items()
+        if own.dtype.kind == "M" and _zone_in_units(own)
+    }
     for name, own in found.items():
         own.attrs = ({ZONE: zone} if (zone := _zone_in_units(data.variables[name])) else {}) | own.attrs
     if not found:
@@ -101,7 +123,9 @@ def _without_units(variable: xr.Variable) -> dict[Hashable, object]:
 
 def _zone_in_units(variable: xr.Variable) -> str | None:
     """The fixed zone in units such as "hours since 2020-01-01 00:00 -06:00". Decoding has applied it already."""
-    found = re.search(r"[ T][\d:.]+ ?(Z|UTC|[+-]\d\d?(:?\d\d)?)$", str({**variable.encoding, **variable.attrs}.get("units", "")))
+    found = re.search(
+        r"[ T][\d:.]+ ?(Z|UTC|[+-]\d\d?(:?\d\d)?)$", str({**variable.encoding, **variable.attrs}.get("units", ""))
+    )
     return str(as_zone(found[1])) if found else None
 
 
@@ -113,7 +137,9 @@ def dates(variable: xr.Variable, zoned: bool = True) -> Any:
     values = variable.values
     if values.dtype != object:
         units = re.sub(r"(?<=[\d] )([+-])(\d)(?=:|$)", r"\g<1>0\2", variable.attrs["units"])
-        plain = xr.Variable(variable.dims, values, {"units": units, "calendar": variable.attrs.get("calendar", "standard")})
+        plain = xr.Variable(
+            variable.dims, values, {"units": units, "calendar": variable.attrs.get("calendar", "standard")}
+        )
         with warnings.catch_warnings():  # It warns where it needs another resolution or cftime's dates.
             warnings.simplefilter("ignore", xr.SerializationWarning)
             values = xr.coders.CFDatetimeCoder(time_unit="us").decode(plain).values
@@ -126,7 +152,10 @@ def dates(variable: xr.Variable, zoned: bool = True) -> Any:
 def _real_date(date: Any) -> np.datetime64:
     if not hasattr(date, "calendar"):
         return np.datetime64("NaT")
-    year, within = np.datetime64(date.year - 1970, "Y"), date - date.replace(month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
+    year, within = (
+        np.datetime64(date.year - 1970, "Y"),
+        date - date.replace(month=1, day=1, hour=0, minute=0, second=0, microsecond=0),
+    )
     if days := ODD_YEARS.get(date.calendar):
         return year + ((year + 1).astype("datetime64[us]") - year) * (within.total_seconds() / 86_400 / days)
     midnight = (year.astype("datetime64[M]") + date.month - 1).astype("datetime64[D]") + date.day - 1

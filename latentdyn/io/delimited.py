@@ -25,9 +25,17 @@ OPENS_A_CELL = re.compile(rb'(^|[,;\t|])"[^"]*$')
 def _as_utf8(raw: bytes, source: str, encoding: str | None) -> bytes:
     """The text in UTF-8 with plain line ends. A character that the file's end cut off has no say in its encoding."""
     if encoding or not raw.isascii():
-        guess = None if encoding else charset_normalizer.from_bytes(raw.rstrip(NOT_ASCII), cp_isolation=ENCODINGS, threshold=9).best()
+        guess = (
+            None
+            if encoding
+            else charset_normalizer.from_bytes(raw.rstrip(NOT_ASCII), cp_isolation=ENCODINGS, threshold=9).best()
+        )
         try:
-            raw = raw.decode(encoding or (guess.encoding if guess else "ascii"), "replace").removeprefix("\ufeff").encode()
+            raw = (
+                raw.decode(encoding or (guess.encoding if guess else "ascii"), "replace")
+                .removeprefix("\ufeff")
+                .encode()
+            )
         except LookupError as error:
             raise DataError(f"{spell_option('encoding')} names no known encoding: {encoding!r}") from error
     if b"\0" in (raw := raw.rstrip(b"\0\x1a")):
@@ -61,7 +69,9 @@ def _one_table(raw: bytes, source: str, options: Mapping[str, Any]) -> Table:
     vendor, layout = _recognised(lines, source, options.get("header"))
     table = Table(pd.DataFrame(), source)
     if vendor is None and options.get("header") is None:
-        table.header_hint = f"; if the column names stand on another line, give its number with {spell_option('header')}"
+        table.header_hint = (
+            f"; if the column names stand on another line, give its number with {spell_option('header')}"
+        )
     table.notes.append(f"{vendor.name if vendor else 'delimited text'}; data start on line {layout.start + 1}")
     sample = [line for line in lines[layout.start :] if line.strip() and not line.startswith("#")]
     rows = [split(line, layout.separator) for line in sample]

@@ -86,7 +86,9 @@ def _json_lines(raw: bytes, path: Path) -> Table:
         try:
             rows += [json.loads(line)] if line.strip() else []
         except ValueError as error:
-            raise DataError(f"{path}, line {number}, is no whole JSON object; give JSON Lines, with one row to a line") from error
+            raise DataError(
+                f"{path}, line {number}, is no whole JSON object; give JSON Lines, with one row to a line"
+            ) from error
     return from_frame(pd.json_normalize(rows), str(path), from_file=True)
 
 
@@ -143,7 +145,10 @@ def from_frame(frame: pd.DataFrame, source: str, from_file: bool = False) -> Tab
     table = Table(frame.set_axis(distinct(list(frame.columns)), axis=1).reset_index(drop=True), source, from_file)
     table.frame = table.frame.assign(**{str(name): level for name, level in levels.items()})
     for name, column in table.frame.items():
-        if column.dtype == object and column.head(1000).map(lambda cell: isinstance(cell, list | dict | np.ndarray)).any():
+        if (
+            column.dtype == object
+            and column.head(1000).map(lambda cell: isinstance(cell, list | dict | np.ndarray)).any()
+        ):
             table.lose(f"{name!r} holds lists and is left out; give each of their elements a column")
             table.frame = table.frame.drop(columns=name)
     if len(levels) == index.nlevels == 2:

@@ -62,7 +62,9 @@ def _keep_channels(table: Table, found: keys.Keys, columns: _Columns, missing: A
     in_file_order = slice(None) if (columns.rows[1:] > columns.rows[:-1]).all() else np.argsort(columns.rows)
     time = found.times.values[keys.as_index(columns.rows[in_file_order], len(table.frame))]
     for name, values in list(columns.numbers.items()):
-        if reason := "a code" * (name in table.codes) or roles.why_not_a_channel(name, values[in_file_order], time, list(columns.numbers)):
+        if reason := "a code" * (name in table.codes) or roles.why_not_a_channel(
+            name, values[in_file_order], time, list(columns.numbers)
+        ):
             table.notes.append(f"{name!r} is {reason}, not a channel; it can still be given a role")
             columns.aside[name] = columns.numbers.pop(name)
         else:
@@ -107,7 +109,9 @@ def _keep_limits(table: Table, columns: _Columns, channel: str, side: str, limit
     if count := int((~np.isnan(limits)).sum()):
         columns.aside[limit_name(channel, side)] = limits
         table.attributes[limit_name(channel, side)] = {LIMIT: side}
-        table.notes.append(f"{count} readings of {channel!r} are {side} a limit, which {limit_name(channel, side)!r} holds")
+        table.notes.append(
+            f"{count} readings of {channel!r} are {side} a limit, which {limit_name(channel, side)!r} holds"
+        )
 
 
 def _set_text_aside(table: Table, found: keys.Keys, name: str, columns: _Columns) -> None:

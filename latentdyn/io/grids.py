@@ -25,7 +25,9 @@ def tidy_dataset(
     """A grid in memory keeps every cell and its place, so that results can take its shape."""
     notes: list[str] = []
     data = conventions.with_dates(data)
-    if not _is_tidy(data) or any(set(own.attrs) & set(conventions.STORAGE_ATTRIBUTES) for own in data.variables.values()):
+    if not _is_tidy(data) or any(
+        set(own.attrs) & set(conventions.STORAGE_ATTRIBUTES) for own in data.variables.values()
+    ):
         data = conventions.decoded(data, notes)
     if not options and _is_tidy(data):
         return Tidy(
@@ -55,7 +57,11 @@ def tidy_dataset(
         result = _cell_for_cell(table, channels, table.settings(options, habits))
         result.grid = data, time, dims
     else:
-        read = table.frame[[name for name in table.frame if name in channels or LIMIT in table.attributes.get(name, {})]].notna().any(axis=1)
+        read = (
+            table.frame[[name for name in table.frame if name in channels or LIMIT in table.attributes.get(name, {})]]
+            .notna()
+            .any(axis=1)
+        )
         table.frame = table.frame[read if read.any() else slice(None)].reset_index(drop=True)
         result = frames.tidy_table(table, options, habits)
         result.data = result.data.set_coords(
@@ -138,7 +144,9 @@ def _flattened(data: xr.Dataset, time: Hashable, along: Hashable, dims: tuple[Ha
         elif name not in dims:
             bounds = any(own.attrs.get("bounds") == name for own in data.variables.values())
             readings = name in data.data_vars and variable.size > 1 and variable.dtype.kind == "f" and not bounds
-            (table.lose if readings else table.notes.append)(f"{name!r} does not lie along {time!r} or a series, and is left out")
+            (table.lose if readings else table.notes.append)(
+                f"{name!r} does not lie along {time!r} or a series, and is left out"
+            )
     table.frame = pd.DataFrame(columns)
     return table
 

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
-from latentdyn.io import axis, roles, time_columns as finding
+from latentdyn.io import axis, roles
+from latentdyn.io import time_columns as finding
 from latentdyn.io.numbers import as_numbers, is_text
 from latentdyn.io.table import Table, spell_option
 from latentdyn.io.text import from_spreadsheet
@@ -138,7 +139,9 @@ def _find_series(table: Table, time_columns: list[str], taken: list[str]) -> lis
             if not times.duplicated().any() and not _restarts(times.iloc[:, 0], frame[name]):
                 named.remove(name)
                 if frame[name].nunique() <= FEW_LABELS:
-                    table.lose(f"{name!r} is read as a channel; if it tells series apart, name it with {spell_option('series')}")
+                    table.lose(
+                        f"{name!r} is read as a channel; if it tells series apart, name it with {spell_option('series')}"
+                    )
     chosen = [min(named, key=lambda name: (name != "series", -frame[name].nunique()))] if named[1:] else named
     if chosen == ["series"]:
         return chosen

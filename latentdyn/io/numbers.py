@@ -49,8 +49,10 @@ def is_text(column: pd.Series) -> bool:
 
 def _parsed(texts: pd.Series, decimal: str) -> pd.Series:
     """The texts as numbers, or NaN. A star or a hash after a number says how it was got, and is dropped."""
-    texts = texts.str.replace("−", "-").str.replace(r"(?<=\d)[*#]$", "", regex=True).replace(
-        {"true": "1", "false": "0", "True": "1", "False": "0", "TRUE": "1", "FALSE": "0"}
+    texts = (
+        texts.str.replace("−", "-")
+        .str.replace(r"(?<=\d)[*#]$", "", regex=True)
+        .replace({"true": "1", "false": "0", "True": "1", "False": "0", "TRUE": "1", "FALSE": "0"})
     )
     grouped = texts.str.fullmatch(_GROUPED[decimal].pattern)
     texts = texts.mask(grouped, texts.str.replace(rf"[^\d+\-\{decimal}]", "", regex=True))
@@ -76,7 +78,9 @@ def as_numbers(table: Table, name: str, missing: Iterable[Any] = (), report: boo
     good = ~stray & ~blank
     if counts[stray].sum() > counts[good].sum() and stray.sum() >= good.sum() and name not in table.numeric:
         if report and good.sum() >= FEWEST_LOST:
-            table.lose(f"{name!r} is mostly text, such as {texts[stray].iloc[0]!r}, so it is left out with its {counts[good].sum()} numbers; declare that text with {spell_option('missing')}")
+            table.lose(
+                f"{name!r} is mostly text, such as {texts[stray].iloc[0]!r}, so it is left out with its {counts[good].sum()} numbers; declare that text with {spell_option('missing')}"
+            )
         return None
     if stray.any() and report:
         table.lose(
@@ -87,7 +91,11 @@ def as_numbers(table: Table, name: str, missing: Iterable[Any] = (), report: boo
 
 def _limits(texts: pd.Series, decimal: str) -> tuple[np.ndarray, np.ndarray]:
     """For texts such as "<0.05", the sign as "<" or ">", and the number. Other texts give NaN."""
-    parts = texts.astype(object).str.extract(_LIMIT).fillna("").astype(object) if len(texts) else pd.DataFrame({0: [], 1: []}, dtype=object)
+    parts = (
+        texts.astype(object).str.extract(_LIMIT).fillna("").astype(object)
+        if len(texts)
+        else pd.DataFrame({0: [], 1: []}, dtype=object)
+    )
     limits = _parsed(parts[1], decimal).to_numpy(float) if len(texts) else np.empty(0)
     return parts[0].map({"≤": "<", "≥": ">"}).fillna(parts[0]).to_numpy(object), limits
 

@@ -40,7 +40,12 @@ def column_types(
     }
     stamps = [name for name, cells in zip(names, zip(*rows)) if all(map(ISO_STAMP.fullmatch, cells))]
     lends_zones = pd.__version__ < "3" and any(ZONED.search(cell) for row in rows for cell in row)
-    if len(stamps) == 1 and not lends_zones and stamps[0] not in (*labels, *layout.verbatim) and not options.get("time_format"):
+    if (
+        len(stamps) == 1
+        and not lends_zones
+        and stamps[0] not in (*labels, *layout.verbatim)
+        and not options.get("time_format")
+    ):
         types |= {"parse_dates": stamps, "date_format": "ISO8601"}
     return types
 
@@ -64,11 +69,15 @@ def parse(raw: bytes, start: int, layout: Layout, table: Table, **settings: Any)
     except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
         reason = str(error).rpartition("error: ")[2].strip()
         reason = re.sub(r"(?:line|row) (\d+)", lambda found: f"line {int(found[1]) + layout.start}", reason)
-        raise DataError(f"{table.source} is not a regular table: {reason}; mend or remove that line{table.header_hint}") from error
+        raise DataError(
+            f"{table.source} is not a regular table: {reason}; mend or remove that line{table.header_hint}"
+        ) from error
 
 
 def _check_widths(body: bytes, layout: Layout, table: Table) -> None:
     """Where spaces separate, a missing value would shift those after it into the wrong columns."""
     for number, line in enumerate(body.split(b"\n"), layout.start + 1):
         if 0 < len(line.split()) < len(layout.names) and line.lstrip()[:1].isdigit():
-            raise DataError(f"{table.source}, line {number}, has too few values for its columns; write NA in each gap{table.header_hint}")
+            raise DataError(
+                f"{table.source}, line {number}, has too few values for its columns; write NA in each gap{table.header_hint}"
+            )

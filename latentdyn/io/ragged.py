@@ -30,7 +30,11 @@ def with_rows_in_use(data: xr.Dataset, time: Hashable) -> xr.Dataset:
     if data[time].ndim != 1:
         return data
     (along,) = data[time].dims
-    counts = [own for own in data.variables.values() if own.dims == (along,) and own.attrs.get("sample_dimension") in data.dims]
+    counts = [
+        own
+        for own in data.variables.values()
+        if own.dims == (along,) and own.attrs.get("sample_dimension") in data.dims
+    ]
     if counts:
         return _profiles(data, along, counts[0].attrs["sample_dimension"])
     ragged = instance_of_rows(data, along)
@@ -39,7 +43,10 @@ def with_rows_in_use(data: xr.Dataset, time: Hashable) -> xr.Dataset:
 
 def _profiles(data: xr.Dataset, profile: Hashable, sample: Hashable) -> xr.Dataset:
     """All variables along the samples, with the coordinate `series`."""
-    station, (_, profile_of) = instance_of_rows(data, profile), instance_of_rows(data, sample) or (None, np.empty(0, int))
+    station, (_, profile_of) = (
+        instance_of_rows(data, profile),
+        instance_of_rows(data, sample) or (None, np.empty(0, int)),
+    )
     rows = np.flatnonzero(profile_of >= 0)
     places = {sample: rows, profile: profile_of[rows]} | ({station[0]: station[1][profile_of[rows]]} if station else {})
     found, labels = {}, []
@@ -47,8 +54,22 @@ def _profiles(data: xr.Dataset, profile: Hashable, sample: Hashable) -> xr.Datas
         if own.ndim == 1 and own.dims[0] in places and not {"sample_dimension", "instance_dimension"} & set(own.attrs):
             found[name] = xr.Variable("row", own.values[places[own.dims[0]]], own.attrs, own.encoding)
             vertical = own.attrs.get("axis") == "Z" or "positive" in own.attrs or str(name).lower() in ("z", "depth")
-            labels += [name] * (vertical if own.dims == (sample,) else "cf_role" in own.attrs and own.dims != (profile,))
-    parts = [pd.Series(found.pop(name).values).map(lambda own: own.decode() if isinstance(own, bytes) else str(own)) for name in labels]
-    series = {"series": ("row", parts[0].str.cat(parts[1:], sep="/").to_numpy(object) if parts[1:] else parts[0].to_numpy(object))} if parts else {}
+            labels += [name] * (
+                vertical if own.dims == (sample,) else "cf_role" in own.attrs and own.dims != (profile,)
+            )
+    parts = [
+        pd.Series(found.pop(name).values).map(lambda own: own.decode() if isinstance(own, bytes) else str(own))
+        for name in labels
+    ]
+    series = (
+        {
+            "series": (
+                "row",
+                parts[0].str.cat(parts[1:], sep="/").to_numpy(object) if parts[1:] else parts[0].to_numpy(object),
+            )
+        }
+        if parts
+        else {}
+    )
     beside = [name for name in found if name in data.coords or data.variables[name].dims != (sample,)]
     return xr.Dataset(found, series, data.attrs).set_coords(beside)

@@ -115,7 +115,9 @@ def _dispatch(data: Any, options: Options, habits: Options) -> Tidy:
 
 
 def _path(path: Path, options: Options, habits: Options) -> Tidy:
-    if path.is_dir() and (path.suffix == ".parquet" or any(path.glob("*=*/**/*.parquet")) or any(path.glob("part[-.]*.parquet"))):
+    if path.is_dir() and (
+        path.suffix == ".parquet" or any(path.glob("*=*/**/*.parquet")) or any(path.glob("part[-.]*.parquet"))
+    ):
         with files.blamed_on(path):
             return frames.tidy_table(files.parquet(path, path), options, habits)
     if path.is_dir():

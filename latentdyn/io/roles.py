@@ -14,7 +14,9 @@ SERIES = set("series id subject patient participant station site location sensor
 SERIES |= set("object trajectory buoy drifter well animal individual run trial batch stay node".split())
 CHANNEL = set("channel parameter param variable measurement metric quantity analyte tag band field entity".split())
 VALUE = {"value", "val", "reading", "result", "state"}
-COUNTER = set("# no nr n record row rownames index idx unnamed column obs seq sample scan counter id point datapoint".split())
+COUNTER = set(
+    "# no nr n record row rownames index idx unnamed column obs seq sample scan counter id point datapoint".split()
+)
 FLAG = {"flag", "flags", "qc", "qa", "cd", "status", "qualifier"}
 ERROR = {"err", "error", "sigma", "unc", "uncertainty"}
 _LABEL = {"id", "no", "name", "number", "code"}

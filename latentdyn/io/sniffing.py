@@ -70,7 +70,9 @@ def sniff(lines: list[str], source: str, header: int | None = None) -> Layout:
     `header` is the number of the line of names, counted from 1, if the user gave it; 0 says that there is none.
     """
     if header is not None and not (isinstance(header, int) and 0 <= header < len(lines)):
-        raise DataError(f"{spell_option('header')} must be the number of a line above the data of {source}, got {header!r}")
+        raise DataError(
+            f"{spell_option('header')} must be the number of a line above the data of {source}, got {header!r}"
+        )
     used = [k for k, line in enumerate(lines) if line.strip(' \t,;|"') and not line.lstrip('"').startswith(COMMENT)]
     numeric = [k for k in used if k >= (header or 0) and re.search(r"(?<![^\W\d])\d", lines[k])]
     if not numeric:
@@ -93,16 +95,28 @@ def sniff(lines: list[str], source: str, header: int | None = None) -> Layout:
     body = [k for k in used if k in rows and k >= (header or 0)]
     runs = [k for i, k in enumerate(body) if all(map(is_data, body[i : i + 3]))]
     # Settings may look like data too, so the table starts after the last line that is plainly its header.
-    heads = [k for k in body if k < tail[-1] and len(_filled(rows[k])) >= max(filled, 2) and not any(map(_is_value, rows[k]))]
+    heads = [
+        k for k in body if k < tail[-1] and len(_filled(rows[k])) >= max(filled, 2) and not any(map(_is_value, rows[k]))
+    ]
     repeated = bool(heads) and any(rows[k] == rows[heads[-1]] for k in heads[:-1])
-    follows_settings = heads and runs and runs[-1] > heads[-1] and any(is_data(k) for k in body if k < heads[-1]) and sum(not is_data(k) for k in body if k < heads[-1]) > FEW_LABELS
+    follows_settings = (
+        heads
+        and runs
+        and runs[-1] > heads[-1]
+        and any(2 * sum(map(_is_value, rows[k])) >= len(rows[k]) for k in body if k < heads[-1])
+        and sum(not is_data(k) for k in body if k < heads[-1]) > FEW_LABELS
+    )
     settings_end = heads[-1] if follows_settings and not repeated else -1
     start = next((k for k in runs if k > settings_end), tail[0])
     above = [k for k in range(start) if _filled(rows[k]) and not is_data(k)]
     for k in [header - 1] if header else [k for k in above[-3:] if k not in used]:
         rows[k] = split(lines[k].lstrip("#/% ") if k not in used else lines[k], separator)
     commented = [k for k in above[-1:] if k not in used and len(rows[k]) == width]
-    names = _header([k for k in above if k in used and k >= settings_end], commented, rows, width, filled) if header is None else header - 1
+    names = (
+        _header([k for k in above if k in used and k >= settings_end], commented, rows, width, filled)
+        if header is None
+        else header - 1
+    )
     if names is None or names < 0:
         return Layout(separator, [""] * width, start)
     header = names
@@ -119,6 +133,12 @@ def _header(plain: list[int], commented: list[int], rows: dict[int, list[str]], 
     def rank(k: int) -> tuple[int, bool, int, int, int]:
         cells = _filled(rows[k])
         fits = min(width, filled) - 1 <= len(cells) <= max(width, filled) + 1
-        return 2 * fits + any(map(names_part_of_time, cells)), k in plain, min(len(cells), filled), -sum(map(_is_value, cells)), -k
+        return (
+            2 * fits + any(map(names_part_of_time, cells)),
+            k in plain,
+            min(len(cells), filled),
+            -sum(map(_is_value, cells)),
+            -k,
+        )
 
     return max(wide + commented, key=rank, default=None)

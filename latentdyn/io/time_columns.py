@@ -55,7 +55,12 @@ def _numeric_clock(table: Table) -> list[str]:
     """The column, if any, that holds the time of day as an hour or as HHMM; with its minutes if they stand apart."""
     for name in _named(table, CLOCK_NAMES):
         own = table.frame[name].dropna()
-        if own.dtype.kind in "iuf" and len(own) and own.between(0, 240_000).all() and (own.max() <= 24 or (own % 100 < 60).all()):
+        if (
+            own.dtype.kind in "iuf"
+            and len(own)
+            and own.between(0, 240_000).all()
+            and (own.max() <= 24 or (own % 100 < 60).all())
+        ):
             return [name, *_named(table, PARTS[4].split())[: int(own.max() <= 24)]]
     return []
 
@@ -85,16 +90,26 @@ def find_time(table: Table) -> list[str]:
     if not dates and len(clocks) > 1:
         dates = [name for name in clocks if mostly(frame[name], times.DATED.match)][:1]
         clocks = [name for name in clocks if name not in dates]
-    named = [name for name in frame if names_time(name) and (name.strip()[0] != "T" or words(name) != ["t"] or _runs_one_way(frame[name]))]
+    named = [
+        name
+        for name in frame
+        if names_time(name) and (name.strip()[0] != "T" or words(name) != ["t"] or _runs_one_way(frame[name]))
+    ]
     plain = [name for spelling in PLAIN_NAMES for name in named if " ".join(words(name)) == spelling]
     if not dates and table.from_file:
         dates = [name for name in (named or frame) if compact_format(frame[name])]
     if len(dates) > 1:
-        in_utc, starts = ([name for name in dates if keys & set(words(name)) and name in named] for keys in ({"utc"}, {"start", "begin"}))
+        in_utc, starts = (
+            [name for name in dates if keys & set(words(name)) and name in named]
+            for keys in ({"utc"}, {"start", "begin"})
+        )
         in_utc = in_utc or [name for name in dates if "utc" in name.lower()]
         dates = in_utc or [name for name in plain if name in dates][:1] or starts or dates
     if len(dates) == 1:
-        timed = any(re.search(r"[ T](?!00:00(:00)?$)\d+[:.]\d\d|^\d{8}[:_T]?\d\d+(?!\.)", cell) for cell in sample(frame[dates[0]]))
+        timed = any(
+            re.search(r"[ T](?!00:00(:00)?$)\d+[:.]\d\d|^\d{8}[:_T]?\d\d+(?!\.)", cell)
+            for cell in sample(frame[dates[0]])
+        )
         if timed:
             return dates
         repeats = not frame[dates[0]].is_unique
@@ -109,7 +124,11 @@ def find_time(table: Table) -> list[str]:
     candidates = candidates or [name for name in frame if is_date(frame[name].dropna().head(1))]
     if len(candidates) == 1:
         return candidates
-    problem = f"an ambiguous time axis, as {candidates} could each hold it" if candidates else "no column that looks like a time"
+    problem = (
+        f"an ambiguous time axis, as {candidates} could each hold it"
+        if candidates
+        else "no column that looks like a time"
+    )
     raise DataError(
         f"{table.source} has {problem}; name one of {list(frame.columns[:30])} with {spell_option('time')}{table.header_hint}"
     )

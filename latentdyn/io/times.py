@@ -70,7 +70,9 @@ def from_stamps(stamps: pd.Series, where: str, how: str, time_format: str | None
 def from_text(texts: pd.Series, where: str, time_format: str | None, usual: str | None, series: Array | None) -> Times:
     """Unreadable cells become NaT or NaN. `usual` is the format of earlier files, which settles a doubt."""
     if time_format and "%" in time_format:
-        return from_stamps(_by_format(texts.str.strip(), time_format), where, f"by the format {time_format}", time_format)
+        return from_stamps(
+            _by_format(texts.str.strip(), time_format), where, f"by the format {time_format}", time_format
+        )
     if re.fullmatch(r"\d{8}[:_]\d+", str(texts.iloc[0]).strip()):
         texts = texts.str.strip().str.replace("[:_]", "T", regex=True)
     sample = pd.concat([texts.head(50), texts.iloc[:: len(texts) // 50 + 1]]).dropna().astype(str).str.strip()

@@ -152,7 +152,9 @@ def _seabird_amend(table: Table, comments: list[str]) -> None:
     text = "\n".join(comments)
     for name, description, unit in re.findall(r"(?m)^# name \d+ = ([^:]+): *([^\[\n]*)(?:\[(.*)\])?", text):
         table.attributes[name] = {"long_name": description.strip()} | ({"units": unit} if unit else {})
-    clocks = dict.fromkeys(("timeK", "timeQ"), "seconds since 2000-01-01") | dict.fromkeys(("timeN", "timeY"), "seconds since 1970-01-01")
+    clocks = dict.fromkeys(("timeK", "timeQ"), "seconds since 2000-01-01") | dict.fromkeys(
+        ("timeN", "timeY"), "seconds since 1970-01-01"
+    )
     if found := re.search(r"# start_time = (\w+ \d+ \d+ [\d:]+)", text):
         start = pd.Timestamp(found[1])
         clocks |= {f"time{unit[0].upper()}": f"{unit} since {start}" for unit in ("seconds", "minutes", "hours")}
@@ -166,14 +168,20 @@ def amend_dosing(table: Table) -> None:
     """NONMEM's tables need a `DV` in every row. On a dose, or where `MDV` is set, it is a placeholder."""
     if (name := table.find("DV")) is None:
         return
-    marks = {key: pd.to_numeric(table.frame[own], errors="coerce").fillna(0) for key in ("MDV", "EVID", "AMT") if (own := table.find(key))}
+    marks = {
+        key: pd.to_numeric(table.frame[own], errors="coerce").fillna(0)
+        for key in ("MDV", "EVID", "AMT")
+        if (own := table.find(key))
+    }
     unread = pd.Series(False, table.frame.index)
     for key, mark in marks.items():
         unread |= (mark != 0) & (key != "AMT" or pd.to_numeric(table.frame[name], errors="coerce") == 0)
     if marks:
         table.frame = table.frame.assign(**{name: table.frame[name].mask(unread)})
         table.codes |= {own for key in ("MDV", "EVID", "CMT", "SS", "II", "ADDL") if (own := table.find(key))}
-        table.notes.append(f"{unread.sum()} cells of {name!r} are placeholders on doses or unread rows, and are left out")
+        table.notes.append(
+            f"{unread.sum()} cells of {name!r} are placeholders on doses or unread rows, and are left out"
+        )
 
 
 VENDORS = (

@@ -34,7 +34,9 @@ class LinearCoreDynamics(nn.Module):
         super().__init__()
         pairs = torch.arange(size // 2)
         rotation = torch.zeros(size, size)
-        rotation[2 * pairs, 2 * pairs + 1] = torch.linspace(0, FASTEST_FIRST_TURN, len(pairs)) if frequencies is None else frequencies
+        rotation[2 * pairs, 2 * pairs + 1] = (
+            torch.linspace(0, FASTEST_FIRST_TURN, len(pairs)) if frequencies is None else frequencies
+        )
         self.rotation = nn.Parameter(rotation)
         self.log_damping = nn.Parameter(torch.full((size,), -3.0))
         self.gain = nn.Parameter(0.1 * torch.randn(size, drive))
@@ -58,7 +60,14 @@ class LinearCoreDynamics(nn.Module):
         return last(hidden) + row @ self.linear_map().T
 
 
-def knot_states(field: nn.Module, state: Tensor, times: Tensor, drive: Tensor, solver: Solver, evaluations: Evaluations | None = None) -> Tensor:
+def knot_states(
+    field: nn.Module,
+    state: Tensor,
+    times: Tensor,
+    drive: Tensor,
+    solver: Solver,
+    evaluations: Evaluations | None = None,
+) -> Tensor:
     """`solve.knots.along`, through the compiled kernel where that gives the same result faster."""
     if (
         type(field) is LinearCoreDynamics

@@ -57,7 +57,9 @@ class Posterior(nn.Module):
     def forward(self, batch: Batch) -> Inferred:
         """The distribution at each node of the batch."""
         rows = batch.before
-        past = self.before(rows.features, rows.gaps).flatten(0, 1).index_select(0, rows.wanted) * batch.remembers[:, None]
+        past = (
+            self.before(rows.features, rows.gaps).flatten(0, 1).index_select(0, rows.wanted) * batch.remembers[:, None]
+        )
         statistics = self.head(past)
         if len(batch.informed):
             rows = batch.after

@@ -40,7 +40,15 @@ class ODEPaths(nn.Module):
         times, drive, places = for_each_draw(legs, points.places, len(start))
         state = start.flatten(0, 1)
         if legs.solver.adaptive and bool((legs.drive == legs.drive[:, :1]).all()):
-            states = odeint(self.field, state, times, start=times[:, 0], context=[drive[:, 0]], solver=legs.solver, evaluations=legs.evaluations)
+            states = odeint(
+                self.field,
+                state,
+                times,
+                start=times[:, 0],
+                context=[drive[:, 0]],
+                solver=legs.solver,
+                evaluations=legs.evaluations,
+            )
         else:
             states = knot_states(self.field, state, times, drive, legs.solver, legs.evaluations)
         inside = knots.between(self.field, states, times, drive, places).unflatten(0, (len(start), -1))

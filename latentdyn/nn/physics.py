@@ -111,7 +111,9 @@ class ObservedStates(nn.Module):
     index: Tensor
     counted: Tensor
 
-    def __init__(self, index: Sequence[int], counted: Sequence[bool], states: Units, channels: Units, probes: Units) -> None:
+    def __init__(
+        self, index: Sequence[int], counted: Sequence[bool], states: Units, channels: Units, probes: Units
+    ) -> None:
         super().__init__()
         self.register_buffer("index", torch.tensor(index), persistent=False)
         self.register_buffer("counted", torch.tensor(counted), persistent=False)
@@ -123,5 +125,7 @@ class ObservedStates(nn.Module):
         state = features.index_select(-1, self.index)
         floor = 0.02 * self.states.scale
         log_rate = (floor * nn.functional.softplus(self.states(state) / floor) + 0.01 * floor).log()
-        location = torch.where(self.counted, (log_rate - self.channels.centre) / self.channels.scale, self.probes(state))
+        location = torch.where(
+            self.counted, (log_rate - self.channels.centre) / self.channels.scale, self.probes(state)
+        )
         return nn.functional.pad(location[..., None], (0, 2)).flatten(-2)

@@ -34,7 +34,10 @@ class Angle(Reading):
     @classmethod
     def fit(cls, column: Column, choice: Choice) -> "Angle":
         turn = 2 * math.pi if str(column.attributes.get("units", "")).lower().startswith("rad") else 360.0
-        plain, radians = Continuous(name=column.name, family=choice.family or "student"), column.values / turn * math.tau
+        plain, radians = (
+            Continuous(name=column.name, family=choice.family or "student"),
+            column.values / turn * math.tau,
+        )
         cosine, sine = (dataclasses.replace(plain.standardised(part(radians)), spread=1.0) for part in (np.cos, np.sin))
         return cls(name=column.name, cosine=cosine, sine=sine, start=-turn / 2 * bool(radians.min() < 0), turn=turn)
 

@@ -43,7 +43,9 @@ class Bounded(Continuous):
 
     def describe(self) -> str:
         sides = (("at least", self.low), ("at most", self.high))
-        return " and ".join(f"{words} {bound:g}" for words, bound in sides if bound is not None)
+        return ", ".join(
+            ["log scale"] * (self.link == "log") + [f"{words} {at:g}" for words, at in sides if at is not None]
+        )
 
     def clipped(self, readings: Array) -> Array:
         """The readings, with any that lie beyond a bound put on it."""

@@ -53,7 +53,9 @@ class Continuous(Channel):
     @classmethod
     def fit(cls, column: Column, choice: Choice) -> "Continuous":
         if choice.link is None and choice.kind is None and _wraps(column):
-            warn(f"{column.name!r} jumps between 360 and 0; if it is a direction, name it with {spell_option('angles')}")
+            warn(
+                f"{column.name!r} jumps between 360 and 0; if it is a direction, name it with {spell_option('angles')}"
+            )
         return cls(name=column.name, family=choice.family or cls.families[0]).fitted(column, choice.link)
 
     def fitted(self, column: Column, link: str | None) -> Self:
@@ -146,7 +148,9 @@ class Continuous(Channel):
         )
         if not len(cells := observed.censoring.nonzero()[:, 0]):
             return exact
-        beyond = (-observed.censoring[cells] * offset.index_select(-1, cells)) * variance.index_select(-1, cells).rsqrt()
+        beyond = (-observed.censoring[cells] * offset.index_select(-1, cells)) * variance.index_select(
+            -1, cells
+        ).rsqrt()
         scores = densities.student_as_normal(beyond, predicted.degrees[cells]) if student else beyond
         return exact.index_copy(-1, cells, torch.special.log_ndtr(scores))
 

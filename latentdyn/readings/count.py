@@ -145,7 +145,9 @@ class Count(Channel):
 
 
 def _exposures(column: Column) -> Array:
-    return np.ones(len(column.values)) if column.exposures is None else np.where(column.exposures > 0, column.exposures, 1)
+    return (
+        np.ones(len(column.values)) if column.exposures is None else np.where(column.exposures > 0, column.exposures, 1)
+    )
 
 
 def _dispersion(column: Column) -> float:

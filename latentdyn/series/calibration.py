@@ -41,7 +41,9 @@ class Calibration:
         if held_out is None:
             return cls.constant(_allowance(0))
         cells = held_out.where(np.array([channel.calibrated for channel in channels])[held_out.channel])
-        return cls(*(_curve(cells.where((cells.kind == Kind.BETWEEN) == gap), channels, degrees) for gap in (False, True)))
+        return cls(
+            *(_curve(cells.where((cells.kind == Kind.BETWEEN) == gap), channels, degrees) for gap in (False, True))
+        )
 
 
 def _allowance(rows: int) -> float:

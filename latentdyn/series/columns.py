@@ -79,7 +79,9 @@ def _choice(roles: Roles, asked: Columns, name: str) -> Choice:
     by_role = {"count": roles.counts, "angle": roles.angles, "events": roles.events}
     kind = next((kind for kind, names in by_role.items() if name in names), _for(asked.kinds, name))
     kind = kind or ("bounded" if bounds else None)
-    return Choice(kind, family if family in KINDS[kind or "continuous"].families else None, _for(asked.link, name), bounds)
+    return Choice(
+        kind, family if family in KINDS[kind or "continuous"].families else None, _for(asked.link, name), bounds
+    )
 
 
 def _check_choices(roles: Roles, asked: Columns) -> None:

@@ -29,10 +29,14 @@ def scores(
     order = np.argsort(series, kind="stable")
     for own in np.split(order, np.flatnonzero(np.diff(series[order])) + 1):
         number, after, margin = series[own[0]], panel.first_after(series[own], time[own]), schema.plan.window
-        rows = slice(max(after.min() - margin, panel.offsets[number]), min(after.max() + margin, panel.offsets[number + 1]))
+        rows = slice(
+            max(after.min() - margin, panel.offsets[number]), min(after.max() + margin, panel.offsets[number + 1])
+        )
         read = ~np.isnan(panel.values[rows])
 
-        def draw(process: StateSpace, channels: Array, own: Array = own, rows: slice = rows, read: Array = read) -> tuple[Array, Array]:
+        def draw(
+            process: StateSpace, channels: Array, own: Array = own, rows: slice = rows, read: Array = read
+        ) -> tuple[Array, Array]:
             used = read[:, channels].any(1)
             return errors(process, panel.time[rows][used], read[used][:, channels], time[own], count, rng)
 
@@ -42,7 +46,9 @@ def scores(
                 blocks = _within(blocks, background.levels[k, 1])
             signal, variance = draw(StateSpace.of_channel(blocks, background.nuggets[k] + bars[k]), np.array([k]))
             share = white[own, k]
-            found[:, own, k] = np.sqrt(share) * found[:, own, k] + np.sqrt((1 - share) / variance[:, 0]) * signal[..., 0]
+            found[:, own, k] = (
+                np.sqrt(share) * found[:, own, k] + np.sqrt((1 - share) / variance[:, 0]) * signal[..., 0]
+            )
         for group in background.groups:
             signal, variance = draw(StateSpace.of_group(group, bars[group.channels]), group.channels)
             cells = np.ix_(own, group.channels)

@@ -43,7 +43,9 @@ class Covariate:
         if self.categories is None:
             records.numbers(self.name)
             return records.first_values(self.name).to_numpy(float)[:, None]
-        return 1.0 * (records.first_values(self.name).astype(str).to_numpy(object)[:, None] == np.array(self.categories, object))
+        return 1.0 * (
+            records.first_values(self.name).astype(str).to_numpy(object)[:, None] == np.array(self.categories, object)
+        )
 
     def encode(self, records: Records) -> np.ndarray:
         """The covariate (series, width) as the networks take it."""

@@ -34,7 +34,9 @@ class Draws(NamedTuple):
         """
         weight = self.weight.mean(0) + 1e-30
         centre = (self.weight * self.location).mean(0) / weight
-        between, noise = ((self.weight * own).mean(0) / weight for own in ((self.location - centre) ** 2, self.variance))
+        between, noise = (
+            (self.weight * own).mean(0) / weight for own in ((self.location - centre) ** 2, self.variance)
+        )
         return weight, centre + np.minimum(stretch * between / 2, np.sqrt(between)), between, noise
 
 

@@ -65,8 +65,12 @@ def with_paths(model: NeuralModel, records: Records, panel: Panel) -> NeuralMode
     _, cut = next(Tiling(starts, model.schema.plan, model.design).chunks(model.answers(starts, series, ends), ends, 1))
     with torch.no_grad():
         batch = model.assembler(starts)(cut).batch
-        factors = np.array([noise_factor(member.posterior(batch).log_noise).median().item() for member in model.members])
-    return dataclasses.replace(model, prior=Prior(by_member.copy(), model.schema.context(starts, series, time), factors))
+        factors = np.array(
+            [noise_factor(member.posterior(batch).log_noise).median().item() for member in model.members]
+        )
+    return dataclasses.replace(
+        model, prior=Prior(by_member.copy(), model.schema.context(starts, series, time), factors)
+    )
 
 
 def _windows(model: NeuralModel, records: Records, panel: Panel, count: int) -> Records:
@@ -78,11 +82,18 @@ def _windows(model: NeuralModel, records: Records, panel: Panel, count: int) -> 
     rows = np.arange(len(panel.time)) - panel.offsets[panel.series]
     fits = np.arange(len(rows)) + width <= panel.offsets[panel.series + 1]
     few = len(panel.offsets) <= CHECKED_WINDOWS // 2
-    start = np.flatnonzero(((rows == 0) | (few & fits & (rows % max(width // 8, 1) == 0))) & ~panel.unread[panel.series])
+    start = np.flatnonzero(
+        ((rows == 0) | (few & fits & (rows % max(width // 8, 1) == 0))) & ~panel.unread[panel.series]
+    )
     start = start[np.unique(np.linspace(0, len(start) - 1, count).astype(int))]
     last = np.minimum(start + width - 1, panel.last_rows(panel.series[start]))
-    first, stop = np.where(rows[start], panel.source[start], records.offsets[panel.series[start]]), panel.source[last] + 1
-    return records.held(model.schema.roles).take(ragged.ranges(first, stop), np.repeat(np.arange(len(start)), stop - first))
+    first, stop = (
+        np.where(rows[start], panel.source[start], records.offsets[panel.series[start]]),
+        panel.source[last] + 1,
+    )
+    return records.held(model.schema.roles).take(
+        ragged.ranges(first, stop), np.repeat(np.arange(len(start)), stop - first)
+    )
 
 
 def _with_noise(model: NeuralModel, noise: list[float] | None) -> NeuralModel:
@@ -96,7 +107,9 @@ def _noise_about_one_path(model: NeuralModel, windows: Records) -> list[float] |
     rows = np.flatnonzero((place % HIDDEN_EVERY == 2) & (np.arange(len(place)) < whole.last_rows(whole.series)))
     if len(rows) < 10:
         return None
-    seen = model.schema.panel(windows.without(model.schema.roles.targets, np.isin(np.arange(len(windows.time)), whole.source[rows])))
+    seen = model.schema.panel(
+        windows.without(model.schema.roles.targets, np.isin(np.arange(len(windows.time)), whole.source[rows]))
+    )
     series, time = whole.series[rows], whole.time[rows]
     anchored = np.abs(trajectory.centre(model.anchored(seen, series, time)) - whole.values[rows])
     path = trajectory.through_readings(_with_noise(model, _scatter(anchored)), seen, series, time, model.members)

@@ -36,7 +36,7 @@ from latentdyn.training.run import Run, Schedule
 logger = logging.getLogger("latentdyn")
 RATE, FURTHER_RATE = 6e-3, 2e-3
 PATIENCE = 3  # checks without a better validation score, after which a run cools down and ends
-VALIDATION_CUTS, VALIDATION_DRAWS = 6, 4
+VALIDATION_CUTS, VALIDATION_DRAWS = 6, 4  # With a background the state matters less, and half the draws do.
 TRIAL_STEPS = 120  # with the background; bare dynamics start slower and cost less, so they get twice as many
 # Bare dynamics win the trial if their loss is under these shares of the loss with the background: on held-out series;
 # on a long record, where the background is the safer when readings drift; and if they are far ahead of the background
@@ -115,16 +115,23 @@ class Training:
         read = ~np.isnan(self.panel.values).all(1)
         held = read & (self.folds == number * max(sampling.FOLDS // design.members, 1) % sampling.FOLDS)
         both_ways = bool(design.behind) and not design.hybrid
-        backward, through = both_ways * sampling.BACKWARD_LEGS, both_ways * variant.deterministic * sampling.THROUGH_LEGS
+        backward, through = (
+            both_ways * sampling.BACKWARD_LEGS,
+            both_ways * variant.deterministic * sampling.THROUGH_LEGS,
+        )
         cuts, rng = [], np.random.default_rng(spec.seed)
         if held.any():
             check = variant.checks(self.panel, plan, np.flatnonzero(held), backward // 2)
             cuts = [check(rng) for _ in range(int(np.clip(held.sum() // 60, 2, VALIDATION_CUTS)))]
-        noise = draws.balanced_noise(max(VALIDATION_DRAWS, design.draws // 64), design.latent, 0)
-        validation = Validation(assemble, [assemble(cut, with_background=True) for cut in cuts if len(cut.point)], noise)
+        noise = draws.balanced_noise(max(VALIDATION_DRAWS // (1 + design.hybrid), design.draws // 64), design.latent, 0)
+        validation = Validation(
+            assemble, [assemble(cut, with_background=True) for cut in cuts if len(cut.point)], noise
+        )
         scored = np.flatnonzero(read & ~held if (read & ~held).sum() > 1 else read)
         objective = Objective(variant.trains(self.panel, plan, scored, backward, through), variant.loss, validation)
-        steps = spec.steps or variant.steps(sizes.default_steps(self.readings, design.hybrid)) * (sizes.THOROUGH if spec.thorough else 1)
+        steps = spec.steps or variant.steps(sizes.default_steps(self.readings, design.hybrid)) * (
+            sizes.THOROUGH if spec.thorough else 1
+        )
         schedule = Schedule(steps, RATE if earlier is None else FURTHER_RATE, patience=PATIENCE)
         return Run(member, objective, schedule, (spec.seed, number))
 

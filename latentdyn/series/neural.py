@@ -156,7 +156,9 @@ class NeuralModel(Model):
             local = assembled.background()
             return local.white / (local.white + local.variance)
         noise = (found.weight * found.variance).sum(1).mean(0)
-        nuggets, most = (self.background.nuggets, 0.95) if self.design.noise is None else (np.square(self.design.noise), 0.999)
+        nuggets, most = (
+            (self.background.nuggets, 0.95) if self.design.noise is None else (np.square(self.design.noise), 0.999)
+        )
         return np.minimum(nuggets[assembled.cut.channel] / (noise + 1e-30), most)
 
     def predicted(self, panel: Panel, series: Array, time: Array, causal: bool = False) -> Predicted:
@@ -196,7 +198,9 @@ class NeuralModel(Model):
         if not self.design.smooth:
             return found
         anchored = self.anchored(panel, series, time)
-        moved = trajectory.centre(trajectory.recentred(self, panel, series, time, anchored)) - trajectory.centre(anchored)
+        moved = trajectory.centre(trajectory.recentred(self, panel, series, time, anchored)) - trajectory.centre(
+            anchored
+        )
         return found._replace(location=found.location + moved)
 
     def scores(
@@ -248,8 +252,14 @@ class NeuralModel(Model):
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         state, tensors = super().saved()
-        state |= {"model": "neural", "design": dataclasses.asdict(self.design), "calibration": dataclasses.asdict(self.calibration)}
-        arrays = {"noise": self.noise} | {f"prior.{k}": own for k, own in (vars(self.prior) if self.prior else {}).items()}
+        state |= {
+            "model": "neural",
+            "design": dataclasses.asdict(self.design),
+            "calibration": dataclasses.asdict(self.calibration),
+        }
+        arrays = {"noise": self.noise} | {
+            f"prior.{k}": own for k, own in (vars(self.prior) if self.prior else {}).items()
+        }
         tensors |= {name: torch.from_numpy(array) for name, array in arrays.items()}
         return state | {"background": self.background.to_json()}, tensors
 

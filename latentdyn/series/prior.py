@@ -35,5 +35,7 @@ class Prior:
         unlike -= unlike.min(1, keepdims=True)
         width = np.sort(unlike, 1)[:, min(ALIKE, len(states) - 1), None] + 1e-9
         shares = special.softmax(-unlike / width, 1).cumsum(1)
-        chosen = np.array([np.searchsorted(own, special.ndtr(noise[:, 0])) for own in shares]).T.clip(max=len(states) - 1)
+        chosen = np.array([np.searchsorted(own, special.ndtr(noise[:, 0])) for own in shares]).T.clip(
+            max=len(states) - 1
+        )
         return states[chosen] + BANDWIDTH * noise[:, -1, None, None] * towards[chosen]

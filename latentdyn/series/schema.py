@@ -85,7 +85,11 @@ class Schema:
         """The modelled columns as the user's data name them, which for a network is without the stations."""
         if (network := self.network) is None:
             return self.roles.targets
-        return [own for own in network.columns if any(network.name(own, at) in self.roles.targets for at in network.stations)]
+        return [
+            own
+            for own in network.columns
+            if any(network.name(own, at) in self.roles.targets for at in network.stations)
+        ]
 
     def by_reading(self) -> Iterator[tuple[Reading, range]]:
         """Each reading, with the places of its channels."""
@@ -220,7 +224,9 @@ def _as_network(records: Records, roles: Roles, asked: Columns) -> tuple[Network
     """The network of the records' series, its joined records, and the settings with one name for each station."""
     if asked.static or roles.exposure or roles.events:
         raise DataError("network=True goes with none of static=, exposure= and events=; leave those out")
-    beside = [name for own in (roles.errors, roles.below, roles.above) for name in own.values() if isinstance(name, str)]
+    beside = [
+        name for own in (roles.errors, roles.below, roles.above) for name in own.values() if isinstance(name, str)
+    ]
     columns = list(dict.fromkeys([*roles.targets, *roles.inputs, *roles.impulses, *beside]))
     network = Network([str(name) for name in records.names], columns)
     joined = network.joined(records)[0]

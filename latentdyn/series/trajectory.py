@@ -53,7 +53,9 @@ def recentred(model: "NeuralModel", panel: Panel, series: Array, time: Array, an
     owners, owner = np.unique(series[inside], return_inverse=True)
     last = panel.last_rows(owners)
     ends, first = panel.time[last], np.maximum(last + 1 - model.schema.plan.window, panel.offsets[owners])
-    path = through_readings(model, panel, np.append(series[inside], owners), np.append(time[inside], ends), model.members)
+    path = through_readings(
+        model, panel, np.append(series[inside], owners), np.append(time[inside], ends), model.members
+    )
     miss = centre(model.anchored(panel, owners, ends)) - path.location[len(inside) :]
     nearness = (1 - (ends[owner] - time[inside]) / (HANDOVER * (ends - panel.time[first])[owner] + 1e-9)).clip(0, 1)
     wanted = path.location[: len(inside)] + nearness[:, None] ** 2 * miss[owner]
@@ -90,7 +92,9 @@ def through_readings(
         return torch.cat(parts, 1).nan_to_num().cpu().numpy()
 
     answers = model.answers(panel, series, time).from_first_rows()
-    answers = answers._replace(anchor=answers.start, kind=np.where(time[answers.query] < panel.time[answers.start], Kind.BEHIND, Kind.THROUGH))
+    answers = answers._replace(
+        anchor=answers.start, kind=np.where(time[answers.query] < panel.time[answers.start], Kind.BEHIND, Kind.THROUGH)
+    )
     total = np.zeros((len(time), channels + len(members) * model.design.latent + 1))
     model.gathered(panel, answers, time, model.design.latent + 1, job, total)
     return Path(total[:, :channels], total[:, channels:-1], total[:, -1])
@@ -98,7 +102,9 @@ def through_readings(
 
 def _all_readings(panel: Panel, windows: Windows) -> Cut:
     window, place = np.nonzero(windows.inside())
-    return scoring(panel, windows, Questions.about(panel, window, 0 * window, Kind.THROUGH, windows.rows[window, place]))
+    return scoring(
+        panel, windows, Questions.about(panel, window, 0 * window, Kind.THROUGH, windows.rows[window, place])
+    )
 
 
 def _refined(member: LatentModel, readings: Assembled, noise: Tensor) -> tuple[Tensor, Tensor]:
@@ -127,7 +133,9 @@ def _refined(member: LatentModel, readings: Assembled, noise: Tensor) -> tuple[T
         gradient = by_leg(local.slope[:, None] * slopes) + precision * (state - guess)
         hessian = by_leg(local.curvature[:, None, None] * slopes[:, :, None] * slopes[:, None]) + precision.diag_embed()
         newton = -torch.linalg.solve_ex(hessian, gradient)[0].to(step).nan_to_num()
-        residual = torch.where(counted, local.slope * (local.curvature + 1e-9).rsqrt(), (observed.value - locations[0]) / noise).abs()
+        residual = torch.where(
+            counted, local.slope * (local.curvature + 1e-9).rsqrt(), (observed.value - locations[0]) / noise
+        ).abs()
         best, lowest = torch.where(better[:, None], state, best), torch.where(better, cost, lowest)
         miss = torch.where(better, by_leg(residual) / by_leg(torch.ones_like(residual)).clamp(min=1), miss)
         step = torch.where(better[:, None], newton, step / 2)

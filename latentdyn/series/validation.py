@@ -117,14 +117,20 @@ class Validation:
         """By forecaster, the absolute errors of the held-out forecasts in units of each channel's spread."""
         panel, schema, keep = self.assemble.panel, self.assemble.schema, self._forecasts()
         known = [
-            own.windows.rows[own.points.window, np.where(own.points.kind == Kind.THROUGH, -1, own.points.anchor)][own.point]
+            own.windows.rows[own.points.window, np.where(own.points.kind == Kind.THROUGH, -1, own.points.anchor)][
+                own.point
+            ]
             for own in (batch.cut for batch in self.batches)
         ]
         last, found = np.concatenate(known)[keep], found.where(keep)
-        naive = rivals.naive(panel, schema.plan, panel.series[last], panel.time[last], panel.time[found.row], found.channel)
+        naive = rivals.naive(
+            panel, schema.plan, panel.series[last], panel.time[last], panel.time[found.row], found.channel
+        )
         errors = {name: np.zeros(len(last)) for name in ("model", *naive, "background")}
         alone = self.predict_by_background().where(keep).by_channel(schema.channels, degrees)
-        for (own, channel, predicted, observed), (_, _, rival, _) in zip(found.by_channel(schema.channels, degrees), alone):
+        for (own, channel, predicted, observed), (_, _, rival, _) in zip(
+            found.by_channel(schema.channels, degrees), alone
+        ):
             guesses = {name: channel.decode(values[own].clip(-50, 50)) for name, values in naive.items()}
             for name, each in (("model", predicted), ("background", rival)):
                 guesses[name] = channel.signal_at(each.quantiles(np.array(0.5)).clip(-50, 50))

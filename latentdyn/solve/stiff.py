@@ -40,7 +40,9 @@ def _linearised(slope: Slope, time: Tensor, state: Tensor) -> tuple[Tensor, Tens
         point = state if differentiable and state.requires_grad else state.detach().requires_grad_()
         value = slope(time, point)
         tied = value + 0 * point  # A slope that ignores the state still needs a graph.
-        rows = [torch.autograd.grad(own, point, retain_graph=True, create_graph=differentiable)[0] for own in tied.sum(0)]
+        rows = [
+            torch.autograd.grad(own, point, retain_graph=True, create_graph=differentiable)[0] for own in tied.sum(0)
+        ]
     return value if differentiable else value.detach(), torch.stack(rows, 1)
 
 

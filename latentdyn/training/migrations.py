@@ -18,7 +18,11 @@ def _reading_of_format_1(channel: Document, bins_per_span: float) -> Document:
     shared = {name: channel[name] for name in ("name", "family", "centre", "scale", "spread")}
     if channel["link"] == "count":
         count = {"kind": "count", "shift": channel["shift"], "lift": channel["lift"]}
-        return shared | count | ({"kind": "events", "bins_per_span": bins_per_span} if shared["family"] == "events" else {})
+        return (
+            shared
+            | count
+            | ({"kind": "events", "bins_per_span": bins_per_span} if shared["family"] == "events" else {})
+        )
     if channel["link"] in ("cos", "sin"):
         return shared
     own = {name: channel[name] for name in ("link", "shift", "error", "floored")}
@@ -48,7 +52,13 @@ def _from_1_to_2(document: Document, tensors: dict[str, Tensor]) -> None:
     for channel in channels:
         own = _reading_of_format_1(channel, bins_per_span)
         if channel["link"] == "cos":
-            own = {"kind": "angle", "name": own["name"], "cosine": own, "start": channel["low"], "turn": channel["high"]}
+            own = {
+                "kind": "angle",
+                "name": own["name"],
+                "cosine": own,
+                "start": channel["low"],
+                "turn": channel["high"],
+            }
         if channel["link"] == "sin":
             schema["readings"][-1]["sine"] = own
         else:

@@ -115,7 +115,9 @@ class Assembler:
             first = (nodes.anchor == 0) | ((route.kind[nodes.owner] >= Kind.BEHIND) & (cut.truth is not None))
             remembers[nodes.informed] = ~first[nodes.informed]
         parts = self._legs(cut, route, nodes), self._points(cut, route), self._cells(cut, route, local)
-        return Assembled(Batch(before, after, self._tensor(nodes.informed), self._tensor(remembers), *parts), cut, route, local)
+        return Assembled(
+            Batch(before, after, self._tensor(nodes.informed), self._tensor(remembers), *parts), cut, route, local
+        )
 
     def _tensor(self, array: Array) -> Tensor:
         return _tensor(array, self.like)
@@ -125,15 +127,21 @@ class Assembler:
         windows, points, each = cut.windows, cut.points, np.arange(len(cut.windows.rows))[:, None]
         rows = np.concatenate([windows.before, np.where(windows.inside(), windows.rows, -1), windows.after], 1)
         length, first = (rows >= 0).sum(1), (windows.before >= 0).sum(1)
-        order = np.argsort(rows < 0, axis=1, kind="stable")[each, np.minimum(np.arange(length.max()), length[:, None] - 1)]
+        order = np.argsort(rows < 0, axis=1, kind="stable")[
+            each, np.minimum(np.arange(length.max()), length[:, None] - 1)
+        ]
         hidden = None
         if windows.hidden is not None and windows.silent is not None:
-            early, late = (np.repeat(windows.silent[:, None], own.shape[1], 1) for own in (windows.before, windows.after))
+            early, late = (
+                np.repeat(windows.silent[:, None], own.shape[1], 1) for own in (windows.before, windows.after)
+            )
             hidden = np.concatenate([early, windows.hidden, late], 1)[each, order]
         sequences = self.background.sequences(self.panel, self.schema.plan, rows[each, order], length, hidden)
         last = points.anchor
         if (points.kind >= Kind.BEHIND).any():
-            last = np.where(points.kind >= Kind.BEHIND, windows.row_before(self.panel, points.window, points.time), last)
+            last = np.where(
+                points.kind >= Kind.BEHIND, windows.row_before(self.panel, points.window, points.time), last
+            )
         window, time, last, kind = (own[cut.point] for own in (points.window, points.time, last, points.kind))
         cells = processes.Cells(window, cut.channel, time, first[window] + last, kind != Kind.AHEAD)
         local, scores = self.background.condition(self.schema.plan, sequences, cells)

@@ -61,7 +61,11 @@ def find_route(cut: Cut, panel: Panel, plan: Plan, design: Design) -> Route:
     closed = (gap > 0) & (gap <= design.longest_gap)
 
     # A closed leg runs to the next reading, and an open one to the first whole step past its last point.
-    lead, trusted, fading = np.abs(points.time - start[leg]), trusted_reach(design, kind, gap)[leg], FADING_LEADS * plan.lead
+    lead, trusted, fading = (
+        np.abs(points.time - start[leg]),
+        trusted_reach(design, kind, gap)[leg],
+        FADING_LEADS * plan.lead,
+    )
     reach = np.minimum(lead, trusted + fading)
     trust = (1 - ((reach - trusted).clip(min=0) / fading) ** 2) ** 2
     progress, span = lead / np.where(closed, gap, np.inf)[leg], np.zeros(len(keys))

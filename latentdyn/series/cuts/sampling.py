@@ -157,4 +157,6 @@ class Sampler:
         available = (high - low).clip(min=0)
         taken = np.minimum(available, POINTS)
         leg, nth = np.repeat(np.arange(len(low)), taken), ragged.ranges(np.zeros_like(taken), taken)
-        return leg, self.scored[low[leg] + ((nth + rng.random(len(low))[leg]) * available[leg] / taken[leg]).astype(int)]
+        return leg, self.scored[
+            low[leg] + ((nth + rng.random(len(low))[leg]) * available[leg] / taken[leg]).astype(int)
+        ]

@@ -106,5 +106,8 @@ class Tiling:
             part, (_, heads, window) = answers.where(own), np.unique(tile[own], return_index=True, return_inverse=True)
             margins = self.design.before, self.design.after
             windows = Windows.spanning(self.panel, part.start[heads], part.stop[heads], *margins)
-            yield part, Cut.asking(windows, Points(window, part.anchor - part.start, part.kind, time[part.query]), channels)
+            yield (
+                part,
+                Cut.asking(windows, Points(window, part.anchor - part.start, part.kind, time[part.query]), channels),
+            )
             low = own.stop

@@ -19,7 +19,9 @@ def patterned_channels(fit: Estimation) -> list[str]:
         values, same = residual[own], np.diff(problem.series[own]) == 0
         if same.sum() > 3 and fit.spreads.noise[column] > 1000 * LEAST_NOISE:
             alike = (values[1:] * values[:-1])[same].mean() / (values**2).mean()
-            found += [channel.name] * bool(alike > max(LEAST_AUTOCORRELATION, min(SIGNIFICANCE / same.sum() ** 0.5, 0.7)))
+            found += [channel.name] * bool(
+                alike > max(LEAST_AUTOCORRELATION, min(SIGNIFICANCE / same.sum() ** 0.5, 0.7))
+            )
     return found
 
 

@@ -75,7 +75,10 @@ class Estimation:
         precision, change = tolerance(self.spreads.noise), self._update_spreads(near=False)
         for _ in range(most):
             if tolerance(self.spreads.noise) < precision:
-                self.point, precision = self._solved(self.point.x, self.point.effects, len(LADDER)), tolerance(self.spreads.noise)
+                self.point, precision = (
+                    self._solved(self.point.x, self.point.effects, len(LADDER)),
+                    tolerance(self.spreads.noise),
+                )
             normal = self.normal()
             cost, promised = normal.cost.sum() + normal.penalty, normal.step(1e-9)[2]
             self.history.append(cost / len(self.problem.row))
@@ -88,7 +91,9 @@ class Estimation:
             longest = max(np.abs(move[by_factors]).max(initial=0), np.abs(effects).max(initial=0) / 2, LONGEST_STEP)
             share, fall = LONGEST_STEP / longest, -math.inf
             try:
-                tried = self._solved(self.point.x + share * move, self.point.effects + share * effects, 1 + (self.point.rung == 0))
+                tried = self._solved(
+                    self.point.x + share * move, self.point.effects + share * effects, 1 + (self.point.rung == 0)
+                )
                 found = self.normal(tried)
                 fall = cost - found.cost.sum() - found.penalty
             except SolverError:
@@ -126,7 +131,9 @@ class Estimation:
             covariance, own, follow = self.normal().eliminated()
             varied = self.point.slopes[:, system.varied]
             total = self.point.slopes + np.einsum("ce,ceu->cu", varied, follow[problem.series])
-            unsure = ((total @ covariance) * total).sum(1) + np.einsum("ce,cef,cf->c", varied, own[problem.series], varied)
+            unsure = ((total @ covariance) * total).sum(1) + np.einsum(
+                "ce,cef,cf->c", varied, own[problem.series], varied
+            )
             self.spreads = self.spreads._replace(noise=self._best_noise(unsure * near))
         if near:
             self._update_degrees()
@@ -134,9 +141,14 @@ class Estimation:
             between = _bounded_move(old.between, (self.point.effects**2).sum(0), free, 1e-3)
             prior = old.prior.copy()
             if system.equations.remainder:
-                weights, shares = (own[system.weights].reshape(len(system.sizes), -1) for own in (self.point.x, np.diag(covariance) / prior**2))
+                weights, shares = (
+                    own[system.weights].reshape(len(system.sizes), -1)
+                    for own in (self.point.x, np.diag(covariance) / prior**2)
+                )
                 before = prior[system.weights][:: weights.shape[1]]
-                prior[system.weights] = np.repeat(_bounded_move(before, (weights**2).sum(1), (1 - shares).sum(1), 1e-2), weights.shape[1])
+                prior[system.weights] = np.repeat(
+                    _bounded_move(before, (weights**2).sum(1), (1 - shares).sum(1), 1e-2), weights.shape[1]
+                )
             self.spreads = self.spreads._replace(between=np.where(self.learned, between, old.between), prior=prior)
         moved = np.abs(np.log(np.concatenate(self.spreads) / np.concatenate(old)))
         moved[len(old.noise) + len(old.between) :] /= 20  # The remainder's prior matters little.
@@ -163,7 +175,9 @@ class Estimation:
         def cost(log_degrees: Array) -> Array:
             likelihood.log_degrees.data = torch.from_numpy(log_degrees)
             # A weak prior keeps a few readings from passing for heavy tails.
-            return self._by_channel(self.problem.quadratic(self.point.location, self.spreads.noise)[0]) - 0.5 * log_degrees
+            return (
+                self._by_channel(self.problem.quadratic(self.point.location, self.spreads.noise)[0]) - 0.5 * log_degrees
+            )
 
         cost(_minimised(cost, likelihood.log_degrees.detach().numpy(), -1.0, 4.9))
 

@@ -65,7 +65,11 @@ def fit_equations(training: Training, earlier: EquationModel | None) -> Fitted:
         if not complete or (fit.converged and not diagnostics.patterned_channels(fit)):
             break
     if not fits:
-        raise SolverError(f"the equations cannot be solved at their starting values: {failure}") if complete else KeyboardInterrupt
+        raise (
+            SolverError(f"the equations cannot be solved at their starting values: {failure}")
+            if complete
+            else KeyboardInterrupt
+        )
     return Fitted(_model(training, max(fits, key=Estimation.log_likelihood)), complete, counter)
 
 
@@ -95,7 +99,9 @@ def _model(training: Training, fit: Estimation) -> EquationModel:
         schema=training.schema,
         habits=training.habits,
         solver=training.solver,
-        history=pd.DataFrame({"member": 0, "step": range(len(fit.history)), "loss": fit.history, "validation": math.nan}),
+        history=pd.DataFrame(
+            {"member": 0, "step": range(len(fit.history)), "loss": fit.history, "validation": math.nan}
+        ),
         validation={},
         checked=math.inf,
         system=system,

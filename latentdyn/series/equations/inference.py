@@ -70,7 +70,9 @@ class Normal(NamedTuple):
         """The covariance of x; that of each series' effects given x; and how far they follow x (series, effects, unknowns)."""
         own = np.linalg.inv(self.own_hessian * (1 + damping * np.eye(self.own_hessian.shape[1])))
         follow = -own @ self.cross
-        hessian = self.hessian * (1 + damping * np.eye(len(self.hessian))) + np.einsum("seu,sev->uv", self.cross, follow)
+        hessian = self.hessian * (1 + damping * np.eye(len(self.hessian))) + np.einsum(
+            "seu,sev->uv", self.cross, follow
+        )
         size = np.sqrt(np.diag(self.hessian))
         sizes, directions = np.linalg.eigh(hessian / np.outer(size, size))
         return (directions / sizes.clip(min=1e-13)) @ directions.T / np.outer(size, size), own, follow
@@ -139,7 +141,9 @@ class Problem:
         read = zip(self.system.schema.channels, self.system.equations.read_states(self.system.schema))
         return np.stack([channel.location_of(states[..., state]) for channel, state in read], -1)
 
-    def linearised(self, x: Array, effects: Array, series: Array, time: Array, accuracy: Accuracy, wanted: Array) -> tuple[Array, Array, int]:
+    def linearised(
+        self, x: Array, effects: Array, series: Array, time: Array, accuracy: Accuracy, wanted: Array
+    ) -> tuple[Array, Array, int]:
         """Locations (queries, channels), their derivatives (queries, channels, unknowns) in the `wanted` ones, and the rung."""
         nudges = NUDGE * np.vstack([np.zeros(len(x)), np.eye(len(x))[wanted]])
         values = self.coordinates.values(self.own_coordinates(x, effects) + nudges[:, None])
@@ -152,7 +156,9 @@ class Problem:
         """Solve for all cells, with derivatives in the `wanted` unknowns, which are all by default."""
         rows, place = np.unique(self.row, return_inverse=True)
         wanted = np.arange(len(x)) if wanted is None else wanted
-        found, slopes, rung = self.linearised(x, effects, self.panel.series[rows], self.panel.time[rows], accuracy, wanted)
+        found, slopes, rung = self.linearised(
+            x, effects, self.panel.series[rows], self.panel.time[rows], accuracy, wanted
+        )
         return Point(x, effects, found[place, self.channel], slopes[place, self.channel], rung)
 
     def quadratic(self, location: Array, noise: Array) -> tuple[Array, Array, Array]:
@@ -187,7 +193,9 @@ class Problem:
                 cells = np.flatnonzero(self.channel == column)
                 series, first = np.unique(self.series[cells], return_index=True)
                 read = system.schema.channels[column].decode(self.panel.values[self.row[cells[first]], column])
-                early = self.row[cells[first]] - self.panel.offsets[series] <= 0.25 * np.diff(self.panel.offsets)[series]
+                early = (
+                    self.row[cells[first]] - self.panel.offsets[series] <= 0.25 * np.diff(self.panel.offsets)[series]
+                )
                 values[series[early], len(system.parameters) + system.open_starts.index(state)] = read[early]
         return (self.coordinates.of(values) - x)[:, system.varied]
 
@@ -209,7 +217,10 @@ class Problem:
                 continue
             better = self.normal(tried, spreads, x).cost <= normal.cost
             effects, cells = np.where(better[:, None], tried.effects, point.effects), better[self.series]
-            location, slopes = np.where(cells, tried.location, point.location), np.where(cells[:, None], tried.slopes, point.slopes)
+            location, slopes = (
+                np.where(cells, tried.location, point.location),
+                np.where(cells[:, None], tried.slopes, point.slopes),
+            )
             point, damping = Point(x, effects, location, slopes, tried.rung), damping * np.where(better, 0.2, 10)
             normal = self.normal(point, spreads, x)
         point = self.at(x, point.effects, accuracy._replace(rung=point.rung))

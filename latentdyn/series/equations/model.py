@@ -74,7 +74,9 @@ class EquationModel(Model):
         """
         own, wanted = np.array(self.x if own is None else own), self.coordinates.values(self.x)
         wanted[list(self.changes)] = list(self.changes.values())
-        found = self.coordinates.values(own + self.coordinates.of(wanted) - self.coordinates.of(self.coordinates.values(self.x)))
+        found = self.coordinates.values(
+            own + self.coordinates.of(wanted) - self.coordinates.of(self.coordinates.values(self.x))
+        )
         for place in set(self.changes) - set(self.system.varied):
             found[..., place] = wanted[place]
         return found
@@ -94,13 +96,18 @@ class EquationModel(Model):
     def estimates(self) -> pd.DataFrame:
         """The value, the standard error, the spread between series and the 95% interval of each reported unknown."""
         error, value = np.sqrt(np.diag(self.covariance)), self.coordinates.values(self.x)
-        std, reach = error * np.abs(self.coordinates.slopes(self.x)), stats.t.ppf(0.975, self.report["residual freedom"])
+        std, reach = (
+            error * np.abs(self.coordinates.slopes(self.x)),
+            stats.t.ppf(0.975, self.report["residual freedom"]),
+        )
         between, own = np.full(len(value), np.nan), self.system.varied
         between[own] = self.spreads.between * np.where(self.coordinates.bounded, 1, self.coordinates.size)[own]
         between[own[~np.array(self.report["learned"], bool)]] = np.nan
         table = {"value": value, "std": std, "between": between}
         for name, side in (("lower", -reach), ("upper", reach)):
-            table[name] = np.where(self.coordinates.bounded, self.coordinates.values(self.x + side * error), value + side * std)
+            table[name] = np.where(
+                self.coordinates.bounded, self.coordinates.values(self.x + side * error), value + side * std
+            )
         return pd.DataFrame(table).iloc[self.report["reported"]].set_axis(self._reported())
 
     def _reported(self) -> pd.Index:
@@ -131,12 +138,18 @@ class EquationModel(Model):
         moves = noise[:, : len(self.x)] @ self._root().T
         offsets = np.einsum("sef,df->dse", np.linalg.cholesky(own), noise[:, len(self.x) :])
         offsets -= np.einsum("seu,du->dse", own @ normal.cross, moves)
-        pieces = np.array_split(np.arange(len(noise)), -(-len(noise) * len(time) * len(self.system.sizes) // MOST_STATES))
+        pieces = np.array_split(
+            np.arange(len(noise)), -(-len(noise) * len(time) * len(self.system.sizes) // MOST_STATES)
+        )
         for share in (1.0, 0.5, 0.25):
             coordinates = problem.own_coordinates(self.x + share * moves, point.effects + share * offsets)
             values, accuracy = self.values(coordinates), self._accuracy()
             try:
-                states = [solve(self.system, panel, values[k], series, time, accuracy, self.evaluations).states for k in pieces if len(k)]
+                states = [
+                    solve(self.system, panel, values[k], series, time, accuracy, self.evaluations).states
+                    for k in pieces
+                    if len(k)
+                ]
                 break
             except SolverError:
                 if share == 0.25:
@@ -162,7 +175,9 @@ class EquationModel(Model):
     def _from_the_past(self, panel: Panel, series: Array, time: Array) -> Predicted:
         """Each series' effects are updated reading by reading, in the model linearised about its likeliest path."""
         (problem, point, _), varied = self._conditioned(panel), self.system.varied
-        location, slopes, _ = problem.linearised(self.x, point.effects, series, time, self._accuracy(), np.arange(len(self.x)))
+        location, slopes, _ = problem.linearised(
+            self.x, point.effects, series, time, self._accuracy(), np.arange(len(self.x))
+        )
         _, slope, curvature = problem.quadratic(point.location, self.spreads.noise)
         own = point.slopes[:, varied]
         pulled = curvature * (own * point.effects[problem.series]).sum(1) - slope
@@ -177,7 +192,9 @@ class EquationModel(Model):
         covariance = np.linalg.inv(cross[..., varied] + np.diag(self.spreads.between**-2.0))
         effects = np.einsum("qef,qf->qe", covariance, earlier(pulled[:, None] * own)) - point.effects[series]
         total = slopes - slopes[..., varied] @ covariance @ cross
-        unsure = ((slopes[..., varied] @ covariance) * slopes[..., varied]).sum(2) + ((total @ self.covariance) * total).sum(2)
+        unsure = ((slopes[..., varied] @ covariance) * slopes[..., varied]).sum(2) + (
+            (total @ self.covariance) * total
+        ).sum(2)
         location, white = location + np.einsum("qce,qe->qc", slopes[..., varied], effects), self._noise_variance()
         return Predicted(*(part[None] for part in np.broadcast_arrays(1.0, location, unsure + white, white)))
 
@@ -208,7 +225,9 @@ class EquationModel(Model):
 
     def remainder(self) -> VectorField:
         values = torch.from_numpy(self.values())
-        return lambda _, states, drive: self.system.remainder(values.repeat(len(states), 1), *map(torch.tensor, (states, drive))).numpy()
+        return lambda _, states, drive: self.system.remainder(
+            values.repeat(len(states), 1), *map(torch.tensor, (states, drive))
+        ).numpy()
 
     def saved(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         state, tensors = super().saved()
@@ -219,7 +238,9 @@ class EquationModel(Model):
         return state, tensors | {name: torch.from_numpy(own) for name, own in arrays.items()}
 
     @classmethod
-    def restored(cls, spec: Spec, state: Mapping[str, Any], tensors: dict[str, Tensor], **shared: Any) -> "EquationModel":
+    def restored(
+        cls, spec: Spec, state: Mapping[str, Any], tensors: dict[str, Tensor], **shared: Any
+    ) -> "EquationModel":
         """The inverse of `saved`. `shared` holds the fields of `Model`."""
 
         def taken(prefix: str) -> dict[str, Any]:

@@ -61,7 +61,9 @@ class Segments(NamedTuple):
         covariates = panel.given[series, : system.schema.drive_size - changes.shape[1]]
         covariates = np.where(np.isnan(covariates), system.schema.drive_units()[0][changes.shape[1] :], covariates)
         drive = np.hstack([own.held[keep, :inputs], 0 * changes[keep, inputs:], covariates])
-        return cls(Times(ragged.offsets_of(series, len(own.offsets) - 1), own.time[keep]), drive, changes[keep, inputs:])
+        return cls(
+            Times(ragged.offsets_of(series, len(own.offsets) - 1), own.time[keep]), drive, changes[keep, inputs:]
+        )
 
 
 class Solution(NamedTuple):
@@ -113,7 +115,10 @@ def _solve(
     segment = segments.starts.first_after(series, np.nextafter(time, -np.inf)) - 1 - offsets[series]
     needed = np.full(len(offsets) - 1, -2)
     np.maximum.at(needed, series, segment)
-    state, found = torch.from_numpy(first_states(system, panel, values)) / sizes, np.empty((len(values), len(time), len(sizes)))
+    state, found = (
+        torch.from_numpy(first_states(system, panel, values)) / sizes,
+        np.empty((len(values), len(time), len(sizes))),
+    )
 
     def rows(array: Array) -> Tensor:
         return torch.from_numpy(np.tile(array, (len(values),) + (1,) * (array.ndim - 1)))

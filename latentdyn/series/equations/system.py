@@ -82,7 +82,10 @@ class System:
     def sizes(self) -> Array:
         """The typical size (states,) of each state."""
         centre, scale = self.equations.units(self.schema)
-        given = [own if not isinstance(own, str) else 0 for own in map((self.equations.initial or {}).get, self.equations.sizes)]
+        given = [
+            own if not isinstance(own, str) else 0
+            for own in map((self.equations.initial or {}).get, self.equations.sizes)
+        ]
         hidden = np.array([name not in self.equations.observed(self.schema).values() for name in self.equations.sizes])
         return np.maximum(np.hypot(centre, scale), hidden * np.abs(np.array([own or 0 for own in given], float)))
 
@@ -148,7 +151,9 @@ class System:
     @cached_property
     def _vectorises(self) -> bool:
         """Whether `vmap` can follow the module. It cannot if that branches on its inputs, or fills a new tensor."""
-        rows: Any = [torch.ones(2, 1, *shape, dtype=torch.float64) for shape in ((), [len(self.sizes)], [self.schema.drive_size])]
+        rows: Any = [
+            torch.ones(2, 1, *shape, dtype=torch.float64) for shape in ((), [len(self.sizes)], [self.schema.drive_size])
+        ]
         own = {name: self.module.get_parameter(name).detach().expand(2, *shape) for name, shape in self.shapes.items()}
         try:
             torch.func.vmap(lambda own, *given: torch.func.functional_call(self.module, own, given))(

@@ -62,7 +62,9 @@ class Equations(Variant):
         observed = self.observed(schema)
         for reading in schema.readings:
             if reading.name not in observed or reading.kind in ("angle", "events"):
-                raise DataError(f"channel {reading.name!r} must read a state named in observes, and be no angle or event")
+                raise DataError(
+                    f"channel {reading.name!r} must read a state named in observes, and be no angle or event"
+                )
         return [list(self.sizes).index(observed[channel.name]) for channel in schema.channels]
 
     def needs_direct_fit(self, schema: Schema) -> bool:
@@ -75,14 +77,19 @@ class Equations(Variant):
         targets, own = list(self._observed(records.channels)), {*self.sizes, *dict(self.module.named_parameters())}
         links = {name: asked.link.get(name) if isinstance(asked.link, Mapping) else asked.link for name in targets}
         chosen = asked.targets or targets
-        bounds = {name: pair for name, pair in self.bounds.items() if name in targets or name.partition("[")[0] not in own}
+        bounds = {
+            name: pair for name, pair in self.bounds.items() if name in targets or name.partition("[")[0] not in own
+        }
         links = {name: link or "identity" for name, link in links.items() if name in chosen}
         return dataclasses.replace(asked, targets=chosen, link=links, bounds=bounds)
 
     def settled(self, schema: Schema) -> Schema:
         """Series start at their first row. A log link loses its shift, so that the noise is proportional."""
         starts = [start for start in (self.initial or {}).values() if isinstance(start, str)]
-        readings = [own.proportional(schema.familiar[own.name].low) if own.name in schema.familiar else own for own in schema.readings]
+        readings = [
+            own.proportional(schema.familiar[own.name].low) if own.name in schema.familiar else own
+            for own in schema.readings
+        ]
         return dataclasses.replace(schema, roles=dataclasses.replace(schema.roles, starts=starts), readings=readings)
 
     def units(self, schema: Schema) -> Units:
@@ -107,7 +114,9 @@ class Equations(Variant):
     def decoder(self, spec: Spec, schema: Schema, design: Design) -> nn.Module:
         channels, index, (centre, scale) = schema.channels, self.read_states(schema), self.units(schema)
         rates = Units(*zip(*((own.log_rate[0], own.scale) for own in channels)))
-        probes = Units(*zip(*(((centre[k] - own.centre) / own.scale, scale[k] / own.scale) for k, own in zip(index, channels))))
+        probes = Units(
+            *zip(*(((centre[k] - own.centre) / own.scale, scale[k] / own.scale) for k, own in zip(index, channels)))
+        )
         return ObservedStates(index, [bool(own.log_rate[1]) for own in channels], Units(centre, scale), rates, probes)
 
     def steps(self, usual: int) -> int:
@@ -117,7 +126,9 @@ class Equations(Variant):
         """The solver's steps per knot follow the fastest rate at typical states."""
         jacobians, plan = self.jacobians(schema), schema.plan
         if not jacobians.isfinite().all():
-            raise SolverError("the dynamics give NaN or infinity at typical states; check them, and the sizes in states=")
+            raise SolverError(
+                "the dynamics give NaN or infinity at typical states; check them, and the sizes in states="
+            )
         fastest = float(torch.linalg.eigvals(jacobians).abs().amax(1).median())
         if (substeps := fastest * plan.step / RATE_PER_STEP) > MOST_SUBSTEPS:
             raise SolverError(

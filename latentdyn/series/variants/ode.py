@@ -75,7 +75,9 @@ class Variant:
             posterior = Posterior(*encoders, design.hidden, design.latent)  # type: ignore[call-arg]
             paths, decoder = self.paths(schema, background, design), self.decoder(spec, schema, design)
             readout = self.readout(schema, background, design)
-        return LatentModel(posterior, paths, decoder, readout, ChannelLikelihood(schema.channels)).to(spec.device, spec.dtype)
+        return LatentModel(posterior, paths, decoder, readout, ChannelLikelihood(schema.channels)).to(
+            spec.device, spec.dtype
+        )
 
     def field(self, schema: Schema, design: Design) -> nn.Module:
         """New learned dynamics, in which one pair of states starts by turning at the data's own cycle."""
@@ -105,7 +107,11 @@ class Variant:
 
     def solver(self, plan: Plan, design: Design) -> Solver:
         """The solver to use unless the user chose one."""
-        return Solver("rk4", step=plan.step / design.substeps, max_steps=MAX_STEPS) if design.substeps > 1 else ONE_RK4_STEP
+        return (
+            Solver("rk4", step=plan.step / design.substeps, max_steps=MAX_STEPS)
+            if design.substeps > 1
+            else ONE_RK4_STEP
+        )
 
     def loss(self, member: LatentModel, assembled: Assembled, rng: np.random.Generator) -> Tensor:
         """The variational bound with one draw of the state per anchor, and cells weighted by their spread."""

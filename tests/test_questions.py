@@ -1,0 +1,69 @@
+"""Chances of crossing, totals per period, and the scores of a backtest, against closed forms for white noise."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import latentdyn as ld
+from latentdyn.evaluation.forecasters import LEVELS
+from latentdyn.series.validation import pinball
+
+
+@pytest.fixture(scope="module")
+def noise(quick):
+    times = pd.date_range("2024-01-01", periods=24 * 80 + 10, freq="h", tz="Asia/Tokyo")
+    data = pd.DataFrame(np.random.default_rng(0).normal(5, 1, (len(times), 2)), times.rename("time"), ["a", "b"])
+    return data, quick(horizon="48h", likelihood="gaussian", steps=1).fit(data)
+
+
+def test_the_chance_of_crossing_grows_as_for_independent_readings(noise):
+    data, model = noise
+    found = model.crossing(data, "12h", above={"a": 6.3}, below={"b": 3.7}, n=3000).sel(statistic="chance")
+    np.testing.assert_allclose(found.a, 1 - stats.norm.cdf(1.3) ** np.arange(1, 13), atol=0.07)
+    np.testing.assert_allclose(found["any"], 1 - (1 - found.a) * (1 - found.b), atol=0.03)
+
+
+def test_totals_and_maxima_are_of_whole_local_days(noise):
+    data, model = noise
+    total, top = (model.aggregate(data, "1d", how).a for how in ("sum", "max"))
+    np.testing.assert_array_equal(total.time, np.array(["2024-03-21T15", "2024-03-22T15"], "M8[h]"))
+    np.testing.assert_allclose(total.sel(statistic="mean"), 120, atol=3)
+    np.testing.assert_allclose(total.sel(statistic="std"), 24**0.5, rtol=0.25)
+    np.testing.assert_allclose(top.sel(statistic="q50"), stats.norm.ppf(0.5 ** (1 / 24), 5), atol=0.25)
+
+
+@pytest.mark.parametrize(
+    ("ask", "message"),
+    [
+        (lambda m, d: m.crossing(d), "above= or below="),
+        (lambda m, d: m.crossing(d, above={"c": 1}), "'c'"),
+        (lambda m, d: m.aggregate(d, "1min"), "shorter than"),
+        (lambda m, d: m.aggregate(d, "1d", "median"), "how must be"),
+        (lambda m, d: m.surprise(d, against="future"), "against must be"),
+        (lambda m, d: m.sample(d, ["2034-01-01"], n=20_000), "too many at once"),
+    ],
+)
+def test_unanswerable_questions_name_the_cause(noise, ask, message):
+    with pytest.raises(ld.DataError, match=message):
+        ask(noise[1], noise[0])
+
+
+def test_sampling_far_ahead_warns_of_an_unchecked_lead(noise):
+    with pytest.warns(ld.LatentdynWarning, match="checked only up to"):
+        noise[1].sample(noise[0], ["2024-04-20"], n=2)
+
+
+def test_the_backtests_crps_is_that_of_a_standard_normal():
+    truth = stats.norm.ppf((np.arange(20_000) + 0.5) / 20_000)
+    assert pinball(truth, stats.norm.ppf(LEVELS)[:, None], LEVELS).mean() == pytest.approx(np.pi**-0.5, rel=2e-3)
+
+
+def test_a_picture_has_its_title_and_threshold_clear_of_the_legend(noise):
+    data, model = noise
+    result = model.forecast(data, quantiles=[0.01, 0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95, 0.99])
+    panel, other = ld.plot.forecast(result, data, title="A long title " * 6, threshold={"b": 7})
+    panel.figure.canvas.draw()
+    (title,) = (text for text in panel.findobj(lambda own: hasattr(own, "get_text")) if "long title" in text.get_text())
+    assert not title.get_window_extent().overlaps(panel.get_legend().get_window_extent())
+    assert list(other.lines[-1].get_ydata()) == [7, 7]
