@@ -1,4 +1,7 @@
-"""Fit Lotka-Volterra's rates, then learn a term that the equations lack: python examples/physics.py [--steps N]"""
+"""Fit Lotka-Volterra's rates, then learn a term that the equations lack and name it by sparse regression.
+
+python examples/physics.py [--steps N] [--seeds 0 1 2]
+"""
 
 import argparse
 import warnings
@@ -47,35 +50,48 @@ def simulate(seed, count=10):
     return pd.concat(readings), future, np.array(truth)
 
 
+def missing_terms(model, readings):
+    """Regress what the remainder adds to the predator's growth on a few products, and drop the small ones in turn."""
+    prey, predator = states = readings[STATES].to_numpy().T
+    terms = pd.DataFrame({"1": 1.0, "prey": prey, "predator": predator, "prey^2": prey**2})
+    terms = terms.assign(**{"prey * predator": prey * predator, "predator^2": predator**2})
+    added = model.remainder_(0, states)[1]
+    while True:
+        weights = pd.Series(np.linalg.lstsq(terms, added)[0], terms.columns)
+        shares = (weights * terms).pow(2).mean() ** 0.5 / added.std()
+        if shares.min() > 0.2 or len(shares) == 1:
+            return weights
+        terms = terms.drop(columns=shares.idxmin())
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, help="fewer, for a quick look")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path("out"))
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
     warnings.simplefilter("ignore", ld.LatentdynWarning)
-    train, (given, future, truth) = simulate(0)[0], simulate(1)
 
     guess = LotkaVolterra(birth=2.2, predation=0.02, death=0.4, growth=0.04)
-    model = ld.LatentODE(dynamics=guess, states=STATES, steps=args.steps).fit(train)
-    for name, value in model.parameters_.items():
-        print(f"{name}: {value:.4f}, {value / TRUTH[name] - 1:+.1%} from the truth")
+    print(ld.LatentODE(dynamics=guess, states=STATES).fit(simulate(0)[0]).estimates_.assign(truth=pd.Series(TRUTH)))
 
     incomplete = {"dynamics": LotkaVolterra(birth=1.0, predation=0.03, death=0.5), "states": STATES}
-    rivals = {
-        "incomplete equations": incomplete,
-        "network": {},
-        "equations + remainder": {**incomplete, "remainder": True},
-    }
+    rivals = {"network": {}, "equations + remainder": {**incomplete, "remainder": True}}
     figure, axes = plt.subplots(figsize=(9, 3), layout="constrained")
-    axes.plot(future, truth[0, 0], "k--", label="truth")
-    axes.plot(*given.query("series == 0")[["time", "prey"]].to_numpy().T, "k.")
-    for name, settings in rivals.items():
-        median = ld.LatentODE(**settings, steps=args.steps).fit(train).predict(given, future).sel(statistic="q50")
-        print(
-            f"{name}: RMSE {np.sqrt(np.mean((np.stack([median[s] for s in STATES], 1) - truth) ** 2)):.2f}", flush=True
-        )
-        axes.plot(future, median.prey[0], label=name)
+    for seed in args.seeds:
+        train, (given, future, truth) = simulate(2 * seed)[0], simulate(2 * seed + 1)
+        for name, settings in rivals.items():
+            model = ld.LatentODE(**settings, steps=args.steps, seed=seed).fit(train)
+            median = model.predict(given, future).sel(statistic="q50")
+            error = np.sqrt(np.mean((np.stack([median[state] for state in STATES], 1) - truth) ** 2))
+            print(f"seed {seed}, {name}: RMSE {error:.2f}", flush=True)
+            if seed == args.seeds[0]:
+                axes.plot(future, median.prey[0], label=name)
+        print(f"death {model.parameters_['death']:.3f}, and", missing_terms(model, train).round(4).to_dict())
+        if seed == args.seeds[0]:
+            axes.plot(future, truth[0, 0], "k--", label="truth")
+            axes.plot(*given.query("series == 0")[["time", "prey"]].to_numpy().T, "k.")
     axes.set(xlabel="time", ylabel="prey")
-    figure.legend(loc="outside upper center", ncols=4, frameon=False)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
     figure.savefig(args.out / "physics.png", dpi=80)

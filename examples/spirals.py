@@ -1,7 +1,7 @@
 """The paper's spirals: an RNN, the paper's latent ODE and our defaults. python examples/spirals.py [--steps N]
 
-The score is the RMSE, against the noise-free spiral, of the 100 points after each new series. Series whose
-future runs into the spirals' last tenth, where no training series goes, are scored apart.
+The score is the RMSE, against the noise-free spiral, of the 100 points after each of 200 new series. These are drawn
+so that their future lies where training series have been, and all of them are scored.
 """
 
 import argparse
@@ -76,7 +76,12 @@ class PaperRecipe(nn.Module):
         return self.decode(self.encode(time, points)[0], time[:, 0], future)
 
 
-def trained(module, time, points, steps):
+RIVALS = {"rnn": (NextPoint, 8000), "recipe": (PaperRecipe, 15_000)}  # with their training steps
+
+
+def trained(kind, time, points, steps):
+    torch.manual_seed(0)
+    module = kind()
     optimizer = torch.optim.Adam(module.parameters(), 0.01)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for _ in range(steps):
@@ -89,15 +94,15 @@ def trained(module, time, points, steps):
     return module.requires_grad_(False)
 
 
-def draw(model, given, truth, path):
-    figure, axes = plt.subplots(1, 3, figsize=(12, 4), layout="constrained")
+def draw(model, train, given, truth, path):
+    figure, (axes, prior) = plt.subplots(2, 3, figsize=(12, 7.5), layout="constrained")
     directions = truth.groupby("series").direction.first()
     for panel, (direction, members) in zip(axes, directions.groupby(directions)):
         own, exact = (table[table.series == members.index[0]] for table in (given, truth))
         curve = model.predict(own, exact.time.to_numpy()).sel(statistic="q50").squeeze()
         panel.plot(exact.x, exact.y, color="0.75", linewidth=4, label="truth")
         for part, label in (
-            (slice(50, 101), "backward"),
+            (slice(0, 101), "backward"),
             (slice(100, 201), "reconstruction"),
             (slice(200, 300), "forward"),
         ):
@@ -111,6 +116,14 @@ def draw(model, given, truth, path):
         axes[2].plot(*(left * sizes)[members.index, :2].T, ".", label=direction)
     axes[2].set_title("latent states, first two components")
     axes[2].legend()
+    times = np.sort(train.time.unique())
+    for _, own in train[train.series < 40].groupby("series"):
+        prior[0].plot(own.x, own.y, ".", markersize=3)
+    for panel, noise in zip(prior[1:], (True, False)):
+        drawn = model.sample(at=times[:: 3 if noise else 1], n=40, noise=noise)
+        panel.plot(drawn.x.values.T, drawn.y.values.T, "." if noise else "-", markersize=3)
+    for panel, title in zip(prior, ("40 training series", "40 series sampled from the prior", "40 without noise")):
+        panel.set(title=title, aspect="equal", adjustable="datalim")
     figure.savefig(path, dpi=75)
 
 
@@ -118,25 +131,24 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, help="fewer, for a quick look")
     parser.add_argument("--observed", type=int, nargs="+", default=[30, 50, 100])
+    parser.add_argument("--models", nargs="+", choices=[*RIVALS, "defaults"], default=[*RIVALS, "defaults"])
     parser.add_argument("--out", type=Path, default=Path("out"))
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
     warnings.simplefilter("ignore", ld.LatentdynWarning)
+    torch.set_flush_denormal(True)  # Late in a long training, tiny numbers make each step several times slower.
     for observed in args.observed:
-        torch.manual_seed(0)
         train, _ = ld.datasets.spirals(1000, observed, noise=NOISE, seed=0)
-        given, truth = ld.datasets.spirals(200, observed, noise=NOISE, seed=1)
+        given, truth = ld.datasets.spirals(200, observed, noise=NOISE, seed=1, starts=(200, 700))
         future, exact = (part[:, 200:] for part in tensors(truth))
-        forecasts = {
-            name: trained(kind(), *tensors(train), args.steps or 2000)(*tensors(given), future[0]).numpy()
-            for name, kind in (("RNN", NextPoint), ("paper's recipe", PaperRecipe))
-        }
-        model = ld.LatentODE(horizon=1.9, steps=args.steps).fit(train)
-        mean = model.predict(given, future[0].numpy()).sel(statistic="mean")
-        forecasts["defaults"] = np.stack([mean.x, mean.y], -1)
-        known = (truth.groupby("series").theta.max() < 0.9 * 6 * np.pi).to_numpy()
-        for name, path in forecasts.items():
-            inside, beyond = (np.sqrt(np.mean((path - exact.numpy())[own] ** 2)) for own in (known, ~known))
-            print(f"{observed} points, {name}: {inside:.3f} ({known.sum()} series); beyond: {beyond:.3f}", flush=True)
-        if observed == args.observed[0]:
-            draw(model, given, truth, args.out / "spirals.png")
+        for name in args.models:
+            if name == "defaults":
+                model = ld.LatentODE(horizon=1.9, steps=args.steps).fit(train)
+                mean = model.predict(given, future[0].numpy()).sel(statistic="mean")
+                path = np.stack([mean.x, mean.y], -1)
+                if observed == args.observed[0]:
+                    draw(model, train, given, truth, args.out / "spirals.png")
+            else:
+                kind, steps = RIVALS[name]
+                path = trained(kind, *tensors(train), args.steps or steps)(*tensors(given), future[0]).numpy()
+            print(f"{observed} points, {name}: {np.sqrt(np.mean((path - exact.numpy()) ** 2)):.3f}", flush=True)

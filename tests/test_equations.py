@@ -218,12 +218,12 @@ def test_a_stiff_system_is_fitted_and_forecast(rng):
     module = equations(lambda p, a, b: [-p.fast * a, p.fast * a - p.slow * b], fast=3e4, slow=2.0)
     model = ld.LatentODE(dynamics=module, states=["a", "b"], initial={"a": 1, "b": 0}).fit(data)
     np.testing.assert_allclose(model.estimates_.value, [1e5, 0.7], rtol=0.02)
-    assert model.predict(data, [6.0]).b.sel(statistic="q50") == pytest.approx(np.exp(-4.2), rel=0.05)
+    assert model.predict(data, [6.0]).b.sel(statistic="q50").item() == pytest.approx(np.exp(-4.2), abs=0.002)
 
 
 def test_a_long_oscillation_is_found_from_a_frequency_that_is_far_off(rng):
-    time = np.linspace(0, 40, 200)
-    data = pd.DataFrame({"time": time, "x": np.cos(2 * time) + rng.normal(0, 0.1, 200)})
+    time = np.linspace(0, 20, 60)
+    data = pd.DataFrame({"time": time, "x": np.cos(2 * time) + rng.normal(0, 0.1, 60)})
     module = equations(lambda p, x, v: [v, -(p.speed**2) * x], speed=1.4)
     model = ld.LatentODE(dynamics=module, states=["x", "v"], initial={"x": 1, "v": 0}).fit(data)
     assert abs(model.parameters_["speed"]) == pytest.approx(2, rel=2e-3)

@@ -131,7 +131,7 @@ def test_quantiles_and_densities_of_counts_are_scipys(rng):
 
 
 def test_large_counts_stay_exact():
-    data = pd.DataFrame({"time": np.arange(30), "n": 123_456_789 + np.arange(30) % 7})
+    data = pd.DataFrame({"time": np.arange(30), "n": 123_456_789 + 3 * np.arange(30) % 7})
     model = ld.LatentODE(counts="n", steps=1, members=1, background=True).fit(data)
     panel = fitted_model(model).schema.panel(open_source(data).records)
     np.testing.assert_array_equal(panel.observed(np.arange(30), 0).value, data.n)
@@ -214,7 +214,7 @@ def test_a_total_is_forecast_from_its_last_reset(quick, station):
 
 def test_a_kind_can_be_overruled_or_declared(quick, station):
     data = station[["time", "pump", "level"]]
-    ahead = quick(kinds={"pump": "continuous"}, bounds={"level": (-0.2, 0.2)}).fit(data).forecast(data)
+    ahead = quick(kinds={"pump": "continuous"}, bounds={"level": (-0.2, 0.2)}, link="identity").fit(data).forecast(data)
     assert ahead.pump.sel(statistic="q05").min() < 0
     assert abs(ahead.level.drop_sel(statistic="std")).max() == 0.2
 

@@ -243,7 +243,7 @@ def test_robertsons_reactions_match_scipy_in_few_steps_and_can_be_differentiated
     assert counts.forward < 1500
     with torch.no_grad():
         difference = (solved(rate + 1e-4) - solved(rate - 1e-4))[1, 0] / 2e-4
-    assert torch.autograd.grad(found[1, 0], rate)[0] == pytest.approx(difference, rel=1e-2)
+    assert torch.autograd.grad(found[1, 0], rate)[0].item() == pytest.approx(difference.item(), rel=1e-2)
 
 
 @pytest.mark.parametrize("shared", [False, True])

@@ -1,4 +1,4 @@
-"""A fitted model's error and cost against the tolerance of an adaptive solver: python examples/benchmarks/tolerance.py"""
+"""A fitted model's error and cost against the solver's tolerance: python examples/benchmarks/tolerance.py"""
 
 import warnings
 from pathlib import Path

@@ -37,7 +37,7 @@ class Group(NamedTuple):
 
 
 class _Trace(NamedTuple):
-    """What the smoother needs of each reading (gain, innovation, variance) and of each cell (its `cross` covariance)."""
+    """What the smoother needs of each reading (gain, innovation, variance) and cell (its `cross` covariance)."""
 
     gain: Array
     innovation: Array

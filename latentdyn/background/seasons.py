@@ -67,7 +67,7 @@ def _backfitted(
 def _harmonics(
     turns: np.ndarray, series: np.ndarray, values: np.ndarray, harmonics: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The spectrum of the mean cycle, and the share of each harmonic to keep, as far as groups of cycles agree on it."""
+    """The spectrum of the mean cycle, and the share of each harmonic to keep, as far as groups of cycles agree."""
     bins = 2 * max(harmonics, 1)
     cycle = np.floor(turns + 1e-6).astype(int)
     _, group = np.unique(
@@ -98,7 +98,7 @@ def _filled(total: np.ndarray, count: np.ndarray) -> np.ndarray:
 
 
 def evaluate(shapes: np.ndarray, turns: np.ndarray, channel: np.ndarray) -> np.ndarray:
-    """The sum (cells,) of each cell's channel's `shapes` (channels, periods, BINS) after its `turns` (cells, periods)."""
+    """The sum (cells,) of each cell's own `shapes` (channels, periods, BINS) after its `turns` (cells, periods)."""
     found = np.zeros((len(channel), 1), np.float64)
     _add_shapes(np.ascontiguousarray(shapes), np.ascontiguousarray(turns), channel.astype(np.int64), found)
     return found[:, 0]

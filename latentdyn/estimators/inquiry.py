@@ -90,7 +90,7 @@ class Inquiry:
         return queries.ahead(self.source, queries.future(self.model.schema, self.starts(), horizon, every, most))
 
     def question(self, asked: Queries, noise: bool, values_per_cell: int) -> tuple[Question, Array]:
-        """The queries as the model takes them, and the place of each among those; once it is sure they can be answered."""
+        """The queries as the model takes them, and the place of each among those, if they can be answered."""
         schema, panel, records = self.model.schema, self.panel, self.records
         series, time, back = asked.series, asked.time, np.arange(len(asked.time))
         exposure = np.broadcast_to(asked.exposure, time.shape)
@@ -186,7 +186,7 @@ class Inquiry:
 
 
 def unseen_series(model: Model, at: Any) -> Source:
-    """Series without readings that start at the first of the times `at`; or, if that is a table, at each one's first."""
+    """Series without readings that start at the first time of `at`, or of their own rows if that is a table."""
     schema, roles = model.schema, model.schema.roles
     if at is None:
         raise DataError("to sample without data, give at= a list of times, or a table of them")

@@ -83,7 +83,7 @@ class LatentODE(SeriesEstimator):
     def estimates_(self) -> pd.DataFrame:
         """By parameter and open start: `value`, standard error `std`, spread `between` series, and 95% interval.
 
-        The interval runs from `lower` to `upper`. For a positive quantity, `between` is the standard deviation of its log.
+        The interval runs from `lower` to `upper`. For a positive quantity, `between` is the spread of its log.
         """
         return _frozen_table(self._equations.estimates())
 

@@ -33,7 +33,8 @@ def surprise(inquiry: Inquiry, against: str) -> xr.Dataset:
         scores[name] = np.maximum(scores[name], stuck)
         if len(rows := np.flatnonzero(stuck >= ALARM)):
             warn(
-                f"{name!r} seems stuck: {len(rows)} readings repeat one value, the first at {records.spell_time(records.time[rows[0]])}"
+                f"{name!r} seems stuck: {len(rows)} readings repeat one value, "
+                f"the first at {records.spell_time(records.time[rows[0]])}"
             )
     variables = {name: ("obs", own) for name, own in inquiry.along_rows(scores).items()}
     return xr.Dataset(variables, inquiry.at(None).coords, inquiry.attributes())

@@ -130,7 +130,7 @@ class Future(NamedTuple):
 
 
 def future(schema: Schema, origin: np.ndarray, horizon: Any, every: Any, most: float = USUAL_POINTS) -> Future:
-    """A grid up to the horizon. By default it has the data's own spacing and calendar, and about `most` points at most."""
+    """A grid up to the horizon. By default it has the data's own spacing and calendar, within `most` points."""
     clock, plan, calendar = schema.clock, schema.plan, schema.plan.calendar
     length, gap = plan.horizon if horizon is None else clock.duration(horizon, "horizon"), plan.gap * plan.unit
     if every is not None:

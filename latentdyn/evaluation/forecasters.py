@@ -39,7 +39,7 @@ def modelled(model: Model, test: Trials) -> Forecast:
 
 
 def naive(schema: Schema, test: Trials, past: Trials) -> dict[str, Forecast]:
-    """The simple rivals by name. The intervals come from each one's own errors at the same lead on the `past` trials."""
+    """The simple rivals by name. Each one's intervals come from its errors at the same lead on the `past` trials."""
     forecasts: dict[str, Forecast] = {}
     before = _naive_points(schema, past)
     for method, points in _naive_points(schema, test).items():

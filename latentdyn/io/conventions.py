@@ -24,7 +24,7 @@ DOUBTFUL_FLAG = re.compile(r"correctable|not_bad")
 
 
 def decoded(data: xr.Dataset, notes: list[str]) -> xr.Dataset:
-    """The data unpacked, and with NaN wherever the attributes say that a value is no reading. It adds to the `notes`."""
+    """The data unpacked, with NaN where the attributes say that a value is no reading. It adds to the `notes`."""
     changed: dict[Hashable, xr.Variable] = {}
     beside = {name for own in data.data_vars.values() for name in str(own.attrs.get("ancillary_variables", "")).split()}
     data = data.set_coords([name for name in data.data_vars if name in beside])
@@ -45,7 +45,8 @@ def decoded(data: xr.Dataset, notes: list[str]) -> xr.Dataset:
         wrong = _outside_valid_range(variable) | _flagged_bad(data, variable)
         if count := int((wrong & variable.notnull()).sum()):
             notes.append(
-                f"{count} cells of {name!r} are out of their valid range, unwritten or flagged bad, and are taken as missing"
+                f"{count} cells of {name!r} are out of their valid range, unwritten or flagged bad, "
+                "and are taken as missing"
             )
             variable = variable.copy(data=np.where(wrong.values, np.nan, variable.values))
         if variable is not array.variable or set(STORAGE_ATTRIBUTES) & set(variable.attrs):

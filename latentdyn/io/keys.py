@@ -140,7 +140,8 @@ def _find_series(table: Table, time_columns: list[str], taken: list[str]) -> lis
                 named.remove(name)
                 if frame[name].nunique() <= FEW_LABELS:
                     table.lose(
-                        f"{name!r} is read as a channel; if it tells series apart, name it with {spell_option('series')}"
+                        f"{name!r} is read as a channel; if it tells series apart, "
+                        f"name it with {spell_option('series')}"
                     )
     chosen = [min(named, key=lambda name: (name != "series", -frame[name].nunique()))] if named[1:] else named
     if chosen == ["series"]:

@@ -79,7 +79,8 @@ def as_numbers(table: Table, name: str, missing: Iterable[Any] = (), report: boo
     if counts[stray].sum() > counts[good].sum() and stray.sum() >= good.sum() and name not in table.numeric:
         if report and good.sum() >= FEWEST_LOST:
             table.lose(
-                f"{name!r} is mostly text, such as {texts[stray].iloc[0]!r}, so it is left out with its {counts[good].sum()} numbers; declare that text with {spell_option('missing')}"
+                f"{name!r} is mostly text, such as {texts[stray].iloc[0]!r}, so it is left out "
+                f"with its {counts[good].sum()} numbers; declare that text with {spell_option('missing')}"
             )
         return None
     if stray.any() and report:
@@ -131,7 +132,8 @@ def without_missing(table: Table, name: str, values: np.ndarray, declared: list[
             rest = values[np.isfinite(values) & (values != extreme)]
             if stands_apart(extreme, rest) if len(rest) else (values == extreme).sum() > 1:
                 table.lose(
-                    f"{(values == extreme).sum()} cells of {name!r} hold {extreme:g}, {'far from the rest' if len(rest) else 'and nothing else'}; "
+                    f"{(values == extreme).sum()} cells of {name!r} hold {extreme:g}, "
+                    f"{'far from the rest' if len(rest) else 'and nothing else'}; "
                     f"if that marks a gap, say so with {spell_option('missing')}"
                 )
     return values

@@ -79,5 +79,6 @@ def _check_widths(body: bytes, layout: Layout, table: Table) -> None:
     for number, line in enumerate(body.split(b"\n"), layout.start + 1):
         if 0 < len(line.split()) < len(layout.names) and line.lstrip()[:1].isdigit():
             raise DataError(
-                f"{table.source}, line {number}, has too few values for its columns; write NA in each gap{table.header_hint}"
+                f"{table.source}, line {number}, has too few values for its columns; "
+                f"write NA in each gap{table.header_hint}"
             )

@@ -26,7 +26,7 @@ def instance_of_rows(data: xr.Dataset, along: Hashable) -> tuple[Hashable, np.nd
 
 
 def with_rows_in_use(data: xr.Dataset, time: Hashable) -> xr.Dataset:
-    """Without unused rows, and with ragged profiles (CF H.3.4, H.5.3, H.6.3) as one series for each station and depth."""
+    """Without unused rows, and with ragged profiles (CF H.3.4, H.5.3, H.6.3) as a series per station and depth."""
     if data[time].ndim != 1:
         return data
     (along,) = data[time].dims

@@ -127,7 +127,7 @@ def sniff(lines: list[str], source: str, header: int | None = None) -> Layout:
 
 
 def _header(plain: list[int], commented: list[int], rows: dict[int, list[str]], width: int, filled: int) -> int | None:
-    """Of the last lines of text, one as wide as the data that names a time; among equals the fullest, then the first."""
+    """Of the last lines of text, one as wide as the data that names a time; the fullest and first among equals."""
     wide = [k for k in plain[-6:] if len(_filled(rows[k])) >= min(filled / 2, filled - 1)]
 
     def rank(k: int) -> tuple[int, bool, int, int, int]:

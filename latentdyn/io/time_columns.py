@@ -130,5 +130,6 @@ def find_time(table: Table) -> list[str]:
         else "no column that looks like a time"
     )
     raise DataError(
-        f"{table.source} has {problem}; name one of {list(frame.columns[:30])} with {spell_option('time')}{table.header_hint}"
+        f"{table.source} has {problem}; name one of {list(frame.columns[:30])} "
+        f"with {spell_option('time')}{table.header_hint}"
     )

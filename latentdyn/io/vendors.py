@@ -130,7 +130,7 @@ def rdb_sites(raw: bytes) -> list[bytes]:
 
 
 def rdb_joined(tables: list[Table]) -> Table:
-    """A column's name starts with the number of its site's time series, which is dropped so that sites share columns."""
+    """A column's name starts with the number of its site's time series, dropped so that sites share columns."""
     whole = Table(pd.DataFrame(), tables[0].source, notes=[*tables[0].notes, f"{len(tables)} sites"])
     for table in tables:
         names = dict(zip(table.frame, distinct([re.sub(r"^\d+_(?=\d{5})", "", name) for name in table.frame])))

@@ -20,7 +20,9 @@ class Rows(NamedTuple):
 
 
 class Legs(NamedTuple):
-    """Stretches of latent path, each from its own anchor. A node is a row with an inferred state; leg p starts at node p.
+    """Stretches of latent path, each from its own anchor.
+
+    A node is a row with an inferred state; leg p starts at node p.
 
     Attributes:
         knots: (legs, steps + 1) times, padded by repeating the last.

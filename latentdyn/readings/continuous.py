@@ -75,6 +75,8 @@ class Continuous(Channel):
         lowest, low, middle, high, highest = np.quantile(values, [0.002, 0.05, 0.5, 0.95, 0.999])
         skewed = high - middle > 1.5 * (middle - low)
         wide = lowest >= 0 and high > 4 * low  # over a narrower range a log is nearly straight
+        if column.censoring is not None and (values[column.censoring < 0] <= 0).any():
+            wide = False  # Readings below a limit of zero are negative.
         if link == "identity" or (link is None and not (skewed and wide and len(values) >= 20)):
             return self
         usual = float(np.median(values[values > 0]))

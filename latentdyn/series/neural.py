@@ -89,7 +89,7 @@ class NeuralModel(Model):
     def gathered(
         self, panel: Panel, answers: Answers, time: Array, count: int, job: Callable[[Assembled], Array], out: Array
     ) -> Array:
-        """Add the weighted results (..., cells) of a `job` that takes `count` draws to `out` (..., queries, columns)."""
+        """Add the weighted results (..., cells) of a `job` of `count` draws to `out` (..., queries, columns)."""
         tiling, assemble = Tiling(panel, self.schema.plan, self.design), self.assembler(panel)
         self._check_reach(tiling.steps_needed(answers, time).max(initial=0), count)
 
@@ -143,7 +143,7 @@ class NeuralModel(Model):
         return draws.widened(draws.faded(members, assembled, channels), factor**calibrated)
 
     def _of_prior(self, member: int, assembled: Assembled, starts: Array, rng: np.random.Generator) -> Draws:
-        """Where one path explains the readings, the state is all that is random, and the sensor's noise all that is added."""
+        """Where one path explains the readings, only the state is random, and only the sensor's noise is added."""
         weight, location, variance = draws.from_states(self.members[member], assembled, starts, rng)
         if self.design.noise is None:
             return Draws(weight, location, variance * (self.prior.noise_factors[member] ** 2 if self.prior else 1))

@@ -27,7 +27,7 @@ HANDOVER = 0.2  # the share of a tile over which the path moves to where the for
 
 
 class Path(NamedTuple):
-    """The members' mean `location` (queries, channels), their `states` (queries, members x size), and `trust` (queries,).
+    """The mean `location` (queries, channels), the `states` (queries, members x size), and `trust` (queries,).
 
     `trust` falls from 1 to 0 where the path misses the readings, or lies too far before them.
     """
@@ -45,7 +45,7 @@ def centre(predicted: Predicted) -> Array:
 def recentred(model: "NeuralModel", panel: Panel, series: Array, time: Array, anchored: Predicted) -> Predicted:
     """The `anchored` prediction, moved onto the path for times before the last reading of their series.
 
-    A forecast stays as it is. Towards the last reading the path takes up its small difference from the forecast's start.
+    A forecast stays as it is. Towards the last reading the path closes its small distance to the forecast's start.
     """
     inside = np.flatnonzero((time < panel.time[panel.last_rows(series)]) & ~panel.unread[series])
     if not len(inside):

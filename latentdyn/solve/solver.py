@@ -16,7 +16,7 @@ from latentdyn.solve import stiff
 Field = Callable[..., Tensor]
 
 ADAPTIVE = ("dopri5", "dopri8", "bosh3", "fehlberg2", "adaptive_heun", "rodas4")
-DENSE = ("dopri5", "bosh3")  # the methods whose interpolation between steps is as good as their steps
+DENSE = ("dopri5",)  # the methods whose interpolation between steps is as good as their steps
 FIXED = ("euler", "midpoint", "heun2", "heun3", "rk4")
 NOT_FINITE = (
     "the solution became NaN or infinite: the dynamics return NaN, blow up, or are too stiff for the step. "

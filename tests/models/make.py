@@ -32,6 +32,14 @@ MARKED = SERIES.assign(
     hours=1 + STEP % 2,
     alarm=STEP % 5 // 3,
 )
+KINDS = {
+    "rain": (3 * ROWS[:, 1]).clip(min=0),
+    "humidity": (95 + 10 * np.sin(STEP / 4)).clip(max=100),
+    "neighbour": np.sin(STEP) + 0.05 * ROWS[:, 1],
+    "valve": STEP // 5 % 2,
+    "meter": np.cumsum(1.5 + ROWS[:, 0]),
+}
+EVERYTHING = MARKED.assign(**KINDS)
 IMAGES = np.sin(np.arange(120 * 36)).reshape(120, 1, 6, 6)
 
 
@@ -45,7 +53,7 @@ class Decay(torch.nn.Module):
 
 
 def load(path):
-    return ld.load(path, **({"dynamics": Decay()} if path.stem == "equations" else {}))
+    return ld.load(path, **({"dynamics": Decay()} if path.stem in ("equations", "population") else {}))
 
 
 def answers(model):
@@ -53,13 +61,13 @@ def answers(model):
         return model.score_samples(ROWS[:5], context=STEP[:5] % 2 if model.field == "planar" else None)
     if isinstance(model, ld.ODENetClassifier):
         return model.predict_proba((ROWS if model.n_features_in_ == 2 else IMAGES)[:5]).ravel()
-    result = model.predict(MARKED, ["2024-01-03 01:00"]), model.forecast(MARKED, "6h", origin="2024-01-06")
+    result = model.predict(EVERYTHING, ["2024-01-03 01:00"]), model.forecast(EVERYTHING, "6h", origin="2024-01-06")
     return np.concatenate([part.sel(statistic=["mean", "std"]).to_dataarray().values.ravel() for part in result])
 
 
 def details(model):
     """By question, more answers of a series model. Samples are held to their mean and spread, not draw by draw."""
-    data, at = MARKED.assign(level=MARKED.level.mask(STEP % 11 > 7)), ["2023-12-31 20:00", "2024-01-03 01:00"]
+    data, at = EVERYTHING.assign(level=MARKED.level.mask(STEP % 11 > 7)), ["2023-12-31 20:00", "2024-01-03 01:00"]
     paths = np.arcsinh(model.sample(data, ["2024-01-03 01:00", "2024-01-08 09:00"], n=4000).level)
     found = {
         "forecast": model.forecast(data, "9h", origin="2024-01-06").to_dataarray(),
@@ -89,6 +97,9 @@ def models():
         "roles": ld.LatentODE(**usual, **marks, encoder="neural-ode-rnn", background=False).fit(MARKED),
         "elbo": ld.LatentODE(**usual, objective="elbo", encoder="rnn", likelihood="gaussian").fit(SERIES),
         "equations": ld.LatentODE(**equations, **small).fit(SERIES),
+        "population": ld.LatentODE(dynamics=Decay(), states=["level"], targets="level", varies="rate").fit(SERIES),
+        "kinds": ld.LatentODE(targets=["level", *KINDS], background=True, **small).fit(EVERYTHING),
+        "network": ld.LatentODE(targets="level", network=True, background=True, **small).fit(SERIES),
         "images": ld.ODENetClassifier(width=4, steps=30).fit(IMAGES, labels),
         "planar": ld.CNF(field="planar", width=4, stages=1, steps=30).fit(ROWS, context=STEP % 2),
     }

@@ -148,7 +148,7 @@ class Assembler:
         return local, scores[each, (first[:, None] + np.arange(windows.rows.shape[1])).clip(max=scores.shape[1] - 1)]
 
     def _rows(self, windows: Windows, values: Array, scores: Array, nodes: _Nodes) -> tuple[Rows, Rows]:
-        """The input of the encoder that reads forward, and of the one that reads the informed nodes' windows backward."""
+        """The input of the forward encoder, and of the one that reads the informed nodes' windows backward."""
         count, width = windows.rows.shape
         time = self.panel.time[windows.rows]
         context = self.schema.context(self.panel, np.repeat(windows.series, width), time.ravel())

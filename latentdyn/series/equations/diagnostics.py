@@ -46,7 +46,8 @@ def check(fit: Estimation, reported: Array) -> None:
         )
     if names := patterned_channels(fit):
         warn(
-            f"the residuals of {', '.join(map(repr, names))} follow a pattern, so the equations miss something or the fit "
+            f"the residuals of {', '.join(map(repr, names))} follow a pattern, "
+            "so the equations miss something or the fit "
             "ended in a poor optimum, and the standard errors are too small; check the equations and the starting "
             "values, or add remainder=True"
         )

@@ -27,7 +27,7 @@ LONGEST_STEP = 1.5  # in any coordinate that moves a quantity by factors
 
 
 class Spreads(NamedTuple):
-    """Standard deviations: of the `noise` (channels,), `between` series (effects,), and of the prior of x (unknowns,)."""
+    """Standard deviations: of the `noise` (channels,), `between` series (effects,), and of x's prior (unknowns,)."""
 
     noise: Array
     between: Array
@@ -67,7 +67,7 @@ class Normal(NamedTuple):
     residual: Array
 
     def eliminated(self, damping: float = 0.0) -> tuple[Array, Array, Array]:
-        """The covariance of x; that of each series' effects given x; and how far they follow x (series, effects, unknowns)."""
+        """The covariances of x and of the effects given x, and their slopes in x (series, effects, unknowns)."""
         own = np.linalg.inv(self.own_hessian * (1 + damping * np.eye(self.own_hessian.shape[1])))
         follow = -own @ self.cross
         hessian = self.hessian * (1 + damping * np.eye(len(self.hessian))) + np.einsum(
@@ -144,7 +144,7 @@ class Problem:
     def linearised(
         self, x: Array, effects: Array, series: Array, time: Array, accuracy: Accuracy, wanted: Array
     ) -> tuple[Array, Array, int]:
-        """Locations (queries, channels), their derivatives (queries, channels, unknowns) in the `wanted` ones, and the rung."""
+        """Locations (queries, channels), their `wanted` derivatives (queries, channels, unknowns), and the rung."""
         nudges = NUDGE * np.vstack([np.zeros(len(x)), np.eye(len(x))[wanted]])
         values = self.coordinates.values(self.own_coordinates(x, effects) + nudges[:, None])
         states, rung = solve(self.system, self.panel, values, series, time, accuracy, self.counter)

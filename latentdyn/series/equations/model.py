@@ -132,7 +132,7 @@ class EquationModel(Model):
         return problem, point, problem.normal(point, self.spreads, self.x)
 
     def _solutions(self, panel: Panel, series: Array, time: Array, noise: Array) -> Predicted:
-        """One component (draws, queries, channels) for each row of standard normal `noise` (draws, unknowns + effects)."""
+        """One component (draws, queries, channels) for each row of normal `noise` (draws, unknowns + effects)."""
         problem, point, normal = self._conditioned(panel)
         own = np.linalg.inv(normal.own_hessian)
         moves = noise[:, : len(self.x)] @ self._root().T

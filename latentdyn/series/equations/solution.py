@@ -1,4 +1,4 @@
-"""Solving the equations for each series from its first row, with doses as jumps and inputs changing at their own times."""
+"""Solving the equations for each series from its first row, with exact doses and exact changes of inputs."""
 
 import dataclasses
 from collections.abc import Callable
@@ -74,7 +74,7 @@ class Solution(NamedTuple):
 
 
 def first_states(system: System, panel: Panel, values: Array) -> Array:
-    """The states (variants, series, states) at each series' first row, for the `values` (variants, series, unknowns)."""
+    """The states (variants, series, states) at each series' first row, given `values` (variants, series, unknowns)."""
     found, columns = np.empty((*values.shape[:2], len(system.sizes))), system.schema.roles.starts or []
     found[..., system.open_starts] = values[..., len(system.parameters) : len(system.names)]
     for k, name in enumerate(system.equations.sizes):

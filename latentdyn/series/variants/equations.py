@@ -132,7 +132,8 @@ class Equations(Variant):
         fastest = float(torch.linalg.eigvals(jacobians).abs().amax(1).median())
         if (substeps := fastest * plan.step / RATE_PER_STEP) > MOST_SUBSTEPS:
             raise SolverError(
-                f"the dynamics are stiff: their fastest time constant is {schema.spell(1 / fastest)}, and readings come "
+                f"the dynamics are stiff: their fastest time constant is {schema.spell(1 / fastest)}, "
+                "and readings come "
                 f"every {schema.spell(plan.gap)}. Only the direct fit solves stiff equations; ask for it with initial= "
                 "or positive=, or check the parameters' time unit"
             )
