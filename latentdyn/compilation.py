@@ -19,8 +19,10 @@ class _OptionalCache(caching.FunctionCache):
 
 
 def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
+    options["no_cfunc_wrapper"] = True  # Nothing calls these from C, and the wrapper takes time to compile.
+
     def decorate(function: Callable[..., Any]) -> Any:
-        dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+        dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
         with contextlib.suppress(RuntimeError):  # Numba found no writable folder, so each process compiles afresh.
             dispatcher._cache = _OptionalCache(function)
         return dispatcher

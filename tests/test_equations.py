@@ -211,6 +211,14 @@ def test_a_bound_holds_and_parameters_that_cannot_be_told_apart_are_named(rng):
         ld.LatentODE(dynamics=equations(lambda p, x: [-p.a * p.b * x], a=1.0, b=0.5), states=["x"]).fit(data)
 
 
+@pytest.mark.parametrize("start", [{"limit": 1.0, "rate": 1.0}, {"limit": 100.0, "rate": 0.75}])
+def test_nists_certified_oxygen_demand_is_found_from_both_of_its_starts(start):
+    data = pd.DataFrame({"time": [0, 1, 2, 3, 5, 7, 10], "y": [np.nan, 109, 149, 149, 191, 213, 224]})
+    module = equations(lambda p, y: [p.rate * (p.limit - y)], **start)
+    found = ld.LatentODE(dynamics=module, states=["y"], initial={"y": 0}, likelihood="gaussian").fit(data).estimates_
+    np.testing.assert_allclose(found[["value", "std"]], [[213.809, 12.3545], [0.547237, 0.104560]], rtol=3e-3)
+
+
 def test_a_stiff_system_is_fitted_and_forecast(rng):
     time = np.append(0, np.geomspace(1e-6, 5, 24))
     exact = np.array([np.exp(-1e5 * time), (np.exp(-0.7 * time) - np.exp(-1e5 * time)) / (1 - 7e-6)])

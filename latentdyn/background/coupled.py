@@ -65,7 +65,8 @@ def condition(groups: Sequence[Group], sequences: Sequences, cells: Cells) -> tu
     found, ordered_found = np.empty((2, len(key))), np.array([np.zeros(len(key)), np.ones(len(key))])
     for number, group in enumerate(groups):
         own = edges[number * windows : (number + 1) * windows + 1]
-        _run(group, sequences, own, ordered, kalman.OUTLIER, *ordered_found, Gradient(np.empty((0, 0, 0)), np.empty(0)))
+        unwanted = Gradient(np.empty((0, 0, 0)), np.empty(0))
+        _run(group, sequences, own, ordered, kalman.OUTLIER, ordered_found[0], ordered_found[1], unwanted)
     found[:, order] = ordered_found
     return found[0], found[1]
 

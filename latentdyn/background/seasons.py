@@ -26,7 +26,8 @@ def fit_shapes(
     if not len(cells := np.flatnonzero(censoring)):
         return _backfitted(shapes, offsets, time, values, plan, 2), values
     limit, side, completed, sd = values[cells], censoring[cells], values.copy(), 1.0
-    centre, kept = np.zeros(len(time)), {}
+    centre = np.zeros(len(time))
+    kept: dict[int, np.ndarray] = {}
     for _ in range(COMPLETIONS):
         inside = (side * (centre[cells] - limit) / sd).clip(-8, 8)
         hazard = np.exp(-0.5 * inside**2 - special.log_ndtr(inside)) / np.sqrt(2 * np.pi)

@@ -89,5 +89,5 @@ def binned(records: Records, roles: Roles, watch: Watch, width: float) -> Record
     marks = {
         name: {**records.attributes[name], BINS_PER_SPAN: records.clock.rate_span / width} for name in roles.events
     }
-    rows: dict[str, Any] = {"offsets": offsets, "time": time[order], "order": source[order], "columns": columns}
-    return dataclasses.replace(records, **rows, attributes={**records.attributes, **marks})
+    fields: dict[str, Any] = {"offsets": offsets, "time": time[order], "order": source[order], "columns": columns}
+    return dataclasses.replace(records, **fields, attributes={**records.attributes, **marks})

@@ -25,7 +25,7 @@ def surprise(inquiry: Inquiry, against: str) -> xr.Dataset:
     resting = {name: np.zeros(len(records.time), bool) for name in names}
     for reading, rows, predicted, observed in JUDGES[against](inquiry.model, panel):
         if reading.name in scores:
-            tails = (channel.tails(*own) for channel, *own in zip(reading.channels, predicted, observed))
+            tails = (channel.tails(own, seen) for channel, own, seen in zip(reading.channels, predicted, observed))
             scores[reading.name][panel.source[rows]] = np.max([own.surprise() for own in tails], 0)
             resting[reading.name][panel.source[rows]] = (observed[0].censoring != 0) | reading.may_repeat
     for name in set(names) & set(schema.familiar) if against == "others" else ():

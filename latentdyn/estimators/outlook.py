@@ -16,7 +16,7 @@ from latentdyn.series.answers import statistic_names
 
 Array = np.ndarray
 Limits = float | Mapping[str, float] | None
-SUMMARIES = {"sum": np.nansum, "mean": np.nanmean, "max": np.nanmax, "min": np.nanmin}
+SUMMARIES: dict[str, Any] = {"sum": np.nansum, "mean": np.nanmean, "max": np.nanmax, "min": np.nanmin}
 
 
 def crossing(inquiry: Inquiry, above: Limits, below: Limits, horizon: Any, every: Any, n: int, seed: int) -> xr.Dataset:

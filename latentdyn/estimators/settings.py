@@ -201,8 +201,9 @@ class SeriesSettings(Estimator):
             if not isinstance(getattr(self, option) or {}, Mapping):
                 raise DataError(f"{option} must be a mapping by name, got {getattr(self, option)!r}")
         for name, pair in (self.bounds or {}).items():
-            ends = [end for end in np.ravel(pair) if end is not None]
-            if np.shape(pair) != (2,) or not ends or not all(map(_is_number, ends)) or (np.diff(ends) <= 0).any():
+            given = np.array(pair, object)
+            ends = [end for end in given.ravel() if end is not None]
+            if given.shape != (2,) or not ends or not all(map(_is_number, ends)) or (np.diff(ends) <= 0).any():
                 raise DataError(f"the bounds of {name!r} must be (low, high), with None for an open side; got {pair!r}")
 
     def _saved(self) -> tuple[dict[str, Any], dict[str, Tensor], pd.DataFrame]:

@@ -66,9 +66,9 @@ def read(
         >>> read(pd.DataFrame({"date": ["13/01/2024", "14/01/2024"], "level": [1.5, -999]}), missing=-999).level.values
         array([1.5, nan])
     """
-    options = {"time": time, "series": series, "channel": channel, "value": value, "time_format": time_format}
+    options: dict[str, Any] = {"time": time, "series": series, "channel": channel, "value": value}
     options |= {"timezone": timezone, "missing": missing, "decimal": decimal, "events": events}
-    options |= {"header": header, "encoding": encoding}
+    options |= {"time_format": time_format, "header": header, "encoding": encoding}
     return tidy(data, {name: option for name, option in options.items() if option is not None}, {}).with_options()
 
 

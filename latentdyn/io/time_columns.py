@@ -1,7 +1,7 @@
 """Which columns of a table hold its time."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -47,7 +47,7 @@ def compact_format(column: pd.Series) -> str | None:
     return None if column.dtype.kind not in "iuf" else times.compact_format(column.to_numpy(float, na_value=np.nan))
 
 
-def _named(table: Table, names: set[str] | list[str]) -> list[str]:
+def _named(table: Table, names: Collection[str]) -> list[str]:
     return [name for name in table.frame if " ".join(words(name)) in names]
 
 
@@ -69,9 +69,9 @@ def _parts(table: Table, clocks: list[str]) -> list[str]:
     """Year, month, day and so on, as far as they are all there; or the year and its day. Then any clock."""
     found = [next(iter(_named(table, part.split())), None) for part in PARTS]
     parts = [name for k, name in enumerate(found) if name and all(found[:k])]
-    ordinal = _named(table, DAY_OF_YEAR) or [found[2]] * bool(found[2] and not found[1])
+    ordinal = _named(table, DAY_OF_YEAR) or ([found[2]] if found[2] and not found[1] else [])
     if parts and len(parts) < 3 and ordinal:
-        return [parts[0], str(ordinal[0]), *(clocks[:1] or _numeric_clock(table))]
+        return [parts[0], ordinal[0], *(clocks[:1] or _numeric_clock(table))]
     return parts + (clocks[:1] or _numeric_clock(table)) * (len(parts) == 3)
 
 

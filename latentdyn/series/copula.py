@@ -53,7 +53,8 @@ def scores(
             signal, variance = draw(StateSpace.of_group(group, bars[group.channels]), group.channels)
             cells = np.ix_(own, group.channels)
             nuggets = group.nuggets * (white[cells] > 0)
-            found[:, *cells] = (signal + np.sqrt(nuggets) * found[:, *cells]) / np.sqrt(variance + nuggets)
+            every = (slice(None), cells[0], cells[1])
+            found[every] = (signal + np.sqrt(nuggets) * found[every]) / np.sqrt(variance + nuggets)
     return found
 
 

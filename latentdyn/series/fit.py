@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from torch import nn
@@ -207,7 +207,8 @@ def _trial(training: Training, background: Background, design: Design, progress:
         return hybrid, True
 
     def loss(run: Run, alone: bool = False) -> float:
-        return float(np.mean(distributed.gather(_validation(run).forecast_loss(None if alone else run.average))))
+        member = None if alone else cast(LatentModel, run.average)
+        return float(np.mean(distributed.gather(_validation(run).forecast_loss(member))))
 
     steps, alone = min(TRIAL_STEPS, hybrid.schedule.steps // 2 + 1), loss(hybrid, alone=True)
     allowance = training.spec.variant.bare_allowance

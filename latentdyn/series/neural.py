@@ -291,7 +291,7 @@ class BackgroundAlone(NeuralModel):
     @classmethod
     def of(cls, model: NeuralModel) -> "BackgroundAlone":
         """The background of a fitted model."""
-        return cls(**vars(model) | {"design": dataclasses.replace(model.design, hybrid=True)})
+        return dataclasses.replace(cls(**vars(model)), design=dataclasses.replace(model.design, hybrid=True))
 
     @property
     def components(self) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -43,12 +43,13 @@ class HeldOut(NamedTuple):
     @classmethod
     def joined(cls, parts: Sequence["HeldOut"]) -> "HeldOut":
         """The cells of all `parts`."""
-        found = {name: np.concatenate(own, -1) for name, own in zip(cls._fields, zip(*parts))}
-        return cls(**found | {"observed": Observed(*found["observed"])})
+        found: dict[str, Any] = {name: np.concatenate(own, -1) for name, own in zip(cls._fields, zip(*parts))}
+        found["observed"] = Observed(*found["observed"])
+        return cls(**found)
 
     def where(self, keep: Array) -> "HeldOut":
         """Some of the cells."""
-        return HeldOut(*(own.where(keep) if isinstance(own, Observed) else own[..., keep] for own in self))
+        return HeldOut._make(own.where(keep) if isinstance(own, Observed) else own[..., keep] for own in self)
 
     def by_channel(
         self, channels: Sequence[Channel], degrees: Array

@@ -102,7 +102,8 @@ class Problem:
         cls, system: System, coordinates: Coordinates, likelihood: ChannelLikelihood, panel: Panel, counter: Evaluations
     ) -> "Problem":
         """All readings of the panel."""
-        return cls(system, coordinates, likelihood, panel, *np.nonzero(~np.isnan(panel.values)), counter)
+        row, channel = np.nonzero(~np.isnan(panel.values))
+        return cls(system, coordinates, likelihood, panel, row, channel, counter)
 
     def early(self, share: float) -> "Problem":
         """Only the first `share` of each series' rows."""
@@ -163,9 +164,10 @@ class Problem:
 
     def quadratic(self, location: Array, noise: Array) -> tuple[Array, Array, Array]:
         """Per cell: minus the log density, its slope in the location, and its expected curvature."""
-        given = Observed(*map(torch.from_numpy, self.observed)), *map(torch.from_numpy, (self.channel, location))
+        observed, channel = Observed(*map(torch.from_numpy, self.observed)), torch.from_numpy(self.channel)
+        centre, scale = torch.from_numpy(location), torch.from_numpy(noise[self.channel])
         with torch.no_grad():
-            misfit, slope, curvature = self.likelihood.quadratic(*given, torch.from_numpy(noise[self.channel]))
+            misfit, slope, curvature = self.likelihood.quadratic(observed, channel, centre, scale)
         return misfit.numpy(), slope.numpy(), curvature.numpy()
 
     def normal(self, point: Point, spreads: Spreads, centre: Array) -> Normal:

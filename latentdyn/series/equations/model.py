@@ -247,7 +247,7 @@ class EquationModel(Model):
             return {name[len(prefix) :]: tensors.pop(name).numpy() for name in list(tensors) if name.startswith(prefix)}
 
         system = System.of(spec.variant, shared["schema"], 0)  # type: ignore[arg-type]
-        parts = {name: tensors.pop(name).numpy() for name in ("x", "covariance", "noise", "hidden")}
+        parts: dict[str, Any] = {name: tensors.pop(name).numpy() for name in ("x", "covariance", "noise", "hidden")}
         system = dataclasses.replace(system, hidden=parts.pop("hidden"))
         parts |= {"spreads": Spreads(**taken("spreads.")), "coordinates": Coordinates(**taken("coordinates."))}
         likelihood = ChannelLikelihood(system.schema.channels).double()

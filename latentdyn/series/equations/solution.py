@@ -55,7 +55,7 @@ class Segments(NamedTuple):
     def of(cls, system: System, panel: Panel) -> "Segments":
         """Rows at which nothing changes start no segment."""
         own, changes, inputs = panel.drive, panel.drive.changes(), panel.drive.inputs
-        keep = changes.any(1)
+        keep = np.asarray(changes.any(1))
         keep[own.offsets[:-1]] = True
         series = ragged.owners(own.offsets)[keep]
         covariates = panel.given[series, : system.schema.drive_size - changes.shape[1]]

@@ -80,8 +80,8 @@ class Equations(Variant):
         bounds = {
             name: pair for name, pair in self.bounds.items() if name in targets or name.partition("[")[0] not in own
         }
-        links = {name: link or "identity" for name, link in links.items() if name in chosen}
-        return dataclasses.replace(asked, targets=chosen, link=links, bounds=bounds)
+        link = {name: own or "identity" for name, own in links.items() if name in chosen}
+        return dataclasses.replace(asked, targets=chosen, link=link, bounds=bounds)
 
     def settled(self, schema: Schema) -> Schema:
         """Series start at their first row. A log link loses its shift, so that the noise is proportional."""

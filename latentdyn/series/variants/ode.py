@@ -71,8 +71,8 @@ class Variant:
     def member(self, spec: Spec, schema: Schema, background: Background, design: Design, number: int) -> LatentModel:
         """A new member of the ensemble, on the specified device."""
         with seeded(spec.seed, number):
-            encoders = (spec.encoder(row_size(schema, design), design.hidden) for _ in range(2))
-            posterior = Posterior(*encoders, design.hidden, design.latent)  # type: ignore[call-arg]
+            before, after = (spec.encoder(row_size(schema, design), design.hidden) for _ in range(2))
+            posterior = Posterior(before, after, design.hidden, design.latent)
             paths, decoder = self.paths(schema, background, design), self.decoder(spec, schema, design)
             readout = self.readout(schema, background, design)
         return LatentModel(posterior, paths, decoder, readout, ChannelLikelihood(schema.channels)).to(
