@@ -63,8 +63,8 @@ class Roles:
             raise DataError(f"errors= names {unknown[0]!r}, which is not a modelled continuous channel")
         if exposure and not named["counts"]:
             raise DataError("exposure= applies to counts; name the count columns with counts=")
-        others: dict[str, Any] = {**named, **limits}
-        return cls(list(dict.fromkeys(chosen)), errors=errors, exposure=exposure, **others)
+        rest: dict[str, Any] = {**named, **limits}
+        return cls(list(dict.fromkeys(chosen)), errors=errors, exposure=exposure, **rest)
 
 
 def _kinds(records: Records, name: str) -> list[str]:
