@@ -67,7 +67,8 @@ def test_the_training_likelihood_asks_about_each_exact_event_and_the_whole_of_ea
     bins = Sampler(panel, schema.plan, np.arange(1, len(panel.time)))(rng)
     exact = with_exact_times(bins, panel, schema.bin_width / schema.plan.unit, rng)
     before, after = bins.truth.observed, exact.truth.observed
-    assert (after.value.sum(), after.quadrature.sum()) == pytest.approx((before.value.sum(), before.exposure.sum()))
+    assert 0 <= before.value.sum() - after.value.sum() <= 2  # The event that opens the record is not scored.
+    assert after.quadrature.sum() == pytest.approx(before.exposure.sum())
     assert np.isin(exact.points.time[exact.point[after.value > 0]], schema.plan.model_time(times)).all()
 
 

@@ -10,7 +10,8 @@ import latentdyn as ld
 from latentdyn.cli.commands import commands
 
 RECORD = Path(__file__).with_name("interface.json")
-ATTRIBUTES = "parameters_ vector_field validation_ history_ module_ interrupted_ classes_ n_features_in_".split()
+ATTRIBUTES = """parameters_ vector_field validation_ history_ module_ interrupted_ classes_ n_features_in_ evaluations_
+    correlation_ estimates_ estimate_correlation_ series_estimates_ log_likelihood_ aic_ remainder_""".split()
 
 
 def arguments(function):
@@ -35,9 +36,9 @@ def interface():
             for member, method in inspect.getmembers(value, inspect.isfunction) if inspect.isclass(value) else ():
                 if member[0] != "_" and method.__module__.startswith("latentdyn"):
                     found[f"{path}.{member}"] = arguments(method)
-    for path in sorted(RECORD.parent.glob("models/v1/*.ldm")):
+    for path in sorted(RECORD.parent.glob("models/v*/*.ldm")):
         model = load(path)
-        found[f"attributes of {path.stem}"] = [name for name in ATTRIBUTES if hasattr(model, name)]
+        found[f"attributes of {path.stem} in {path.parent.name}"] = [name for name in ATTRIBUTES if hasattr(model, name)]
     return found
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from models.make import answers, details, load
+from models.make import SERIES, answers, details, load
 from sklearn.base import clone
 
 import latentdyn as ld
@@ -44,6 +44,12 @@ def test_saved_series_models_answer_every_question_alike(path):
     for question, expected in json.loads((path.parent / "details.json").read_text())[path.stem].items():
         tolerance = {"rtol": 0.06, "atol": 0.06} if "sample" in question else {"rtol": 2e-3, "atol": 2e-4}
         np.testing.assert_allclose(found[question], expected, **tolerance, err_msg=question)
+
+
+def test_an_sdes_past_does_not_depend_on_whether_a_gap_is_asked_about_too():
+    model, at = load(SAVED[0].with_name("LatentSDE.ldm")), ["2023-12-31 20:00", "2024-01-03 01:00"]
+    together, alone = (model.predict(SERIES, own).level.sel(statistic="q50")[:, 0] for own in (at, at[:1]))
+    np.testing.assert_allclose(together, alone, rtol=0.1)
 
 
 def test_a_loaded_model_is_the_saved_one(model, waves, tmp_path):

@@ -112,13 +112,13 @@ def test_angles_wrap(quick, rng):
 
 def test_a_reading_with_a_large_error_bar_counts_for_little(quick, rng):
     data = pd.DataFrame({"time": np.arange(150), "x": np.cumsum(rng.normal(0, 1, 150)), "bar": 0.1})
-    model, last = quick(errors={"x": "bar"}).fit(data), data.index == 149
+    model, last = quick(errors={"x": "bar"}, steps=1).fit(data), data.index == 149
     sure, unsure = (
         median(model.forecast(data.assign(x=data.x + 3 * last, bar=np.where(last, bar, 0.1)), 1).x)[0]
         for bar in (0.1, 30)
     )
     assert sure == pytest.approx(data.x[149] + 3, abs=1)
-    assert unsure == pytest.approx(data.x[148], abs=1)
+    assert unsure == pytest.approx(median(model.predict(data[:149], [150]).x)[0], abs=0.4)
 
 
 def test_an_entry_error_does_not_wreck_a_fit(quick, rng):

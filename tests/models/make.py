@@ -72,7 +72,7 @@ def details(model):
     found = {
         "forecast": model.forecast(data, "9h", origin="2024-01-06").to_dataarray(),
         "signal": model.forecast(data, "9h", origin="2024-01-06", noise=False).to_dataarray(),
-        "predict": model.predict(data, at).to_dataarray(),
+        "predict": [model.predict(data, [time]).to_dataarray() for time in at],
         "impute": model.impute(data).level[data.level.isna()],
         "score": model.score(data.drop(columns="wind").assign(wind=np.nan)),
         "surprise": model.surprise(data).to_dataarray()[:, ::7].fillna(-1),
