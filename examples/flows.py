@@ -53,7 +53,7 @@ def fitted(make, target, steps):
     with seeded(0):
         flow = make()
     objective = Divergence(target, kinetic=0.0, steps=steps)
-    train([Run(flow, objective, Schedule(steps, rate=0.015, weight_decay=0.0, checks=4), (0,))], progress=None)
+    train([Run(flow, objective, Schedule(steps, rate=0.03, weight_decay=0.0, checks=4), (0,))], progress=None)
     flow.solver = Solver()
     log_mass = target(torch.cartesian_prod(AXIS, AXIS)).logsumexp(0) + 2 * math.log(AXIS[1] - AXIS[0])
     return flow, objective.score(flow.requires_grad_(False)) + float(log_mass)
@@ -64,7 +64,7 @@ def compare(sizes, steps, path):
     noise = torch.randn(40_000, 2, generator=torch.Generator().manual_seed(0))
     kinds = {
         "planar K": lambda size: PlanarFlow(2, size),
-        "CNF M": lambda size: ContinuousFlow(2, [PlanarField(2, size)], Solver("rk4", step=1 / 12)),
+        "CNF M": lambda size: ContinuousFlow(2, [PlanarField(2, size)], Solver("rk4", step=1 / 6)),
     }
     for row, target in zip(axes, (ring, ridge, split)):
         density = target(torch.cartesian_prod(AXIS, AXIS)).exp().view(801, 801)[200:601, 200:601]
@@ -104,5 +104,5 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("out"))
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
-    compare(args.sizes, args.steps or 3000, args.out / "planar.png")
+    compare(args.sizes, args.steps or 800, args.out / "planar.png")
     maximum_likelihood(args.steps, args.out / "moons.png")

@@ -38,7 +38,9 @@ def interface():
                     found[f"{path}.{member}"] = arguments(method)
     for path in sorted(RECORD.parent.glob("models/v*/*.ldm")):
         model = load(path)
-        found[f"attributes of {path.stem} in {path.parent.name}"] = [name for name in ATTRIBUTES if hasattr(model, name)]
+        found[f"attributes of {path.stem} in {path.parent.name}"] = [
+            name for name in ATTRIBUTES if hasattr(model, name)
+        ]
     return found
 
 

@@ -37,9 +37,9 @@ class MostlyZero(Continuous):
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
-        values = column.values
+        values = column.values if column.censoring is None else column.values[column.censoring == 0]
         varied = len(np.unique(values[values > 0])) >= FEWEST_AMOUNTS
-        return bool(np.quantile(values, 0.002) == 0 and (values == 0).mean() >= LEAST_ZERO_SHARE and varied)
+        return bool(varied and np.quantile(values, 0.002) == 0 and (values == 0).mean() >= LEAST_ZERO_SHARE)
 
     @classmethod
     def fit(cls, column: Column, choice: Choice) -> "MostlyZero":
