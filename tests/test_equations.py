@@ -241,7 +241,7 @@ def test_a_remainder_learns_the_missing_term(rng):
     time, start = np.linspace(0, 5, 20), rng.uniform(0.1, 3, (8, 1))
     level = 2 / (1 + (2 / start - 1) * np.exp(-time))
     data = time, (level + rng.normal(0, 0.02, level.shape))[..., None]
-    model = ld.LatentODE(dynamics=equations(lambda p, x: [x]), states=["x0"], remainder=True).fit(data)
+    model = ld.LatentODE(dynamics=equations(lambda p, x: [x]), states=["x0"], positive="x0", remainder=True).fit(data)
     states = np.linspace(0.5, 2.2, 9)
     np.testing.assert_allclose(model.remainder_(0, states[None])[0], -0.5 * states**2, atol=0.05)
     assert len(ld.plot.remainder(model, data)[0, 0].lines[0].get_xdata()) == 160

@@ -9,7 +9,7 @@ import numpy as np
 import latentdyn as ld
 from latentdyn.solve import Solver
 
-TOLERANCES = 10.0 ** -np.arange(1, 8)
+TOLERANCES = 10.0 ** -np.arange(1, 7)
 
 
 def forecast(model, data, tolerance):
@@ -19,9 +19,9 @@ def forecast(model, data, tolerance):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ld.LatentdynWarning)
-    train, given = ld.datasets.spirals(300)[0], ld.datasets.spirals(10, seed=1)[0]
-    model = ld.LatentODE(horizon=1.9, background=False, members=1, steps=200, dtype="float64").fit(train)
-    exact = forecast(model, given, 1e-10)[0]
+    train, given = ld.datasets.spirals(300)[0], ld.datasets.spirals(2, seed=1)[0]
+    model = ld.LatentODE(horizon=1.9, background=False, members=1, steps=100, dtype="float64").fit(train)
+    exact = forecast(model, given, 1e-8)[0]
     means, counts = zip(*(forecast(model, given, tolerance) for tolerance in TOLERANCES))
     errors = [np.abs(mean - exact).max() for mean in means]
     for row in zip(TOLERANCES, errors, counts):

@@ -121,14 +121,16 @@ class Training:
         )
         cuts, rng = [], np.random.default_rng(spec.seed)
         if held.any():
-            check = variant.checks(self.panel, plan, np.flatnonzero(held), backward // 2)
+            check = variant.checks(self.panel, plan, np.flatnonzero(held), backward // 2, 0, bool(design.behind))
             cuts = [check(rng) for _ in range(int(np.clip(held.sum() // 60, 2, VALIDATION_CUTS)))]
         noise = draws.balanced_noise(max(VALIDATION_DRAWS // (1 + design.hybrid), design.draws // 64), design.latent, 0)
         validation = Validation(
             assemble, [assemble(cut, with_background=True) for cut in cuts if len(cut.point)], noise
         )
         scored = np.flatnonzero(read & ~held if (read & ~held).sum() > 1 else read)
-        objective = Objective(variant.trains(self.panel, plan, scored, backward, through), variant.loss, validation)
+        objective = Objective(
+            variant.trains(self.panel, plan, scored, backward, through, bool(design.behind)), variant.loss, validation
+        )
         steps = spec.steps or variant.steps(sizes.default_steps(self.readings, design.hybrid)) * (
             sizes.THOROUGH if spec.thorough else 1
         )

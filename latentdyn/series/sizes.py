@@ -16,6 +16,7 @@ def default_design(spec: Spec, schema: Schema, background: Background, readings:
     """Little data is quickly learned and easily overfitted, so it gets more members and fewer steps.
 
     Without inputs, a horizon of more steps than can be solved is left to the background beyond the trained lead.
+    So is the past of a driven system: it forgets its start, and training it backward spoils its forecasts.
     """
     wide, plan = len(schema.channels) > MANY_CHANNELS, schema.plan
     endless = plan.horizon / plan.unit / plan.step > MAX_STEPS / 2 and not schema.drive.scale
@@ -29,7 +30,7 @@ def default_design(spec: Spec, schema: Schema, background: Background, readings:
         shared=bool(background.groups),
         before=Margin(3 * plan.window, 32),
         after=Margin(plan.window // 2, 32),
-        behind=1.5 * plan.lead,
+        behind=0.0 if schema.drive.scale else 1.5 * plan.lead,
         ahead=plan.lead if endless else None,
         longest_gap=LONGEST_GAP_STEPS * plan.step,
     )

@@ -87,7 +87,7 @@ def models():
     small = {"steps": 30, "members": 1}
     usual = {"counts": "cars", "inputs": "pump", "static": "kind", "latent_size": 4, **small}
     marks = {"angles": "wind", "impulses": "dose", "errors": {"level": "bar"}, "exposure": "hours", "events": "alarm"}
-    equations = {"dynamics": Decay(), "states": ["level"], "remainder": True}
+    equations = {"dynamics": Decay(), "states": ["level"], "remainder": True, "positive": "rate"}
     labels = np.where(ROWS[:, 0] > 0, "up", "down")
     return {
         "LatentODE": ld.LatentODE(**usual, background=True).fit(SERIES),

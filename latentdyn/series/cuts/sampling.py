@@ -51,6 +51,7 @@ class Sampler:
     scored: Array
     backward: int = 0
     through: int = 0
+    asks_past: bool = True
 
     def __call__(self, rng: np.random.Generator) -> Cut:
         """A new cut."""
@@ -61,7 +62,7 @@ class Sampler:
         windows, gaps = self._thinned(whole)
         legs = np.repeat([LEGS // 2 // count, 3 * LEGS // 2 // count], count // 2)
         late = looks_later[:, None] & (np.arange(windows.rows.shape[1]) < windows.length[:, None] - 1)
-        starts = np.nonzero(cold[:, None] & (np.arange(windows.rows.shape[1]) == 0))
+        starts = np.nonzero(cold[:, None] & (np.arange(windows.rows.shape[1]) == 0) & self.asks_past)
         behind = self._behind(rng, windows, *(self._some(rng, late, self.backward) if self.backward else starts))
         through = self._through(rng, windows, *self._some(rng, late, self.through))
         return scoring(self.panel, windows, self.ahead(rng, windows, legs), gaps, behind, through)
