@@ -49,7 +49,8 @@ class HeldOut(NamedTuple):
 
     def where(self, keep: Array) -> "HeldOut":
         """Some of the cells."""
-        return HeldOut._make(own.where(keep) if isinstance(own, Observed) else own[..., keep] for own in self)
+        parts: list[Any] = [own.where(keep) if isinstance(own, Observed) else own[..., keep] for own in self]
+        return HeldOut(*parts)
 
     def by_channel(
         self, channels: Sequence[Channel], degrees: Array
