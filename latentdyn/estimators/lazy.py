@@ -31,7 +31,7 @@ def lazy_forecast(
     along, dims = grids.axes(data, time)
     if along != time or not dims:
         return None
-    data = data.unify_chunks().chunk({time: -1}).unify_chunks()
+    data = data.chunk({time: -1}).unify_chunks()
     whole, names = inquire(_skeleton(data, time)), statistic_names(quantiles)[1]
     targets = whole.model.schema.roles.targets
     for name in targets:
