@@ -48,7 +48,8 @@ def split(z):
 def fitted(make, target, steps):
     """Both kinds of flow get the same loop, steps and rate. Gives the flow and its KL divergence.
 
-    The CNF is scored with an adaptive solver, since long training can exploit the errors of a coarse fixed one.
+    A long training learns to exploit the errors of fixed solver steps. So the CNF is trained with adaptive ones, and
+    scored at a tighter tolerance.
     """
     with seeded(0):
         flow = make()
@@ -64,7 +65,7 @@ def compare(sizes, steps, path):
     noise = torch.randn(40_000, 2, generator=torch.Generator().manual_seed(0))
     kinds = {
         "planar K": lambda size: PlanarFlow(2, size),
-        "CNF M": lambda size: ContinuousFlow(2, [PlanarField(2, size)], Solver("rk4", step=1 / 6)),
+        "CNF M": lambda size: ContinuousFlow(2, [PlanarField(2, size)], Solver(rtol=1e-3, atol=1e-3)),
     }
     for row, target in zip(axes, (ring, ridge, split)):
         density = target(torch.cartesian_prod(AXIS, AXIS)).exp().view(801, 801)[200:601, 200:601]
@@ -104,5 +105,6 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("out"))
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
-    compare(args.sizes, args.steps or 800, args.out / "planar.png")
+    torch.set_flush_denormal(True)  # Late in a long training, tiny numbers make each step several times slower.
+    compare(args.sizes, args.steps or 3000, args.out / "planar.png")
     maximum_likelihood(args.steps, args.out / "moons.png")

@@ -18,6 +18,7 @@ from latentdyn.nn import RNNEncoder
 from latentdyn.solve import Solver, odeint
 
 NOISE = 0.1  # the paper gives no noise level
+SCORED = 50  # random points of a series from which a step estimates its likelihood, to save time
 
 
 def tensors(readings):
@@ -68,9 +69,12 @@ class PaperRecipe(nn.Module):
 
     def loss(self, time, points):
         mean, log_sd = self.encode(time, points)
-        fitted = self.decode(mean + log_sd.exp() * torch.randn_like(mean), time[:, 0], time)
+        state, start, count = mean + log_sd.exp() * torch.randn_like(mean), time[:, 0], points.numel()
+        if time.shape[1] > SCORED:
+            some = torch.arange(len(time))[:, None], torch.rand(time.shape).argsort(1)[:, :SCORED]
+            time, points = time[some], points[some]
         divergence = (mean.square() + (2 * log_sd).exp() - 1) / 2 - log_sd
-        return (((fitted - points) / NOISE).square().sum() / 2 + divergence.sum()) / points.numel()
+        return ((self.decode(state, start, time) - points) / NOISE).square().mean() / 2 + divergence.sum() / count
 
     def forward(self, time, points, future):
         return self.decode(self.encode(time, points)[0], time[:, 0], future)
