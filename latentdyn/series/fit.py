@@ -34,7 +34,8 @@ from latentdyn.training.checkpoint import Checkpoint
 from latentdyn.training.run import Run, Schedule
 
 logger = logging.getLogger("latentdyn")
-RATE, FURTHER_RATE = 6e-3, 2e-3
+BARE_RATE, HYBRID_RATE, FURTHER_RATE = 3e-2, 1e-2, 5e-3
+LONGEST_SIDE = 320  # of the matrices that the optimiser preconditions
 PATIENCE = 3  # checks without a better validation score, after which a run cools down and ends
 VALIDATION_CUTS, VALIDATION_DRAWS = 6, 4  # With a background the state matters less, and half the draws do.
 TRIAL_STEPS = 120  # with the background; bare dynamics start slower and cost less, so they get twice as many
@@ -134,7 +135,8 @@ class Training:
         steps = spec.steps or variant.steps(sizes.default_steps(self.readings, design.hybrid)) * (
             sizes.THOROUGH if spec.thorough else 1
         )
-        schedule = Schedule(steps, RATE if earlier is None else FURTHER_RATE, patience=PATIENCE)
+        rate = FURTHER_RATE if earlier is not None else HYBRID_RATE if design.hybrid else BARE_RATE
+        schedule = Schedule(steps, rate, patience=PATIENCE, longest_side=LONGEST_SIDE)
         return Run(member, objective, schedule, (spec.seed, number))
 
 

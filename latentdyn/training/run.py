@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from latentdyn.errors import SolverError
 from latentdyn.training import distributed
+from latentdyn.training.soap import Soap
 
 logger = logging.getLogger("latentdyn")
 LEAST_GAIN = 0.002  # the share by which a validation score must fall to count as progress
@@ -30,7 +31,8 @@ class Schedule:
     """One cycle: the rate rises over the share `warmup` of the steps, then falls along a cosine.
 
     After `patience` checks without a better validation score, the rest of the fall is made by the next check, and the
-    run ends there. With None it always takes all its steps.
+    run ends there. With None it always takes all its steps. The sides of matrices up to a length of `longest_side` are
+    preconditioned, as in `Soap`.
     """
 
     steps: int
@@ -39,6 +41,7 @@ class Schedule:
     warmup: float = 0.03
     checks: int = 12
     patience: int | None = None
+    longest_side: int = 0
 
     def rate_at(self, step: int) -> float:
         """The learning rate of a step."""
@@ -60,11 +63,7 @@ class Run:
         self.live, self.average = copy.deepcopy(module).train(), copy.deepcopy(module)
         self.weights: list[Tensor] = [p for p in self.live.parameters() if p.requires_grad]
         self.averages: list[Tensor] = [p for p in self.average.parameters() if p.requires_grad]
-        groups = [
-            {"params": [p for p in self.weights if p.ndim > 1], "weight_decay": schedule.weight_decay},
-            {"params": [p for p in self.weights if p.ndim <= 1], "weight_decay": 0.0},
-        ]
-        self.optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), fused=True)
+        self.optimizer = self._new_optimizer()
         self.step, self.best_score, self.caution = 0, math.inf, 1.0
         self.history: list[dict[str, float]] = []
         self.losses: list[Tensor] = []
@@ -80,6 +79,9 @@ class Run:
     def next_stop(self) -> int:
         """The step after which to validate next."""
         return next((stop for stop in self.schedule.stops() if stop > self.step), self.schedule.steps)
+
+    def _new_optimizer(self) -> Soap:
+        return Soap(self.weights, self.schedule.weight_decay, self.schedule.longest_side)
 
     def _rate(self) -> float:
         left = 1.0 if self.cooling is None else (self.cooling[1] - self.step) / (self.cooling[1] - self.cooling[0])
@@ -99,7 +101,7 @@ class Run:
     def take_step(self) -> None:
         """One update. A step whose solve fails or whose gradient is not finite changes nothing."""
         rng = np.random.default_rng([*self.seed, distributed.rank(), self.step])
-        self.optimizer.zero_grad()
+        self.live.zero_grad()
         try:
             with torch.enable_grad():
                 loss = self.objective.loss(self.live, self.step, rng)
@@ -113,10 +115,8 @@ class Run:
         distributed.average([loss, *gradients])
         norm = nn.utils.clip_grad_norm_(self.weights, 1.0, foreach=True)
         diverged = ~(norm + loss).isfinite()
-        self.optimizer.found_inf = diverged.float()  # type: ignore[attr-defined]  # skips without a host sync
-        for group in self.optimizer.param_groups:
-            group["lr"] = self._rate()
-        self.optimizer.step()
+        if not diverged:
+            self.optimizer.step(gradients, self._rate())
         self.step += 1
         with torch.no_grad():
             torch._foreach_lerp_(self.averages, self.weights, max(0.01, 10 / (self.step + 9)))
@@ -156,7 +156,7 @@ class Run:
             )
         logger.info("training diverged by step %d; back to the best state at half the rate", self.step)
         self.caution /= 2
-        self.optimizer.state.clear()
+        self.optimizer = self._new_optimizer()
         for module in (self.live, self.average):
             module.load_state_dict(self.best.state_dict())
 
@@ -165,19 +165,15 @@ class Run:
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """All that a resumed run needs, as a document and tensors."""
-        moments = self.optimizer.state_dict()["state"]
-        tensors = {f"adam.{index}.{name}": t for index, state in moments.items() for name, t in state.items()}
+        tensors = {f"optimizer.{name}": tensor for name, tensor in self.optimizer.tensors().items()}
         document = {name: getattr(self, name) for name in ("step", "best_score", "caution", "history", "cooling")}
-        return document, {**self._modules().state_dict(), **tensors}
+        return document | {"updates": self.optimizer.count}, {**self._modules().state_dict(), **tensors}
 
     def restore(self, document: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         """The inverse of `snapshot`."""
         self.step, self.best_score = document["step"], document["best_score"]
         self.caution, self.history, self.cooling = document["caution"], document["history"], document["cooling"]
-        self._modules().load_state_dict({k: t for k, t in tensors.items() if not k.startswith("adam.")})
-        moments: dict[int, dict[str, Tensor]] = {}
-        for key, tensor in tensors.items():
-            if key.startswith("adam."):
-                _, index, name = key.split(".")
-                moments.setdefault(int(index), {})[name] = tensor
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": moments})
+        self._modules().load_state_dict({k: t for k, t in tensors.items() if not k.startswith("optimizer.")})
+        self.optimizer.count = document["updates"]
+        for name, tensor in self.optimizer.tensors().items():
+            tensor.copy_(tensors[f"optimizer.{name}"])
