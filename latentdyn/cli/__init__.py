@@ -1,5 +1,7 @@
 """The `latentdyn` command. Heavy imports wait inside the commands, so that `--help` is instant."""
 
+import atexit
+import gc
 import sys
 import warnings
 from typing import Any
@@ -19,8 +21,16 @@ def _show_warning(message: object, *_: Any, **__: Any) -> None:
     _say("warning", message)
 
 
+def _collect_seldom() -> None:
+    """Importing torch makes a million objects that live to the end. Searching them for cycles takes seconds."""
+    gc.set_threshold(200_000, 50, 50)
+    atexit.register(gc.freeze)
+
+
 def main(arguments: list[str] | None = None) -> None:
     """Run the command. Anything the user can mend ends in one line and a non-zero status."""
+    if arguments is None:  # The process is ours, and not a caller's.
+        _collect_seldom()
     with warnings.catch_warnings():
         warnings.showwarning = _show_warning
         try:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
 import numpy as np
-from scipy import ndimage, special, stats
+import scipy
+from scipy import special
 from torch import Tensor
 
 from latentdyn.data.panel import Encoded, Observed
@@ -57,7 +58,7 @@ class Count(Channel):
         exposure = _exposures(column)
         rates, shift, lift = column.values / exposure, COUNT_SHIFT / float(np.median(exposure)), 0.0
         if 0 < column.values.mean() < SMALL_COUNT:
-            smooth = ndimage.uniform_filter1d(np.log(rates + shift), 9)
+            smooth = scipy.ndimage.uniform_filter1d(np.log(rates + shift), 9)
             lift = math.log(np.average(rates, weights=exposure) / np.exp(smooth).mean())
         family = choice.family or ("poisson" if _dispersion(column) < MOST_POISSON_DISPERSION else "negative_binomial")
         channel = cls(name=column.name, family=family, shift=shift, lift=lift).standardised(rates)
@@ -117,16 +118,16 @@ class Count(Channel):
         count = np.round(mean + sd * z + (2 / chance - 1) * (z**2 - 1) / 6).clip(min=0)
         below = np.where(count > 0, special.betainc(shape, np.maximum(count, 1), chance), 0)
         wrong = ~((below < level) & (level <= special.betainc(shape, count + 1, chance)))
-        count[wrong] = stats.nbinom.ppf(level[wrong], shape[wrong], chance[wrong])
+        count[wrong] = scipy.stats.nbinom.ppf(level[wrong], shape[wrong], chance[wrong])
         return count
 
     def tails(self, predicted: Mixture, observed: Observed[Array]) -> Tails:
         counts = self._gamma(predicted, observed).of_counts()
-        below, above = stats.nbinom.cdf(observed.value - 1, *counts), stats.nbinom.sf(observed.value, *counts)
+        below, above = scipy.stats.nbinom.cdf(observed.value - 1, *counts), scipy.stats.nbinom.sf(observed.value, *counts)
         return Tails(below, np.maximum(1 - below - above, 0), above)
 
     def log_density(self, predicted: Mixture, observed: Observed[Array]) -> Array:
-        return stats.nbinom.logpmf(observed.value, *self._gamma(predicted, observed).of_counts())
+        return scipy.stats.nbinom.logpmf(observed.value, *self._gamma(predicted, observed).of_counts())
 
     def _wants_rates(self, asked: Asked) -> bool:
         return not asked.noise

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy import special, stats
+import scipy
+from scipy import special
 
 from latentdyn.compilation import compiled
 
@@ -25,7 +26,7 @@ class Quadrature(NamedTuple):
 
 
 SMOOTH = Quadrature(*np.polynomial.hermite_e.hermegauss(15))
-KINKED = Quadrature(np.linspace(-4, 4, 81), stats.norm.pdf(np.linspace(-4, 4, 81)))  # for values that meet a bound
+KINKED = Quadrature(np.linspace(-4, 4, 81), np.exp(-0.5 * np.linspace(-4, 4, 81) ** 2))  # for values at a bound
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Mixture:
 
     def log_density(self, value: Array) -> Array:
         """The log density of each cell at its `value`."""
-        each = stats.t.logpdf(self._standardised(value), self.degrees) - 0.5 * np.log(self.variance)
+        each = scipy.stats.t.logpdf(self._standardised(value), self.degrees) - 0.5 * np.log(self.variance)
         return special.logsumexp(each + np.log(self.weight + 1e-300), 0)
 
     def quantiles(self, levels: Array) -> Array:

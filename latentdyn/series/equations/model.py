@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy import stats
+from scipy import special
 from torch import Tensor, nn
 
 from latentdyn.data.panel import Panel
@@ -98,7 +98,7 @@ class EquationModel(Model):
         error, value = np.sqrt(np.diag(self.covariance)), self.coordinates.values(self.x)
         std, reach = (
             error * np.abs(self.coordinates.slopes(self.x)),
-            stats.t.ppf(0.975, self.report["residual freedom"]),
+            special.stdtrit(self.report["residual freedom"], 0.975),
         )
         between, own = np.full(len(value), np.nan), self.system.varied
         between[own] = self.spreads.between * np.where(self.coordinates.bounded, 1, self.coordinates.size)[own]
