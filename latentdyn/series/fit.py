@@ -38,7 +38,7 @@ BARE_RATE, HYBRID_RATE, FURTHER_RATE = 3e-2, 1e-2, 5e-3
 LONGEST_SIDE = 320  # of the matrices that the optimiser preconditions
 PATIENCE = 3  # checks without a better validation score, after which a run cools down and ends
 VALIDATION_CUTS, VALIDATION_DRAWS = 6, 4  # With a background the state matters less, and half the draws do.
-TRIAL_STEPS = 120  # with the background; bare dynamics start slower and cost less, so they get twice as many
+TRIAL_STEPS = 50  # with the background; bare dynamics start slower and cost less, so they get twice as many
 # Bare dynamics win the trial if their loss is under these shares of the loss with the background: on held-out series;
 # on a long record, where the background is the safer when readings drift; and if they are far ahead of the background
 # alone, because then it is dynamics that drive the data. They are dropped halfway if they are far behind that.
@@ -132,9 +132,8 @@ class Training:
         objective = Objective(
             variant.trains(self.panel, plan, scored, backward, through, bool(design.behind)), variant.loss, validation
         )
-        steps = spec.steps or variant.steps(sizes.default_steps(self.readings, design.hybrid)) * (
-            sizes.THOROUGH if spec.thorough else 1
-        )
+        usual = variant.steps(sizes.default_steps(self.readings, design.hybrid, bool(self.schema.drive.scale)))
+        steps = spec.steps or usual * (sizes.THOROUGH if spec.thorough else 1)
         rate = FURTHER_RATE if earlier is not None else HYBRID_RATE if design.hybrid else BARE_RATE
         schedule = Schedule(steps, rate, patience=PATIENCE, longest_side=LONGEST_SIDE)
         return Run(member, objective, schedule, (spec.seed, number))
@@ -216,10 +215,10 @@ def _trial(training: Training, background: Background, design: Design, progress:
 
     steps, alone = min(TRIAL_STEPS, hybrid.schedule.steps // 2 + 1), loss(hybrid, alone=True)
     allowance = training.spec.variant.bare_allowance
-    if not loop.train([bare, hybrid], progress, label="choose", until=[steps, steps // 2 + 1]):
-        return (hybrid if hybrid.step else bare), False
-    logger.info("validation loss halfway: dynamics %.4f, background %.4f, both %.4f", loss(bare), alone, loss(hybrid))
-    if loss(bare) > max(FAR_BEHIND, 1.2 * allowance) * alone and not training.schema.drive.scale:
+    if not loop.train([bare], progress, label="choose", until=[steps]):
+        return bare, False
+    if not training.schema.drive.scale and (early := loss(bare)) > max(FAR_BEHIND, 1.2 * allowance) * alone:
+        logger.info("validation loss halfway: dynamics %.4f, background %.4f", early, alone)
         return hybrid, True
     finished = loop.train([bare, hybrid], progress, label="choose", until=[min(2 * steps, bare.schedule.steps), steps])
     without, both = loss(bare), loss(hybrid)

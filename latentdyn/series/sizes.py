@@ -37,8 +37,13 @@ def default_design(spec: Spec, schema: Schema, background: Background, readings:
     return spec.variant.design(usual, spec, schema)
 
 
-def default_steps(readings: int, hybrid: bool) -> int:
-    """The most steps per member. A correction to the background is learned much sooner than whole dynamics are."""
+def default_steps(readings: int, hybrid: bool, driven: bool) -> int:
+    """The most steps per member.
+
+    A correction to the background is learned much sooner than whole dynamics are, or than the response to inputs.
+    """
+    if readings < FEWEST_READINGS:
+        return 100
     if readings < FEW_READINGS:
-        return 150 if readings < FEWEST_READINGS else 300 if hybrid else 500
-    return 1300 if not hybrid else 800 if readings > MANY_READINGS else 400
+        return 150 if hybrid else 250
+    return 600 if not hybrid else 280 if driven or readings > MANY_READINGS else 100

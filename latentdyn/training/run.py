@@ -50,7 +50,7 @@ class Schedule:
 
     def stops(self) -> list[int]:
         """The steps after which to validate and write a checkpoint."""
-        checks = max(1, min(self.checks, self.steps // 20))
+        checks = max(1, min(self.checks, self.steps // 25))
         return [round(self.steps * k / checks) for k in range(1, checks + 1)]
 
 
