@@ -28,14 +28,4 @@ nav:
 theme:
   name: mkdocs
   highlightjs: false
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          options:
-            show_root_heading: true
-            show_source: false
-            members_order: source
-            heading_level: 3
-            filters: ["!^_"]
+exclude_docs: write_api.py

@@ -1,6 +1,7 @@
 """The code and commands in the README and the manual run, with training cut short."""
 
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -34,3 +35,8 @@ def test_a_page_runs(page, record, tmp_path, monkeypatch):
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
     assert listed == {page.name for page in ROOT.glob("docs/*.md")} - {"index.md"}
+
+
+def test_the_api_reference_is_that_of_the_docstrings():
+    writer = runpy.run_path(ROOT / "docs" / "write_api.py")
+    assert writer["PAGE"].read_text() == writer["page"](), "run: python docs/write_api.py"

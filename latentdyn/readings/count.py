@@ -123,7 +123,10 @@ class Count(Channel):
 
     def tails(self, predicted: Mixture, observed: Observed[Array]) -> Tails:
         counts = self._gamma(predicted, observed).of_counts()
-        below, above = scipy.stats.nbinom.cdf(observed.value - 1, *counts), scipy.stats.nbinom.sf(observed.value, *counts)
+        below, above = (
+            scipy.stats.nbinom.cdf(observed.value - 1, *counts),
+            scipy.stats.nbinom.sf(observed.value, *counts),
+        )
         return Tails(below, np.maximum(1 - below - above, 0), above)
 
     def log_density(self, predicted: Mixture, observed: Observed[Array]) -> Array:

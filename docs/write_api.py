@@ -1,0 +1,81 @@
+"""Write api.md from the docstrings, so that it reads as well in a checkout as on the site: python docs/write_api.py"""
+
+import inspect
+from pathlib import Path
+
+import griffe
+
+import latentdyn as ld
+from latentdyn.estimators.base import Estimator
+from latentdyn.estimators.series import SeriesEstimator
+from latentdyn.estimators.settings import SeriesSettings
+
+PAGE = Path(__file__).with_name("api.md")
+HEAD = """# API reference
+
+`ld` is `latentdyn`. For the command's flags, run `latentdyn COMMAND --help`. `python docs/write_api.py` writes this \
+page from the docstrings."""
+
+
+def described(value):
+    """The paragraphs of a docstring, with its arguments and attributes as lists."""
+    for section in griffe.Docstring(inspect.getdoc(value) or "").parse("google", warnings=False):
+        if isinstance(section.value, str):
+            yield "\n\n".join(" ".join(text.split()) for text in section.value.split("\n\n"))
+        elif isinstance(section, griffe.DocstringSectionAdmonition):
+            yield f"```pycon\n{section.value.description}\n```"
+        else:
+            names = (getattr(item, "name", None) or f"raises {item.annotation}" for item in section.value)
+            texts = (" ".join(item.description.split()) for item in section.value)
+            yield "\n".join(f"- `{name}`: {text}" for name, text in zip(names, texts))
+
+
+def call(name, function):
+    """How it is called, without the annotations."""
+    found = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    return f"`{name}{inspect.Signature(found)}`"
+
+
+def entry(name, value):
+    yield f"### {name}"
+    if not (inspect.isclass(value) and issubclass(value, Exception)):
+        yield call(name, value)
+    yield from described(value)
+
+
+def members(*classes):
+    """The public methods and properties that these classes define themselves."""
+    for name, value in (item for own in classes for item in vars(own).items()):
+        if name[0] != "_" and (inspect.isfunction(value) or isinstance(value, property)):
+            yield f"**{call(name, value) if callable(value) else f'`{name}`'}**"
+            yield from described(value)
+
+
+def of_module(module):
+    for name in module.__all__:
+        if name not in ld.__all__:
+            yield from entry(f"ld.{module.__name__.split('.')[1]}.{name}", getattr(module, name))
+
+
+def paragraphs():
+    yield from (HEAD, "## Data", *entry("ld.read", ld.read), *of_module(ld.datasets), "## Series")
+    for kind in (ld.LatentODE, ld.LatentSDE):
+        yield from (*entry(f"ld.{kind.__name__}", kind), *members(kind))
+    yield from ("### Settings of both", *described(SeriesSettings), "### Methods of both")
+    yield from members(*reversed(SeriesEstimator.__mro__[: SeriesEstimator.__mro__.index(Estimator)]))
+    yield from (*entry("ld.backtest", ld.backtest), "## Plots", *of_module(ld.plot), "## Rows and images")
+    for kind in (ld.ODENetClassifier, ld.CNF):
+        yield from (*entry(f"ld.{kind.__name__}", kind), *members(kind))
+    yield from ("## All estimators", *described(Estimator), *members(Estimator), *entry("ld.load", ld.load))
+    yield "## Errors"
+    for name in ("LatentdynError", "DataError", "ModelFileError", "SolverError", "LatentdynWarning"):
+        yield from entry(f"ld.{name}", getattr(ld, name))
+    yield from ("## Solvers", *of_module(ld.solve), "## Torch modules", *of_module(ld.nn))
+
+
+def page():
+    return "\n\n".join(paragraphs()) + "\n"
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())
