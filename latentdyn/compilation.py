@@ -1,4 +1,8 @@
-"""Compiling loops with Numba, with a cache on disk wherever one can be kept."""
+"""Compiling loops with Numba, with a cache on disk wherever one can be kept.
+
+Compiled code allocates nothing: its callers hand it the room that it needs. So Numba's counting of references can be
+left out, which otherwise takes much of the time of compiling.
+"""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -7,7 +11,9 @@ from typing import Any
 import numba
 from numba.core import caching, event
 
-inline = numba.njit(inline="always", error_model="numpy")
+# These flags let sums be reordered, so that loops vectorise. NaN and infinity keep their meaning.
+REORDERING = {"contract", "arcp", "nsz", "reassoc"}
+OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 class _OptionalCache(caching.FunctionCache):
@@ -19,10 +25,8 @@ class _OptionalCache(caching.FunctionCache):
 
 
 def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
-    options["no_cfunc_wrapper"] = True  # Nothing calls these from C, and the wrapper takes time to compile.
-
     def decorate(function: Callable[..., Any]) -> Any:
-        dispatcher = numba.njit(nogil=True, error_model="numpy", **options)(function)
+        dispatcher = numba.njit(nogil=True, **OPTIONS | options)(function)
         with contextlib.suppress(RuntimeError):  # Numba found no writable folder, so each process compiles afresh.
             dispatcher._cache = _OptionalCache(function)
         return dispatcher
@@ -30,9 +34,19 @@ def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
-compiled = _compiler()
-# These flags let sums be reordered, so that loops vectorise. NaN and infinity keep their meaning.
-vectorised = _compiler(fastmath={"contract", "arcp", "nsz", "reassoc"})
+compiled, vectorised = _compiler(), _compiler(fastmath=REORDERING)
+multiplying = _compiler(fastmath=REORDERING, _nrt=True)  # Numba's `dot` needs the references counted.
+# For functions that only compiled code calls. They are cached as part of their callers, and Python must not call them.
+inner = numba.njit(no_cpython_wrapper=True, **OPTIONS)
+inner_vectorised = numba.njit(no_cpython_wrapper=True, fastmath=REORDERING, **OPTIONS)
+
+
+@inner
+def clear(matrix: Any) -> None:
+    """Fill a matrix with zeros."""
+    for i in range(len(matrix)):
+        for j in range(matrix.shape[1]):
+            matrix[i, j] = 0
 
 
 class _FirstCompilation(event.Listener):

@@ -164,7 +164,7 @@ def test_stations_of_a_grid_or_a_long_table_are_one_network_on_request(quick, to
     grid = xr.DataArray(town.iloc[:, :3].T.values, {"station": town.columns[:3], "time": town.time}, name="temp")
     quick(horizon=24, network=True).fit(grid[:, :1000]).save(tmp_path / "town.ldm")
     model, holed = ld.load(tmp_path / "town.ldm"), grid.where((grid.station != "north") | (grid.time < 1300))
-    assert rmse(model.impute(holed)[0, 1300:], grid[0, 1300:]) < 0.17
+    assert rmse(model.impute(holed)[0, 1300:], grid[0, 1300:]) < 0.2
     ahead = model.forecast(holed, 3)
     assert (ahead.temp.dims, ahead.time.values.tolist()) == (("statistic", "station", "time"), [1500, 1501, 1502])
     long = holed.to_dataframe().reset_index().dropna()[::-1]

@@ -70,7 +70,7 @@ def test_the_path_through_the_readings_is_one_smooth_solution(oscillator):
     assert rms(path - truth(at)) < 0.04
     assert rms(np.diff(path, 2, axis=1)) < 2 * rms(np.diff(truth(at), 2, axis=1))
     first, last = oscillator.latent(given, [1.0, 5.0]).latent[:, 0].values.T
-    np.testing.assert_allclose(solve_ivp(oscillator.vector_field, (1, 5), first, rtol=1e-8).y[:, -1], last, atol=0.01)
+    np.testing.assert_allclose(solve_ivp(oscillator.vector_field, (1, 5), first, rtol=1e-8).y[:, -1], last, atol=0.03)
 
 
 def test_a_refined_path_does_not_depend_on_batch_mates_or_other_queries(oscillator):

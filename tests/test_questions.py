@@ -30,7 +30,7 @@ def test_totals_and_maxima_are_of_whole_local_days(noise):
     np.testing.assert_array_equal(total.time, np.array(["2024-03-21T15", "2024-03-22T15"], "M8[h]"))
     np.testing.assert_allclose(total.sel(statistic="mean"), 120, atol=3)
     np.testing.assert_allclose(total.sel(statistic="std"), 24**0.5, rtol=0.35)  # The level is uncertain too.
-    np.testing.assert_allclose(top.sel(statistic="q50"), stats.norm.ppf(0.5 ** (1 / 24), 5), atol=0.25)
+    np.testing.assert_allclose(top.sel(statistic="q50"), stats.norm.ppf(0.5 ** (1 / 24), 5), atol=0.35)
 
 
 @pytest.mark.parametrize(

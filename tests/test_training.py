@@ -80,6 +80,7 @@ def test_a_late_ctrl_c_keeps_what_was_trained(waves, monkeypatch, moment, ctrl_c
     if moment == "during calibration":
         monkeypatch.setattr(finishing, "calibrated", ctrl_c)
     else:
+        monkeypatch.setattr(fit, "FAR_BEHIND", np.inf)  # Both candidates are then trained.
         monkeypatch.setattr(fit.Training, "run", lambda *given: ctrl_c() if given[3] == 1 else start(*given))
     model = ld.LatentODE(steps=20, members=2).fit(waves)
     assert model.interrupted_
@@ -99,7 +100,7 @@ def test_ctrl_c_in_a_resumed_fit_keeps_the_checkpoints_model_and_the_earlier_fil
     with pytest.raises(SystemExit, match="130"):
         main(line)
     assert (tmp_path / "m.ldm").read_text() == "a better model"
-    assert ld.load("m.interrupted.ldm").history_.step.max() == 40
+    assert ld.load("m.interrupted.ldm").history_.step.max() == 30
 
 
 def test_ctrl_c_before_any_training_leaves_the_fitted_model_as_it_was(quick, waves, monkeypatch, ctrl_c):
@@ -153,10 +154,10 @@ def test_a_warm_start_takes_up_a_new_horizon_and_names_what_it_cannot(quick, wav
 
 
 def test_a_killed_fit_resumes_and_ends_where_an_unbroken_one_would(quick, waves, tmp_path, monkeypatch):
-    settings = {"steps": 40, "members": 2, "background": False}
+    settings = {"steps": 50, "members": 2, "background": False}
     unbroken = quick(**settings).fit(waves)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
-        at_step(patch, 23, sys.exit)
+        at_step(patch, 28, sys.exit)
         quick(**settings, checkpoint=tmp_path / "state").fit(waves)
     at_step(monkeypatch, 3, sys.exit)  # a resumed fit never comes by here
     assert (

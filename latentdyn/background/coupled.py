@@ -14,7 +14,7 @@ import numpy as np
 
 from latentdyn.background import kalman
 from latentdyn.background.windows import Cells, Sequences
-from latentdyn.compilation import vectorised
+from latentdyn.compilation import clear, inner_vectorised, vectorised
 
 Array = np.ndarray
 
@@ -37,12 +37,16 @@ class Group(NamedTuple):
 
 
 class _Trace(NamedTuple):
-    """What the smoother needs of each reading (gain, innovation, variance) and cell (its `cross` covariance)."""
+    """What the smoother needs of each reading (gain, innovation, variance) and cell (its `cross` covariance).
+
+    `work` (size + 5, size) is room for five vectors and a matrix.
+    """
 
     gain: Array
     innovation: Array
     variance: Array
     cross: Array
+    work: Array
 
 
 class Gradient(NamedTuple):
@@ -92,7 +96,9 @@ def _run(
     """Filter and smooth each window. Its cells lie between two `edges`, sorted by their last row."""
     readings, size = sequences.value.shape[1] * len(group.channels), group.covariance[..., 0].size
     cross = np.empty((np.diff(edges).max(), size))
-    trace = _Trace(np.empty((readings, size)), np.empty(readings), np.empty(readings), cross)
+    trace = _Trace(
+        np.empty((readings, size)), np.empty(readings), np.empty(readings), cross, np.empty((size + 5, size))
+    )
     return _windows(group, sequences, edges, cells, outlier, trace, mean, variance, gradient)
 
 
@@ -123,7 +129,7 @@ def _windows(
     return total
 
 
-@vectorised
+@inner_vectorised
 def _decay(group: Group, gap: float, out: Array) -> None:
     """Write the diagonal of the transition over the `gap`."""
     members = len(group.channels)
@@ -133,7 +139,7 @@ def _decay(group: Group, gap: float, out: Array) -> None:
             out[s * members + c] = shrink
 
 
-@vectorised
+@inner_vectorised
 def _carry(decay: Array, vector: Array, matrix: Array) -> None:
     for i in range(len(decay)):
         own = decay[i]
@@ -142,7 +148,7 @@ def _carry(decay: Array, vector: Array, matrix: Array) -> None:
             matrix[i, j] *= own * decay[j]
 
 
-@vectorised
+@inner_vectorised
 def _covariance_with(group: Group, excess: Array, decay: Array, member: int, out: Array) -> None:
     """Write the covariance of the state with one member's value, both a time later that gives the `decay`."""
     scales, members = len(group.rates), len(group.channels)
@@ -156,7 +162,7 @@ def _covariance_with(group: Group, excess: Array, decay: Array, member: int, out
             out[s * members + c] += group.covariance[s, member, c]
 
 
-@vectorised
+@inner_vectorised
 def _filter(
     group: Group,
     sequences: Sequences,
@@ -172,8 +178,10 @@ def _filter(
 ) -> tuple[float, int]:
     """Filter the first `rows` of a window and answer its cells. Gives the misfit and the number of readings."""
     members, size, gains = len(group.channels), trace.gain.shape[1], trace.gain
-    mean, excess, shared = np.zeros(size), np.zeros((size, size)), np.zeros(size)
-    decay, still, was_far = np.zeros(size), np.ones(size), np.zeros(members)
+    mean, shared, decay, still = trace.work[0], trace.work[1], trace.work[2], trace.work[3]
+    was_far, excess = trace.work[4], trace.work[5:]
+    clear(trace.work)
+    _decay(group, 0.0, still)
     q, count, total, now = first, 0, 0.0, -math.inf
     for row in range(rows + 1):
         while q < stop and cells.last[q] < row:
@@ -215,7 +223,7 @@ def _filter(
     return total, count
 
 
-@vectorised
+@inner_vectorised
 def _smooth(
     group: Group,
     sequences: Sequences,
@@ -232,7 +240,9 @@ def _smooth(
 ) -> None:
     """The modified Bryson-Frazier smoother, back to the row `earliest`. It also adds to a `gradient` that has room."""
     members, size, gains = len(group.channels), trace.gain.shape[1], trace.gain
-    vector, information, through, decay = np.zeros(size), np.zeros((size, size)), np.zeros(size), np.zeros(size)
+    vector, through, decay, gone = trace.work[0], trace.work[1], trace.work[2], trace.work[3]
+    information = trace.work[5:]
+    clear(trace.work)
     q, now, learning = stop - 1, math.inf, len(gradient.nuggets) > 0
     for row in range(sequences.length[w] - 1, earliest - 2, -1):
         while q >= first and cells.last[q] >= row:
@@ -272,10 +282,10 @@ def _smooth(
                 for j in range(c, size, members):
                     information[i, j] += weight
     if learning:
-        _add_gradient(np.zeros(size), vector, information, gradient.covariance)
+        _add_gradient(gone, vector, information, gradient.covariance)
 
 
-@vectorised
+@inner_vectorised
 def _add_gradient(decay: Array, vector: Array, information: Array, out: Array) -> None:
     """Add the derivative that comes through the process noise of one transition (Koopman and Shephard 1992)."""
     members = out.shape[1]

@@ -61,7 +61,7 @@ def fit_process(offsets: Array, readings: kalman.Readings, variance: float, plan
     if (stride := int(plan.lead / gap / THINNED_PER_LEAD)) > 1:
         samples.append((THINNED_WEIGHT, *_thinned(offsets, stride)))
     terms = [(weight, edges, kalman.Readings(*(part[rows] for part in readings))) for weight, rows, edges in samples]
-    total, no_room = sum(weight * len(rows) for weight, rows, _ in samples), kalman.Filtered.allocate(0, 0)
+    total = sum(weight * len(rows) for weight, rows, _ in samples)
 
     start, lower, upper = (np.array(own) for own in _starting_point(gap, span, plan, max(variance, 1e-4)))
     used, is_period = start > 0, np.array(_Parameters._fields) == "period"
@@ -71,6 +71,7 @@ def fit_process(offsets: Array, readings: kalman.Readings, variance: float, plan
     def cost(logs: Array) -> float:
         found = _Parameters(*np.exp(logs / stretch))
         misfit, blocks = 0.5 * firmness @ (logs - first) ** 2, found.blocks(span)
+        no_room = kalman.Filtered.allocate(0, len(blocks))
         for weight, edges, own in terms:
             misfit += weight * _misfit(blocks, edges, own._replace(noise=own.noise + found.white), no_room)
         return misfit / total

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentdyn.compilation import compiled, inline
+from latentdyn.compilation import clear, compiled, inner
 
 Array = np.ndarray
 VARIANCE, SECOND_VARIANCE, RATE, SECOND_RATE = range(4)  # the columns of `blocks`
@@ -43,6 +43,7 @@ class Filtered(NamedTuple):
         score: (readings,) the one-step error in standard deviations, before any discount.
         jump: (readings,) the part of the variance that is a jump since the reading before.
         vector: (readings, size) what this and later readings say of the state, with their `information` matrix.
+        step: (blocks, 4) room for a transition, and `work` (size + 2, size) for two vectors and a matrix.
     """
 
     mean: Array
@@ -54,6 +55,8 @@ class Filtered(NamedTuple):
     jump: Array
     vector: Array
     information: Array
+    step: Array
+    work: Array
 
     @classmethod
     def allocate(cls, readings: int, blocks: int) -> "Filtered":
@@ -61,7 +64,8 @@ class Filtered(NamedTuple):
         mean, gain, vector = np.empty((3, readings, 2 * blocks))
         excess, information = np.empty((2, readings, 2 * blocks, 2 * blocks))
         innovation, variance, score, jump = np.empty((4, readings))
-        return cls(mean, excess, gain, innovation, variance, score, jump, vector, information)
+        room = np.empty((blocks, 4)), np.empty((2 * blocks + 2, 2 * blocks))
+        return cls(mean, excess, gain, innovation, variance, score, jump, vector, information, *room)
 
 
 class Queries(NamedTuple):
@@ -89,7 +93,7 @@ def transition(blocks: Array, gap: float, out: Array) -> None:
         out[b, 0], out[b, 1], out[b, 2], out[b, 3] = even + tilt, odd, -odd, even - tilt
 
 
-@compiled
+@inner
 def _carry_vector(step: Array, vector: Array) -> None:
     for b in range(len(step)):
         x, y = vector[2 * b], vector[2 * b + 1]
@@ -97,7 +101,7 @@ def _carry_vector(step: Array, vector: Array) -> None:
         vector[2 * b + 1] = step[b, 2] * x + step[b, 3] * y
 
 
-@compiled
+@inner
 def _carry(step: Array, vector: Array, matrix: Array) -> None:
     """vector ← A vector and matrix ← A matrix Aᵀ in place, for the transition A in `step`."""
     _carry_vector(step, vector)
@@ -114,12 +118,12 @@ def _carry(step: Array, vector: Array, matrix: Array) -> None:
             matrix[i + 1, j + 1] = matrix[j + 1, i + 1] = r * step[c, 2] + s * step[c, 3]
 
 
-@inline
+@inner
 def _seen(index: int) -> bool:
     return index == 1 or index % 2 == 0
 
 
-@compiled
+@inner
 def censored(score: float, side: float) -> tuple[float, float, float]:
     """For a truth on one `side` of a limit that lies `score` standard deviations above its prediction.
 
@@ -136,8 +140,9 @@ def censored(score: float, side: float) -> tuple[float, float, float]:
 def filter_readings(blocks: Array, readings: Readings, out: Filtered) -> float:
     """Filter one series into `out`, unless that is empty, and return its negative log-likelihood."""
     time, size, total = readings.time, 2 * len(blocks), 0.0
-    mean, excess, shared = np.zeros(size), np.zeros((size, size)), np.zeros(size)
-    step, gap, before, streak = np.zeros((len(blocks), 4)), -1.0, 0.0, 0
+    mean, shared, excess = out.work[0], out.work[1], out.work[2:]
+    step, gap, before, streak = out.step, -1.0, 0.0, 0
+    clear(out.work)
     for n in range(len(time)):
         if n:
             if abs(time[n] - time[n - 1] - gap) > 1e-10:
@@ -185,8 +190,8 @@ def filter_readings(blocks: Array, readings: Readings, out: Filtered) -> float:
 def smooth(blocks: Array, time: Array, found: Filtered) -> None:
     """The modified Bryson-Frazier smoother, which fills in `found.vector` and `found.information`."""
     size, gain, vectors, matrices = 2 * len(blocks), found.gain, found.vector, found.information
-    vector, information, through = np.zeros(size), np.zeros((size, size)), np.zeros(size)
-    step = np.zeros((len(blocks), 4))
+    vector, through, information, step = found.work[0], found.work[1], found.work[2:], found.step
+    clear(found.work)
     for n in range(len(time) - 1, -1, -1):
         if n + 1 < len(time):
             transition(blocks, time[n + 1] - time[n], step)
@@ -208,7 +213,7 @@ def smooth(blocks: Array, time: Array, found: Filtered) -> None:
                 matrices[n, i, j] = information[i, j]
 
 
-@compiled
+@inner
 def _forms(vectors: Array, matrices: Array, n: int, at: Array) -> tuple[float, float]:
     """The linear form of the n-th vector and the quadratic form of the n-th matrix, both `at` a vector."""
     linear, square = 0.0, 0.0
@@ -224,7 +229,7 @@ def _forms(vectors: Array, matrices: Array, n: int, at: Array) -> tuple[float, f
 def estimate(blocks: Array, time: Array, found: Filtered, queries: Queries, means: Array, variances: Array) -> None:
     """Write the noise-free mean and variance at each query to `means` and `variances`."""
     size, excess, prior = 2 * len(blocks), found.excess, blocks[0, SECOND_VARIANCE]
-    step, view, shared = np.zeros((len(blocks), 4)), np.zeros(size), np.zeros(size)
+    step, view, shared = found.step, found.work[0], found.work[1]
     for b in range(len(blocks)):
         prior += blocks[b, VARIANCE]
     for q in range(len(queries.time)):

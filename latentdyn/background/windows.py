@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from latentdyn.background import kalman
-from latentdyn.compilation import compiled
+from latentdyn.compilation import compiled, inner
 
 Array = np.ndarray
 # The columns that describe a cell's neighbourhood. The first three are offsets from the process's mean.
 NEAREST, RECENT, OVERALL, RECENT_ERROR, OVERALL_ERROR, DISTANCE, RISE, INSIDE, TILT = range(9)
-NEIGHBOURHOOD = 9
+NEIGHBOURHOOD, RUNNING = 9, 5  # The first five are running statistics of the readings.
 FARTHEST = 3.0  # the cap on `DISTANCE`, which is half the log of the gaps to a reading
 USUAL_ERROR = 0.6  # about the median size of a standard normal
 
@@ -41,6 +41,17 @@ class Cells(NamedTuple):
     smooth: Array
 
 
+class _Room(NamedTuple):
+    """For one channel of one window: its readings' time, value, residual and noise as `columns` (4, rows), their
+    `censoring`, how many come `before` each row, and their `running` statistics (rows, 5).
+    """
+
+    columns: Array
+    censoring: Array
+    before: Array
+    running: Array
+
+
 def condition(
     blocks: Array, nuggets: Array, gap: float, sequences: Sequences, cells: Cells, season: Array
 ) -> tuple[Array, Array, Array, Array]:
@@ -55,8 +66,10 @@ def condition(
     mean, variance = np.zeros((2, len(key)))
     near, scores = np.zeros((len(key), NEIGHBOURHOOD)), np.zeros(sequences.value.shape, np.float32)
     queries = kalman.Queries(cells.time[order], cells.last[order], cells.smooth[order])
-    room = kalman.Filtered.allocate(rows, blocks.shape[1])
-    _condition(blocks, nuggets, gap, sequences, edges, queries, season[order], room, mean, variance, near, scores)
+    found = kalman.Filtered.allocate(rows, blocks.shape[1])
+    room = _Room(np.empty((4, rows)), np.empty(rows, np.int8), np.zeros(rows + 1, int), np.empty((rows, RUNNING)))
+    given = blocks, nuggets, gap, sequences, edges, queries, season[order]
+    _condition(*given, found, room, mean, variance, near, scores)
     return mean[back], variance[back], near[back], scores
 
 
@@ -70,15 +83,16 @@ def _condition(
     queries: kalman.Queries,
     season: Array,
     found: kalman.Filtered,
+    room: _Room,
     mean: Array,
     variance: Array,
     near: Array,
     scores: Array,
 ) -> None:
     """`edges` parts the sorted queries by window and channel. Their `last` rows are turned into readings in place."""
-    windows, rows, channels = sequences.value.shape
-    when, value, residual, noise = np.zeros(rows), np.zeros(rows), np.zeros(rows), np.zeros(rows)
-    side, before = np.zeros(rows, np.int8), np.zeros(rows + 1, np.int64)
+    windows, _, channels = sequences.value.shape
+    when, value, residual, noise = room.columns[0], room.columns[1], room.columns[2], room.columns[3]
+    side, before = room.censoring, room.before
     for w in range(windows):
         for c in range(channels):
             count, a, b, any_smooth = 0, edges[w * channels + c], edges[w * channels + c + 1], False
@@ -101,13 +115,16 @@ def _condition(
             if any_smooth:
                 kalman.smooth(blocks[c], readings.time, found)
             own = kalman.Queries(queries.time[a:b], queries.last[a:b], queries.smooth[a:b])
-            kalman.estimate(blocks[c], readings.time, found, own, mean[a:b], variance[a:b])
+            means, variances = mean[a:b], variance[a:b]
+            kalman.estimate(blocks[c], readings.time, found, own, means, variances)
             for q in range(a, b):
                 mean[q] += season[q]
-            _describe(readings.time, value, found.score, gap, nuggets[c], own, mean[a:b], variance[a:b], near[a:b])
+            _describe(
+                readings.time, value, found.score, gap, nuggets[c], own, means, variances, room.running, near[a:b]
+            )
 
 
-@compiled
+@inner
 def _describe(
     when: Array,
     value: Array,
@@ -117,10 +134,10 @@ def _describe(
     queries: kalman.Queries,
     mean: Array,
     variance: Array,
+    running: Array,
     near: Array,
 ) -> None:
     """Write features that are continuous in time, so that no curve jumps at a reading."""
-    running = np.zeros((len(when), OVERALL_ERROR + 1))
     recent, overall, recent_error, overall_error = 0.0, 0.0, USUAL_ERROR, USUAL_ERROR
     for n in range(len(when)):
         tame, error = min(max(value[n], -8.0), 8.0), min(abs(score[n]), 4.0)
@@ -141,7 +158,7 @@ def _describe(
         distance, width = abs(queries.time[q] - when[left]), when[right] - when[left]
         share = distance / width if width > 0 else 0.0
         distance, sd = distance * (1 - share), math.sqrt(variance[q] + nugget)
-        for k in range(OVERALL_ERROR + 1):
+        for k in range(RUNNING):
             blend = running[left, k] + share * (running[right, k] - running[left, k])
             near[q, k] = (blend - mean[q]) / sd if k <= OVERALL else math.log(blend / USUAL_ERROR + 0.05)
         rise, inside = (value[right] - value[left]) / sd, 4 * share * (1 - share)

@@ -65,7 +65,9 @@ class Drive:
         levels = levels.groupby(series).ffill().groupby(series).bfill()
         frame = pd.concat([levels, doses.fillna(0.0).groupby(series).cumsum()], axis=1)
         held = np.array(frame.to_numpy(float), order="C")
-        return cls(offsets, time, held, _areas(offsets, time, held), known_until, pulse)
+        areas = np.zeros_like(held)
+        _integrate(offsets, time, held, areas)
+        return cls(offsets, time, held, areas, known_until, pulse)
 
     @property
     def inputs(self) -> int:
@@ -112,7 +114,9 @@ class Drive:
         series = np.append(series[starts], series[ends])
         time = np.append(self.time[starts], self.time[ends] + self.pulse)
         order = np.lexsort((time, series))
-        order = order[_spaced(series[order], time[order], 0.9 * self.pulse)]
+        keep = np.zeros(len(order), bool)
+        _mark_spaced(series[order], time[order], 0.9 * self.pulse, keep)
+        order = order[keep]
         return Times(ragged.offsets_of(series[order], len(self.offsets) - 1), time[order])
 
 
@@ -145,20 +149,17 @@ class DriveScale:
 
 
 @compiled
-def _areas(offsets: np.ndarray, time: np.ndarray, held: np.ndarray) -> np.ndarray:
-    areas = np.zeros_like(held)
+def _integrate(offsets: np.ndarray, time: np.ndarray, held: np.ndarray, areas: np.ndarray) -> None:
     for series in range(len(offsets) - 1):
         for row in range(offsets[series] + 1, offsets[series + 1]):
             for column in range(held.shape[1]):
                 areas[row, column] = areas[row - 1, column] + held[row - 1, column] * (time[row] - time[row - 1])
-    return areas
 
 
 @compiled
-def _spaced(series: np.ndarray, time: np.ndarray, least: float) -> np.ndarray:
-    """Which times to keep so that no two of a series are closer than `least`."""
-    keep, last = np.zeros(len(time), np.bool_), -1
+def _mark_spaced(series: np.ndarray, time: np.ndarray, least: float, keep: np.ndarray) -> None:
+    """Mark which times to `keep` so that no two of a series are closer than `least`."""
+    last = -1
     for row in range(len(time)):
         if last < 0 or series[row] != series[last] or time[row] - time[last] > least:
             keep[row], last = True, row
-    return keep

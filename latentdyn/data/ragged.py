@@ -21,10 +21,15 @@ def ranges(starts: np.ndarray, stops: np.ndarray) -> np.ndarray:
     return np.arange(sizes.sum()) + np.repeat(starts - np.cumsum(sizes) + sizes, sizes)
 
 
-@compiled
 def first_after(times: np.ndarray, starts: np.ndarray, stops: np.ndarray, at: np.ndarray) -> np.ndarray:
     """For each query, the first row in its `start:stop` that is later than `at`, or else `stop`."""
     rows = np.empty(len(at), np.int64)
+    _search(times, starts, stops, at, rows)
+    return rows
+
+
+@compiled
+def _search(times: np.ndarray, starts: np.ndarray, stops: np.ndarray, at: np.ndarray, rows: np.ndarray) -> None:
     for q in range(len(at)):
         low, high = starts[q], stops[q]
         while low < high:
@@ -34,4 +39,3 @@ def first_after(times: np.ndarray, starts: np.ndarray, stops: np.ndarray, at: np
             else:
                 high = middle
         rows[q] = low
-    return rows

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentdyn.compilation import inline
+from latentdyn.compilation import inner_vectorised
 
 F = np.float32
 Array = np.ndarray
@@ -18,7 +18,7 @@ def array(tensor: Tensor) -> np.ndarray:
     return tensor.detach().contiguous().numpy()
 
 
-@inline
+@inner_vectorised
 def tanh(x: np.float32) -> np.float32:
     """Lambert's continued fraction to eleven terms, within 3e-6 of tanh after clamping."""
     x = F(7.0) if x > F(7.0) else x

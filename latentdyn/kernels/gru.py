@@ -10,20 +10,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentdyn.compilation import vectorised
+from latentdyn.compilation import clear, multiplying
 from latentdyn.kernels.compiled import Array, F, array, tanh
 
 BLOCK = 16  # series at a time: small enough for the cache, and for BLAS to stay on one thread
 
 
-@vectorised
-def _forward(drive: Array, turn: Array, weight: Array, states: Array, flowed: Array, gates: Array) -> None:
+@multiplying
+def _forward(
+    drive: Array, turn: Array, weight: Array, states: Array, flowed: Array, gates: Array, work: Array, mixing: Array
+) -> None:
     series, rows, _, size = drive.shape
     half = size // 2
     for first in range(0, series, BLOCK):
         count = min(BLOCK, series - first)
-        state, moved = np.zeros((count, size), F), np.zeros((count, size), F)
-        mixed = np.empty((count, 3 * size), F)
+        state, moved, mixed = work[0, :count], work[1, :count], mixing[:count]
+        clear(state)
         pairs, moved_pairs = state.reshape(count, 2, half), moved.reshape(count, 2, half)
         parts = mixed.reshape(count, 3, size)
         for t in range(rows):
@@ -52,7 +54,7 @@ def _forward(drive: Array, turn: Array, weight: Array, states: Array, flowed: Ar
                     flowed[s, t, j] = moved[i, j]
 
 
-@vectorised
+@multiplying
 def _backward(
     d_states: Array,
     turn: Array,
@@ -62,13 +64,15 @@ def _backward(
     d_drive: Array,
     d_mixed: Array,
     d_flowed: Array,
+    work: Array,
+    mixing: Array,
 ) -> None:
     series, rows, size = d_states.shape
     half = size // 2
     for first in range(0, series, BLOCK):
         count = min(BLOCK, series - first)
-        carry, back = np.zeros((count, size), F), np.empty((count, size), F)
-        mixed, fresh = np.empty((count, 3 * size), F), np.empty(size, F)
+        carry, back, fresh, mixed = work[0, :count], work[1, :count], work[2, 0], mixing[:count]
+        clear(carry)
         carry_pairs, back_pairs = carry.reshape(count, 2, half), back.reshape(count, 2, half)
         parts = mixed.reshape(count, 3, size)
         for back_t in range(rows):
@@ -108,6 +112,11 @@ def _backward(
                     carry_pairs[i, 1, j] = turn[s, t, 0, j] * imaginary - turn[s, t, 1, j] * real
 
 
+def _room(size: int) -> tuple[Array, Array]:
+    """For a block: three states, and the terms of the three gates."""
+    return np.empty((3, BLOCK, size), F), np.empty((BLOCK, 3 * size), F)
+
+
 class _Scan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, drive: Tensor, gaps: Tensor, decay: Tensor, speed: Tensor, weight: Tensor) -> Tensor:
@@ -116,7 +125,7 @@ class _Scan(torch.autograd.Function):
         turn = torch.stack([shrink * angle.cos(), shrink * angle.sin()], 2)
         states, flowed = drive.new_empty(series, rows, size), drive.new_empty(series, rows, size)
         gates = drive.new_empty(series, rows, 4, size)
-        _forward(*map(array, (drive.unflatten(2, (3, size)), turn, weight, states, flowed, gates)))
+        _forward(*map(array, (drive.unflatten(2, (3, size)), turn, weight, states, flowed, gates)), *_room(size))
         ctx.save_for_backward(gaps, turn, weight, flowed, gates)
         return states
 
@@ -126,7 +135,9 @@ class _Scan(torch.autograd.Function):
         gaps, turn, weight, flowed, gates = ctx.saved_tensors
         d_drive, d_mixed = (flowed.new_empty(*flowed.shape[:2], 3, len(weight)) for _ in range(2))
         d_flowed = torch.empty_like(flowed)
-        _backward(*map(array, (d_states, turn, weight.T, flowed, gates, d_drive, d_mixed, d_flowed)))
+        _backward(
+            *map(array, (d_states, turn, weight.T, flowed, gates, d_drive, d_mixed, d_flowed)), *_room(len(weight))
+        )
         flowed, gaps = flowed.flatten(0, 1), gaps.flatten()
         (real, imaginary), (d_real, d_imaginary) = flowed.chunk(2, 1), d_flowed.flatten(0, 1).chunk(2, 1)
         d_decay = -gaps @ (real * d_real + imaginary * d_imaginary)

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentdyn.compilation import vectorised
+from latentdyn.compilation import clear, multiplying
 from latentdyn.kernels.compiled import Array, F, array, tanh
 
 BLOCK = 64  # paths at a time: small enough for the cache, and for BLAS to stay on one thread
@@ -20,18 +20,13 @@ STAGES = np.array([[0, 0, 0, 0], [1 / 3, 0, 0, 0], [-1 / 3, 1, 0, 0], [1, -1, 1,
 WEIGHTS = np.array([1 / 8, 3 / 8, 3 / 8, 1 / 8], F)
 
 
-@vectorised
 def _live_paths(spans: Array) -> Array:
     """How many leading paths of each block take each step."""
-    live = np.zeros(((len(spans) + BLOCK - 1) // BLOCK, spans.shape[1]), np.int64)
-    for path in range(len(spans)):
-        for k in range(spans.shape[1]):
-            if spans[path, k] != 0:
-                live[path // BLOCK, k] = path % BLOCK + 1
-    return live
+    place = (spans != 0) * (np.arange(len(spans)) % BLOCK + 1)[:, None]
+    return np.maximum.reduceat(place, np.arange(0, len(spans), BLOCK))
 
 
-@vectorised
+@multiplying
 def _forward(
     states: Array,
     spans: Array,
@@ -45,10 +40,10 @@ def _forward(
     rows: Array,
     hidden: Array,
     stride: int,
+    slopes: Array,
 ) -> None:
     paths, size, width, depth = len(states), states.shape[2], first.shape[1], len(hidden)
-    slopes, extra = np.zeros((4, BLOCK, size), F), np.empty((BLOCK, size), F)
-    drive_at, at = np.uint64(size), 0
+    extra, drive_at, at = slopes[4], np.uint64(size), 0
     for block in range(len(live)):
         for k in range(spans.shape[1]):
             count, base = live[block, k], block * BLOCK
@@ -86,10 +81,11 @@ def _forward(
                     extra[i, j] = spans[p, k] * mix if i < count else F(0)
                 for j in range(size):
                     states[p, k + 1, j] = states[p, k, j] + extra[i, j]
-            slopes[:] = 0
+            for stage in range(4):
+                clear(slopes[stage])
 
 
-@vectorised
+@multiplying
 def _backward(
     d_states: Array,
     spans: Array,
@@ -102,10 +98,10 @@ def _backward(
     d_hidden: Array,
     d_slopes: Array,
     d_start: Array,
+    d_rows: Array,
 ) -> None:
     paths, size, width, depth = len(d_states), d_states.shape[2], hidden.shape[2], len(hidden)
-    d_rows, extra = np.zeros((4, BLOCK, size), F), np.empty((BLOCK, size), F)
-    at = len(d_slopes)
+    extra, at = d_rows[4], len(d_slopes)
     for block in range(len(live) - 1, -1, -1):
         base = block * BLOCK
         carry = d_start[base : min(paths, base + BLOCK)]
@@ -114,7 +110,8 @@ def _backward(
             for i in range(len(carry)):
                 for j in range(size):
                     carry[i, j] += after[i, j]
-            d_rows[:] = 0
+            for stage in range(4):
+                clear(d_rows[stage])
             for stage in range(3 if count else -1, -1, -1):
                 at -= count
                 d_slope = d_slopes[at : at + count]
@@ -143,6 +140,11 @@ def _backward(
                     carry[i, j] += d_rows[0, i, j] + d_rows[1, i, j] + d_rows[2, i, j] + d_rows[3, i, j]
 
 
+def _room(size: int) -> Array:
+    """For a block: the four stages, and one more."""
+    return np.zeros((5, BLOCK, size), F)
+
+
 class _Solve(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, keep: bool, spans: Tensor, drive: Tensor, state: Tensor, *weights: Tensor) -> Tensor:
@@ -153,7 +155,7 @@ class _Solve(torch.autograd.Function):
         states[:, 0] = state
         rows, hidden = state.new_empty(stored, len(first)), state.new_empty(len(biases), stored, len(last))
         given, results = map(array, (states, spans, drive)), map(array, (*weights, rows, hidden))
-        arguments: list[Any] = [*given, live, *results, int(keep)]
+        arguments: list[Any] = [*given, live, *results, int(keep), _room(state.shape[1])]
         _forward(*arguments)
         ctx.live = live
         ctx.save_for_backward(spans, linear, first, middle, last, rows, hidden)
@@ -167,9 +169,8 @@ class _Solve(torch.autograd.Function):
         d_hidden, d_slopes = torch.empty_like(hidden), rows.new_empty(len(rows), size)
         d_start = rows.new_zeros(len(d_states), size)
         transposed = (linear[:size].T, first[:size].T, middle.mT, last.T)
-        _backward(
-            array(d_states), array(spans), ctx.live, *map(array, (*transposed, hidden, d_hidden, d_slopes, d_start))
-        )
+        arrays = map(array, (*transposed, hidden, d_hidden, d_slopes, d_start))
+        _backward(array(d_states), array(spans), ctx.live, *arrays, _room(size))
         d_biases = torch.cat([rows.new_zeros(1, len(last)), d_hidden[1:].sum(1)])
         d_weights = (rows.T @ d_slopes, rows.T @ d_hidden[0], hidden[:-1].mT @ d_hidden[1:], d_biases)
         return None, None, None, d_start + d_states[:, 0], *d_weights, hidden[-1].T @ d_slopes

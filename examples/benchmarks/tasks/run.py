@@ -31,18 +31,35 @@ def command(*words):
     return sum(os.times()[2:4]) - before
 
 
-def ours(task, flags):
+def ours(task, flags, scratch):
     """The prediction and the fit's CPU time. The command sees only the series and times of the hidden values."""
     flags = ["--time", "time", "--series", "series", "--horizon", task.meta["horizon"], *flags]
     for role in {"counts", "inputs", "static"} & task.meta.keys():
         flags += [f"--{role}", ",".join(task.meta[role])]
-    with tempfile.TemporaryDirectory() as scratch:
-        train, given, at, model, out = (Path(scratch, name) for name in "t.csv g.csv a.csv m.ldm o.csv".split())
-        for table, path in ((task.train, train), (task.given, given), (task.hidden[KEY], at)):
-            table.to_csv(path, index=False)
-        seconds = command("fit", train, "-o", model, *flags)
-        command("predict", model, given, "--at", at, "--quantiles", ",".join(map(str, LEVELS)), "-o", out)
-        return read(out), seconds
+    train, given, at, model, out = (scratch / name for name in "t.csv g.csv a.csv m.ldm o.csv".split())
+    for table, path in ((task.train, train), (task.given, given), (task.hidden[KEY], at)):
+        table.to_csv(path, index=False)
+    seconds = command("fit", train, "-o", model, *flags)
+    command("predict", model, given, "--at", at, "--quantiles", ",".join(map(str, LEVELS)), "-o", out)
+    return read(out), seconds
+
+
+def background(scratch):
+    """The prediction of the background process alone, from the files that `ours` left."""
+    import latentdyn as ld
+    from latentdyn.io.writing import write
+    from latentdyn.series.neural import BackgroundAlone
+
+    model = ld.load(scratch / "m.ldm")
+    model._fitted = BackgroundAlone.of(model._fitted)
+    given = ld.read(scratch / "g.csv", time="time", series="series")
+    write(model.predict(given, scratch / "a.csv", quantiles=LEVELS), scratch / "b.csv")
+    return read(scratch / "b.csv")
+
+
+def report(task, method, seed, prediction, seconds=None):
+    scores = pd.Series({**task.score(prediction), "fit_seconds": seconds}, MEASURES, float).round(4)
+    print(task.folder.name, method, seed, *scores, sep=",", flush=True)
 
 
 if __name__ == "__main__":
@@ -51,14 +68,16 @@ if __name__ == "__main__":
     parser.add_argument("--method", choices=["latentdyn", *RIVALS], default="latentdyn")
     parser.add_argument("--seeds", nargs="+", default=["0"], help="for latentdyn; the rivals have fixed seeds")
     parser.add_argument("--fit", default="", help="more flags for `latentdyn fit`, as in --fit=--thorough")
+    parser.add_argument("--background", action="store_true", help="also score the first fit's background alone")
     args = parser.parse_args()
     print("task", "method", "seed", *MEASURES, sep=",")
     for task in map(Task, args.folders):
+        if args.method != "latentdyn":
+            rival = getattr(importlib.import_module(f"rivals.{RIVALS[args.method]}"), args.method)
+            report(task, args.method, "", rival(task))
+            continue
         for seed in args.seeds:
-            if args.method == "latentdyn":
-                prediction, seconds = ours(task, ["--seed", seed, *shlex.split(args.fit)])
-            else:
-                rival = getattr(importlib.import_module(f"rivals.{RIVALS[args.method]}"), args.method)
-                prediction, seconds = rival(task), None
-            scores = pd.Series({**task.score(prediction), "fit_seconds": seconds}, MEASURES, float).round(4)
-            print(task.folder.name, args.method, seed, *scores, sep=",", flush=True)
+            with tempfile.TemporaryDirectory() as scratch:
+                report(task, args.method, seed, *ours(task, ["--seed", seed, *shlex.split(args.fit)], Path(scratch)))
+                if args.background and seed == args.seeds[0]:
+                    report(task, "background", "", background(Path(scratch)))

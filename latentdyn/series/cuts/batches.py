@@ -212,11 +212,16 @@ def _kl_shares(cut: Cut, route: Route, design: Design) -> Array:
     return shares * np.where((route.kind == Kind.THROUGH) & (not design.behind), 1, KL_SHARE)
 
 
-@compiled
 def _features(values: Array, other: Array, windows: Array, length: Array, backward: bool) -> Array:
     """Per row: each channel's latest value, softly limited to ±8, its mask, and the `other` features."""
+    out = np.zeros((len(windows), values.shape[1], 2 * values.shape[2] + other.shape[2]), np.float32)
+    _write_features(values, other, windows, length, backward, out)
+    return out
+
+
+@compiled
+def _write_features(values: Array, other: Array, windows: Array, length: Array, backward: bool, out: Array) -> None:
     channels = values.shape[2]
-    out = np.zeros((len(windows), values.shape[1], 2 * channels + other.shape[2]), np.float32)
     for k in range(len(windows)):
         w = windows[k]
         for step in range(length[w]):
@@ -230,4 +235,3 @@ def _features(values: Array, other: Array, windows: Array, length: Array, backwa
                     out[k, step, c] = out[k, step - 1, c]
             for j in range(other.shape[2]):
                 out[k, step, 2 * channels + j] = other[w, row, j]
-    return out

@@ -93,13 +93,16 @@ def _offsets(panel: Panel, series: Array, start: Array, span: Array, step: float
     """
     low, high = (panel.jumps.first_after(series, at) for at in (start, start + span.clip(min=0)))
     table = np.empty((len(start), int((np.abs(span) / step + high - low).max()) + 2))
-    counts = _merge(start, np.abs(span), step, panel.jumps.time, low, high, table)
+    counts = np.empty(len(start), np.int64)
+    _merge(start, np.abs(span), step, panel.jumps.time, low, high, table, counts)
     return np.ascontiguousarray(table[:, : counts.max() + 1]), counts
 
 
 @compiled
-def _merge(start: Array, span: Array, step: float, jumps: Array, low: Array, high: Array, table: Array) -> Array:
-    counts, sliver = np.zeros(len(start), np.int64), SLIVER * step
+def _merge(
+    start: Array, span: Array, step: float, jumps: Array, low: Array, high: Array, table: Array, counts: Array
+) -> None:
+    sliver = SLIVER * step
     for leg in range(len(start)):
         table[leg, 0], count, whole, jump = 0.0, 0, 1, low[leg]
         while True:
@@ -116,4 +119,3 @@ def _merge(start: Array, span: Array, step: float, jumps: Array, low: Array, hig
         counts[leg] = count + 1
         for rest in range(count + 1, table.shape[1]):
             table[leg, rest] = span[leg]
-    return counts
