@@ -78,10 +78,6 @@ if __name__ == "__main__":
 
     incomplete = {"dynamics": LotkaVolterra(birth=1.0, predation=0.03, death=0.5), "states": STATES}
     rivals = {"network": {}, "equations + remainder": {**incomplete, "remainder": True}}
-    if not args.steps:  # `positive` asks for the direct fit, which takes no steps, so a quick look leaves it out.
-        train = simulate(0)[0]
-        direct = ld.LatentODE(**incomplete, remainder=True, positive="death").fit(train)
-        print("the missing term:", missing_terms(direct, train).round(4).to_dict(), flush=True)
     figure, axes = plt.subplots(figsize=(9, 3), layout="constrained")
     for seed in args.seeds:
         train, (given, future, truth) = simulate(2 * seed)[0], simulate(2 * seed + 1)
@@ -90,6 +86,8 @@ if __name__ == "__main__":
             median = model.predict(given, future).sel(statistic="q50")
             error = np.sqrt(np.mean((np.stack([median[state] for state in STATES], 1) - truth) ** 2))
             print(f"seed {seed}, {name}: RMSE {error:.2f}", flush=True)
+            if model.remainder:
+                print("the missing term:", missing_terms(model, train).round(4).to_dict(), flush=True)
             if seed == args.seeds[0]:
                 axes.plot(future, median.prey[0], label=name)
         if seed == args.seeds[0]:

@@ -247,6 +247,18 @@ def test_a_remainder_learns_the_missing_term(rng):
     assert len(ld.plot.remainder(model, data)[0, 0].lines[0].get_xdata()) == 160
 
 
+def test_a_parameter_that_the_remainder_can_replace_does_not_blur_the_forecast(rng):
+    time, start = np.linspace(0, 5, 20), rng.uniform(0.1, 3, (8, 1))
+    level = 2 / (1 + (2 / start - 1) * np.exp(-time))
+    data = time, (level + rng.normal(0, 0.02, level.shape))[..., None]
+    module = equations(lambda p, x: [p.growth * x], growth=1.0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ld.LatentdynWarning)
+        model = ld.LatentODE(dynamics=module, states=["x0"], remainder=True).fit(data)
+    found = model.predict(data, [10.0]).x0
+    np.testing.assert_allclose(found.sel(statistic=["q05", "q95"]), 2, atol=0.06)
+
+
 class Filling(torch.nn.Module):
     def __init__(self):
         super().__init__()

@@ -1,4 +1,4 @@
-"""Time and memory against the size of the data: python examples/benchmarks/scale.py {1m,10m,lopsided,latency,csv}"""
+"""Time and memory against the size of the data: python examples/benchmarks/scale.py CASE"""
 
 import argparse
 import resource
@@ -28,17 +28,14 @@ def timed(label, job):
     result = job()
     seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(f"{label}: {seconds:.1f} s, peak so far {peak:.2f} GB", flush=True)
-    return result, seconds
+    return result
 
 
 def whole_job(sizes, channels, folder):
-    """Two fits of different lengths tell the cost of a step from the cost of preparing the data."""
     table(sizes, channels).to_csv(folder / "data.csv", index=False)
-    ld.LatentODE(steps=2, background=True).fit(table([50] * 10, 1))  # loads torch and the kernels
-    data, _ = timed("read", lambda: ld.read(folder / "data.csv"))
-    _, short = timed("fit, 240 steps", lambda: ld.LatentODE(horizon=12, steps=240, background=True).fit(data))
-    model, long = timed("fit, 480 steps", lambda: ld.LatentODE(horizon=12, steps=480, background=True).fit(data))
-    print(f"a step: {1000 * (long - short) / 240:.0f} ms")
+    ld.LatentODE(steps=2, background=True).fit(table([50] * 10, 2))  # loads torch and the kernels
+    data = timed("read", lambda: ld.read(folder / "data.csv"))
+    model = timed("fit", lambda: ld.LatentODE(horizon=12, background=True).fit(data))
     timed("forecast", lambda: model.forecast(data))
 
 
@@ -69,6 +66,7 @@ CASES = {
     "1m": lambda folder: whole_job([100] * 2_500, 4, folder),
     "10m": lambda folder: whole_job([100] * 25_000, 4, folder),
     "lopsided": lambda folder: whole_job([1_000_000] + [20] * 10_000, 1, folder),
+    "wide": lambda folder: whole_job([2_000], 200, folder),
     "latency": latency,
     "csv": csv,
 }

@@ -120,7 +120,7 @@ def _iso(texts: pd.Series, where: str) -> Times | None:
 def seconds_of(clocks: pd.Series) -> Array:
     """The seconds that each clock shows, or NaN."""
     codes, uniques = pd.factorize(clocks)
-    parts = pd.Series(uniques, dtype=object).str.extract(rf"^(?:{_CLOCK}|(\d\d?))?\s?(?:([AaPp])\.?[Mm]\.?)?($)")
+    parts = pd.Series(uniques, dtype="string").str.extract(rf"^(?:{_CLOCK}|(\d\d?))?\s?(?:([AaPp])\.?[Mm]\.?)?($)")
     hour, minute, second = (
         parts[k].fillna(parts[3] if k == 0 else "0").fillna("0").str.replace(",", ".").astype(float) for k in range(3)
     )

@@ -34,7 +34,7 @@ from latentdyn.training.checkpoint import Checkpoint
 from latentdyn.training.run import Run, Schedule
 
 logger = logging.getLogger("latentdyn")
-BARE_RATE, HYBRID_RATE, FURTHER_RATE = 3e-2, 1e-2, 5e-3
+FURTHER_RATE = 5e-3  # for a model that is already trained
 LONGEST_SIDE = 320  # of the matrices that the optimiser preconditions
 PATIENCE = 3  # checks without a better validation score, after which a run cools down and ends
 VALIDATION_CUTS, VALIDATION_DRAWS = 6, 4  # With a background the state matters less, and half the draws do.
@@ -132,10 +132,10 @@ class Training:
         objective = Objective(
             variant.trains(self.panel, plan, scored, backward, through, bool(design.behind)), variant.loss, validation
         )
-        usual = variant.steps(sizes.default_steps(self.readings, design.hybrid, bool(self.schema.drive.scale)))
-        steps = spec.steps or usual * (sizes.THOROUGH if spec.thorough else 1)
-        rate = FURTHER_RATE if earlier is not None else HYBRID_RATE if design.hybrid else BARE_RATE
-        schedule = Schedule(steps, rate, patience=PATIENCE, longest_side=LONGEST_SIDE)
+        driven, long = bool(self.schema.drive.scale), not sampling.holds_out_series(self.panel)
+        usual, rate = sizes.default_budget(self.readings, design.hybrid, driven, long)
+        steps = spec.steps or variant.steps(usual) * (sizes.THOROUGH if spec.thorough else 1)
+        schedule = Schedule(steps, FURTHER_RATE if earlier else rate, patience=PATIENCE, longest_side=LONGEST_SIDE)
         return Run(member, objective, schedule, (spec.seed, number))
 
 

@@ -37,13 +37,18 @@ def default_design(spec: Spec, schema: Schema, background: Background, readings:
     return spec.variant.design(usual, spec, schema)
 
 
-def default_steps(readings: int, hybrid: bool, driven: bool) -> int:
-    """The most steps per member.
+def default_budget(readings: int, hybrid: bool, driven: bool, long: bool) -> tuple[int, float]:
+    """The most steps per member, and the peak learning rate. A `long` record is one series, or a few.
 
     A correction to the background is learned much sooner than whole dynamics are, or than the response to inputs.
+    A long driven record is simulated far, so that small errors add up, and it needs smaller steps and more of them.
     """
+    simulated = driven and long
+    rate = 1e-2 if hybrid or simulated else 3e-2
     if readings < FEWEST_READINGS:
-        return 100
+        return 100, rate
     if readings < FEW_READINGS:
-        return 150 if hybrid else 250
-    return 600 if not hybrid else 280 if driven or readings > MANY_READINGS else 100
+        return 150 if hybrid else 250, rate
+    if hybrid:
+        return 280 if driven or readings > MANY_READINGS else 130, rate
+    return 900 if simulated else 600, rate

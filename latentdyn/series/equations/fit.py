@@ -33,8 +33,6 @@ def suits_direct_fit(training: Training) -> bool:
         return False
     if equations.needs_direct_fit(training.schema):
         return True
-    if equations.remainder:  # A network that is trained on many short forecasts extrapolates better.
-        return False
     system = System.of(equations, training.schema, 0)
     unknowns, segments = system.weights.stop, np.diff(Segments.of(system, panel).starts.offsets)
     small = unknowns <= MOST_UNKNOWNS and unknowns * len(segments) <= MOST_PATHS

@@ -24,7 +24,13 @@ from latentdyn.series.spec import Spec
 
 Array = np.ndarray
 WIDEST = 1.0  # the largest standard deviation of a draw, in a coordinate that the data leave open
+STRAIGHT = 0.05  # the standard deviation up to which a coordinate is as good as linear
 MOST_STATES = 20_000_000  # draws times queries times states in one solve
+
+
+def _given(covariance: Array, known: Array) -> Array:
+    """The covariance of a Gaussian once the entries at the places `known` are fixed."""
+    return covariance - covariance[:, known] @ np.linalg.lstsq(covariance[np.ix_(known, known)], covariance[known], None)[0]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -163,8 +169,17 @@ class EquationModel(Model):
         """A root of the covariance, without the far reaches of directions that the data leave open."""
         caps = np.minimum(self.spreads.prior, WIDEST)
         caps[self.system.weights] = self.spreads.prior[self.system.weights]
-        sizes, directions = np.linalg.eigh(self.covariance / np.outer(caps, caps))
+        sizes, directions = np.linalg.eigh(_given(self.covariance, self._replaceable()) / np.outer(caps, caps))
         return caps[:, None] * directions * np.sqrt(sizes.clip(0, 1))
+
+    def _replaceable(self) -> Array:
+        """The places of the parameters that are uncertain mainly because the remainder could do their work.
+
+        Such a trade leaves the rates as they are. But it is curved in our coordinates, so Gaussian draws would miss it.
+        """
+        places = np.arange(len(self.x))
+        variance, alone = np.diag(self.covariance), np.diag(_given(self.covariance, places[self.system.weights]))
+        return places[(places < len(self.system.parameters)) & (variance > STRAIGHT**2) & (alone < variance / 10)]
 
     def _noise_variance(self) -> Array:
         return self.spreads.noise**2 * [channel.family != "poisson" for channel in self.schema.channels]
