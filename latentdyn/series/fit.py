@@ -39,9 +39,10 @@ LONGEST_SIDE = 320  # of the matrices that the optimiser preconditions
 PATIENCE = 3  # checks without a better validation score, after which a run cools down and ends
 VALIDATION_CUTS, VALIDATION_DRAWS = 6, 4  # With a background the state matters less, and half the draws do.
 TRIAL_STEPS = 50  # with the background; bare dynamics start slower and cost less, so they get twice as many
-# Bare dynamics win the trial if their loss is under these shares of the loss with the background: on held-out series;
-# on a long record, where the background is the safer when readings drift; and if they are far ahead of the background
-# alone, because then it is dynamics that drive the data. They are dropped halfway if they are far behind that.
+# Bare dynamics win the trial if their forecasts' loss is under these shares of the loss with the background: on
+# held-out series; on a long record, where readings drift and luck counts for more, so they must also fill gaps as
+# well; and if they are far ahead of the background alone, because then it is dynamics that drive the data. They are
+# dropped halfway if they are far behind that.
 ON_SERIES, ON_A_RECORD, IF_DRIVEN = 1.05, 0.97, 1.25
 FAR_AHEAD, FAR_BEHIND = 0.7, 1.03
 
@@ -213,6 +214,9 @@ def _trial(training: Training, background: Background, design: Design, progress:
         member = None if alone else cast(LatentModel, run.average)
         return float(np.mean(distributed.gather(_validation(run).forecast_loss(member))))
 
+    def gaps(run: Run) -> float:
+        return float(np.mean(distributed.gather(_validation(run).gap_loss(cast(LatentModel, run.average)))))
+
     steps, alone = min(TRIAL_STEPS, hybrid.schedule.steps // 2 + 1), loss(hybrid, alone=True)
     allowance = training.spec.variant.bare_allowance
     if not loop.train([bare], progress, label="choose", until=[steps]):
@@ -223,6 +227,8 @@ def _trial(training: Training, background: Background, design: Design, progress:
     finished = loop.train([bare, hybrid], progress, label="choose", until=[min(2 * steps, bare.schedule.steps), steps])
     without, both = loss(bare), loss(hybrid)
     logger.info("validation loss: dynamics %.4f, background %.4f, both %.4f", without, alone, both)
-    usual = ON_SERIES if sampling.holds_out_series(training.panel) and without < alone else ON_A_RECORD
-    driven = without < FAR_AHEAD * alone
-    return (bare if without < max(usual, allowance, IF_DRIVEN * driven) * both else hybrid), finished
+    if without < max(allowance, IF_DRIVEN * (without < FAR_AHEAD * alone)) * both:
+        return bare, finished
+    if sampling.holds_out_series(training.panel) and without < alone:
+        return (bare if without < ON_SERIES * both else hybrid), finished
+    return (bare if without < ON_A_RECORD * both and gaps(bare) <= gaps(hybrid) else hybrid), finished

@@ -44,7 +44,7 @@ def default_budget(readings: int, hybrid: bool, driven: bool, long: bool) -> tup
     A long driven record is simulated far, so that small errors add up, and it needs smaller steps and more of them.
     """
     simulated = driven and long
-    rate = 1e-2 if hybrid or simulated else 3e-2
+    rate = 1e-2 if hybrid else 1.5e-2 if simulated else 3e-2
     if readings < FEWEST_READINGS:
         return 100, rate
     if readings < FEW_READINGS:

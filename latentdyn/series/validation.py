@@ -103,6 +103,11 @@ class Validation:
         degrees = np.full(len(channels), GAUSSIAN_DEGREES) if member is None else member.likelihood.degrees()
         return found.where(self._forecasts()).loss(channels, degrees)
 
+    def gap_loss(self, member: LatentModel) -> float:
+        """The loss of the member in gaps."""
+        found = self.predict(member)
+        return found.where(found.kind == Kind.BETWEEN).loss(self.assemble.schema.channels, member.likelihood.degrees())
+
     def _forecasts(self) -> Array:
         kinds = np.concatenate([own.cut.points.kind[own.cut.point] for own in self.batches])
         return (kinds == Kind.AHEAD) | (kinds == Kind.THROUGH)
