@@ -66,7 +66,7 @@ def missing_terms(model, readings):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, help="fewer, for a quick look")
+    parser.add_argument("--steps", type=int, help="fewer for the plain network, for a quick look")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path("out"))
     args = parser.parse_args()

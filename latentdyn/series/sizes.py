@@ -50,5 +50,5 @@ def default_budget(readings: int, hybrid: bool, driven: bool, long: bool) -> tup
     if readings < FEW_READINGS:
         return 150 if hybrid else 250, rate
     if hybrid:
-        return 280 if driven or readings > MANY_READINGS else 130, rate
-    return 900 if simulated else 600, rate
+        return 280 if driven or readings > MANY_READINGS else 90, rate
+    return 900 if simulated else 600 if readings > MANY_READINGS else 480, rate
