@@ -70,6 +70,12 @@ def test_losses_and_suspected_sentinels_are_warned_of(name, message):
         ld.read(FILES / name)
 
 
+def test_a_marker_in_several_channels_gets_one_warning(read_text):
+    with pytest.warns(ld.LatentdynWarning, match="3 cells of 'a', 'c' hold -999") as caught:
+        read_text("time,a,b,c\n1,-999,5,-999\n2,3,4,-999\n3,2,7,1\n4,2.5,6,1.5\n")
+    assert len(caught) == 1
+
+
 def test_missing_can_be_given_per_channel(read_text):
     data = read_text("time,a,b\n1,-1,-1\n2,3,4\n", missing={"a": -1})
     np.testing.assert_array_equal([data.a, data.b], [[np.nan, 3], [-1, 4]])

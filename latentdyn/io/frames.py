@@ -67,8 +67,7 @@ def _keep_channels(table: Table, found: keys.Keys, columns: _Columns, missing: A
         ):
             table.notes.append(f"{name!r} is {reason}, not a channel; it can still be given a role")
             columns.aside[name] = columns.numbers.pop(name)
-        else:
-            columns.numbers[name] = without_missing(table, name, values, missing_for(missing, name))
+    columns.numbers.update(without_missing(table, columns.numbers, missing))
 
 
 def _long_columns(table: Table, settings: Mapping[str, Any]) -> list[str]:

@@ -12,7 +12,7 @@ import xarray as xr
 from latentdyn.errors import DataError
 from latentdyn.io import axis, conventions, frames, keys, roles
 from latentdyn.io.limits import LIMIT
-from latentdyn.io.numbers import missing_for, without_missing
+from latentdyn.io.numbers import without_missing
 from latentdyn.io.ragged import instance_of_rows, with_rows_in_use
 from latentdyn.io.table import Table, spell_option
 from latentdyn.io.tidy import MOST_CELLS, READING, Tidy
@@ -180,12 +180,12 @@ def _cell_for_cell(table: Table, channels: list[str], settings: Mapping[str, Any
     codes, names = keys.labels(table, ["series"] if "series" in table.hints else [])
     found = keys.Keys([time], [], axis.read_time(table, [time], settings, None, None), codes, names)
     variables, coords = {}, found.coords(np.arange(len(frame)))
-    for name in (name for name in frame if name not in (time, *frames.RESERVED)):
-        if name in channels:
-            values = without_missing(
-                table, name, frame[name].to_numpy(float), missing_for(settings.get("missing"), name)
-            )
-            variables[name] = ("obs", values, table.attributes[name])
+    others = [name for name in frame if name not in (time, *frames.RESERVED)]
+    read = {name: frame[name].to_numpy(float) for name in others if name in channels}
+    values = without_missing(table, read, settings.get("missing"))
+    for name in others:
+        if name in values:
+            variables[name] = ("obs", values[name], table.attributes[name])
         else:
             coords[name] = ("obs", keys.label_array(frame[name].to_numpy()), table.attributes[name])
     options = {"time": [time]} | ({"missing": settings["missing"]} if "missing" in settings else {})

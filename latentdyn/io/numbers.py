@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -119,24 +120,38 @@ def missing_for(missing: Any, name: str | None) -> list[Any]:
     return [] if missing is None else [missing] if np.ndim(missing) == 0 else list(missing)
 
 
-def without_missing(table: Table, name: str, values: np.ndarray, declared: list[Any]) -> np.ndarray:
-    """Blank the declared values. A value that only looks like a marker is warned of, and kept."""
-    for marker in pd.to_numeric(pd.Series(declared, dtype=object), errors="coerce").dropna():
-        if (found := np.isclose(values, marker, rtol=1e-7, atol=0)).any():
-            values = np.where(found, np.nan, values)
-            table.notes.append(f"{found.sum()} cells of {name!r} hold {marker:g} and are taken as missing")
+def without_missing(table: Table, channels: Mapping[str, np.ndarray], missing: Any) -> dict[str, np.ndarray]:
+    """Blank the declared values. A value that only looks like a marker is kept, with one warning for all channels."""
+    kept = {}
+    blanked: dict[float, dict[str, int]] = defaultdict(dict)
+    suspect: dict[str, dict[str, int]] = defaultdict(dict)
+    for name, values in channels.items():
+        for marker in pd.to_numeric(pd.Series(missing_for(missing, name), dtype=object), errors="coerce").dropna():
+            if (found := np.isclose(values, marker, rtol=1e-7, atol=0)).any():
+                values, blanked[marker][name] = np.where(found, np.nan, values), found.sum()
+        for description, count in _likely_markers(values):
+            suspect[description][name] = count
+        kept[name] = values
+    for marker, counts in blanked.items():
+        table.notes.append(f"{_cells(counts)} hold {marker:g} and are taken as missing")
+    for description, counts in suspect.items():
+        table.lose(f"{_cells(counts)} hold {description}; if that marks a gap, say so with {spell_option('missing')}")
+    return kept
+
+
+def _likely_markers(values: np.ndarray) -> Iterator[tuple[str, int]]:
+    """The extremes of a channel that look like codes for a gap, each in words and with its count."""
     if np.isnan(values).all():
-        return values
+        return
     for extreme in {np.nanmin(values), np.nanmax(values)}:
         if np.isclose(extreme, SENTINELS, rtol=1e-7).any():
-            rest = values[np.isfinite(values) & (values != extreme)]
-            if stands_apart(extreme, rest) if len(rest) else (values == extreme).sum() > 1:
-                table.lose(
-                    f"{(values == extreme).sum()} cells of {name!r} hold {extreme:g}, "
-                    f"{'far from the rest' if len(rest) else 'and nothing else'}; "
-                    f"if that marks a gap, say so with {spell_option('missing')}"
-                )
-    return values
+            rest, count = values[np.isfinite(values) & (values != extreme)], (values == extreme).sum()
+            if stands_apart(extreme, rest) if len(rest) else count > 1:
+                yield f"{extreme:g}, {'far from the rest' if len(rest) else 'and nothing else'}", count
+
+
+def _cells(counts: Mapping[str, int]) -> str:
+    return f"{sum(counts.values())} cells of {', '.join(map(repr, counts))}"
 
 
 def stands_apart(value: float, rest: np.ndarray) -> bool:
