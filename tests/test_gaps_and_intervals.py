@@ -122,3 +122,9 @@ def test_fit_warns_when_it_does_no_better_than_a_simple_forecast(quick, record):
     with pytest.warns(ld.LatentdynWarning, match="no better than"):
         model = quick(steps=1, background=False).fit(record)
     assert "last value" in model.summary()
+
+
+def test_a_tie_with_the_models_own_background_gets_no_warning(quick, record, recwarn):
+    errors = quick(steps=1, background=True).fit(record).validation_
+    assert errors["model"] == pytest.approx(errors["background"], rel=0.04)
+    assert not [warning for warning in recwarn if "no better than" in str(warning.message)]

@@ -40,6 +40,7 @@ def _neural_ode_rnn(features: int, hidden: int) -> nn.Module:
 ENCODERS: dict[str, Factory] = {"ode-rnn": ODERNNEncoder, "rnn": RNNEncoder, "neural-ode-rnn": _neural_ode_rnn}
 MODELS: dict[str, Any] = {"neural": NeuralModel, "equations": EquationModel}
 COMPILING = "latentdyn: compiling its inner loops, which happens once after installing"
+BACKGROUND_MARGIN = 1.05
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -127,10 +128,8 @@ class SeriesSettings(Estimator):
         self.evaluations_ = fitted.evaluations
         self._end_fit(fitted.complete, earlier is not None, "horizon")
         logger.info("%s; %s", fitted.model.schema.describe(), self.summary())
-        rivals = {name: error for name, error in self.validation_.items() if name != "model"}
-        if rivals and fitted.complete and self.validation_["model"] >= min(rivals.values()) > 0:
-            best = min(rivals, key=rivals.__getitem__)
-            warn(f"on validation data the model forecast no better than '{best}'; see what `backtest` says")
+        if fitted.complete:
+            _warn_if_outdone(self.validation_)
         return self
 
     def _announce_compiling(self) -> None:
@@ -227,3 +226,11 @@ def _is_factory(part: Any) -> bool:
 
 def _is_number(value: Any) -> bool:
     return isinstance(value, int | float | np.number) and not np.isnan(value)
+
+
+def _warn_if_outdone(errors: Mapping[str, float]) -> None:
+    """The background is a part of the model, so a tie with it only means that the network had little to add."""
+    bars = {name: error * (BACKGROUND_MARGIN if name == "background" else 1) for name, error in errors.items()}
+    best = min((name for name in bars if name != "model"), key=bars.__getitem__, default=None)
+    if best and errors["model"] >= bars[best] > 0:
+        warn(f"on validation data the model forecast no better than '{best}'; see what `backtest` says")

@@ -30,7 +30,8 @@ MOST_STATES = 20_000_000  # draws times queries times states in one solve
 
 def _given(covariance: Array, known: Array) -> Array:
     """The covariance of a Gaussian once the entries at the places `known` are fixed."""
-    return covariance - covariance[:, known] @ np.linalg.lstsq(covariance[np.ix_(known, known)], covariance[known], None)[0]
+    gain = np.linalg.lstsq(covariance[np.ix_(known, known)], covariance[known], None)[0]
+    return covariance - covariance[:, known] @ gain
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
