@@ -13,7 +13,7 @@ from numba.core import caching, event
 
 # These flags let sums be reordered, so that loops vectorise. NaN and infinity keep their meaning.
 REORDERING = {"contract", "arcp", "nsz", "reassoc"}
-OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 class _OptionalCache(caching.FunctionCache):
@@ -37,8 +37,9 @@ def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
 compiled, vectorised = _compiler(), _compiler(fastmath=REORDERING)
 multiplying = _compiler(fastmath=REORDERING, _nrt=True)  # Numba's `dot` needs the references counted.
 # For functions that only compiled code calls. They are cached as part of their callers, and Python must not call them.
-inner = numba.njit(no_cpython_wrapper=True, **OPTIONS)
-inner_vectorised = numba.njit(no_cpython_wrapper=True, fastmath=REORDERING, **OPTIONS)
+_INNER: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}
+inner: Callable[..., Any] = numba.njit(**_INNER)
+inner_vectorised: Callable[..., Any] = numba.njit(fastmath=REORDERING, **_INNER)
 
 
 @inner
