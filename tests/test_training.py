@@ -12,7 +12,7 @@ import torch
 
 import latentdyn as ld
 from latentdyn.cli import main
-from latentdyn.series import finishing, fit
+from latentdyn.series import finishing, fit, trial
 from latentdyn.training import loop
 from latentdyn.training.run import Run, Schedule
 from latentdyn.training.soap import Soap
@@ -80,7 +80,7 @@ def test_a_late_ctrl_c_keeps_what_was_trained(waves, monkeypatch, moment, ctrl_c
     if moment == "during calibration":
         monkeypatch.setattr(finishing, "calibrated", ctrl_c)
     else:
-        monkeypatch.setattr(fit, "FAR_BEHIND", np.inf)  # Both candidates are then trained.
+        monkeypatch.setattr(trial, "FAR_BEHIND", np.inf)  # Both candidates are then trained.
         monkeypatch.setattr(fit.Training, "run", lambda *given: ctrl_c() if given[3] == 1 else start(*given))
     model = ld.LatentODE(steps=20, members=2).fit(waves)
     assert model.interrupted_
@@ -91,7 +91,7 @@ def test_a_late_ctrl_c_keeps_what_was_trained(waves, monkeypatch, moment, ctrl_c
 def test_ctrl_c_in_a_resumed_fit_keeps_the_checkpoints_model_and_the_earlier_file(waves, tmp_path, monkeypatch, ctrl_c):
     monkeypatch.chdir(tmp_path)
     waves.to_csv("waves.csv", index=False)
-    line = "fit waves.csv -o m.ldm --steps 60 --members 1 --checkpoint state".split()
+    line = "fit waves.csv -o m.ldm --steps 60 --members 1 --background --checkpoint state".split()
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         at_step(patch, 45, sys.exit)
         main(line)
@@ -239,3 +239,12 @@ def test_soap_solves_a_regression_on_nearly_collinear_features_that_adam_does_no
         return (weight - truth).norm().item()
 
     assert distance(8) < 0.1 * distance(0)
+
+
+def test_dynamics_that_start_slowly_still_win_the_trial():
+    """On dense readings the background is good at short leads, but it cannot carry a spiral on: that scores 0.9."""
+    given, truth = ld.datasets.spirals(20, 100, noise=0.1, seed=1, starts=(200, 700))
+    future = truth[["time", "x", "y"]].to_numpy().reshape(20, -1, 3)[:, 200:]
+    model = ld.LatentODE(horizon=1.9, steps=250, members=1).fit(ld.datasets.spirals(300, 100, noise=0.1, seed=0)[0])
+    mean = model.predict(given, future[0, :, 0]).sel(statistic="mean")
+    assert np.sqrt(np.mean((np.stack([mean.x, mean.y], -1) - future[..., 1:]) ** 2)) < 0.4

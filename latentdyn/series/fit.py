@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import nn
@@ -17,7 +17,7 @@ from latentdyn.data.panel import Panel
 from latentdyn.data.records import Records
 from latentdyn.errors import DataError
 from latentdyn.nn.latent import LatentModel
-from latentdyn.series import draws, finishing, sizes
+from latentdyn.series import draws, finishing, sizes, trial
 from latentdyn.series.calibration import Calibration
 from latentdyn.series.cuts import sampling
 from latentdyn.series.cuts.batches import Assembler
@@ -38,13 +38,6 @@ FURTHER_RATE = 5e-3  # for a model that is already trained
 LONGEST_SIDE = 320  # of the matrices that the optimiser preconditions
 PATIENCE = 3  # checks without a better validation score, after which a run cools down and ends
 VALIDATION_CUTS, VALIDATION_DRAWS = 6, 4  # With a background the state matters less, and half the draws do.
-TRIAL_STEPS = 50  # with the background; bare dynamics start slower and cost less, so they get twice as many
-# Bare dynamics win the trial if their forecasts' loss is under these shares of the loss with the background: on
-# held-out series; on a long record, where readings drift and luck counts for more, so they must also fill gaps as
-# well; and if they are far ahead of the background alone, because then it is dynamics that drive the data. They are
-# dropped halfway if they are far behind that.
-ON_SERIES, ON_A_RECORD, IF_DRIVEN = 1.05, 0.97, 1.25
-FAR_AHEAD, FAR_BEHIND = 0.7, 1.03
 
 
 class Session(NamedTuple):
@@ -161,8 +154,12 @@ def fit_neural(training: Training, session: Session, earlier: NeuralModel | None
         if stored is not None:
             design = dataclasses.replace(design, hybrid=stored[0]["choice"])
         elif earlier is None and training.spec.background is None and design.hybrid:
-            winner, finished = _trial(training, background, design, session.progress)
-            design, runs = _validation(winner).assemble.design, [winner]
+            bare, hybrid = (
+                training.run(background, dataclasses.replace(design, hybrid=own), 0) for own in (False, True)
+            )
+            winner, finished = trial.choose(bare, hybrid, training.spec.variant.bare_allowance, session.progress)
+            del bare, hybrid
+            design, runs = trial.validation_of(winner).assemble.design, [winner]
             if not finished:
                 raise KeyboardInterrupt
         logger.info("%s; %s", training.schema.plan, design)
@@ -191,44 +188,9 @@ def fit_neural(training: Training, session: Session, earlier: NeuralModel | None
         noise=fixed_noise(design),
     )
     try:
-        model = finishing.calibrated(model, [_validation(run) for run in runs])
+        model = finishing.calibrated(model, [trial.validation_of(run) for run in runs])
         model = finishing.with_paths(model, training.records, panel)
     except KeyboardInterrupt:
         complete = False
     counts = [run.objective.evaluations for run in runs]  # type: ignore[attr-defined]
     return Fitted(model, complete, Evaluations(sum(own.forward for own in counts), sum(own.backward for own in counts)))
-
-
-def _validation(run: Run) -> Validation:
-    return run.objective.validation  # type: ignore[attr-defined]
-
-
-def _trial(training: Training, background: Background, design: Design, progress: bool | None) -> tuple[Run, bool]:
-    """Start the first member with and without the background. Gives the run to go on with, and False after Ctrl-C."""
-    bare, hybrid = (training.run(background, dataclasses.replace(design, hybrid=own), 0) for own in (False, True))
-    rows = sum(len(np.unique(own.cut.scored().row)) for own in _validation(hybrid).batches)
-    if min(distributed.gather(rows)) < 20:  # That is too little to judge by.
-        return hybrid, True
-
-    def loss(run: Run, alone: bool = False) -> float:
-        member = None if alone else cast(LatentModel, run.average)
-        return float(np.mean(distributed.gather(_validation(run).forecast_loss(member))))
-
-    def gaps(run: Run) -> float:
-        return float(np.mean(distributed.gather(_validation(run).gap_loss(cast(LatentModel, run.average)))))
-
-    steps, alone = min(TRIAL_STEPS, hybrid.schedule.steps // 2 + 1), loss(hybrid, alone=True)
-    allowance = training.spec.variant.bare_allowance
-    if not loop.train([bare], progress, label="choose", until=[steps]):
-        return bare, False
-    if not training.schema.drive.scale and (early := loss(bare)) > max(FAR_BEHIND, 1.2 * allowance) * alone:
-        logger.info("validation loss halfway: dynamics %.4f, background %.4f", early, alone)
-        return hybrid, True
-    finished = loop.train([bare, hybrid], progress, label="choose", until=[min(2 * steps, bare.schedule.steps), steps])
-    without, both = loss(bare), loss(hybrid)
-    logger.info("validation loss: dynamics %.4f, background %.4f, both %.4f", without, alone, both)
-    if without < max(allowance, IF_DRIVEN * (without < FAR_AHEAD * alone)) * both:
-        return bare, finished
-    if sampling.holds_out_series(training.panel) and without < alone:
-        return (bare if without < ON_SERIES * both else hybrid), finished
-    return (bare if without < ON_A_RECORD * both and gaps(bare) <= gaps(hybrid) else hybrid), finished
