@@ -233,6 +233,15 @@ def test_limits_written_in_a_file_travel_through_convert_and_enter_the_likelihoo
     np.testing.assert_allclose(found.sel(statistic=["q25", "q50", "q75"]), [-0.67, 0, 0.67], atol=0.25)
 
 
+def test_an_overwide_network_cannot_make_the_mean_of_a_log_scale_explode(quick, rng):
+    table = pd.DataFrame({"time": np.arange(400.0), "x": rng.lognormal(0, 1, 400)})
+    model = quick(horizon=5, link="log", likelihood="gaussian").fit(table)
+    with torch.no_grad():
+        model.module_[0].readout.last.bias[1] += 2
+    mean = model.forecast(table).x.sel(statistic="mean")
+    assert np.exp(0.5) < mean.mean() < 2 * np.exp(0.5)
+
+
 def test_a_tiny_variation_on_a_large_offset_is_forecast(quick, rng):
     wave = np.sin(np.arange(312) / 3)
     data = np.arange(300), 1e7 + 1e-6 * (wave[:300] + rng.normal(0, 0.1, 300))

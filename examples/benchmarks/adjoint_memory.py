@@ -42,6 +42,8 @@ if __name__ == "__main__":
                 print(title, name, {steps: round(peak) for steps, peak in zip(counts, peaks)}, flush=True)
                 panel.semilogx(counts, peaks, "o-", label=name)
             panel.set(title=title, xlabel="solver steps", ylabel="peak memory (MB)", ylim=(0, None))
+            panel.set_xticks(counts, map(str, counts))
+            panel.minorticks_off()
     axes[0].legend()
     Path("out").mkdir(exist_ok=True)
     figure.savefig("out/adjoint_memory.png", dpi=80)

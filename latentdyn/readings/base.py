@@ -184,6 +184,11 @@ class Channel(Reading):
         return None
 
     @property
+    def widest(self) -> float | None:
+        """The most that a network may make its scale, in units of the training data's spread; None for no limit."""
+        return None
+
+    @property
     def drawable(self) -> bool:
         """Whether a reading is its location plus scaled noise, so that a draw of it can be differentiated."""
         return False

@@ -110,6 +110,11 @@ class Continuous(Channel):
         return self.scale * (self.link == "log")
 
     @property
+    def widest(self) -> float | None:
+        """On a log scale, the mean explodes with the width."""
+        return 1.25 if self.link == "log" else None
+
+    @property
     def drawable(self) -> bool:
         return not self.censored
 

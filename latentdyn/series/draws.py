@@ -94,6 +94,22 @@ def widened(members: Sequence[Draws], factor: Array) -> Draws:
     return Draws(draws.weight, centre + factor * (draws.location - centre), variance)
 
 
+def limited(found: Draws, assembled: Assembled, channels: Sequence[Channel]) -> Draws:
+    """Shrink each component that is wider than its channel's `widest`, unless the background is as wide.
+
+    The network scales the background's spread. It learns how much where a channel is read, and that is too much
+    where the channel is seldom read and the background already spans all of its values.
+    """
+    widest = np.array([channel.widest or np.inf for channel in channels])[assembled.cut.channel]
+    if assembled.batch.cells.baseline is None or np.isinf(widest).all():
+        return found
+    local, (weight, location, variance) = assembled.background(), found
+    centre = (weight * location).sum(1).mean(0)
+    spread = (weight * ((location - centre) ** 2 + variance)).mean(0) / (weight.mean(0) + 1e-30)
+    share = np.minimum(widest**2 * np.maximum(local.variance + local.white, 1) / (spread + 1e-30), 1)
+    return Draws(weight, np.where(share < 1, centre + np.sqrt(share) * (location - centre), location), share * variance)
+
+
 def of_background(assembled: Assembled, channels: Sequence[Channel]) -> Draws:
     """The background alone, as one draw of one component. For counts the white noise is left to the Poisson."""
     local = assembled.background()

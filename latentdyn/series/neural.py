@@ -140,7 +140,8 @@ class NeuralModel(Model):
         factor = self.calibration.factor(route.distance, route.closed[route.leg])[assembled.cut.point]
         calibrated = np.array([channel.calibrated for channel in channels])[assembled.cut.channel]
         calibrated &= ~(unread[route.leg[assembled.cut.point]] & (self.prior is not None or prior))
-        return draws.widened(draws.faded(members, assembled, channels), factor**calibrated)
+        found = draws.widened(draws.faded(members, assembled, channels), factor**calibrated)
+        return draws.limited(found, assembled, channels)
 
     def _of_prior(self, member: int, assembled: Assembled, starts: Array, rng: np.random.Generator) -> Draws:
         """Where one path explains the readings, only the state is random, and only the sensor's noise is added."""
