@@ -76,6 +76,13 @@ def test_a_marker_in_several_channels_gets_one_warning(read_text):
     assert len(caught) == 1
 
 
+def test_a_time_that_may_be_a_spreadsheets_date_is_pointed_out(read_text):
+    text = "time,a\n45364.5,1\n45365.25,2\n"
+    with pytest.warns(ld.LatentdynWarning, match="spreadsheet's date.*--time-format"):
+        assert read_text(text).time[0] == 45364.5
+    assert read_text(text, time_format="excel").time[0] == np.datetime64("2024-03-13T12:00")
+
+
 def test_missing_can_be_given_per_channel(read_text):
     data = read_text("time,a,b\n1,-1,-1\n2,3,4\n", missing={"a": -1})
     np.testing.assert_array_equal([data.a, data.b], [[np.nan, 3], [-1, 4]])

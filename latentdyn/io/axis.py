@@ -20,6 +20,7 @@ from latentdyn.io.zones import OFFSETS, as_zone
 EPOCHS = {"epoch": 1.0, "epoch_ms": 1e-3, "epoch_us": 1e-6, "epoch_ns": 1e-9}
 EPOCH_SECONDS = 6e8, 4.1e9  # 1989 to 2100
 SERIAL_DAYS, SERIAL_ZERO = (20_000, 73_000), np.datetime64("1899-12-30", "us")  # a spreadsheet's 1954 to 2100
+RECENT_DAYS = 36_526, 50_000  # its 2000 to 2036, which ends below today's modified Julian dates
 STATED_ZONE = re.compile(
     rf"(?i:(?<![a-z])(UTC|GMT)( ?[+-]\d\d?(:?\d\d)?)?(?![a-z]))|(?<=[(\[ _])({'|'.join(OFFSETS)})(?![A-Za-z])"
 )
@@ -135,6 +136,11 @@ def _guess_number_format(table: Table, name: str, numbers: np.ndarray, usual: st
     serial = SERIAL_DAYS[0] < known.min() <= known.max() < SERIAL_DAYS[1]
     if serial and parts & {*DATE_WORDS, "datetime", "timestamp"} and not parts & {"julian", "mjd", "jd"}:
         return "excel"
+    if usual is None and name.lower() == "time" and RECENT_DAYS[0] < known.min() <= known.max() < RECENT_DAYS[1]:
+        table.lose(
+            f"{name!r} is read as plain numbers, but {known[0]:g} may be a spreadsheet's date; "
+            f"give 'excel' or 'number' for {spell_option('time_format')}"
+        )
     low, middle, high = np.quantile(known[:: len(known) // 1000 + 1], [0.1, 0.5, 0.9])
     counts_up_from_little = known.min() < 0.5 * middle and high > 2 * low
     if "elapsed" in parts or counts_up_from_little:
