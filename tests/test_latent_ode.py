@@ -44,10 +44,11 @@ def test_a_value_depends_on_neither_batch_mates_nor_other_queries(model, waves):
 def test_queries_come_back_in_the_order_asked(model, waves):
     result = model.predict(waves, [5, 4, 4, -1])
     assert result.time.values.tolist() == [5, 4, 4, -1]
-    np.testing.assert_allclose(values(result), values(model.predict(waves, [-1, 4, 5]))[..., [2, 1, 1, 0]], atol=2e-4)
+    rounding = {"atol": 2e-4, "rtol": 2e-5}  # of float32; one channel lies near 50
+    np.testing.assert_allclose(values(result), values(model.predict(waves, [-1, 4, 5]))[..., [2, 1, 1, 0]], **rounding)
     table = pd.DataFrame({"series": ["s2", "s0", "s2"], "time": [5, -1, 4]})
     np.testing.assert_allclose(
-        values(model.predict(waves, table)), values(result)[..., [2, 0, 2], [0, 3, 1]], atol=2e-4
+        values(model.predict(waves, table)), values(result)[..., [2, 0, 2], [0, 3, 1]], **rounding
     )
 
 

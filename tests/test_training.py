@@ -245,6 +245,6 @@ def test_dynamics_that_start_slowly_still_win_the_trial():
     """On dense readings the background is good at short leads, but it cannot carry a spiral on: that scores 0.9."""
     given, truth = ld.datasets.spirals(20, 100, noise=0.1, seed=1, starts=(200, 700))
     future = truth[["time", "x", "y"]].to_numpy().reshape(20, -1, 3)[:, 200:]
-    model = ld.LatentODE(horizon=1.9, steps=250, members=1).fit(ld.datasets.spirals(300, 100, noise=0.1, seed=0)[0])
+    model = ld.LatentODE(horizon=1.9, steps=150, members=1).fit(ld.datasets.spirals(300, 100, noise=0.1, seed=0)[0])
     mean = model.predict(given, future[0, :, 0]).sel(statistic="mean")
     assert np.sqrt(np.mean((np.stack([mean.x, mean.y], -1) - future[..., 1:]) ** 2)) < 0.4
