@@ -45,9 +45,9 @@ def choose(bare: Run, hybrid: Run, allowance: float, progress: bool | None) -> O
     stage, alone = min(STAGE_STEPS, hybrid.schedule.steps // 2 + 1), _over_ranks(validation.forecast_loss(None))
     losses: list[float] = []
 
-    def advance(*steps: int) -> bool:
-        runs = [bare, hybrid][: len(steps)]
-        finished = loop.train(runs, progress, label="choose", until=[min(steps[0], bare.schedule.steps), *steps[1:]])
+    def advance(bare_steps: int, hybrid_steps: int) -> bool:
+        until = min(bare_steps, bare.schedule.steps), hybrid_steps
+        finished = loop.train([bare, hybrid], progress, label="choose", until=until)
         losses.append(_forecast_loss(bare))
         return finished
 
@@ -61,7 +61,7 @@ def choose(bare: Run, hybrid: Run, allowance: float, progress: bool | None) -> O
             return loss < ON_SERIES * both
         return loss < ON_A_RECORD * both and _gap_loss(bare) <= _gap_loss(hybrid)
 
-    if not (advance(max(stage // 2, 1)) and advance(stage)):
+    if not (advance(max(stage // 2, 1), 0) and advance(stage, 0)):
         return Outcome(bare, False)
     if not validation.assemble.schema.drive.scale and next_loss() > max(FAR_BEHIND, 1.2 * allowance) * alone:
         logger.info("validation loss: dynamics %.4f, background %.4f", losses[-1], alone)
@@ -70,7 +70,7 @@ def choose(bare: Run, hybrid: Run, allowance: float, progress: bool | None) -> O
     for stages in range(3, MOST_STAGES + 1):
         if not finished or wins(losses[-1]) or not wins(next_loss()):
             break
-        finished = advance(stages * stage)
+        finished = advance(stages * stage, stage)
     logger.info("validation loss: dynamics %.4f, background %.4f, both %.4f", losses[-1], alone, both)
     return Outcome(bare if wins(losses[-1]) else hybrid, finished)
 
