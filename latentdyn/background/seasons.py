@@ -10,6 +10,7 @@ from latentdyn.data.plan import Plan
 
 BINS = 1024  # points at which a shape is stored
 LOW_HARMONICS, MOST_HARMONICS = 3, 168
+RESTING_DEPTH = 3.0  # in standard deviations
 COMPLETIONS = 25  # rounds of expectation and maximisation for censored readings
 
 
@@ -36,7 +37,24 @@ def fit_shapes(
         centre = season + (completed - season).clip(-5, 5).mean()
         sd = max(np.sqrt((((completed - centre).clip(-5, 5) ** 2).sum() + unsure.sum()) / len(time)), 0.05)
     completed[cells] += np.sqrt(unsure.clip(min=0)) * np.random.default_rng(0).standard_normal(len(cells))
+    if len(plan.periods):
+        shapes[0] += _resting_hours(turns[:, 0], censoring, plan.periods[0] / plan.gap) * RESTING_DEPTH * sd
     return shapes, completed
+
+
+def _resting_hours(turns: np.ndarray, censoring: np.ndarray, readings_per_period: float) -> np.ndarray:
+    """The side (BINS,) on which all readings at a phase were censored, as sunshine is at night; else 0.
+
+    The likeliest shape there lies infinitely far beyond the limit, which the rounds of completion never reach. A phase
+    counts only if chance could hardly have censored it in every cycle.
+    """
+    phases = int(np.clip(readings_per_period + 0.5, 2, 96))
+    phase, resting = np.floor(turns * phases + 0.5).astype(int) % phases, np.zeros(phases)
+    cycles = np.bincount(np.unique(np.floor(turns * phases + 0.5).astype(int)) % phases, minlength=phases)
+    for side in (-1, 1):
+        always = np.bincount(phase, censoring != side, phases) == 0
+        resting[always & (phases * np.mean(censoring == side) ** cycles < 0.01)] = side
+    return np.interp(np.arange(BINS) / BINS, np.arange(phases) / phases, resting, period=1)
 
 
 def _backfitted(

@@ -169,6 +169,7 @@ def crossing(model: str, data: Paths, output: str | None, **flags: Any) -> None:
 @options.data
 @click.option("--period", required=True, metavar="H", help="Such as 1d or 1month.")
 @click.option("--how", type=click.Choice(["sum", "mean", "max", "min"]), help="Default: sum.")
+@click.option("--start", metavar="TIME", help="Also give the past and current periods from here on.")
 @options.output()
 @ahead
 @options.quantiles
@@ -176,7 +177,7 @@ def crossing(model: str, data: Paths, output: str | None, **flags: Any) -> None:
 @options.device
 @options.reading
 def aggregate(model: str, data: Paths, output: str, **flags: Any) -> None:
-    """Forecast totals, means or extremes per period, with intervals."""
+    """Give totals, means or extremes per period, with intervals."""
     fitted, dataset, settings = _asking(model, data, [output], flags)
     _write(fitted.aggregate(dataset, **settings), output)
 

@@ -53,6 +53,7 @@ class Calendar:
     Attributes:
         zone: The zone whose clock daily and weekly cycles follow, if any.
         months: If readings fall on one day of the month, the months between them; otherwise 0.
+        business_day: For such readings, 1 if they fall on the first business day, -1 if on the last, and else 0.
         days: Otherwise, if they fall at one time of day, the days between them; or 0.
         unseen: The hours of the local week, from Monday 00:00, on days or at times of day that never had a reading.
     """
@@ -61,6 +62,7 @@ class Calendar:
     months: int = 0
     days: int = 0
     unseen: tuple[int, ...] = ()
+    business_day: int = 0
 
     @classmethod
     def fit(cls, clock: Clock, time: Array, gap: float) -> "Calendar":
@@ -69,12 +71,15 @@ class Calendar:
             return cls()
         time = np.unique(time[-MOST_ROWS:])
         local = time + utc_offsets(clock.zone, time)
-        months = days = 0
+        months = days = business_day = 0
         if gap > 0.9 * DAY and _nearly_all_alike(local % DAY):
             dates = pd.DatetimeIndex(clock.labels(local))
-            monthly = gap > 0.9 * MONTH and (_nearly_all_alike(dates.day.to_numpy()) or dates.is_month_end.all())
+            on_one_date = _nearly_all_alike(dates.day.to_numpy()) or dates.is_month_end.all()
+            if gap > 0.9 * MONTH and not on_one_date:
+                business_day = _business_day_of(dates.to_numpy().astype("datetime64[D]"))
+            monthly = gap > 0.9 * MONTH and (on_one_date or business_day)
             months, days = (round(gap / MONTH), 0) if monthly else (0, round(gap / DAY))
-        return cls(clock.zone, months, days, _unseen_hours(local, gap))
+        return cls(clock.zone, months, days, _unseen_hours(local, gap), business_day)
 
     def local(self, seconds: Array) -> Array:
         """The times as the local clock shows them."""
@@ -98,11 +103,29 @@ class Calendar:
         last_days = (month + months + 1).astype("datetime64[D]") - 1
         dates = np.minimum((month + months).astype("datetime64[D]") + (date - month), last_days)
         dates = np.where((date + 1).astype("datetime64[M]") > month, last_days, dates)
+        if self.business_day:
+            dates = _business_days(month + months, self.business_day)
         return self.from_local(DAY * dates.astype(int) + local % DAY)
 
     def from_local(self, local: Array) -> Array:
         """The inverse of `local`."""
         return local - utc_offsets(self.zone, local - utc_offsets(self.zone, local))
+
+
+def _business_days(months: Array, side: int) -> Array:
+    """The first (`side` 1) or the last (-1) day from Monday to Friday in each month."""
+    if side > 0:
+        return np.busday_offset(months.astype("datetime64[D]"), 0, "forward")
+    return np.busday_offset((months + 1).astype("datetime64[D]") - 1, 0, "backward")
+
+
+def _business_day_of(dates: Array) -> int:
+    """The side of their months on whose business day the dates fall, but for holidays; or 0."""
+    for side in (1, -1):
+        away = np.abs((dates - _business_days(dates.astype("datetime64[M]"), side)).astype(int))
+        if np.mean(away == 0) > 0.75 and away.max() <= 4:
+            return side
+    return 0
 
 
 def _nearly_all_alike(values: Array) -> bool:

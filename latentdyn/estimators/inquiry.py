@@ -63,12 +63,8 @@ class Inquiry:
         if self.origin is not None:
             watch = Watch(watch.start, np.minimum(watch.end, records.clock.numbers([self.origin])[0]))
         panel = schema.panel(records, watch)
-        for name in schema.roles.targets:
-            fitted, given = (str(own[name].get("units", "")).strip() for own in (schema.attributes, records.attributes))
-            if fitted and given and fitted != given:
-                warn(f"{name!r} is in {given!r}, but the model was fitted in {fitted!r}; convert it, or fit again")
-            elif name in schema.familiar and (unlike := schema.familiar[name].difference(schema.column(records, name))):
-                warn(f"{name!r} {unlike}, so its results may be far off; check its units, or fit again")
+        for doubt in self.model.doubts(records, panel):
+            warn(doubt)
         return panel
 
     def starts(self) -> Array:

@@ -23,7 +23,7 @@ def surprise(inquiry: Inquiry, against: str) -> xr.Dataset:
     names = [name for name in schema.roles.targets if name not in schema.roles.events]
     scores = {name: np.full(len(records.time), np.nan) for name in names}
     resting = {name: np.zeros(len(records.time), bool) for name in names}
-    for reading, rows, predicted, observed in JUDGES[against](inquiry.model, panel):
+    for reading, rows, predicted, observed in JUDGES[against](inquiry.model, records, panel):
         if reading.name in scores:
             tails = (channel.tails(own, seen) for channel, own, seen in zip(reading.channels, predicted, observed))
             scores[reading.name][panel.source[rows]] = np.max([own.surprise() for own in tails], 0)
@@ -42,7 +42,7 @@ def surprise(inquiry: Inquiry, against: str) -> xr.Dataset:
 
 def score(inquiry: Inquiry) -> float:
     """As `LatentODE.score`."""
-    judged = answers.from_the_past(inquiry.model, inquiry.panel)
+    judged = answers.from_the_past(inquiry.model, inquiry.records, inquiry.panel)
     densities = [own.reading.log_densities(own.predicted, own.observed) for own in judged]
     if not densities:
         raise DataError("the data have no readings to score")

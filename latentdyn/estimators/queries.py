@@ -64,6 +64,11 @@ def at_times(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any])
     return for_every_series(source, time)
 
 
+def unlabelled(series: np.ndarray, time: np.ndarray, exposure: np.ndarray) -> Queries:
+    """Queries whose answers are only a step towards a result."""
+    return Queries(series, time, {}, lambda values, first: xr.Variable((first, "obs"), values), exposure)
+
+
 def for_every_series(source: Source, time: np.ndarray) -> Queries:
     return _on_grid(source, np.broadcast_to(time, (len(source.records.names), len(time))))
 

@@ -1,5 +1,6 @@
 """The questions that a fitted `LatentODE` or `LatentSDE` answers."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -11,10 +12,11 @@ import xarray as xr
 from latentdyn._version import __version__
 from latentdyn.data import sources
 from latentdyn.errors import DataError
-from latentdyn.estimators import event_answers, monitoring, outlook
+from latentdyn.estimators import crossings, event_answers, monitoring, totals
+from latentdyn.estimators.base import check_count
+from latentdyn.estimators.crossings import Limits
 from latentdyn.estimators.inquiry import Inquiry, unseen_series
 from latentdyn.estimators.lazy import is_lazy, lazy_forecast
-from latentdyn.estimators.outlook import Limits
 from latentdyn.estimators.settings import SeriesSettings
 from latentdyn.series.model import Model, VectorField
 
@@ -53,7 +55,8 @@ class SeriesEstimator(SeriesSettings):
             noise: If False, describe the noise-free signal and not a new reading of it.
         """
         if is_lazy(data) and not self._model.schema.network:
-            lazy = lazy_forecast(lambda part: self._inquiry(part, origin), data, horizon, every, quantiles, noise)
+            frozen = copy.copy(self)  # The chunks are computed later, when this estimator may have changed.
+            lazy = lazy_forecast(lambda part: frozen._inquiry(part, origin), data, horizon, every, quantiles, noise)
             if lazy is not None:
                 return lazy
         inquiry = self._inquiry(data, origin)
@@ -128,7 +131,7 @@ class SeriesEstimator(SeriesSettings):
             below: Likewise a threshold on the way down.
             n: The number of sampled paths, drawn with the `seed`.
         """
-        return outlook.crossing(self._inquiry(data, origin), above, below, horizon, every, n, self._seed(seed))
+        return crossings.crossing(self._inquiry(data, origin), above, below, horizon, every, n, self._seed(seed))
 
     def aggregate(
         self,
@@ -138,17 +141,27 @@ class SeriesEstimator(SeriesSettings):
         horizon: Any = None,
         *,
         origin: Any = None,
+        start: Any = None,
         quantiles: Sequence[float] = QUANTILES,
         n: int = PATHS,
         seed: int | None = None,
     ) -> xr.Dataset:
-        """The distribution of the "sum", "mean", "max" or "min" of the readings in each coming `period`, such as "1d".
+        """The distribution of the "sum", "mean", "max" or "min" of the readings in each `period`, such as "1d".
 
-        The periods are the first whole ones on the local calendar, as many as the horizon holds, and `time` is the
-        start of each. Readings are taken to come at the data's usual spacing. Angles and events are left out. The other
-        arguments are as in `forecast` and `crossing`.
+        A period holds the readings that the series gives at its own usual spacing. Those that were made are kept, and
+        the missing and the coming ones are sampled. Periods follow the local calendar, and `time` is the start of
+        each. Angles and events are left out.
+
+        Args:
+            data: As in `forecast`, like `horizon`, `origin` and `quantiles`.
+            period: The length of each period.
+            how: What to take of its readings.
+            start: Begin with the period that holds this time, and give the past and the current periods too. By
+                default only the coming whole periods are given, as many as the horizon holds.
+            n: The number of sampled paths, drawn with the `seed`.
         """
-        return outlook.aggregate(self._inquiry(data, origin), period, how, horizon, quantiles, n, self._seed(seed))
+        inquiry = self._inquiry(data, origin)
+        return totals.aggregate(inquiry, totals.Periods(period, horizon, start), how, quantiles, n, self._seed(seed))
 
     def surprise(self, data: Any, *, against: str = "past") -> xr.Dataset:
         """Per reading, -log10 of the chance of one so far out. The result lies along `obs`.
@@ -217,6 +230,7 @@ class SeriesEstimator(SeriesSettings):
         return event_answers.sampled(self._inquiry(data), start, end, n, self._seed(seed))
 
     def _seed(self, seed: int | None) -> int:
+        check_count("seed", seed, 0)
         return self.seed if seed is None else seed
 
     def _inquiry(self, data: Any, origin: Any = None) -> Inquiry:

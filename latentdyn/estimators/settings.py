@@ -27,7 +27,7 @@ from latentdyn.series.neural import NeuralModel
 from latentdyn.series.schema import Schema
 from latentdyn.series.spec import Bounds, Columns, Factory, Spec
 from latentdyn.series.variants.ode import Variant
-from latentdyn.solve import Evaluations
+from latentdyn.solve import Evaluations, Solver
 from latentdyn.training.loop import is_shown
 
 logger = logging.getLogger("latentdyn")
@@ -40,6 +40,7 @@ def _neural_ode_rnn(features: int, hidden: int) -> nn.Module:
 ENCODERS: dict[str, Factory] = {"ode-rnn": ODERNNEncoder, "rnn": RNNEncoder, "neural-ode-rnn": _neural_ode_rnn}
 MODELS: dict[str, Any] = {"neural": NeuralModel, "equations": EquationModel}
 COMPILING = "latentdyn: compiling its inner loops, which happens once after installing"
+FOR_NETWORKS = ("encoder", "members", "thorough", "steps", "checkpoint", "calibrate", "device", "adjoint")
 BACKGROUND_MARGIN = 1.05
 
 
@@ -118,12 +119,13 @@ class SeriesSettings(Estimator):
         source = open_source(data, earlier.habits if earlier else {"events": listed(self.events) or None})
         spec, habits = self._spec(earlier), earlier.habits if earlier else source.tidy.options
         with compilation.announced(self._announce_compiling):
-            training = [Training.of(spec, source.records, habits, getattr(self, "solver", None), earlier)]
+            training = [Training.of(spec, source.records, habits, self._solver, earlier)]
             del data, source  # The training is handed over too, so that under torchrun a rank can drop the rest.
             if isinstance(earlier, EquationModel) or (earlier is None and suits_direct_fit(training[0])):
                 fitted = fit_equations(training.pop(), earlier)
             else:
                 fitted = fit_neural(training.pop(), Session(self.progress, self._checkpoint), earlier)
+        self._warn_of_unused(fitted.model)
         self._fitted: Model = fitted.model
         self.evaluations_ = fitted.evaluations
         self._end_fit(fitted.complete, earlier is not None, "horizon")
@@ -131,6 +133,24 @@ class SeriesSettings(Estimator):
         if fitted.complete:
             _warn_if_outdone(self.validation_)
         return self
+
+    def _warn_of_unused(self, model: Model) -> None:
+        """Name each setting that was given, and that this fit had no use for."""
+        unused = {
+            "a direct fit of equations trains no networks": FOR_NETWORKS if isinstance(model, EquationModel) else (),
+            "your equations have their own objective": ("objective",) if getattr(self, "dynamics", None) else (),
+            "steps= settles the length of the fit": ("thorough",) if self.steps else (),
+            "it applies to events=": () if self.events else ("observed",),
+        }
+        defaults, said = type(self)().get_params(), set()
+        for reason, options in unused.items():
+            if names := [
+                name
+                for name in options
+                if name in defaults.keys() - said and _differs(getattr(self, name), defaults[name])
+            ]:
+                warn(f"{', '.join(f'{name}=' for name in names)} had no effect, because {reason}")
+                said.update(names)
 
     def _announce_compiling(self) -> None:
         logger.info(COMPILING)
@@ -166,7 +186,14 @@ class SeriesSettings(Estimator):
     def _model(self) -> Model:
         """The fitted model with the present solver, and with a new count of evaluations."""
         check_is_fitted(self)
-        return dataclasses.replace(self._fitted, solver=getattr(self, "solver", None), evaluations=Evaluations())
+        return dataclasses.replace(self._fitted, solver=self._solver, evaluations=Evaluations())
+
+    @property
+    def _solver(self) -> Solver | None:
+        solver = getattr(self, "solver", None)
+        if solver is not None and not isinstance(solver, Solver):
+            raise DataError(f"solver must be a latentdyn.solve.Solver, such as Solver('dopri5'); got {solver!r}")
+        return solver
 
     def _variant(self) -> Variant:
         raise NotImplementedError
@@ -196,7 +223,9 @@ class SeriesSettings(Estimator):
             raise DataError(f"encoder must be one of {', '.join(ENCODERS)}, or a function (features, hidden) -> module")
         if self.decoder is not None and not _is_factory(self.decoder):
             raise DataError("decoder must be a class or function (features, outputs) -> module, not a module itself")
-        for option in ("bounds", "below", "above"):
+        if isinstance(self.errors, str):
+            raise DataError(f"errors must say whose error bars those are: errors={{'CHANNEL': {self.errors!r}}}")
+        for option in ("errors", "bounds", "below", "above"):
             if not isinstance(getattr(self, option) or {}, Mapping):
                 raise DataError(f"{option} must be a mapping by name, got {getattr(self, option)!r}")
         for name, pair in (self.bounds or {}).items():
@@ -218,6 +247,10 @@ class SeriesSettings(Estimator):
 def fitted_model(estimator: SeriesSettings) -> Model:
     """The immutable model inside a fitted estimator, for the rest of the package to work with."""
     return estimator._model
+
+
+def _differs(value: Any, default: Any) -> bool:
+    return value is not None if default is None else value != default
 
 
 def _is_factory(part: Any) -> bool:

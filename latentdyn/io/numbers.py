@@ -74,7 +74,10 @@ def as_numbers(table: Table, name: str, missing: Iterable[Any] = (), report: boo
         if len(parts) > 1 and parts[1].nunique(dropna=False) == 1 and parts[1].notna().all():
             values = _parsed(parts[0], table.decimal).reindex(texts.index)
             table.attributes.setdefault(name, {}).setdefault("units", parts[1].iloc[0])
-    stray = values.isna().to_numpy() & ~blank & np.isnan(_limits(texts, table.decimal)[1])
+    signs, limits = _limits(texts, table.decimal)
+    if name not in table.numeric and values.isna().all() and _are_bands(signs[~blank], limits[~blank]):
+        return None
+    stray = values.isna().to_numpy() & ~blank & np.isnan(limits)
     counts = np.bincount(codes[codes >= 0], minlength=len(texts))
     good = ~stray & ~blank
     if counts[stray].sum() > counts[good].sum() and stray.sum() >= good.sum() and name not in table.numeric:
@@ -100,6 +103,15 @@ def _limits(texts: pd.Series, decimal: str) -> tuple[np.ndarray, np.ndarray]:
     )
     limits = _parsed(parts[1], decimal).to_numpy(float) if len(texts) else np.empty(0)
     return parts[0].map({"≤": "<", "≥": ">"}).fillna(parts[0]).to_numpy(object), limits
+
+
+def _are_bands(signs: np.ndarray, limits: np.ndarray) -> bool:
+    """Whether a column without a plain number holds labels such as "<18" and ">65", and not limits of detection.
+
+    A channel that was never detected has limits on one side only.
+    """
+    is_limit = ~np.isnan(limits)
+    return bool(is_limit.any() and (len(set(signs[is_limit])) > 1 or not is_limit.all()))
 
 
 def as_limits(table: Table, name: str) -> dict[str, np.ndarray]:

@@ -23,12 +23,18 @@ KINDS: dict[str, type[Reading]] = {
 
 
 def fit_reading(column: Column, choice: Choice) -> Reading:
-    """Fit the kind that the user chose for a column. A chosen link alone means a plain continuous channel."""
+    """The kind that the user chose for a column, or else the one that its readings suggest, fitted.
+
+    A chosen link alone means a plain continuous channel. With bounds, that is a bounded one.
+    """
+    if choice.bounds and choice.kind in (None, Continuous.kind):
+        return Bounded.fit(column, choice)
     if choice.kind is not None:
         return KINDS[choice.kind].fit(column, choice)
     if choice.link is not None:
         return Continuous.fit(column, choice)
-    return next(kind for kind in KINDS.values() if kind.recognises(column)).fit(column, choice)
+    recognised = next(kind for kind in KINDS.values() if kind.recognises(column))
+    return dataclasses.replace(recognised.fit(column, choice), guessed=True)
 
 
 def to_json(reading: Reading) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -41,6 +41,10 @@ class Column:
         parts: dict[str, Any] = {name: own[rows] for name, own in vars(self).items() if isinstance(own, np.ndarray)}
         return dataclasses.replace(self, **parts)
 
+    def without_gaps(self) -> "Column":
+        """Only the rows that hold a reading."""
+        return self.take(~np.isnan(self.values))
+
     def changes(self) -> Array:
         """The differences between successive values of one series."""
         return np.diff(self.values)[np.diff(self.series) == 0]
@@ -55,6 +59,14 @@ class Choice(NamedTuple):
     bounds: tuple[float | None, float | None] | None = None
 
 
+class Contradiction(NamedTuple):
+    """The `rows` (rows,) of a column that contradict a guess, the guess in words, and the reading without it."""
+
+    rows: Array
+    guess: str
+    relaxed: "Reading"
+
+
 class Asked(NamedTuple):
     """The times at which a column is wanted: `series`, `time` and `exposure` are (queries,).
 
@@ -66,6 +78,10 @@ class Asked(NamedTuple):
     time: Array
     exposure: Array
     noise: bool
+
+    def where(self, queries: Array) -> "Asked":
+        """The same for some of the queries."""
+        return self._replace(series=self.series[queries], time=self.time[queries], exposure=self.exposure[queries])
 
 
 class Tails(NamedTuple):
@@ -85,13 +101,15 @@ class Reading:
     """A fitted kind of reading for one of the user's columns.
 
     The models predict a `Mixture` for each of its `channels`, on a scale where the training data are near the
-    standard normal. Nearly every kind has one channel and derives from `Channel`.
+    standard normal. Nearly every kind has one channel and derives from `Channel`. A kind that is `guessed` was
+    recognised in the training data and not declared, so later readings outrank it.
     """
 
     kind: ClassVar[str]  # what `kinds=` and the model file call it
     families: ClassVar[tuple[str, ...]] = ("student", "gaussian")  # its likelihoods, the default first
     may_repeat: ClassVar[bool] = False  # whether a long run of equal readings is usual, and no sign of a stuck sensor
     name: str
+    guessed: bool = False
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
@@ -116,6 +134,14 @@ class Reading:
     def describe(self) -> str:
         """How `fit` reports the kind. Plain continuous readings need no words."""
         return self.kind.replace("_", " ")
+
+    def contradictions(self, column: Column) -> Iterator[Contradiction]:
+        """Each thing that was guessed of this reading, tested on a column without gaps."""
+        return iter(())
+
+    def doubts(self, column: Column) -> Iterator[str]:
+        """What else in a column without gaps deserves a warning, as the rest of a sentence about the channel."""
+        return iter(())
 
     def proportional(self, lowest: float) -> Self:
         """This kind for a signal that is known exactly, so that its link shapes only the noise."""

@@ -1,6 +1,7 @@
 """Readings that cannot pass a bound, and may rest on it: humidity at 100%, or a sensor that saturates."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -8,8 +9,8 @@ import numpy as np
 
 from latentdyn.data.panel import Encoded
 from latentdyn.errors import DataError
-from latentdyn.readings.base import Choice, Column
-from latentdyn.readings.continuous import Continuous
+from latentdyn.readings.base import Choice, Column, Contradiction
+from latentdyn.readings.continuous import Continuous, beyond_bounds, closed
 from latentdyn.readings.mixture import KINKED, Quadrature
 
 Array = np.ndarray
@@ -38,7 +39,8 @@ class Bounded(Continuous):
         low, high = choice.bounds or _resting_places(column)
         if low is None and high is None:
             raise DataError(f"{column.name!r} rests on no bound in the data; give its bounds with bounds=")
-        channel = cls(name=column.name, family=choice.family or cls.families[0], low=low, high=high)
+        family = choice.family or cls.families[0]
+        channel = cls(name=column.name, family=family, low=low, high=high, guessed=not choice.bounds)
         return channel.fitted(dataclasses.replace(column, values=channel.clipped(column.values)), choice.link)
 
     def describe(self) -> str:
@@ -47,9 +49,20 @@ class Bounded(Continuous):
             ["log scale"] * (self.link == "log") + [f"{words} {at:g}" for words, at in sides if at is not None]
         )
 
+    def contradictions(self, column: Column) -> Iterator[Contradiction]:
+        if self.low is not None:
+            yield Contradiction(column.values < self.low, f"at least {self.low:g}", dataclasses.replace(self, low=None))
+        if self.high is not None:
+            relaxed = dataclasses.replace(self, high=None)
+            yield Contradiction(column.values > self.high, f"at most {self.high:g}", relaxed)
+        yield from super().contradictions(column)
+
+    def doubts(self, column: Column) -> Iterator[str]:
+        return iter(()) if self.guessed else beyond_bounds(column, self.low, self.high)
+
     def clipped(self, readings: Array) -> Array:
         """The readings, with any that lie beyond a bound put on it."""
-        return np.clip(readings, self.low, self.high)
+        return np.clip(readings, *closed(self.low, self.high))
 
     def decode(self, values: Array) -> Array:
         return self.clipped(super().decode(values))

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar, Self
 
@@ -14,11 +15,12 @@ from latentdyn.errors import DataError, warn
 from latentdyn.io.table import spell_option
 from latentdyn.nn import densities
 from latentdyn.nn.densities import Parameters
-from latentdyn.readings.base import Channel, Choice, Column, Tails
+from latentdyn.readings.base import Channel, Choice, Column, Contradiction, Tails
 from latentdyn.readings.mixture import SMOOTH, Mixture, Quadrature
 
 Array = np.ndarray
 LINKS = ("identity", "log")
+STRAY_SHARE = 0.002  # of the readings, which may be entry errors
 LOG_HANDICAP = 0.02  # nats per reading by which a log must fit better than no link
 
 
@@ -32,6 +34,7 @@ class Continuous(Channel):
     Attributes:
         error: The usual error bar, on the model's scale.
         error_is_scale: Whether error bars are a Student-t's scale and not its standard deviation.
+        signed: Whether predictions on a log scale may be negative.
         floored: Whether predictions are cut off at zero, without the likelihood's knowing.
         censored: Whether any training reading was known only to lie beyond a limit.
     """
@@ -43,6 +46,7 @@ class Continuous(Channel):
     top: float = 0.0
     error: float = 0.0
     error_is_scale: bool = False
+    signed: bool = False
     floored: bool = False
     censored: bool = False
 
@@ -72,7 +76,7 @@ class Continuous(Channel):
         values = column.values
         if link == "log" and not (values.min() >= 0 and values.max() > 0):
             raise DataError(f"{self.name!r} has negative or only zero readings, so it cannot take link='log'")
-        lowest, low, middle, high, highest = np.quantile(values, [0.002, 0.05, 0.5, 0.95, 0.999])
+        lowest, low, middle, high, highest = np.quantile(values, [STRAY_SHARE, 0.05, 0.5, 0.95, 0.999])
         skewed = high - middle > 1.5 * (middle - low)
         wide = lowest >= 0 and high > 4 * low  # over a narrower range a log is nearly straight
         if column.censoring is not None and (values[column.censoring < 0] <= 0).any():
@@ -94,6 +98,15 @@ class Continuous(Channel):
 
     def describe(self) -> str:
         return ", ".join(["log scale"] * (self.link == "log") + ["censored"] * self.censored)
+
+    def contradictions(self, column: Column) -> Iterator[Contradiction]:
+        if self.link == "log" and not self.signed:
+            yield Contradiction(really_negative(column), "never negative", dataclasses.replace(self, signed=True))
+
+    def unconstrained(self, **scales: float) -> "Continuous":
+        """A plain continuous channel with these `scales`, which are this channel's by default."""
+        scales = {"centre": self.centre, "scale": self.scale} | scales
+        return Continuous(name=self.name, family=self.family, spread=self.spread, error=self.error, **scales)  # type: ignore[arg-type]
 
     def proportional(self, lowest: float) -> Self:
         """Unless readings reach zero, the log link's shift becomes negligible and its range far wider."""
@@ -129,7 +142,8 @@ class Continuous(Channel):
         if self.link != "log":
             return np.maximum(linked, 0) if self.floored else linked
         inside = np.clip(linked, math.log(self.shift), math.log(self.top + self.shift))
-        return np.maximum(np.exp(inside) * (1 + linked - inside) - self.shift, 0)
+        readings = np.exp(inside) * (1 + linked - inside) - self.shift
+        return readings if self.signed else np.maximum(readings, 0)
 
     def slope(self, readings: Array) -> Array:
         """The derivative of `scaled`."""
@@ -194,6 +208,25 @@ class Continuous(Channel):
         if not observed.censoring.any():
             return exact
         return np.where(observed.censoring, np.log(self.tails(predicted, observed).at + 1e-300), exact)
+
+
+def really_negative(column: Column) -> Array:
+    """Whether each reading is negative, in a series where that is too common or too recent to be an entry error."""
+    negative = column.values < 0
+    share = np.bincount(column.series, negative)[column.series] / np.bincount(column.series)[column.series]
+    last = np.append(np.diff(column.series) != 0, True)[: len(negative)]
+    return negative & ((share > STRAY_SHARE) | last)
+
+
+def closed(low: float | None, high: float | None) -> tuple[float, float]:
+    """Bounds with an infinite one on each open side."""
+    return -math.inf if low is None else low, math.inf if high is None else high
+
+
+def beyond_bounds(column: Column, low: float | None, high: float | None) -> Iterator[str]:
+    """A doubt, if readings lie beyond declared bounds."""
+    if count := int((np.clip(column.values, *closed(low, high)) != column.values).sum()):
+        yield f"has {count} readings beyond its declared bounds, which are taken to lie on them"
 
 
 def _wraps(column: Column) -> bool:

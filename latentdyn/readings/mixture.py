@@ -49,7 +49,7 @@ class Mixture:
     def where(self, cells: Array) -> Self:
         """The same for some of the cells."""
         return dataclasses.replace(
-            self, weight=self.weight[:, cells], location=self.location[:, cells], variance=self.variance[:, cells]
+            self, weight=self.weight[..., cells], location=self.location[..., cells], variance=self.variance[..., cells]
         )
 
     def with_noise(self, variance: Array) -> Self:

@@ -1,6 +1,7 @@
 """Readings that are often exactly zero and otherwise positive: rain, the flow of a dry creek, sunshine."""
 
 import dataclasses
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,14 +10,14 @@ from scipy import special
 
 from latentdyn.data.panel import Encoded
 from latentdyn.errors import DataError
-from latentdyn.readings.base import Choice, Column, centre_and_scale
-from latentdyn.readings.continuous import Continuous
+from latentdyn.readings.base import Choice, Column, Contradiction, centre_and_scale
+from latentdyn.readings.continuous import Continuous, beyond_bounds, closed, really_negative
 from latentdyn.readings.mixture import KINKED, Quadrature
 
 Array = np.ndarray
 LEAST_ZERO_SHARE, FEWEST_AMOUNTS = 0.3, 5
 KNOTS = 12
-FARTHEST = 1.0  # in scores beyond the last knot; a larger amount counts as "at least that much"
+FARTHEST = 1.0  # in scores beyond the last knot; a lone larger amount counts as "at least that much"
 ZERO_MARGIN = 0.5  # the networks see a zero this far below the threshold, to tell it from a trace
 
 
@@ -26,6 +27,11 @@ class MostlyZero(Continuous):
 
     Its location and scale set both the chance of a zero and the amount, and its persistence makes spells. The link
     is the line through the `amounts` and their normal `scores`, so the training data are standard normal.
+
+    Attributes:
+        peak: The largest amount that two training readings in a row both reached.
+        high: The declared upper bound, if any.
+        signed: Whether values below the threshold are read as negative amounts.
     """
 
     kind: ClassVar[str] = "mostly_zero"
@@ -34,6 +40,8 @@ class MostlyZero(Continuous):
     calibrated: ClassVar[bool] = False
     amounts: list[float]
     scores: list[float]
+    peak: float = 0.0
+    high: float | None = None
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
@@ -43,6 +51,9 @@ class MostlyZero(Continuous):
 
     @classmethod
     def fit(cls, column: Column, choice: Choice) -> "MostlyZero":
+        low, high = choice.bounds or (None, None)
+        if closed(low, high)[0] > 0 or closed(low, high)[1] <= 0:
+            raise DataError(f"{column.name!r} is 'mostly_zero', so its bounds must allow zero and some amount above it")
         wet = column.values[column.values > 0]
         if not len(wet) or np.quantile(column.values, 0.002) < 0:
             raise DataError(f"{column.name!r} has negative or only zero readings, so it cannot be 'mostly_zero'")
@@ -60,10 +71,21 @@ class MostlyZero(Continuous):
             scores=scores.tolist(),
             spread=spread,
             censored=True,
+            peak=float(_sustained(column).max()),
+            high=high,
         )
 
     def describe(self) -> str:
         return "mostly zero"
+
+    def contradictions(self, column: Column) -> Iterator[Contradiction]:
+        if not self.signed:
+            yield Contradiction(really_negative(column), "never negative", dataclasses.replace(self, signed=True))
+
+    def doubts(self, column: Column) -> Iterator[str]:
+        yield from beyond_bounds(column, None, self.high)
+        if (level := _sustained(column).max(initial=0)) > max(self._largest_usual(), self.peak):
+            yield f"stays at {level:.4g}, above any spell in training, so its results there are an extrapolation"
 
     @property
     def emphasis(self) -> float | None:
@@ -76,20 +98,35 @@ class MostlyZero(Continuous):
 
     def scaled(self, readings: Array) -> Array:
         beyond = np.maximum(readings - self.amounts[-1], 0) * self._last_slope()
-        return np.interp(readings, self.amounts, self.scores) + beyond
+        negative = np.minimum(readings, 0) * self._last_slope() if self.signed else 0
+        return np.interp(readings, self.amounts, self.scores) + beyond + negative
 
     def decode(self, values: Array) -> Array:
         beyond = np.maximum(values - self.scores[-1], 0) / self._last_slope()
-        return np.interp(values, self.scores, self.amounts) + beyond
+        negative = np.minimum(values - self.scores[0], 0) / self._last_slope() if self.signed else 0
+        return np.minimum(np.interp(values, self.scores, self.amounts) + beyond + negative, closed(0, self.high)[1])
 
     def slope(self, readings: Array) -> Array:
         slopes = np.append(np.diff(self.scores) / np.diff(self.amounts), self._last_slope())
-        return slopes[(np.searchsorted(self.amounts, readings, "right") - 1).clip(min=0)]
+        return slopes[np.searchsorted(self.amounts, readings, "right") - 1]
+
+    def _largest_usual(self) -> float:
+        return self.amounts[-1] + FARTHEST / self._last_slope()
 
     def encode(self, column: Column) -> Encoded:
-        top = float(self.decode(np.array(self.scores[-1] + FARTHEST)))
-        values = column.values.clip(0, top)
-        side = 1 * (values == top) - 1 * (values == 0)
+        """An unusual amount may be an entry error, so it counts in full only once the next reading repeats it."""
+        read, top = ~np.isnan(column.values), np.full(len(column.values), self._largest_usual())
+        top[read] = np.where(_sustained(column.take(read)) > top[read], np.inf, top[read])
+        top = np.minimum(top, closed(0, self.high)[1])
+        values = column.values.clip(-np.inf if self.signed else 0, top)
+        dry = (values == 0) & (not self.signed)
+        side = 1 * (values == top) - 1 * dry
         censoring = side if column.censoring is None else np.where(side, side, column.censoring)
-        found = super().encode(dataclasses.replace(column, values=values, censoring=censoring))
-        return found._replace(values=found.values - ZERO_MARGIN * (values == 0))
+        encoded = super().encode(dataclasses.replace(column, values=values, censoring=censoring))
+        return encoded._replace(values=encoded.values - ZERO_MARGIN * dry)
+
+
+def _sustained(column: Column) -> Array:
+    """For each reading of a column without gaps, the amount that both it and the one before it reached."""
+    follows = np.diff(column.series, prepend=-1) == 0
+    return np.where(follows, np.minimum(column.values, np.roll(column.values, 1)), 0)

@@ -1,6 +1,6 @@
 """Readings that are 0 or 1: a pump, a door, an alarm."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -9,8 +9,8 @@ from scipy import special
 
 from latentdyn.data.panel import Encoded, Observed
 from latentdyn.errors import DataError
-from latentdyn.readings.base import Asked, Choice, Column
-from latentdyn.readings.continuous import Continuous
+from latentdyn.readings.base import Asked, Choice, Column, Contradiction
+from latentdyn.readings.continuous import Continuous, closed
 from latentdyn.readings.mixture import Mixture
 
 Array = np.ndarray
@@ -32,6 +32,9 @@ class OnOff(Continuous):
 
     @classmethod
     def fit(cls, column: Column, choice: Choice) -> "OnOff":
+        low, high = closed(*choice.bounds or (None, None))
+        if low > 0 or high < 1:
+            raise DataError(f"{column.name!r} is 'on_off', so its bounds must allow both 0 and 1")
         on = (column.values.sum() + 0.5) / (len(column.values) + 1)
         threshold, spread = -float(special.ndtri(on.clip(0, 1))), float(np.sqrt(abs(on * (1 - on))))
         channel = cls(name=column.name, family="gaussian", threshold=threshold, spread=spread, censored=True)
@@ -40,6 +43,10 @@ class OnOff(Continuous):
 
     def describe(self) -> str:
         return "on/off"
+
+    def contradictions(self, column: Column) -> Iterator[Contradiction]:
+        relaxed = self.unconstrained(centre=(1 - self.threshold) / 2, scale=0.5)
+        yield Contradiction((column.values != 0) & (column.values != 1), "always 0 or 1", relaxed)
 
     @property
     def emphasis(self) -> float | None:

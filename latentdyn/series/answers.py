@@ -1,6 +1,7 @@
 """From a model's predictions on its own scale to numbers in the user's units, one array per column."""
 
 import dataclasses
+import zlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,7 +11,7 @@ from scipy import special
 from latentdyn.data.panel import Observed, Panel
 from latentdyn.data.records import Records
 from latentdyn.errors import DataError
-from latentdyn.readings import Reading
+from latentdyn.readings import Reading, guesses
 from latentdyn.readings.base import Asked
 from latentdyn.readings.mixture import Mixture
 from latentdyn.series.model import Model, Predicted
@@ -81,13 +82,16 @@ def summarise(model: Model, question: Question, levels: Array) -> dict[str, Arra
         found = model.predicted(own.panel, own.series, model.schema.plan.model_time(own.time))
         for reading, channels in model.schema.by_reading():
             predicted = [model.mixture(*_channel(found, k, own.noise), degrees[k]) for k in channels]
-            result[reading.name][:, part] = reading.summary(predicted, _asked(model, own, reading), levels)
+            asked = _asked(model, own, reading)
+            for server, queries in guesses.serving(reading, asked.known, asked.series):
+                mixtures = [mixture.where(queries) for mixture in predicted]
+                result[reading.name][:, part[queries]] = server.summary(mixtures, asked.where(queries), levels)
     return result
 
 
 def simulate(model: Model, question: Question, count: int, seed: int, prior: bool = False) -> dict[str, Array]:
     """By column, samples (count, queries). A path has one draw of the latent path and one path of errors about it."""
-    rng, cells = np.random.default_rng(seed), len(question.time) * len(model.schema.channels)
+    rng, cells = np.random.default_rng([seed, _digest(question)]), len(question.time) * len(model.schema.channels)
     size, result = max(MOST_NUMBERS // cells, 1), {}
     for done in range(0, count, size):
         for name, paths in _simulate(model, question, min(size, count - done), rng, prior).items():
@@ -95,6 +99,12 @@ def simulate(model: Model, question: Question, count: int, seed: int, prior: boo
                 result[name] = np.empty((count, len(question.time)))
             result[name][done : done + size] = paths
     return result
+
+
+def _digest(question: Question) -> int:
+    """A number that stands for the series and their readings, so that other series get other noise from one seed."""
+    panel, names = question.panel, "\0".join(map(str, question.records.names))
+    return zlib.crc32(np.ascontiguousarray(panel.values).data, zlib.crc32(names.encode(errors="replace")))
 
 
 def _simulate(model: Model, question: Question, count: int, rng: np.random.Generator, prior: bool) -> dict[str, Array]:
@@ -107,26 +117,34 @@ def _simulate(model: Model, question: Question, count: int, rng: np.random.Gener
     shuffle, result = rng.random((count, series.max() + 1)).argsort(0)[:, series], {}
     for reading, channels in model.schema.by_reading():
         predicted = [Mixture(*_channel(found, k, question.noise), degrees[k]) for k in channels]
-        paths = reading.paths(predicted, _asked(model, question, reading), [levels[..., k] for k in channels], rng)
+        asked, paths = _asked(model, question, reading), np.empty((count, len(time)))
+        for server, queries in guesses.serving(reading, asked.known, series):
+            mixtures, drawn = (
+                [mixture.where(queries) for mixture in predicted],
+                [levels[:, queries, k] for k in channels],
+            )
+            paths[:, queries] = server.paths(mixtures, asked.where(queries), drawn, rng)
         result[reading.name] = np.take_along_axis(paths, shuffle, 0)
     return result
 
 
-def from_the_past(model: Model, panel: Panel) -> Iterator[Judged]:
+def from_the_past(model: Model, records: Records, panel: Panel) -> Iterator[Judged]:
     """Every reading, beside its distribution given the earlier ones."""
-    yield from _judged(model, panel, panel, model.schema.readings, causal=True)
+    yield from _judged(model, records, panel, panel, model.schema.readings, causal=True)
 
 
-def from_the_others(model: Model, panel: Panel) -> Iterator[Judged]:
+def from_the_others(model: Model, records: Records, panel: Panel) -> Iterator[Judged]:
     """Every reading, beside its distribution given only the other columns."""
     for reading, channels in model.schema.by_reading():
         values = panel.values.copy()
         values[:, channels] = np.nan
         others = dataclasses.replace(panel, readings=panel.readings._replace(values=values))
-        yield from _judged(model, panel, others, [reading], causal=False)
+        yield from _judged(model, records, panel, others, [reading], causal=False)
 
 
-def _judged(model: Model, panel: Panel, seen: Panel, readings: Sequence[Reading], causal: bool) -> Iterator[Judged]:
+def _judged(
+    model: Model, records: Records, panel: Panel, seen: Panel, readings: Sequence[Reading], causal: bool
+) -> Iterator[Judged]:
     chosen = [(reading, channels) for reading, channels in model.schema.by_reading() if reading in readings]
     rows = np.flatnonzero(~np.isnan(panel.values[:, [channels[0] for _, channels in chosen]]).all(1))
     degrees = model.degrees()
@@ -134,5 +152,8 @@ def _judged(model: Model, panel: Panel, seen: Panel, readings: Sequence[Reading]
         found = model.predicted(seen, panel.series[rows[part]], panel.time[rows[part]], causal)
         for reading, channels in chosen:
             read = np.flatnonzero(~np.isnan(panel.values[rows[part], channels[0]]))
-            predicted = [model.mixture(*_channel(found, k, True), degrees[k]).where(read) for k in channels]
-            yield Judged(reading, rows[part][read], predicted, [panel.observed(rows[part][read], k) for k in channels])
+            column = model.schema.column(records, reading.name)
+            for server, served in guesses.serving(reading, column, panel.series[rows[part][read]]):
+                predicted = [model.mixture(*_channel(found, k, True), degrees[k]).where(read[served]) for k in channels]
+                judged = rows[part][read[served]]
+                yield Judged(server, judged, predicted, [panel.observed(judged, k) for k in channels])

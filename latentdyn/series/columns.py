@@ -9,7 +9,7 @@ import numpy as np
 from latentdyn.data.events import BIN_SHARE
 from latentdyn.data.records import Records
 from latentdyn.data.roles import Roles
-from latentdyn.errors import DataError
+from latentdyn.errors import DataError, warn
 from latentdyn.io.limits import limits_of
 from latentdyn.readings import KINDS, Choice, Column, Reading, fit_reading
 from latentdyn.readings.continuous import LINKS, Continuous
@@ -78,7 +78,10 @@ def _choice(roles: Roles, asked: Columns, name: str) -> Choice:
     bounds, family = _for(asked.bounds, name), _for(asked.likelihood, name)
     by_role = {"count": roles.counts, "angle": roles.angles, "events": roles.events}
     kind = next((kind for kind, names in by_role.items() if name in names), _for(asked.kinds, name))
-    kind = kind or ("bounded" if bounds else None)
+    if bounds is not None:
+        bounds = tuple(None if end is None else float(end) for end in bounds)
+    if isinstance(asked.link, Mapping) and name in asked.link and kind not in (None, "continuous", "bounded"):
+        warn(f"link= has no effect on {name!r}, whose kind {kind!r} has a scale of its own")
     return Choice(
         kind, family if family in KINDS[kind or "continuous"].families else None, _for(asked.link, name), bounds
     )

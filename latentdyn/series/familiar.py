@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from latentdyn.readings import Column
 
 Array = np.ndarray
-FAR = 3.0  # in widths of the training range; a median reading this far outside it is unlike the training data
+LATEST = 5  # readings, whose median says where a series stands now
 ALARM = 3.0  # the surprise of a run that is twice as long as any usual one
 FEWEST_REPEATS = 3
 USUAL_RUN = 0.995  # the quantile of the runs of equal readings that counts as the longest usual one
@@ -24,23 +25,28 @@ class Familiar:
     @classmethod
     def fit(cls, column: Column) -> "Familiar":
         """From a column of the training data."""
-        column = column.take(~np.isnan(column.values))
+        column = column.without_gaps()
         low, high = np.quantile(column.values, [0.001, 0.999])
         lengths = np.bincount(_run_numbers(column))
         return cls(float(low), float(high), max(float(np.quantile(lengths, USUAL_RUN)), FEWEST_REPEATS))
 
-    def difference(self, column: Column) -> str | None:
-        """In words, how the column is unlike the training data; None if it is not."""
-        values = column.values[~np.isnan(column.values)]
-        if not len(values):
+    def difference(self, column: Column, reach: float) -> str | None:
+        """In words, how a column without gaps is unlike the training data; None if it is not.
+
+        It is unlike them if a series, or its latest readings, lie over `reach` widths outside the training range.
+        """
+        if not len(column.values):
             return None
         if self.low == self.high:
-            moved = np.mean(values != self.low) > 0.1
+            moved = np.mean(column.values != self.low) > 0.1
             return f"was stuck at {self.low:g} in training, and is not now" if moved else None
-        middle, reach = float(np.median(values)), FAR * (self.high - self.low)
-        if self.low - reach <= middle <= self.high + reach:
+        by_series = pd.Series(column.values).groupby(column.series)
+        latest = by_series.tail(LATEST)
+        levels = np.append(by_series.median(), latest.groupby(column.series[latest.index]).median())
+        outside = np.maximum(self.low - levels, levels - self.high)
+        if outside.max() <= reach * (self.high - self.low):
             return None
-        return f"lies near {middle:.4g}, far outside the fitted range of {self.low:.4g} to {self.high:.4g}"
+        return f"lies near {levels[outside.argmax()]:.4g}, far outside the fitted range of {self.low:.4g} to {self.high:.4g}"
 
     def stuck(self, column: Column, resting: Array) -> Array:
         """A surprise (rows,) that grows with the length of the run of equal readings in which each one lies.

@@ -1,6 +1,6 @@
 """`Model`: what a fit leaves behind, and what every such model can answer on its own scale."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,12 +9,14 @@ import pandas as pd
 from torch import Tensor, nn
 
 from latentdyn.data.panel import Panel
+from latentdyn.data.records import Records
 from latentdyn.readings.mixture import Mixture
 from latentdyn.series.schema import Schema
 from latentdyn.series.spec import Spec
 from latentdyn.solve import Evaluations, Solver
 
 Array = np.ndarray
+FAR = 3.0  # in widths of the training range; readings this far outside it are unlike the training data
 VectorField = Callable[[Array, Array, Array], Array]
 
 
@@ -66,6 +68,10 @@ class Model:
     def state_names(self) -> Sequence[Any]:
         """The labels of the columns of `states`."""
         raise NotImplementedError
+
+    def doubts(self, records: Records, panel: Panel) -> Iterator[str]:
+        """Sentences on what in these data the model cannot stand behind."""
+        return self.schema.doubts(records, FAR)
 
     def degrees(self) -> Array:
         """The degrees of freedom (channels,) of the components."""

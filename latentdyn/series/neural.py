@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from latentdyn.background.process import Background
 from latentdyn.data.panel import Panel
-from latentdyn.errors import DataError, ModelFileError, SolverError
+from latentdyn.data.records import Records
+from latentdyn.errors import DataError, ModelFileError, SolverError, warn
 from latentdyn.nn.latent import LatentModel
 from latentdyn.readings.mixture import GAUSSIAN_DEGREES, Mixture
 from latentdyn.series import copula, draws, trajectory
@@ -32,6 +33,7 @@ from latentdyn.solve.solver import NOT_FINITE
 from latentdyn.training import workers
 
 Array = np.ndarray
+FAR_FOR_NETWORKS = 0.25  # in widths of the training range; bare dynamics know nothing of what lies further out
 MOST_PATH_STEPS = 200_000_000  # draws times steps along one leg, which take about a minute
 
 
@@ -66,6 +68,9 @@ class NeuralModel(Model):
     @property
     def state_names(self) -> Sequence[Any]:
         return self.spec.variant.states(self.schema, self.design).names
+
+    def doubts(self, records: Records, panel: Panel) -> Iterator[str]:
+        return super().doubts(records, panel) if self.design.hybrid else self.schema.doubts(records, FAR_FOR_NETWORKS)
 
     def degrees(self) -> Array:
         return 1 / np.mean([1 / member.likelihood.degrees() for member in self.members], 0)
@@ -234,6 +239,11 @@ class NeuralModel(Model):
         return self.inferred_states(panel, series, panel.time[panel.last_rows(series)], self.members)
 
     def vector_field(self) -> VectorField:
+        if self.design.hybrid:
+            warn(
+                "the background process carries this model's trend and cycles, and the latent dynamics only correct "
+                "it, so their time scales are not those of the data; see describe(), or fit with background=False"
+            )
         return self._in_user_units(copy.deepcopy(self.members[0].paths.field).cpu().double())
 
     def remainder(self) -> VectorField:

@@ -19,7 +19,7 @@ from latentdyn.data.plan import Plan
 from latentdyn.data.records import Records
 from latentdyn.data.roles import Roles
 from latentdyn.errors import DataError
-from latentdyn.readings import Channel, Column, Reading
+from latentdyn.readings import Channel, Column, Reading, guesses
 from latentdyn.series.columns import fit_readings, read_column
 from latentdyn.series.covariates import Covariate
 from latentdyn.series.familiar import Familiar
@@ -139,6 +139,26 @@ class Schema:
             given=np.hstack([np.empty((count, 0)), *given]),
         )
 
+    def doubts(self, records: Records, reach: float) -> Iterator[str]:
+        """Sentences on how the readings are unlike the training data. `reach` is as in `Familiar.difference`."""
+        for reading in self.readings:
+            name = reading.name
+            column = self.column(records, name).without_gaps()
+            fitted, given = (
+                str(source[name].get("units", "")).strip() for source in (self.attributes, records.attributes)
+            )
+            if fitted and given and fitted != given:
+                yield f"{name!r} is in {given!r}, but the model was fitted in {fitted!r}; convert it, or fit again"
+            elif name in self.familiar and (unlike := self.familiar[name].difference(column, reach)):
+                yield f"{name!r} {unlike}, so its results may be far off; check its units, or fit again"
+            for verdict in guesses.overruled(reading, column):
+                yield (
+                    f"{name!r} was {verdict.guess} in training, but is not in series "
+                    f"{str(records.names[verdict.series[0]])!r}, whose results follow its readings instead; "
+                    "fit again with them, or declare its kind or bounds"
+                )
+            yield from (f"{name!r} {doubt}" for doubt in reading.doubts(column))
+
     def describe(self) -> str:
         """The roles, the kinds of reading and the horizon, which may all have been chosen from the data."""
         given = self.roles.inputs + self.roles.impulses + self.roles.static
@@ -210,7 +230,7 @@ def _encoded(records: Records, roles: Roles, readings: Sequence[Reading]) -> tup
     keep[firsts] |= ~np.logical_or.reduceat(keep, firsts)
     rows = np.flatnonzero(keep)
     kept = (column if keep.all() else column.take(rows) for column in columns)
-    return rows, Encoded.stacked([part for own, column in zip(readings, kept) for part in own.encoded(column)])
+    return rows, Encoded.stacked([part for own, column in zip(readings, kept) for part in guesses.encoded(own, column)])
 
 
 def _plain(attributes: Mapping[str, Any]) -> dict[str, Any]:

@@ -36,6 +36,8 @@ SAFETY, MOST_SHRINKING, MOST_GROWTH = 0.9, 0.2, 6.0
 def _linearised(slope: Slope, time: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
     """The slope (series, size) and each series' Jacobian (series, size, size)."""
     differentiable = torch.is_grad_enabled()
+    if torch.is_inference_mode_enabled():  # No graph can be recorded, nor can tensors made in that mode enter one.
+        return _differenced(slope, time, state)
     with torch.enable_grad():
         point = state if differentiable and state.requires_grad else state.detach().requires_grad_()
         value = slope(time, point)
@@ -44,6 +46,16 @@ def _linearised(slope: Slope, time: Tensor, state: Tensor) -> tuple[Tensor, Tens
             torch.autograd.grad(own, point, retain_graph=True, create_graph=differentiable)[0] for own in tied.sum(0)
         ]
     return value if differentiable else value.detach(), torch.stack(rows, 1)
+
+
+def _differenced(slope: Slope, time: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
+    """As `_linearised`, by central differences."""
+    size = state.abs() + 1e-3 * state.abs().amax(1, keepdim=True) + 1e-8
+    nudges = (size * torch.finfo(state.dtype).eps ** (1 / 3)).diag_embed().unbind(1)
+    columns = [
+        (slope(time, state + nudge) - slope(time, state - nudge)) / (2 * nudge.sum(1, keepdim=True)) for nudge in nudges
+    ]
+    return slope(time, state), torch.stack(columns, 2)
 
 
 def step(slope: Slope, time: Tensor, state: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:

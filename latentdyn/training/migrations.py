@@ -74,7 +74,27 @@ def _from_1_to_2(document: Document, tensors: dict[str, Tensor]) -> None:
         tensors[f"{member}.readout.narrowing"] = torch.full((len(channels),), 0.1, dtype=torch.float64)
 
 
-MIGRATIONS: dict[int, Callable[[Document, dict[str, Tensor]], None]] = {1: _from_1_to_2}
+def _is_declared(name: str, settings: Document) -> bool:
+    """Whether the settings name the kind, the link or the bounds of a channel, or of its column in a network."""
+    for option in ("kinds", "link", "bounds"):
+        setting = settings.get(option)
+        columns = [column for column, _ in setting["items"]] if isinstance(setting, dict) else []
+        if isinstance(setting, str) or any(name == column or name.startswith(f"{column} at ") for column in columns):
+            return True
+    return False
+
+
+def _from_2_to_3(document: Document, tensors: dict[str, Tensor]) -> None:
+    """Format 3 tells guessed kinds of reading from declared ones."""
+    if document["estimator"] not in ("LatentODE", "LatentSDE"):
+        return
+    state = document["state"]
+    for reading in state["schema"]["readings"]:
+        if reading["kind"] not in ("angle", "count", "events"):
+            reading["guessed"] = not _is_declared(reading["name"], document["settings"])
+
+
+MIGRATIONS: dict[int, Callable[[Document, dict[str, Tensor]], None]] = {1: _from_1_to_2, 2: _from_2_to_3}
 
 
 def migrate(document: Document, tensors: dict[str, Tensor]) -> None:

@@ -15,7 +15,7 @@ from latentdyn._version import __version__
 from latentdyn.errors import ModelFileError
 from latentdyn.io.atomic import PathLike, replacing
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def _checksum(document: str, tensors: Mapping[str, Tensor]) -> str:

@@ -6,23 +6,28 @@ from latentdyn.errors import warn
 from latentdyn.series.equations.estimation import LEAST_NOISE, Estimation
 
 Array = np.ndarray
-LEAST_AUTOCORRELATION, SIGNIFICANCE = 0.35, 3.0  # the second is in standard errors
+# Of successive residuals: below the first, standard errors are hardly affected, and the second suggests a poor optimum.
+MATERIAL_CORRELATION, STRONG_CORRELATION = 0.15, 0.5
+SIGNIFICANCE = 2.33  # in standard errors, for a one-sided test at 1%
 COLLINEAR = 2e-3  # an eigenvalue of the information's correlation matrix; for a pair, a correlation of 0.998
 LOOSE, UNSEEN = 0.3, 20.0  # standard errors of a coordinate: about a third of its size, and no information at all
 
 
-def patterned_channels(fit: Estimation) -> list[str]:
-    """The channels whose successive residuals are alike, as noise would not be."""
-    problem, residual, found = fit.problem, fit.normal().residual.clip(-4, 4), []
+def patterned_channels(fit: Estimation, least: float = MATERIAL_CORRELATION) -> list[str]:
+    """The channels whose successive residuals correlate by more than `least`, and by more than noise would.
+
+    As in Durbin and Watson's test, each smooth function that was fitted lowers the expected correlation by one over n.
+    """
+    problem, residual, names = fit.problem, fit.normal().residual.clip(-4, 4), []
+    unknowns = min(len(problem.system.names), 3)
     for column, channel in enumerate(problem.system.schema.channels):
-        own = (problem.channel == column) & (problem.observed.censoring == 0)
-        values, same = residual[own], np.diff(problem.series[own]) == 0
-        if same.sum() > 3 and fit.spreads.noise[column] > 1000 * LEAST_NOISE:
-            alike = (values[1:] * values[:-1])[same].mean() / (values**2).mean()
-            found += [channel.name] * bool(
-                alike > max(LEAST_AUTOCORRELATION, min(SIGNIFICANCE / same.sum() ** 0.5, 0.7))
-            )
-    return found
+        cells = (problem.channel == column) & (problem.observed.censoring == 0)
+        values, successive = residual[cells], np.diff(problem.series[cells]) == 0
+        if (pairs := successive.sum()) > 3 and fit.spreads.noise[column] > 1000 * LEAST_NOISE:
+            correlation = (values[1:] * values[:-1])[successive].mean() / (values**2).mean()
+            if correlation > max(least, min(SIGNIFICANCE / pairs**0.5 - unknowns / pairs, 0.7)):
+                names.append(channel.name)
+    return names
 
 
 def confounded(names: list[str], covariance: Array) -> list[str]:
@@ -46,8 +51,7 @@ def check(fit: Estimation, reported: Array) -> None:
         )
     if names := patterned_channels(fit):
         warn(
-            f"the residuals of {', '.join(map(repr, names))} follow a pattern, "
-            "so the equations miss something or the fit "
-            "ended in a poor optimum, and the standard errors are too small; check the equations and the starting "
-            "values, or add remainder=True"
+            f"the residuals of {', '.join(map(repr, names))} follow a pattern, so the standard errors are too small: "
+            "the errors are correlated, the equations miss something, or the fit ended in a poor optimum; check the "
+            "equations and the starting values, or add remainder=True"
         )

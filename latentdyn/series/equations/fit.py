@@ -62,7 +62,7 @@ def fit_equations(training: Training, earlier: EquationModel | None) -> Fitted:
         except KeyboardInterrupt:
             complete = False
         fits += [fit] * (fit.problem is problem and len(fit.point.location) == len(problem.row))
-        if not complete or (fit.converged and not diagnostics.patterned_channels(fit)):
+        if not complete or (fit.converged and not diagnostics.patterned_channels(fit, diagnostics.STRONG_CORRELATION)):
             break
     if not fits:
         raise (

@@ -170,6 +170,14 @@ class Problem:
             misfit, slope, curvature = self.likelihood.quadratic(observed, channel, centre, scale)
         return misfit.numpy(), slope.numpy(), curvature.numpy()
 
+    def misses(self, location: Array, noise: Array) -> Array:
+        """How far each reading (cells,) lies from its `location`, in standard deviations of the noise."""
+        _, slope, curvature = self.quadratic(location, noise)
+        counted = np.array([bool(channel.log_rate[1]) for channel in self.system.schema.channels])[self.channel]
+        offset = (self.observed.value - location) / np.hypot(noise[self.channel], self.observed.error)
+        offset = np.where(offset * self.observed.censoring < 0, 0, offset)
+        return np.abs(np.where(counted, slope / np.sqrt(curvature + 1), offset))
+
     def normal(self, point: Point, spreads: Spreads, centre: Array) -> Normal:
         """`centre` (unknowns,) is that of the prior of x."""
         misfit, slope, curvature = self.quadratic(point.location, spreads.noise)

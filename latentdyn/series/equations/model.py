@@ -1,7 +1,7 @@
 """`EquationModel`: fitted equations, whose forecasts are solutions for draws of the unknowns."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from scipy import special
 from torch import Tensor, nn
 
 from latentdyn.data.panel import Panel
+from latentdyn.data.records import Records
 from latentdyn.errors import DataError, ModelFileError, SolverError, warn
 from latentdyn.series.equations.coordinates import Coordinates
 from latentdyn.series.equations.estimation import tolerance
@@ -25,6 +26,7 @@ from latentdyn.series.spec import Spec
 Array = np.ndarray
 WIDEST = 1.0  # the largest standard deviation of a draw, in a coordinate that the data leave open
 STRAIGHT = 0.05  # the standard deviation up to which a coordinate is as good as linear
+EARLY_READINGS, FAR_FROM_PATH = 3, 6.0  # the second is in standard deviations of the noise
 MOST_STATES = 20_000_000  # draws times queries times states in one solve
 
 
@@ -137,6 +139,28 @@ class EquationModel(Model):
         effects = np.zeros((len(panel.offsets) - 1, len(self.system.varied)))
         point = Point(self.x, effects, np.empty(0), np.empty((0, len(self.x))), self.rung)
         return problem, point, problem.normal(point, self.spreads, self.x)
+
+    def doubts(self, records: Records, panel: Panel) -> Iterator[str]:
+        """Also whether a series lies far from every solution that its declared start allows."""
+        yield from super().doubts(records, panel)
+        problem, point, _ = self._conditioned(panel)
+        problem = Problem.of(self.system, self.coordinates, self.likelihood, panel, self.evaluations)
+        if not len(problem.row):
+            return
+        if not len(point.location):
+            point = problem.at(self.x, point.effects, self._accuracy(), np.empty(0, int))
+        misses = pd.Series(problem.misses(point.location, self.spreads.noise))
+        by_series = misses.groupby([problem.series, problem.channel])
+        early = by_series.head(EARLY_READINGS)
+        at_start = early.groupby([problem.series[early.index], problem.channel[early.index]]).median()
+        miss = np.maximum(by_series.median(), at_start.where(by_series.size() > 1, at_start / 2))
+        if miss.max() > FAR_FROM_PATH:
+            series, column = miss.idxmax()
+            yield (
+                f"{self.schema.channels[column].name!r} of series {str(records.names[series])!r} lies {miss.max():.0f} "
+                "standard deviations from the fitted equations' path, which its results follow; check initial= and "
+                "the inputs, or leave the start open"
+            )
 
     def _solutions(self, panel: Panel, series: Array, time: Array, noise: Array) -> Predicted:
         """One component (draws, queries, channels) for each row of normal `noise` (draws, unknowns + effects)."""

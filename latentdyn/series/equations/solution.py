@@ -123,7 +123,7 @@ def _solve(
     def rows(array: Array) -> Tensor:
         return torch.from_numpy(np.tile(array, (len(values),) + (1,) * (array.ndim - 1)))
 
-    for j in range(segment.min(), needed.max() + 1):  # Segment -1 runs backward from the first row.
+    for j in range(min(segment.min(), 0), needed.max() + 1):  # Segment -1 runs backward from the first row.
         asked = np.flatnonzero(segment == j)
         live = np.flatnonzero(needed >= j) if j >= 0 else np.unique(series[asked])
         own, asked = offsets[live] + max(j, 0), asked[np.argsort(series[asked], kind="stable")]
