@@ -9,6 +9,7 @@ import latentdyn as ld
 from latentdyn.estimators.base import Estimator
 from latentdyn.estimators.series import SeriesEstimator
 from latentdyn.estimators.settings import SeriesSettings
+from latentdyn.series.spec import Columns
 
 PAGE = Path(__file__).with_name("api.md")
 HEAD = """# API reference
@@ -25,7 +26,8 @@ def described(value):
         elif isinstance(section, griffe.DocstringSectionAdmonition):
             yield f"```pycon\n{section.value.description}\n```"
         else:
-            names = (getattr(item, "name", None) or f"raises {item.annotation}" for item in section.value)
+            raises = isinstance(section, griffe.DocstringSectionRaises)
+            names = (f"raises {item.annotation}" if raises else item.name or "returns" for item in section.value)
             texts = (" ".join(item.description.split()) for item in section.value)
             yield "\n".join(f"- `{name}`: {text}" for name, text in zip(names, texts))
 
@@ -61,7 +63,7 @@ def paragraphs():
     yield from (HEAD, "## Data", *entry("ld.read", ld.read), *of_module(ld.datasets), "## Series")
     for kind in (ld.LatentODE, ld.LatentSDE):
         yield from (*entry(f"ld.{kind.__name__}", kind), *members(kind))
-    yield from ("### Settings of both", *described(SeriesSettings), "### Methods of both")
+    yield from ("### Settings of both", *described(Columns), *described(SeriesSettings), "### Methods of both")
     yield from members(*reversed(SeriesEstimator.__mro__[: SeriesEstimator.__mro__.index(Estimator)]))
     yield from (*entry("ld.backtest", ld.backtest), "## Plots", *of_module(ld.plot), "## Rows and images")
     for kind in (ld.ODENetClassifier, ld.CNF):

@@ -20,7 +20,8 @@ from latentdyn.nn import ContinuousFlow, PlanarField, PlanarFlow
 from latentdyn.solve import Solver
 from latentdyn.training.density import Divergence
 from latentdyn.training.loop import train
-from latentdyn.training.run import Run, Schedule
+from latentdyn.training.run import Run
+from latentdyn.training.schedules import Schedule
 from latentdyn.training.seeding import seeded
 
 AXIS = torch.linspace(-8, 8, 801)

@@ -1,5 +1,6 @@
 """The exceptions and the warning that latentdyn raises on purpose."""
 
+import functools
 import inspect
 import os
 import warnings
@@ -41,6 +42,6 @@ def warn(message: str) -> None:
     """Issue a `LatentdynWarning` that points at the caller's line, not at ours."""
     package, level = os.path.dirname(__file__), 1
     frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_filename.startswith(package):
+    while frame is not None and frame.f_code.co_filename.startswith((package, functools.__file__)):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, LatentdynWarning, stacklevel=level)

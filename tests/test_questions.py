@@ -7,7 +7,7 @@ from scipy import stats
 
 import latentdyn as ld
 from latentdyn.evaluation.forecasters import LEVELS
-from latentdyn.series.validation import pinball
+from latentdyn.series.held_out import pinball
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,8 @@ import latentdyn as ld
 from latentdyn.cli import main
 from latentdyn.series import finishing, fit, trial
 from latentdyn.training import loop
-from latentdyn.training.run import Run, Schedule
+from latentdyn.training.run import Run
+from latentdyn.training.schedules import Schedule
 from latentdyn.training.soap import Soap
 
 

@@ -1,91 +1,282 @@
-"""The variances and time scales of one channel's process, by penalised maximum likelihood."""
+"""A group's process by penalised maximum likelihood, with the components that the evidence supports.
 
+The channels are first fitted as if they were independent, which is cheap and settles the components. Then their
+correlations are fitted too.
+"""
+
+import dataclasses
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from scipy import optimize
 
-from latentdyn.background import kalman
-from latentdyn.compilation import compiled
+from latentdyn.background.terms import SEASON, Range, Term, candidates
 from latentdyn.data import ragged
 from latentdyn.data.plan import Plan
+from latentdyn.statespace import Component, Process, Readings, estimate, likelihood_gradient
 
 Array = np.ndarray
-READINGS, STRETCH = 4000, 1000  # at most this many readings are used, in stretches of at most this many
+STRETCH = 1000  # rows; the readings are taken in stretches of at most so many
 THINNED_PER_LEAD, THINNED_WEIGHT = 4, 3.0
-NOISE_FLOOR = 1e-8
-FIRMNESS = 0.04  # the prior's precision for each log, which is a standard deviation of 5
-PERIOD_STRETCH, PERIOD_RANGE = 10.0, 0.3  # the likelihood is far sharper in the log period, which may move so far
+FIRMNESS, MIXING_FIRMNESS = 0.04, 1.0  # the prior's precision for each log, and for the factors of the correlations
+PERIOD_STRETCH = 10.0  # the likelihood is so much sharper in the log of a period than in the other logs
+LEAST_EVIDENCE = 1.0  # in nats, that an optional component must add
+MOST_ITERATIONS, WORST_COST = 50, 30.0
+SHORT_RECORD, FEW_SERIES = 1500, 3  # in rows and in series
+
+
+class Residuals(NamedTuple):
+    """What the seasonal shapes leave of a group's readings, with the series end to end at their `offsets`.
+
+    `time` is (rows,). `value` (NaN where unread), the `noise` variance of the error bars and `censoring` are
+    (rows, channels).
+    """
+
+    offsets: Array
+    time: Array
+    value: Array
+    noise: Array
+    censoring: Array
+
+    def readings(self, rows: Array, edges: Array) -> Readings:
+        """The readings in some `rows`, which form sequences between the `edges`."""
+        place, channel = np.nonzero(~np.isnan(self.value[rows]))
+        cell = rows[place], channel
+        parts = self.time[rows[place]], channel, self.value[cell], self.noise[cell], self.censoring[cell]
+        return Readings.of(*parts, np.searchsorted(place, edges))
+
+
+class _Sample(NamedTuple):
+    """Readings whose likelihood counts with some `weight`."""
+
+    weight: float
+    readings: Readings
+
+    def of_channel(self, channel: int) -> "_Sample":
+        kept = np.flatnonzero(self.readings.row == channel)
+        edges, time, row, *rest = self.readings
+        return _Sample(
+            self.weight,
+            Readings(np.searchsorted(kept, edges), time[kept], 0 * row[kept], *(part[kept] for part in rest)),
+        )
+
+    def with_noise(self, process: Process) -> Readings:
+        return self.readings._replace(noise=self.readings.noise + process.noise[self.readings.row])
 
 
 class _Parameters(NamedTuple):
-    """The variances of the process's parts, then their times. The last four belong to the cycle, if there is one."""
+    """The logs of the `noise` (channels,), the `variance` (terms, channels), and the `time` and `period` (names,).
 
-    white: float
-    rough: float
-    level: float
-    smooth: float
-    trend: float
-    rough_time: float
-    smooth_time: float
-    trend_time: float
-    cycle: float = 0.0
-    overtone: float = 0.0
-    coherence_time: float = 0.0
-    period: float = 0.0
-
-    def blocks(self, span: float) -> Array:
-        """The rows that `kalman` takes. The level hardly changes within the `span` of a stretch."""
-        rows = [
-            [self.rough, self.level, 1 / self.rough_time, 1e-3 / span],
-            [self.smooth, self.smooth, 3**0.5 / self.smooth_time, 0],
-            [self.trend, self.trend, 3**0.5 / self.trend_time, 0],
-        ]
-        for k, variance in enumerate((self.cycle, self.overtone) if self.period else (), 1):
-            rows.append([variance, variance, 1 / self.coherence_time, k * 2 * math.pi / self.period])
-        return np.array(rows, float)
-
-
-def fit_process(offsets: Array, readings: kalman.Readings, variance: float, plan: Plan) -> tuple[Array, float]:
-    """The blocks for `kalman`, and the variance of the white noise beyond the known `readings.noise`.
-
-    The likelihood of dense readings cares only about the next one. So that of thinned readings, a few to
-    a forecast's lead, is added to it.
+    A term's covariance is R Rᵀ with R = diag(√variance) S F, where S is a root of the channels' plain correlation and
+    F is lower triangular. `mixing` (terms, entries) holds F, with the logs of its diagonal.
     """
-    rows, edges = stretches(offsets, STRETCH, READINGS)
-    gaps = np.delete(np.diff(readings.time[rows]), edges[1:-1] - 1)
+
+    noise: Array
+    variance: Array
+    time: Array
+    period: Array
+    mixing: Array
+
+    def flat(self) -> Array:
+        return np.concatenate([part.ravel() for part in self])
+
+    def filled(self, flat: Array) -> "_Parameters":
+        parts = np.split(flat, np.cumsum([part.size for part in self])[:-1])
+        return _Parameters(*(part.reshape(like.shape) for part, like in zip(parts, self)))
+
+
+@dataclass(frozen=True)
+class _Family:
+    """The processes that some `terms` allow. Without a `correlation_root` the channels are independent.
+
+    The `nuisance` components count in the likelihood, and are no part of the result.
+    """
+
+    terms: Sequence[Term]
+    noise: Range
+    channels: int
+    correlation_root: Array | None = None
+    nuisance: tuple[Component, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys(term.name for term in self.terms))
+
+    def limit(self, which: int) -> _Parameters:
+        """The start (0), the lower bounds (1) or the upper bounds (2)."""
+        named = list({term.name: term for term in self.terms}.values())
+        entries = 0 if self.correlation_root is None else self.channels * (self.channels + 1) // 2
+        return _Parameters(
+            np.full(self.channels, math.log(self.noise[which])),
+            np.log([[term.variance[which]] * self.channels for term in self.terms]),
+            np.log([term.time[which] for term in named]),
+            PERIOD_STRETCH * np.log([term.period[which] if term.kind == "cycle" else 1 for term in named]),
+            np.full((len(self.terms), entries), (0.0, -9.0, 9.0)[which]),
+        )
+
+    def roots(self, at: _Parameters) -> tuple[Array, Array]:
+        """diag(√variance) S and F, each (terms, channels, channels)."""
+        factors, size = np.tile(np.eye(self.channels), (len(self.terms), 1, 1)), np.exp(at.variance / 2)[..., None]
+        if self.correlation_root is None:
+            return size * factors, factors
+        diagonal = np.eye(self.channels, dtype=bool)
+        factors[:, np.tri(self.channels, dtype=bool)] = at.mixing
+        factors[:, diagonal] = np.exp(factors[:, diagonal])
+        return size * self.correlation_root, factors
+
+    def process(self, at: _Parameters) -> Process:
+        components, names = [], self.names
+        for term, root in zip(self.terms, np.matmul(*self.roots(at))):
+            number = names.index(term.name)
+            period = math.exp(at.period[number] / PERIOD_STRETCH) / term.harmonic if term.kind == "cycle" else math.inf
+            components.append(
+                Component(term.name, term.kind, math.exp(at.time[number]), root @ root.T, period, term.jumps)
+            )
+        return Process(tuple(components), np.exp(at.noise))
+
+    def parts(self, process: Process, samples: Sequence[_Sample]) -> list[tuple[slice, Process, Sequence[_Sample]]]:
+        """The independent parts of the likelihood: their channels, their process and their readings."""
+        process = Process(process.components + self.nuisance, process.noise)
+        if self.correlation_root is not None or self.channels == 1:
+            return [(slice(None), process, samples)]
+        return [
+            (slice(k, k + 1), process.alone(k), [sample.of_channel(k) for sample in samples])
+            for k in range(self.channels)
+        ]
+
+    def misfit(self, process: Process, samples: Sequence[_Sample]) -> float:
+        """Minus the weighted log-likelihood."""
+        return sum(
+            sample.weight * estimate(part.model, sample.with_noise(part)).misfit
+            for _, part, readings in self.parts(process, samples)
+            for sample in readings
+        )
+
+    def misfit_and_slopes(self, at: _Parameters, samples: Sequence[_Sample]) -> tuple[float, _Parameters]:
+        misfit, slopes = 0.0, at.filled(np.zeros(len(at.flat())))
+        by_covariance, name = (
+            np.zeros((len(self.terms), self.channels, self.channels)),
+            [self.names.index(term.name) for term in self.terms],
+        )
+        for members, part, readings in self.parts(self.process(at), samples):
+            for sample in readings:
+                part_misfit, gradient = likelihood_gradient(part.model, sample.with_noise(part))
+                covariance, time, period = (
+                    sample.weight * np.array(column) for column in zip(*part.by_component(gradient)[: len(self.terms)])
+                )
+                misfit += sample.weight * part_misfit
+                slopes.noise[members] += sample.weight * gradient.noise * part.noise
+                by_covariance[:, members, members] += covariance
+                np.add.at(slopes.time, name, time)
+                np.add.at(slopes.period, name, period / PERIOD_STRETCH)
+        scaled, factors = self.roots(at)
+        by_root = 2 * by_covariance @ scaled @ factors
+        slopes.variance[:] = (by_root * (scaled @ factors)).sum(2) / 2
+        if self.correlation_root is not None:
+            by_factor = scaled.swapaxes(1, 2) @ by_root * np.where(np.eye(self.channels), factors, 1)
+            slopes.mixing[:] = by_factor[:, np.tri(self.channels, dtype=bool)]
+        return misfit, slopes
+
+    def best(self, start: _Parameters, samples: Sequence[_Sample]) -> _Parameters:
+        """The parameters of the highest penalised likelihood."""
+        centre, count = self.limit(0), sum(sample.weight * len(sample.readings.time) for sample in samples)
+        precisions = (FIRMNESS, FIRMNESS, FIRMNESS, 0.0, MIXING_FIRMNESS)
+        firmness = np.concatenate([np.full(part.size, precision) for part, precision in zip(centre, precisions)])
+
+        def cost(flat: Array) -> tuple[float, Array]:
+            (misfit, slopes), away = self.misfit_and_slopes(start.filled(flat), samples), flat - centre.flat()
+            if not np.isfinite(misfit + slopes.flat().sum()):  # Rounding has ruined a wild trial point.
+                return WORST_COST, away
+            return (misfit + 0.5 * firmness @ away**2) / count, (slopes.flat() + firmness * away) / count
+
+        bounds = np.transpose([self.limit(1).flat(), self.limit(2).flat()])
+        options = {"maxiter": MOST_ITERATIONS, "maxfun": MOST_ITERATIONS + 15, "ftol": 1e-7}
+        return start.filled(
+            optimize.minimize(cost, start.flat(), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
+        )
+
+
+def fit_process(residuals: Residuals, variance: float, plan: Plan, budget: int) -> Process:
+    """The process of residuals with about this `variance`, from about `budget` of their readings.
+
+    The likelihood of dense readings cares only about the next one. So that of thinned readings, a few to a forecast's
+    lead, is added to it.
+    """
+    channels = residuals.value.shape[1]
+    most_rows = int(budget * len(residuals.time) / np.isfinite(residuals.value).sum())
+    rows, edges = stretches(residuals.offsets, STRETCH // min(channels, 2), most_rows)
+    gaps = np.delete(np.diff(residuals.time[rows]), edges[1:-1] - 1)
     gap = float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else plan.gap
-    span = gap * max(float(np.diff(edges).max(initial=0)), 4)
-    samples = [(1.0, rows, edges)]
-    if (stride := int(plan.lead / gap / THINNED_PER_LEAD)) > 1:
-        samples.append((THINNED_WEIGHT, *_thinned(offsets, stride)))
-    terms = [(weight, edges, kalman.Readings(*(part[rows] for part in readings))) for weight, rows, edges in samples]
-    total = sum(weight * len(rows) for weight, rows, _ in samples)
-
-    start, lower, upper = (np.array(own) for own in _starting_point(gap, span, plan, max(variance, 1e-4)))
-    used, is_period = start > 0, np.array(_Parameters._fields) == "period"
-    stretch, firmness = np.where(is_period, PERIOD_STRETCH, 1)[used], np.where(is_period, 0, FIRMNESS)[used]
-    first, *bounds = (stretch * np.log(own[used]) for own in (start, lower, upper))
-
-    def cost(logs: Array) -> float:
-        found = _Parameters(*np.exp(logs / stretch))
-        misfit, blocks = 0.5 * firmness @ (logs - first) ** 2, found.blocks(span)
-        no_room = kalman.Filtered.allocate(0, len(blocks))
-        for weight, edges, own in terms:
-            misfit += weight * _misfit(blocks, edges, own._replace(noise=own.noise + found.white), no_room)
-        return misfit / total
-
-    options = {"maxiter": 40, "ftol": 1e-5, "eps": 1e-5}
-    logs = optimize.minimize(cost, first, method="L-BFGS-B", bounds=np.transpose(bounds), options=options).x
-    found = _Parameters(*np.exp(logs / stretch))
-    return found.blocks(span), found.white
+    span = gap * max(min(float(np.diff(residuals.offsets).max()), STRETCH), 4)
+    samples = [_Sample(1.0, residuals.readings(rows, edges))]
+    short = len(residuals.time) <= SHORT_RECORD and np.count_nonzero(np.diff(residuals.offsets)) <= FEW_SERIES
+    if (stride := int(plan.lead / gap / THINNED_PER_LEAD)) > (3 if short else 1):
+        samples.append(_Sample(THINNED_WEIGHT, residuals.readings(*_thinned(residuals.offsets, stride, most_rows))))
+    variance = max(variance, 1e-4)
+    family = _Family(candidates(plan, gap, span, variance, channels), Range(0.05 * variance, 1e-8, 4), channels)
+    if short:
+        family = dataclasses.replace(family, nuisance=_unknown_means(family))
+    family, fitted = _supported(family, family.best(family.limit(0), samples), samples)
+    if channels > 1:
+        family = dataclasses.replace(family, correlation_root=_correlation_root(residuals.value[rows]))
+        fitted = family.best(fitted._replace(mixing=family.limit(0).mixing), samples)
+    return family.process(fitted)
 
 
-def _thinned(offsets: Array, stride: int) -> tuple[Array, Array]:
+def _unknown_means(family: _Family) -> tuple[Component, ...]:
+    """Vague constants in place of the mean and the seasonal harmonics, which gives the restricted likelihood.
+
+    Those were fitted to these very readings. On a short record, taking them as known would hide how far they drift.
+    """
+    vague, forever = np.eye(family.channels), 1e12
+    seasons = [term.period.start / term.harmonic for term in family.terms if term.name.startswith(SEASON)]
+    return Component("", "rough", forever, 1e3 * vague), *(
+        Component("", "cycle", forever, vague, period) for period in seasons
+    )
+
+
+def _supported(family: _Family, fitted: _Parameters, samples: Sequence[_Sample]) -> tuple[_Family, _Parameters]:
+    """The family and its parameters without the optional terms that add too little to the likelihood."""
+    process, kept = family.process(fitted), list(range(len(family.terms)))
+    misfit, least = (
+        family.misfit(process, samples),
+        LEAST_EVIDENCE * family.channels * sum(sample.weight for sample in samples),
+    )
+    for number in reversed(range(len(kept))):
+        if family.terms[number].optional:
+            others = [other for other in kept if other != number]
+            without = family.misfit(
+                Process(tuple(process.components[other] for other in others), process.noise), samples
+            )
+            if without < misfit + least:
+                kept, misfit = others, without
+    smaller = dataclasses.replace(family, terms=[family.terms[number] for number in kept])
+    named = [family.names.index(name) for name in smaller.names]
+    return smaller, _Parameters(
+        fitted.noise, fitted.variance[kept], fitted.time[named], fitted.period[named], fitted.mixing[kept]
+    )
+
+
+def correlation(table: Array) -> tuple[Array, Array]:
+    """The correlations (channels, channels) about zero over the rows that each pair shares, and their number."""
+    read, values = 1.0 * ~np.isnan(table), np.nan_to_num(table)
+    squares = (values**2).T @ read
+    return values.T @ values / np.sqrt(squares * squares.T + 1e-30), read.T @ read
+
+
+def _correlation_root(table: Array) -> Array:
+    sizes, directions = np.linalg.eigh(correlation(table.clip(-5, 5))[0])
+    root = np.linalg.cholesky((directions * sizes.clip(min=0.05)) @ directions.T)
+    return root / np.linalg.norm(root, axis=1, keepdims=True)
+
+
+def _thinned(offsets: Array, stride: int, most: int) -> tuple[Array, Array]:
     """The `stretches` after each series is dealt out at random into `stride` sparser ones."""
     hands = ragged.owners(offsets) * stride + np.random.default_rng(0).integers(stride, size=offsets[-1])
-    rows, edges = stretches(np.unique(ragged.offsets_of(hands, 0)), STRETCH, READINGS)
+    rows, edges = stretches(np.unique(ragged.offsets_of(hands, 0)), STRETCH, most)
     return np.argsort(hands, kind="stable")[rows], edges
 
 
@@ -96,38 +287,3 @@ def stretches(offsets: Array, longest: int, most: int) -> tuple[Array, Array]:
     stops, count = np.append(starts[1:], offsets[-1]), math.ceil(len(starts) * min(1, most / offsets[-1]))
     chosen = np.unique(np.linspace(len(starts) - 1, 0, count).astype(int))
     return ragged.ranges(starts[chosen], stops[chosen]), np.concatenate([[0], np.cumsum((stops - starts)[chosen])])
-
-
-def _starting_point(gap: float, span: float, plan: Plan, variance: float) -> tuple[_Parameters, ...]:
-    """The start, which is also the prior's centre, and the lower and upper bounds."""
-    start = _Parameters(
-        white=0.05 * variance,
-        rough=0.1 * variance,
-        level=0.3,
-        smooth=0.3 * variance,
-        trend=0.3,
-        rough_time=3 * gap,
-        smooth_time=math.sqrt(3 * gap * span),
-        trend_time=span,
-    )
-    lower = _Parameters(NOISE_FLOOR, 1e-9, 0.02, 1e-9, 1e-6, rough_time=gap / 2, smooth_time=gap, trend_time=span / 8)
-    upper = _Parameters(4, 10, 100, 100, 1e4, rough_time=10 * span, smooth_time=2 * span, trend_time=30 * span)
-    if not (plan.periods or plan.cyclic):
-        return start, lower, upper
-    period = plan.periods[0] if plan.periods and plan.periods[0] < 100 * plan.lead else plan.cycle
-    slack, coherence = 1 if period in plan.periods else math.exp(PERIOD_RANGE), min(5 * period, 10 * span)
-    return (
-        start._replace(cycle=0.2 * variance, overtone=0.02 * variance, coherence_time=coherence, period=period),
-        lower._replace(cycle=1e-9, overtone=1e-9, coherence_time=min(period / 2, span), period=period / slack),
-        upper._replace(cycle=10, overtone=10, coherence_time=1000 * span + period, period=period * slack),
-    )
-
-
-@compiled
-def _misfit(blocks: Array, edges: Array, readings: kalman.Readings, no_room: kalman.Filtered) -> float:
-    total = 0.0
-    for k in range(len(edges) - 1):
-        a, b = edges[k], edges[k + 1]
-        own = kalman.Readings(readings.time[a:b], readings.value[a:b], readings.noise[a:b], readings.censoring[a:b])
-        total += kalman.filter_readings(blocks, own, no_room)
-    return total

@@ -16,7 +16,7 @@ from latentdyn.errors import DataError
 PULSE = 1 / 4  # the share of a solver step over which the learned dynamics receive an impulse
 
 
-class Times(NamedTuple):
+class SortedTimes(NamedTuple):
     """Sorted times for each series, end to end: those of series s are `time[offsets[s] : offsets[s + 1]]`."""
 
     offsets: np.ndarray
@@ -105,10 +105,10 @@ class Drive:
         changes[self.offsets[:-1], : self.inputs] = 0
         return changes
 
-    def jumps(self, thresholds: np.ndarray) -> Times:
+    def jumps(self, thresholds: np.ndarray) -> SortedTimes:
         """The times at which a solver step should end: large changes, and both ends of each pulse."""
         if not self.held.shape[1]:
-            return Times(np.zeros_like(self.offsets), np.empty(0))
+            return SortedTimes(np.zeros_like(self.offsets), np.empty(0))
         large, series = np.abs(self.changes()) > thresholds, ragged.owners(self.offsets)
         starts, ends = large.any(1), large[:, self.inputs :].any(1)
         series = np.append(series[starts], series[ends])
@@ -117,7 +117,7 @@ class Drive:
         keep = np.zeros(len(order), bool)
         _mark_spaced(series[order], time[order], 0.9 * self.pulse, keep)
         order = order[keep]
-        return Times(ragged.offsets_of(series[order], len(self.offsets) - 1), time[order])
+        return SortedTimes(ragged.offsets_of(series[order], len(self.offsets) - 1), time[order])
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from typing import Generic, NamedTuple, TypeVar
 import numpy as np
 
 from latentdyn.data import ragged
-from latentdyn.data.drive import Drive, Times
+from latentdyn.data.drive import Drive, SortedTimes
 
 Array = np.ndarray
 A = TypeVar("A")
@@ -97,10 +97,10 @@ class Panel:
     readings: Encoded
     source: Array
     drive: Drive
-    jumps: Times
+    jumps: SortedTimes
     static: Array
     given: Array
-    events: Mapping[int, Times] = field(default_factory=dict)
+    events: Mapping[int, SortedTimes] = field(default_factory=dict)
 
     @property
     def values(self) -> Array:

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,9 +16,6 @@ from latentdyn.errors import DataError
 from latentdyn.io.limits import limits_of
 from latentdyn.io.times import check_kept_apart
 from latentdyn.io.zones import TICK, ZONE
-
-if TYPE_CHECKING:
-    from latentdyn.data.roles import Roles
 
 
 @dataclass(frozen=True)
@@ -109,11 +106,11 @@ class Records:
         blanked = {name: np.where(rows, np.nan, self.numbers(name)) for name in names}
         return dataclasses.replace(self, columns={**self.columns, **blanked})
 
-    def held(self, roles: "Roles") -> "Records":
+    def held(self, inputs: Sequence[str], static: Sequence[str]) -> "Records":
         """With the inputs and the covariates written out in every row, so that any run of rows can stand alone."""
-        inputs = {name: pd.Series(self.numbers(name)).groupby(self.series).ffill() for name in roles.inputs}
-        columns = {name: own.groupby(self.series).bfill().to_numpy() for name, own in inputs.items()}
-        columns |= {name: self.first_values(name).to_numpy()[self.series] for name in roles.static}
+        carried = {name: pd.Series(self.numbers(name)).groupby(self.series).ffill() for name in inputs}
+        columns = {name: values.groupby(self.series).bfill().to_numpy() for name, values in carried.items()}
+        columns |= {name: self.first_values(name).to_numpy()[self.series] for name in static}
         return dataclasses.replace(self, columns={**self.columns, **columns})
 
     def take(self, rows: np.ndarray, series: np.ndarray | None = None) -> "Records":

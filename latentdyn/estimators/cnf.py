@@ -19,7 +19,8 @@ from latentdyn.nn.flows import ContinuousFlow, standard_normal_log_density
 from latentdyn.nn.traces import AutogradTrace, MLPField, PlanarField
 from latentdyn.solve import Solver
 from latentdyn.training.density import Divergence, MaximumLikelihood
-from latentdyn.training.run import Run, Schedule
+from latentdyn.training.run import Run
+from latentdyn.training.schedules import Schedule
 
 FIELDS = {"mlp": MLPField, "planar": PlanarField}
 MOST_STAGES, MOST_VALUES = 64, 50_000_000

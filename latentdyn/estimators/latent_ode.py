@@ -13,10 +13,11 @@ from torch import nn
 from latentdyn.errors import DataError
 from latentdyn.estimators.series import SeriesEstimator, as_scipy_function
 from latentdyn.io.table import Names, listed
+from latentdyn.series.equations.declared import Equations
 from latentdyn.series.equations.model import EquationModel
 from latentdyn.series.neural import NeuralModel
+from latentdyn.series.variants.anchored import AnchoredEquations
 from latentdyn.series.variants.elbo import Elbo
-from latentdyn.series.variants.equations import Equations
 from latentdyn.series.variants.ode import Variant
 from latentdyn.solve import Solver
 
@@ -72,8 +73,9 @@ class LatentODE(SeriesEstimator):
         model = self._model
         if isinstance(model, EquationModel):
             found = model.system.named(model.values())
-        elif isinstance(model, NeuralModel) and isinstance(model.spec.variant, Equations):
-            each = [member.paths.values() for member in model.members]
+        elif isinstance(model, NeuralModel) and isinstance(model.variant, AnchoredEquations):
+            members: Any = model.fitted.members
+            each = [member.paths.values() for member in members]
             found = {name: torch.stack([own[name] for own in each]).mean(0).detach().cpu().numpy() for name in each[0]}
         else:
             raise AttributeError("only a model that was fitted with dynamics= has parameters_")
@@ -112,7 +114,7 @@ class LatentODE(SeriesEstimator):
     def remainder_(self) -> Callable[..., np.ndarray]:
         """What the network adds to your equations, as a function like `vector_field`."""
         model = self._model
-        if not (isinstance(model.spec.variant, Equations) and model.spec.variant.remainder):
+        if not self._fitted_with["remainder"]:
             raise AttributeError("only a model that was fitted with remainder=True has remainder_")
         return as_scipy_function(model, model.remainder())
 
@@ -135,8 +137,11 @@ class LatentODE(SeriesEstimator):
         return model
 
     def _variant(self) -> Variant:
+        return OBJECTIVES[self.objective]()
+
+    def _declared(self) -> Equations | None:
         if self.dynamics is None:
-            return OBJECTIVES[self.objective]()
+            return None
         sizes = self.states if isinstance(self.states, Mapping) else dict.fromkeys(self.states or ())
         declared = self.initial, listed(self.varies), listed(self.positive), dict(self.bounds or {})
         return Equations(copy.deepcopy(self.dynamics), dict(sizes), self.observes, self.remainder, *declared)

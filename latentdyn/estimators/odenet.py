@@ -18,7 +18,8 @@ from latentdyn.estimators.base import check_count
 from latentdyn.estimators.single import ModuleEstimator
 from latentdyn.nn.odeblock import ConvField, DenseField, ODEBlock, image_network
 from latentdyn.solve import Solver
-from latentdyn.training.run import Run, Schedule
+from latentdyn.training.run import Run
+from latentdyn.training.schedules import Schedule
 
 BATCH = 64
 WILDEST = 30.0  # in standard deviations; a training value beyond it is an entry error

@@ -3,7 +3,7 @@
 import dataclasses
 import logging
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -13,19 +13,25 @@ from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
 from latentdyn import compilation
+from latentdyn.data.records import Records
 from latentdyn.data.sources import open_source
 from latentdyn.errors import DataError, warn
+from latentdyn.estimators import restoring
 from latentdyn.estimators.base import Estimator, check_count
-from latentdyn.io.table import Names, listed
+from latentdyn.io.table import listed
 from latentdyn.nn.encoders import NeuralFlow, ODERNNEncoder, RNNEncoder
+from latentdyn.series import links
 from latentdyn.series.design import MOST_LATENT, MOST_MEMBERS
+from latentdyn.series.equations.declared import Equations
 from latentdyn.series.equations.fit import fit_equations, suits_direct_fit
 from latentdyn.series.equations.model import EquationModel
-from latentdyn.series.fit import Session, Training, fit_neural
+from latentdyn.series.fit import fit_neural
 from latentdyn.series.model import Model
 from latentdyn.series.neural import NeuralModel
 from latentdyn.series.schema import Schema
-from latentdyn.series.spec import Bounds, Columns, Factory, Spec
+from latentdyn.series.spec import Columns, Factory, Spec
+from latentdyn.series.training import Fitted, Session, Training
+from latentdyn.series.variants.anchored import AnchoredEquations
 from latentdyn.series.variants.ode import Variant
 from latentdyn.solve import Evaluations, Solver
 from latentdyn.training.loop import is_shown
@@ -38,38 +44,16 @@ def _neural_ode_rnn(features: int, hidden: int) -> nn.Module:
 
 
 ENCODERS: dict[str, Factory] = {"ode-rnn": ODERNNEncoder, "rnn": RNNEncoder, "neural-ode-rnn": _neural_ode_rnn}
-MODELS: dict[str, Any] = {"neural": NeuralModel, "equations": EquationModel}
 COMPILING = "latentdyn: compiling its inner loops, which happens once after installing"
 FOR_NETWORKS = ("encoder", "members", "thorough", "steps", "checkpoint", "calibrate", "device", "adjoint")
 BACKGROUND_MARGIN = 1.05
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class SeriesSettings(Estimator):
-    """The settings and the `fit` method of `LatentODE` and `LatentSDE`. None needs to be given.
+class SeriesSettings(Columns, Estimator):
+    """The settings of the networks, and the `fit` method of `LatentODE` and `LatentSDE`.
 
     Args:
-        horizon: How far ahead forecasts should be good: "24h" for dates, else a number.
-        targets: The channels to model; by default every numeric column without another role.
-        counts: Channels of counts, which get a Poisson or negative binomial likelihood by their dispersion.
-        angles: Channels that wrap, in degrees (or radians, if their `units` attribute says so).
-        inputs: Columns that drive the system, each held until its next value.
-        impulses: Columns of doses, which act at an instant; blank means none.
-        static: Numeric or categorical covariates, one value per series.
-        errors: For a channel, the column with its readings' standard deviations.
-        exposure: The column of exposures by which counts are rates.
-        events: Columns that mark events (1, or how many at once), modelled as Poisson processes.
-        observed: The (start, end) between which events were watched for; by default each series' own rows.
-        periods: Known cycles. By default a day, a week and a year, as far as dated records support them.
-        likelihood: "student", "gaussian", "poisson" or "negative_binomial", for all channels or by name.
-        link: "identity" or "log", for all channels or by name; by default log for skewed positive ones.
-        kinds: "continuous", "bounded", "mostly_zero", "on_off", "total", "count" or "angle", for all channels or by
-            name. By default the first five are recognised from the readings.
-        bounds: By name, the (low, high) that a channel cannot pass, with None for an open side.
-        below: For a channel, its lower limit of detection: a number or a column. A reading at or under it says only
-            that the truth is no higher.
-        above: Likewise an upper limit.
-        network: Whether the series are stations of one network, which inform each other.
         background: Whether to add the background process; by default validation decides.
         calibrate: Whether to scale intervals so that they cover held-out readings as they claim.
         thorough: Train many times longer, for the last few percent, or for far more on a precisely measured system.
@@ -83,25 +67,6 @@ class SeriesSettings(Estimator):
         evaluations_: How often this fit evaluated the dynamics, `forward` and `backward`.
     """
 
-    horizon: Any = None
-    targets: Names = None
-    counts: Names = None
-    angles: Names = None
-    inputs: Names = None
-    impulses: Names = None
-    static: Names = None
-    errors: Mapping[str, str] | None = None
-    exposure: str | None = None
-    events: Names = None
-    observed: tuple[Any, Any] | None = None
-    periods: Sequence[Any] | None = None
-    likelihood: str | Mapping[str, str] | None = None
-    link: str | Mapping[str, str] | None = None
-    kinds: str | Mapping[str, str] | None = None
-    bounds: Bounds | None = None
-    below: Mapping[str, float | str] | None = None
-    above: Mapping[str, float | str] | None = None
-    network: bool = False
     background: bool | None = None
     calibrate: bool = True
     thorough: bool = False
@@ -119,12 +84,11 @@ class SeriesSettings(Estimator):
         source = open_source(data, earlier.habits if earlier else {"events": listed(self.events) or None})
         spec, habits = self._spec(earlier), earlier.habits if earlier else source.tidy.options
         with compilation.announced(self._announce_compiling):
-            training = [Training.of(spec, source.records, habits, self._solver, earlier)]
+            training = [
+                Training.of(spec, self._schema(spec, source.records, earlier), source.records, habits, self._solver)
+            ]
             del data, source  # The training is handed over too, so that under torchrun a rank can drop the rest.
-            if isinstance(earlier, EquationModel) or (earlier is None and suits_direct_fit(training[0])):
-                fitted = fit_equations(training.pop(), earlier)
-            else:
-                fitted = fit_neural(training.pop(), Session(self.progress, self._checkpoint), earlier)
+            fitted = self._fit(training, earlier)
         self._warn_of_unused(fitted.model)
         self._fitted: Model = fitted.model
         self.evaluations_ = fitted.evaluations
@@ -134,6 +98,31 @@ class SeriesSettings(Estimator):
             _warn_if_outdone(self.validation_)
         return self
 
+    def _schema(self, spec: Spec, records: Records, earlier: Model | None) -> Schema:
+        """A new schema, or that of an `earlier` model with the present horizon."""
+        if earlier is None:
+            equations = self._declared()
+            return (
+                equations.schema(records, spec.columns)
+                if equations
+                else links.with_likeliest_links(Schema.fit(records, spec.columns), records, spec.columns)
+            )
+        schema, horizon = earlier.schema, spec.columns.horizon
+        if horizon is None or (length := schema.clock.duration(horizon, "horizon")) == schema.plan.horizon:
+            return schema
+        return dataclasses.replace(schema, plan=schema.plan.with_horizon(length))
+
+    def _fit(self, training: list[Training], earlier: Model | None) -> Fitted:
+        """Fit by the route that suits the settings. The training is taken out of its list."""
+        session, equations = Session(self.progress, self._checkpoint), self._declared()
+        if isinstance(earlier, NeuralModel):
+            return fit_neural(training.pop(), earlier.variant, session, earlier)
+        if isinstance(earlier, EquationModel):
+            return fit_equations(training.pop(), earlier.system.equations, earlier)
+        if equations and suits_direct_fit(training[0], equations):
+            return fit_equations(training.pop(), equations, None)
+        return fit_neural(training.pop(), AnchoredEquations(equations) if equations else self._variant(), session, None)
+
     def _warn_of_unused(self, model: Model) -> None:
         """Name each setting that was given, and that this fit had no use for."""
         unused = {
@@ -142,15 +131,12 @@ class SeriesSettings(Estimator):
             "steps= settles the length of the fit": ("thorough",) if self.steps else (),
             "it applies to events=": () if self.events else ("observed",),
         }
-        defaults, said = type(self)().get_params(), set()
+        defaults = type(self)().get_params()
+        given = {name for name, default in defaults.items() if _differs(getattr(self, name), default)}
         for reason, options in unused.items():
-            if names := [
-                name
-                for name in options
-                if name in defaults.keys() - said and _differs(getattr(self, name), defaults[name])
-            ]:
+            if names := [name for name in options if name in given]:
                 warn(f"{', '.join(f'{name}=' for name in names)} had no effect, because {reason}")
-                said.update(names)
+                given.difference_update(names)
 
     def _announce_compiling(self) -> None:
         logger.info(COMPILING)
@@ -198,9 +184,13 @@ class SeriesSettings(Estimator):
     def _variant(self) -> Variant:
         raise NotImplementedError
 
+    def _declared(self) -> Equations | None:
+        """The user's own equations, if there are any."""
+        return None
+
     def _spec(self, earlier: Model | None = None) -> Spec:
         """The present settings, frozen. Further training of an `earlier` model takes up only those that it can."""
-        columns = Columns(**{own.name: getattr(self, own.name) for own in dataclasses.fields(Columns)})
+        columns = Columns(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Columns)})
         training: dict[str, Any] = {
             name: getattr(self, name) for name in ("calibrate", "steps", "thorough", "seed", "device")
         }
@@ -209,7 +199,7 @@ class SeriesSettings(Estimator):
             return dataclasses.replace(earlier.spec, columns=columns, **training)
         encoder = ENCODERS[self.encoder] if isinstance(self.encoder, str) else self.encoder
         networks = self.background, self.latent_size, self.members, encoder, self.decoder
-        return Spec(columns, self._variant(), *networks, dtype=self._dtype, **training)
+        return Spec(columns, *networks, dtype=self._dtype, **training)
 
     def _check_settings(self) -> None:
         super()._check_settings()
@@ -240,7 +230,12 @@ class SeriesSettings(Estimator):
     def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor], history: pd.DataFrame) -> None:
         shared = {"schema": Schema.from_json(state["schema"]), "habits": state["reading"], "history": history}
         shared |= {"validation": state["validation"], "checked": state["checked"]}
-        self._fitted = MODELS[state["model"]].restored(self._spec(), state, tensors, **shared)
+        equations = self._declared()
+        if equations is not None and state["model"] == "equations":
+            self._fitted = EquationModel.restored(self._spec(), equations, state, tensors, **shared)
+        else:
+            variant = AnchoredEquations(equations) if equations else self._variant()
+            self._fitted = restoring.neural_model(self._spec(), variant, state, tensors, **shared)
         self.evaluations_ = Evaluations()
 
 
@@ -250,7 +245,7 @@ def fitted_model(estimator: SeriesSettings) -> Model:
 
 
 def _differs(value: Any, default: Any) -> bool:
-    return value is not None if default is None else value != default
+    return value is not None if default is None else bool(value != default)
 
 
 def _is_factory(part: Any) -> bool:

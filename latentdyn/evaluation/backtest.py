@@ -15,7 +15,7 @@ from latentdyn.evaluation import forecasters
 from latentdyn.evaluation.origins import held_out_end, held_out_series, trials
 from latentdyn.evaluation.scores import scores
 from latentdyn.series.cuts.sampling import FOLDS
-from latentdyn.series.neural import BackgroundAlone, NeuralModel
+from latentdyn.series.neural import NeuralModel
 
 
 def backtest(
@@ -64,7 +64,7 @@ def backtest(
     test, past = (trials(schema, records, rows, count, outages) for rows in (held, fitted))
     forecasts = {"model": forecasters.modelled(model, test)}
     if isinstance(model, NeuralModel):
-        forecasts["background"] = forecasters.modelled(BackgroundAlone.of(model), test)
+        forecasts["background"] = forecasters.modelled(model.background_alone(), test)
     forecasts |= forecasters.naive(schema, test, past)
     if outages:
         forecasts["regression"] = forecasters.regressed(schema, records.take(np.flatnonzero(fitted)), test)

@@ -66,7 +66,9 @@ def trials(schema: Schema, records: Records, usable: Array, origins: int, outage
             start,
         )
     taken = ragged.ranges(start, stop)
-    windows = records.held(schema.roles).take(taken, np.repeat(np.arange(len(anchor)), stop - start))
+    windows = records.held(schema.roles.inputs, schema.roles.static).take(
+        taken, np.repeat(np.arange(len(anchor)), stop - start)
+    )
     later = np.flatnonzero((windows.time > origin[windows.series]) & usable[taken] & np.isin(taken, panel.source))
     if not len(later):
         raise DataError(f"{records.source} has too few readings within a horizon of each other for a backtest")

@@ -8,8 +8,8 @@ from latentdyn.data.clock import Clock
 from latentdyn.evaluation.forecasters import LEVELS, OUTSIDE_INTERVAL, Forecast, misses
 from latentdyn.evaluation.origins import Trials
 from latentdyn.io.text import printable
+from latentdyn.series.held_out import pinball
 from latentdyn.series.schema import Schema
-from latentdyn.series.validation import pinball
 
 DIMS = ("forecaster", "channel", "lead")
 

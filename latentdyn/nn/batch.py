@@ -43,7 +43,7 @@ class Legs(NamedTuple):
     evaluations: Evaluations
 
 
-class Points(NamedTuple):
+class PathPoints(NamedTuple):
     """Times on the legs, with their `context` (points, features).
 
     `progress` (points,) runs from 0 to 1 along a closed leg, and is 0 on an open one.
@@ -80,6 +80,13 @@ class Cells(NamedTuple):
     baseline: Baseline | None
 
 
+class Revisits(NamedTuple):
+    """The `point`s (revisits,) of forecasts that fall on a flat (window, `row`) of the forward encoder."""
+
+    point: Tensor
+    row: Tensor
+
+
 class Batch(NamedTuple):
     """`informed` lists the nodes that also see later readings, through `after`, which runs backward.
 
@@ -91,5 +98,6 @@ class Batch(NamedTuple):
     informed: Tensor
     remembers: Tensor
     legs: Legs
-    points: Points
+    points: PathPoints
     cells: Cells
+    revisits: Revisits

@@ -11,17 +11,21 @@ from latentdyn.nn.decoders import MLPDecoder, components
 
 
 class Inferred(NamedTuple):
-    """A diagonal Gaussian per node: `mean` and `log_std` (nodes, size). `log_noise` (nodes,) scales the noise."""
+    """A diagonal Gaussian per node: `mean` and `log_std` (nodes, size). `log_noise` (nodes,) scales the noise.
+
+    `revisited` (2, revisits, size) holds the forecaster's mean and log standard deviation at the batch's revisits.
+    """
 
     mean: Tensor
     log_std: Tensor
     log_noise: Tensor
+    revisited: Tensor
 
 
 class Decoded(NamedTuple):
     """A mixture per cell, whose `log_weight`, `location` and `scale` are (draws, components, cells).
 
-    `states` is (draws, points, size), and `divergence` (legs,) holds the KL terms.
+    `states` is (draws, points, size), and `divergence` (legs,) holds the KL terms. `revisited` is as in `Inferred`.
     """
 
     log_weight: Tensor
@@ -29,6 +33,7 @@ class Decoded(NamedTuple):
     scale: Tensor
     states: Tensor
     divergence: Tensor
+    revisited: Tensor | None = None
 
     def centre(self) -> Tensor:
         """The mean location (draws, cells) of the components."""
@@ -57,17 +62,21 @@ class Posterior(nn.Module):
     def forward(self, batch: Batch) -> Inferred:
         """The distribution at each node of the batch."""
         rows = batch.before
-        past = (
-            self.before(rows.features, rows.gaps).flatten(0, 1).index_select(0, rows.wanted) * batch.remembers[:, None]
-        )
+        summaries = self.before(rows.features, rows.gaps).flatten(0, 1)
+        past = summaries.index_select(0, rows.wanted) * batch.remembers[:, None]
         statistics = self.head(past)
         if len(batch.informed):
             rows = batch.after
             future = self.after(rows.features, rows.gaps).flatten(0, 1).index_select(0, rows.wanted)
             both = torch.cat([past.index_select(0, batch.informed), future], 1)
             statistics = statistics.index_add(0, batch.informed, self.revision(both))
-        mean, log_std = statistics[:, :-1].chunk(2, 1)
-        return Inferred(mean, nn.functional.logsigmoid(2 * log_std - 2) + 0.2, statistics[:, -1])
+        revisited = _gaussian(self.head(summaries.index_select(0, batch.revisits.row)))
+        return Inferred(*_gaussian(statistics), statistics[:, -1], torch.stack(revisited))
+
+
+def _gaussian(statistics: Tensor) -> tuple[Tensor, Tensor]:
+    mean, log_std = statistics[:, :-1].chunk(2, 1)
+    return mean, nn.functional.logsigmoid(2 * log_std - 2) + 0.2
 
 
 class LatentModel(nn.Module):
@@ -82,14 +91,14 @@ class LatentModel(nn.Module):
 
     def forward(self, batch: Batch, noise: Tensor, rng: np.random.Generator | None) -> Decoded:
         """Draw from the posterior. `noise` is standard normal, (draws, legs, size) or (draws, 1, size)."""
-        legs, (mean, log_std, log_noise) = len(batch.legs.knots), self.posterior(batch)
+        legs, (mean, log_std, log_noise, revisited) = len(batch.legs.knots), self.posterior(batch)
         nodes = mean + log_std.exp() * noise.expand(-1, legs, -1).index_select(1, batch.legs.owner)
         divergence = (0.5 * (mean[:legs].square() + (2 * log_std[:legs]).exp() - 1) - log_std[:legs]).sum(1)
         leg = batch.points.places.path
         log_noise = torch.lerp(log_noise[leg], log_noise[batch.legs.end[leg]], batch.points.progress)
         decoded = self.decode(batch, nodes, rng)
         scale = decoded.scale * noise_factor(log_noise).index_select(0, batch.cells.point)
-        return decoded._replace(scale=scale, divergence=decoded.divergence + divergence)
+        return decoded._replace(scale=scale, divergence=decoded.divergence + divergence, revisited=revisited)
 
     def decode(self, batch: Batch, nodes: Tensor, rng: np.random.Generator | None) -> Decoded:
         """Start from given states (draws, nodes, size), such as draws of the prior."""

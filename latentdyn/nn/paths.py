@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from latentdyn.nn.batch import Legs, Points
+from latentdyn.nn.batch import Legs, PathPoints
 from latentdyn.nn.dynamics import knot_states
 from latentdyn.solve import knots, odeint
 
@@ -18,7 +18,7 @@ def for_each_draw(legs: Legs, places: knots.Places, draws: int) -> tuple[Tensor,
     return legs.knots.repeat(draws, 1), legs.drive.repeat(draws, 1, 1), stacked
 
 
-def closed(inside: Tensor, reached: Tensor, end: Tensor, points: Points) -> Tensor:
+def closed(inside: Tensor, reached: Tensor, end: Tensor, points: PathPoints) -> Tensor:
     """Spread what a closed leg misses its next anchor by along the leg, so that paths are continuous."""
     return torch.addcmul(inside, (end - reached).index_select(1, points.places.path), points.progress[:, None])
 
@@ -31,7 +31,7 @@ class ODEPaths(nn.Module):
         self.field = field
 
     def forward(
-        self, start: Tensor, end: Tensor, legs: Legs, points: Points, rng: np.random.Generator | None
+        self, start: Tensor, end: Tensor, legs: Legs, points: PathPoints, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
         """From states (draws, legs, size) to states (draws, points, size), and no cost (legs,) of its own.
 

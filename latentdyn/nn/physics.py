@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from latentdyn.nn.batch import Legs, Points
+from latentdyn.nn.batch import Legs, PathPoints
 from latentdyn.nn.decoders import MLPDecoder
 from latentdyn.nn.paths import ODEPaths
 
@@ -90,7 +90,7 @@ class PhysicsPaths(nn.Module):
                 field.equations.get_parameter(name).copy_(value)
         return field
 
-    def forward(self, start: Tensor, end: Tensor, legs: Legs, points: Points, rng: Any) -> tuple[Tensor, Tensor]:
+    def forward(self, start: Tensor, end: Tensor, legs: Legs, points: PathPoints, rng: Any) -> tuple[Tensor, Tensor]:
         """As `ODEPaths`. The remainder's size is a cost, so that the equations explain what they can."""
         field, arguments = self.field, (start, end, legs, points, rng)
         if not torch.is_grad_enabled():

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from latentdyn.nn.batch import Legs, Points
+from latentdyn.nn.batch import Legs, PathPoints
 from latentdyn.nn.decoders import MLPDecoder
 from latentdyn.nn.paths import closed, for_each_draw
 from latentdyn.solve import knots, sdeint
@@ -96,7 +96,7 @@ class SDEPaths(nn.Module):
         return path[..., :-1], steered * path[:, -1, -1]
 
     def forward(
-        self, start: Tensor, end: Tensor, legs: Legs, points: Points, rng: np.random.Generator | None
+        self, start: Tensor, end: Tensor, legs: Legs, points: PathPoints, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
         """As `ODEPaths`; the cost is each leg's path KL. Without `rng` the noise is left out."""
         times, drive, places = for_each_draw(legs, points.places, len(start))

@@ -210,9 +210,9 @@ class Channel(Reading):
         return None
 
     @property
-    def widest(self) -> float | None:
-        """The most that a network may make its scale, in units of the training data's spread; None for no limit."""
-        return None
+    def explosive(self) -> bool:
+        """Whether the mean grows exponentially with the spread, so that the spread must be limited."""
+        return False
 
     @property
     def drawable(self) -> bool:

@@ -64,8 +64,15 @@ class Continuous(Channel):
 
     def fitted(self, column: Column, link: str | None) -> Self:
         """This channel with the link, the scales and the usual error bar of the `column`."""
-        channel = self._with_link(column, link).standardised(column.values)
-        error = 0.0
+        return self._with_link(column, link)._with_scales(column)
+
+    def on_log_scale(self, column: Column) -> Self:
+        """This channel on the log scale of a positive `column` that may go on growing."""
+        usual, highest = np.quantile(column.values, [0.5, 0.999]).tolist()
+        return dataclasses.replace(self, link="log", shift=0.003 * usual, top=4 * highest)._with_scales(column)
+
+    def _with_scales(self, column: Column) -> Self:
+        channel, error = self.standardised(column.values), 0.0
         if column.errors is not None and not np.isnan(column.errors).all():
             error = float(np.nanmedian(column.errors * channel.slope(column.values)))
         censoring = channel.encode(column).censoring
@@ -123,9 +130,8 @@ class Continuous(Channel):
         return self.scale * (self.link == "log")
 
     @property
-    def widest(self) -> float | None:
-        """On a log scale, the mean explodes with the width."""
-        return 1.25 if self.link == "log" else None
+    def explosive(self) -> bool:
+        return self.link == "log"
 
     @property
     def drawable(self) -> bool:

@@ -24,7 +24,7 @@ class Overruled(NamedTuple):
 
 def overruled(reading: Reading, column: Column) -> list[Overruled]:
     """The contradicted guesses. Where a series appears more than once, its last entry holds."""
-    verdicts, column = [], column.without_gaps()
+    verdicts, column = list[Overruled](), column.without_gaps()
     for rows, guess, relaxed in reading.contradictions(column) if reading.guessed else ():
         series = np.setdiff1d(column.series[rows], [number for verdict in verdicts for number in verdict.series])
         if len(series):

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
 
 from latentdyn.data.panel import Observed, Panel
 from latentdyn.data.records import Records
@@ -18,6 +17,7 @@ from latentdyn.series.model import Model, Predicted
 
 Array = np.ndarray
 MOST_NUMBERS = 4_000_000  # components times queries times channels at a time
+FEWEST_AT_ONCE = 250  # paths, which share the cost of filtering their series
 FARTHEST_LEVEL = 1e-6  # no sample is drawn further out in a tail
 
 
@@ -62,10 +62,10 @@ def _parts(model: Model, series: Array, time: Array) -> list[Array]:
     return np.array_split(np.lexsort((time, series)), -(-len(time) // size))
 
 
-def _channel(found: Predicted, k: int, noise: bool) -> tuple[Array, Array, Array]:
-    """The weights, the locations and the variances of channel `k`."""
-    variance = found.variance[..., k] - (0 if noise else found.white[..., k])
-    return found.weight[..., k], found.location[..., k], variance.clip(min=1e-30)
+def _channel(predicted: Predicted, channel: int, noise: bool) -> tuple[Array, Array, Array]:
+    """The weights, the locations and the variances of one channel."""
+    variance = predicted.variance[..., channel] - (0 if noise else predicted.white[..., channel])
+    return predicted.weight[..., channel], predicted.location[..., channel], variance.clip(min=1e-30)
 
 
 def _asked(model: Model, question: Question, reading: Reading) -> Asked:
@@ -77,53 +77,63 @@ def summarise(model: Model, question: Question, levels: Array) -> dict[str, Arra
     """By column, the mean, the standard deviation and the quantiles: (2 + levels, queries)."""
     result = {reading.name: np.empty((2 + len(levels), len(question.time))) for reading in model.schema.readings}
     degrees = model.degrees()
-    for part in _parts(model, question.series, question.time):
-        own = question.where(part)
-        found = model.predicted(own.panel, own.series, model.schema.plan.model_time(own.time))
+    for places in _parts(model, question.series, question.time):
+        part = question.where(places)
+        predicted = model.predicted(part.panel, part.series, model.schema.plan.model_time(part.time))
         for reading, channels in model.schema.by_reading():
-            predicted = [model.mixture(*_channel(found, k, own.noise), degrees[k]) for k in channels]
-            asked = _asked(model, own, reading)
+            asked = _asked(model, part, reading)
             for server, queries in guesses.serving(reading, asked.known, asked.series):
-                mixtures = [mixture.where(queries) for mixture in predicted]
-                result[reading.name][:, part[queries]] = server.summary(mixtures, asked.where(queries), levels)
+                mixtures = [
+                    model.mixture(*_channel(predicted, k, part.noise), degrees[k]).where(queries) for k in channels
+                ]
+                result[reading.name][:, places[queries]] = server.summary(mixtures, asked.where(queries), levels)
     return result
 
 
-def simulate(model: Model, question: Question, count: int, seed: int, prior: bool = False) -> dict[str, Array]:
+def simulate(model: Model, question: Question, count: int, seed: int, without_data: bool = False) -> dict[str, Array]:
     """By column, samples (count, queries). A path has one draw of the latent path and one path of errors about it."""
     rng, cells = np.random.default_rng([seed, _digest(question)]), len(question.time) * len(model.schema.channels)
-    size, result = max(MOST_NUMBERS // cells, 1), {}
-    for done in range(0, count, size):
-        for name, paths in _simulate(model, question, min(size, count - done), rng, prior).items():
-            if name not in result:
-                result[name] = np.empty((count, len(question.time)))
-            result[name][done : done + size] = paths
+    result = {reading.name: np.empty((count, len(question.time))) for reading in model.schema.readings}
+    order = np.argsort(question.series, kind="stable")
+    whole_series = np.searchsorted(question.series[order], question.series[order])
+    part_number = whole_series * min(count, FEWEST_AT_ONCE) * len(model.schema.channels) // MOST_NUMBERS
+    for places in np.split(order, np.flatnonzero(np.diff(part_number)) + 1):
+        size = max(MOST_NUMBERS * len(question.time) // (cells * len(places)), 1)
+        for done in range(0, count, size):
+            for name, paths in _simulate(
+                model, question.where(places), min(size, count - done), rng, without_data
+            ).items():
+                result[name][done : done + size, places] = paths
     return result
 
 
 def _digest(question: Question) -> int:
     """A number that stands for the series and their readings, so that other series get other noise from one seed."""
     panel, names = question.panel, "\0".join(map(str, question.records.names))
-    return zlib.crc32(np.ascontiguousarray(panel.values).data, zlib.crc32(names.encode(errors="replace")))
+    return zlib.crc32(panel.values.tobytes(), zlib.crc32(names.encode(errors="replace")))
 
 
-def _simulate(model: Model, question: Question, count: int, rng: np.random.Generator, prior: bool) -> dict[str, Array]:
+def _simulate(
+    model: Model, question: Question, count: int, rng: np.random.Generator, without_data: bool
+) -> dict[str, Array]:
     series, time = question.series, model.schema.plan.model_time(question.time)
-    found, degrees = model.drawn(question.panel, series, time, count, rng, prior), model.degrees()
-    white = (found.white[0] / (found.variance[0] + 1e-30)).mean(0).clip(0, 1) * question.noise
-    scores = model.scores(question.panel, series, time, white, count, rng)
-    levels = special.ndtr(scores).clip(FARTHEST_LEVEL, 1 - FARTHEST_LEVEL)
+    drawn, degrees = model.drawn(question.panel, series, time, count, rng, without_data), model.degrees()
+    white = (
+        (drawn.white[0] / (drawn.variance[0] + 1e-30)).mean(0).clip(0, 1)
+        if question.noise
+        else np.zeros(drawn.white.shape[2:])
+    )
+    levels = model.levels(question.panel, series, time, white, count, rng).clip(FARTHEST_LEVEL, 1 - FARTHEST_LEVEL)
     # All series were given the same latent draws, so each gets its paths in an order of its own.
-    shuffle, result = rng.random((count, series.max() + 1)).argsort(0)[:, series], {}
+    numbers, owner = np.unique(series, return_inverse=True)
+    shuffle, result = rng.random((count, len(numbers))).argsort(0)[:, owner], {}
     for reading, channels in model.schema.by_reading():
-        predicted = [Mixture(*_channel(found, k, question.noise), degrees[k]) for k in channels]
         asked, paths = _asked(model, question, reading), np.empty((count, len(time)))
         for server, queries in guesses.serving(reading, asked.known, series):
-            mixtures, drawn = (
-                [mixture.where(queries) for mixture in predicted],
-                [levels[:, queries, k] for k in channels],
+            mixtures = [Mixture(*_channel(drawn, k, question.noise), degrees[k]).where(queries) for k in channels]
+            paths[:, queries] = server.paths(
+                mixtures, asked.where(queries), [levels[:, queries, k] for k in channels], rng
             )
-            paths[:, queries] = server.paths(mixtures, asked.where(queries), drawn, rng)
         result[reading.name] = np.take_along_axis(paths, shuffle, 0)
     return result
 
@@ -149,11 +159,13 @@ def _judged(
     rows = np.flatnonzero(~np.isnan(panel.values[:, [channels[0] for _, channels in chosen]]).all(1))
     degrees = model.degrees()
     for part in _parts(model, panel.series[rows], panel.time[rows]) if len(rows) else ():
-        found = model.predicted(seen, panel.series[rows[part]], panel.time[rows[part]], causal)
+        prediction = model.predicted(seen, panel.series[rows[part]], panel.time[rows[part]], causal)
         for reading, channels in chosen:
             read = np.flatnonzero(~np.isnan(panel.values[rows[part], channels[0]]))
             column = model.schema.column(records, reading.name)
             for server, served in guesses.serving(reading, column, panel.series[rows[part][read]]):
-                predicted = [model.mixture(*_channel(found, k, True), degrees[k]).where(read[served]) for k in channels]
+                predicted = [
+                    model.mixture(*_channel(prediction, k, True), degrees[k]).where(read[served]) for k in channels
+                ]
                 judged = rows[part][read[served]]
                 yield Judged(server, judged, predicted, [panel.observed(judged, k) for k in channels])

@@ -1,28 +1,33 @@
-"""`Design`: the sizes and the reach of a neural model, which its file holds."""
+"""`Design`: the parts, the sizes and the reach of a neural model, which its file holds."""
 
+import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from latentdyn.data.plan import MOST_ROWS
+from latentdyn.data.plan import MOST_ROWS, Plan
+from latentdyn.series.bases import BASES, Basis
+from latentdyn.solve import Solver
+from latentdyn.solve.knots import MAX_STEPS, ONE_RK4_STEP
 
 MOST_MEMBERS, MOST_LATENT, MOST_DRAWS = 64, 1024, 4096
-SPARSE_REACH = 100_000  # rows beyond the dense part of a margin
 
 
 class Margin(NamedTuple):
     """Rows beyond one end of a window that the background also reads, because its memory is longer.
 
-    First come `dense` rows in a run, and then `sparse` ones at ever longer strides, which reach across an outage.
+    First come `dense` rows in a run, and then `sparse` ones at ever longer strides, which `reach` across an outage.
     """
 
     dense: int
     sparse: int
+    reach: int = 100_000
 
     def offsets(self) -> np.ndarray:
         """How far each row lies beyond the end of the window, in rising order."""
-        far = np.arange(self.sparse) + np.geomspace(2, SPARSE_REACH, self.sparse).astype(int)
+        far = np.arange(self.sparse) + np.geomspace(2, self.reach, self.sparse).astype(int)
         return np.append(np.arange(1, self.dense + 1), self.dense + far)
 
 
@@ -31,45 +36,53 @@ class Design:
     """Lengths are in model time.
 
     Attributes:
+        basis: What the networks build on.
         latent: The size of the state, and `hidden` that of the encoders'.
-        hybrid: Whether the networks correct the background process, or stand alone.
         draws: The fixed latent draws behind a prediction, over all members.
         components: Of each cell's mixture.
-        shared: Whether the readout is told what the other channels said.
-        substeps: Solver steps from one knot to the next.
         before: The background's margin before a window, and `after` the one after it.
-        behind: How far back from a reading the latent path is trusted fully. It then fades into the background.
+        behind: How far back from a reading the latent path is trusted fully.
         ahead: Likewise forward, or None if it always is.
-        longest_gap: A longer gap is not bridged, and each side fades into the background.
-        noise: If one solution of the dynamics explains a window of readings, each channel's scatter about it.
-        normal_prior: Whether series without readings are sampled from z ~ N(0, I), and not from a fitted prior.
+        longest_gap: A longer gap is not bridged, and the path is trusted from each side as far as `behind`.
+        fading: The leads over which a path that is no longer trusted gives way to the background.
+        substeps: Solver steps from one knot to the next.
+        pooling: How the draws become one distribution; a key of `draws.POOLINGS`.
+        from_first_row: Whether every time is reached from its window's first row, and not from the nearest reading.
     """
 
+    basis: Basis
     latent: int
     hidden: int
     members: int
-    hybrid: bool
     draws: int
     components: int
-    shared: bool
     before: Margin
     after: Margin
     behind: float
     ahead: float | None
     longest_gap: float
+    fading: float = 2.0
     substeps: int = 1
-    noise: list[float] | None = None
-    normal_prior: bool = False
+    pooling: str = "moments"
+    from_first_row: bool = False
 
-    @property
-    def smooth(self) -> bool:
-        """Whether one solution of the dynamics explains a window of readings."""
-        return self.noise is not None
+    def solver(self, plan: Plan) -> Solver:
+        """The solver to use unless the user chose one."""
+        return Solver("rk4", step=plan.step / self.substeps, max_steps=MAX_STEPS) if self.substeps > 1 else ONE_RK4_STEP
 
-    def check(self) -> None:
-        """Raise `ValueError` if a file states sizes that no fit gives, before any memory is taken for them."""
-        limits = [(self.members, MOST_MEMBERS), (self.draws, MOST_DRAWS), (self.components, 8), (self.substeps, 64)]
-        limits += [(self.latent, MOST_LATENT), (self.hidden, MOST_LATENT)]
-        limits += [(size + 1, 8 * MOST_ROWS) for size in (*self.before, *self.after)]
+    def to_json(self) -> dict[str, Any]:
+        """The design as the model file holds it."""
+        return dataclasses.asdict(self) | {"basis": [self.basis.name, dataclasses.asdict(self.basis)]}
+
+    @classmethod
+    def from_json(cls, state: Mapping[str, Any]) -> "Design":
+        """The inverse of `to_json`. It refuses sizes that no fit gives, before any memory is taken for them."""
+        name, fields = state["basis"]
+        margins = {side: Margin(*state[side]) for side in ("before", "after")}
+        design = cls(**{**state, **margins, "basis": BASES[name](**fields)})
+        limits = [(design.members, MOST_MEMBERS), (design.draws, MOST_DRAWS), (design.components, 8)]
+        limits += [(design.substeps, 64), (design.latent, MOST_LATENT), (design.hidden, MOST_LATENT)]
+        limits += [(size + 1, 8 * MOST_ROWS) for margin in margins.values() for size in margin[:2]]
         if not all(0 < size <= most for size, most in limits):
             raise ValueError("it states impossible sizes")
+        return design

@@ -46,7 +46,8 @@ class Familiar:
         outside = np.maximum(self.low - levels, levels - self.high)
         if outside.max() <= reach * (self.high - self.low):
             return None
-        return f"lies near {levels[outside.argmax()]:.4g}, far outside the fitted range of {self.low:.4g} to {self.high:.4g}"
+        level = levels[outside.argmax()]
+        return f"lies near {level:.4g}, far outside the fitted range of {self.low:.4g} to {self.high:.4g}"
 
     def stuck(self, column: Column, resting: Array) -> Array:
         """A surprise (rows,) that grows with the length of the run of equal readings in which each one lies.

@@ -1,124 +1,71 @@
-"""What is fitted after the networks: the calibration, whether one path explains a window, and the prior."""
+"""What is fitted after the networks, from each member's held-out cells: the calibration and the dependence."""
 
 import dataclasses
-import logging
-import math
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 
-from latentdyn.data import ragged
-from latentdyn.data.events import Watch
-from latentdyn.data.panel import Panel
-from latentdyn.data.records import Records
-from latentdyn.nn.latent import noise_factor
-from latentdyn.series import trajectory
+from latentdyn.errors import warn
+from latentdyn.series import calibration, dependence_fit, solutions
 from latentdyn.series.calibration import Calibration
-from latentdyn.series.cuts.cut import Kind
-from latentdyn.series.cuts.tiles import Tiling
+from latentdyn.series.ensemble import Ensemble
+from latentdyn.series.held_out import HeldOut
 from latentdyn.series.neural import NeuralModel
-from latentdyn.series.prior import MOST_STARTS, Prior
-from latentdyn.series.validation import HeldOut, Validation
+from latentdyn.series.training import Training
+from latentdyn.series.validation import Validation, held_out
 from latentdyn.training import distributed
 
-logger = logging.getLogger("latentdyn")
-CHECKED_WINDOWS, HIDDEN_EVERY = 48, 4
-SMOOTH_ALLOWANCE = 1.02  # one path may fill hidden readings this much worse than the anchors do
+CALM = 0.75  # new data whose errors are under this share of what an earlier fit expects are unusually calm
 
 
-def calibrated(model: NeuralModel, validations: Sequence[Validation]) -> NeuralModel:
-    """With the calibration, and the errors of the model and of its rivals, from each member's held-out cuts."""
-    degrees, parts = model.degrees(), []
-    for validation, member in zip(validations, model.members):
-        if validation.batches:
-            found = validation.predict(member)
-            parts.append((found, validation.errors(found, degrees)))
-    parts = [part for of_rank in distributed.gather(parts) for part in of_rank]
-    held_out = HeldOut.joined([found for found, _ in parts]) if parts else None
-    errors = {name: np.concatenate([own[name] for _, own in parts]) for name in (parts[0][1] if parts else ())}
-    channels, wanted = model.schema.channels, model.spec.calibrate
+def finished(
+    model: NeuralModel, training: Training, validations: Sequence[Validation], earlier: NeuralModel | None
+) -> NeuralModel:
+    """The model with all its parts, and with the validation errors of the predictor that it serves."""
+    model = solutions.with_solutions(model, training.records, training.panel)
+    cells, tracks = [], []
+    for member, validation in _each(model.fitted, validations):
+        for batch in validation.batches:
+            drawn = member.mixtures(validation.panel, batch, list(member.noise))
+            cells.append(held_out(member, batch, member.pooled(batch, drawn)))
+            tracks.append(dependence_fit.tracks_of(member, validation.panel, batch, drawn, cells[-1]))
+    cells, tracks = _of_all_ranks(cells), _of_all_ranks(tracks)
+    joined = HeldOut.joined(cells) if cells else None
+    if model.spec.calibrate:
+        fitted = Calibration.fit(joined)
+        if model.trajectory is not None and (
+            gaps := _of_all_ranks(solutions.gap_cells(model, training.records, validations))
+        ):
+            fitted = dataclasses.replace(fitted, gaps=calibration.curve(HeldOut.joined(gaps)))
+        if earlier is not None:
+            fitted = _as_rough_as_before(fitted, earlier, validations)
+        model = dataclasses.replace(model, fitted=dataclasses.replace(model.fitted, calibration=fitted))
+    errors = _of_all_ranks([validation.errors(member) for member, validation in _each(model.fitted, validations)])
+    errors_by_name = {name: np.concatenate([part[name] for part in errors]) for name in (errors[0] if errors else ())}
     return dataclasses.replace(
         model,
-        calibration=Calibration.fit(held_out, channels, degrees) if wanted else Calibration.constant(),
-        checked=0.0 if held_out is None else float(held_out.distance[held_out.kind != Kind.BETWEEN].max(initial=0)),
-        validation={name: float(error.mean()) for name, error in errors.items() if len(error)},
+        dependence=dependence_fit.fit_dependence(tracks),
+        checked=0.0 if joined is None else float(joined.distance[~joined.in_gap].max(initial=0)),
+        validation={name: float(error.mean()) for name, error in errors_by_name.items() if len(error)},
     )
 
 
-def with_paths(model: NeuralModel, records: Records, panel: Panel) -> NeuralModel:
-    """For bare dynamics: with the choice between anchors and one path, and with the prior."""
-    if model.design.hybrid or model.schema.roles.events:
-        return model
-    if model.spec.variant.deterministic:
-        noise = _noise_about_one_path(model, _windows(model, records, panel, CHECKED_WINDOWS))
-        model = _with_noise(model, distributed.gather(noise)[0])
-    starts = model.schema.panel(_windows(model, records, panel, MOST_STARTS))
-    series = np.flatnonzero(~starts.unread)
-    time = starts.time[starts.offsets[series]]
-    if model.design.smooth:
-        states = trajectory.through_readings(model, starts, series, time, model.members).states
-    else:
-        states = model.inferred_states(starts, series, time, model.members)
-    by_member = states.reshape(len(series), len(model.members), -1).swapaxes(0, 1)
-    ends = starts.time[starts.last_rows(series)]
-    _, cut = next(Tiling(starts, model.schema.plan, model.design).chunks(model.answers(starts, series, ends), ends, 1))
-    with torch.no_grad():
-        batch = model.assembler(starts)(cut).batch
-        factors = np.array(
-            [noise_factor(member.posterior(batch).log_noise).median().item() for member in model.members]
-        )
-    return dataclasses.replace(
-        model, prior=Prior(by_member.copy(), model.schema.context(starts, series, time), factors)
+def _each(ensemble: Ensemble, validations: Sequence[Validation]) -> list[tuple[Ensemble, Validation]]:
+    """Each member that has held-out cells, as an ensemble of its own, with those cells."""
+    return [(ensemble.only(number), validation) for number, validation in enumerate(validations) if validation.batches]
+
+
+def _of_all_ranks(parts: list) -> list:
+    return [part for of_rank in distributed.gather(parts) for part in of_rank]
+
+
+def _as_rough_as_before(fitted: Calibration, earlier: NeuralModel, validations: Sequence[Validation]) -> Calibration:
+    """The calibration of further training, in which unusually calm new data do not narrow the intervals."""
+    cells = _of_all_ranks([validation.cells(member) for member, validation in _each(earlier.fitted, validations)])
+    if not cells or (calmness := HeldOut.joined(cells).typical_score()) > CALM:
+        return fitted
+    warn(
+        f"the new data's errors are only {calmness:.0%} of those that the earlier fit expected, so the intervals stay "
+        "as wide as the earlier data need; if the calm has come to stay, fit without warm_start"
     )
-
-
-def _windows(model: NeuralModel, records: Records, panel: Panel, count: int) -> Records:
-    """Up to `count` evenly chosen windows of the training data, each as a series of its own.
-
-    Windows of a long series overlap. Each series' first is always among the candidates.
-    """
-    width = model.schema.plan.window
-    rows = np.arange(len(panel.time)) - panel.offsets[panel.series]
-    fits = np.arange(len(rows)) + width <= panel.offsets[panel.series + 1]
-    few = len(panel.offsets) <= CHECKED_WINDOWS // 2
-    start = np.flatnonzero(
-        ((rows == 0) | (few & fits & (rows % max(width // 8, 1) == 0))) & ~panel.unread[panel.series]
-    )
-    start = start[np.unique(np.linspace(0, len(start) - 1, count).astype(int))]
-    last = np.minimum(start + width - 1, panel.last_rows(panel.series[start]))
-    first, stop = (
-        np.where(rows[start], panel.source[start], records.offsets[panel.series[start]]),
-        panel.source[last] + 1,
-    )
-    return records.held(model.schema.roles).take(
-        ragged.ranges(first, stop), np.repeat(np.arange(len(start)), stop - first)
-    )
-
-
-def _with_noise(model: NeuralModel, noise: list[float] | None) -> NeuralModel:
-    return dataclasses.replace(model, design=dataclasses.replace(model.design, noise=noise))
-
-
-def _noise_about_one_path(model: NeuralModel, windows: Records) -> list[float] | None:
-    """Each channel's scatter about the refined path, if that fills hidden readings about as well as the anchors do."""
-    whole = model.schema.panel(windows, Watch.of(windows, None))
-    place = np.arange(len(whole.time)) - whole.offsets[whole.series]
-    rows = np.flatnonzero((place % HIDDEN_EVERY == 2) & (np.arange(len(place)) < whole.last_rows(whole.series)))
-    if len(rows) < 10:
-        return None
-    seen = model.schema.panel(
-        windows.without(model.schema.roles.targets, np.isin(np.arange(len(windows.time)), whole.source[rows]))
-    )
-    series, time = whole.series[rows], whole.time[rows]
-    anchored = np.abs(trajectory.centre(model.anchored(seen, series, time)) - whole.values[rows])
-    path = trajectory.through_readings(_with_noise(model, _scatter(anchored)), seen, series, time, model.members)
-    refined = np.abs(path.location - whole.values[rows])
-    logger.info("error at hidden readings: anchors %.4f, one path %.4f", np.nanmean(anchored), np.nanmean(refined))
-    return _scatter(refined) if np.nanmean(refined) < SMOOTH_ALLOWANCE * np.nanmean(anchored) else None
-
-
-def _scatter(errors: np.ndarray) -> list[float]:
-    """The standard deviations (channels,) of Gaussians with these absolute errors (cells, channels), or NaN."""
-    count = np.isfinite(errors).sum(0)
-    return np.where(count, np.nansum(errors, 0) / count.clip(min=1) * math.sqrt(math.pi / 2), 1).clip(min=1e-4).tolist()
+    return fitted.times(1 / calmness)

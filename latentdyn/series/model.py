@@ -31,6 +31,10 @@ class Predicted(NamedTuple):
     variance: Array
     white: Array
 
+    def centre(self) -> Array:
+        """The mean location (..., queries, channels) of the components."""
+        return (self.weight * self.location).sum(0)
+
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Model:
@@ -86,15 +90,15 @@ class Model:
         return Mixture(weight, location, variance, degrees)
 
     def drawn(
-        self, panel: Panel, series: Array, time: Array, count: int, rng: np.random.Generator, prior: bool
+        self, panel: Panel, series: Array, time: Array, count: int, rng: np.random.Generator, without_data: bool
     ) -> Predicted:
         """As `predicted`, for each of `count` draws of the latent path: (components, count, queries, channels)."""
         raise NotImplementedError
 
-    def scores(
+    def levels(
         self, panel: Panel, series: Array, time: Array, white: Array, count: int, rng: np.random.Generator
     ) -> Array:
-        """Standard normal draws (count, queries, channels), correlated as the errors about the latent path are.
+        """Uniform draws (count, queries, channels), which hang together as the errors about the latent path do.
 
         `white` (queries, channels) is the share of each one's variance that is the sensor's own noise.
         """

@@ -1,7 +1,4 @@
-"""What one member of the ensemble is trained on."""
-
-from collections.abc import Callable
-from dataclasses import dataclass, field
+"""The terms of a member's training loss."""
 
 import numpy as np
 import torch
@@ -9,37 +6,6 @@ from torch import Tensor
 
 from latentdyn.nn.latent import Decoded, LatentModel
 from latentdyn.series.cuts.batches import Assembled, cell_weights
-from latentdyn.series.cuts.event_times import with_exact_times
-from latentdyn.series.cuts.sampling import Sampler
-from latentdyn.series.validation import Validation
-from latentdyn.solve import Evaluations
-
-Loss = Callable[[LatentModel, Assembled, np.random.Generator], Tensor]
-
-
-@dataclass(frozen=True)
-class Objective:
-    """A variant's `batch_loss` on random cuts, and the score on held-out ones. It counts the `evaluations`."""
-
-    sample: Sampler
-    batch_loss: Loss
-    validation: Validation
-    evaluations: Evaluations = field(default_factory=Evaluations)
-
-    def loss(self, member: LatentModel, step: int, rng: np.random.Generator) -> Tensor:
-        """The loss on a new cut."""
-        cut, assemble = self.sample(rng), self.validation.assemble
-        if not len(cut.point):
-            return 0 * member.likelihood.log_degrees.sum()
-        if width := assemble.schema.bin_width:
-            cut = with_exact_times(cut, assemble.panel, width / assemble.schema.plan.unit, rng)
-        assembled = assemble(cut)
-        batch = assembled.batch._replace(legs=assembled.batch.legs._replace(evaluations=self.evaluations))
-        return self.batch_loss(member, assembled._replace(batch=batch), rng)
-
-    def score(self, member: LatentModel) -> float | None:
-        """The validation score, if there are held-out cells."""
-        return self.validation.score(member) if self.validation.batches else None
 
 
 def decode(member: LatentModel, assembled: Assembled, count: int, rng: np.random.Generator) -> Decoded:
@@ -66,10 +32,29 @@ def emphasis(member: LatentModel, assembled: Assembled, decoded: Decoded) -> Ten
 
     A plain likelihood spends its effort on the cells that are already the easiest, and users feel the others.
     """
-    table = np.array([[own.emphasis or 0.0, own.emphasis is not None] for own in member.likelihood.channels], float)
+    table = np.array(
+        [[channel.emphasis or 0.0, channel.emphasis is not None] for channel in member.likelihood.channels], float
+    )
     stretch, weighted = assembled.tensor(table[assembled.cut.channel]).unbind(1)
     log_weight = stretch * (decoded.centre()[0].clamp(-3, 3) - stretch / 2)
     if assembled.batch.cells.baseline is not None:  # Bare dynamics are learned best where the state is well known.
         log_weight += 0.5 * (decoded.log_weight.exp() * decoded.scale)[0].sum(0).log()
     weight = log_weight.exp() * weighted
     return weight * (weighted.sum() / (weight.sum() + 1e-12)) + 1 - weighted
+
+
+SHOOTING, SHOOTING_REACH, SHOOTING_FORM = 0.0, 1.0, 0
+
+
+def shooting(assembled: Assembled, decoded: Decoded) -> Tensor | float:
+    """How far the solved states lie from those that the encoder infers at later readings."""
+    point = assembled.batch.revisits.point
+    if not len(point) or decoded.revisited is None or not SHOOTING:
+        return 0.0
+    mean, log_std = decoded.revisited
+    miss = decoded.states[0].index_select(0, point) - mean
+    if SHOOTING_FORM == 0:
+        return SHOOTING * miss.square().sum(1).add(1e-4).log().mean()
+    if SHOOTING_FORM == 1:
+        return SHOOTING * (miss.square().sum(1) / mean.var(0).sum()).add(1e-4).log().mean()
+    return SHOOTING * (miss.square().sum(1) / mean.var(0).sum()).add(1e-4).sqrt().mean()

@@ -12,7 +12,7 @@ from latentdyn import readings as kinds
 from latentdyn.data import events, ragged
 from latentdyn.data.calendar import Calendar
 from latentdyn.data.clock import Clock
-from latentdyn.data.drive import Drive, DriveScale, Times
+from latentdyn.data.drive import Drive, DriveScale, SortedTimes
 from latentdyn.data.network import Network
 from latentdyn.data.panel import Encoded, Panel
 from latentdyn.data.plan import Plan
@@ -117,7 +117,7 @@ class Schema:
             if channel.name in self.roles.events:
                 rows = events.event_rows(records, channel.name, watch)
                 offsets = ragged.offsets_of(records.series[rows], len(records.names))
-                exact[column] = Times(offsets, self.plan.model_time(records.time[rows]))
+                exact[column] = SortedTimes(offsets, self.plan.model_time(records.time[rows]))
         with_bins = events.binned(records, self.roles, watch, self.bin_width)
         panel = self._of_readings(with_bins)
         return dataclasses.replace(panel, source=with_bins.order[panel.source], events=exact)

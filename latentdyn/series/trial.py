@@ -1,87 +1,60 @@
-"""The choice between bare dynamics and dynamics with the background, made by starting to train both."""
+"""The choice between bare dynamics and networks on the background, made by a race of one member of each."""
 
 import logging
-from typing import NamedTuple, cast
+import math
+from typing import NamedTuple
 
-import numpy as np
-
-from latentdyn.nn.latent import LatentModel
 from latentdyn.series.cuts import sampling
-from latentdyn.series.validation import Validation
+from latentdyn.series.member import MemberObjective
 from latentdyn.training import distributed, loop
 from latentdyn.training.run import Run
 
 logger = logging.getLogger("latentdyn")
-STAGE_STEPS = 50  # Bare dynamics start slower and cost less, so they get two stages or more, and the hybrid one.
-MOST_STAGES = 5
 FEWEST_ROWS = 20  # to judge by
-# Bare dynamics win if their forecasts' loss is under these shares of the hybrid's: on held-out series; on a long
-# record, where readings drift and luck counts for more, so they must also fill gaps as well; and if they are far ahead
-# of the background alone, because then it is dynamics that drive the data. They are dropped after one stage if they
-# are set to stay far behind that.
-ON_SERIES, ON_A_RECORD, IF_DRIVEN = 1.05, 0.97, 1.25
-FAR_AHEAD, FAR_BEHIND = 0.7, 1.03
+TIE = 1.04  # scores within this ratio are too close to tell apart
+LOOK_AHEAD = 2.0  # a candidate stays in the race if so many more doublings of its steps, like the last, would win it
+
+MemberRun = Run[MemberObjective]
 
 
 class Outcome(NamedTuple):
     """The run to go on with, and whether the trial `finished` or was ended by Ctrl-C."""
 
-    winner: Run
+    winner: MemberRun
     finished: bool
 
 
-def validation_of(run: Run) -> Validation:
-    return run.objective.validation  # type: ignore[attr-defined]
+def choose(bare: MemberRun, corrected: MemberRun, progress: bool | None) -> Outcome:
+    """Train whichever is behind for as long as it may still catch up, and give the winner.
 
-
-def choose(bare: Run, hybrid: Run, allowance: float, progress: bool | None) -> Outcome:
-    """Train both a little. Bare dynamics always win with a loss under `allowance` times the hybrid's.
-
-    They can start slowly, so they go on for as long as one more stage like the last would change the verdict.
+    A tie goes to bare dynamics on held-out series. On a long record it goes to the background, because readings
+    drift out of the range that held-out blocks of the same record can test.
     """
-    validation = validation_of(hybrid)
-    if min(distributed.gather(sum(len(np.unique(own.cut.scored().row)) for own in validation.batches))) < FEWEST_ROWS:
-        return Outcome(hybrid, True)
-    stage, alone = min(STAGE_STEPS, hybrid.schedule.steps // 2 + 1), _over_ranks(validation.forecast_loss(None))
-    losses: list[float] = []
-
-    def advance(bare_steps: int, hybrid_steps: int) -> bool:
-        until = min(bare_steps, bare.schedule.steps), hybrid_steps
-        finished = loop.train([bare, hybrid], progress, label="choose", until=until)
-        losses.append(_forecast_loss(bare))
-        return finished
-
-    def next_loss() -> float:
-        return losses[-1] * (losses[-1] / losses[-2] if losses[-1] < losses[-2] else 1)
-
-    def wins(loss: float) -> bool:
-        if loss < max(allowance, IF_DRIVEN * (loss < FAR_AHEAD * alone)) * both:
-            return True
-        if sampling.holds_out_series(validation.assemble.panel) and loss < alone:
-            return loss < ON_SERIES * both
-        return loss < ON_A_RECORD * both and _gap_loss(bare) <= _gap_loss(hybrid)
-
-    if not (advance(max(stage // 2, 1), 0) and advance(stage, 0)):
-        return Outcome(bare, False)
-    if not validation.assemble.schema.drive.scale and next_loss() > max(FAR_BEHIND, 1.2 * allowance) * alone:
-        logger.info("validation loss: dynamics %.4f, background %.4f", losses[-1], alone)
-        return Outcome(hybrid, True)
-    finished, both = advance(2 * stage, stage), _forecast_loss(hybrid)
-    for stages in range(3, MOST_STAGES + 1):
-        if not finished or wins(losses[-1]) or not wins(next_loss()):
-            break
-        finished = advance(stages * stage, stage)
-    logger.info("validation loss: dynamics %.4f, background %.4f, both %.4f", losses[-1], alone, both)
-    return Outcome(bare if wins(losses[-1]) else hybrid, finished)
+    validation = corrected.objective.validation
+    if min(distributed.gather(validation.rows)) < FEWEST_ROWS:
+        return Outcome(corrected, True)
+    handicap = {bare: 1 / TIE if sampling.holds_out_series(validation.panel) else TIE, corrected: 1.0}
+    corrected.score_start()
+    while True:
+        leader, trailer = sorted(handicap, key=lambda run: handicap[run] * run.best_score)
+        logger.info(
+            "validation: bare %.4f at step %d, corrected %.4f at %d",
+            bare.best_score,
+            bare.step,
+            corrected.best_score,
+            corrected.step,
+        )
+        if trailer.finished or handicap[trailer] * _hope(trailer) > handicap[leader] * leader.best_score:
+            return Outcome(leader, True)
+        behind = leader if not leader.finished and 0 < trailer.step > 2 * leader.step + 40 else trailer
+        if not loop.train([behind], progress, label="choose", until=[behind.next_stop()]):
+            return Outcome(min(handicap, key=lambda run: run.best_score), False)
 
 
-def _forecast_loss(run: Run) -> float:
-    return _over_ranks(validation_of(run).forecast_loss(cast(LatentModel, run.average)))
-
-
-def _gap_loss(run: Run) -> float:
-    return _over_ranks(validation_of(run).gap_loss(cast(LatentModel, run.average)))
-
-
-def _over_ranks(loss: float) -> float:
-    return float(np.mean(distributed.gather(loss)))
+def _hope(run: MemberRun) -> float:
+    """The score that a run may yet reach, if it goes on gaining as it did since half of its steps."""
+    earlier = [row for row in run.history if 0 < row["step"] <= run.step / 2]
+    if not earlier:
+        return 0.0
+    gain = min(run.best_score / min(row["validation"] for row in earlier), 1) if math.isfinite(run.best_score) else 1
+    return run.best_score * gain ** (LOOK_AHEAD / math.log2(run.step / earlier[-1]["step"]))

@@ -37,7 +37,7 @@ def train(
     bar = tqdm(total=sum(ends), initial=done, desc=label, unit="step", leave=False, disable=not is_shown(progress))
 
     def advance(run: Run, end: float) -> None:
-        if run.step == 0 and not halt.is_set():
+        if not (run.has_result or halt.is_set()):
             run.score_start()
         stop = min(run.next_stop(), end)
         while run.step < stop and not halt.is_set():

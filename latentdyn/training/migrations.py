@@ -84,14 +84,55 @@ def _is_declared(name: str, settings: Document) -> bool:
     return False
 
 
+def _component(name: str, kind: str, rate: float, covariance: Any, frequency: float = 0.0) -> Document:
+    time, period = (math.sqrt(3) if kind == "smooth" else 1) / rate, 2 * math.pi / frequency if frequency else math.inf
+    jumps = name in ("rough", "level")
+    return {"name": name, "kind": kind, "time": time, "covariance": covariance, "period": period, "jumps": jumps}
+
+
+def _background_of_format_2(background: Document) -> Document:
+    """Format 2 held each channel's process as rows of (variance, second variance, rate, second rate)."""
+    groups, coupled = [], []
+    for channel, ((first, smooth, trend, *cycles), noise) in enumerate(
+        zip(background["blocks"], background["nuggets"])
+    ):
+        parts = [_component("rough", "rough", first[2], first[0]), _component("level", "rough", first[3], first[1])]
+        parts += [_component(name, "smooth", row[2], row[0]) for name, row in (("smooth", smooth), ("trend", trend))]
+        parts += [_component("cycle", "cycle", row[2], row[0], row[3]) for row in cycles]
+        groups.append({"channels": [channel], "components": parts, "noise": [noise], "outlier": 5.0})
+    for channels, rates, covariances, noise in background["groups"]:
+        parts = [_component("shared", "rough", rate, covariance) for rate, covariance in zip(rates, covariances)]
+        coupled.append({"channels": channels, "components": parts, "noise": noise, "outlier": 5.0})
+    kept = {name: background[name] for name in ("shapes", "levels")}
+    return kept | {"groups": groups} | ({"coupled": coupled} if coupled else {})
+
+
 def _from_2_to_3(document: Document, tensors: dict[str, Tensor]) -> None:
-    """Format 3 tells guessed kinds of reading from declared ones."""
+    """Format 3 has named components and optional parts, tells guesses from facts, and holds more of its constants."""
     if document["estimator"] not in ("LatentODE", "LatentSDE"):
         return
     state = document["state"]
     for reading in state["schema"]["readings"]:
         if reading["kind"] not in ("angle", "count", "events"):
             reading["guessed"] = not _is_declared(reading["name"], document["settings"])
+    if state["model"] != "neural":
+        return
+    design, state["background"] = state["design"], _background_of_format_2(state["background"])
+    scatter, normal_prior, _ = design.pop("noise", None), design.pop("normal_prior"), design.pop("shared")
+    bare = (
+        {"noise": np.square(scatter).tolist(), "most_white": 0.999} if scatter else {"noise": None, "most_white": 0.95}
+    )
+    design["basis"] = ["background", {"widest": 1.25}] if design.pop("hybrid") else ["bare", bare]
+    design["pooling"] = "paths" if document["estimator"] == "LatentSDE" else "variance"
+    design["from_first_row"] = document["settings"].get("objective") == "elbo" and not document["settings"]["dynamics"]
+    design |= {"fading": 2.0, "before": [*design["before"], 100_000], "after": [*design["after"], 100_000]}
+    refinement = {"iterations": 6, "nudge": 0.02, "trusted": 1.5, "distrusted": 2.5, "handover": 0.2}
+    state["trajectory"] = scatter and {"scatter": scatter, **refinement}
+    state["prior"] = "fitted" if "prior.states" in tensors else "normal" if normal_prior else None
+    if state["prior"] == "fitted":
+        constants = {"scatter": scatter or [], "bandwidth": 0.3, "alike": 12}
+        tensors |= {f"prior.{name}": torch.tensor(value, dtype=torch.float64) for name, value in constants.items()}
+    state["dependence"] = {"rough": 0.0, "smooth": 0.0, "whiteness": 1.0, "degrees": 12.0}
 
 
 MIGRATIONS: dict[int, Callable[[Document, dict[str, Tensor]], None]] = {1: _from_1_to_2, 2: _from_2_to_3}

@@ -3,8 +3,7 @@
 import copy
 import logging
 import math
-from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar
 
 import numpy as np
 import torch
@@ -12,10 +11,10 @@ from torch import Tensor, nn
 
 from latentdyn.errors import SolverError
 from latentdyn.training import distributed
+from latentdyn.training.schedules import Schedule
 from latentdyn.training.soap import Soap
 
 logger = logging.getLogger("latentdyn")
-LEAST_GAIN = 0.002  # the share by which a validation score must fall to count as progress
 
 
 class Objective(Protocol):
@@ -26,38 +25,13 @@ class Objective(Protocol):
         """The validation score, lower is better; None without validation data, and the last state is kept."""
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """One cycle: the rate rises over the share `warmup` of the steps, then falls along a cosine.
-
-    After `patience` checks without a better validation score, the rest of the fall is made by the next check, and the
-    run ends there. With None it always takes all its steps. The sides of matrices up to a length of `longest_side` are
-    preconditioned, as in `Soap`.
-    """
-
-    steps: int
-    rate: float
-    weight_decay: float = 0.01
-    warmup: float = 0.03
-    checks: int = 12
-    patience: int | None = None
-    longest_side: int = 0
-
-    def rate_at(self, step: int) -> float:
-        """The learning rate of a step."""
-        done = (step + 1) / self.steps
-        return self.rate * min(done / self.warmup, 0.51 + 0.49 * math.cos(math.pi * done))
-
-    def stops(self) -> list[int]:
-        """The steps after which to validate and write a checkpoint."""
-        checks = max(1, min(self.checks, self.steps // 25))
-        return [round(self.steps * k / checks) for k in range(1, checks + 1)]
+Goal = TypeVar("Goal", bound=Objective)
 
 
-class Run:
+class Run(Generic[Goal]):
     """Trains a copy of `module`, which itself always holds the best state so far."""
 
-    def __init__(self, module: nn.Module, objective: Objective, schedule: Schedule, seed: tuple[int, ...]) -> None:
+    def __init__(self, module: nn.Module, objective: Goal, schedule: Schedule, seed: tuple[int, ...]) -> None:
         self.best: Any = module.eval()
         self.objective, self.schedule, self.seed = objective, schedule, seed
         self.live, self.average = copy.deepcopy(module).train(), copy.deepcopy(module)
@@ -76,8 +50,15 @@ class Run:
         """Whether the run has taken all its steps, or has ended early."""
         return self.step >= (self.cooling[1] if self.cooling else self.schedule.steps)
 
+    @property
+    def has_result(self) -> bool:
+        """Whether `best` has been trained, or at least validated."""
+        return self.step > 0 or math.isfinite(self.best_score)
+
     def next_stop(self) -> int:
         """The step after which to validate next."""
+        if self.cooling:
+            return self.cooling[1]
         return next((stop for stop in self.schedule.stops() if stop > self.step), self.schedule.steps)
 
     def _new_optimizer(self) -> Soap:
@@ -86,12 +67,6 @@ class Run:
     def _rate(self) -> float:
         left = 1.0 if self.cooling is None else (self.cooling[1] - self.step) / (self.cooling[1] - self.cooling[0])
         return self.caution * left * self.schedule.rate_at(self.step)
-
-    def _has_stalled(self) -> bool:
-        """Whether the last checks gained less than `LEAST_GAIN` on the best of those before."""
-        scores = [row["validation"] for row in self.history if row["step"] in self.schedule.stops()]
-        patience = self.schedule.patience or len(scores)
-        return len(scores) > patience and min(scores[-patience:]) > (1 - LEAST_GAIN) * min(scores[:-patience])
 
     def score_start(self) -> None:
         """Let the state before any training compete too, so that training cannot make things worse."""
@@ -136,8 +111,9 @@ class Run:
             self.best_score = self.best_score if score is None else score
         elif stuck or not math.isfinite(score or 0):
             self._roll_back(stuck)
-        if self.cooling is None and not self.finished and self._has_stalled():
-            self.cooling = [self.step, self.next_stop()]
+        scores = {int(row["step"]): row["validation"] for row in self.history}
+        if self.cooling is None and not self.finished and (last := self.schedule.last_step(self.step, scores)):
+            self.cooling = [self.step, last]
 
     def _score(self) -> float | None:
         try:

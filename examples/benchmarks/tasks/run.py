@@ -48,10 +48,9 @@ def background(scratch):
     """The prediction of the background process alone, from the files that `ours` left."""
     import latentdyn as ld
     from latentdyn.io.writing import write
-    from latentdyn.series.neural import BackgroundAlone
 
     model = ld.load(scratch / "m.ldm")
-    model._fitted = BackgroundAlone.of(model._fitted)
+    model._fitted = model._fitted.background_alone()
     given = ld.read(scratch / "g.csv", time="time", series="series")
     write(model.predict(given, scratch / "a.csv", quantiles=LEVELS), scratch / "b.csv")
     return read(scratch / "b.csv")

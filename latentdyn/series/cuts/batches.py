@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentdyn.background import windows as processes
 from latentdyn.background.process import Background, Local
+from latentdyn.background.windows import Requests
 from latentdyn.compilation import compiled
 from latentdyn.data.panel import Observed, Panel
-from latentdyn.nn.batch import Baseline, Batch, Cells, Legs, Points, Rows
+from latentdyn.nn.batch import Baseline, Batch, Cells, Legs, PathPoints, Revisits, Rows
 from latentdyn.series.cuts.cut import Cut, Kind, Windows
 from latentdyn.series.cuts.routes import Route, find_route
 from latentdyn.series.design import Design
@@ -23,7 +23,6 @@ from latentdyn.solve.knots import Places
 Array = np.ndarray
 KL_SHARE = 0.25  # a leg is scored on a sample of its readings, so it pays a share of its KL term
 GAP_SHARE = 0.5  # of the forecast cells' weight in the loss, which the far fewer gap cells may have
-WILDEST_FEATURE = 4.0
 
 
 class Assembled(NamedTuple):
@@ -73,12 +72,7 @@ class _Nodes(NamedTuple):
 
 def row_size(schema: Schema, design: Design) -> int:
     """The number of features per row that the encoders get."""
-    return (3 if design.hybrid else 2) * len(schema.channels) + schema.context_size + len(schema.drive.scale)
-
-
-def baseline_size(design: Design) -> int:
-    """The width of `Baseline.features`: the season, the neighbourhood, and what the other channels said."""
-    return 1 + processes.NEIGHBOURHOOD + 2 * design.shared
+    return design.basis.features_per_channel * len(schema.channels) + schema.context_size + len(schema.drive.scale)
 
 
 def cell_weights(cut: Cut) -> Array:
@@ -104,48 +98,56 @@ class Assembler:
         values, local = self.panel.values[windows.rows], None
         if windows.hidden is not None:
             values[windows.hidden] = np.nan
-        scores = values[..., :0]
-        if self.design.hybrid or with_background or (route.trust < 1).any():
-            local, found = self._background(cut)
-            scores = found if self.design.hybrid else scores
+        if self.design.basis.uses_background or with_background or (route.trust < 1).any():
+            local = self._background(cut)
+        scores, baseline = self.design.basis.inputs(local, windows.rows.shape)
         nodes = _Nodes.of(route, windows)
         before, after = self._rows(windows, values, scores, nodes)
         remembers = np.ones(len(nodes.anchor))
         if self.design.behind:  # A first row, and in training any row that a backward or a long leg starts from.
             first = (nodes.anchor == 0) | ((route.kind[nodes.owner] >= Kind.BEHIND) & (cut.truth is not None))
             remembers[nodes.informed] = ~first[nodes.informed]
-        parts = self._legs(cut, route, nodes), self._points(cut, route), self._cells(cut, route, local)
-        return Assembled(
-            Batch(before, after, self._tensor(nodes.informed), self._tensor(remembers), *parts), cut, route, local
+        parts = self._legs(cut, route, nodes), self._points(cut, route), self._cells(cut, route, baseline)
+        batch = Batch(before, after, self._tensor(nodes.informed), self._tensor(remembers), *parts, self._revisits(cut))
+        return Assembled(batch, cut, route, local)
+
+    def _revisits(self, cut: Cut) -> Revisits:
+        """The scored points of forecasts that fall on a row which the encoder reads."""
+        points, windows = cut.points, cut.windows
+        point = np.flatnonzero(
+            (points.kind == Kind.AHEAD) & (cut.truth is not None and not self.design.basis.uses_background)
         )
+        window, place = points.window[point], windows.row_before(self.panel, points.window[point], points.time[point])
+        read = self.panel.time[windows.rows[window, place]] == points.time[point]
+        return Revisits(self._tensor(point[read]), self._tensor((window * windows.rows.shape[1] + place)[read]))
 
     def _tensor(self, array: Array) -> Tensor:
         return _tensor(array, self.like)
 
-    def _background(self, cut: Cut) -> tuple[Local, Array]:
-        """Its estimate per cell, and its standardised one-step errors (windows, rows, channels)."""
+    def _background(self, cut: Cut) -> Local:
+        """The background's estimate of the cells, from the windows and their margins."""
         windows, points, each = cut.windows, cut.points, np.arange(len(cut.windows.rows))[:, None]
         rows = np.concatenate([windows.before, np.where(windows.inside(), windows.rows, -1), windows.after], 1)
         length, first = (rows >= 0).sum(1), (windows.before >= 0).sum(1)
-        order = np.argsort(rows < 0, axis=1, kind="stable")[
-            each, np.minimum(np.arange(length.max()), length[:, None] - 1)
-        ]
-        hidden = None
+        places = np.arange(length.max())
+        order = np.argsort(rows < 0, axis=1, kind="stable")[each, np.minimum(places, length[:, None] - 1)]
+        hidden = (places >= length[:, None])[..., None]
         if windows.hidden is not None and windows.silent is not None:
             early, late = (
-                np.repeat(windows.silent[:, None], own.shape[1], 1) for own in (windows.before, windows.after)
+                np.repeat(windows.silent[:, None], margin.shape[1], 1) for margin in (windows.before, windows.after)
             )
-            hidden = np.concatenate([early, windows.hidden, late], 1)[each, order]
-        sequences = self.background.sequences(self.panel, self.schema.plan, rows[each, order], length, hidden)
+            hidden = hidden | np.concatenate([early, windows.hidden, late], 1)[each, order]
+        sequences = self.background.sequences(self.panel, self.schema.plan, rows[each, order], hidden)
         last = points.anchor
         if (points.kind >= Kind.BEHIND).any():
             last = np.where(
                 points.kind >= Kind.BEHIND, windows.row_before(self.panel, points.window, points.time), last
             )
-        window, time, last, kind = (own[cut.point] for own in (points.window, points.time, last, points.kind))
-        cells = processes.Cells(window, cut.channel, time, first[window] + last, kind != Kind.AHEAD)
-        local, scores = self.background.condition(self.schema.plan, sequences, cells)
-        return local, scores[each, (first[:, None] + np.arange(windows.rows.shape[1])).clip(max=scores.shape[1] - 1)]
+        window, time, last, kind = (part[cut.point] for part in (points.window, points.time, last, points.kind))
+        requests = Requests(window, cut.channel, time, first[window] + last, kind != Kind.AHEAD)
+        local = self.background.condition(self.schema.plan, sequences, requests)
+        inside = (first[:, None] + np.arange(windows.rows.shape[1])).clip(max=len(places) - 1)
+        return local._replace(scores=local.scores[each, inside])
 
     def _rows(self, windows: Windows, values: Array, scores: Array, nodes: _Nodes) -> tuple[Rows, Rows]:
         """The input of the forward encoder, and of the one that reads the informed nodes' windows backward."""
@@ -181,22 +183,18 @@ class Assembler:
             evaluations=Evaluations(),
         )
 
-    def _points(self, cut: Cut, route: Route) -> Points:
+    def _points(self, cut: Cut, route: Route) -> PathPoints:
         context = self.schema.context(self.panel, cut.windows.series[cut.points.window], cut.points.time)
         places = Places(*map(self._tensor, (route.leg, route.step, route.fraction)))
-        return Points(places, self._tensor(route.progress), self._tensor(context))
+        return PathPoints(places, self._tensor(route.progress), self._tensor(context))
 
-    def _cells(self, cut: Cut, route: Route, local: Local | None) -> Cells:
-        plan, baseline = self.schema.plan, None
-        distance = np.minimum(route.distance, plan.lead) * (cut.points.kind != Kind.THROUGH)
+    def _cells(self, cut: Cut, route: Route, baseline: tuple[Array, ...] | None) -> Cells:
+        plan = self.schema.plan
+        distance = np.where(cut.points.kind == Kind.THROUGH, 0, np.minimum(route.distance, plan.lead))
         near = np.log1p(distance / plan.gap) / math.log1p(plan.lead / plan.gap)
         lead = np.stack([distance / plan.lead, near, 1 - np.exp(-distance / plan.gap)], 1, dtype=np.float32)
-        if self.design.hybrid and local is not None:
-            parts = [local.season[:, None], local.neighbourhood, *[local.shared] * self.design.shared]
-            features = np.concatenate(parts, 1, dtype=np.float32).clip(-WILDEST_FEATURE, WILDEST_FEATURE)
-            offset, std = features[:, 1 + processes.NEAREST], np.sqrt(local.variance + local.white)
-            baseline = Baseline(*map(self._tensor, (local.mean, std, offset, features)))
-        return Cells(self._tensor(cut.point), self._tensor(cut.channel), self._tensor(lead[cut.point]), baseline)
+        tensors = None if baseline is None else Baseline(*map(self._tensor, baseline))
+        return Cells(self._tensor(cut.point), self._tensor(cut.channel), self._tensor(lead[cut.point]), tensors)
 
 
 def _tensor(array: Array, like: Tensor) -> Tensor:

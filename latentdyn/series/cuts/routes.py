@@ -15,7 +15,6 @@ from latentdyn.series.cuts.cut import Cut, Kind
 from latentdyn.series.design import Design
 
 Array = np.ndarray
-FADING_LEADS = 2  # the leads over which a latent path that is no longer trusted gives way to the background
 SLIVER = 1e-3  # of a step; knots closer than this are one
 
 
@@ -57,14 +56,14 @@ def find_route(cut: Cut, panel: Panel, plan: Plan, design: Design) -> Route:
     place, kind = np.divmod(keys, len(Kind))
     window, anchor = np.divmod(place, width)
     start = panel.time[rows[window, anchor]]
-    gap = (panel.time[rows[window, np.minimum(anchor + 1, width - 1)]] - start) * (kind == Kind.BETWEEN)
+    gap = np.where(kind == Kind.BETWEEN, panel.time[rows[window, np.minimum(anchor + 1, width - 1)]] - start, 0)
     closed = (gap > 0) & (gap <= design.longest_gap)
 
     # A closed leg runs to the next reading, and an open one to the first whole step past its last point.
     lead, trusted, fading = (
         np.abs(points.time - start[leg]),
         trusted_reach(design, kind, gap)[leg],
-        FADING_LEADS * plan.lead,
+        design.fading * plan.lead,
     )
     reach = np.minimum(lead, trusted + fading)
     trust = (1 - ((reach - trusted).clip(min=0) / fading) ** 2) ** 2
@@ -74,7 +73,8 @@ def find_route(cut: Cut, panel: Panel, plan: Plan, design: Design) -> Route:
 
     # Longest first, which lets the compiled solver drop legs as they end.
     order = np.argsort(-np.ceil(span / plan.step - SLIVER), kind="stable")
-    window, anchor, kind, closed, start, span = (part[order] for part in (window, anchor, kind, closed, start, span))
+    window, anchor, kind, start = (part[order] for part in (window, anchor, kind, start))
+    closed, span = closed[order], span[order]
     leg, sign = np.argsort(order)[leg], np.where(kind == Kind.BEHIND, -1.0, 1.0)
     offsets, counts = _offsets(panel, cut.windows.series[window], start, span * sign, plan.step)
     knots = start[:, None] + sign[:, None] * offsets

@@ -1,5 +1,6 @@
 """Random cuts for training and validation. The cost of one does not depend on the size of the data."""
 
+import dataclasses
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ FOLDS = 8
 ROWS, LEGS, POINTS = 2048, 128, 16  # per cut, per cut, and per leg
 BEFORE, AFTER = Margin(88, 24), Margin(12, 12)  # shorter than in prediction, to save time
 BACKWARD_LEGS, THROUGH_LEGS = 56, 24
+FIRST_REACH, GROWTH_STEPS, SHORT_SHARE = 1.0, 200, 0.0
 COLD_SHARE = 0.25  # of the windows, which start late and without a margin
 # These multiples of the lead are not round, so that on an even grid no reading falls on the edge.
 FARTHEST_AHEAD, LONGEST_BRIDGE = 1.0003, 1.777
@@ -52,6 +54,13 @@ class Sampler:
     backward: int = 0
     through: int = 0
     asks_past: bool = True
+    short_legs: bool = False
+    margins: tuple[Margin, Margin] = (BEFORE, AFTER)
+    reach: float = 1.0
+
+    def at_step(self, step: int) -> "Sampler":
+        """The sampler for a step of training. With `short_legs`, the legs grow to their full `reach` in leads."""
+        return dataclasses.replace(self, reach=min(FIRST_REACH + step / GROWTH_STEPS, 1.0)) if self.short_legs else self
 
     def __call__(self, rng: np.random.Generator) -> Cut:
         """A new cut."""
@@ -85,7 +94,7 @@ class Sampler:
         cold = rng.random(count) < COLD_SHARE
         late = np.where(rng.random(count) < 0.5, row, row - rng.integers(1, width, size=count))
         start = np.where(cold, np.maximum(first, late), start)
-        windows = Windows.spanning(panel, start, np.minimum(start + width, last), BEFORE, AFTER)
+        windows = Windows.spanning(panel, start, np.minimum(start + width, last), *self.margins)
         return windows._replace(before=np.where(cold[:, None], -1, windows.before)), cold
 
     def _hide(self, rng: np.random.Generator, windows: Windows, count: int) -> Windows:
@@ -128,7 +137,11 @@ class Sampler:
     def ahead(self, rng: np.random.Generator, windows: Windows, legs: Array) -> Questions:
         """Up to `legs` (windows,) anchors in each window, and scored rows within the lead of each."""
         panel, rows = self.panel, windows.rows
-        until = panel.time[rows].ravel() + FARTHEST_AHEAD * self.plan.lead
+        lead = np.full(rows.size, FARTHEST_AHEAD * self.plan.lead * self.reach)
+        if self.short_legs:
+            shortened = rng.random(rows.size) < SHORT_SHARE
+            lead[shortened] *= 8 ** -rng.random(shortened.sum())
+        until = panel.time[rows].ravel() + np.maximum(lead, min(4.01 * self.plan.gap, self.plan.lead))
         low = np.searchsorted(self.scored, rows + 1)
         high = np.searchsorted(self.scored, panel.first_after(np.repeat(windows.series, rows.shape[1]), until))
         high = high.reshape(rows.shape)
@@ -141,15 +154,19 @@ class Sampler:
     def _behind(self, rng: np.random.Generator, windows: Windows, window: Array, anchor: Array) -> Questions:
         """Scored rows within a lead before each anchor."""
         row = windows.rows[window, anchor]
-        since = self.panel.first_after(windows.series[window], self.panel.time[row] - FARTHEST_AHEAD * self.plan.lead)
+        since = self.panel.first_after(
+            windows.series[window], self.panel.time[row] - FARTHEST_AHEAD * self.plan.lead * self.reach
+        )
         leg, row = self._spread(rng, np.searchsorted(self.scored, since), np.searchsorted(self.scored, row))
         return Questions.about(self.panel, window[leg], anchor[leg], Kind.BEHIND, row)
 
     def _through(self, rng: np.random.Generator, windows: Windows, window: Array, anchor: Array) -> Questions:
         """Scored rows within a lead from each anchor on. Half of the anchors are moved to their window's first row."""
-        anchor = anchor * (rng.random(len(anchor)) < 0.5)
+        anchor = np.where(rng.random(len(anchor)) < 0.5, anchor, 0)
         row = windows.rows[window, anchor]
-        until = self.panel.first_after(windows.series[window], self.panel.time[row] + FARTHEST_AHEAD * self.plan.lead)
+        until = self.panel.first_after(
+            windows.series[window], self.panel.time[row] + FARTHEST_AHEAD * self.plan.lead * self.reach
+        )
         leg, row = self._spread(rng, np.searchsorted(self.scored, row), np.searchsorted(self.scored, until))
         return Questions.about(self.panel, window[leg], anchor[leg], Kind.THROUGH, row)
 

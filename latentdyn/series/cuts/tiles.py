@@ -13,7 +13,7 @@ import numpy as np
 from latentdyn.data.panel import Panel
 from latentdyn.data.plan import Plan
 from latentdyn.series.cuts.cut import Cut, Kind, Points, Windows
-from latentdyn.series.cuts.routes import FADING_LEADS, trusted_reach
+from latentdyn.series.cuts.routes import trusted_reach
 from latentdyn.series.design import Design
 
 Array = np.ndarray
@@ -86,8 +86,8 @@ class Tiling:
         """The solver steps that each answer takes, without those that the drive's jumps add."""
         start = self.panel.time[answers.anchor]
         following = self.panel.time[np.minimum(answers.anchor + 1, answers.stop - 1)]
-        gap = (following - start) * (answers.kind == Kind.BETWEEN)
-        farthest = trusted_reach(self.design, answers.kind, gap) + FADING_LEADS * self.plan.lead
+        gap = np.where(answers.kind == Kind.BETWEEN, following - start, 0)
+        farthest = trusted_reach(self.design, answers.kind, gap) + self.design.fading * self.plan.lead
         return 1 + np.minimum(farthest, np.maximum(gap, np.abs(time[answers.query] - start))) / self.plan.step
 
     def chunks(self, answers: Answers, time: Array, draws: int) -> Iterator[tuple[Answers, Cut]]:
@@ -102,12 +102,15 @@ class Tiling:
             ahead = slice(low, low + max(room // (channels + 4), min(int(steps[low]), 8 * room // (channels + 4)), 1))
             padded = (leg[ahead] - leg[low] + 1) * np.maximum.accumulate(steps[ahead])
             fits = ((padded <= room) & (tile[ahead] - tile[low] < MOST_WINDOWS)) | (leg[ahead] == leg[low])
-            own = slice(low, low + fits.sum())
-            part, (_, heads, window) = answers.where(own), np.unique(tile[own], return_index=True, return_inverse=True)
+            chunk = slice(low, low + fits.sum())
+            part, (_, heads, window) = (
+                answers.where(chunk),
+                np.unique(tile[chunk], return_index=True, return_inverse=True),
+            )
             margins = self.design.before, self.design.after
             windows = Windows.spanning(self.panel, part.start[heads], part.stop[heads], *margins)
             yield (
                 part,
                 Cut.asking(windows, Points(window, part.anchor - part.start, part.kind, time[part.query]), channels),
             )
-            low = own.stop
+            low = chunk.stop

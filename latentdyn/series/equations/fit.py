@@ -10,15 +10,15 @@ import torch
 from latentdyn.errors import DataError, SolverError
 from latentdyn.series import draws, rivals
 from latentdyn.series.equations import diagnostics
+from latentdyn.series.equations.declared import Equations
 from latentdyn.series.equations.estimation import FEWEST_FOR_STARTS, FIXED, VAGUE, Estimation
 from latentdyn.series.equations.inference import Problem
 from latentdyn.series.equations.model import EquationModel
 from latentdyn.series.equations.solution import Segments
 from latentdyn.series.equations.system import System
-from latentdyn.series.fit import Fitted, Training
+from latentdyn.series.held_out import WORST
 from latentdyn.series.likelihood import ChannelLikelihood
-from latentdyn.series.validation import WORST
-from latentdyn.series.variants.equations import Equations
+from latentdyn.series.training import Fitted, Training
 from latentdyn.solve import Evaluations
 
 DRAWS = 256
@@ -26,11 +26,9 @@ DRAWS = 256
 MOST_UNKNOWNS, MOST_PATHS, MOST_ROWS, MOST_SEGMENTS = 200, 40_000, 2000, 100
 
 
-def suits_direct_fit(training: Training) -> bool:
+def suits_direct_fit(training: Training, equations: Equations) -> bool:
     """Whether the user's equations are fitted directly, and not from anchors with an encoder."""
-    equations, panel = training.spec.variant, training.panel
-    if not isinstance(equations, Equations):
-        return False
+    panel = training.panel
     if equations.needs_direct_fit(training.schema):
         return True
     system = System.of(equations, training.schema, 0)
@@ -39,11 +37,9 @@ def suits_direct_fit(training: Training) -> bool:
     return small and np.diff(panel.offsets).max() <= MOST_ROWS and segments.max() <= MOST_SEGMENTS
 
 
-def fit_equations(training: Training, earlier: EquationModel | None) -> Fitted:
+def fit_equations(training: Training, equations: Equations, earlier: EquationModel | None) -> Fitted:
     """Fit all the data at once; if that fails or leaves a pattern, fit them in stages too, and keep the likelier."""
-    equations, schema, counter = training.spec.variant, training.schema, Evaluations()
-    if not isinstance(equations, Equations):
-        raise TypeError("only the user's equations can be fitted directly")
+    schema, counter = training.schema, Evaluations()
     equations.jacobians(schema)
     system = earlier.system if earlier else System.of(equations, schema, training.spec.seed)
     if equations.varies and len(training.panel.offsets) < 3:
@@ -95,10 +91,7 @@ def _model(training: Training, fit: Estimation) -> EquationModel:
             system.module.get_parameter(name).copy_(torch.from_numpy(value))
     size = len(fit.point.x) + len(system.varied)
     model = EquationModel(
-        spec=training.spec,
-        schema=training.schema,
-        habits=training.habits,
-        solver=training.solver,
+        **training.shared_fields(),
         history=pd.DataFrame(
             {"member": 0, "step": range(len(fit.history)), "loss": fit.history, "validation": math.nan}
         ),

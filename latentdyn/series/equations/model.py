@@ -15,6 +15,7 @@ from latentdyn.data.panel import Panel
 from latentdyn.data.records import Records
 from latentdyn.errors import DataError, ModelFileError, SolverError, warn
 from latentdyn.series.equations.coordinates import Coordinates
+from latentdyn.series.equations.declared import Equations
 from latentdyn.series.equations.estimation import tolerance
 from latentdyn.series.equations.inference import Normal, Point, Problem, Spreads
 from latentdyn.series.equations.solution import Accuracy, solve
@@ -239,15 +240,15 @@ class EquationModel(Model):
         return Predicted(*(part[None] for part in np.broadcast_arrays(1.0, location, unsure + white, white)))
 
     def drawn(
-        self, panel: Panel, series: Array, time: Array, count: int, rng: np.random.Generator, prior: bool
+        self, panel: Panel, series: Array, time: Array, count: int, rng: np.random.Generator, without_data: bool
     ) -> Predicted:
         found = self._solutions(panel, series, time, rng.standard_normal((count, self.noise.shape[1])))
         return Predicted(*(part[None] for part in found._replace(weight=count * found.weight)))
 
-    def scores(
+    def levels(
         self, panel: Panel, series: Array, time: Array, white: Array, count: int, rng: np.random.Generator
     ) -> Array:
-        return white_noise(series, time, (count, *white.shape), rng)
+        return special.ndtr(white_noise(series, time, (count, *white.shape), rng))
 
     def states(self, panel: Panel, series: Array, time: Array) -> Array:
         problem, point, _ = self._conditioned(panel)
@@ -279,14 +280,14 @@ class EquationModel(Model):
 
     @classmethod
     def restored(
-        cls, spec: Spec, state: Mapping[str, Any], tensors: dict[str, Tensor], **shared: Any
+        cls, spec: Spec, equations: Equations, state: Mapping[str, Any], tensors: dict[str, Tensor], **shared: Any
     ) -> "EquationModel":
         """The inverse of `saved`. `shared` holds the fields of `Model`."""
 
         def taken(prefix: str) -> dict[str, Any]:
             return {name[len(prefix) :]: tensors.pop(name).numpy() for name in list(tensors) if name.startswith(prefix)}
 
-        system = System.of(spec.variant, shared["schema"], 0)  # type: ignore[arg-type]
+        system = System.of(equations, shared["schema"], 0)
         parts: dict[str, Any] = {name: tensors.pop(name).numpy() for name in ("x", "covariance", "noise", "hidden")}
         system = dataclasses.replace(system, hidden=parts.pop("hidden"))
         parts |= {"spreads": Spreads(**taken("spreads.")), "coordinates": Coordinates(**taken("coordinates."))}

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from latentdyn.data import ragged
-from latentdyn.data.drive import Times
+from latentdyn.data.drive import SortedTimes
 from latentdyn.data.panel import Panel
 from latentdyn.errors import DataError, SolverError, TooManySteps
 from latentdyn.series.equations.system import System
@@ -47,7 +47,7 @@ class Segments(NamedTuple):
     and `doses` (segments, impulses) holds those that act at each one's start.
     """
 
-    starts: Times
+    starts: SortedTimes
     drive: Array
     doses: Array
 
@@ -62,7 +62,7 @@ class Segments(NamedTuple):
         covariates = np.where(np.isnan(covariates), system.schema.drive_units()[0][changes.shape[1] :], covariates)
         drive = np.hstack([own.held[keep, :inputs], 0 * changes[keep, inputs:], covariates])
         return cls(
-            Times(ragged.offsets_of(series, len(own.offsets) - 1), own.time[keep]), drive, changes[keep, inputs:]
+            SortedTimes(ragged.offsets_of(series, len(own.offsets) - 1), own.time[keep]), drive, changes[keep, inputs:]
         )
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -13,10 +13,8 @@ from torch import Tensor, nn
 
 from latentdyn.errors import DataError
 from latentdyn.series.equations.coordinates import Coordinates
+from latentdyn.series.equations.declared import Equations
 from latentdyn.series.schema import Schema
-
-if TYPE_CHECKING:
-    from latentdyn.series.variants.equations import Equations
 
 Array = np.ndarray
 UNITS_PER_INPUT, MOST_UNITS = 10, 40  # hidden units of the remainder
@@ -31,13 +29,13 @@ class System:
         hidden: (states + drive + 1, units) the remainder's fixed first layer, with its biases last; or empty.
     """
 
-    equations: "Equations"
+    equations: Equations
     schema: Schema
     module: nn.Module
     hidden: Array
 
     @classmethod
-    def of(cls, equations: "Equations", schema: Schema, seed: int) -> "System":
+    def of(cls, equations: Equations, schema: Schema, seed: int) -> "System":
         """A new system, whose remainder has random hidden units."""
         inputs = len(equations.sizes) + schema.drive_size
         units = min(UNITS_PER_INPUT * inputs, MOST_UNITS) * equations.remainder

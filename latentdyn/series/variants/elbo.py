@@ -1,17 +1,19 @@
 """The paper's variant: one state at the first row of a window must explain all of it, under the plain bound."""
 
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from torch import Tensor
 
+from latentdyn.data.panel import Panel
+from latentdyn.data.plan import Plan
 from latentdyn.nn.latent import LatentModel
 from latentdyn.series import objective
+from latentdyn.series.bases import Bare
 from latentdyn.series.cuts.batches import Assembled
 from latentdyn.series.cuts.cut import Cut, Kind, Questions, Windows, scoring
 from latentdyn.series.cuts.sampling import BEFORE, Sampler
-from latentdyn.series.cuts.tiles import Answers
 from latentdyn.series.design import Design, Margin
 from latentdyn.series.schema import Schema
 from latentdyn.series.spec import Spec
@@ -29,7 +31,7 @@ class ReconstructionSampler(Sampler):
         window, place = np.nonzero(windows.inside())
         row = windows.rows[window, place]
         near = self.panel.time[row] - self.panel.time[windows.rows[window, 0]] <= LONGEST
-        asked = Questions.about(self.panel, window, 0 * window, Kind.THROUGH, row)
+        asked = Questions.about(self.panel, window, np.zeros_like(window), Kind.THROUGH, row)
         return scoring(self.panel, windows, asked.where(near & self.is_scored(row)))
 
 
@@ -42,27 +44,25 @@ class ExtrapolationSampler(Sampler):
         length[asked.window] = asked.anchor + 1
         windows = Windows.spanning(self.panel, first, first + length, BEFORE, Margin(0, 0))
         near = self.panel.time[asked.row] - self.panel.time[first[asked.window]] <= 2 * LONGEST
-        asked = asked._replace(anchor=0 * asked.anchor, kind=np.full(len(near), Kind.THROUGH))
+        asked = asked._replace(anchor=np.zeros_like(asked.anchor), kind=np.full(len(near), Kind.THROUGH))
         return scoring(self.panel, windows, asked.where(near))
 
 
 class Elbo(Variant):
     """The latent ODE as Chen et al. 2018 train it."""
 
-    trains: ClassVar[type[Sampler]] = ReconstructionSampler
-    checks: ClassVar[type[Sampler]] = ExtrapolationSampler
     deterministic: ClassVar[bool] = False  # Its path is one solution already.
+    effort: ClassVar[float] = 4.0  # Whole series from one state are learned slowly.
 
     def design(self, usual: Design, spec: Spec, schema: Schema) -> Design:
-        return dataclasses.replace(usual, hybrid=False, members=spec.members or 1, components=1, behind=0.0)
+        sizes: dict[str, Any] = {"members": spec.members or 1, "components": 1, "draws": 32}
+        return dataclasses.replace(usual, basis=Bare(), behind=0.0, from_first_row=True, **sizes)
 
-    def steps(self, usual: int) -> int:
-        """Whole series from one state are learned slowly."""
-        return 4 * usual
+    def samplers(
+        self, panel: Panel, plan: Plan, design: Design, scored: np.ndarray, held: np.ndarray
+    ) -> tuple[Sampler, Sampler]:
+        return ReconstructionSampler(panel, plan, scored), ExtrapolationSampler(panel, plan, held)
 
     def loss(self, member: LatentModel, assembled: Assembled, rng: np.random.Generator) -> Tensor:
         decoded = objective.decode(member, assembled, 1, rng)
         return objective.bound(assembled, decoded, -objective.log_probs(member, assembled, decoded)[0])
-
-    def routed(self, answers: Answers) -> Answers:
-        return answers.from_first_rows()

@@ -7,23 +7,21 @@ from typing import ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from latentdyn.background.process import Background
 from latentdyn.nn.decoders import ConstantNoiseReadout
 from latentdyn.nn.latent import Decoded, LatentModel
 from latentdyn.nn.stochastic import SDEPaths
-from latentdyn.readings.mixture import Mixture, Scatter
 from latentdyn.series import objective
 from latentdyn.series.cuts.batches import Assembled
 from latentdyn.series.design import Design
-from latentdyn.series.draws import Draws
 from latentdyn.series.schema import Schema
 from latentdyn.series.spec import Spec
-from latentdyn.series.variants.ode import Variant
+from latentdyn.series.variants.ode import Parts, Variant, learned_decoder, learned_field, usual_readout
 
 Array = np.ndarray
-DRAWS, MOST_STEPS = 1024, 900
+DRAWS = 1024
 PATHS = 4  # per leg, in training
 SHARPNESS = 30.0  # the energy score's weight against the KL terms
 
@@ -32,27 +30,24 @@ SHARPNESS = 30.0  # the energy score's weight against the KL terms
 class SDE(Variant):
     """`adjoint` says whether gradients are taken by the stochastic adjoint."""
 
-    bare_allowance: ClassVar[float] = 1.12  # An SDE can wander by itself, and the background would blur its modes.
     deterministic: ClassVar[bool] = False
-    step_cost: ClassVar[float] = 5.0
+
     adjoint: bool = False
 
     def design(self, usual: Design, spec: Spec, schema: Schema) -> Design:
         latent = spec.latent_size or max(8, min(2 * len(schema.channels), 32))
-        return dataclasses.replace(usual, latent=latent, members=spec.members or 2, draws=DRAWS, components=1)
+        return dataclasses.replace(
+            usual, latent=latent, members=spec.members or 2, draws=DRAWS, components=1, pooling="paths"
+        )
 
-    def steps(self, usual: int) -> int:
-        return min(usual, MOST_STEPS)
-
-    def paths(self, schema: Schema, background: Background, design: Design) -> nn.Module:
+    def parts(self, spec: Spec, schema: Schema, background: Background, design: Design) -> Parts:
         """The diffusion and the sensor noise are slow to learn, so they start from the background process's."""
         roughest = float(np.clip(background.diffusions().max(), 0.1, 2))
-        return SDEPaths(self.field(schema, design), design.latent, roughest, self.adjoint)
-
-    def readout(self, schema: Schema, background: Background, design: Design) -> nn.Module:
-        if design.hybrid:
-            return super().readout(schema, background, design)
-        return ConstantNoiseReadout(np.sqrt(background.nuggets).clip(0.05, 1).tolist())
+        paths = SDEPaths(learned_field(schema, design), design.latent, roughest, self.adjoint)
+        decoder = learned_decoder(spec, schema, design)
+        if design.basis.uses_background:
+            return Parts(paths, decoder, usual_readout(schema, background, design))
+        return Parts(paths, decoder, ConstantNoiseReadout(np.sqrt(background.noise).clip(0.05, 1).tolist()))
 
     def loss(self, member: LatentModel, assembled: Assembled, rng: np.random.Generator) -> Tensor:
         """The KL terms of the state and of the path, and a proper score of a few paths at the hidden readings.
@@ -68,17 +63,6 @@ class SDE(Variant):
             mixed = objective.log_probs(member, assembled, decoded).logsumexp(0) - math.log(PATHS)
             losses = losses - (1 - ranked) * mixed
         return objective.bound(assembled, decoded, losses)
-
-    def components(self, design: Design) -> int:
-        return design.members * 2 * math.ceil(design.draws / design.members / 2)
-
-    def pooled(self, draws: Draws, stretch: Array) -> tuple[Array, Array, Array, Array]:
-        """Every path stays a component of its own."""
-        weight, location, variance = (part[:, 0] for part in draws)
-        return weight / len(weight), location, np.zeros_like(variance), variance
-
-    def mixture(self, weight: Array, location: Array, variance: Array, degrees: float) -> Mixture:
-        return Scatter(weight, location, variance, degrees)
 
 
 def _energy(

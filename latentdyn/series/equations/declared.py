@@ -1,33 +1,24 @@
-"""The user's own equations: what they declared, and the parts with which an encoder can stand in for a direct fit."""
+"""The user's own equations: what they declared, and what that means for the readings."""
 
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from latentdyn.background.process import Background
 from latentdyn.data.records import Records
-from latentdyn.errors import DataError, SolverError
-from latentdyn.nn.physics import ObservedStates, PhysicsField, PhysicsPaths, Units
-from latentdyn.series.design import Design
+from latentdyn.errors import DataError
+from latentdyn.nn.physics import PhysicsField, Units
 from latentdyn.series.schema import Schema
-from latentdyn.series.spec import Bounds, Columns, Spec
-from latentdyn.series.variants.ode import States, Variant
-
-STEPS, MOST_SUBSTEPS = 600, 16
-RATE_PER_STEP = 1.0  # the fastest rate times the step, which rk4 follows to within 2%
+from latentdyn.series.spec import Bounds, Columns
 
 
 @dataclass(frozen=True, eq=False)
-class Equations(Variant):
+class Equations:
     """`sizes` gives each state's typical size, or None. The rest are the settings of `LatentODE` with those names."""
 
-    deterministic: ClassVar[bool] = False  # Where one path can explain the data, they are fitted directly.
     module: nn.Module
     sizes: Mapping[str, float | None]
     observes: Mapping[str, str] | None
@@ -72,7 +63,11 @@ class Equations(Variant):
         plain = all(own.kind == "count" or (own.kind == "continuous" and not own.emphasis) for own in schema.channels)
         return bool(self.initial or self.varies or self.positive or self.bounds) or not plain
 
-    def columns(self, asked: Columns, records: Records) -> Columns:
+    def schema(self, records: Records, asked: Columns) -> Schema:
+        """The schema of training data for these equations."""
+        return self._settled(Schema.fit(records, self._columns(asked, records)))
+
+    def _columns(self, asked: Columns, records: Records) -> Columns:
         """Nothing is recognised and no link is chosen unasked, because the equations say what the readings mean."""
         targets, own = list(self._observed(records.channels)), {*self.sizes, *dict(self.module.named_parameters())}
         links = {name: asked.link.get(name) if isinstance(asked.link, Mapping) else asked.link for name in targets}
@@ -83,7 +78,7 @@ class Equations(Variant):
         link = {name: own or "identity" for name, own in links.items() if name in chosen}
         return dataclasses.replace(asked, targets=chosen, link=link, bounds=bounds)
 
-    def settled(self, schema: Schema) -> Schema:
+    def _settled(self, schema: Schema) -> Schema:
         """Series start at their first row. A log link loses its shift, so that the noise is proportional."""
         starts = [start for start in (self.initial or {}).values() if isinstance(start, str)]
         readings = [
@@ -101,44 +96,10 @@ class Equations(Variant):
                 scale[state] = channel.spread if channel.log_rate[1] or channel.emphasis != 0 else channel.scale
         return Units(centre, scale)
 
-    def states(self, schema: Schema, design: Design) -> States:
-        return States(list(self.sizes), *map(np.array, self.units(schema)))
-
-    def field(self, schema: Schema, design: Design | None = None) -> PhysicsField:
+    def field(self, schema: Schema) -> PhysicsField:
+        """The equations as a field on the model's scales."""
         plan, drive = schema.plan, Units(*schema.drive_units())
         return PhysicsField(self.module, plan.origin, plan.unit, self.units(schema), drive, self.remainder)
-
-    def paths(self, schema: Schema, background: Background, design: Design) -> nn.Module:
-        return PhysicsPaths(self.field(schema))
-
-    def decoder(self, spec: Spec, schema: Schema, design: Design) -> nn.Module:
-        channels, index, (centre, scale) = schema.channels, self.read_states(schema), self.units(schema)
-        rates = Units(*zip(*((own.log_rate[0], own.scale) for own in channels)))
-        probes = Units(
-            *zip(*(((centre[k] - own.centre) / own.scale, scale[k] / own.scale) for k, own in zip(index, channels)))
-        )
-        return ObservedStates(index, [bool(own.log_rate[1]) for own in channels], Units(centre, scale), rates, probes)
-
-    def steps(self, usual: int) -> int:
-        return STEPS
-
-    def design(self, usual: Design, spec: Spec, schema: Schema) -> Design:
-        """The solver's steps per knot follow the fastest rate at typical states."""
-        jacobians, plan = self.jacobians(schema), schema.plan
-        if not jacobians.isfinite().all():
-            raise SolverError(
-                "the dynamics give NaN or infinity at typical states; check them, and the sizes in states="
-            )
-        fastest = float(torch.linalg.eigvals(jacobians).abs().amax(1).median())
-        if (substeps := fastest * plan.step / RATE_PER_STEP) > MOST_SUBSTEPS:
-            raise SolverError(
-                f"the dynamics are stiff: their fastest time constant is {schema.spell(1 / fastest)}, "
-                "and readings come "
-                f"every {schema.spell(plan.gap)}. Only the direct fit solves stiff equations; ask for it with initial= "
-                "or positive=, or check the parameters' time unit"
-            )
-        sizes = {"latent": len(self.sizes), "members": spec.members or 2, "substeps": max(1, math.ceil(substeps))}
-        return dataclasses.replace(usual, hybrid=False, components=1, behind=0.0, **sizes)  # type: ignore[arg-type]
 
     def jacobians(self, schema: Schema) -> Tensor:
         """The Jacobians (points, states, states) at some typical states. Equations of the wrong shape end here."""

@@ -1,0 +1,86 @@
+"""The components that a group's process may have, with the range of each one's size and time scale."""
+
+import math
+from typing import NamedTuple
+
+from latentdyn.data.clock import DAY, YEAR
+from latentdyn.data.plan import Plan
+
+NAMED_PERIODS = {"day": DAY, "week": 7 * DAY, "year": YEAR}
+SEASON = "season"  # with the number of a known period, the name of its drifting harmonics
+PERIOD_RANGE = 1.35  # the factor by which the period of a cycle that was found in the data may move
+MOST_STATES = 32  # for all harmonics of a group together, beyond the two that each channel always gets
+MOST_HARMONICS = 12
+
+
+class Range(NamedTuple):
+    """Where a positive parameter starts, which is also its prior's centre, and its bounds."""
+
+    start: float
+    low: float
+    high: float
+
+
+class Term(NamedTuple):
+    """A candidate component. Terms of one `name` share their time scale, and their period times the `harmonic`.
+
+    One that is `optional` is dropped unless the data show it.
+    """
+
+    name: str
+    kind: str
+    variance: Range
+    time: Range
+    period: Range = Range(math.inf, math.inf, math.inf)
+    harmonic: int = 1
+    jumps: bool = False
+    optional: bool = True
+
+
+def period_name(plan: Plan, period: float, dated: bool) -> str:
+    """What users call a cycle: "day", "week" or "year", or else its period in their own units of time."""
+    length = period * plan.unit
+    known = (name for name, seconds in NAMED_PERIODS.items() if dated and math.isclose(length, seconds, rel_tol=1e-3))
+    return next(known, f"{length:.4g}")
+
+
+def candidates(plan: Plan, gap: float, span: float, variance: float, channels: int) -> list[Term]:
+    """The terms for readings `gap` apart in stretches of the length `span`, whose residuals have this `variance`."""
+    terms = [
+        Term(
+            "rough",
+            "rough",
+            Range(0.1 * variance, 1e-9, 10),
+            Range(3 * gap, gap / 2, 10 * span),
+            jumps=True,
+            optional=False,
+        ),
+        Term("level", "rough", Range(0.3, 0.02, 100), Range(*[1000 * span] * 3), jumps=True, optional=False),
+        Term("smooth", "smooth", Range(0.3 * variance, 1e-9, 100), Range(math.sqrt(3 * gap * span), gap, 2 * span)),
+        Term("trend", "smooth", Range(0.3, 1e-6, 1e4), Range(span, span / 8, 30 * span)),
+    ]
+    if channels > 1:  # The channels share their time scales, so they need more of them to choose from.
+        terms.append(Term("quick", "rough", Range(0.05 * variance, 1e-9, 10), Range(gap / 2, gap / 20, 2 * gap)))
+        terms.append(
+            Term("slow", "rough", Range(0.2 * variance, 1e-9, 10), Range(30 * gap, 3 * gap, 30 * gap + 10 * span))
+        )
+    periods = [period for period in plan.periods if period < 100 * plan.lead]
+    room = max(MOST_STATES // (2 * channels), 2)
+    for number, period in enumerate(periods):
+        shortest = periods[number - 1] * 1.001 if number else 0.0
+        count = min(int(period / max(1.95 * gap, shortest)), MOST_HARMONICS, room)
+        terms += _cycle(f"{SEASON} {number}", Range(period, period, period), count, variance, span)
+        room -= count
+    if plan.cyclic and not periods:
+        terms += _cycle(
+            "cycle", Range(plan.cycle, plan.cycle / PERIOD_RANGE, plan.cycle * PERIOD_RANGE), 2, variance, span
+        )
+    return terms
+
+
+def _cycle(name: str, period: Range, harmonics: int, variance: float, span: float) -> list[Term]:
+    coherence = Range(min(5 * period.start, 10 * span), min(period.start / 2, span), 1000 * span + period.start)
+    return [
+        Term(name, "cycle", Range(0.2 * variance / harmonic**3, 1e-9, 10), coherence, period, harmonic)
+        for harmonic in range(1, harmonics + 1)
+    ]

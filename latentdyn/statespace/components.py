@@ -1,0 +1,160 @@
+"""A stationary Gaussian process of a few channels, as a sum of named components and white noise."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from latentdyn.statespace.gradient import Gradient
+from latentdyn.statespace.model import StateSpace
+
+Array = np.ndarray
+KINDS = ("rough", "smooth", "cycle")
+
+
+@dataclass(frozen=True, eq=False)
+class Component:
+    """One term of the process. Its covariance between channels, a lag τ apart, is `covariance` times:
+
+    - "rough": exp(-τ / time), an Ornstein-Uhlenbeck process.
+    - "smooth": (1 + r) exp(-r) with r = √3 τ / time, a Matérn 3/2 process: a level whose slope is damped.
+    - "cycle": exp(-τ / time) cos(2π τ / period), a wave whose size and phase drift.
+
+    Attributes:
+        covariance: (channels, channels).
+        jumps: Whether a sudden jump of a channel may be put down to this component.
+    """
+
+    name: str
+    kind: str
+    time: float
+    covariance: Array
+    period: float = math.inf
+    jumps: bool = False
+
+    def decay(self) -> Array:
+        """The part of the generator F that is proportional to 1 / `time`: (1, 1) if rough, and else (2, 2)."""
+        if self.kind == "smooth":
+            return np.array([[0, 1], [-1, -2]]) * (math.sqrt(3) / self.time)
+        return -np.eye(1 if self.kind == "rough" else 2) / self.time
+
+    def rotation(self) -> Array:
+        """The part of F that is proportional to 1 / `period`."""
+        return np.zeros((1, 1)) if self.kind == "rough" else np.array([[0, 1], [-1, 0]]) * (2 * math.pi / self.period)
+
+    def correlation(self, lag: Array) -> Array:
+        """The component's autocorrelation at lags that are not negative."""
+        if self.kind == "smooth":
+            return (1 + math.sqrt(3) * lag / self.time) * np.exp(-math.sqrt(3) * lag / self.time)
+        return np.exp(-lag / self.time) * (np.cos(2 * math.pi * lag / self.period) if self.kind == "cycle" else 1)
+
+    def unforeseen(self, lead: float) -> float:
+        """The share of its variance that the component gains within a `lead`, from a known state."""
+        if self.kind != "smooth":
+            return -math.expm1(-2 * lead / self.time)
+        return float(special.gammainc(3, 2 * math.sqrt(3) * lead / self.time))
+
+
+class ComponentGradient(NamedTuple):
+    """Derivatives in a component's `covariance` (channels, channels), and in the logs of its `time` and `period`."""
+
+    covariance: Array
+    time: float
+    period: float
+
+
+class _Place(NamedTuple):
+    """A component's `block` of F, the `sides` of it that it takes, and its `states` (sides, channels)."""
+
+    block: int
+    sides: slice
+    states: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Process:
+    """`noise` (channels,) holds the variances of the white noise, and `outlier` is as in `StateSpace`."""
+
+    components: tuple[Component, ...]
+    noise: Array
+    outlier: float = 5.0
+
+    @cached_property
+    def _places(self) -> list[_Place]:
+        """Rough components have one state per channel, so two of them share a block."""
+        slots, blocks, half_filled = [], 0, None
+        for component in self.components:
+            if component.kind == "rough" and half_filled is not None:
+                slots.append((half_filled, slice(1, 2)))
+                half_filled = None
+            else:
+                slots.append((blocks, slice(0, 1 if component.kind == "rough" else 2)))
+                half_filled, blocks = blocks if component.kind == "rough" else half_filled, blocks + 1
+        states = np.arange(2 * blocks * len(self.noise)).reshape(2, blocks, -1)
+        return [_Place(block, sides, states[sides, block]) for block, sides in slots]
+
+    @cached_property
+    def model(self) -> StateSpace:
+        """The state-space form. Row c of its loading reads channel c."""
+        channels, blocks = np.arange(len(self.noise)), 1 + max(place.block for place in self._places)
+        size = 2 * blocks * len(channels)
+        generators, prior, (loading, jumping) = (
+            np.zeros((blocks, 2, 2)),
+            np.zeros((size, size)),
+            np.zeros((2, len(channels), size)),
+        )
+        for component, (block, sides, states) in zip(self.components, self._places):
+            generators[block, sides, sides] = component.decay() + component.rotation()
+            prior[states[:, :, None], states[:, None]] = component.covariance
+            loading[channels, states[0]], jumping[channels, states[0]] = 1, component.jumps
+        return StateSpace.stationary(
+            generators, prior, loading, jumping / jumping.sum(1, keepdims=True).clip(min=1), self.outlier
+        )
+
+    @cached_property
+    def itemised(self) -> StateSpace:
+        """The `model` with further rows: row (1 + k) channels + c reads component k of channel c alone."""
+        model, states = self.model, np.concatenate([place.states[0] for place in self._places])
+        loading = np.vstack([model.loading, np.eye(len(model.prior))[states]])
+        jumping = np.vstack([model.jumping, np.zeros((len(states), len(model.prior)))])
+        return StateSpace.stationary(model.generators, model.prior, loading, jumping, model.outlier)
+
+    def by_component(self, gradient: Gradient) -> list[ComponentGradient]:
+        """A gradient of the `model`, in terms of its components."""
+        gradients = []
+        for component, (block, sides, states) in zip(self.components, self._places):
+            by_covariance, by_generator = gradient.loaded_prior[:, states[0]], gradient.generators[block, sides, sides]
+            time, period = (-float((by_generator * part).sum()) for part in (component.decay(), component.rotation()))
+            gradients.append(ComponentGradient((by_covariance + by_covariance.T) / 2, time, period))
+        return gradients
+
+    def variances(self) -> Array:
+        """The prior variance (components, channels) of each component."""
+        return np.array([np.diag(component.covariance) for component in self.components])
+
+    def alone(self, channel: int) -> "Process":
+        """The process of one channel by itself."""
+        only = slice(channel, channel + 1)
+        parts = (dataclasses.replace(part, covariance=part.covariance[only, only]) for part in self.components)
+        return Process(tuple(parts), self.noise[only], self.outlier)
+
+    def to_json(self) -> dict[str, Any]:
+        """The process as the model file holds it."""
+        parts = [vars(part) | {"covariance": part.covariance.tolist()} for part in self.components]
+        return {"components": parts, "noise": self.noise.tolist(), "outlier": self.outlier}
+
+    @classmethod
+    def from_json(cls, state: dict[str, Any]) -> "Process":
+        """The inverse of `to_json`. It checks the shapes, because the compiled code does not check its indices."""
+        noise = np.array(state["noise"], float).ravel()
+        parts = tuple(
+            Component(**part | {"covariance": np.array(part["covariance"], float).reshape(len(noise), len(noise))})
+            for part in state["components"]
+        )
+        if not (0 < len(parts) * len(noise) <= 1024 and all(part.kind in KINDS for part in parts)):
+            raise ValueError("its background process has impossible sizes")
+        return cls(parts, noise, float(state["outlier"]))
