@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import optimize
 
-from latentdyn.background.terms import SEASON, Range, Term, candidates
+from latentdyn.background.terms import CYCLE, SEASON, Range, Term, candidates
 from latentdyn.data import ragged
 from latentdyn.data.plan import Plan
 from latentdyn.statespace import Component, Process, Readings, estimate, likelihood_gradient
@@ -40,6 +40,11 @@ class Residuals(NamedTuple):
     value: Array
     noise: Array
     censoring: Array
+
+    @property
+    def is_short(self) -> bool:
+        """Whether this is a short record, and neither a long one nor many series."""
+        return len(self.time) <= SHORT_RECORD and np.count_nonzero(np.diff(self.offsets)) <= FEW_SERIES
 
     def readings(self, rows: Array, edges: Array) -> Readings:
         """The readings in some `rows`, which form sequences between the `edges`."""
@@ -186,11 +191,16 @@ class _Family:
         precisions = (FIRMNESS, FIRMNESS, FIRMNESS, 0.0, MIXING_FIRMNESS)
         firmness = np.concatenate([np.full(part.size, precision) for part, precision in zip(centre, precisions)])
 
+        # No record can show that a cycle of unknown period stays in phase for ever. So its prior avoids that boundary.
+        tilt = centre.filled(np.zeros(len(firmness)))._replace(time=0.5 * (np.array(self.names) == CYCLE)).flat()
+
         def cost(flat: Array) -> tuple[float, Array]:
             (misfit, slopes), away = self.misfit_and_slopes(start.filled(flat), samples), flat - centre.flat()
             if not np.isfinite(misfit + slopes.flat().sum()):  # Rounding has ruined a wild trial point.
                 return WORST_COST, away
-            return (misfit + 0.5 * firmness @ away**2) / count, (slopes.flat() + firmness * away) / count
+            return (misfit + (0.5 * firmness * away + tilt) @ away) / count, (
+                slopes.flat() + firmness * away + tilt
+            ) / count
 
         bounds = np.transpose([self.limit(1).flat(), self.limit(2).flat()])
         options = {"maxiter": MOST_ITERATIONS, "maxfun": MOST_ITERATIONS + 15, "ftol": 1e-7}
@@ -212,13 +222,13 @@ def fit_process(residuals: Residuals, variance: float, plan: Plan, budget: int) 
     gap = float(np.median(gaps[gaps > 0])) if (gaps > 0).any() else plan.gap
     span = gap * max(min(float(np.diff(residuals.offsets).max()), STRETCH), 4)
     samples = [_Sample(1.0, residuals.readings(rows, edges))]
-    short = len(residuals.time) <= SHORT_RECORD and np.count_nonzero(np.diff(residuals.offsets)) <= FEW_SERIES
+    short = residuals.is_short
     if (stride := int(plan.lead / gap / THINNED_PER_LEAD)) > (3 if short else 1):
         samples.append(_Sample(THINNED_WEIGHT, residuals.readings(*_thinned(residuals.offsets, stride, most_rows))))
     variance = max(variance, 1e-4)
     family = _Family(candidates(plan, gap, span, variance, channels), Range(0.05 * variance, 1e-8, 4), channels)
     if short:
-        family = dataclasses.replace(family, nuisance=_unknown_means(family))
+        family = dataclasses.replace(family, nuisance=_unknown_means(family.terms, channels))
     family, fitted = _supported(family, family.best(family.limit(0), samples), samples)
     if channels > 1:
         family = dataclasses.replace(family, correlation_root=_correlation_root(residuals.value[rows]))
@@ -226,13 +236,22 @@ def fit_process(residuals: Residuals, variance: float, plan: Plan, budget: int) 
     return family.process(fitted)
 
 
-def _unknown_means(family: _Family) -> tuple[Component, ...]:
+def log_likelihood(residuals: Residuals, process: Process, plan: Plan) -> float:
+    """The log-likelihood of all residuals under a process that was fitted to them, restricted if they are few."""
+    gap, channels = float(np.median(np.abs(np.diff(residuals.time)))) or plan.gap, len(process.noise)
+    nuisance = _unknown_means(candidates(plan, gap, gap, 1.0, channels), channels) if residuals.is_short else ()
+    whole = Process(process.components + nuisance, process.noise)
+    sample = _Sample(1.0, residuals.readings(np.arange(len(residuals.time)), residuals.offsets))
+    return -estimate(whole.model, sample.with_noise(whole)).misfit
+
+
+def _unknown_means(terms: Sequence[Term], channels: int) -> tuple[Component, ...]:
     """Vague constants in place of the mean and the seasonal harmonics, which gives the restricted likelihood.
 
     Those were fitted to these very readings. On a short record, taking them as known would hide how far they drift.
     """
-    vague, forever = np.eye(family.channels), 1e12
-    seasons = [term.period.start / term.harmonic for term in family.terms if term.name.startswith(SEASON)]
+    vague, forever = np.eye(channels), 1e12
+    seasons = [term.period.start / term.harmonic for term in terms if term.name.startswith(SEASON)]
     return Component("", "rough", forever, 1e3 * vague), *(
         Component("", "cycle", forever, vague, period) for period in seasons
     )

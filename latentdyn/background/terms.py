@@ -7,6 +7,7 @@ from latentdyn.data.clock import DAY, YEAR
 from latentdyn.data.plan import Plan
 
 NAMED_PERIODS = {"day": DAY, "week": 7 * DAY, "year": YEAR}
+CYCLE = "cycle"  # the name of a cycle that was found in the data
 SEASON = "season"  # with the number of a known period, the name of its drifting harmonics
 PERIOD_RANGE = 1.35  # the factor by which the period of a cycle that was found in the data may move
 MOST_STATES = 32  # for all harmonics of a group together, beyond the two that each channel always gets
@@ -73,7 +74,7 @@ def candidates(plan: Plan, gap: float, span: float, variance: float, channels: i
         room -= count
     if plan.cyclic and not periods:
         terms += _cycle(
-            "cycle", Range(plan.cycle, plan.cycle / PERIOD_RANGE, plan.cycle * PERIOD_RANGE), 2, variance, span
+            CYCLE, Range(plan.cycle, plan.cycle / PERIOD_RANGE, plan.cycle * PERIOD_RANGE), 2, variance, span
         )
     return terms
 

@@ -12,7 +12,7 @@ from latentdyn.legacy.prior import NormalPrior
 from latentdyn.series.calibration import Calibration
 from latentdyn.series.dependence import Dependence
 from latentdyn.series.design import MOST_DRAWS, Design
-from latentdyn.series.ensemble import Ensemble
+from latentdyn.series.ensemble import BackgroundAlone, Ensemble
 from latentdyn.series.neural import NeuralModel
 from latentdyn.series.prior import Prior
 from latentdyn.series.schema import Schema
@@ -45,7 +45,7 @@ def neural_model(
     if noise.shape[::2] != (design.members, design.latent) or not 0 < schema.plan.window <= MOST_DRAWS:
         raise ValueError("it states impossible sizes")
     nn.ModuleList(members).load_state_dict(tensors)
-    ensemble = Ensemble(
+    ensemble = (Ensemble if state["networks"] else BackgroundAlone)(
         schema=schema,
         background=background,
         design=design,

@@ -65,9 +65,14 @@ class Ensemble:
         return POOLINGS[self.design.pooling]
 
     @property
+    def drawn_components(self) -> int:
+        """How many components the mixture of one draw has."""
+        return self.design.components
+
+    @property
     def components(self) -> int:
         """How many components a prediction has."""
-        return self.pooling.components(self.design.components, self.noise[..., 0].size)
+        return self.pooling.components(self.drawn_components, self.noise[..., 0].size)
 
     def degrees(self) -> Array:
         """The degrees of freedom (channels,) of the components."""
@@ -94,7 +99,7 @@ class Ensemble:
             if not len(noise):
                 continue
             rng = np.random.default_rng([seed, number])
-            members.append(draws.of_posterior(member, assembled, noise, rng))
+            members.append(self._answer(member, assembled, noise, rng))
             if self.prior is not None and new.any():
                 starts = self.prior.starts(number, self.schema.context(panel, series, route.knots[:, 0]), noise)
                 unseen = self.prior.with_noise(number, draws.from_states(member, assembled, starts, rng), cut.channel)
@@ -103,6 +108,9 @@ class Ensemble:
         calibrated = np.array([channel.calibrated for channel in channels])[cut.channel] & ~new
         widened = draws.widened(draws.faded(members, assembled, channels), np.where(calibrated, factor, 1))
         return draws.limited(widened, assembled, channels, self.design.basis.widest)
+
+    def _answer(self, member: LatentModel, assembled: Assembled, noise: Array, rng: np.random.Generator) -> Draws:
+        return draws.of_posterior(member, assembled, noise, rng)
 
     def white_share(self, assembled: Assembled, drawn: Draws) -> Array:
         """How much (cells,) of the noise about a latent path is the sensor's own."""
@@ -149,7 +157,7 @@ class Ensemble:
             drawn = self.mixtures(panel, assembled, noises, seed, without_data)
             return np.array([*drawn, drawn.variance * self.white_share(assembled, drawn)]).swapaxes(1, 2)
 
-        total = np.zeros((len(Predicted._fields), self.design.components, count, len(time), len(self.schema.channels)))
+        total = np.zeros((len(Predicted._fields), self.drawn_components, count, len(time), len(self.schema.channels)))
         return Predicted(*self.gather(panel, self.answers(panel, series, time), time, count, job, total))
 
     def states(self, panel: Panel, series: Array, time: Array) -> Array:
@@ -202,20 +210,30 @@ class Ensemble:
 
 
 class BackgroundAlone(Ensemble):
-    """The background process of an ensemble, as a predictor of its own. Make one with `of`."""
+    """The background process as the predictor. It is a rival, and it is served where the networks add nothing."""
 
     @classmethod
     def of(cls, ensemble: Ensemble) -> "BackgroundAlone":
-        """The background of an ensemble."""
-        design = dataclasses.replace(
-            ensemble.design, basis=OnBackground(), components=1, pooling="moments", from_first_row=False
-        )
-        return dataclasses.replace(cls(**vars(ensemble)), design=design)
+        """The uncalibrated background of an ensemble."""
+        design = dataclasses.replace(ensemble.design, basis=OnBackground(), from_first_row=False)
+        return dataclasses.replace(cls(**vars(ensemble)), design=design, calibration=Calibration.constant(), prior=None)
+
+    @property
+    def pooling(self) -> ByMoments:
+        return POOLINGS["moments"]
+
+    @property
+    def drawn_components(self) -> int:
+        return 1
 
     def degrees(self) -> Array:
         return np.full(len(self.schema.channels), GAUSSIAN_DEGREES)
 
-    def mixtures(
-        self, panel: Panel, assembled: Assembled, noises: Sequence[Array], seed: int = 0, without_data: bool = False
-    ) -> Draws:
-        return draws.of_background(assembled, self.schema.channels)
+    def _answer(self, member: LatentModel, assembled: Assembled, noise: Array, rng: np.random.Generator) -> Draws:
+        """For counts, the rate keeps what Poisson counting does not explain of the white noise."""
+        local, channel = assembled.background(), assembled.cut.channel
+        base, stretch = np.array([kind.log_rate for kind in self.schema.channels])[channel].T
+        counting = np.exp(-(base + stretch * local.mean).clip(-20, 20)) / np.where(stretch, stretch, np.inf) ** 2
+        variance = local.variance + np.maximum(local.white - counting, 0)
+        location = local.mean + np.minimum(stretch * variance / 2, np.sqrt(variance))
+        return Draws(*(np.tile(part, (len(noise), 1, 1)) for part in (np.ones_like(variance), location, variance)))

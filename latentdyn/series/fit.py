@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,14 +13,14 @@ from latentdyn.series import draws, finishing, sizes, trial
 from latentdyn.series.bases import BASES, Bare, Basis, OnBackground
 from latentdyn.series.cuts import sampling
 from latentdyn.series.design import Design
-from latentdyn.series.ensemble import Ensemble, fixed_noise
+from latentdyn.series.ensemble import BackgroundAlone, Ensemble, fixed_noise
 from latentdyn.series.member import MemberObjective
 from latentdyn.series.neural import NeuralModel
 from latentdyn.series.training import Fitted, Session, Training
 from latentdyn.series.validation import Validation
 from latentdyn.series.variants.ode import Variant, new_member
 from latentdyn.solve import Evaluations
-from latentdyn.training import loop, workers
+from latentdyn.training import distributed, loop, workers
 from latentdyn.training.run import Run
 from latentdyn.training.schedules import Schedule, WhileImproving
 
@@ -28,6 +29,8 @@ FURTHER_RATE = 5e-3  # for a model that is already trained
 LONGEST_SIDE = 320  # of the matrices that the optimiser preconditions
 PATIENCE = 3  # checks without a better validation score, after which a run of a given length cools down and ends
 VALIDATION_CUTS, VALIDATION_DRAWS = 6, 8  # the second is how many times fewer draws than a prediction it takes
+FEW_ROWS = 200  # with fewer held-out rows the networks often add nothing, so one member tries first
+LUCKY_ROWS = 6  # the best of many states scores better by chance, as if so many held-out rows had no error
 THOROUGH = 6  # times the steps that a run may take, and the patience that it has
 
 
@@ -67,15 +70,22 @@ class Recipe:
         cuts = [checks(rng) for _ in range(count)] if held.any() else []
         validation = Validation(panel, [assemble(cut, with_background=True) for cut in cuts if len(cut.point)])
         objective = MemberObjective(predictor, assemble, trains, self.variant.loss, validation)
-        return Run(
-            member, objective, self._schedule(FURTHER_RATE if earlier else design.basis.rate), (spec.seed, number)
-        )
-
-    def _schedule(self, rate: float) -> Schedule:
-        if steps := self.training.spec.steps:
-            return Schedule(steps, rate, patience=PATIENCE, longest_side=LONGEST_SIDE)
-        effort = self.variant.effort * (THOROUGH if self.training.spec.thorough else 1)
-        return WhileImproving.with_effort(effort, rate, LONGEST_SIDE)
+        rate = FURTHER_RATE if earlier else design.basis.rate
+        if spec.steps:
+            return Run(
+                member,
+                objective,
+                Schedule(spec.steps, rate, patience=PATIENCE, longest_side=LONGEST_SIDE),
+                (spec.seed, number),
+            )
+        rows = min(distributed.gather(validation.rows))
+        effort, luck = self.variant.effort * (THOROUGH if spec.thorough else 1), LUCKY_ROWS / (rows + LUCKY_ROWS)
+        run = Run(member, objective, WhileImproving.with_effort(effort, rate, LONGEST_SIDE, luck), (spec.seed, number))
+        if 0 < rows < FEW_ROWS and design.basis.uses_background and earlier is None:
+            run.require(
+                (1 - luck) * float(np.mean(distributed.gather(validation.score(BackgroundAlone.of(predictor)))))
+            )
+        return run
 
 
 def fit_neural(training: Training, variant: Variant, session: Session, earlier: NeuralModel | None) -> Fitted:
@@ -95,6 +105,8 @@ def fit_neural(training: Training, variant: Variant, session: Session, earlier: 
         raise KeyboardInterrupt
     design = dataclasses.replace(runs[0].objective.predictor.design, members=len(runs))
     ensemble = recipe.ensemble(design, [run.best for run in runs], fixed_noise(design))
+    if all(run.was_futile for run in runs):
+        ensemble = BackgroundAlone.of(ensemble)
     model = NeuralModel(
         **training.shared_fields(),
         history=loop.history(runs),
@@ -135,6 +147,11 @@ def _train(recipe: Recipe, session: Session, earlier: NeuralModel | None, runs: 
     logger.info("%s; %s", recipe.training.schema.plan, design)
     for number in range(len(runs), design.members):
         runs.append(recipe.run(design, number, earlier.fitted.members[number] if earlier else None))
+    if checkpoint is None and math.isfinite(runs[0].required):
+        if not loop.train(runs[:1], session.progress):
+            return False
+        if runs[0].was_futile:  # The networks add nothing, so the other members serve only to calibrate.
+            return True
     if checkpoint:
         checkpoint.choice = design.basis.name
     return loop.train(runs, session.progress, checkpoint)

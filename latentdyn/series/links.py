@@ -5,6 +5,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from latentdyn.background.fitting import log_likelihood
 from latentdyn.background.process import Background, residuals_of
 from latentdyn.data.panel import Panel
 from latentdyn.data.plan import Plan
@@ -12,9 +13,9 @@ from latentdyn.data.records import Records
 from latentdyn.readings import Column, Continuous
 from latentdyn.series.schema import Schema
 from latentdyn.series.spec import Columns
-from latentdyn.statespace import estimate
 
 LEAST_RANGE = 1.5  # the ratio of high to low readings below which a log is as good as straight
+CLEARANCE = 0.15  # of the median; a channel that came nearer to zero, as degrees Celsius do, may yet pass it
 LEAST_EVIDENCE = 2.0  # in nats
 MOST_ROWS, MOST_CHANNELS = 1500, 12  # the latest rows that are judged, and the most channels that are
 
@@ -33,7 +34,7 @@ def with_likeliest_links(schema: Schema, records: Records, asked: Columns) -> Sc
             continue
         column = schema.column(records, plain.name).without_gaps()
         low, high = np.quantile(column.values, [0.02, 0.98])
-        if column.values.min() > 0 and high > LEAST_RANGE * low:
+        if column.values.min() > CLEARANCE * np.median(column.values) > 0 and high > LEAST_RANGE * low:
             panel = panel or schema.panel(records)
             logged, latest = plain.on_log_scale(column), column.take(np.arange(len(column.time))[-MOST_ROWS:])
             plain_evidence, log_evidence = (
@@ -50,6 +51,4 @@ def _evidence(channel: Continuous, column: Column, like: Panel, plan: Plan) -> f
     panel = dataclasses.replace(like, offsets=offsets, time=plan.model_time(column.time), readings=readings)
     background = Background.fit(panel, plan)
     process, residuals = background.groups[0].process, residuals_of(panel, plan, background.shapes, np.arange(1))
-    read = residuals.readings(np.arange(len(residuals.time)), residuals.offsets)
-    misfit = estimate(process.model, read._replace(noise=read.noise + process.noise)).misfit
-    return float(np.log(channel.slope(column.values)).sum() - misfit)
+    return float(np.log(channel.slope(column.values)).sum()) + log_likelihood(residuals, process, plan)

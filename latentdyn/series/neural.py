@@ -129,6 +129,7 @@ class NeuralModel(Model):
         (state, tensors), ensemble = super().saved(), self.fitted
         state |= {
             "model": "neural",
+            "networks": not isinstance(ensemble, BackgroundAlone),
             "design": ensemble.design.to_json(),
             "background": ensemble.background.to_json(),
             "calibration": dataclasses.asdict(ensemble.calibration),

@@ -51,7 +51,7 @@ def shooting(assembled: Assembled, decoded: Decoded) -> Tensor | float:
     point = assembled.batch.revisits.point
     if not len(point) or decoded.revisited is None or not SHOOTING:
         return 0.0
-    mean, log_std = decoded.revisited
+    mean = decoded.revisited[0]
     miss = decoded.states[0].index_select(0, point) - mean
     if SHOOTING_FORM == 0:
         return SHOOTING * miss.square().sum(1).add(1e-4).log().mean()

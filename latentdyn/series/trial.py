@@ -33,8 +33,10 @@ def choose(bare: MemberRun, corrected: MemberRun, progress: bool | None) -> Outc
     validation = corrected.objective.validation
     if min(distributed.gather(validation.rows)) < FEWEST_ROWS:
         return Outcome(corrected, True)
-    handicap = {bare: 1 / TIE if sampling.holds_out_series(validation.panel) else TIE, corrected: 1.0}
-    corrected.score_start()
+    luck = 1 / (1 - bare.schedule.least_gain)
+    handicap = {bare: 1 / TIE if sampling.holds_out_series(validation.panel) else TIE * luck, corrected: 1.0}
+    if not corrected.has_result:
+        corrected.score_start()
     while True:
         leader, trailer = sorted(handicap, key=lambda run: handicap[run] * run.best_score)
         logger.info(

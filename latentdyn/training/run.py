@@ -17,6 +17,9 @@ from latentdyn.training.soap import Soap
 logger = logging.getLogger("latentdyn")
 
 
+PROGRESS = ("step", "required", "best_score", "caution", "history", "cooling")  # what a checkpoint keeps of a run
+
+
 class Objective(Protocol):
     def loss(self, module: Any, step: int, rng: np.random.Generator) -> Tensor:
         """The loss on one batch. All randomness comes from `step` and `rng`, so that a resumed run is exact."""
@@ -39,6 +42,7 @@ class Run(Generic[Goal]):
         self.averages: list[Tensor] = [p for p in self.average.parameters() if p.requires_grad]
         self.optimizer = self._new_optimizer()
         self.step, self.best_score, self.caution = 0, math.inf, 1.0
+        self.required = math.inf
         self.history: list[dict[str, float]] = []
         self.losses: list[Tensor] = []
         self.failure: SolverError | None = None
@@ -54,6 +58,11 @@ class Run(Generic[Goal]):
     def has_result(self) -> bool:
         """Whether `best` has been trained, or at least validated."""
         return self.step > 0 or math.isfinite(self.best_score)
+
+    @property
+    def was_futile(self) -> bool:
+        """Whether the run has not bettered the score that was required of it."""
+        return self.best_score == self.required < math.inf
 
     def next_stop(self) -> int:
         """The step after which to validate next."""
@@ -72,6 +81,10 @@ class Run(Generic[Goal]):
         """Let the state before any training compete too, so that training cannot make things worse."""
         score = self._score()
         self.best_score = score if score is not None and math.isfinite(score) else math.inf
+
+    def require(self, score: float) -> None:
+        """Keep a trained state only if it betters this `score`, in place of the first state's."""
+        self.required = self.best_score = score
 
     def take_step(self) -> None:
         """One update. A step whose solve fails or whose gradient is not finite changes nothing."""
@@ -111,7 +124,7 @@ class Run(Generic[Goal]):
             self.best_score = self.best_score if score is None else score
         elif stuck or not math.isfinite(score or 0):
             self._roll_back(stuck)
-        scores = {int(row["step"]): row["validation"] for row in self.history}
+        scores = {0: self.required} | {int(row["step"]): row["validation"] for row in self.history}
         if self.cooling is None and not self.finished and (last := self.schedule.last_step(self.step, scores)):
             self.cooling = [self.step, last]
 
@@ -142,13 +155,12 @@ class Run(Generic[Goal]):
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """All that a resumed run needs, as a document and tensors."""
         tensors = {f"optimizer.{name}": tensor for name, tensor in self.optimizer.tensors().items()}
-        document = {name: getattr(self, name) for name in ("step", "best_score", "caution", "history", "cooling")}
+        document = {name: getattr(self, name) for name in PROGRESS}
         return document | {"updates": self.optimizer.count}, {**self._modules().state_dict(), **tensors}
 
     def restore(self, document: dict[str, Any], tensors: dict[str, Tensor]) -> None:
         """The inverse of `snapshot`."""
-        self.step, self.best_score = document["step"], document["best_score"]
-        self.caution, self.history, self.cooling = document["caution"], document["history"], document["cooling"]
+        vars(self).update({name: document[name] for name in PROGRESS})
         self._modules().load_state_dict({k: t for k, t in tensors.items() if not k.startswith("optimizer.")})
         self.optimizer.count = document["updates"]
         for name, tensor in self.optimizer.tensors().items():

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+PRICE = 0.01
 LEAST_GAIN = 0.002  # the share by which a validation score must fall to count as progress
 
 
@@ -23,6 +24,7 @@ class Schedule:
     checks: int = 12
     patience: int | None = None
     longest_side: int = 0
+    least_gain: float = LEAST_GAIN
 
     def rate_at(self, step: int) -> float:
         """The learning rate of a step."""
@@ -38,7 +40,7 @@ class Schedule:
         """The step at which to end, if the run should now cool down, given the validation `scores` by step."""
         checks = [scores[stop] for stop in self.stops() if stop in scores]
         patience = self.patience or len(checks)
-        if len(checks) > patience and min(checks[-patience:]) > (1 - LEAST_GAIN) * min(checks[:-patience]):
+        if len(checks) > patience and min(checks[-patience:]) > (1 - self.least_gain) * min(checks[:-patience]):
             return next(stop for stop in self.stops() if stop > step)
         return None
 
@@ -47,25 +49,22 @@ class Schedule:
 class WhileImproving(Schedule):
     """The rate stays high for as long as validation pays for the steps, and then falls to 0 over a further `cooling`.
 
-    It pays while the last half of the steps taken gained at least the share `least_gain`. A later step must gain more,
-    so that twice as many steps are taken only for twice that gain from `dear_steps` on. `steps` is only a limit.
+    It pays while the last half of the steps taken gained the share `PRICE` for every `dear_steps` of them, and at least
+    `least_gain`. `steps` is only a limit.
     """
 
-    least_gain: float = 0.01
     dear_steps: int = 100
     cooling: float = 0.3
     first_check: int = 20
 
     @classmethod
-    def with_effort(cls, effort: float, rate: float, longest_side: int) -> "WhileImproving":
-        """The schedule for which a step is `effort` times cheaper than usual."""
-        return cls(
-            round(2000 * effort),
-            rate,
-            longest_side=longest_side,
-            dear_steps=round(100 * effort),
-            first_check=round(20 * effort),
-        )
+    def with_effort(cls, effort: float, rate: float, longest_side: int, luck: float) -> "WhileImproving":
+        """The schedule for which a step is `effort` times cheaper than usual.
+
+        A gain under the share `luck` may be chance.
+        """
+        steps = {"steps": round(2000 * effort), "dear_steps": round(100 * effort), "first_check": round(20 * effort)}
+        return cls(rate=rate, longest_side=longest_side, least_gain=luck, **steps)
 
     def rate_at(self, step: int) -> float:
         return self.rate * min((step + 1) / 8, 1, math.sqrt(3 * self.dear_steps / (step + 1)))
@@ -81,11 +80,13 @@ class WhileImproving(Schedule):
     def last_step(self, step: int, scores: Mapping[int, float]) -> int | None:
         finite = {at: score for at, score in scores.items() if math.isfinite(score)}
         earlier = [score for at, score in finite.items() if at <= 0.52 * step]
-        wanted = self.least_gain * max(step / self.dear_steps, 1)
-        if step not in self.stops() or step < 2 * self.first_check:
+        wanted = max(self.least_gain, PRICE * step / self.dear_steps)
+        if step not in self.stops() or step < (2 if math.isfinite(scores[0]) else 3) * self.first_check:
             return None
         if not finite:  # Without validation, a run takes the steps that are cheap.
             stalled = step >= self.dear_steps
         else:
             stalled = bool(earlier) and min(finite.values()) > (1 - wanted) * min(earlier)
+        if stalled and 0 in finite and finite[0] == min(finite.values()):  # Cooling would not make up for that.
+            return step
         return round(step * (1 + self.cooling)) if stalled or step >= self.stops()[-1] else None
