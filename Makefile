@@ -9,7 +9,8 @@ demo: .venv/installed
 	mkdir -p out
 	$(BIN)/latentdyn fit $(SAMPLE) -o out/co2.ldm --horizon 4y
 	$(BIN)/latentdyn forecast out/co2.ldm $(SAMPLE) -o out/co2.csv --plot out/co2.png
-	@echo "See out/co2.csv and out/co2.png"
+	$(BIN)/latentdyn describe out/co2.ldm $(SAMPLE) --plot out/co2_components.png
+	@echo "See out/co2.csv, out/co2.png and out/co2_components.png"
 
 test: .venv/developing
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2

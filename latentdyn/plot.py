@@ -16,7 +16,7 @@ from latentdyn.io.text import printable
 from latentdyn.io.tidy import ONLY_SERIES
 from latentdyn.io.zones import ZONE
 
-__all__ = ["calibration", "forecast", "imputed", "latent", "remainder", "training"]
+__all__ = ["calibration", "components", "forecast", "imputed", "latent", "remainder", "training"]
 MOST_CHANNELS, MOST_PATHS, FEWEST_ROWS = 8, 30, 20
 LEGEND_INCHES = 1.35  # the width of one entry
 
@@ -80,6 +80,35 @@ def forecast(
         if (level := levels.get(channel)) is not None:
             panel.axhline(level, color="C3", linestyle="--", linewidth=1, label="threshold")
     return _labelled(panels, clock, title or _title(name, len(channels), len(one.data_vars)))
+
+
+def components(
+    result: xr.Dataset,
+    *,
+    series: Any = None,
+    channel: str | None = None,
+    axes: Sequence[Axes] | None = None,
+    title: str | None = None,
+) -> list[Axes]:
+    """One channel of one series of what `components` gives, with a panel per component.
+
+    Args:
+        result: With a `component` dimension.
+        series: As in `forecast`, like `title`.
+        channel: By default the first.
+        axes: One per component, to draw on.
+    """
+    if "component" not in result.dims:
+        raise DataError("plot.components draws the result of model.components(data)")
+    one, name = _one_series(result, series)
+    if (channel := channel or str(next(iter(one.data_vars)))) not in one.data_vars:
+        raise DataError(f"the result has no channel {channel!r}; it has {list(one.data_vars)}")
+    clock = _clock(one[channel])
+    order, panels = np.argsort(clock.values), _panels(axes, one.sizes["component"])
+    for panel, part in zip(panels, one[channel].transpose("component", ...)):
+        panel.plot(clock.values[order], part.values[order], linewidth=1, label=_text(channel))
+        panel.set_ylabel(_text(part.component.item()))
+    return _labelled(panels, clock, title or _title(name, 1, 1))
 
 
 def imputed(

@@ -3,10 +3,8 @@
 import math
 from typing import NamedTuple
 
-from latentdyn.data.clock import DAY, YEAR
 from latentdyn.data.plan import Plan
 
-NAMED_PERIODS = {"day": DAY, "week": 7 * DAY, "year": YEAR}
 CYCLE = "cycle"  # the name of a cycle that was found in the data
 SEASON = "season"  # with the number of a known period, the name of its drifting harmonics
 PERIOD_RANGE = 1.35  # the factor by which the period of a cycle that was found in the data may move
@@ -36,13 +34,6 @@ class Term(NamedTuple):
     harmonic: int = 1
     jumps: bool = False
     optional: bool = True
-
-
-def period_name(plan: Plan, period: float, dated: bool) -> str:
-    """What users call a cycle: "day", "week" or "year", or else its period in their own units of time."""
-    length = period * plan.unit
-    known = (name for name, seconds in NAMED_PERIODS.items() if dated and math.isclose(length, seconds, rel_tol=1e-3))
-    return next(known, f"{length:.4g}")
 
 
 def candidates(plan: Plan, gap: float, span: float, variance: float, channels: int) -> list[Term]:

@@ -182,4 +182,32 @@ def aggregate(model: str, data: Paths, output: str, **flags: Any) -> None:
     _write(fitted.aggregate(dataset, **settings), output)
 
 
-COMMANDS = (forecast, predict, impute, sample, surprise, crossing, aggregate)
+@click.command()
+@model_file
+@click.argument("data", nargs=-1)
+@picture
+@click.option("--show", metavar="CHANNEL", help="The channel to draw. Default: the first.")
+@options.device
+@options.reading
+def describe(model: str, data: Paths, plot: str | None, title: str | None, show: str | None, **flags: Any) -> None:
+    """Say what MODEL has learned; with DATA and --plot, draw its trend and cycles."""
+    if plot and not data:
+        raise click.UsageError("--plot needs the DATA to draw.")
+    fitted, dataset, _ = _asking(model, data, [None, plot], flags)
+    table = fitted.describe()
+    click.echo(f"The model is {table.attrs['model']}.")
+    for channel, row in table.iterrows():
+        click.echo(printable(channel))
+        for name, value in row.dropna().items():
+            click.echo(printable(f"  {name.replace('_', ' '):13} {_in_words(name, value)}"))
+    _draw(plot, lambda: ld.plot.components(fitted.components(dataset), channel=show, title=title))
+
+
+def _in_words(name: str, value: Any) -> str:
+    if isinstance(value, dict | list):
+        items = [f"{cycle} (±{size:g})" for cycle, size in value.items()] if isinstance(value, dict) else value
+        return ", ".join(items) or "none"
+    return f"{value:.0%}" if name == "network_gain" else f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+COMMANDS = (describe, forecast, predict, impute, sample, surprise, crossing, aggregate)

@@ -137,22 +137,23 @@ class Inquiry:
                     found[column][..., station == number] = values[name][..., back[station == number]]
         return found
 
-    def _answered(
+    def answered(
         self, asked: Queries, noise: bool, size: int, job: Callable[[Question], Mapping[str, Array]]
     ) -> dict[str, Array]:
+        """By column, what a `job` gives (..., queries) for the queries, with `size` values in each cell."""
         question, back = self.question(asked, noise, size)
-        found = job(question)
+        by_modelled_column = job(question)
         self._warn_of_reach(question)
-        return self.by_column(found, asked.series, back)
+        return self.by_column(by_modelled_column, asked.series, back)
 
     def statistics(self, asked: Queries, levels: Array, noise: bool = True) -> dict[str, Array]:
         """By column, the mean, the standard deviation and the quantiles (2 + levels, queries)."""
-        return self._answered(asked, noise, 2 + len(levels), lambda own: answers.summarise(self.model, own, levels))
+        return self.answered(asked, noise, 2 + len(levels), lambda own: answers.summarise(self.model, own, levels))
 
     def paths(self, asked: Queries, n: int, noise: bool, seed: int, prior: bool = False) -> dict[str, Array]:
         """By column, `n` sampled paths (n, queries)."""
         check_count("n", n)
-        return self._answered(asked, noise, 3 * n, lambda own: answers.simulate(self.model, own, n, seed, prior))
+        return self.answered(asked, noise, 3 * n, lambda own: answers.simulate(self.model, own, n, seed, prior))
 
     def summary(self, asked: Queries, quantiles: Sequence[float], noise: bool) -> xr.Dataset:
         """The `statistics` as a result."""

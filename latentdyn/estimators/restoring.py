@@ -59,5 +59,11 @@ def neural_model(
         Dependence(**state["dependence"]),
     )
     return NeuralModel(
-        spec=spec, variant=variant, fitted=ensemble, trajectory=trajectory, dependence=dependence, **shared
+        spec=spec,
+        variant=variant,
+        fitted=ensemble,
+        trajectory=trajectory,
+        dependence=dependence,
+        gains=state["gains"],
+        **shared,
     )

@@ -12,7 +12,7 @@ import xarray as xr
 from latentdyn._version import __version__
 from latentdyn.data import sources
 from latentdyn.errors import DataError
-from latentdyn.estimators import crossings, event_answers, monitoring, totals
+from latentdyn.estimators import account, crossings, event_answers, monitoring, totals
 from latentdyn.estimators.base import check_count
 from latentdyn.estimators.crossings import Limits
 from latentdyn.estimators.inquiry import Inquiry, unseen_series
@@ -162,6 +162,25 @@ class SeriesEstimator(SeriesSettings):
         """
         inquiry = self._inquiry(data, origin)
         return totals.aggregate(inquiry, totals.Periods(period, horizon, start), how, quantiles, n, self._seed(seed))
+
+    def components(self, data: Any, at: Any = None) -> xr.Dataset:
+        """The `trend`, each cycle and the `rest`, which add up to the noise-free median.
+
+        The result is like that of `predict`, with a dimension `component`. A cycle is called `day`, `week` or `year`,
+        or else by its period. On a log scale, each part is what it adds to those before it. Bare dynamics and your
+        own equations have the one component `dynamics`.
+        """
+        return account.components(self._inquiry(data), at)
+
+    def describe(self) -> pd.DataFrame:
+        """What the model has learned, as a table by channel. Its `attrs["model"]` says what kind of model it is.
+
+        The columns are the `kind` of reading; the sensor's `noise`, as a standard deviation at a typical level; the
+        `cycles`, each with half of its range; the `memory`, after which a departure from the trend and the cycles has
+        shrunk to 37%; the channels that it is `informed_by`; and the `network_gain`, the share by which the networks
+        lower the background's held-out loss. What does not apply is NaN.
+        """
+        return account.describe(self._model)
 
     def surprise(self, data: Any, *, against: str = "past") -> xr.Dataset:
         """Per reading, -log10 of the chance of one so far out. The result lies along `obs`.

@@ -8,7 +8,7 @@ import numpy as np
 from latentdyn.errors import warn
 from latentdyn.series import calibration, dependence_fit, solutions
 from latentdyn.series.calibration import Calibration
-from latentdyn.series.ensemble import Ensemble
+from latentdyn.series.ensemble import BackgroundAlone, Ensemble
 from latentdyn.series.held_out import HeldOut
 from latentdyn.series.neural import NeuralModel
 from latentdyn.series.training import Training
@@ -40,14 +40,34 @@ def finished(
         if earlier is not None:
             fitted = _as_rough_as_before(fitted, earlier, validations)
         model = dataclasses.replace(model, fitted=dataclasses.replace(model.fitted, calibration=fitted))
-    errors = _of_all_ranks([validation.errors(member) for member, validation in _each(model.fitted, validations)])
-    errors_by_name = {name: np.concatenate([part[name] for part in errors]) for name in (errors[0] if errors else ())}
-    return dataclasses.replace(
-        model,
-        dependence=dependence_fit.fit_dependence(tracks),
-        checked=0.0 if joined is None else float(joined.distance[~joined.in_gap].max(initial=0)),
-        validation={name: float(error.mean()) for name, error in errors_by_name.items() if len(error)},
+    checked = 0.0 if joined is None else float(joined.distance[~joined.in_gap].max(initial=0))
+    return _judged(
+        dataclasses.replace(model, dependence=dependence_fit.fit_dependence(tracks), checked=checked), validations
     )
+
+
+def _judged(model: NeuralModel, validations: Sequence[Validation]) -> NeuralModel:
+    """The model with its validation errors, and with what its networks gain on the background."""
+    errors, losses, owner = (
+        [],
+        [],
+        np.array([number for number, (_, channels) in enumerate(model.schema.by_reading()) for _ in channels]),
+    )
+    for member, validation in _each(model.fitted, validations):
+        both = validation.cells(member), validation.cells(BackgroundAlone.of(member))
+        errors.append(validation.errors(*both, model.schema.plan))
+        losses.append([np.bincount(owner[cells.channel], cells.losses(), owner[-1] + 1) for cells in both])
+    if not (errors := _of_all_ranks(errors)):
+        return model
+    by_name = {name: np.concatenate([part[name] for part in errors]) for name in errors[0]}
+    served, alone = np.sum(_of_all_ranks(losses), 0)
+    gains = (
+        np.zeros(len(served))
+        if isinstance(model.fitted, BackgroundAlone)
+        else 1 - served / np.where(alone, alone, np.nan)
+    )
+    means = {name: float(error.mean()) for name, error in by_name.items() if len(error)}
+    return dataclasses.replace(model, validation=means, gains=dict(zip(model.schema.roles.targets, gains.tolist())))
 
 
 def _each(ensemble: Ensemble, validations: Sequence[Validation]) -> list[tuple[Ensemble, Validation]]:

@@ -77,6 +77,14 @@ class Model:
         """Sentences on what in these data the model cannot stand behind."""
         return self.schema.doubts(records, FAR)
 
+    def in_words(self) -> str:
+        """What kind of model this is, and so which parts of an account apply to it."""
+        raise NotImplementedError
+
+    def sensor_noise(self) -> Array:
+        """The standard deviation (channels,) of a reading about the signal, on the model's scale."""
+        raise NotImplementedError
+
     def degrees(self) -> Array:
         """The degrees of freedom (channels,) of the components."""
         raise NotImplementedError

@@ -2,7 +2,7 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from latentdyn.background import account
 from latentdyn.data.panel import Panel
 from latentdyn.data.records import Records
 from latentdyn.errors import warn
@@ -26,12 +27,16 @@ Array = np.ndarray
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class NeuralModel(Model):
-    """`fitted` predicts each time from its nearest anchors. A `trajectory` joins those answers into one solution."""
+    """`fitted` predicts each time from its nearest anchors. A `trajectory` joins those answers into one solution.
+
+    `gains` holds, by column, the share by which the networks lowered the background's loss on held-out cells.
+    """
 
     variant: Variant
     fitted: Ensemble
     trajectory: Trajectory | None = None
     dependence: Dependence = dataclasses.field(default_factory=Dependence)
+    gains: Mapping[str, float] = dataclasses.field(default_factory=dict)
 
     @cached_property
     def ensemble(self) -> Ensemble:
@@ -56,6 +61,19 @@ class NeuralModel(Model):
 
     def doubts(self, records: Records, panel: Panel) -> Iterator[str]:
         return self.schema.doubts(records, self.fitted.design.basis.reach)
+
+    def in_words(self) -> str:
+        if isinstance(self.fitted, BackgroundAlone):
+            return "the background process alone, because the networks added nothing on held-out data"
+        if self.fitted.design.basis.uses_background:
+            return "the background process, corrected by the networks"
+        return "latent dynamics alone, which have no separate cycles, memory or coupling to report"
+
+    def sensor_noise(self) -> Array:
+        if self.trajectory is not None:
+            return np.array(self.trajectory.scatter)
+        noise = [account.noise(process, self.schema.plan.gap) for process in self.fitted.background.marginals]
+        return np.hypot(noise, [channel.usual_error for channel in self.schema.channels])
 
     def degrees(self) -> Array:
         return self.fitted.degrees()
@@ -134,6 +152,7 @@ class NeuralModel(Model):
             "background": ensemble.background.to_json(),
             "calibration": dataclasses.asdict(ensemble.calibration),
             "dependence": dataclasses.asdict(self.dependence),
+            "gains": self.gains,
             "trajectory": self.trajectory and dataclasses.asdict(self.trajectory),
             "prior": ensemble.prior and ensemble.prior.name,
         }

@@ -52,6 +52,8 @@ def shooting(assembled: Assembled, decoded: Decoded) -> Tensor | float:
     if not len(point) or decoded.revisited is None or not SHOOTING:
         return 0.0
     mean = decoded.revisited[0]
+    if SHOOTING_FORM == 3:
+        mean = mean.detach()
     miss = decoded.states[0].index_select(0, point) - mean
     if SHOOTING_FORM == 0:
         return SHOOTING * miss.square().sum(1).add(1e-4).log().mean()

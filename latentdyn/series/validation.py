@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from latentdyn.data.panel import Panel
+from latentdyn.data.plan import Plan
 from latentdyn.series import rivals
 from latentdyn.series.cuts.batches import Assembled
 from latentdyn.series.cuts.cut import Kind
-from latentdyn.series.ensemble import BackgroundAlone, Ensemble
+from latentdyn.series.ensemble import Ensemble
 from latentdyn.series.held_out import HeldOut
 from latentdyn.series.model import Predicted
 
@@ -61,17 +62,14 @@ class Validation:
         losses = cells.losses()
         return float(sum(losses[part].mean() for part in (cells.in_gap, ~cells.in_gap) if part.any()))
 
-    def errors(self, ensemble: Ensemble) -> dict[str, Array]:
-        """By forecaster, the absolute errors of the held-out forecasts in units of each channel's spread."""
-        model, alone = (
-            cells.where(cells.forecast) for cells in map(self.cells, (ensemble, BackgroundAlone.of(ensemble)))
-        )
-        series, origin, time = (
-            self.panel.series[model.origin],
-            self.panel.time[model.origin],
-            self.panel.time[model.row],
-        )
-        naive = rivals.naive(self.panel, ensemble.schema.plan, series, origin, time, model.channel)
+    def errors(self, model: HeldOut, alone: HeldOut, plan: Plan) -> dict[str, Array]:
+        """By forecaster, the absolute errors of the held-out forecasts in units of each channel's spread.
+
+        `model` and `alone` are the `cells` of the model and of its background.
+        """
+        model, alone, panel = model.where(model.forecast), alone.where(alone.forecast), self.panel
+        series, origin, time = panel.series[model.origin], panel.time[model.origin], panel.time[model.row]
+        naive = rivals.naive(panel, plan, series, origin, time, model.channel)
         return {
             "model": model.errors(),
             **{name: model.errors(guess) for name, guess in naive.items()},

@@ -132,7 +132,7 @@ def _from_2_to_3(document: Document, tensors: dict[str, Tensor]) -> None:
     if state["prior"] == "fitted":
         constants = {"scatter": scatter or [], "bandwidth": 0.3, "alike": 12}
         tensors |= {f"prior.{name}": torch.tensor(value, dtype=torch.float64) for name, value in constants.items()}
-    state["networks"] = True
+    state["networks"], state["gains"] = True, {}
     state["dependence"] = {"rough": 0.0, "smooth": 0.0, "whiteness": 1.0, "degrees": 12.0}
 
 

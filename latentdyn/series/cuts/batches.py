@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from latentdyn.background.process import Background, Local
-from latentdyn.background.windows import Requests
+from latentdyn.background.windows import Requests, Sequences
 from latentdyn.compilation import compiled
 from latentdyn.data.panel import Observed, Panel
 from latentdyn.nn.batch import Baseline, Batch, Cells, Legs, PathPoints, Revisits, Rows
@@ -125,7 +125,15 @@ class Assembler:
         return _tensor(array, self.like)
 
     def _background(self, cut: Cut) -> Local:
-        """The background's estimate of the cells, from the windows and their margins."""
+        """The background's estimate of the cells, with its one-step errors in the windows themselves."""
+        sequences, requests = self.for_background(cut)
+        local, windows = self.background.condition(self.schema.plan, sequences, requests), cut.windows
+        inside = (windows.before >= 0).sum(1)[:, None] + np.arange(windows.rows.shape[1])
+        each = np.arange(len(inside))[:, None]
+        return local._replace(scores=local.scores[each, inside.clip(max=local.scores.shape[1] - 1)])
+
+    def for_background(self, cut: Cut) -> tuple[Sequences, Requests]:
+        """The windows with their margins, and the cells, as the background takes them."""
         windows, points, each = cut.windows, cut.points, np.arange(len(cut.windows.rows))[:, None]
         rows = np.concatenate([windows.before, np.where(windows.inside(), windows.rows, -1), windows.after], 1)
         length, first = (rows >= 0).sum(1), (windows.before >= 0).sum(1)
@@ -144,10 +152,7 @@ class Assembler:
                 points.kind >= Kind.BEHIND, windows.row_before(self.panel, points.window, points.time), last
             )
         window, time, last, kind = (part[cut.point] for part in (points.window, points.time, last, points.kind))
-        requests = Requests(window, cut.channel, time, first[window] + last, kind != Kind.AHEAD)
-        local = self.background.condition(self.schema.plan, sequences, requests)
-        inside = (first[:, None] + np.arange(windows.rows.shape[1])).clip(max=len(places) - 1)
-        return local._replace(scores=local.scores[each, inside])
+        return sequences, Requests(window, cut.channel, time, first[window] + last, kind != Kind.AHEAD)
 
     def _rows(self, windows: Windows, values: Array, scores: Array, nodes: _Nodes) -> tuple[Rows, Rows]:
         """The input of the forward encoder, and of the one that reads the informed nodes' windows backward."""

@@ -74,6 +74,13 @@ class EquationModel(Model):
     def state_names(self) -> Sequence[Any]:
         return list(self.system.equations.sizes)
 
+    def in_words(self) -> str:
+        return "your own equations, which have no separate cycles, memory or networks to report; see estimates_"
+
+    def sensor_noise(self) -> Array:
+        degrees = self.degrees()
+        return self.spreads.noise * np.sqrt(degrees / (degrees - 2))
+
     def degrees(self) -> Array:
         return self.likelihood.degrees()
 

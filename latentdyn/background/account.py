@@ -1,0 +1,106 @@
+"""What the background has learned, in terms that a reader of a paper would know. All is on the model's scale."""
+
+import math
+
+import numpy as np
+
+from latentdyn.background import seasons, windows
+from latentdyn.background.process import Background
+from latentdyn.background.terms import CYCLE
+from latentdyn.background.windows import Requests, Sequences
+from latentdyn.data.clock import DAY, YEAR
+from latentdyn.data.plan import Plan
+from latentdyn.statespace import Component, Process, estimate
+
+Array = np.ndarray
+NAMED_PERIODS = {"day": DAY, "week": 7 * DAY, "year": YEAR}
+TREND = "trend"
+LEAST_CORRELATION = 0.2  # of two channels' surprises, from which one is said to inform the other
+
+
+def period_name(plan: Plan, period: float, dated: bool) -> str:
+    """What users call a cycle: "day", "week" or "year", or else its period in their own units of time."""
+    length = period * plan.unit
+    known = (name for name, seconds in NAMED_PERIODS.items() if dated and math.isclose(length, seconds, rel_tol=1e-3))
+    return next(known, f"{length / DAY:.4g}d" if dated else f"{length:.4g}")
+
+
+def _owners(process: Process, plan: Plan, dated: bool) -> list[str | None]:
+    """For each component, the part of the account to which it belongs, or None if it belongs to the rest."""
+    waves = [part.period for part in process.components if part.kind == "cycle"]
+    found_period = max((part.period for part in process.components if part.name == CYCLE), default=math.inf)
+    longest = max([*plan.periods, *waves], default=plan.lead)
+
+    def owner(part: Component) -> str | None:
+        if part.kind != "cycle":
+            return TREND if part.time > longest / 2 else None
+        multiples = [
+            period
+            for period in plan.periods
+            if math.isclose(period / part.period, round(period / part.period), rel_tol=1e-4)
+        ]
+        return period_name(plan, min(multiples, default=found_period), dated)
+
+    return [owner(part) for part in process.components]
+
+
+def part_names(background: Background, plan: Plan, dated: bool) -> list[str]:
+    """The trend, and then the cycles of any channel."""
+    seasonal = [period_name(plan, period, dated) for period in plan.periods]
+    owners = [name for _, process in background.groups for name in _owners(process, plan, dated) if name]
+    return list(dict.fromkeys([TREND, *seasonal, *owners]))
+
+
+def parts(background: Background, plan: Plan, dated: bool, sequences: Sequences, requests: Requests) -> Array:
+    """The expected value (parts, cells) of each of the `part_names`."""
+    names, (_, rows, channels) = part_names(background, plan, dated), sequences.value.shape
+    result, turns = np.zeros((len(names), len(requests.time))), plan.turns(requests.time)
+    for number, period in enumerate(plan.periods):
+        shape = seasons.evaluate(background.shapes[:, [number]], turns[:, [number]], requests.channel)
+        result[names.index(period_name(plan, period, dated))] += shape
+    for (members, process), (cells, member) in zip(
+        background.groups, windows.by_group(background.groups, requests.channel, channels)
+    ):
+        readings, read = sequences.readings(members, process.noise)
+        for number, owner in enumerate(_owners(process, plan, dated), 1):
+            if owner is not None:
+                targets = requests.where(cells).targets(number * len(members) + member, read, rows)
+                result[names.index(owner), cells] += estimate(process.itemised, readings, targets).mean
+    return result
+
+
+def noise(process: Process, gap: float) -> float:
+    """A channel's standard deviation that is new at each reading, for readings that are `gap` apart."""
+    fleeting = [part for part in process.components if part.kind != "cycle" and part.time < gap]
+    return math.sqrt(
+        process.noise.item() + sum(part.covariance.item() * (1 - part.correlation(np.array(gap))) for part in fleeting)
+    )
+
+
+def amplitudes(background: Background, plan: Plan, dated: bool, channel: int) -> dict[str, float]:
+    """By cycle, half of its usual range from trough to peak."""
+    process, sizes = background.marginals[channel], {}
+    for period, shape in zip(plan.periods, background.shapes[channel]):
+        sizes[period_name(plan, period, dated)] = float(np.ptp(shape)) / 2
+    seasonal, variances = set(sizes), dict[str, float]()
+    for part, owner in zip(process.components, _owners(process, plan, dated)):
+        if part.kind == "cycle" and owner and owner not in seasonal:
+            variances[owner] = variances.get(owner, 0.0) + part.covariance.item()
+    sizes |= {name: math.sqrt(2 * variance) for name, variance in variances.items()}
+    return {name: size for name, size in sizes.items() if size > 0}
+
+
+def memory(process: Process, plan: Plan, dated: bool) -> float:
+    """The lag at which what is neither trend, cycle nor noise has lost all but 1/e of its correlation; else 0."""
+    rest = [part for part, owner in zip(process.components, _owners(process, plan, dated)) if owner is None]
+    if sum(part.covariance.item() for part in rest) < 0.05 * process.noise.item():
+        return 0.0
+    lags = np.geomspace(min(part.time for part in rest) / 2, 2 * max(part.time for part in rest), 200)
+    covariance = np.sum([part.covariance.item() * part.correlation(lags) for part in rest], 0)
+    return float(lags[np.argmax(covariance < sum(part.covariance.item() for part in rest) / math.e)])
+
+
+def informants(background: Background, plan: Plan) -> list[list[int]]:
+    """For each channel, the others whose readings inform it, the most closely related first."""
+    strength = np.abs(background.correlation(plan.lead)) - np.eye(len(background.shapes))
+    return [[int(k) for k in np.argsort(-row) if row[k] > LEAST_CORRELATION] for row in strength]
