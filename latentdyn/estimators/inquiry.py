@@ -45,7 +45,8 @@ class Inquiry:
     @cached_property
     def _joined(self) -> tuple[Records, Array]:
         """The records that the model reads, and the row of them to which each of the user's sorted rows went."""
-        records, schema = self.source.records, self.model.schema
+        schema = self.model.schema
+        records = schema.with_all_kinds(self.source.records) if schema.roles.events else self.source.records
         records, row = schema.network.joined(records) if schema.network else (records, np.arange(len(records.time)))
         if self.origin is not None:
             records = records.without(schema.roles.targets, records.time > records.clock.numbers([self.origin])[0])
@@ -57,13 +58,18 @@ class Inquiry:
         return self._joined[0]
 
     @cached_property
+    def watch(self) -> Watch:
+        """When events were watched for, up to the origin."""
+        watch = Watch.of(self.records, self.observed)
+        if self.origin is None:
+            return watch
+        return Watch(watch.start, np.minimum(watch.end, self.records.clock.numbers([self.origin])[0]))
+
+    @cached_property
     def panel(self) -> Panel:
         """The `records` on the model's scales. Making it warns of data unlike the training data."""
-        records, schema, watch = self.records, self.model.schema, Watch.of(self.records, self.observed)
-        if self.origin is not None:
-            watch = Watch(watch.start, np.minimum(watch.end, records.clock.numbers([self.origin])[0]))
-        panel = schema.panel(records, watch)
-        for doubt in self.model.doubts(records, panel):
+        panel = self.model.schema.panel(self.records, self.watch)
+        for doubt in self.model.doubts(self.records, panel):
             warn(doubt)
         return panel
 

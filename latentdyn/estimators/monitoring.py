@@ -4,6 +4,7 @@ import numpy as np
 import xarray as xr
 
 from latentdyn.errors import DataError, warn
+from latentdyn.estimators import event_answers
 from latentdyn.estimators.inquiry import Inquiry
 from latentdyn.series import answers
 from latentdyn.series.familiar import ALARM
@@ -25,8 +26,10 @@ def surprise(inquiry: Inquiry, against: str) -> xr.Dataset:
     resting = {name: np.zeros(len(records.time), bool) for name in names}
     for reading, rows, predicted, observed in JUDGES[against](inquiry.model, records, panel):
         if reading.name in scores:
-            tails = (channel.tails(own, seen) for channel, own, seen in zip(reading.channels, predicted, observed))
-            scores[reading.name][panel.source[rows]] = np.max([own.surprise() for own in tails], 0)
+            tails = (
+                channel.tails(mixture, seen) for channel, mixture, seen in zip(reading.channels, predicted, observed)
+            )
+            scores[reading.name][panel.source[rows]] = np.max([tail.surprise() for tail in tails], 0)
             resting[reading.name][panel.source[rows]] = (observed[0].censoring != 0) | reading.may_repeat
     for name in set(names) & set(schema.familiar) if against == "others" else ():
         stuck = schema.familiar[name].stuck(schema.column(records, name), resting[name])
@@ -36,14 +39,23 @@ def surprise(inquiry: Inquiry, against: str) -> xr.Dataset:
                 f"{name!r} seems stuck: {len(rows)} readings repeat one value, "
                 f"the first at {records.spell_time(records.time[rows[0]])}"
             )
-    variables = {name: ("obs", own) for name, own in inquiry.along_rows(scores).items()}
+    if inquiry.model.events is not None and against == "past":
+        scores |= event_answers.gaps(inquiry, inquiry.model.events)
+    variables = {name: ("obs", column) for name, column in inquiry.along_rows(scores).items()}
     return xr.Dataset(variables, inquiry.at(None).coords, inquiry.attributes())
 
 
 def score(inquiry: Inquiry) -> float:
     """As `LatentODE.score`."""
-    judged = answers.from_the_past(inquiry.model, inquiry.records, inquiry.panel)
-    densities = [own.reading.log_densities(own.predicted, own.observed) for own in judged]
-    if not densities:
-        raise DataError("the data have no readings to score")
-    return float(np.concatenate(densities).mean())
+    model, total, count = inquiry.model, 0.0, 0.0
+    exact = model.schema.roles.events if model.events else []
+    if len(exact) < len(model.schema.readings):
+        for reading, rows, predicted, observed in answers.from_the_past(model, inquiry.records, inquiry.panel):
+            if reading.name not in exact:
+                total, count = total + reading.log_densities(predicted, observed).sum(), count + len(rows)
+    if model.events is not None:
+        terms = event_answers.rescaled(inquiry, model.events)
+        total, count = total + terms.log_likelihood(), count + terms.counts.sum()
+    if not count:
+        raise DataError("the data have no readings or events to score")
+    return float(total / count)

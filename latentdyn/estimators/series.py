@@ -185,7 +185,8 @@ class SeriesEstimator(SeriesSettings):
     def surprise(self, data: Any, *, against: str = "past") -> xr.Dataset:
         """Per reading, -log10 of the chance of one so far out. The result lies along `obs`.
 
-        A score of 3 should be reached by one reading in a thousand.
+        A score of 3 should be reached by one reading in a thousand. An event gets its rescaled gap instead: the events
+        of its kind that were expected since the last one, which is standard exponential if the model is right.
 
         Args:
             data: The readings.
@@ -195,7 +196,10 @@ class SeriesEstimator(SeriesSettings):
         return monitoring.surprise(self._inquiry(data), against)
 
     def score(self, data: Any, y: None = None) -> float:
-        """The mean log density of each reading given the earlier ones, in the data's units. Higher is better."""
+        """The mean log density of each reading given the earlier ones, in the data's units. Higher is better.
+
+        Events count by their log-likelihood Σ log λ - ∫ λ dt, so for events alone this is the log-likelihood per event.
+        """
         return monitoring.score(self._inquiry(data))
 
     def latent(self, data: Any, at: Any = None) -> xr.Dataset:
@@ -240,12 +244,22 @@ class SeriesEstimator(SeriesSettings):
         """
         return as_scipy_function(self._model, self._model.vector_field())
 
+    def intensity(self, data: Any, at: Any = None) -> xr.Dataset:
+        """Each kind of event's intensity, from the events strictly before each time; per day for dates.
+
+        `at` is as in `predict`, and the result is like that of `predict` without its `statistic`.
+        """
+        return event_answers.intensity(self._inquiry(data), at)
+
     def expected_events(self, data: Any, start: Any, end: Any) -> xr.Dataset:
-        """The integral of each kind's intensity from `start` to `end`, per series."""
-        return event_answers.expected(self._inquiry(data), start, end)
+        """The mean number of each kind's events from `start` to `end`, per series, as `sample_events` draws them."""
+        return event_answers.expected(self._inquiry(data), start, end, self.seed)
 
     def sample_events(self, data: Any, start: Any, end: Any, n: int = 1, *, seed: int | None = None) -> pd.DataFrame:
-        """`n` simulated records of events from `start` to `end`, as rows of sample, series, time and kind."""
+        """`n` simulated records of events from `start` to `end`, as rows of sample, series, time and kind.
+
+        They go on from the events up to `start`, and each simulated event acts on the later ones.
+        """
         return event_answers.sampled(self._inquiry(data), start, end, n, self._seed(seed))
 
     def _seed(self, seed: int | None) -> int:

@@ -25,6 +25,7 @@ from latentdyn.series.design import MOST_LATENT, MOST_MEMBERS
 from latentdyn.series.equations.declared import Equations
 from latentdyn.series.equations.fit import fit_equations, suits_direct_fit
 from latentdyn.series.equations.model import EquationModel
+from latentdyn.series.events.process import PointProcess
 from latentdyn.series.fit import fit_neural
 from latentdyn.series.model import Model
 from latentdyn.series.neural import NeuralModel
@@ -230,7 +231,10 @@ class SeriesSettings(Columns, Estimator):
     def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor], history: pd.DataFrame) -> None:
         shared = {"schema": Schema.from_json(state["schema"]), "habits": state["reading"], "history": history}
         shared |= {"validation": state["validation"], "checked": state["checked"]}
-        equations = self._declared()
+        events = {
+            name.removeprefix("events."): tensors.pop(name) for name in list(tensors) if name.startswith("events.")
+        }
+        shared["events"], equations = PointProcess.from_tensors(events) if events else None, self._declared()
         if equations is not None and state["model"] == "equations":
             self._fitted = EquationModel.restored(self._spec(), equations, state, tensors, **shared)
         else:

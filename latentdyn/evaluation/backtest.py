@@ -12,8 +12,10 @@ from latentdyn.estimators.base import check_count
 from latentdyn.estimators.series import provenance
 from latentdyn.estimators.settings import fitted_model
 from latentdyn.evaluation import forecasters
+from latentdyn.evaluation.events import backtest_events
 from latentdyn.evaluation.origins import held_out_end, held_out_series, trials
 from latentdyn.evaluation.scores import scores
+from latentdyn.io.table import listed
 from latentdyn.series.cuts.sampling import FOLDS
 from latentdyn.series.neural import NeuralModel
 
@@ -37,12 +39,20 @@ def backtest(
 
     Returns:
         `rmse`, `crps` (both in the data's units), `coverage` of the 90% interval and `count`, by `forecaster`,
-        `channel` and `lead`. A lead is the upper end of its bin.
+        `channel` and `lead`. A lead is the upper end of its bin. For events: the `log_likelihood` per event, the
+        Kolmogorov-Smirnov distance `ks` of the rescaled gaps and `count`, for the model, its Hawkes background and a
+        constant rate.
     """
     check_count("origins", origins)
-    if getattr(estimator, "events", None) or not hasattr(estimator, "forecast"):
-        raise DataError("backtest scores readings; it needs a LatentODE or LatentSDE without events=")
-    source = open_source(data, None if refit else fitted_model(estimator).habits)
+    if not hasattr(estimator, "forecast"):
+        raise DataError("backtest needs a LatentODE or a LatentSDE")
+    source = open_source(
+        data, {"events": listed(estimator.events) or None} if refit else fitted_model(estimator).habits
+    )
+    if estimator.events:
+        if origins or outages:
+            raise DataError("every held-out event is scored from the earlier ones; leave out origins= and outages=")
+        return backtest_events(estimator, source, refit)
     records = source.records
     many = (np.diff(records.offsets) > 1).sum() >= FOLDS and not estimator.network
     held = np.ones(len(records.time), bool)

@@ -40,6 +40,9 @@ def _by_lead(test: Trials, miss: np.ndarray) -> np.ndarray:
 
 def report(scores: xr.Dataset) -> str:
     """The model's scores by lead, all forecasters' over all leads, and last one figure for each."""
+    if "log_likelihood" in scores:
+        title = f"Backtest on {scores.attrs['scheme']}. The log-likelihood is per event, and higher is better."
+        return f"{title}\n\n{scores.to_dataframe().round(3).to_string()}"
     weights = scores["count"]
     overall = scores[["rmse", "crps", "coverage"]].assign(rmse=scores.rmse**2).weighted(weights).mean("lead")
     overall = overall.assign(rmse=np.sqrt(overall.rmse), count=weights.sum("lead"))

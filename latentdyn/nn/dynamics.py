@@ -1,6 +1,7 @@
 """Latent vector fields. A field is any module with `forward(time, state, drive) -> slope`."""
 
 import itertools
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -11,7 +12,7 @@ from latentdyn.solve import knots
 from latentdyn.solve.solver import Evaluations, Solver
 
 FASTEST_FIRST_TURN = 1.5  # the highest angular frequency with which a pair of states starts
-KERNEL_PATHS = 4096  # without gradients, larger batches go to torchdiffeq, whose overhead no longer shows
+KERNEL_PATHS = 512  # at a time, without gradients
 
 
 class LinearCoreDynamics(nn.Module):
@@ -69,14 +70,20 @@ def knot_states(
     evaluations: Evaluations | None = None,
 ) -> Tensor:
     """`solve.knots.along`, through the compiled kernel where that gives the same result faster."""
-    if (
+    if not (
         type(field) is LinearCoreDynamics
         and solver == knots.ONE_RK4_STEP
         and compiled.applies(state, drive)
         and not (times.requires_grad or drive.requires_grad)
-        and (torch.is_grad_enabled() or len(state) <= KERNEL_PATHS)
     ):
-        if evaluations is not None:
-            evaluations.forward += 4 * drive.shape[1]
-        return rk4.solve(state, times.diff(dim=1).float(), drive, field.linear_map(), list(field.layers))  # type: ignore[arg-type]
-    return knots.along(field, state, times, drive, solver, evaluations)
+        return knots.along(field, state, times, drive, solver, evaluations)
+    if evaluations is not None:
+        evaluations.forward += 4 * drive.shape[1]
+    spans, linear, layers = times.diff(dim=1).float(), field.linear_map(), cast(list[nn.Linear], list(field.layers))
+    if torch.is_grad_enabled():
+        return rk4.solve(state, spans, drive, linear, layers)
+    # The kernel drops paths as they end if the longest come first, and is quickest on as many as fit in the cache.
+    states = state.new_empty(len(state), times.shape[1], state.shape[1])
+    for paths in (spans != 0).sum(1).argsort(descending=True, stable=True).split(KERNEL_PATHS):
+        states[paths] = rk4.solve(state[paths], spans[paths], drive[paths], linear, layers)
+    return states

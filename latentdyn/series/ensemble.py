@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -31,6 +31,13 @@ from latentdyn.training import workers
 
 Array = np.ndarray
 MOST_PATH_STEPS = 200_000_000  # draws times steps along one leg, which take about a minute
+
+
+class Uncalibrated(NamedTuple):
+    """The draws of each of the `members`, and whether each cell (cells,) is of a `new` series, drawn from the prior."""
+
+    members: list[Draws]
+    new: Array
 
 
 def fixed_noise(design: Design) -> Array:
@@ -89,9 +96,9 @@ class Ensemble:
 
     def mixtures(
         self, panel: Panel, assembled: Assembled, noises: Sequence[Array], seed: int = 0, without_data: bool = False
-    ) -> Draws:
-        """The calibrated mixture of each cell for each latent draw. Each member has its own `noises` (draws, size)."""
-        route, cut, channels, members = assembled.route, assembled.cut, self.schema.channels, []
+    ) -> Uncalibrated:
+        """Each member's mixture of each cell for each of its latent draws `noises` (draws, size)."""
+        route, cut, members = assembled.route, assembled.cut, []
         series = cut.windows.series[route.window]
         from_prior = without_data or (self.prior is not None and self.prior.serves_given_series)
         new = panel.unread[series][route.leg[cut.point]] & from_prior
@@ -104,9 +111,14 @@ class Ensemble:
                 starts = self.prior.starts(number, self.schema.context(panel, series, route.knots[:, 0]), noise)
                 unseen = self.prior.with_noise(number, draws.from_states(member, assembled, starts, rng), cut.channel)
                 members[-1] = Draws(*(np.where(new, *parts) for parts in zip(unseen, members[-1])))
+        return Uncalibrated(draws.faded(members, assembled, self.schema.channels), new)
+
+    def calibrated(self, assembled: Assembled, mixtures: Uncalibrated) -> Draws:
+        """The draws of all members, with the spread that the calibration gives them."""
+        route, cut, channels = assembled.route, assembled.cut, self.schema.channels
         factor = self.calibration.factor(route.distance, route.closed[route.leg])[cut.point]
-        calibrated = np.array([channel.calibrated for channel in channels])[cut.channel] & ~new
-        widened = draws.widened(draws.faded(members, assembled, channels), np.where(calibrated, factor, 1))
+        applies = np.array([channel.calibrated for channel in channels])[cut.channel] & ~mixtures.new
+        widened = draws.widened(mixtures.members, np.where(applies, factor, 1))
         return draws.limited(widened, assembled, channels, self.design.basis.widest)
 
     def _answer(self, member: LatentModel, assembled: Assembled, noise: Array, rng: np.random.Generator) -> Draws:
@@ -127,7 +139,7 @@ class Ensemble:
 
     def at_cells(self, panel: Panel, assembled: Assembled) -> Predicted:
         """The distribution (components, cells) of a batch's cells."""
-        return self.pooled(assembled, self.mixtures(panel, assembled, list(self.noise)))
+        return self.pooled(assembled, self.calibrated(assembled, self.mixtures(panel, assembled, list(self.noise))))
 
     def answers(self, panel: Panel, series: Array, time: Array, causal: bool = False) -> Answers:
         """The tiles and the anchors from which the queries are answered."""
@@ -154,7 +166,7 @@ class Ensemble:
         seed = int(rng.integers(2**31))
 
         def job(assembled: Assembled) -> Array:
-            drawn = self.mixtures(panel, assembled, noises, seed, without_data)
+            drawn = self.calibrated(assembled, self.mixtures(panel, assembled, noises, seed, without_data))
             return np.array([*drawn, drawn.variance * self.white_share(assembled, drawn)]).swapaxes(1, 2)
 
         total = np.zeros((len(Predicted._fields), self.drawn_components, count, len(time), len(self.schema.channels)))

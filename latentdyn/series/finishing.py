@@ -8,7 +8,7 @@ import numpy as np
 from latentdyn.errors import warn
 from latentdyn.series import calibration, dependence_fit, solutions
 from latentdyn.series.calibration import Calibration
-from latentdyn.series.ensemble import BackgroundAlone, Ensemble
+from latentdyn.series.ensemble import BackgroundAlone, Ensemble, Uncalibrated
 from latentdyn.series.held_out import HeldOut
 from latentdyn.series.neural import NeuralModel
 from latentdyn.series.training import Training
@@ -23,10 +23,11 @@ def finished(
 ) -> NeuralModel:
     """The model with all its parts, and with the validation errors of the predictor that it serves."""
     model = solutions.with_solutions(model, training.records, training.panel)
-    cells, tracks = [], []
+    cells, tracks, mixtures = [], [], []
     for member, validation in _each(model.fitted, validations):
-        for batch in validation.batches:
-            drawn = member.mixtures(validation.panel, batch, list(member.noise))
+        mixtures.append([member.mixtures(validation.panel, batch, list(member.noise)) for batch in validation.batches])
+        for batch, uncalibrated in zip(validation.batches, mixtures[-1]):
+            drawn = member.calibrated(batch, uncalibrated)
             cells.append(held_out(member, batch, member.pooled(batch, drawn)))
             tracks.append(dependence_fit.tracks_of(member, validation.panel, batch, drawn, cells[-1]))
     cells, tracks = _of_all_ranks(cells), _of_all_ranks(tracks)
@@ -42,19 +43,28 @@ def finished(
         model = dataclasses.replace(model, fitted=dataclasses.replace(model.fitted, calibration=fitted))
     checked = 0.0 if joined is None else float(joined.distance[~joined.in_gap].max(initial=0))
     return _judged(
-        dataclasses.replace(model, dependence=dependence_fit.fit_dependence(tracks), checked=checked), validations
+        dataclasses.replace(model, dependence=dependence_fit.fit_dependence(tracks), checked=checked),
+        validations,
+        mixtures,
     )
 
 
-def _judged(model: NeuralModel, validations: Sequence[Validation]) -> NeuralModel:
-    """The model with its validation errors, and with what its networks gain on the background."""
+def _judged(model: NeuralModel, validations: Sequence[Validation], mixtures: list[list[Uncalibrated]]) -> NeuralModel:
+    """The model with its validation errors, and with what its networks gain on the background.
+
+    `mixtures` holds what each member made of each of its batches, which calibration does not change.
+    """
     errors, losses, owner = (
         [],
         [],
         np.array([number for number, (_, channels) in enumerate(model.schema.by_reading()) for _ in channels]),
     )
-    for member, validation in _each(model.fitted, validations):
-        both = validation.cells(member), validation.cells(BackgroundAlone.of(member))
+    for (member, validation), by_batch in zip(_each(model.fitted, validations), mixtures):
+        served_cells = [
+            held_out(member, batch, member.pooled(batch, member.calibrated(batch, draws)))
+            for batch, draws in zip(validation.batches, by_batch)
+        ]
+        both = HeldOut.joined(served_cells), validation.cells(BackgroundAlone.of(member))
         errors.append(validation.errors(*both, model.schema.plan))
         losses.append([np.bincount(owner[cells.channel], cells.losses(), owner[-1] + 1) for cells in both])
     if not (errors := _of_all_ranks(errors)):

@@ -8,12 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from latentdyn.background.process import Background
+from latentdyn.data.events import Watch
 from latentdyn.nn.latent import LatentModel
 from latentdyn.series import draws, finishing, sizes, trial
 from latentdyn.series.bases import BASES, Bare, Basis, OnBackground
 from latentdyn.series.cuts import sampling
 from latentdyn.series.design import Design
 from latentdyn.series.ensemble import BackgroundAlone, Ensemble, fixed_noise
+from latentdyn.series.events.fitting import fit_point_process
+from latentdyn.series.events.history import History
 from latentdyn.series.member import MemberObjective
 from latentdyn.series.neural import NeuralModel
 from latentdyn.series.training import Fitted, Session, Training
@@ -117,6 +120,14 @@ def fit_neural(training: Training, variant: Variant, session: Session, earlier: 
     )
     try:
         model = finishing.finished(model, training, [run.objective.validation for run in runs], earlier)
+        if complete and training.schema.roles.events and not design.from_first_row:
+            history = History.of(
+                training.schema, training.records, Watch.of(training.records, training.spec.columns.observed)
+            )
+            process, complete = fit_point_process(
+                history, training.spec, session.progress, earlier.events if earlier else None
+            )
+            model = dataclasses.replace(model, events=process)
     except KeyboardInterrupt:
         complete = False
     counts = [run.objective.evaluations for run in runs]
@@ -136,7 +147,7 @@ def _train(recipe: Recipe, session: Session, earlier: NeuralModel | None, runs: 
         design = recipe.design(BASES[stored[0]["choice"]]())
     else:
         design = recipe.design(Bare() if wanted is False else OnBackground())
-        if wanted is None and design.basis.uses_background:
+        if wanted is None and design.basis.uses_background and not recipe.training.schema.roles.events:
             winner, finished = trial.choose(
                 recipe.run(recipe.design(Bare()), 0), recipe.run(design, 0), session.progress
             )

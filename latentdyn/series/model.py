@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from latentdyn.data.panel import Panel
 from latentdyn.data.records import Records
 from latentdyn.readings.mixture import Mixture
+from latentdyn.series.events.process import PointProcess
 from latentdyn.series.schema import Schema
 from latentdyn.series.spec import Spec
 from latentdyn.solve import Evaluations, Solver
@@ -45,6 +46,7 @@ class Model:
         history: The training loss and the validation score by member and step.
         validation: The held-out error of the model and of its rivals.
         checked: The longest lead, in model time, at which forecasts were compared with readings.
+        events: The model of the next event, if there are events and the model has one.
         solver: The user's choice, or None for the model's own.
         evaluations: Counts the evaluations of the dynamics. A question gets a copy of the model with a new counter.
     """
@@ -55,6 +57,7 @@ class Model:
     history: pd.DataFrame
     validation: Mapping[str, float]
     checked: float
+    events: PointProcess | None = None
     solver: Solver | None = None
     evaluations: Evaluations = field(default_factory=Evaluations)
 
@@ -136,7 +139,8 @@ class Model:
     def saved(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """The state and the tensors that the model file holds."""
         state = {"schema": self.schema.to_json(), "reading": self.habits, "validation": self.validation}
-        return state | {"checked": self.checked}, self.module.state_dict()
+        events = {f"events.{name}": tensor for name, tensor in (self.events.tensors() if self.events else {}).items()}
+        return state | {"checked": self.checked}, self.module.state_dict() | events
 
 
 def white_noise(series: Array, time: Array, shape: tuple[int, ...], rng: np.random.Generator) -> Array:

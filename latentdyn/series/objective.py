@@ -43,7 +43,7 @@ def emphasis(member: LatentModel, assembled: Assembled, decoded: Decoded) -> Ten
     return weight * (weighted.sum() / (weight.sum() + 1e-12)) + 1 - weighted
 
 
-SHOOTING, SHOOTING_REACH, SHOOTING_FORM = 0.0, 1.0, 0
+SHOOTING, SHOOTING_REACH, SHOOTING_FORM = 0.5, 1.0, 2
 
 
 def shooting(assembled: Assembled, decoded: Decoded) -> Tensor | float:

@@ -18,7 +18,7 @@ from latentdyn.data.panel import Encoded, Panel
 from latentdyn.data.plan import Plan
 from latentdyn.data.records import Records
 from latentdyn.data.roles import Roles
-from latentdyn.errors import DataError
+from latentdyn.errors import DataError, warn
 from latentdyn.readings import Channel, Column, Reading, guesses
 from latentdyn.series.columns import fit_readings, read_column
 from latentdyn.series.covariates import Covariate
@@ -125,7 +125,6 @@ class Schema:
     def _of_readings(self, records: Records) -> Panel:
         rows, encoded = _encoded(records, self.roles, self.readings)
         count, stamps, drive = len(records.names), records.time[rows], Drive.of(records, self.roles, self.plan)
-        static = np.hstack([np.empty((count, 0)), *(covariate.encode(records) for covariate in self.covariates)])
         given = [own.as_given(records) for own in (*self.covariates, *map(Covariate, self.roles.starts or ()))]
         return Panel(
             offsets=ragged.offsets_of(records.series[rows], count),
@@ -135,8 +134,30 @@ class Schema:
             source=rows,
             drive=drive,
             jumps=drive.jumps(np.array(self.drive.threshold)),
-            static=static.astype(np.float32),
+            static=self.static(records),
             given=np.hstack([np.empty((count, 0)), *given]),
+        )
+
+    def static(self, records: Records) -> Array:
+        """The covariates (series, features) as the networks take them."""
+        columns = [covariate.encode(records) for covariate in self.covariates]
+        return np.hstack([np.empty((len(records.names), 0)), *columns]).astype(np.float32)
+
+    def with_all_kinds(self, records: Records) -> Records:
+        """The records with an empty column for each kind of event that a column of kinds happens not to name."""
+        absent = [
+            kind for kind in self.roles.events if kind not in records.columns and "events" in self.attributes[kind]
+        ]
+        new = [
+            name
+            for name, attributes in records.attributes.items()
+            if "events" in attributes and name not in self.roles.events
+        ]
+        if new and self.roles.events:
+            warn(f"{records.source} has the kinds of event {new[:5]}, which the fit never saw; they are left out")
+        columns = {**records.columns, **{kind: np.full(len(records.time), np.nan) for kind in absent}}
+        return dataclasses.replace(
+            records, columns=columns, attributes={**records.attributes, **{kind: {} for kind in absent}}
         )
 
     def doubts(self, records: Records, reach: float) -> Iterator[str]:

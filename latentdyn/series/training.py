@@ -54,7 +54,7 @@ class Training:
         cls, spec: Spec, schema: Schema, records: Records, habits: Mapping[str, Any], solver: Solver | None
     ) -> "Training":
         """The training of a model with this schema on all the records."""
-        records = schema.network.joined(records)[0] if schema.network else records
+        records = schema.network.joined(records)[0] if schema.network else schema.with_all_kinds(records)
         panel = schema.panel(records, Watch.of(records, spec.columns.observed))
         if not (readings := int(np.isfinite(panel.values).sum())):
             raise DataError(f"{records.source} has no readings of {schema.roles.targets}")

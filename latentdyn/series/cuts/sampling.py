@@ -16,7 +16,7 @@ FOLDS = 8
 ROWS, LEGS, POINTS = 2048, 128, 16  # per cut, per cut, and per leg
 BEFORE, AFTER = Margin(88, 24), Margin(12, 12)  # shorter than in prediction, to save time
 BACKWARD_LEGS, THROUGH_LEGS = 56, 24
-FIRST_REACH, GROWTH_STEPS, SHORT_SHARE = 1.0, 200, 0.0
+SHORT_STEPS, DOUBLING_STEPS = 24.01, 200  # solver steps in the first legs, and training steps in which they double
 COLD_SHARE = 0.25  # of the windows, which start late and without a margin
 # These multiples of the lead are not round, so that on an even grid no reading falls on the edge.
 FARTHEST_AHEAD, LONGEST_BRIDGE = 1.0003, 1.777
@@ -59,8 +59,13 @@ class Sampler:
     reach: float = 1.0
 
     def at_step(self, step: int) -> "Sampler":
-        """The sampler for a step of training. With `short_legs`, the legs grow to their full `reach` in leads."""
-        return dataclasses.replace(self, reach=min(FIRST_REACH + step / GROWTH_STEPS, 1.0)) if self.short_legs else self
+        """The sampler for a step of training. With `short_legs`, their `reach` grows to the whole lead."""
+        reach = min(self._shortest() * 2 ** (step / DOUBLING_STEPS), 1.0)
+        return dataclasses.replace(self, reach=reach) if self.short_legs else self
+
+    def _shortest(self) -> float:
+        """The share of the lead over which even a quick system can be foreseen."""
+        return min(SHORT_STEPS * self.plan.step / self.plan.lead, 1.0)
 
     def __call__(self, rng: np.random.Generator) -> Cut:
         """A new cut."""
@@ -137,11 +142,10 @@ class Sampler:
     def ahead(self, rng: np.random.Generator, windows: Windows, legs: Array) -> Questions:
         """Up to `legs` (windows,) anchors in each window, and scored rows within the lead of each."""
         panel, rows = self.panel, windows.rows
-        lead = np.full(rows.size, FARTHEST_AHEAD * self.plan.lead * self.reach)
-        if self.short_legs:
-            shortened = rng.random(rows.size) < SHORT_SHARE
-            lead[shortened] *= 8 ** -rng.random(shortened.sum())
-        until = panel.time[rows].ravel() + np.maximum(lead, min(4.01 * self.plan.gap, self.plan.lead))
+        reach = np.full(rows.size, self.reach)
+        if self.short_legs and self._shortest() < self.reach:
+            reach *= (self._shortest() / self.reach) ** np.minimum(1.5 * rng.random(rows.size), 1)
+        until = panel.time[rows].ravel() + FARTHEST_AHEAD * self.plan.lead * reach
         low = np.searchsorted(self.scored, rows + 1)
         high = np.searchsorted(self.scored, panel.first_after(np.repeat(windows.series, rows.shape[1]), until))
         high = high.reshape(rows.shape)

@@ -70,7 +70,7 @@ class Variant:
         """The sources of cuts for training on the `scored` rows, and for validation on the `held` ones."""
         usual = Sampler(panel, plan, scored, asks_past=bool(design.behind))
         if not design.basis.uses_background:
-            usual = dataclasses.replace(usual, short_legs=self.deterministic)
+            usual = dataclasses.replace(usual, short_legs=self.deterministic and bool(design.behind))
             if design.behind:
                 through = sampling.THROUGH_LEGS if self.deterministic else 0
                 usual = dataclasses.replace(usual, backward=sampling.BACKWARD_LEGS, through=through)

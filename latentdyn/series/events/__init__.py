@@ -1,0 +1,1 @@
+"""Events at their exact times: a state that jumps at each event, and the intensity that it gives."""
