@@ -7,7 +7,7 @@ import griffe
 
 import latentdyn as ld
 from latentdyn.estimators.base import Estimator
-from latentdyn.estimators.series import SeriesEstimator
+from latentdyn.estimators.equations import EquationEstimator
 from latentdyn.estimators.settings import SeriesSettings
 from latentdyn.series.spec import Columns
 
@@ -63,8 +63,14 @@ def paragraphs():
     yield from (HEAD, "## Data", *entry("ld.read", ld.read), *of_module(ld.datasets), "## Series")
     for kind in (ld.LatentODE, ld.LatentSDE):
         yield from (*entry(f"ld.{kind.__name__}", kind), *members(kind))
-    yield from ("### Settings of both", *described(Columns), *described(SeriesSettings), "### Methods of both")
-    yield from members(*reversed(SeriesEstimator.__mro__[: SeriesEstimator.__mro__.index(Estimator)]))
+    yield from (
+        "### Settings of both",
+        *described(Columns),
+        *described(SeriesSettings),
+        *described(EquationEstimator),
+        "### Methods of both",
+    )
+    yield from members(*reversed(EquationEstimator.__mro__[: EquationEstimator.__mro__.index(Estimator)]))
     yield from (*entry("ld.backtest", ld.backtest), "## Plots", *of_module(ld.plot), "## Rows and images")
     for kind in (ld.ODENetClassifier, ld.CNF):
         yield from (*entry(f"ld.{kind.__name__}", kind), *members(kind))

@@ -2,11 +2,11 @@
 
 import numpy as np
 import pytest
+from latentdyn.background.simulation import StateSpace, errors
 from scipy import signal, stats
 
 import latentdyn as ld
 from latentdyn.background import kalman
-from latentdyn.background.simulation import StateSpace, errors
 
 BLOCKS = np.array([[0.3, 0.8, 2.0, 0.01], [0.5, 0.5, 0.7, 0], [2, 2, 0.05, 0], [0.6, 0.6, 0.1, 2.0]])
 

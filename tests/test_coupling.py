@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from latentdyn.background.simulation import StateSpace, errors
 from scipy import signal, stats
 
 import latentdyn as ld
 from latentdyn.background import coupled
-from latentdyn.background.simulation import StateSpace, errors
 from latentdyn.background.windows import Cells, Sequences
 
 ROOTS = np.random.default_rng(0).normal(0, 0.5, (2, 3, 3))

@@ -26,6 +26,17 @@ class SortedTimes(NamedTuple):
         """For each query, the place of the first time of its series that is later than `at`."""
         return ragged.first_after(self.time, self.offsets[series], self.offsets[series + 1], at)
 
+    def previous(self, series: np.ndarray, at: np.ndarray) -> np.ndarray:
+        """For each query, the last time of its series strictly before `at`, or `at` itself if there is none."""
+        place = self.first_after(series, np.nextafter(at, -np.inf)) - 1
+        return np.where(place >= self.offsets[series], self.time[place], at)
+
+    @classmethod
+    def of(cls, series: np.ndarray, time: np.ndarray, count: int) -> "SortedTimes":
+        """The distinct times of each of `count` series, from pairs in any order."""
+        series, time = np.unique([series, time], axis=1)
+        return cls(ragged.offsets_of(series.astype(int), count), time)
+
 
 @dataclass(frozen=True)
 class Drive:

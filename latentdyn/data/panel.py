@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from latentdyn.data.drive import Drive, SortedTimes
 
 Array = np.ndarray
 A = TypeVar("A")
+_PLAIN_FIELDS = ("offsets", "time", "stamps", "source", "static", "given")
 LARGEST = 1e6  # on the model's scale; a wilder reading is an error whose size no longer matters
 
 
@@ -89,6 +90,8 @@ class Panel:
         static: (series, features) the encoded covariates.
         given: (series, features) the covariates in the user's units, then any columns of starting states.
         events: By channel of events, their exact times.
+        all_rows: With increments, the times of all the user's rows, blank or not. `asked` holds the times between
+            which increments are wanted, if those are others.
     """
 
     offsets: Array
@@ -101,6 +104,8 @@ class Panel:
     static: Array
     given: Array
     events: Mapping[int, SortedTimes] = field(default_factory=dict)
+    all_rows: SortedTimes | None = None
+    asked: SortedTimes | None = None
 
     @property
     def values(self) -> Array:
@@ -124,6 +129,37 @@ class Panel:
     def first_after(self, series: Array, time: Array) -> Array:
         """For each query, the first row of its series that is later than its time, or else the series' end."""
         return ragged.first_after(self.time, self.offsets[series], self.offsets[series + 1], time)
+
+    def to_arrays(self) -> dict[str, Array]:
+        """A panel without events, as the model file holds it."""
+        parts = {"readings": self.readings._asdict(), "drive": vars(self.drive), "jumps": self.jumps._asdict()}
+        parts |= {"all_rows": self.all_rows._asdict()} if self.all_rows else {}
+        nested = {
+            f"{name}.{key}": np.asarray(array)
+            for name, part in parts.items()
+            for key, array in part.items()
+            if array is not None
+        }
+        return nested | {name: array for name, array in vars(self).items() if name in _PLAIN_FIELDS}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Panel":
+        """The inverse of `to_arrays`. It checks the offsets, because the compiled code does not check its indices."""
+        kinds: dict[str, Any] = {"readings": Encoded, "drive": Drive, "jumps": SortedTimes, "all_rows": SortedTimes}
+        fields: dict[str, Any] = {name: arrays[name] for name in _PLAIN_FIELDS}
+        for name, kind in kinds.items():
+            if part := {key.partition(".")[2]: array for key, array in arrays.items() if key.startswith(f"{name}.")}:
+                fields[name] = kind(**part)
+        for name in (name for name in arrays if name.endswith("offsets")):
+            offsets, rows = arrays[name], len(arrays[name.removesuffix("offsets") + "time"])
+            if (
+                offsets.shape != arrays["offsets"].shape
+                or offsets[0]
+                or offsets[-1] != rows
+                or (np.diff(offsets) < 0).any()
+            ):
+                raise ValueError("its training data have impossible sizes")
+        return cls(**fields)
 
     def observed(self, row: Array, channel: Array | int) -> Observed[Array]:
         """The readings in some cells."""

@@ -17,7 +17,8 @@ class Roles:
     """`targets` are all the modelled columns, so they include `counts`, `angles` and `events`.
 
     `below` and `above` give a target's limit, as a number or a column. Unless `starts` is None, each series starts at
-    its first row, with or without a reading, and these columns hold states of the user's equations there.
+    its first row, with or without a reading, and these columns hold states of the user's equations there. The
+    readings of `increments` are changes since the previous row.
     """
 
     targets: list[str]
@@ -32,6 +33,7 @@ class Roles:
     below: dict[str, float | str] = field(default_factory=dict)
     above: dict[str, float | str] = field(default_factory=dict)
     starts: list[str] | None = None
+    increments: list[str] = field(default_factory=list)
 
     @classmethod
     def assign(cls, records: Records, asked: Mapping[str, Any]) -> "Roles":

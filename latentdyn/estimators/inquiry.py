@@ -1,5 +1,6 @@
 """`Inquiry`: one model and the user's data, between labelled questions and labelled results."""
 
+import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.data import sources
+from latentdyn.data.drive import SortedTimes
 from latentdyn.data.events import Watch
 from latentdyn.data.panel import Panel
 from latentdyn.data.records import Records
@@ -108,6 +110,11 @@ class Inquiry:
                 f"before {records.spell_time(time[query])}; add rows to {records.source} with its future "
                 "values up to that time and the channels left empty, or shorten the horizon"
             )
+        if panel.all_rows is not None and not asked.own_rows:
+            numbers, first = np.unique(series[np.argsort(model_time)], return_index=True)
+            opening = panel.all_rows.previous(numbers, np.sort(model_time)[first])
+            times = SortedTimes.of(np.append(numbers, series), np.append(opening, model_time), len(records.names))
+            panel = dataclasses.replace(panel, asked=times)
         return Question(records, panel, series, time, exposure, noise), back
 
     def _warn_of_reach(self, question: Question) -> None:

@@ -1,22 +1,26 @@
 """`LatentSDE`."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
-from latentdyn.estimators.series import SeriesEstimator
+from latentdyn.estimators.equations import EquationEstimator
 from latentdyn.series.variants.ode import Variant
 from latentdyn.series.variants.sde import SDE
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class LatentSDE(SeriesEstimator):
+class LatentSDE(EquationEstimator):
     """A latent SDE (Li et al. 2020), for systems that are themselves noisy or that jump between regimes.
 
     It has the methods of `LatentODE`. Its quantiles come from simulated paths, so a forecast may have
-    several modes. Besides the shared settings it takes:
+    several modes. With `dynamics`, it fits your own equations with process noise on each state. Besides the shared
+    settings it takes:
 
     Args:
         adjoint: Take gradients by the stochastic adjoint, which needs less memory and more time.
     """
+
+    _process_noise: ClassVar[bool] = True
 
     adjoint: bool = False
 

@@ -32,6 +32,7 @@ class Queries:
     coords: Mapping[Hashable, Any]
     shaped: Callable[[np.ndarray, Hashable], xr.Variable]
     exposure: np.ndarray | float = 1.0
+    own_rows: bool = False  # whether these are rows of the data
 
 
 def check_size(values: float) -> None:
@@ -54,7 +55,9 @@ def at_times(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any])
         back = np.argsort(records.order)
         exposure = records.numbers(schema.roles.exposure)[back] if schema.roles.exposure else 1.0
         return dataclasses.replace(
-            _along_obs(source, records.series[back], records.time[back]), exposure=np.nan_to_num(exposure, nan=1.0)
+            _along_obs(source, records.series[back], records.time[back]),
+            exposure=np.nan_to_num(exposure, nan=1.0),
+            own_rows=True,
         )
     if is_table(at):
         return _from_table(source, at, schema, habits)

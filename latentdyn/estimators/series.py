@@ -238,9 +238,9 @@ class SeriesEstimator(SeriesSettings):
     def vector_field(self) -> Callable[..., np.ndarray]:
         """The first member's dynamics as a plain function `(t, y, inputs=None)`, for SciPy's `solve_ivp`.
 
-        It gives d state/dt per unit of your time (per second for dates). `y` holds states as `latent` gives
-        them: (states,), or (states, points). `inputs` holds the inputs, then the impulses as rates, then the
-        covariates, in their own units; by default their means.
+        It gives d state/dt per unit of your time (per second for dates, or per `time_unit`). `y` holds states as
+        `latent` gives them: (states,), or (states, points). `inputs` holds the inputs, then the impulses as rates, then
+        the covariates, in their own units; by default their means.
         """
         return as_scipy_function(self._model, self._model.vector_field())
 

@@ -23,6 +23,8 @@ from latentdyn.nn.encoders import NeuralFlow, ODERNNEncoder, RNNEncoder
 from latentdyn.series import links
 from latentdyn.series.design import MOST_LATENT, MOST_MEMBERS
 from latentdyn.series.equations.declared import Equations
+from latentdyn.series.equations.diffusion import DiffusionModel
+from latentdyn.series.equations.diffusion_fit import fit_diffusion
 from latentdyn.series.equations.fit import fit_equations, suits_direct_fit
 from latentdyn.series.equations.model import EquationModel
 from latentdyn.series.events.process import PointProcess
@@ -118,8 +120,12 @@ class SeriesSettings(Columns, Estimator):
         session, equations = Session(self.progress, self._checkpoint), self._declared()
         if isinstance(earlier, NeuralModel):
             return fit_neural(training.pop(), earlier.variant, session, earlier)
+        if isinstance(earlier, DiffusionModel):
+            return fit_diffusion(training.pop(), earlier.system.equations, earlier)
         if isinstance(earlier, EquationModel):
             return fit_equations(training.pop(), earlier.system.equations, earlier)
+        if equations and equations.process_noise:
+            return fit_diffusion(training.pop(), equations, None)
         if equations and suits_direct_fit(training[0], equations):
             return fit_equations(training.pop(), equations, None)
         return fit_neural(training.pop(), AnchoredEquations(equations) if equations else self._variant(), session, None)
@@ -236,7 +242,8 @@ class SeriesSettings(Columns, Estimator):
         }
         shared["events"], equations = PointProcess.from_tensors(events) if events else None, self._declared()
         if equations is not None and state["model"] == "equations":
-            self._fitted = EquationModel.restored(self._spec(), equations, state, tensors, **shared)
+            kind = DiffusionModel if equations.process_noise else EquationModel
+            self._fitted = kind.restored(self._spec(), equations, state, tensors, **shared)
         else:
             variant = AnchoredEquations(equations) if equations else self._variant()
             self._fitted = restoring.neural_model(self._spec(), variant, state, tensors, **shared)

@@ -7,6 +7,8 @@ from torch import Tensor
 from latentdyn.nn.latent import Decoded, LatentModel
 from latentdyn.series.cuts.batches import Assembled, cell_weights
 
+SHOOTING = 0.5  # the weight of that term against the loss of one reading
+
 
 def decode(member: LatentModel, assembled: Assembled, count: int, rng: np.random.Generator) -> Decoded:
     """The member's answer for `count` new draws of each leg's state."""
@@ -43,20 +45,14 @@ def emphasis(member: LatentModel, assembled: Assembled, decoded: Decoded) -> Ten
     return weight * (weighted.sum() / (weight.sum() + 1e-12)) + 1 - weighted
 
 
-SHOOTING, SHOOTING_REACH, SHOOTING_FORM = 0.5, 1.0, 2
-
-
 def shooting(assembled: Assembled, decoded: Decoded) -> Tensor | float:
-    """How far the solved states lie from those that the encoder infers at later readings."""
+    """How far the solved states lie from those that the encoder infers at later readings, as in multiple shooting.
+
+    The distance is relative to the spread of the inferred states, so it cannot be lowered by shrinking them all.
+    """
     point = assembled.batch.revisits.point
-    if not len(point) or decoded.revisited is None or not SHOOTING:
+    if len(point) < 2 or decoded.revisited is None:
         return 0.0
-    mean = decoded.revisited[0]
-    if SHOOTING_FORM == 3:
-        mean = mean.detach()
-    miss = decoded.states[0].index_select(0, point) - mean
-    if SHOOTING_FORM == 0:
-        return SHOOTING * miss.square().sum(1).add(1e-4).log().mean()
-    if SHOOTING_FORM == 1:
-        return SHOOTING * (miss.square().sum(1) / mean.var(0).sum()).add(1e-4).log().mean()
-    return SHOOTING * (miss.square().sum(1) / mean.var(0).sum()).add(1e-4).sqrt().mean()
+    inferred = decoded.revisited[0]
+    miss = decoded.states[0].index_select(0, point) - inferred
+    return SHOOTING * (miss.square().sum(1) / (inferred.var(0).sum() + 1e-9)).add(1e-4).sqrt().mean()

@@ -136,6 +136,9 @@ class Schema:
             jumps=drive.jumps(np.array(self.drive.threshold)),
             static=self.static(records),
             given=np.hstack([np.empty((count, 0)), *given]),
+            all_rows=SortedTimes(records.offsets, self.plan.model_time(records.time))
+            if self.roles.increments
+            else None,
         )
 
     def static(self, records: Records) -> Array:

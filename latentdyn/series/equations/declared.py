@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from latentdyn.data.records import Records
 from latentdyn.errors import DataError
+from latentdyn.io.table import listed
 from latentdyn.nn.physics import PhysicsField, Units
 from latentdyn.series.schema import Schema
 from latentdyn.series.spec import Bounds, Columns
@@ -17,7 +19,10 @@ from latentdyn.series.spec import Bounds, Columns
 
 @dataclass(frozen=True, eq=False)
 class Equations:
-    """`sizes` gives each state's typical size, or None. The rest are the settings of `LatentODE` with those names."""
+    """`sizes` gives each state's typical size, or None. The rest are the settings of `LatentODE` with those names.
+
+    With `process_noise`, each state also has a Brownian motion of its own.
+    """
 
     module: nn.Module
     sizes: Mapping[str, float | None]
@@ -27,6 +32,9 @@ class Equations:
     varies: Sequence[str]
     positive: Sequence[str]
     bounds: Bounds
+    increments: Sequence[str] = ()
+    time_unit: Any = None
+    process_noise: bool = False
 
     def __post_init__(self) -> None:
         free = [name for name, weight in self.module.named_parameters() if weight.requires_grad]
@@ -36,61 +44,106 @@ class Equations:
                 raise DataError(f"{option}= names {unknown[0]!r}, which is not among {allowed}")
         for name, start in (self.initial or {}).items():
             if not (isinstance(start, str) or (np.ndim(start) == 0 and np.isfinite(start))):
-                raise DataError(f"initial= must give {name!r} a number or the name of a column, got {start!r}")
+                raise DataError(f"initial= must give {name!r} a number, a column or a parameter, got {start!r}")
+        if unknown := [name for name in (self.observes or {}).values() if name not in [*self.sizes, *self.methods]]:
+            raise DataError(
+                f"observes= names {unknown[0]!r}, which is neither among the states {list(self.sizes)} nor among the "
+                f"module's methods {self.methods}"
+            )
+        unsupported = [name for name in ("varies", "increments", "remainder") if getattr(self, name)]
+        if self.process_noise and unsupported:
+            raise DataError(f"{unsupported[0]}= does not go with process noise; leave it out, or use LatentODE")
+
+    @property
+    def methods(self) -> list[str]:
+        """The module's own methods, any of which may be an observation function."""
+        names = sorted(set(dir(self.module)) - set(dir(nn.Module())))
+        return [name for name in names if name[0] != "_" and callable(getattr(self.module, name))]
+
+    @property
+    def scalars(self) -> list[str]:
+        """The module's parameters that hold one number, any of which may be a start."""
+        return [name for name, weight in self.module.named_parameters() if weight.numel() == 1]
 
     def _observed(self, columns: Sequence[str]) -> dict[str, str]:
-        found = dict(self.observes or {name: name for name in self.sizes if name in columns})
-        if not found or not set(found.values()) <= set(self.sizes):
-            raise DataError(f"observes must map columns of the data to states among {list(self.sizes)}, got {found}")
-        return found
+        observed = dict(self.observes or {name: name for name in self.sizes if name in columns})
+        if not observed:
+            raise DataError(f"no column has the name of a state among {list(self.sizes)}; map them with observes=")
+        return observed
 
-    def observed(self, schema: Schema) -> dict[str, str]:
-        """From channel to state; by default the channels that have a state's name."""
-        return self._observed(schema.roles.targets)
-
-    def read_states(self, schema: Schema) -> list[int]:
-        """The place of the state that each channel reads."""
-        observed = self.observed(schema)
+    def observed(self, schema: Schema) -> list[str]:
+        """For each channel, the state or the method that it reads; by default the state of its own name."""
+        observed = self._observed(schema.roles.targets)
         for reading in schema.readings:
             if reading.name not in observed or reading.kind in ("angle", "events"):
                 raise DataError(
                     f"channel {reading.name!r} must read a state named in observes, and be no angle or event"
                 )
-        return [list(self.sizes).index(observed[channel.name]) for channel in schema.channels]
+        return [observed[channel.name] for channel in schema.channels]
+
+    def read_states(self, schema: Schema) -> dict[int, int]:
+        """By channel, the place of the state that it reads as it is. Functions and increments are left out."""
+        sources = enumerate(zip(schema.channels, self.observed(schema)))
+        return {
+            k: list(self.sizes).index(name)
+            for k, (channel, name) in sources
+            if name in self.sizes and channel.name not in self.increments
+        }
 
     def needs_direct_fit(self, schema: Schema) -> bool:
         """Whether something was declared that only a direct fit can honour."""
-        plain = all(own.kind == "count" or (own.kind == "continuous" and not own.emphasis) for own in schema.channels)
-        return bool(self.initial or self.varies or self.positive or self.bounds) or not plain
+        plain = all(
+            channel.kind == "count" or (channel.kind == "continuous" and not channel.emphasis)
+            for channel in schema.channels
+        )
+        declared = self.initial or self.varies or self.positive or self.bounds or self.time_unit or self.process_noise
+        return bool(declared) or not plain or len(self.read_states(schema)) < len(schema.channels)
 
     def schema(self, records: Records, asked: Columns) -> Schema:
-        """The schema of training data for these equations."""
-        return self._settled(Schema.fit(records, self._columns(asked, records)))
+        """The schema of training data. Series start at their first row, and noise on a log scale is proportional."""
+        starts = [
+            start for start in (self.initial or {}).values() if isinstance(start, str) and start not in self.scalars
+        ]
+        if unknown := [name for name in starts if name not in records.columns]:
+            raise DataError(
+                f"initial= names {unknown[0]!r}, which is neither among the columns {list(records.columns)} nor among "
+                f"the module's parameters {self.scalars}"
+            )
+        schema = Schema.fit(records, self._columns(asked, records))
+        if unknown := [name for name in self.increments if name not in schema.roles.targets]:
+            raise DataError(f"increments= names {unknown[0]!r}, which is not among the channels {schema.roles.targets}")
+        readings = [
+            reading.proportional(schema.familiar[reading.name].low) if reading.name in schema.familiar else reading
+            for reading in schema.readings
+        ]
+        roles = dataclasses.replace(schema.roles, starts=starts, increments=list(self.increments))
+        return dataclasses.replace(schema, roles=roles, readings=readings)
 
     def _columns(self, asked: Columns, records: Records) -> Columns:
         """Nothing is recognised and no link is chosen unasked, because the equations say what the readings mean."""
-        targets, own = list(self._observed(records.channels)), {*self.sizes, *dict(self.module.named_parameters())}
+        targets, internal = list(self._observed(records.channels)), {*self.sizes, *dict(self.module.named_parameters())}
         links = {name: asked.link.get(name) if isinstance(asked.link, Mapping) else asked.link for name in targets}
         chosen = asked.targets or targets
         bounds = {
-            name: pair for name, pair in self.bounds.items() if name in targets or name.partition("[")[0] not in own
+            name: pair
+            for name, pair in self.bounds.items()
+            if name in targets or name.partition("[")[0] not in internal
         }
-        link = {name: own or "identity" for name, own in links.items() if name in chosen}
-        return dataclasses.replace(asked, targets=chosen, link=link, bounds=bounds)
-
-    def _settled(self, schema: Schema) -> Schema:
-        """Series start at their first row. A log link loses its shift, so that the noise is proportional."""
-        starts = [start for start in (self.initial or {}).values() if isinstance(start, str)]
-        readings = [
-            own.proportional(schema.familiar[own.name].low) if own.name in schema.familiar else own
-            for own in schema.readings
-        ]
-        return dataclasses.replace(schema, roles=dataclasses.replace(schema.roles, starts=starts), readings=readings)
+        kinds = asked.kinds if isinstance(asked.kinds, Mapping) else {}
+        declared = {*listed(asked.counts), *(name for name in kinds if kinds[name] not in ("continuous", "bounded"))}
+        link = {
+            name: given or "identity"
+            for name, given in links.items()
+            if name in chosen and (given or name not in declared)
+        }
+        likelihood = asked.likelihood or ("gaussian" if self.process_noise else None)
+        return dataclasses.replace(asked, targets=chosen, link=link, bounds=bounds, likelihood=likelihood)
 
     def units(self, schema: Schema) -> Units:
         """An observed state takes its channel's centre and spread; a hidden one its stated size, or 1."""
         centre, scale = [0.0] * len(self.sizes), [abs(float(size or 1.0)) for size in self.sizes.values()]
-        for state, channel in zip(self.read_states(schema), schema.channels):
+        for column, state in self.read_states(schema).items():
+            channel = schema.channels[column]
             if channel.log_rate[1] or not centre[state]:
                 centre[state] = float(channel.signal_at(np.array(0.0)))
                 scale[state] = channel.spread if channel.log_rate[1] or channel.emphasis != 0 else channel.scale

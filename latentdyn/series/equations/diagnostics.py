@@ -35,23 +35,29 @@ def confounded(names: list[str], covariance: Array) -> list[str]:
     error = np.sqrt(np.diag(covariance))
     information = np.linalg.pinv(covariance / np.outer(error, error), rcond=1e-15, hermitian=True)
     inflated = np.diag(information) > 1 / (2 * COLLINEAR)
-    return [name for name, own, tied in zip(names, error, inflated) if own > UNSEEN or (tied and own > LOOSE)]
+    return [name for name, size, tied in zip(names, error, inflated) if size > UNSEEN or (tied and size > LOOSE)]
+
+
+def check_optimum(converged: bool, unknowns: list[str], covariance: Array) -> None:
+    """Warn if the search did not end, or if it ended on a ridge."""
+    if not converged:
+        warn("the fit of the equations did not converge; start their parameters nearer to the truth, or bound them")
+    if unknowns and (names := confounded(unknowns, covariance)):
+        warn(
+            f"the data cannot tell {', '.join(map(repr, names))} {'apart' if names[1:] else 'at all'}, so those values "
+            "mean little; fix one with requires_grad=False or initial=, or read more states"
+        )
 
 
 def check(fit: Estimation, reported: Array) -> None:
     """Warn of whatever the fit cannot stand behind. `reported` holds the places of the unknowns that users see."""
     system = fit.problem.system
-    if not fit.converged:
-        warn("the fit of the equations did not converge; start their parameters nearer to the truth, or bound them")
-    covariance = fit.normal().eliminated()[0][np.ix_(reported, reported)]
-    if len(reported) and (names := confounded([system.names[k] for k in reported], covariance)):
-        warn(
-            f"the data cannot tell {', '.join(map(repr, names))} {'apart' if names[1:] else 'at all'}, so those values "
-            "mean little; fix one with requires_grad=False or initial=, or read more states"
-        )
+    check_optimum(
+        fit.converged, [system.names[k] for k in reported], fit.normal().eliminated()[0][np.ix_(reported, reported)]
+    )
     if names := patterned_channels(fit):
         warn(
             f"the residuals of {', '.join(map(repr, names))} follow a pattern, so the standard errors are too small: "
             "the errors are correlated, the equations miss something, or the fit ended in a poor optimum; check the "
-            "equations and the starting values, or add remainder=True"
+            "equations and the starting values, add process noise with LatentSDE, or add remainder=True"
         )

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from latentdyn.errors import SolverError
-from latentdyn.series.equations.inference import LONGEST_STEP, Normal, Point, Problem, Spreads
+from latentdyn.series.equations.inference import Normal, Point, Problem, Spreads
 from latentdyn.series.equations.solution import LADDER, Accuracy
 from latentdyn.solve import Solver
 
@@ -33,7 +33,10 @@ def tolerance(noise: Array) -> float:
 
 @dataclass
 class Estimation:
-    """A fit in progress. `learned` (effects,) says which spreads between series are fitted."""
+    """A fit in progress. `learned` (effects,) says which spreads between series are fitted.
+
+    If it is `restricted`, the noise allows for the freedom that the shared unknowns have.
+    """
 
     problem: Problem
     solver: Solver | None
@@ -42,6 +45,7 @@ class Estimation:
     spreads: Spreads
     point: Point
     converged: bool = False
+    restricted: bool = True
     history: list[float] = field(default_factory=list)
 
     @classmethod
@@ -86,16 +90,12 @@ class Estimation:
             if (promised < DONE or stuck) and change < SETTLED:
                 self.converged = promised < NEAR or self.spreads.noise.min() < 100 * LEAST_NOISE
                 return
-            move, effects, _ = normal.step(damping)
-            by_factors = ~self.problem.coordinates.linear | self.problem.coordinates.bounded
-            longest = max(np.abs(move[by_factors]).max(initial=0), np.abs(effects).max(initial=0) / 2, LONGEST_STEP)
-            share, fall = LONGEST_STEP / longest, -math.inf
+            by_factors, fall = ~self.problem.coordinates.linear | self.problem.coordinates.bounded, -math.inf
+            move, effects = normal.bounded_step(damping, by_factors)
             try:
-                tried = self._solved(
-                    self.point.x + share * move, self.point.effects + share * effects, 1 + (self.point.rung == 0)
-                )
-                found = self.normal(tried)
-                fall = cost - found.cost.sum() - found.penalty
+                tried = self._solved(self.point.x + move, self.point.effects + effects, 1 + (self.point.rung == 0))
+                there = self.normal(tried)
+                fall = cost - there.cost.sum() - there.penalty
             except SolverError:
                 pass
             if fall > 0:
@@ -131,10 +131,10 @@ class Estimation:
             covariance, own, follow = self.normal().eliminated()
             varied = self.point.slopes[:, system.varied]
             total = self.point.slopes + np.einsum("ce,ceu->cu", varied, follow[problem.series])
-            unsure = ((total @ covariance) * total).sum(1) + np.einsum(
-                "ce,cef,cf->c", varied, own[problem.series], varied
-            )
-            self.spreads = self.spreads._replace(noise=self._best_noise(unsure * near))
+            unsure = np.einsum("ce,cef,cf->c", varied, own[problem.series], varied)
+            if self.restricted:
+                unsure += ((total @ covariance) * total).sum(1)
+            self.spreads = self.spreads._replace(noise=self._best_noise(unsure if near else np.zeros_like(unsure)))
         if near:
             self._update_degrees()
             free = (1 - np.diagonal(own, 0, 1, 2) / old.between**2).sum(0)
@@ -164,10 +164,10 @@ class Estimation:
             misfit, _, curvature = self.problem.quadratic(self.point.location, np.exp(log_noise))
             return self._by_channel(misfit + 0.5 * curvature * unsure)
 
-        found = np.exp(_minimised(cost, np.log(self.spreads.noise), math.log(LEAST_NOISE), math.log(1e6)))
+        noise = np.exp(_minimised(cost, np.log(self.spreads.noise), math.log(LEAST_NOISE), math.log(1e6)))
         floors = [0.03 * channel.usual_error for channel in self.problem.system.schema.channels]
         fixed = [channel.kind == "on_off" for channel in self.problem.system.schema.channels]
-        return np.where(fixed, 1.0, np.maximum(found, floors))
+        return np.where(fixed, 1.0, np.maximum(noise, floors))
 
     def _update_degrees(self) -> None:
         likelihood = self.problem.likelihood
@@ -180,6 +180,14 @@ class Estimation:
             )
 
         cost(_minimised(cost, likelihood.log_degrees.detach().numpy(), -1.0, 4.9))
+
+    def noise_errors(self) -> Array:
+        """The standard errors (channels,) of the logs of the noise, from the likelihood's curvature."""
+        left, middle, right = (
+            self._by_channel(self.problem.quadratic(self.point.location, self.spreads.noise * math.exp(shift))[0])
+            for shift in (-0.01, 0, 0.01)
+        )
+        return ((left + right - 2 * middle) / 1e-4).clip(min=1e-6) ** -0.5
 
     def log_likelihood(self) -> float:
         """Of the readings in the user's units, with the effects integrated out."""

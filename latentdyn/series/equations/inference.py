@@ -5,13 +5,14 @@ prior. Each series' are eliminated from the normal equations by themselves, so a
 """
 
 import dataclasses
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import torch
-from scipy import sparse
+from scipy import optimize, sparse
 
 from latentdyn.data.panel import Observed, Panel
 from latentdyn.errors import SolverError
@@ -66,23 +67,42 @@ class Normal(NamedTuple):
     cross: Array
     residual: Array
 
-    def eliminated(self, damping: float = 0.0) -> tuple[Array, Array, Array]:
-        """The covariances of x and of the effects given x, and their slopes in x (series, effects, unknowns)."""
+    def eliminated(self, damping: float = 0.0, restraint: Array | float = 0.0) -> tuple[Array, Array, Array]:
+        """The covariances of x and of the effects given x, and their slopes in x (series, effects, unknowns).
+
+        `damping` is relative to the curvature of each unknown, and `restraint` (unknowns,) is added to it.
+        """
         own = np.linalg.inv(self.own_hessian * (1 + damping * np.eye(self.own_hessian.shape[1])))
         follow = -own @ self.cross
         hessian = self.hessian * (1 + damping * np.eye(len(self.hessian))) + np.einsum(
             "seu,sev->uv", self.cross, follow
         )
-        size = np.sqrt(np.diag(self.hessian))
+        hessian, size = hessian + restraint * np.eye(len(hessian)), np.sqrt(np.diag(self.hessian) + restraint)
         sizes, directions = np.linalg.eigh(hessian / np.outer(size, size))
         return (directions / sizes.clip(min=1e-13)) @ directions.T / np.outer(size, size), own, follow
 
-    def step(self, damping: float = 0.0) -> tuple[Array, Array, float]:
+    def step(self, damping: float = 0.0, restraint: Array | float = 0.0) -> tuple[Array, Array, float]:
         """The step in x and in the effects, and the fall in cost that it promises."""
-        covariance, own, follow = self.eliminated(damping)
+        covariance, own, follow = self.eliminated(damping, restraint)
         move = -covariance @ (self.gradient + np.einsum("seu,se->u", follow, self.own_gradient))
         effects = follow @ move - np.einsum("sef,sf->se", own, self.own_gradient)
         return move, effects, -0.5 * float(move @ self.gradient + (effects * self.own_gradient).sum())
+
+    def bounded_step(self, damping: float, limited: Array) -> tuple[Array, Array]:
+        """A step that moves none of the `limited` (unknowns,) by much more than `LONGEST_STEP`, as in a trust region.
+
+        Only the flat directions are held back. Shortening the whole step would let one of them stall all the others.
+        """
+
+        def excess(log_restraint: float) -> float:
+            return (
+                np.abs(self.step(damping, math.exp(log_restraint) * limited)[0][limited]).max(initial=0) - LONGEST_STEP
+            )
+
+        restraint = math.exp(optimize.brentq(excess, -30, 60, xtol=0.1)) if excess(-30) > 0 > excess(60) else 0.0
+        move, effects, _ = self.step(damping, restraint * limited)
+        share = min(2 * LONGEST_STEP / np.abs(effects).max(initial=1e-9), 1)
+        return share * move, share * effects
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +121,12 @@ class Problem:
     def of(
         cls, system: System, coordinates: Coordinates, likelihood: ChannelLikelihood, panel: Panel, counter: Evaluations
     ) -> "Problem":
-        """All readings of the panel."""
-        row, channel = np.nonzero(~np.isnan(panel.values))
+        """All readings of the panel, but for increments that have no previous row."""
+        read = ~np.isnan(panel.values)
+        if panel.all_rows is not None:
+            changes = [channel.name in system.equations.increments for channel in system.schema.channels]
+            read &= ~np.outer(panel.all_rows.previous(panel.series, panel.time) == panel.time, changes)
+        row, channel = np.nonzero(read)
         return cls(system, coordinates, likelihood, panel, row, channel, counter)
 
     def early(self, share: float) -> "Problem":
@@ -137,10 +161,23 @@ class Problem:
         own[..., self.system.varied] += effects
         return own
 
-    def locations(self, states: Array) -> Array:
-        """What the channels (..., channels) read of the states (..., states), on the model's scale."""
-        read = zip(self.system.schema.channels, self.system.equations.read_states(self.system.schema))
-        return np.stack([channel.location_of(states[..., state]) for channel, state in read], -1)
+    def locations(
+        self, values: Array, series: Array, time: Array, accuracy: Accuracy, asked: bool = False
+    ) -> tuple[Array, int]:
+        """What the channels read (variants, queries, channels) on the model's scale, and the rung that solved it.
+
+        `values` is (variants, series, unknowns). Increments run from the previous row, or the previous time `asked`.
+        """
+        count, rows = len(time), (self.panel.asked if asked else None) or self.panel.all_rows
+        if rows is not None:
+            series, time = np.tile(series, 2), np.append(time, rows.previous(series, time))
+        states, rung = solve(self.system, self.panel, values, series, time, accuracy, self.counter)
+        functions = not set(self.system.equations.observed(self.system.schema)) <= set(self.system.equations.sizes)
+        signals = self.system.signals(values[:, series if functions else series[:1]], time, states)
+        if rows is not None:
+            changes = [channel.name in self.system.equations.increments for channel in self.system.schema.channels]
+            signals = signals[:, :count] - np.where(changes, signals[:, count:], 0)
+        return self.system.locations(signals), rung
 
     def linearised(
         self, x: Array, effects: Array, series: Array, time: Array, accuracy: Accuracy, wanted: Array
@@ -148,19 +185,19 @@ class Problem:
         """Locations (queries, channels), their `wanted` derivatives (queries, channels, unknowns), and the rung."""
         nudges = NUDGE * np.vstack([np.zeros(len(x)), np.eye(len(x))[wanted]])
         values = self.coordinates.values(self.own_coordinates(x, effects) + nudges[:, None])
-        states, rung = solve(self.system, self.panel, values, series, time, accuracy, self.counter)
-        found, slopes = self.locations(states), np.zeros((len(time), self.panel.values.shape[1], len(x)))
-        slopes[..., wanted] = np.moveaxis(found[1:] - found[0], 0, -1) / NUDGE
-        return found[0], slopes, rung
+        locations, rung = self.locations(values, series, time, accuracy)
+        slopes = np.zeros((len(time), self.panel.values.shape[1], len(x)))
+        slopes[..., wanted] = np.moveaxis(locations[1:] - locations[0], 0, -1) / NUDGE
+        return locations[0], slopes, rung
 
     def at(self, x: Array, effects: Array, accuracy: Accuracy, wanted: Array | None = None) -> Point:
         """Solve for all cells, with derivatives in the `wanted` unknowns, which are all by default."""
         rows, place = np.unique(self.row, return_inverse=True)
         wanted = np.arange(len(x)) if wanted is None else wanted
-        found, slopes, rung = self.linearised(
+        locations, slopes, rung = self.linearised(
             x, effects, self.panel.series[rows], self.panel.time[rows], accuracy, wanted
         )
-        return Point(x, effects, found[place, self.channel], slopes[place, self.channel], rung)
+        return Point(x, effects, locations[place, self.channel], slopes[place, self.channel], rung)
 
     def quadratic(self, location: Array, noise: Array) -> tuple[Array, Array, Array]:
         """Per cell: minus the log density, its slope in the location, and its expected curvature."""
@@ -198,7 +235,7 @@ class Problem:
         """Effects that put each open start at the first reading of its state, where the series has one."""
         system, effects = self.system, np.zeros((len(self.panel.offsets) - 1, len(self.system.varied)))
         values = self.coordinates.values(self.own_coordinates(x, effects))
-        for column, state in reversed(list(enumerate(system.equations.read_states(system.schema)))):
+        for column, state in reversed(system.equations.read_states(system.schema).items()):
             if state in system.open_starts:
                 cells = np.flatnonzero(self.channel == column)
                 series, first = np.unique(self.series[cells], return_index=True)

@@ -1,9 +1,10 @@
 """`EquationModel`: fitted equations, whose forecasts are solutions for draws of the unknowns."""
 
+import copy
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from latentdyn.data.records import Records
 from latentdyn.errors import DataError, ModelFileError, SolverError, warn
 from latentdyn.series.equations.coordinates import Coordinates
 from latentdyn.series.equations.declared import Equations
-from latentdyn.series.equations.estimation import tolerance
+from latentdyn.series.equations.estimation import FIXED, Estimation, tolerance
 from latentdyn.series.equations.inference import Normal, Point, Problem, Spreads
 from latentdyn.series.equations.solution import Accuracy, solve
 from latentdyn.series.equations.system import System
@@ -28,6 +29,7 @@ Array = np.ndarray
 WIDEST = 1.0  # the largest standard deviation of a draw, in a coordinate that the data leave open
 STRAIGHT = 0.05  # the standard deviation up to which a coordinate is as good as linear
 EARLY_READINGS, FAR_FROM_PATH = 3, 6.0  # the second is in standard deviations of the noise
+UNUSED_INCREMENT = "an increment in a series' first row has no start, and is not used; add an empty row before it"
 MOST_STATES = 20_000_000  # draws times queries times states in one solve
 
 
@@ -49,7 +51,10 @@ class EquationModel(Model):
         report: What only users read: the `log likelihood`, the `freedom` of the fit and of its residuals, the places of
             the unknowns that are `reported`, the spreads that were `learned`, and the `individuals`' values.
         changes: By the place of an unknown, the value that a what-if question gives it.
+        training: The data of the fit, to which a profile fits again. Files of format 2 lack them.
     """
+
+    own_arrays: ClassVar[tuple[str, ...]] = ()  # the further fields of a subclass that its file holds
 
     system: System
     coordinates: Coordinates
@@ -61,6 +66,7 @@ class EquationModel(Model):
     rung: int
     report: Mapping[str, Any]
     changes: Mapping[int, float] = field(default_factory=dict)
+    training: Panel | None = None
 
     @property
     def module(self) -> nn.Module:
@@ -91,12 +97,12 @@ class EquationModel(Model):
         """
         own, wanted = np.array(self.x if own is None else own), self.coordinates.values(self.x)
         wanted[list(self.changes)] = list(self.changes.values())
-        found = self.coordinates.values(
+        moved = self.coordinates.values(
             own + self.coordinates.of(wanted) - self.coordinates.of(self.coordinates.values(self.x))
         )
         for place in set(self.changes) - set(self.system.varied):
-            found[..., place] = wanted[place]
-        return found
+            moved[..., place] = wanted[place]
+        return moved
 
     def changed(self, values: Mapping[str, float]) -> "EquationModel":
         """The model in which some parameters have other values. Each series' own start is still inferred as fitted."""
@@ -135,6 +141,34 @@ class EquationModel(Model):
         own = self.covariance[np.ix_(self.report["reported"], self.report["reported"])]
         return pd.DataFrame(own / np.sqrt(np.outer(np.diag(own), np.diag(own))), self._reported(), self._reported())
 
+    def misfit_with(self, place: int) -> Callable[[float], float]:
+        """Minus the log-likelihood of the training data as a function of one coordinate, with all else fitted again."""
+        likelihood = copy.deepcopy(self.likelihood)
+        problem = Problem.of(self.system, self.coordinates, likelihood, self.training_data(), self.evaluations)
+        best = Estimation.starting(problem, self.x, self.solver)
+        best.point = best.point._replace(x=self.x, rung=self.rung)
+        if best.learned.any() or len(problem.panel.offsets) > 2:
+            best.spreads, best.point = self.spreads, self._conditioned(problem.panel)[1]
+        prior = np.where(np.arange(len(self.x)) == place, FIXED, best.spreads.prior)
+        best.spreads = best.spreads._replace(noise=self.spreads.noise, prior=prior)
+        fits = {self.x[place]: dataclasses.replace(best, restricted=False)}
+
+        def misfit(coordinate: float) -> float:
+            nearest = fits[min(fits, key=lambda known: abs(known - coordinate))]
+            x = np.where(np.arange(len(self.x)) == place, coordinate, nearest.point.x)
+            fit = dataclasses.replace(nearest, point=nearest.point._replace(x=x), centre=x, history=[])
+            fit.run()
+            fits[coordinate] = fit
+            return -fit.log_likelihood()
+
+        return misfit
+
+    def training_data(self) -> Panel:
+        """The `training` panel of a model that has one."""
+        if self.training is None:
+            raise DataError("this model's file is of an earlier format, which lacks the training data; fit it again")
+        return self.training
+
     def _accuracy(self) -> Accuracy:
         return Accuracy(min(tolerance(self.spreads.noise), 1e-6), self.rung, solver=self.solver)
 
@@ -153,6 +187,8 @@ class EquationModel(Model):
         yield from super().doubts(records, panel)
         problem, point, _ = self._conditioned(panel)
         problem = Problem.of(self.system, self.coordinates, self.likelihood, panel, self.evaluations)
+        if len(problem.row) < np.isfinite(panel.values).sum():
+            yield UNUSED_INCREMENT
         if not len(problem.row):
             return
         if not len(point.location):
@@ -178,23 +214,20 @@ class EquationModel(Model):
         offsets = np.einsum("sef,df->dse", np.linalg.cholesky(own), noise[:, len(self.x) :])
         offsets -= np.einsum("seu,du->dse", own @ normal.cross, moves)
         pieces = np.array_split(
-            np.arange(len(noise)), -(-len(noise) * len(time) * len(self.system.sizes) // MOST_STATES)
+            np.arange(len(noise)),
+            -(-len(noise) * (len(time) + len(panel.drive.time)) * len(self.system.sizes) // MOST_STATES),
         )
         for share in (1.0, 0.5, 0.25):
             coordinates = problem.own_coordinates(self.x + share * moves, point.effects + share * offsets)
             values, accuracy = self.values(coordinates), self._accuracy()
             try:
-                states = [
-                    solve(self.system, panel, values[k], series, time, accuracy, self.evaluations).states
-                    for k in pieces
-                    if len(k)
-                ]
+                locations = [problem.locations(values[k], series, time, accuracy, True)[0] for k in pieces if len(k)]
                 break
             except SolverError:
                 if share == 0.25:
                     raise
                 warn("the equations cannot be solved for all plausible parameters, so the intervals are too narrow")
-        location = problem.locations(np.concatenate(states))
+        location = np.concatenate(locations)
         variance = np.broadcast_to(self._noise_variance(), location.shape)
         return Predicted(np.full(location.shape, 1 / len(noise)), location, variance, variance)
 
@@ -249,8 +282,8 @@ class EquationModel(Model):
     def drawn(
         self, panel: Panel, series: Array, time: Array, count: int, rng: np.random.Generator, without_data: bool
     ) -> Predicted:
-        found = self._solutions(panel, series, time, rng.standard_normal((count, self.noise.shape[1])))
-        return Predicted(*(part[None] for part in found._replace(weight=count * found.weight)))
+        solved = self._solutions(panel, series, time, rng.standard_normal((count, self.noise.shape[1])))
+        return Predicted(*(part[None] for part in solved._replace(weight=count * solved.weight)))
 
     def levels(
         self, panel: Panel, series: Array, time: Array, white: Array, count: int, rng: np.random.Generator
@@ -282,8 +315,12 @@ class EquationModel(Model):
         arrays = {"x": self.x, "covariance": self.covariance, "noise": self.noise, "hidden": self.system.hidden}
         arrays |= {f"spreads.{name}": own for name, own in self.spreads._asdict().items()}
         arrays |= {f"coordinates.{name}": own for name, own in vars(self.coordinates).items()}
+        arrays |= {
+            f"training.{name}": array for name, array in (self.training.to_arrays() if self.training else {}).items()
+        }
+        arrays |= {f"own.{name}": np.asarray(getattr(self, name)) for name in self.own_arrays}
         state |= {"model": "equations", "rung": self.rung, "report": self.report, "changes": list(self.changes.items())}
-        return state, tensors | {name: torch.from_numpy(own) for name, own in arrays.items()}
+        return state, tensors | {name: torch.tensor(array) for name, array in arrays.items()}
 
     @classmethod
     def restored(
@@ -298,7 +335,8 @@ class EquationModel(Model):
         parts: dict[str, Any] = {name: tensors.pop(name).numpy() for name in ("x", "covariance", "noise", "hidden")}
         system = dataclasses.replace(system, hidden=parts.pop("hidden"))
         parts |= {"spreads": Spreads(**taken("spreads.")), "coordinates": Coordinates(**taken("coordinates."))}
-        likelihood = ChannelLikelihood(system.schema.channels).double()
+        training, likelihood = taken("training."), ChannelLikelihood(system.schema.channels).double()
+        parts |= taken("own.") | {"training": Panel.from_arrays(training) if training else None}
         rest = {"rung": state["rung"], "report": state["report"], "changes": dict(state["changes"])}
         model = cls(spec=spec, system=system, likelihood=likelihood, **parts, **rest, **shared)
         shapes = [{name: own.shape for name, own in each.items()} for each in (model.module.state_dict(), tensors)]

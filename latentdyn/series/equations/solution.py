@@ -1,8 +1,8 @@
 """Solving the equations for each series from its first row, with exact doses and exact changes of inputs."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -12,11 +12,13 @@ from latentdyn.data import ragged
 from latentdyn.data.drive import SortedTimes
 from latentdyn.data.panel import Panel
 from latentdyn.errors import DataError, SolverError, TooManySteps
+from latentdyn.series.equations import shooting
 from latentdyn.series.equations.system import System
 from latentdyn.solve import Evaluations, Solver, odeint
 from latentdyn.solve.solver import BoldSolver
 
 Array = np.ndarray
+Result = TypeVar("Result")
 # What is tried in turn, each with its budget of steps. A problem is stiff if rodas4 manages where dopri5 does not.
 LADDER = (
     BoldSolver("dopri5", max_steps=300),
@@ -44,26 +46,25 @@ class Segments(NamedTuple):
     """Each series' stretches of constant input, end to end.
 
     `starts` is in model time. `drive` (segments, features) is what the equations are given, with zero for the impulses,
-    and `doses` (segments, impulses) holds those that act at each one's start.
+    and `doses` (segments, impulses) holds those that act at each one's start. `series` (segments,) owns each.
     """
 
     starts: SortedTimes
     drive: Array
     doses: Array
+    series: Array
 
     @classmethod
     def of(cls, system: System, panel: Panel) -> "Segments":
         """Rows at which nothing changes start no segment."""
-        own, changes, inputs = panel.drive, panel.drive.changes(), panel.drive.inputs
+        drive, changes, inputs = panel.drive, panel.drive.changes(), panel.drive.inputs
         keep = np.asarray(changes.any(1))
-        keep[own.offsets[:-1]] = True
-        series = ragged.owners(own.offsets)[keep]
+        keep[drive.offsets[:-1]] = True
+        series, doses = ragged.owners(drive.offsets)[keep], changes[keep, inputs:]
         covariates = panel.given[series, : system.schema.drive_size - changes.shape[1]]
         covariates = np.where(np.isnan(covariates), system.schema.drive_units()[0][changes.shape[1] :], covariates)
-        drive = np.hstack([own.held[keep, :inputs], 0 * changes[keep, inputs:], covariates])
-        return cls(
-            SortedTimes(ragged.offsets_of(series, len(own.offsets) - 1), own.time[keep]), drive, changes[keep, inputs:]
-        )
+        starts = SortedTimes(ragged.offsets_of(series, len(drive.offsets) - 1), drive.time[keep])
+        return cls(starts, np.hstack([drive.held[keep, :inputs], np.zeros_like(doses), covariates]), doses, series)
 
 
 class Solution(NamedTuple):
@@ -75,14 +76,37 @@ class Solution(NamedTuple):
 
 def first_states(system: System, panel: Panel, values: Array) -> Array:
     """The states (variants, series, states) at each series' first row, given `values` (variants, series, unknowns)."""
-    found, columns = np.empty((*values.shape[:2], len(system.sizes))), system.schema.roles.starts or []
-    found[..., system.open_starts] = values[..., len(system.parameters) : len(system.names)]
-    for k, name in enumerate(system.equations.sizes):
-        if (given := (system.equations.initial or {}).get(name)) is not None:
-            found[..., k] = panel.given[:, columns.index(given) - len(columns)] if isinstance(given, str) else given
-    if np.isnan(found).any():
+    states, columns = np.empty((*values.shape[:2], len(system.sizes))), system.schema.roles.starts or []
+    states[..., system.open_starts] = values[..., len(system.parameters) : len(system.names)]
+    stems = [name.partition("[")[0] for name in system.parameters]
+    for state, name in enumerate(system.equations.sizes):
+        given = (system.equations.initial or {}).get(name)
+        if given in columns:
+            states[..., state] = panel.given[:, columns.index(given) - len(columns)]
+        elif isinstance(given, str):
+            states[..., state] = (
+                values[..., stems.index(given)] if given in stems else system.module.get_parameter(given).item()
+            )
+        elif given is not None:
+            states[..., state] = given
+    if np.isnan(states).any():
         raise DataError(f"initial= names the columns {columns}, and a series has no value there; give it one")
-    return found
+    return states
+
+
+def with_ladder(accuracy: Accuracy, job: Callable[[Solver], Result]) -> tuple[Result, int]:
+    """What the `job` gives with the first solver that manages it, and that solver's rung."""
+    if accuracy.solver is not None:
+        return job(accuracy.solver), accuracy.rung
+    last = min(accuracy.rung + accuracy.tries, len(LADDER) - 1)
+    for rung in range(accuracy.rung, last + 1):
+        solver = dataclasses.replace(LADDER[rung], rtol=accuracy.tolerance, atol=SMALLEST_STATE * accuracy.tolerance)
+        try:
+            return job(solver), rung
+        except SolverError as error:
+            if rung == last or not (isinstance(error, TooManySteps) or isinstance(solver, BoldSolver)):
+                raise
+    raise ValueError(f"there is no rung {accuracy.rung}")
 
 
 def solve(
@@ -90,62 +114,102 @@ def solve(
 ) -> Solution:
     """The states at the queries, for each variant of the `values` (variants, series, unknowns).
 
-    All variants take the same steps, so differences between near ones are smooth.
+    All variants take the same steps, so differences between near ones are smooth. A time at a dose sees the state
+    before it, and a time before a series' first row is reached backward.
     """
-    if accuracy.solver is not None:
-        return Solution(_solve(system, panel, values, series, time, accuracy.solver, counter), accuracy.rung)
-    last = min(accuracy.rung + accuracy.tries, len(LADDER) - 1)
-    for rung in range(accuracy.rung, last + 1):
-        solver = dataclasses.replace(LADDER[rung], rtol=accuracy.tolerance, atol=SMALLEST_STATE * accuracy.tolerance)
-        try:
-            return Solution(_solve(system, panel, values, series, time, solver, counter), rung)
-        except SolverError as error:
-            if rung == last or not (isinstance(error, TooManySteps) or isinstance(solver, BoldSolver)):
-                raise
-    raise ValueError(f"there is no rung {accuracy.rung}")
-
-
-@torch.no_grad()
-def _solve(
-    system: System, panel: Panel, values: Array, series: Array, time: Array, solver: Solver, counter: Evaluations
-) -> Array:
-    """All series go through their own j-th segment together. A time at a dose sees the state before it."""
-    segments, plan, sizes = Segments.of(system, panel), system.schema.plan, torch.from_numpy(system.sizes)
+    segments = Segments.of(system, panel)
     offsets, starts = segments.starts
-    segment = segments.starts.first_after(series, np.nextafter(time, -np.inf)) - 1 - offsets[series]
-    needed = np.full(len(offsets) - 1, -2)
-    np.maximum.at(needed, series, segment)
-    state, found = (
-        torch.from_numpy(first_states(system, panel, values)) / sizes,
-        np.empty((len(values), len(time), len(sizes))),
+    segment = segments.starts.first_after(series, np.nextafter(time, -np.inf)) - 1
+    early, needed = segment < offsets[series], np.zeros(len(offsets) - 1, int)
+    np.maximum.at(needed, series, segment - offsets[series])
+
+    def job(solver: Solver) -> Array:
+        flow, states = Flow(system, segments, solver, counter), np.empty((len(values), len(starts), len(system.sizes)))
+        states[:, offsets[:-1]] = first_states(system, panel, values) / system.sizes
+        shooting.chain(
+            lambda which, start: _ends(flow, values, which, start), states, offsets[:-1], needed, solver.rtol
+        )
+        result = np.empty((len(values), len(time), len(system.sizes)))
+        for queries, dosed in ((np.flatnonzero(early), False), (np.flatnonzero(~early), True)):
+            owner = np.maximum(segment, offsets[series])[queries]
+            for places, which, row, column in _tables(owner):
+                table = np.repeat(starts[which, None], column.max() + 1, 1)
+                table[row, column] = time[queries[places]]
+                path = flow.states(
+                    values[:, segments.series[which]],
+                    states[:, which],
+                    which,
+                    starts[which],
+                    table,
+                    np.full(len(which), dosed),
+                )
+                result[:, queries[places]] = path[:, row, column]
+        return (result * system.sizes).clip(*np.transpose([system.bounds(name) for name in system.equations.sizes]))
+
+    return Solution(*with_ladder(accuracy, job))
+
+
+def _ends(flow: "Flow", values: Array, segment: Array, state: Array) -> Array:
+    """The states at the ends of some segments, for a whole multiple of the variants of `values` at their starts."""
+    starts, repeated = (
+        flow.segments.starts.time,
+        np.tile(values[:, flow.segments.series[segment]], (len(state) // len(values), 1, 1)),
     )
+    return flow.states(
+        repeated, state, segment, starts[segment], starts[segment + 1, None], np.ones(len(segment), bool)
+    )[:, :, 0]
 
-    def rows(array: Array) -> Tensor:
-        return torch.from_numpy(np.tile(array, (len(values),) + (1,) * (array.ndim - 1)))
 
-    for j in range(min(segment.min(), 0), needed.max() + 1):  # Segment -1 runs backward from the first row.
-        asked = np.flatnonzero(segment == j)
-        live = np.flatnonzero(needed >= j) if j >= 0 else np.unique(series[asked])
-        own, asked = offsets[live] + max(j, 0), asked[np.argsort(series[asked], kind="stable")]
-        place = np.searchsorted(live, series[asked])
-        nth = np.arange(len(asked)) - np.searchsorted(place, place)
-        table = np.repeat(starts[own, None], nth.max(initial=-1) + 2, 1)
-        table[place, nth] = time[asked]
-        table[:, -1] = starts[own + ((needed[live] > j) & (j >= 0))]
-        field = system.field(torch.from_numpy(values[:, live].reshape(-1, values.shape[2])))
+def _tables(owner: Array) -> Iterator[tuple[Array, Array, Array, Array]]:
+    """Queries laid out in tables, with a row for each `owner` (queries,), and with rows of like length together.
 
-        def slope(at: Tensor, scaled: Tensor, drive: Tensor, field: Callable[..., Tensor] = field) -> Tensor:
-            return field(plan.origin + plan.unit * at, scaled * sizes, drive) * (plan.unit / sizes)
+    Each table gives its queries' places, its rows' owners, and the row and the column of each query.
+    """
+    sizes = np.bincount(owner)[owner]
+    bucket = np.log2(np.maximum(sizes, 1) + 7).astype(int) // 2
+    for number in np.unique(bucket):
+        places = np.flatnonzero(bucket == number)
+        places = places[np.argsort(owner[places], kind="stable")]
+        owners, first, row = np.unique(owner[places], return_index=True, return_inverse=True)
+        yield places, owners, row, np.arange(len(places)) - first[row]
 
-        now, begin, drive = state[:, live].flatten(0, 1), rows(starts[own]), rows(segments.drive[own])
-        if j >= 0 and segments.doses[own].any():
-            doses = np.zeros_like(segments.drive[own])
-            doses[:, panel.drive.inputs :][:, : segments.doses.shape[1]] = segments.doses[own] / plan.unit
-            now = _dosed(slope, begin, now, drive, rows(doses), solver)
-        path = odeint(slope, now, rows(table), start=begin, context=[drive], solver=solver, evaluations=counter)
-        path = path.unflatten(0, (len(values), -1))
-        found[:, asked], state[:, live] = (path[:, place, nth] * sizes).numpy(), path[:, :, -1]
-    return found.clip(*np.transpose([system.bounds(name) for name in system.equations.sizes]))
+
+class Flow(NamedTuple):
+    """Solves the equations within segments, in model time and for states in units of their sizes."""
+
+    system: System
+    segments: Segments
+    solver: Solver
+    counter: Evaluations
+
+    @torch.no_grad()
+    def states(self, values: Array, state: Array, segment: Array, start: Array, times: Array, dosed: Array) -> Array:
+        """The states (variants, rows, times, states) at `times` (rows, times).
+
+        Each row runs in its `segment` from the `state` (variants, rows, states) at its `start`, with the unknowns
+        `values` (variants, rows, unknowns). Where it is `dosed`, the segment's doses act first.
+        """
+
+        def rows(array: Array) -> Tensor:
+            return torch.from_numpy(np.tile(array, (len(state),) + (1,) * (array.ndim - 1)))
+
+        slope, doses = (
+            self.system.scaled_field(values.reshape(state[..., 0].size, -1)),
+            self.segments.doses[segment] * dosed[:, None],
+        )
+        now, begin, drive = (
+            torch.tensor(state.reshape(-1, state.shape[2])),
+            rows(start),
+            rows(self.segments.drive[segment]),
+        )
+        if doses.any():
+            rates, inputs = np.zeros_like(self.segments.drive[segment]), len(self.system.schema.roles.inputs)
+            rates[:, inputs : inputs + doses.shape[1]] = doses / self.system.clock[1]
+            now = _dosed(slope, begin, now, drive, rows(rates), self.solver)
+        path = odeint(
+            slope, now, rows(times), start=begin, context=[drive], solver=self.solver, evaluations=self.counter
+        )
+        return path.unflatten(0, (len(state), -1)).numpy()
 
 
 def _dosed(

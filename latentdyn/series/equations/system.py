@@ -2,18 +2,18 @@
 
 import copy
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from latentdyn.errors import DataError
+from latentdyn.errors import DataError, SolverError
 from latentdyn.series.equations.coordinates import Coordinates
 from latentdyn.series.equations.declared import Equations
+from latentdyn.series.equations.rows import RowFunction
 from latentdyn.series.schema import Schema
 
 Array = np.ndarray
@@ -46,7 +46,7 @@ class System:
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         """By name, the shapes of the module's free parameters."""
-        return {name: tuple(own.shape) for name, own in self.module.named_parameters() if own.requires_grad}
+        return {name: tuple(weight.shape) for name, weight in self.module.named_parameters() if weight.requires_grad}
 
     @cached_property
     def parameters(self) -> list[str]:
@@ -79,13 +79,17 @@ class System:
     @cached_property
     def sizes(self) -> Array:
         """The typical size (states,) of each state."""
-        centre, scale = self.equations.units(self.schema)
-        given = [
-            own if not isinstance(own, str) else 0
-            for own in map((self.equations.initial or {}).get, self.equations.sizes)
-        ]
-        hidden = np.array([name not in self.equations.observed(self.schema).values() for name in self.equations.sizes])
-        return np.maximum(np.hypot(centre, scale), hidden * np.abs(np.array([own or 0 for own in given], float)))
+        (centre, scale), read = self.equations.units(self.schema), self.equations.read_states(self.schema).values()
+        starts = [(self.equations.initial or {}).get(name) or 0 for name in self.equations.sizes]
+        given = [0 if isinstance(start, str) or state in read else abs(start) for state, start in enumerate(starts)]
+        return np.maximum(np.hypot(centre, scale), given)
+
+    @cached_property
+    def clock(self) -> tuple[float, float]:
+        """The origin and the unit of model time, as the equations count time."""
+        unit = self.equations.time_unit
+        length = 1.0 if unit is None else self.schema.clock.duration(unit, "time_unit")
+        return self.schema.plan.origin / length, self.schema.plan.unit / length
 
     def bounds(self, name: str) -> tuple[float, float]:
         """The declared bounds of a parameter or a state. Parameters that differ between series are positive."""
@@ -117,56 +121,78 @@ class System:
     def named(self, values: Array) -> dict[str, Array]:
         """The module's parameters by name, from the values (unknowns,)."""
         parts = np.split(values, np.cumsum([math.prod(shape) for shape in self.shapes.values()], dtype=int))
-        return {name: own.reshape(shape) for (name, shape), own in zip(self.shapes.items(), parts)}
+        return {name: part.reshape(shape) for (name, shape), part in zip(self.shapes.items(), parts)}
+
+    @torch.no_grad()
+    def adopt(self, values: Array) -> None:
+        """Write the fitted `values` (unknowns,) into the module."""
+        for name, value in self.named(values).items():
+            self.module.get_parameter(name).copy_(torch.from_numpy(value))
+
+    def _by_name(self, values: Tensor) -> dict[str, Tensor]:
+        """The module's free parameters (rows, ...) by name, from the `values` (rows, unknowns)."""
+        parts = values[:, : len(self.parameters)].split([math.prod(shape) for shape in self.shapes.values()], 1)
+        return {name: part.reshape(-1, *shape) for (name, shape), part in zip(self.shapes.items(), parts)}
 
     def field(self, values: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-        """The slope at a time, a state and a drive, all in the user's units, for the `values` (rows, unknowns)."""
-        parts = values[:, : len(self.parameters)].split([math.prod(shape) for shape in self.shapes.values()], 1)
-        own = {name: part.reshape(-1, *shape) for (name, shape), part in zip(self.shapes.items(), parts)}
+        """The slope at a time, a state and a drive, all in the equations' units, for the `values` (rows, unknowns)."""
+        parameters, known = self._by_name(values), self._functions["forward"].by_row()
         low, high = values.new_tensor([self.bounds(name) for name in self.equations.sizes]).T
-        known, bounded = self._by_row(copy.deepcopy(self.module)), bool((low.isfinite() | high.isfinite()).any())
+        bounded = bool((low.isfinite() | high.isfinite()).any())
 
         def slope(time: Tensor, state: Tensor, drive: Tensor) -> Tensor:
             state = state.clamp(low, high) if bounded else state
-            found = known(own, time, state, drive)
-            return found + self.remainder(values, state, drive) if self.equations.remainder else found
+            rates = known(parameters, time, state, drive) if self.schema.drive_size else known(parameters, time, state)
+            return rates + self.remainder(values, state, drive) if self.equations.remainder else rates
 
         return slope
 
-    def _by_row(self, module: nn.Module) -> Callable[..., Tensor]:
-        """The module as a function of parameters, times, states and drives that all have a row for each series."""
+    def scaled_field(self, values: Array) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
+        """The `field` in model time, of states in units of their `sizes`."""
+        field, (origin, unit), sizes = self.field(torch.from_numpy(values)), self.clock, torch.from_numpy(self.sizes)
+        return lambda time, scaled, drive: field(origin + unit * time, scaled * sizes, drive) * (unit / sizes)
 
-        def one(own: Mapping[str, Tensor], time: Tensor, state: Tensor, drive: Tensor) -> Tensor:
-            given = (time[None], state[None], *[drive[None]] * bool(self.schema.drive_size))
-            return torch.func.functional_call(module, dict(own), given)[0].to(state.dtype)
+    @torch.no_grad()
+    def signals(self, values: Array, time: Array, states: Array) -> Array:
+        """What the channels read (..., channels) of the `states` (..., states) at model times.
 
-        def looped(own: Mapping[str, Tensor], *rest: Tensor) -> Tensor:
-            rows = range(len(rest[0]))
-            return torch.stack([one({k: v[n] for k, v in own.items()}, *(part[n] for part in rest)) for n in rows])
+        `values` (..., unknowns) and `time` broadcast against the states.
+        """
+        names, shape, columns = list(self.equations.sizes), states.shape[:-1], []
+        for source in self.equations.observed(self.schema):
+            if source in names:
+                columns.append(states[..., names.index(source)])
+                continue
+            parameters = np.broadcast_to(values[..., : len(self.parameters)], (*shape, len(self.parameters)))
+            rows = (
+                parameters.reshape(math.prod(shape), -1),
+                np.broadcast_to(self.clock[0] + self.clock[1] * time, shape).ravel(),
+                states.reshape(-1, len(names)),
+            )
+            free, at, state = map(torch.tensor, rows)
+            columns.append(self._functions[source].by_row()(self._by_name(free), at, state).numpy().reshape(shape))
+        return np.stack(columns, -1)
 
-        return torch.func.vmap(one) if self._vectorises else looped
+    def locations(self, signals: Array) -> Array:
+        """The `signals` (..., channels) on the model's scale."""
+        if not np.isfinite(signals).all():
+            raise SolverError("an observation function gives NaN or infinity on the solved path; check it at the start")
+        return np.stack([channel.location_of(signals[..., k]) for k, channel in enumerate(self.schema.channels)], -1)
 
     @cached_property
-    def _vectorises(self) -> bool:
-        """Whether `vmap` can follow the module. It cannot if that branches on its inputs, or fills a new tensor."""
-        rows: Any = [
-            torch.ones(2, 1, *shape, dtype=torch.float64) for shape in ((), [len(self.sizes)], [self.schema.drive_size])
-        ]
-        own = {name: self.module.get_parameter(name).detach().expand(2, *shape) for name, shape in self.shapes.items()}
-        try:
-            torch.func.vmap(lambda own, *given: torch.func.functional_call(self.module, own, given))(
-                own, *rows[: 2 + bool(self.schema.drive_size)]
-            )
-        except RuntimeError:
-            return False
-        return True
+    def _functions(self) -> dict[str, RowFunction]:
+        """By name, the module's `forward` and its observation functions."""
+        state, drive = (len(self.sizes),), [(self.schema.drive_size,)] if self.schema.drive_size else []
+        methods = set(self.equations.observed(self.schema)) - set(self.equations.sizes)
+        functions = {name: RowFunction.of(self.module, name, [(), state], ()) for name in methods}
+        return functions | {"forward": RowFunction.of(self.module, "forward", [(), state, *drive], state)}
 
     def remainder(self, values: Tensor, state: Tensor, drive: Tensor) -> Tensor:
         """What the network adds to the slope (rows, states). It sees no impulse, so doses stay exact."""
         centre, spread, first = self._remainder_units
         units = torch.addmm(first[-1], (torch.cat([state, drive], 1) - centre) / spread, first[:-1]).tanh()
         weights = values[:, self.weights].view(len(values), state.shape[1], -1)
-        pace = spread[: state.shape[1]] / (self.schema.plan.unit * self.schema.plan.lead)
+        pace = spread[: state.shape[1]] / (self.clock[1] * self.schema.plan.lead)
         return pace * (weights[..., -1] + (weights[..., :-1] @ units[..., None])[..., 0])
 
     @cached_property

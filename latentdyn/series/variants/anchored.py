@@ -54,7 +54,7 @@ class AnchoredEquations(Variant):
     def parts(self, spec: Spec, schema: Schema, background: Background, design: Design) -> Parts:
         channels, read, (centre, scale) = (
             schema.channels,
-            self.equations.read_states(schema),
+            list(self.equations.read_states(schema).values()),
             self.equations.units(schema),
         )
         rates = Units([channel.log_rate[0] for channel in channels], [channel.scale for channel in channels])

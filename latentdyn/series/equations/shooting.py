@@ -1,0 +1,75 @@
+"""The states at the starts of many segments in a row, by multiple shooting.
+
+Solving one segment after another costs a call of the solver for each. Instead, a block of segments is solved as one
+batch from guessed starts, and Newton's method moves the guesses until each segment ends where the next begins. For
+linear equations one step does that. Where the steps fail, the blocks shrink, down to single segments.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from latentdyn.compilation import compiled
+from latentdyn.data import ragged
+from latentdyn.errors import SolverError
+
+Array = np.ndarray
+Ends = Callable[[Array, Array], Array]
+FEWEST_IN_BLOCK = 16  # segments of a series; fewer are solved one after another
+MOST_STATES = 3_000_000  # in one batch
+MOST_ITERATIONS, NUDGE = 8, 1e-5
+
+
+def chain(ends: Ends, states: Array, first: Array, needed: Array, tolerance: float) -> None:
+    """Fill in `states` (variants, segments, size) for the `needed` (series,) segments after each series' `first`.
+
+    `ends` takes segments (rows,) and the states (k variants, rows, size) at their starts to those at their ends.
+    """
+    variants, _, size = states.shape
+    longest = max(MOST_STATES // (variants * (size + 1) * size * max(np.count_nonzero(needed), 1)), 1)
+    done, length, patience = 0, longest, 0
+    while done < needed.max():
+        live, count = needed > done, min(length, int(needed.max()) - done)
+        start = first[live] + done
+        if count < FEWEST_IN_BLOCK:
+            states[:, start + 1] = ends(start, states[:, start])
+            done, patience = done + 1, patience + 1
+            length = 2 * FEWEST_IN_BLOCK if patience % (8 * FEWEST_IN_BLOCK) == 0 else length
+        elif _converged(ends, states, start, np.minimum(needed[live] - done, count), tolerance):
+            done, length = done + count, min(2 * count, longest)
+        else:
+            length = count // 4
+
+
+def _converged(ends: Ends, states: Array, start: Array, count: Array, tolerance: float) -> bool:
+    """Try Newton's method on `count` (series,) segments from each `start`, whose state is known."""
+    segment, (variants, _, size) = ragged.ranges(start, start + count), states.shape
+    states[:, segment + 1] = states[:, np.repeat(start, count)]
+    for _ in range(MOST_ITERATIONS):
+        guess, following = states[:, segment], states[:, segment + 1]
+        nudges = NUDGE * np.vstack([np.zeros(size), np.eye(size)])[:, None, None]
+        try:
+            reached = ends(segment, (guess + nudges).reshape(-1, *guess.shape[1:])).reshape(
+                size + 1, variants, -1, size
+            )
+        except SolverError:
+            return False
+        _update(segment, guess, reached, states)
+        if not np.abs(states[:, segment + 1]).max() < 1e8:
+            return False
+        if (np.abs(reached[0] - following) <= 10 * tolerance * (1e-3 + np.abs(following))).all():
+            return True
+    return False
+
+
+@compiled
+def _update(segment: Array, guess: Array, reached: Array, states: Array) -> None:
+    """Carry each start's correction through the linearised segments. `reached` holds the plain and the nudged ends."""
+    for variant in range(len(states)):
+        for row in range(len(segment)):
+            for i in range(states.shape[2]):
+                end = reached[0, variant, row, i]
+                for j in range(states.shape[2]):
+                    slope = (reached[1 + j, variant, row, i] - reached[0, variant, row, i]) / NUDGE
+                    end += slope * (states[variant, segment[row], j] - guess[variant, row, j])
+                states[variant, segment[row] + 1, i] = end
