@@ -68,8 +68,9 @@ def test_the_usual_encodings_need_no_option(read, encoding, name):
     assert list(read(f"time,{name}\n{rows('{t},{v}')}".encode(encoding))) == [name]
 
 
-def test_a_file_cut_inside_a_character_keeps_its_names_and_another_encoding_can_be_named(read):
-    assert list(read(f"time,Temp °C,note\n{rows('{t},{v},x')}2024-03-11 00:00:00,3.0,é".encode()[:-1])) == ["Temp °C"]
+def test_text_that_is_no_utf8_loses_no_byte_and_another_encoding_can_be_named(read):
+    (name,) = read(f"time,Temp °C,note\n{rows('{t},{v},x')}2024-03-11 00:00:00,3.0,é".encode()[:-1])
+    assert name.encode("cp1252").decode() == "Temp °C"
     assert list(read(f"time,水位\n{rows('{t},{v}')}".encode("shift_jis"), encoding="shift_jis")) == ["水位"]
 
 
