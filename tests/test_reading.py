@@ -11,9 +11,9 @@ import latentdyn as ld
 FILES = Path(__file__).parent / "files"
 CASES = [
     {**case, "file": f"{folder}{case['file']}"}
-    for folder in ("", "portals/")
+    for folder in ("", "portals/", "loggers/")
     for case in json.loads((FILES / folder / "expected.json").read_text())
-    if case["file"] != "aavso_bands.csv"
+    if (case["file"], case["options"]) not in [("isd_global_hourly.csv", {}), ("cf_epoch_1582.nc", {})]  # Both say why.
 ]
 
 
@@ -31,7 +31,8 @@ def test_files_read_as_expected(case):
     data = ld.read(FILES / case["file"], **case["options"])
     time = data.time.values[data.to_dataarray().notnull().any("variable")]
     ends = [
-        pd.Timestamp(end).tz_localize(None) if isinstance(end, str) else end for end in (case["first"], case["last"])
+        pd.Timestamp(end).tz_localize(None) if isinstance(end, str) else pytest.approx(end, rel=0, abs=1e-8)
+        for end in (case["first"], case["last"])
     ]
     assert [time.min(), time.max()] == ends
     assert len(set(data.series.values)) == case["series"]
@@ -59,7 +60,9 @@ def test_counters_ids_and_flags_are_no_channels_and_units_are_attributes():
     ("name", "message"),
     [
         ("text_in_numeric.csv", "not numbers"),
-        ("portals/aavso_bands.csv", "--channel"),
+        ("loggers/isd_global_hourly.csv", "'TMP' is left out.*packs several values"),
+        ("loggers/gauge_table_above.tsv", "table 1 of 2.*--table"),
+        ("loggers/cst_in_china.csv", "also China's.*--timezone"),
         ("portals/ameriflux.csv", "CH4.*nothing else"),
         ("truncated_last_line.csv", "cut short"),
         ("semicolon_decimal_comma.csv", "-200"),

@@ -84,6 +84,11 @@ READING = (
     "events",
     "header",
     "encoding",
+    "names",
+    "table",
+    "transpose",
+    "first_time",
+    "interval",
 )
 reading = together(
     click.option("--time", metavar="COLUMN", help="The time column, or several joined by commas."),
@@ -91,13 +96,18 @@ reading = together(
     click.option("--channel", metavar="COLUMN", help="In a long table, the column of channel names."),
     click.option("--value", metavar="COLUMN", help="In a long table, the column of readings."),
     click.option("--time-format", help="Such as %d/%m/%Y; or dmy, mdy, ymd, epoch, epoch_ms, excel, number."),
-    click.option("--timezone", metavar="ZONE", help="The zone of times that state none, such as Europe/Rome."),
+    click.option("--timezone", metavar="ZONE", help="The zone of times without an offset, such as Europe/Rome."),
     _listing("--missing", "Values that mean no reading: -999, or NAME=-999 for one channel.", metavar="VALUES"),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option(
         "--header", type=int, metavar="LINE", help="The number of the line of column names; 0 if there is none."
     ),
     click.option("--encoding", help="The encoding of a text file, such as cp1252 or shift_jis."),
+    _listing("--names", "A name for each column of a text file."),
+    click.option("--table", metavar="N", help="Of several tables or sheets, the number or the title of one."),
+    click.option("--transpose/--no-transpose", default=None, help="Time runs along a row. Default: as the file shows."),
+    click.option("--first-time", metavar="TIME", help="The time of the first row, in a table without times."),
+    click.option("--interval", metavar="STEP", help="The time between its rows: 10min, or a number."),
     _listing("--events", "Columns that mark events; or a name, if every row is an event."),
 )
 model = together(

@@ -48,7 +48,8 @@ def imputed(source: Source, fills: Mapping[str, Any]) -> Any:
 def _filled_frame(frame: pd.DataFrame, tidy: Tidy, fills: Mapping[str, Any]) -> pd.DataFrame:
     frame, names = frame.copy(), [str(name).strip() for name in frame.columns]
     for name, fill in fills.items():
-        position, own = names.index(tidy.value or name), tidy.place >= 0
+        home, rows = tidy.parted.get(name, (tidy.value or name, True))
+        position, own = names.index(home), (tidy.place >= 0) & rows
         own &= pd.isna(tidy.data[name].values[tidy.place]) & (True if tidy.channel is None else tidy.channel == name)
         if own.any():
             column = frame.iloc[:, position]

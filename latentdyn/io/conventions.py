@@ -1,14 +1,17 @@
 """What the CF conventions say that a variable's attributes mean: packing, valid ranges, fills, flags and calendars."""
 
+import contextlib
 import re
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latentdyn.errors import DataError, warn
+from latentdyn.io.table import spell_option
 from latentdyn.io.zones import ZONE, as_zone
 
 # These describe how values were stored, so they are wrong for anything that is computed from the values.
@@ -17,13 +20,31 @@ STORAGE_ATTRIBUTES = (
     *("actual_range", "valid_range", "valid_min", "valid_max"),
 )
 DEFAULT_FILLS = {"f4": 9.969209968386869e36, "f8": 9.969209968386869e36, "i2": -32767, "i4": -2147483647, "u2": 65535}
-SINCE = re.compile(r"(?i)(nano|micro|milli)?(second|sec|minute|min|hour|hr|day)s? since \d")
+SYMBOLS = {"d": "days", "h": "hours", "hr": "hours", "min": "minutes", "s": "seconds", "sec": "seconds"}
+SYMBOLS |= {"ms": "milliseconds", "msec": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
+SINCE = re.compile(
+    rf"(?i)({'|'.join(SYMBOLS)}|(?:nano|micro|milli)?second|minute|hour|day)s? (?:since|after|from|ref) (?=\d)"
+)
 ODD_YEARS = {"360_day": 360, "all_leap": 366}
-BAD_FLAG = re.compile(r"(?<![a-z])(bad|fail|failed|invalid|missing|erroneous)(?![a-z])")
-DOUBTFUL_FLAG = re.compile(r"correctable|not_bad")
+# The words of flags' meanings. A meaning that is neither bad nor harmless gets a warning.
+BAD_FLAG = re.compile(
+    r"(?<![a-z])(bad|fail(ed|ure)?|invalid|missing|erroneous|nonfunctional|outside_valid|out_of_range|not_good)(?![a-z])"
+)
+DOUBTFUL_FLAG = re.compile(r"correctable")
+HARMLESS_FLAG = re.compile(
+    r"(?<![a-z])(not?_(?!good|valid|ok|data)|(?<!not_)(?<!outside_)(good|ok|pass(ed)?|valid|nominal|normal|unknown)(?![a-z]))"
+)
 
 
-def decoded(data: xr.Dataset, notes: list[str]) -> xr.Dataset:
+@contextlib.contextmanager
+def several_fills_allowed() -> Iterator[None]:
+    """CF lets a variable have several codes for no reading. xarray applies them all, and need not warn of that."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*multiple fill values", xr.SerializationWarning)
+        yield
+
+
+def decoded(data: xr.Dataset, source: str, notes: list[str]) -> xr.Dataset:
     """The data unpacked, with NaN where the attributes say that a value is no reading. It adds to the `notes`."""
     changed: dict[Hashable, xr.Variable] = {}
     beside = {name for own in data.data_vars.values() for name in str(own.attrs.get("ancillary_variables", "")).split()}
@@ -39,10 +60,11 @@ def decoded(data: xr.Dataset, notes: list[str]) -> xr.Dataset:
         } & set(variable.attrs):
             continue
         if {"scale_factor", "add_offset", "_FillValue", "missing_value"} & set(variable.attrs):
-            variable = xr.decode_cf(
-                xr.Dataset({"own": variable}), decode_times=False, decode_timedelta=False
-            ).own.variable
-        wrong = _outside_valid_range(variable) | _flagged_bad(data, variable)
+            with several_fills_allowed():
+                variable = xr.decode_cf(
+                    xr.Dataset({"x": variable}), decode_times=False, decode_timedelta=False
+                ).x.variable
+        wrong = _outside_valid_range(variable) | _flagged_bad(data, variable, f"{source}: {name!r}")
         if count := int((wrong & variable.notnull()).sum()):
             notes.append(
                 f"{count} cells of {name!r} are out of their valid range, unwritten or flagged bad, "
@@ -67,32 +89,37 @@ def _outside_valid_range(variable: xr.Variable) -> xr.Variable:
             edge = float(np.ravel(limit)[0]) * (scale if packed else 1) + offset * packed
             wrong = wrong | (side * np.sign(scale if packed else 1) * (variable - edge) > 1e-6 * abs(edge))
     fill = DEFAULT_FILLS.get(stored.str[1:])
-    declared = any(np.isfinite(variable.encoding.get(key) or np.nan).any() for key in ("_FillValue", "missing_value"))
+    declared = np.isfinite(np.asarray(variable.encoding.get("_FillValue"), float)).any()
     if fill is not None and (stored.kind == "f" or "source" in variable.encoding) and not declared:
-        wrong = wrong | (abs(variable - (fill * scale + offset)) <= 1e-6 * abs(fill * scale))
+        wrong = wrong | (abs(variable - float(fill * scale + offset)) <= 1e-6 * abs(fill * scale))
     return wrong
 
 
-def _flagged_bad(data: xr.Dataset, variable: xr.Variable) -> xr.Variable | bool:
+def _flagged_bad(data: xr.Dataset, variable: xr.Variable, where: str) -> xr.Variable | bool:
     """Where one of the variable's own flags has a value or a bit whose stated meaning is bad."""
     wrong: xr.Variable | bool = False
     for name in str(variable.attrs.get("ancillary_variables", "")).split():
-        if (
-            name in data.variables
-            and set((flag := data.variables[name]).dims) <= set(variable.dims)
-            and flag.dtype.kind in "iuf"
-        ):
-            codes, meanings = flag.fillna(0).astype(int), str(flag.attrs.get("flag_meanings", "")).lower().split()
-            masks, values = (np.ravel(flag.attrs.get(key, [])) for key in ("flag_masks", "flag_values"))
-            for k, meaning in enumerate(meanings[: max(len(masks), len(values))]):
-                if (
-                    BAD_FLAG.search(meaning)
-                    and not DOUBTFUL_FLAG.search(meaning)
-                    and {masks.dtype.kind, values.dtype.kind} <= set("iuf")
-                ):
-                    bits = codes & int(masks[k]) if k < len(masks) else codes
-                    wrong = wrong | (flag.notnull() & (bits == values[k] if k < len(values) else bits != 0))
+        flag = data.variables.get(name)
+        if flag is None or not set(flag.dims) <= set(variable.dims) or flag.dtype.kind not in "iuf":
+            continue
+        for meaning, raised in _meanings(flag):
+            if HARMLESS_FLAG.search(meaning):
+                continue
+            if BAD_FLAG.search(meaning) and not DOUBTFUL_FLAG.search(meaning):
+                wrong = wrong | raised
+            elif count := int((raised & variable.notnull()).sum()):
+                warn(f"{where} has {count} readings that {name!r} flags as {meaning!r}; they are kept")
     return wrong
+
+
+def _meanings(flag: xr.Variable) -> Iterator[tuple[str, xr.Variable]]:
+    """Each meaning of a flag, and where it is raised (CF 3.5)."""
+    codes, meanings = flag.fillna(0).astype(int), str(flag.attrs.get("flag_meanings", "")).lower().split()
+    masks, values = (np.ravel(flag.attrs.get(key, [])) for key in ("flag_masks", "flag_values"))
+    if {masks.dtype.kind, values.dtype.kind} <= set("iuf"):
+        for k, meaning in enumerate(meanings[: max(len(masks), len(values))]):
+            bits = codes & int(masks[k]) if k < len(masks) else codes
+            yield meaning, flag.notnull() & (bits == values[k] if k < len(values) else bits != 0)
 
 
 def with_dates(data: xr.Dataset) -> xr.Dataset:
@@ -138,12 +165,21 @@ def dates(variable: xr.Variable, zoned: bool = True) -> Any:
     values = variable.values
     if values.dtype != object:
         units = re.sub(r"(?<=[\d] )([+-])(\d)(?=:|$)", r"\g<1>0\2", variable.attrs["units"])
+        units = SINCE.sub(lambda since: f"{SYMBOLS.get(since[1].lower(), since[1].lower() + 's')} since ", units)
+        unwritten = _outside_valid_range(variable).values
+        values = np.where(unwritten, np.nan, values) if unwritten.any() else values
         plain = xr.Variable(
             variable.dims, values, {"units": units, "calendar": variable.attrs.get("calendar", "standard")}
         )
         with warnings.catch_warnings():  # It warns where it needs another resolution or cftime's dates.
             warnings.simplefilter("ignore", xr.SerializationWarning)
-            values = xr.coders.CFDatetimeCoder(time_unit="us").decode(plain).values
+            try:
+                values = xr.coders.CFDatetimeCoder(time_unit="us").decode(plain).values
+            except (ValueError, OverflowError) as error:
+                raise DataError(
+                    f"times in {units!r} are no dates of their calendar; to take the numbers as they are, give "
+                    f"'number' for {spell_option('time_format')}"
+                ) from error
     if values.dtype == object:
         values = np.array([_real_date(date) for date in values.flat], "datetime64[us]").reshape(values.shape)
     zone = _zone_in_units(variable) if zoned else None

@@ -1,56 +1,67 @@
-"""Delimited text to a `Table`: decode it, find its layout, and mend its edges."""
+"""Delimited text to a `Table`: decode it, cut it into its tables, and parse each."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
-import charset_normalizer
 import pandas as pd
+from bs4 import UnicodeDammit
 
 from latentdyn.errors import DataError
-from latentdyn.io.numbers import decimal_mark
+from latentdyn.io import edges, stacking, transposing
+from latentdyn.io.blocks import blocks
+from latentdyn.io.numbers import NUMBER, decimal_mark
 from latentdyn.io.parsing import column_types, parse
-from latentdyn.io.sniffing import SPACES, Layout, sniff, split
-from latentdyn.io.table import Table, distinct, spell_option
+from latentdyn.io.preamble import Preamble
+from latentdyn.io.sniffing import COMMENT, SETTING, SPACES, TextLayout, is_value, separator_of, sniff, split
+from latentdyn.io.table import Table, distinct, listed, spell_option
 from latentdyn.io.text import from_spreadsheet
 from latentdyn.io.times import LOOKS_LIKE_TIME
-from latentdyn.io.vendors import VENDORS, Vendor, rdb_joined, rdb_sites
+from latentdyn.io.vendors import VENDORS, Vendor
 
 HEAD_BYTES, HEAD_LINES = 1_000_000, 2000
-# Nearly any bytes are valid in every single-byte encoding, so only the commonest is guessed.
-ENCODINGS, NOT_ASCII = ["utf_8", "utf_16", "utf_32", "cp1252"], bytes(range(128, 256))
+ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # for text without a byte order mark; the last keeps every byte
 OPENS_A_CELL = re.compile(rb'(^|[,;\t|])"[^"]*$')
 
 
-def _as_utf8(raw: bytes, source: str, encoding: str | None) -> bytes:
-    """The text in UTF-8 with plain line ends. A character that the file's end cut off has no say in its encoding."""
-    if encoding or not raw.isascii():
-        guess = (
-            None
-            if encoding
-            else charset_normalizer.from_bytes(raw.rstrip(NOT_ASCII), cp_isolation=ENCODINGS, threshold=9).best()
+def read_text(raw: bytes, source: str, options: Mapping[str, Any]) -> Table:
+    """The table in a file of text. Several tables are joined, unless the user chose one."""
+    encoding = options.get("encoding")
+    text = raw.decode(encoding) if encoding else UnicodeDammit(raw, user_encodings=ENCODINGS).unicode_markup
+    raw = _with_plain_lines(text or "", source)
+    lines = _head(raw)[1]
+    separator = separator_of(lines, source)
+    if options.get("transpose") or (options.get("transpose") is None and transposing.runs_across(lines, separator)):
+        raw = transposing.transposed(raw.decode().splitlines(), separator, source)
+        separator = "\t" if separator == SPACES else separator
+    parts = [raw] if options.get("header") == 0 else blocks(raw, separator)
+    while parts[1:] and parts[0].count(b"\n") <= (options.get("header") or 0):
+        parts[:2] = [parts[0] + parts[1]]
+    if len(parts) == 1 and options.get("table") is None:
+        return _one_table(raw, source, options)
+    tables = [
+        _one_table(
+            part, f"{source} (table {number})", {**options, "header": options.get("header") if number == 1 else None}
         )
-        try:
-            raw = (
-                raw.decode(encoding or (guess.encoding if guess else "ascii"), "replace")
-                .removeprefix("\ufeff")
-                .encode()
-            )
-        except LookupError as error:
-            raise DataError(f"{spell_option('encoding')} names no known encoding: {encoding!r}") from error
-    if b"\0" in (raw := raw.rstrip(b"\0\x1a")):
+        for number, part in enumerate(parts, 1)
+        if any(
+            is_value(cell) for line in _head(part)[1] if not line.startswith(COMMENT) for cell in split(line, separator)
+        )
+    ]
+    if options.get("table") is not None:
+        return tables[stacking.chosen([table.title for table in tables], options["table"], source)]
+    return stacking.stacked(tables, source, options)
+
+
+def _with_plain_lines(text: str, source: str) -> bytes:
+    """The text in UTF-8, with line feeds."""
+    raw = text.removeprefix("\ufeff").encode().rstrip(b"\0\x1a")
+    if b"\0" in raw:
         raise DataError(
             f"{source} is binary or damaged; give delimited text, xlsx, Parquet or netCDF, or name its encoding "
             f"with {spell_option('encoding')}"
         )
     return re.sub(rb"\r+\n?", b"\n", raw) if re.search(rb"\r(?!\n)", raw[:HEAD_BYTES]) else raw
-
-
-def read_text(raw: bytes, source: str, options: Mapping[str, Any]) -> Table:
-    """The table in a file of text. Where a vendor's file holds one for each site, they are joined."""
-    raw = _as_utf8(raw, source, options.get("encoding"))
-    tables = [_one_table(part, source, options) for part in rdb_sites(raw)]
-    return tables[0] if len(tables) == 1 else rdb_joined(tables)
 
 
 def _head(raw: bytes) -> tuple[list[bytes], list[str]]:
@@ -67,38 +78,81 @@ def _head(raw: bytes) -> tuple[list[bytes], list[str]]:
 def _one_table(raw: bytes, source: str, options: Mapping[str, Any]) -> Table:
     head, lines = _head(raw)
     vendor, layout = _recognised(lines, source, options.get("header"))
-    table = Table(pd.DataFrame(), source)
+    above = lines[: layout.start if layout.header is None else layout.header]
+    table = Table(pd.DataFrame(), source, preamble=Preamble.of(above), title="" if vendor else _title(above))
     if vendor is None and options.get("header") is None:
         table.header_hint = (
-            f"; if the column names stand on another line, give its number with {spell_option('header')}"
+            f"; if the column names stand on another line, give its number with {spell_option('header')}, "
+            f"or the names with {spell_option('names')}"
         )
     table.notes.append(f"{vendor.name if vendor else 'delimited text'}; data start on line {layout.start + 1}")
-    sample = [line for line in lines[layout.start :] if line.strip() and not line.startswith("#")]
+    start = sum(len(line) + 1 for line in head[: layout.start])
+    raw, start = edges.with_labels_as_column(edges.without_footer(raw, start, layout, table), start, layout)
+    sample = [
+        line for line in _head(raw[start : start + HEAD_BYTES + 1])[1] if line.strip() and not line.startswith("#")
+    ]
     rows = [split(line, layout.separator) for line in sample]
     if not rows:
         raise DataError(f"{source} has no rows of data; check that it is the right file, and complete")
     cells = (cell for row in rows[:300] for cell in row)
     table.decimal = options.get("decimal") or decimal_mark(cells, layout.separator, source)
+    _name_columns(layout, rows, table, options.get("names"))
     named = _add_unnamed(layout, rows, sample[0])
     names = distinct([*map(from_spreadsheet, layout.names), *[""] * (max(map(len, rows)) + 1 - len(layout.names))])
-    start = sum(len(line) + 1 for line in head[: layout.start])
-    raw = _without_cut_line(raw, start, layout, table)
-    table.frame = parse(raw, start, layout, table, names=names, **column_types(names, named, rows, layout, options))
-    _drop_surplus(table, named)
+    raw = edges.without_cut_line(raw, start, layout, table)
+    table.frame = parse(raw, start, layout, table, names=names, **column_types(names, named, rows, options))
+    edges.drop_surplus(table, named)
     table.attributes = {name: {"units": unit.strip("[]()")} for name, unit in zip(names, layout.units) if unit}
+    _apply_settings(table)
     if vendor:
         vendor.amend(table, lines[: layout.start])
     return table
 
 
-def _recognised(lines: list[str], source: str, header: int | None) -> tuple[Vendor | None, Layout]:
+def _title(above: list[str]) -> str:
+    """The last line above the header, if it is one cell of text."""
+    last = next((line.strip(' \t,;|"') for line in reversed(above) if line.strip(' \t,;|"')), "")
+    return (
+        "" if last.startswith(COMMENT) or "\t" in last or (SETTING.match(last) and last[0] != "[") else last.strip("[]")
+    )
+
+
+def _name_columns(layout: TextLayout, rows: list[list[str]], table: Table, given: Any) -> None:
+    """Take the names from the user or, where there is no line of them, from the file's settings."""
+    width = max(k + 1 for row in rows for k, cell in enumerate(["x", *row[1:]]) if cell)
+    readings = sum(not LOOKS_LIKE_TIME.match(cell) for cell in rows[0][:width])
+    if given is not None:
+        layout.names = given.split(",") if isinstance(given, str) else listed(given)
+        if not readings <= len(layout.names) <= max(map(len, rows)):
+            raise DataError(
+                f"{spell_option('names')} gives {len(layout.names)} names, but {table.source} has {width} columns: "
+                f"{rows[0][:12]}; give one for each"
+            )
+    elif not any(layout.names):
+        layout.names = table.preamble.by_column("names", "name", width, readings) or layout.names
+        layout.units = table.preamble.by_column("units", "units", width, readings)
+
+
+def _apply_settings(table: Table) -> None:
+    """Apply the file's code for no reading. An empty column with a number in place of its unit is a setting too."""
+    for name in [name for name in table.frame if NUMBER.fullmatch(table.unit(name)) and table.frame[name].isna().all()]:
+        table.preamble.settings.extend(Preamble.of([f"{name}={table.unit(name)}"]).settings)
+        del table.frame[name]
+    codes = pd.to_numeric(pd.Series(table.preamble.values("missing"), dtype=object), errors="coerce").dropna()
+    table.blank(codes.tolist(), None if len(codes) else [])
+    for factors in table.preamble.values("scale"):
+        if set(pd.to_numeric(pd.Series(re.split(r"[\s,;]+", factors)), errors="coerce").dropna()) - {1}:
+            table.lose(f"its settings give the scale factors {factors[:60]!r}, which are not applied")
+
+
+def _recognised(lines: list[str], source: str, header: int | None) -> tuple[Vendor | None, TextLayout]:
     for vendor in VENDORS if header is None else ():
         if layout := vendor.layout(lines):
             return vendor, layout
     return None, sniff(lines, source, header)
 
 
-def _add_unnamed(layout: Layout, rows: list[list[str]], first_line: str) -> int:
+def _add_unnamed(layout: TextLayout, rows: list[list[str]], first_line: str) -> int:
     """Name R's row names, or the clock half of a time that spaces have split. Gives the number of named columns."""
     names, whole = layout.names, rows[:-1] or rows
     if any(names):
@@ -111,30 +165,3 @@ def _add_unnamed(layout: Layout, rows: list[list[str]], first_line: str) -> int:
             names.insert(0, "row")
             layout.units[:0] = [""] * bool(layout.units)
     return len(names)
-
-
-def _without_cut_line(raw: bytes, start: int, layout: Layout, table: Table) -> bytes:
-    """A last line with no end, and fewer cells or fewer decimals than those before it, was cut short."""
-    tail = raw[max(start, len(raw) - 20_000) :]
-    *before, last = (line.decode(errors="replace").rstrip("\r") for line in tail.split(b"\n"))
-    rows = [split(line, layout.separator) for line in before[1:][-30:] if line.strip()]
-    if not last.strip() or not rows or last.startswith("#"):
-        return raw
-    cells = split(last, layout.separator)
-    *usual, decimals = (len(row[-1].partition(table.decimal)[2]) for row in (*rows, cells))
-    clipped = len(rows) > 8 and len(set(usual)) == 1 and cells[-1] and decimals < usual[0]
-    if clipped or last.count('"') % 2 or len(cells) < min(map(len, rows)):
-        table.lose(f"the last line is cut short and is left out: {last[:60]!r}")
-        return raw[: raw.rfind(b"\n") + 1]
-    return raw
-
-
-def _drop_surplus(table: Table, named: int) -> None:
-    """Cells beyond the header may be stray separators, but numbers there mean that the columns have slipped."""
-    for name in table.frame.columns[named:]:
-        cells = table.frame.pop(name).dropna().astype(str)
-        if len(slipped := cells[cells.str.contains(r"\d")]):
-            raise DataError(
-                f"{table.source}: data row {slipped.index[0] + 1} has more values than the header has names; "
-                "name every column, and quote numbers or text that hold the separator" + table.header_hint
-            )

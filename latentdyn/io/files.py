@@ -19,8 +19,9 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.errors import DataError, LatentdynError, MissingExtraError
+from latentdyn.io import conventions, stacking
 from latentdyn.io.delimited import read_text
-from latentdyn.io.table import Table, distinct
+from latentdyn.io.table import Table, distinct, spell_option
 from latentdyn.io.tidy import MOST_CELLS
 
 MOST_BYTES = 4 * 2**30  # of unpacked text
@@ -71,7 +72,8 @@ def _unpacked(packed: IO[bytes], path: Path) -> bytes:
 
 
 def _netcdf(file: Path | io.BytesIO, engine: str, path: Path) -> xr.Dataset:
-    with xr.open_dataset(file, engine=engine, decode_times=False, decode_timedelta=False) as data:
+    settings: dict[str, Any] = {"engine": engine, "decode_times": False, "decode_timedelta": False}
+    with conventions.several_fills_allowed(), xr.open_dataset(file, **settings) as data:
         if sum(variable.size for variable in data.variables.values()) > MOST_CELLS:
             raise DataError(f"{path} has over {MOST_CELLS:,} cells; open it with xarray and select a part")
         for variable in data.load().variables.values():
@@ -101,7 +103,7 @@ def parquet(file: Path | io.BytesIO, path: Path) -> Table:
 
 
 def _workbook(raw: bytes, path: Path, options: Mapping[str, Any]) -> Table:
-    """The fullest sheet, by way of text, so that titles and units are found as in any other table."""
+    """The chosen or the fullest sheet, by way of text, so that titles and units are found as in any other table."""
     if not any(name.startswith("xl/") for name in zipfile.ZipFile(io.BytesIO(raw)).namelist()):
         raise DataError(f"{path} is a zip archive and no xlsx workbook; unpack it, and give the file with the readings")
     try:
@@ -110,7 +112,10 @@ def _workbook(raw: bytes, path: Path, options: Mapping[str, Any]) -> Table:
         )
     except ImportError as error:
         raise MissingExtraError.naming(f"reading {path}", "excel") from error
-    name = max(sheets, key=lambda name: sheets[name].size)
+    name, wanted = max(sheets, key=lambda name: sheets[name].size), options.get("table")
+    filled = [other for other in sheets if sheets[other].size]
+    if wanted is not None and (filled[1:] or wanted in filled):
+        name, options = filled[stacking.chosen(filled, wanted, str(path))], {**options, "table": None}
     text = (
         sheets[name]
         .map(_spelled_if_elapsed)
@@ -118,8 +123,8 @@ def _workbook(raw: bytes, path: Path, options: Mapping[str, Any]) -> Table:
         .to_csv(sep="\t", header=False, index=False, quoting=csv.QUOTE_MINIMAL)
     )
     table = read_text(text.encode(), str(path), {**options, "encoding": "utf_8"})
-    if others := [other for other in sheets if other != name and sheets[other].size]:
-        table.lose(f"only the sheet {name!r} is read, not {others}; save those as files of their own")
+    if wanted is None and (others := [other for other in filled if other != name]):
+        table.lose(f"only the sheet {name!r} is read, not {others}; name another with {spell_option('table')}")
     return table
 
 

@@ -9,13 +9,14 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.errors import DataError
-from latentdyn.io import keys, roles, vendors
+from latentdyn.io import dosing, keys, roles, spacing, time_columns
 from latentdyn.io.limits import LIMIT, limit_name
 from latentdyn.io.numbers import as_limits, as_numbers, is_text, missing_for, without_missing
 from latentdyn.io.table import Table, distinct, listed, spell_option, words
 from latentdyn.io.tidy import MOST_CELLS, Tidy
 
 Array = np.ndarray
+MOST_FILTERS = 30
 RESERVED = ("series", "time", "obs")
 
 
@@ -32,35 +33,62 @@ class _Columns(NamedTuple):
 def tidy_table(table: Table, options: Mapping[str, Any], habits: Mapping[str, Any]) -> Tidy:
     if not len(table.frame):
         raise DataError(f"{table.source} has no rows of data")
-    vendors.amend_dosing(table)
+    given_rows = len(table.frame)
+    dosing.interpret(table)
+    time_columns.unmask_clocks(table)
+    spacing.add_implied_time(table, options)
     settings = table.settings(options, habits)
-    long = _long_columns(table, settings)
-    found = keys.find_keys(table, settings, habits.get("time_format"), long)
-    rest = [name for name in table.frame if name not in (*found.time_columns, *found.series_columns, *long)]
-    rows = found.sorted_rows()
-    for name in () if long else filter(roles.names_channel, rest):
-        if is_text(table.frame[name]) and table.frame[name].groupby(found.series).nunique().max() > 1:
+    long = _long_columns(table, settings, "time" in habits)
+    row_keys = keys.find_keys(table, settings, habits.get("time_format"), long)
+    rest = [name for name in table.frame if name not in (*row_keys.time_columns, *row_keys.series_columns, *long)]
+    rows = row_keys.sorted_rows()
+    for name in () if long else rest:
+        if is_text(table.frame[name]) and _names_quantities(table, name, row_keys.series):
             table.lose(
                 f"{name!r} seems to name quantities, which are mixed as it is; to part them, give it with "
                 f"{spell_option('channel')} and their column with {spell_option('value')}"
             )
-    columns = _pivoted(table, found, rows, long, rest, settings) if long else _wide(table, found, rows, rest, settings)
+    columns = (
+        _pivoted(table, row_keys, rows, long, rest, settings) if long else _wide(table, row_keys, rows, rest, settings)
+    )
     _add_events(table, columns, settings.get("events"))
-    _keep_channels(table, found, columns, settings.get("missing"))
+    _keep_channels(table, row_keys, columns, settings.get("missing"))
     _check_channels(table, columns, options.get("missing"))
-    coords = found.coords(keys.as_index(columns.rows, len(table.frame))) | _variables(table, columns.aside)
+    coords = row_keys.coords(keys.as_index(columns.rows, len(table.frame))) | _variables(table, columns.aside)
     data = xr.Dataset(_variables(table, columns.numbers), coords, {"source": table.source})
     used = {key: settings.get(key) for key in ("missing", "timezone", "events", "decimal", "encoding")}
-    used |= {"time": found.time_columns, "series": found.series_columns or None, "time_format": found.times.format}
+    used |= {
+        "time": row_keys.time_columns,
+        "series": row_keys.series_columns or None,
+        "time_format": row_keys.times.format,
+    }
     used |= dict(zip(("channel", "value"), long))
     used = {key: value for key, value in used.items() if value is not None}
-    return Tidy(data, table.notes, used, columns.place, columns.channel, long[1] if long else None)
+    parted = {name: (column, rows[:given_rows]) for name, (column, rows) in table.parted.items()}
+    return Tidy(
+        data, table.notes, used, columns.place[:given_rows], columns.channel, long[1] if long else None, parted=parted
+    )
 
 
-def _keep_channels(table: Table, found: keys.Keys, columns: _Columns, missing: Any) -> None:
+def _names_quantities(table: Table, name: str, series: Array) -> bool:
+    """Whether a column of text changes within a series, and is named like channels or sorts another's values apart."""
+    if roles.names_channel(name):
+        return bool(table.frame[name].groupby(series).nunique().max() > 1)
+    head, series = table.frame.head(5000), series[:5000]
+    codes = pd.factorize(head[name])[0]
+    takes_turns = ((np.diff(codes) != 0) & (np.diff(series) == 0)).mean() > 0.3
+    if not (table.from_file and takes_turns and codes.max() < min(MOST_FILTERS, len(head) / 5)):
+        return False
+    if (numbers := head.select_dtypes("float")).empty:
+        return False
+    within, overall = (numbers - numbers.groupby(groups).transform("mean") for groups in ([series, codes], series))
+    return bool((within.var() < 0.2 * overall.var()).any())
+
+
+def _keep_channels(table: Table, row_keys: keys.Keys, columns: _Columns, missing: Any) -> None:
     """Set counters, ids and the like aside, and blank the missing values of the rest."""
     in_file_order = slice(None) if (columns.rows[1:] > columns.rows[:-1]).all() else np.argsort(columns.rows)
-    time = found.times.values[keys.as_index(columns.rows[in_file_order], len(table.frame))]
+    time = row_keys.times.values[keys.as_index(columns.rows[in_file_order], len(table.frame))]
     for name, values in list(columns.numbers.items()):
         if reason := "a code" * (name in table.codes) or roles.why_not_a_channel(
             name, values[in_file_order], time, list(columns.numbers)
@@ -70,8 +98,11 @@ def _keep_channels(table: Table, found: keys.Keys, columns: _Columns, missing: A
     columns.numbers.update(without_missing(table, columns.numbers, missing))
 
 
-def _long_columns(table: Table, settings: Mapping[str, Any]) -> list[str]:
-    """The columns of channel names and of values, or nothing for a wide table."""
+def _long_columns(table: Table, settings: Mapping[str, Any], as_before: bool) -> list[str]:
+    """The columns of channel names and of values, or nothing for a wide table.
+
+    A file's light curve is parted by its filters, unless it is to be read `as_before` or those tell its series apart.
+    """
     given = {key: table.columns([settings[key]], key)[0] for key in ("channel", "value") if settings.get(key)}
     texts = [name for name in table.frame if is_text(table.frame[name])]
     head = table.frame.head(20_000)
@@ -80,6 +111,12 @@ def _long_columns(table: Table, settings: Mapping[str, Any]) -> list[str]:
     channel, value = given.get("channel") or next(iter(channels), None), given.get("value") or next(iter(values), None)
     if channel and value:
         return [channel, value]
+    filters = [name for name in (*texts, *filter(table.find, ["fid"])) if roles.squashed(name) in roles.FILTERS]
+    filters = [name for name in filters if name in head and 1 < head[name].nunique() <= MOST_FILTERS]
+    brightness = [name for word in roles.BRIGHTNESS for name in head if roles.squashed(name) == word]
+    series = table.columns(settings["series"], "series") if settings.get("series") else []
+    if filters and brightness and table.from_file and not (given or as_before or filters[0] in series):
+        return [filters[0], brightness[0]]
     if given:
         raise DataError(
             f"to read {table.source} as a long table, give both {spell_option('channel')} and {spell_option('value')}"
@@ -87,7 +124,7 @@ def _long_columns(table: Table, settings: Mapping[str, Any]) -> list[str]:
     return []
 
 
-def _wide(table: Table, found: keys.Keys, rows: Array, names: list[str], settings: Mapping[str, Any]) -> _Columns:
+def _wide(table: Table, row_keys: keys.Keys, rows: Array, names: list[str], settings: Mapping[str, Any]) -> _Columns:
     pick, place = keys.as_index(rows, len(table.frame)), rows
     if not isinstance(pick, slice):
         place = np.full(len(table.frame), -1)
@@ -100,7 +137,7 @@ def _wide(table: Table, found: keys.Keys, rows: Array, names: list[str], setting
             for side, limits in as_limits(table, name).items():
                 _keep_limits(table, columns, name, side, limits[pick])
         elif values is None and name not in listed(settings.get("events")):
-            _set_text_aside(table, found, name, columns)
+            _set_text_aside(table, row_keys, name, columns)
     return columns
 
 
@@ -113,20 +150,22 @@ def _keep_limits(table: Table, columns: _Columns, channel: str, side: str, limit
         )
 
 
-def _set_text_aside(table: Table, found: keys.Keys, name: str, columns: _Columns) -> None:
+def _set_text_aside(table: Table, row_keys: keys.Keys, name: str, columns: _Columns) -> None:
     """Text is kept only where it is one label per series, and so could be a static covariate."""
-    labels = table.frame[name].where(found.readable).groupby(found.series)
-    describes = found.series.max() > 0 or labels.count().sum() == found.readable.sum()
+    labels = table.frame[name].where(row_keys.readable).groupby(row_keys.series)
+    describes = row_keys.series.max() > 0 or labels.count().sum() == row_keys.readable.sum()
     if is_text(table.frame[name]) and labels.nunique().max() == 1 and describes:
         first = labels.first().astype(object).fillna("").astype(str).str.strip()
-        columns.aside[name] = first.reindex(range(found.series.max() + 1)).to_numpy(object)[found.series[columns.rows]]
+        columns.aside[name] = first.reindex(range(row_keys.series.max() + 1)).to_numpy(object)[
+            row_keys.series[columns.rows]
+        ]
         table.notes.append(f"{name!r} is text, not a channel; it can serve as a static covariate")
     else:
         table.notes.append(f"{name!r} is not numeric and is left out")
 
 
 def _pivoted(
-    table: Table, found: keys.Keys, rows: Array, long: list[str], rest: list[str], settings: Mapping[str, Any]
+    table: Table, row_keys: keys.Keys, rows: Array, long: list[str], rest: list[str], settings: Mapping[str, Any]
 ) -> _Columns:
     """Readings that share a series and a time share a row. A repeated reading gets a row of its own."""
     codes, names = keys.labels(table, long[:1])
@@ -139,7 +178,7 @@ def _pivoted(
     if ((codes[rows] < 0) & ~np.isnan(values[rows])).any():
         raise DataError(f"column {long[0]!r} of {table.source} is blank beside a value; name the channel in every row")
     rows = rows[codes[rows] >= 0]
-    moment = np.cumsum(found.changes(rows))
+    moment = np.cumsum(row_keys.changes(rows))
     repeat = pd.Series(moment).groupby(moment * len(names) + codes[rows]).cumcount().to_numpy()
     _, first, obs = np.unique(moment * (repeat.max(initial=0) + 1) + repeat, return_index=True, return_inverse=True)
     if len(first) * len(names) > MOST_CELLS:
@@ -163,8 +202,8 @@ def _pivoted(
         if words(name) in (["unit"], ["units"]):
             _units_by_channel(table, table.frame[name].groupby(columns.channel).unique())
         elif extra is None:
-            _set_text_aside(table, found, name, columns)
-        elif pd.Series(extra).groupby(found.series).nunique().max() <= 1:
+            _set_text_aside(table, row_keys, name, columns)
+        elif pd.Series(extra).groupby(row_keys.series).nunique().max() <= 1:
             columns.aside[name] = extra[columns.rows]
         else:
             columns.aside.update({f"{channel}_{name}": own for channel, own in spread(extra).items()})
@@ -173,8 +212,8 @@ def _pivoted(
 
 
 def _units_by_channel(table: Table, units: pd.Series) -> None:
-    for channel, found in units.items():
-        spellings = sorted({str(unit).strip() for unit in found if not pd.isna(unit)})
+    for channel, row_keys in units.items():
+        spellings = sorted({str(unit).strip() for unit in row_keys if not pd.isna(unit)})
         if len(spellings) > 1:
             table.lose(f"{channel!r} is given in several units, {spellings}, and is not converted")
         table.attributes[str(channel)] = {"units": " or ".join(spellings)} if spellings else {}

@@ -24,11 +24,18 @@ def tidy_dataset(
 ) -> Tidy:
     """A grid in memory keeps every cell and its place, so that results can take its shape."""
     notes: list[str] = []
-    data = conventions.with_dates(data)
+    if (
+        not _is_tidy(data)
+        and (empty := [dim for dim, size in data.sizes.items() if not size])
+        and len(empty) < len(data.sizes)
+    ):
+        data = data.drop_dims(empty)
+    if "number" not in (options.get("time_format"), habits.get("time_format")):
+        data = conventions.with_dates(data)
     if not _is_tidy(data) or any(
         set(own.attrs) & set(conventions.STORAGE_ATTRIBUTES) for own in data.variables.values()
     ):
-        data = conventions.decoded(data, notes)
+        data = conventions.decoded(data, source, notes)
     if not options and _is_tidy(data):
         return Tidy(
             data.assign_attrs(source=source) if from_file else data, options=json.loads(data.attrs.get(READING, "{}"))

@@ -152,7 +152,7 @@ def _find_series(table: Table, time_columns: list[str], taken: list[str]) -> lis
         keyed = head[[*time_columns, *taken[:1], *columns]].dropna()
         return float(keyed.duplicated().mean()) if len(keyed) else 0.0
 
-    if (before := repeats(chosen)) > 0.3:
+    if (before := repeats(chosen)) > 0.3 and not _fill_each_other(head, time_columns):
         helpers = [name for name in free if name not in chosen and is_text(frame[name]) and _could_label(table, name)]
         helpers = [name for name in {*helpers, *named} if repeats([*chosen, name]) < before / 10]
         if helpers and len({head[name].nunique() for name in helpers}) == 1:
@@ -161,6 +161,12 @@ def _find_series(table: Table, time_columns: list[str], taken: list[str]) -> lis
             f"many times repeat; if the rows are several series, name their column with {spell_option('series')}"
         )
     return chosen
+
+
+def _fill_each_other(rows: pd.DataFrame, time_columns: list[str]) -> bool:
+    """Whether the rows of each time hold different channels, so that no reading repeats."""
+    numbers = rows.drop(columns=time_columns).select_dtypes("number")
+    return not numbers.empty and numbers.notna().groupby([rows[name] for name in time_columns]).sum().max().max() <= 1
 
 
 def _restarts(times: pd.Series, labels: pd.Series) -> bool:

@@ -19,6 +19,7 @@ SENTINELS += [-888.888, -888.88, -32767, -(2**31)]
 SENTINELS += [999, 999.9, 6999, 7999, 9999, 9999.9, 99999, 32767, 65535]
 NUMBER = re.compile(r"[+\-−]?(\d[\d.,'’\u00a0\u202f ]*|[.,]\d+)([eE][+-]?\d+)?[%*#]?")
 _LIMIT = r"^([<>≤≥])=? ?(.+)$"
+_PACKED = r"[+-]?\d+(,\w+)+"
 FEWEST_LOST = 2  # distinct numbers, in a column of text, that are worth a warning
 _GROUPED = {
     mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other}'’\u00a0\u202f ]\d{{3}})+(\{mark}\d*)?")
@@ -28,12 +29,16 @@ _WITH_UNIT = re.compile(r"(.*\d) ?([^\W\d_]+(?:/\w+)?|°\w?|%)")
 
 
 def decimal_mark(cells: Iterable[str], separator: str, source: str) -> str:
-    """Judged on a sample of cells. 1,234 alone settles nothing, unless semicolons hint at decimal commas."""
+    """Judged on a sample of cells. 1,234 alone settles nothing, unless semicolons hint at decimal commas.
+
+    Where commas separate, a comma beside decimal points or in a padded number packs several values into a cell.
+    """
     numbers = [cell.replace("−", "-").rstrip("%*#") for cell in cells if NUMBER.fullmatch(cell)]
     commas = [cell for cell in numbers if re.fullmatch(r"[^,]*,\d+([eE].*)?", cell)]
-    if any(not _GROUPED["."].fullmatch(cell) for cell in commas):
-        return ","
     dotted = any(cell.count(".") == 1 and not _GROUPED[","].fullmatch(cell) for cell in numbers)
+    packed = separator == "," and (dotted or any(re.match(r"[+-]?0\d", cell) for cell in commas))
+    if any(not _GROUPED["."].fullmatch(cell) for cell in commas):
+        return "." if packed else ","
     if not commas or dotted or any(cell.count(",") > 1 for cell in numbers):
         return "."
     if separator == ";":
@@ -81,7 +86,12 @@ def as_numbers(table: Table, name: str, missing: Iterable[Any] = (), report: boo
     counts = np.bincount(codes[codes >= 0], minlength=len(texts))
     good = ~stray & ~blank
     if counts[stray].sum() > counts[good].sum() and stray.sum() >= good.sum() and name not in table.numeric:
-        if report and good.sum() >= FEWEST_LOST:
+        if report and texts[stray].str.fullmatch(_PACKED).all():
+            table.lose(
+                f"{name!r} is left out, because it packs several values into cells such as {texts[stray].iloc[0]!r}; "
+                f"give each a column, or if that comma marks decimals, say so with {spell_option('decimal')}"
+            )
+        elif report and good.sum() >= FEWEST_LOST:
             table.lose(
                 f"{name!r} is mostly text, such as {texts[stray].iloc[0]!r}, so it is left out "
                 f"with its {counts[good].sum()} numbers; declare that text with {spell_option('missing')}"

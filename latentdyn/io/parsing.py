@@ -1,6 +1,7 @@
 """The rows of delimited text, parsed by pandas. The text may be gigabytes long, so it is not copied needlessly."""
 
 import io
+import itertools
 import re
 import warnings
 from collections.abc import Mapping
@@ -11,16 +12,14 @@ import pandas as pd
 from latentdyn.errors import DataError
 from latentdyn.io import roles
 from latentdyn.io.numbers import BLANKS
-from latentdyn.io.sniffing import SPACES, Layout
+from latentdyn.io.sniffing import SPACES, TextLayout
 from latentdyn.io.table import Table
 
 ISO_STAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?")
 ZONED = re.compile(r"\d(Z|[+-]\d\d:\d\d)$")  # pandas 2 would give a later time without a zone the same one
 
 
-def column_types(
-    names: list[str], named: int, rows: list[list[str]], layout: Layout, options: Mapping[str, Any]
-) -> dict[str, Any]:
+def column_types(names: list[str], named: int, rows: list[list[str]], options: Mapping[str, Any]) -> dict[str, Any]:
     """Keywords for `read_csv`, judged from the first `rows`. Columns past the `named` ones are nearly empty.
 
     Labels stay text, so that 007 keeps its zeros (as a category it would not) and NA stays a name. A lone
@@ -40,22 +39,17 @@ def column_types(
     }
     stamps = [name for name, cells in zip(names, zip(*rows)) if all(map(ISO_STAMP.fullmatch, cells))]
     lends_zones = pd.__version__ < "3" and any(ZONED.search(cell) for row in rows for cell in row)
-    if (
-        len(stamps) == 1
-        and not lends_zones
-        and stamps[0] not in (*labels, *layout.verbatim)
-        and not options.get("time_format")
-    ):
+    if len(stamps) == 1 and not lends_zones and stamps[0] not in labels and not options.get("time_format"):
         types |= {"parse_dates": stamps, "date_format": "ISO8601"}
     return types
 
 
-def parse(raw: bytes, start: int, layout: Layout, table: Table, **settings: Any) -> pd.DataFrame:
+def parse(raw: bytes, start: int, layout: TextLayout, table: Table, **settings: Any) -> pd.DataFrame:
     """The rows from the byte `start` on. `settings` are further keywords for `read_csv`."""
     if raw.find(b"#", start) >= 0:
         raw, start = re.sub(rb"(?m)^#(?!N/A)[^\n]*", b"", raw[start:]), 0
     if layout.separator == SPACES and raw.find(b'"', start) < 0:
-        _check_widths(raw[start:], layout, table)
+        raw, start = _with_every_cell(raw[start:], layout, table), 0
     stream = io.BytesIO(raw)
     stream.seek(start)
     decimal = table.decimal if table.decimal != layout.separator else "."
@@ -74,11 +68,29 @@ def parse(raw: bytes, start: int, layout: Layout, table: Table, **settings: Any)
         ) from error
 
 
-def _check_widths(body: bytes, layout: Layout, table: Table) -> None:
-    """Where spaces separate, a missing value would shift those after it into the wrong columns."""
-    for number, line in enumerate(body.split(b"\n"), layout.start + 1):
-        if 0 < len(line.split()) < len(layout.names) and line.lstrip()[:1].isdigit():
+def _with_every_cell(body: bytes, layout: TextLayout, table: Table) -> bytes:
+    """The body with any short rows cut at the edges of the others' columns, where cells touch or are blank.
+
+    Where spaces separate and the columns have no fixed edges, a missing value would shift those after it.
+    """
+    lines, width = body.split(b"\n"), len(layout.names)
+    short = [k for k, line in enumerate(lines) if 0 < len(line.split()) < width and re.match(rb"\s*[-+]?\d", line)]
+    if not short:
+        return body
+    whole = list(itertools.islice((line for line in lines if len(line.split()) == width), 200))
+    whole = whole if any(b"  " in line for line in whole) else []  # Without padding, columns line up only by chance.
+    edges = {tuple(cell.end() for cell in re.finditer(rb"\S+", line)) for line in whole}
+    for k in short:
+        cuts = itertools.pairwise([0, *next(iter(edges), ())])
+        cells = [lines[k].ljust(stop)[start:stop].lstrip() for start, stop in cuts]
+        if (
+            len(edges) != 1
+            or any(re.search(rb"\s", cell) for cell in cells)
+            or b"".join(cells) != b"".join(lines[k].split())
+        ):
             raise DataError(
-                f"{table.source}, line {number}, has too few values for its columns; "
+                f"{table.source}, line {layout.start + k + 1}, has too few values for its columns; "
                 f"write NA in each gap{table.header_hint}"
             )
+        lines[k] = b" ".join(cell or b"NA" for cell in cells)
+    return b"\n".join(lines)

@@ -1,5 +1,6 @@
 """`read`: files, tables, arrays and Datasets to one tidy form."""
 
+import codecs
 import json
 import os
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from latentdyn.io import files, frames, grids, keys
 from latentdyn.io.arrays import from_arrays
 from latentdyn.io.joining import joined
 from latentdyn.io.numbers import missing_for
-from latentdyn.io.table import Table
+from latentdyn.io.table import Table, spell_option
 from latentdyn.io.tidy import Tidy
 
 Options = Mapping[str, Any]
@@ -36,6 +37,11 @@ def read(
     events: str | Sequence[str] | None = None,
     header: int | None = None,
     encoding: str | None = None,
+    names: str | Sequence[str] | None = None,
+    table: int | str | None = None,
+    transpose: bool | None = None,
+    first_time: Any = None,
+    interval: Any = None,
 ) -> xr.Dataset:
     """Read sensor data. Options are needed only where the data leave a doubt, and an error then names them.
 
@@ -47,13 +53,18 @@ def read(
         channel: In a long table, the column that names each reading's channel.
         value: In a long table, the column of readings.
         time_format: A `strptime` format; or "dmy", "mdy", "ymd", "epoch", "epoch_ms", "excel" or "number".
-        timezone: The zone of times that state none, such as "Europe/Rome" or "+01:00".
+        timezone: The zone of times that state no offset, such as "Europe/Rome" or "+01:00".
         missing: Values that stand for no reading: one, a list, or a mapping by channel; "NAME=VALUE" is for
             one channel too.
         decimal: The decimal mark, "." or ",".
         events: A text column that names kinds of event; or, if every row is an event, a name for them.
         header: In a text file or a workbook, the number of the line of column names, from 1; 0 if there is none.
         encoding: That of a text file, if it is none of UTF-8, UTF-16, UTF-32 and Windows-1252.
+        names: In a text file or a workbook, a name for each column.
+        table: Of several tables in a text file, or sheets in a workbook, the number or the title of the one to read.
+        transpose: Whether time runs along a row of a text file or a workbook, with a channel in each other row.
+        first_time: The time of the first row of a table without times; by default 0.
+        interval: The time between its rows: a number, or a duration such as "10min".
 
     Returns:
         A Dataset with the dimension `obs`, the coordinates `series` and `time`, and one variable per channel,
@@ -68,7 +79,8 @@ def read(
     """
     options: dict[str, Any] = {"time": time, "series": series, "channel": channel, "value": value}
     options |= {"timezone": timezone, "missing": missing, "decimal": decimal, "events": events}
-    options |= {"time_format": time_format, "header": header, "encoding": encoding}
+    options |= {"time_format": time_format, "header": header, "encoding": encoding, "names": names}
+    options |= {"table": table, "transpose": transpose, "first_time": first_time, "interval": interval}
     return tidy(data, {name: option for name, option in options.items() if option is not None}, {}).with_options()
 
 
@@ -76,6 +88,13 @@ def tidy(data: Any, options: Options, habits: Options) -> Tidy:
     """`options` are orders, and `habits` the options of earlier data, to be used where they fit."""
     if options.get("decimal") not in (None, ".", ","):
         raise DataError(f"decimal must be '.' or ',', got {options['decimal']!r}")
+    try:
+        codecs.lookup(options.get("encoding") or "ascii")
+    except LookupError as error:
+        raise DataError(f"{spell_option('encoding')} names no known encoding: {options['encoding']!r}") from error
+    unused = [name for name in ("names", "table", "transpose") if options.get(name)]
+    if unused and isinstance(data, pd.DataFrame | pd.Series | xr.Dataset | xr.DataArray | np.ndarray):
+        raise DataError(f"{unused[0]}= is for text files and workbooks; reshape data in memory with pandas or xarray")
     if not isinstance(missing := options.get("missing"), Mapping | None):
         options = {**options, "missing": _by_channel(missing)}
     found = _dispatch(data, options, habits)

@@ -6,20 +6,27 @@ import pandas as pd
 from latentdyn.io.table import words
 from latentdyn.io.times import compact_format
 
-TIME = set("time timestamp datetime date epoch unix unixtime elapsed mjd jd zeit datum fecha yyyymmdd".split())
+TIME = set("time timestamp datetime date epoch unix unixtime elapsed zeit datum fecha yyyymmdd".split())
+TIME |= {"jd", "mjd", "hjd", "bjd", "btjd", "bkjd"}
 PARTS = ("year yr yy yyyy", "month mon mo mm", "day dy dd", "hour hr hh", "minute min mn mi", "second sec ss")
-DAY_OF_YEAR = ("doy", "jday", "yday", "day of year", "julian day", "dayofyear", "ddd")
+DAY_OF_YEAR = ("doy", "jday", "yday", "julianday", "dayofyear", "ddd")
 TIME_UNITS = {f"{unit}{s}" for unit in ("year", "month", "week", "day", "hour", "minute", "second") for s in ("", "s")}
 SERIES = set("series id subject patient participant station site location sensor device logger".split())
-SERIES |= set("object trajectory buoy drifter well animal individual run trial batch stay node".split())
+SERIES |= set("object trajectory buoy drifter well animal individual run trial batch stay node oid star".split())
 CHANNEL = set("channel parameter param variable measurement metric quantity analyte tag band field entity".split())
+FILTERS = {"band", "filter", "filtercode", "passband", "fid", "flt", "f"}  # of a light curve, which part its brightness
+BRIGHTNESS = ("mag", "magnitude", "magpsf", "flux", "m")
 VALUE = {"value", "val", "reading", "result", "state"}
-COUNTER = set(
-    "# no nr n record row rownames index idx unnamed column obs seq sample scan counter id point datapoint".split()
-)
+COUNTER = set("# no nr n record row rownames index idx unnamed column obs seq sample scan counter id".split())
+COUNTER |= {"point", "datapoint", "cycle"}
 FLAG = {"flag", "flags", "qc", "qa", "cd", "status", "qualifier"}
 ERROR = {"err", "error", "sigma", "unc", "uncertainty"}
-_LABEL = {"id", "no", "name", "number", "code"}
+_LABEL = {"id", "no", "nr", "name", "number", "code"}
+
+
+def squashed(name: str) -> str:
+    """The name's words without anything between them."""
+    return "".join(words(name))
 
 
 def _stem(name: str) -> str:
@@ -79,7 +86,7 @@ def why_not_a_channel(name: str, values: np.ndarray, time: np.ndarray, others: l
             return "an id"
     if (parts[-1] in FLAG or parts[0] in ("qc", "qn", "flag")) and len(_whole_numbers(values)):
         return "a flag"
-    if parts[-1] in ERROR and len(parts) > 1 and any(words(other) == parts[:-1] for other in others):
+    if any(squashed(name) == squashed(other) + ending for other in others if words(other) for ending in ERROR):
         return "an error bar"
     if (TIME | TIME_UNITS) & set(parts) and (_follows_clock(values, time, " ".join(parts)) or compact_format(values)):
         return "a second clock"

@@ -5,9 +5,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError, warn
+from latentdyn.io.preamble import Preamble
 
 Names = str | Iterable[str] | None
 
@@ -23,6 +25,10 @@ class Table:
         hints: Reading options that the format itself settles.
         header_hint: For text whose line of names was guessed, the end of a message that says how to name another.
         codes: Columns that the format itself says are no channels, and `numeric` those that it says hold numbers.
+        title: The line above its header, and `preamble` the settings there.
+        shared_names: What columns are called where the table is joined with others.
+        parted: For a column that holds a part of another, that one's name and the rows of the part.
+        quiet: Whether its losses go without a warning, because it is only being tried out.
     """
 
     frame: pd.DataFrame
@@ -35,11 +41,31 @@ class Table:
     header_hint: str = ""
     codes: set[str] = field(default_factory=set)
     numeric: set[str] = field(default_factory=set)
+    title: str = ""
+    preamble: Preamble = field(default_factory=lambda: Preamble([]))
+    shared_names: dict[str, str] = field(default_factory=dict)
+    parted: dict[str, tuple[str, np.ndarray]] = field(default_factory=dict)
+    quiet: bool = False
 
     def lose(self, note: str) -> None:
         """Record something that costs or may spoil readings, and warn of it."""
         self.notes.append(note)
-        warn(f"{self.source}: {note}")
+        if not self.quiet:
+            warn(f"{self.source}: {note}")
+
+    def rename(self, names: Mapping[str, str]) -> None:
+        """Give some columns other names."""
+        self.frame = self.frame.rename(columns=names)
+        self.attributes = {names.get(name, name): attributes for name, attributes in self.attributes.items()}
+        self.codes, self.numeric = ({names.get(name, name) for name in group} for group in (self.codes, self.numeric))
+
+    def blank(self, codes: list[float], names: Iterable[str] | None = None) -> None:
+        """Take a format's own codes for no reading out of the named columns, or out of all."""
+        for name in self.frame if names is None else names:
+            column = self.frame[name]
+            if column.dtype.kind != "M" and (coded := pd.to_numeric(column, errors="coerce").isin(codes)).any():
+                self.frame[name] = column.mask(coded)
+                self.notes.append(f"{coded.sum()} cells of {name!r} hold the format's code for no reading")
 
     def unit(self, name: str) -> str:
         return str(self.attributes.get(name, {}).get("units", ""))

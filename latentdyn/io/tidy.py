@@ -23,6 +23,7 @@ class Tidy:
         options: The reading options that were used, given or found.
         place: For each row of a table, its place along `obs`, or -1.
         channel: For each row of a long table, its channel; `value` is the column of values.
+        parted: As in `Table`.
         grid: For gridded data: the Dataset, its time dimension and its series dimensions.
     """
 
@@ -32,6 +33,7 @@ class Tidy:
     place: np.ndarray = field(default_factory=lambda: np.empty(0, int))
     channel: np.ndarray | None = None
     value: str | None = None
+    parted: dict[str, tuple[str, np.ndarray]] = field(default_factory=dict)
     grid: tuple[xr.Dataset, Hashable, tuple[Hashable, ...]] | None = None
 
     def with_options(self) -> xr.Dataset:

@@ -10,13 +10,14 @@ import pandas as pd
 from latentdyn.errors import DataError
 from latentdyn.io import times
 from latentdyn.io.numbers import is_text
-from latentdyn.io.roles import DAY_OF_YEAR, PARTS, names_time
+from latentdyn.io.roles import DAY_OF_YEAR, PARTS, names_time, squashed
 from latentdyn.io.table import Table, spell_option, words
 from latentdyn.io.zones import OFFSETS
 
 PLAIN_NAMES = ("time", "timestamp", "datetime", "date time", "date", "t")
 DATE_WORDS = {"date", "datum", "fecha"}
-CLOCK_NAMES = {*PARTS[3].split(), "hhmm", "hhmmss", "hour minute", "hrmin", "hr min", "time", "utc", "gmt", "lst"}
+CLOCK_NAMES = {*PARTS[3].split(), "hhmm", "hhmmss", "hourminute", "hrmin", "time", "utc", "gmt", "lst"}
+DAYS_ZERO = ("1899-12-3", "1900-01-01", "1904-01-01", "1970-01-01")
 CLOCK_NAMES |= {zone.lower() for zone in OFFSETS}
 
 
@@ -47,12 +48,29 @@ def compact_format(column: pd.Series) -> str | None:
     return None if column.dtype.kind not in "iuf" else times.compact_format(column.to_numpy(float, na_value=np.nan))
 
 
+def stated_pattern(table: Table, name: str) -> str:
+    """The pattern of a date that a column's name or unit spells, such as "mm/dd/yyyy" or "ddmmyy"; or ""."""
+    stated = re.search(
+        r"(?<![a-z])(dd|mm|yyyy|yy)([-/. ]?)(dd|mm)\2(yyyy|yy|dd)(?![a-z])", f"{name} {table.unit(name)}".lower()
+    )
+    return stated[0] if stated and len(set(filter(str.isalpha, stated[0]))) == 3 and stated[0] != "yyyymmdd" else ""
+
+
+def unmask_clocks(table: Table) -> None:
+    """Make durations of clocks that lie on a spreadsheet's day zero, if another column has the date."""
+    dated = [name for name in table.frame if is_date(table.frame[name])]
+    for name in dated if dated[1:] else ():
+        if all(cell.startswith(DAYS_ZERO) for cell in sample(table.frame[name])):
+            stamps = pd.to_datetime(table.frame[name], errors="coerce", format="ISO8601")
+            table.frame[name] = stamps - stamps.dt.normalize().min()
+
+
 def _named(table: Table, names: Collection[str]) -> list[str]:
-    return [name for name in table.frame if " ".join(words(name)) in names]
+    return [name for name in table.frame if squashed(name) in names]
 
 
 def _numeric_clock(table: Table) -> list[str]:
-    """The column, if any, that holds the time of day as an hour or as HHMM; with its minutes if they stand apart."""
+    """The column, if any, that holds the time of day as an hour or as HHMM; with any minutes and seconds."""
     for name in _named(table, CLOCK_NAMES):
         own = table.frame[name].dropna()
         if (
@@ -61,23 +79,37 @@ def _numeric_clock(table: Table) -> list[str]:
             and own.between(0, 240_000).all()
             and (own.max() <= 24 or (own % 100 < 60).all())
         ):
-            return [name, *_named(table, PARTS[4].split())[: int(own.max() <= 24)]]
+            later = list(table.frame.columns[table.frame.columns.get_loc(name) :])
+            minutes = _named(table, PARTS[4].split()) or [other for other in later[1:2] if squashed(other) == "mm"]
+            within = [*minutes[:1], *_named(table, PARTS[5].split())[:1]] if minutes and own.max() <= 24 else []
+            return [name, *within]
     return []
 
 
 def _parts(table: Table, clocks: list[str]) -> list[str]:
     """Year, month, day and so on, as far as they are all there; or the year and its day. Then any clock."""
-    found = [next(iter(_named(table, part.split())), None) for part in PARTS]
-    parts = [name for k, name in enumerate(found) if name and all(found[:k])]
-    ordinal = _named(table, DAY_OF_YEAR) or ([found[2]] if found[2] and not found[1] else [])
+    named = [next(iter(_named(table, part.split())), None) for part in PARTS[:3]]
+    parts = [name for k, name in enumerate(named) if name and all(named[:k])]
+    ordinal = _named(table, DAY_OF_YEAR) or ([named[2]] if named[2] and not named[1] else [])
     if parts and len(parts) < 3 and ordinal:
         return [parts[0], ordinal[0], *(clocks[:1] or _numeric_clock(table))]
-    return parts + (clocks[:1] or _numeric_clock(table)) * (len(parts) == 3)
+    return parts + (clocks[:1] or _numeric_clock(table)) if len(parts) == 3 else parts
 
 
 def _runs_one_way(column: pd.Series) -> bool:
     steps = np.diff(pd.to_numeric(column.head(5000), errors="coerce").dropna().to_numpy(float))
     return max((steps >= 0).sum(), (steps <= 0).sum()) >= 0.75 * len(steps)
+
+
+def _only_rises(column: pd.Series) -> bool:
+    return column.dtype.kind in "iuf" and len(column) > 8 and column.is_monotonic_increasing and column.is_unique
+
+
+def _are_one_clock(columns: pd.DataFrame) -> bool:
+    """Whether columns of numbers count the same time from different zeros, as Julian dates do."""
+    if any(dtype.kind not in "iuf" for dtype in columns.dtypes):
+        return False
+    return bool(columns.sub(columns.iloc[:, 0], axis=0).std().max() < 1e-3 * columns.iloc[:, 0].std())
 
 
 def find_time(table: Table) -> list[str]:
@@ -97,7 +129,7 @@ def find_time(table: Table) -> list[str]:
     ]
     plain = [name for spelling in PLAIN_NAMES for name in named if " ".join(words(name)) == spelling]
     if not dates and table.from_file:
-        dates = [name for name in (named or frame) if compact_format(frame[name])]
+        dates = [name for name in (named or frame) if compact_format(frame[name]) or stated_pattern(table, name)]
     if len(dates) > 1:
         in_utc, starts = (
             [name for name in dates if keys & set(words(name)) and name in named]
@@ -122,8 +154,11 @@ def find_time(table: Table) -> list[str]:
         return parts
     candidates = dates or plain[:1] or clocks or named
     candidates = candidates or [name for name in frame if is_date(frame[name].dropna().head(1))]
-    if len(candidates) == 1:
-        return candidates
+    if len(candidates) == 1 or (candidates and _are_one_clock(frame[candidates])):
+        return candidates[:1]
+    if not candidates and frame.columns[0] == "column 1" and _only_rises(frame["column 1"]):
+        table.lose(f"the nameless first column is taken as the time; if not, give {spell_option('interval')}")
+        return ["column 1"]
     problem = (
         f"an ambiguous time axis, as {candidates} could each hold it"
         if candidates
@@ -131,5 +166,6 @@ def find_time(table: Table) -> list[str]:
     )
     raise DataError(
         f"{table.source} has {problem}; name one of {list(frame.columns[:30])} "
-        f"with {spell_option('time')}{table.header_hint}"
+        f"with {spell_option('time')}. For evenly spaced rows without a time, give {spell_option('interval')}; "
+        f"if time runs along a row, {spell_option('transpose')}{table.header_hint}"
     )

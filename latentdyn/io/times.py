@@ -20,6 +20,7 @@ _WORDY = (
 _DATE = r"(\d{1,4})([-/.])(\d\d?)[-/.](\d{4}|\d\d?)(?!\d)"
 _CLOCK = r"(\d+)[:.h](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))?"
 CLOCK_ONLY = re.compile(r"(\d+:\d\d(:\d\d([.,]\d+)?)?|\d\d?\.\d\d\.\d\d)( ?[AaPp]\.?[Mm]\.?)?")
+CLOCK_START = re.compile(r"\d+[:h]\d\d|\d\d?\.\d\d\.\d\d")
 DATED = re.compile(rf"({_DATE}|\d{{4}}-\d\d$|\d{{8}}[T:_]\d\d+|{_WORDY})")
 LOOKS_LIKE_TIME = re.compile(rf"{DATED.pattern}([ T_,]+[\d:.,+\-Z ]*([AP]M|UTC)?|[\d, :]*)|{CLOCK_ONLY.pattern}")
 _ZONE = r"(?<=[\dMm.])\s*(Z|(?:UTC|GMT)?\s?[+-]\d\d?(?::?\d\d)?|(?<= )[A-Z]{3,4})$"

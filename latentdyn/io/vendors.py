@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.io.numbers import stands_apart
-from latentdyn.io.sniffing import SPACES, Layout, split
+from latentdyn.io.sniffing import SPACES, TextLayout, split
 from latentdyn.io.table import Table, distinct
 
 
@@ -17,42 +17,38 @@ class Vendor(NamedTuple):
     """`layout` gives None for other files. `amend` gets the table and the lines above its data."""
 
     name: str
-    layout: Callable[[list[str]], Layout | None]
+    layout: Callable[[list[str]], TextLayout | None]
     amend: Callable[[Table, list[str]], None]
-
-
-def _blank(table: Table, codes: list[float]) -> None:
-    """Take a format's own codes for no reading out of every column."""
-    for name, column in table.frame.items():
-        if column.dtype.kind != "M" and (found := pd.to_numeric(column, errors="coerce").isin(codes)).any():
-            table.frame[name] = column.mask(found)
-            table.notes.append(f"{found.sum()} cells of {name!r} hold the format's code for no reading")
 
 
 def _separator_in(line: str) -> str:
     return max(",;\t|", key=re.sub(r'"[^"]*"', "", line).count)
 
 
-def _toa5_layout(lines: list[str]) -> Layout | None:
+def _toa5_layout(lines: list[str]) -> TextLayout | None:
     used = [k for k, line in enumerate(lines[:20]) if line.strip(" \t,;")]
     first = next((i for i, k in enumerate(used[:-3]) if lines[k].lstrip('"').upper().startswith("TOA5")), None)
     if first is None:
         return None
     names, units, processing = used[first + 1 : first + 4]
     separator = _separator_in(lines[names])
-    return Layout(separator, split(lines[names], separator), processing + 1, split(lines[units], separator))
+    return TextLayout(separator, split(lines[names], separator), processing + 1, split(lines[units], separator))
 
 
 def _toa5_amend(table: Table, _: list[str]) -> None:
     table.hints["time"] = table.frame.columns[0]
-    _blank(table, [np.inf, -np.inf, -(2**31), -7999, 7999])  # an overflow; and NAN in a Long and in the type FP2
+    table.blank([np.inf, -np.inf, -(2**31)])  # an overflow, and NAN in a Long
+    sizes = {
+        name: pd.to_numeric(column, errors="coerce").abs().max() for name, column in table.frame.iloc[:, 1:].items()
+    }
+    table.blank([-7999, 7999], [name for name, size in sizes.items() if size == 7999])  # the ends of the type FP2
 
 
-def _hobo_layout(lines: list[str]) -> Layout | None:
+def _hobo_layout(lines: list[str]) -> TextLayout | None:
     for k, line in enumerate(lines[:10]):
         if re.match(r'"?#"?[,;\t|] ?"?(Date|Time)', line, re.IGNORECASE):
             separator = line.lstrip('"#')[0]
-            return Layout(separator, split(line, separator), k + 1)
+            return TextLayout(separator, split(line, separator), k + 1)
     return None
 
 
@@ -67,7 +63,7 @@ def _hobo_amend(table: Table, _: list[str]) -> None:
     for name, original, (_name, unit, _label) in zip(names, table.frame, parts):
         table.attributes[name] = {"long_name": original, **({"units": unit} if unit else {})}
     table.frame.columns = pd.Index(names)
-    _blank(table, [-888.888, -888.88, -888.9])
+    table.blank([-888.888, -888.88, -888.9])
 
 
 NDBC_MISSING = {"WDIR": 999, "WD": 999, "MWD": 999, "GDR": 999, "PRES": 9999, "BAR": 9999, "GTIME": 9999}
@@ -75,20 +71,20 @@ NDBC_MISSING |= dict.fromkeys(("ATMP", "WTMP", "DEWP"), 999)
 NDBC_MISSING |= dict.fromkeys(("WSPD", "GST", "WVHT", "DPD", "APD", "VIS", "PTDY", "TIDE"), 99)
 
 
-def _ndbc_layout(lines: list[str]) -> Layout | None:
+def _ndbc_layout(lines: list[str]) -> TextLayout | None:
     for k, line in enumerate(lines[:5]):
         if found := re.match(r"#?YY(?:YY)?([ ,;\t]) *MM\W+DD\W+hh\b", line):
             separator = SPACES if found[1].isspace() else found[1]
             below = "".join(lines[k + 1 : k + 2])
             units = split(below[1:], separator) if below.startswith("#") else []
-            return Layout(separator, split(line.lstrip("#"), separator), k + 1 + bool(units), units)
+            return TextLayout(separator, split(line.lstrip("#"), separator), k + 1 + bool(units), units)
     return None
 
 
 def _ndbc_amend(table: Table, _: list[str]) -> None:
     """Live files write MM for no reading. Archives write nines, as many as the column is wide."""
     frame = table.frame
-    table.hints |= {"time": list(frame.columns[: 5 if "mm" in frame else 4]), "timezone": "UTC"}
+    table.hints |= {"timezone": "UTC"}
     for name in frame.columns[4:]:
         column = frame[name].mask(frame[name] == "MM")
         values = pd.to_numeric(column, errors="coerce")
@@ -97,16 +93,16 @@ def _ndbc_amend(table: Table, _: list[str]) -> None:
         frame[name] = column.mask(values == NDBC_MISSING.get(name, top if nines else np.inf))
 
 
-def _rdb_layout(lines: list[str]) -> Layout | None:
+def _rdb_layout(lines: list[str]) -> TextLayout | None:
     used = [k for k, line in enumerate(lines) if line.strip() and not line.startswith("#")]
     for names, widths in itertools.pairwise(used[:6]):
         if found := re.fullmatch(r"\d+[sdn](?:([\t,;])\d+[sdn])+\s*", lines[widths]):
-            return Layout(found[1], split(lines[names], found[1]), widths + 1, verbatim=("datetime",))
+            return TextLayout(found[1], split(lines[names], found[1]), widths + 1)
     return None
 
 
 def _rdb_amend(table: Table, comments: list[str]) -> None:
-    """Each row names its own zone, and the comments describe the parameter codes."""
+    """The comments describe the parameter codes."""
     frame = table.frame
     for line in comments:
         if found := re.match(r"#\s+(\d+)\s+(\d{5})\s+(?:(\d{5})\s+)?(\S.*)", line):
@@ -115,36 +111,14 @@ def _rdb_amend(table: Table, comments: list[str]) -> None:
             table.attributes[name] = {"long_name": found[4].strip(), "units": unit.strip()}
     types = re.split(r"[\t,;]", comments[-1].strip())
     table.numeric |= {name for name, kind in zip(frame, types) if kind.endswith("n")}
-    if "tz_cd" in frame and "datetime" in frame:
-        frame["datetime"] = frame["datetime"].astype(str) + " " + frame.pop("tz_cd").astype(str)
+    shared = distinct([re.sub(r"^\d+_(?=\d{5})", "", name) for name in frame])  # without the site's own number
+    table.shared_names = dict(zip(frame, shared))
 
 
-def rdb_sites(raw: bytes) -> list[bytes]:
-    """The text, cut into its sites' tables if it is a USGS file of several, each of which has its own columns."""
-    first = raw.find(b"agency_cd\t", 0, 1_000_000)
-    if first < 0 or raw.find(b"\nagency_cd\t", first) < 0:
-        return [raw]
-    cuts = [found.end() for found in re.compile(rb"(?m)^[^#\r\n].*\n\s*(?=(?:#.*\n)*agency_cd\t)").finditer(raw, first)]
-    parts = [raw[start:stop] for start, stop in itertools.pairwise([0, *cuts, len(raw)])]
-    return [part for part in parts if len(re.findall(rb"(?m)^[^#\r\n]", part)) > 2] or [raw]
-
-
-def rdb_joined(tables: list[Table]) -> Table:
-    """A column's name starts with the number of its site's time series, dropped so that sites share columns."""
-    whole = Table(pd.DataFrame(), tables[0].source, notes=[*tables[0].notes, f"{len(tables)} sites"])
-    for table in tables:
-        names = dict(zip(table.frame, distinct([re.sub(r"^\d+_(?=\d{5})", "", name) for name in table.frame])))
-        table.frame = table.frame.rename(columns=names)
-        whole.attributes |= {names[name]: own for name, own in table.attributes.items() if name in names}
-        whole.numeric |= {names[name] for name in table.numeric if name in names}
-    whole.frame = pd.concat([table.frame for table in tables], ignore_index=True)
-    return whole
-
-
-def _seabird_layout(lines: list[str]) -> Layout | None:
+def _seabird_layout(lines: list[str]) -> TextLayout | None:
     names = [found[1] for line in lines if (found := re.match(r"# name \d+ = ([^:]+):", line))]
     end = next((k for k, line in enumerate(lines) if line.startswith("*END*")), None)
-    return Layout(SPACES, names, end + 1) if names and end is not None else None
+    return TextLayout(SPACES, names, end + 1) if names and end is not None else None
 
 
 def _seabird_amend(table: Table, comments: list[str]) -> None:
@@ -161,27 +135,6 @@ def _seabird_amend(table: Table, comments: list[str]) -> None:
         clocks |= dict.fromkeys(("timeJ", "timeJV2"), f"days since {start.year - 1}-12-31")
     if own := [name for name in clocks if name in table.frame]:
         table.hints["time"], table.attributes[own[0]], table.codes = own[0], {"units": clocks[own[0]]}, set(own[1:])
-    _blank(table, [float(flag) for flag in re.findall(r"# bad_flag = (\S+)", text)])
-
-
-def amend_dosing(table: Table) -> None:
-    """NONMEM's tables need a `DV` in every row. On a dose, or where `MDV` is set, it is a placeholder."""
-    if (name := table.find("DV")) is None:
-        return
-    marks = {
-        key: pd.to_numeric(table.frame[own], errors="coerce").fillna(0)
-        for key in ("MDV", "EVID", "AMT")
-        if (own := table.find(key))
-    }
-    unread = pd.Series(False, table.frame.index)
-    for key, mark in marks.items():
-        unread |= (mark != 0) & (key != "AMT" or pd.to_numeric(table.frame[name], errors="coerce") == 0)
-    if marks:
-        table.frame = table.frame.assign(**{name: table.frame[name].mask(unread)})
-        table.codes |= {own for key in ("MDV", "EVID", "CMT", "SS", "II", "ADDL") if (own := table.find(key))}
-        table.notes.append(
-            f"{unread.sum()} cells of {name!r} are placeholders on doses or unread rows, and are left out"
-        )
 
 
 VENDORS = (
