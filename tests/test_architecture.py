@@ -1,4 +1,5 @@
 import ast
+import graphlib
 from pathlib import Path
 
 import pytest
@@ -13,12 +14,25 @@ MAY_IMPORT = {
     "kernels": {"compilation"},
     "datasets": {"io"},
     "data": {"io", "compilation"},
-    "background": {"data", "compilation"},
+    "statespace": {"compilation"},
+    "background": {"statespace", "data", "compilation"},
     "nn": {"solve", "kernels"},
     "readings": {"nn", "data", "io", "compilation"},
     "training": {"nn", "solve", "io"},
-    "series": {"readings", "training", "nn", "solve", "background", "data", "io", "compilation"},
-    "estimators": {"series", "readings", "training", "nn", "solve", "data", "io", "compilation"},
+    "series": {"statespace", "readings", "training", "nn", "solve", "background", "data", "io", "compilation"},
+    "legacy": {"series", "background", "data"},
+    "estimators": {
+        "legacy",
+        "background",
+        "series",
+        "readings",
+        "training",
+        "nn",
+        "solve",
+        "data",
+        "io",
+        "compilation",
+    },
     "evaluation": {"estimators", "series", "readings", "data", "io"},
     "plot": {"estimators", "data", "io"},
     "cli": {"evaluation", "estimators", "training", "io"},
@@ -27,13 +41,13 @@ ONLY_IN = {
     "torchdiffeq": {"solve"},
     "torchsde": {"solve"},
     "numba": {"compilation"},
-    "torch": set(MAY_IMPORT) - {"io", "data", "background", "datasets"},
+    "torch": set(MAY_IMPORT) - {"io", "data", "statespace", "background", "datasets"},
     "xarray": {"io", "data", "datasets", "estimators", "evaluation", "plot"},
 }
 
 
 def imports(layer):
-    for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/*.py")]:
+    for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 yield from (
@@ -54,6 +68,18 @@ def test_imports_point_down(layer):
         "_version",
     }
     assert not {name[0] for name in found if layer not in ONLY_IN.get(name[0], {layer})}
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """A package counts as its `__init__`, which may not be imported from the modules that it gathers."""
+    paths = {".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+    paths = {name.removesuffix(".__init__"): path for name, path in paths.items() if name != "latentdyn.__init__"}
+    needs = {module: set() for module in paths}
+    for module, path in paths.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            for name in node.names if isinstance(node, ast.ImportFrom) else ():
+                needs[module].add(full if (full := f"{node.module}.{name.name}") in paths else node.module)
+    assert set(graphlib.TopologicalSorter(needs).static_order()) >= set(paths)
 
 
 @pytest.mark.parametrize("layer", ["evaluation", "cli", "plot", "series"])

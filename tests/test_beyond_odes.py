@@ -125,16 +125,24 @@ def test_equations_of_the_wrong_shape_are_diagnosed_before_training(cups):
         ld.LatentODE(dynamics=Misshapen(1.0), states=["probe"]).fit(cups)
 
 
-def test_a_record_too_long_for_one_solution_is_fitted_from_anchors_and_its_probes_agree(rng):
-    time = np.arange(2400.0)
-    kelvin = 280 + 70 * np.exp(-0.01 * (time % 400)) + rng.normal(0, 0.2, 2400)
-    data = pd.DataFrame(
-        {"time": time, "a": np.where(kelvin > 300, kelvin, np.nan), "b": np.where(kelvin > 300, np.nan, kelvin)}
-    )
-    settings = {"states": ["T"], "observes": {"a": "T", "b": "T"}, "steps": 3, "members": 1}
-    model = ld.LatentODE(dynamics=Cooling(0.02), **settings).fit(data)
-    both = model.predict(data, [50.0, 300.0]).sel(statistic="q50")
+class Spare(Cooling):
+    """More unknowns than a direct fit takes, as equations that hold a network have."""
+
+    def __init__(self, rate):
+        super().__init__(rate)
+        self.spare = torch.nn.Parameter(torch.zeros(250))
+
+    def forward(self, t, state):
+        return super().forward(t, state) + 1e-6 * self.spare.mean()
+
+
+def test_equations_with_many_unknowns_are_fitted_from_anchors_and_their_probes_agree(cups):
+    data = cups.assign(a=cups.probe.where(cups.probe > 300), b=cups.probe.where(cups.probe <= 300))
+    settings = {"states": ["T"], "observes": {"a": "T", "b": "T"}, "steps": 150, "members": 1}
+    model = ld.LatentODE(dynamics=Spare(0.004), **settings).fit(data)
+    assert model.parameters_["rate"] == pytest.approx(0.002, rel=0.05)
+    both = model.predict(data, [800.0, 1600.0]).sel(statistic="q50")
     np.testing.assert_allclose(both.a, both.b, atol=0.01)
     assert not hasattr(model, "estimates_")
     with pytest.raises(ld.SolverError, match=r"stiff.*0\.001"):
-        ld.LatentODE(dynamics=Cooling(1000.0), **settings).fit(data)
+        ld.LatentODE(dynamics=Spare(1000.0), **settings).fit(data)

@@ -57,3 +57,9 @@ def test_bursts_can_be_forecast_at_their_fitted_horizon(quick, rng):
     data = dated(pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s").round("ms"), rng, 10)
     found = quick(horizon="6h", steps=1).fit(data).forecast(data).x
     np.testing.assert_allclose(found.sel(statistic="q50"), 10, atol=0.3)
+
+
+def test_last_business_days_are_forecast_on_last_business_days(quick, rng):
+    times = pd.date_range("2015", periods=66, freq="BME")
+    past = dated(times[:60], rng)
+    np.testing.assert_array_equal(quick(horizon="6M", steps=1).fit(past).forecast(past).time, times[60:])

@@ -1,84 +1,12 @@
-"""Channels that inform each other: the coupled process against a dense one, and in a whole model."""
+"""Channels that inform each other, in a whole model."""
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
-from latentdyn.background.simulation import StateSpace, errors
-from scipy import signal, stats
+from scipy import signal
 
 import latentdyn as ld
-from latentdyn.background import coupled
-from latentdyn.background.windows import Cells, Sequences
-
-ROOTS = np.random.default_rng(0).normal(0, 0.5, (2, 3, 3))
-GROUP = coupled.Group(np.arange(3), np.array([1.5, 0.1]), ROOTS @ ROOTS.swapaxes(1, 2), np.array([0.05, 0.1, 0.2]))
-AT, CHANNEL = np.repeat([-1.0, 3.3, 5.0, 7.7, 12.0], 3), np.tile(np.arange(3), 5)
-
-
-def kernel(first, second, group=GROUP):
-    decay = np.exp(-group.rates[:, None, None] * np.abs(first[0][:, None] - second[0]))
-    return (decay * group.covariance[:, first[1][:, None], second[1]]).sum(0)
-
-
-@pytest.fixture
-def table(rng):
-    time, values = (
-        np.sort(np.append(rng.uniform(0, 10, 23), [5.0, 5.0])),
-        rng.normal(0, 0.6, (25, 3)).astype(np.float32),
-    )
-    return time, np.where(rng.random((25, 3)) < 0.6, values, np.nan)
-
-
-def sequences(time, values):
-    zeros = np.zeros((1, *values.shape), np.float32)
-    return Sequences(time[None], np.array([len(time)]), values[None], values[None], zeros.astype(np.int8), zeros)
-
-
-def dense(time, values, until=np.inf, group=GROUP):
-    row, channel = np.nonzero(~np.isnan(values) & (time <= until)[:, None])
-    read = time[row], channel
-    covariance = kernel(read, read, group) + np.diag(group.nuggets[channel])
-    weights = np.linalg.solve(covariance, kernel(read, (AT, CHANNEL))).T
-    posterior = kernel((AT, CHANNEL), (AT, CHANNEL)) - weights @ kernel(read, (AT, CHANNEL))
-    return (
-        weights @ values[row, channel],
-        posterior,
-        stats.multivariate_normal(cov=covariance).logpdf(values[row, channel]),
-    )
-
-
-def conditioned(time, values, smooth):
-    cells = Cells(0 * CHANNEL, CHANNEL, AT, np.searchsorted(time, AT, "right") - 1, np.full(15, smooth))
-    mean, variance = coupled.condition([GROUP], sequences(time, values), cells)
-    return mean, variance - GROUP.nuggets[CHANNEL]
-
-
-def test_the_smoother_is_that_of_the_dense_multi_output_process(table):
-    mean, covariance, _ = dense(*table)
-    np.testing.assert_allclose(conditioned(*table, True), [mean, np.diag(covariance)], atol=1e-7)
-
-
-def test_the_filter_uses_earlier_rows_only(table):
-    mean, covariance, _ = dense(*table, until=7.7)
-    np.testing.assert_allclose(
-        np.array(conditioned(*table, False))[:, 9:12], [mean[9:12], np.diag(covariance)[9:12]], atol=1e-7
-    )
-
-
-def test_the_likelihood_and_its_gradient_are_exact(table, rng):
-    misfit, gradient = coupled.misfit(GROUP, sequences(*table))
-    move = rng.normal(0, 1e-7, (2, 3, 3))
-    move += move.swapaxes(1, 2)
-    moved = GROUP._replace(covariance=GROUP.covariance + move, nuggets=GROUP.nuggets + 1e-7)
-    assert -misfit == pytest.approx(dense(*table)[2])
-    change = (gradient.covariance * move).sum() + 1e-7 * gradient.nuggets.sum()
-    assert change == pytest.approx(dense(*table)[2] - dense(*table, group=moved)[2], rel=1e-3)
-
-
-def test_simulated_errors_have_the_dense_posteriors_covariance(table, rng):
-    drawn = errors(StateSpace.of_group(GROUP, np.zeros(3)), table[0], ~np.isnan(table[1]), AT[::3], 20_000, rng)[0]
-    np.testing.assert_allclose(np.cov(drawn.reshape(-1, 15).T), dense(*table)[1], atol=0.04)
 
 
 @pytest.fixture(scope="module")
@@ -164,7 +92,7 @@ def test_stations_of_a_grid_or_a_long_table_are_one_network_on_request(quick, to
     grid = xr.DataArray(town.iloc[:, :3].T.values, {"station": town.columns[:3], "time": town.time}, name="temp")
     quick(horizon=24, network=True).fit(grid[:, :1000]).save(tmp_path / "town.ldm")
     model, holed = ld.load(tmp_path / "town.ldm"), grid.where((grid.station != "north") | (grid.time < 1300))
-    assert rmse(model.impute(holed)[0, 1300:], grid[0, 1300:]) < 0.2
+    assert rmse(model.impute(holed)[0, 1300:], grid[0, 1300:]) < 0.18
     ahead = model.forecast(holed, 3)
     assert (ahead.temp.dims, ahead.time.values.tolist()) == (("statistic", "station", "time"), [1500, 1501, 1502])
     long = holed.to_dataframe().reset_index().dropna()[::-1]

@@ -11,7 +11,8 @@ from latentdyn.cli.commands import commands
 
 RECORD = Path(__file__).with_name("interface.json")
 ATTRIBUTES = """parameters_ vector_field validation_ history_ module_ interrupted_ classes_ n_features_in_ evaluations_
-    correlation_ estimates_ estimate_correlation_ series_estimates_ log_likelihood_ aic_ remainder_""".split()
+    correlation_ estimates_ estimate_correlation_ series_estimates_ log_likelihood_ aic_ remainder_
+    noise_ diffusion_""".split()
 
 
 def arguments(function):

@@ -29,7 +29,7 @@ def test_the_unit_and_origin_of_time_do_not_matter(quick, waves, scale, shift, b
     waves = waves.assign(time=(waves.time * 1024).round() / 1024)  # Training magnifies what the shift would round.
     moved = waves.assign(time=waves.time * scale + shift)
     first, second = (quick(steps=20, background=background).fit(data).forecast(data) for data in (waves, moved))
-    np.testing.assert_allclose(values(second), values(first), atol=0.05)
+    np.testing.assert_allclose(values(second), values(first), atol=0.02)
 
 
 def test_a_value_depends_on_neither_batch_mates_nor_other_queries(model, waves):

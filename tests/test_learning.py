@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import signal
 from scipy.integrate import solve_ivp
 
 import latentdyn as ld
-from latentdyn.estimators.settings import fitted_model
 from latentdyn.solve import Solver
+from latentdyn.training.soap import Soap
 
 
 def swings(count, seed):
@@ -41,12 +42,12 @@ def oscillator():
 
 
 def test_bare_dynamics_are_chosen_where_they_drive_the_data_and_beat_the_background(oscillator):
-    assert not fitted_model(oscillator).design.hybrid
+    assert "latent dynamics alone" in oscillator.describe().attrs["model"]
     assert oscillator.validation_["model"] < 0.5 * oscillator.validation_["background"]
 
 
 def test_the_background_is_chosen_for_a_record_that_drifts(record):
-    assert fitted_model(ld.LatentODE(horizon="24h", steps=40, members=1).fit(record)).design.hybrid
+    assert "background" in ld.LatentODE(horizon="24h", steps=40, members=1).fit(record).describe().attrs["model"]
 
 
 def test_the_networks_improve_on_the_background_that_they_correct():
@@ -70,7 +71,7 @@ def test_the_path_through_the_readings_is_one_smooth_solution(oscillator):
     assert rms(path - truth(at)) < 0.04
     assert rms(np.diff(path, 2, axis=1)) < 2 * rms(np.diff(truth(at), 2, axis=1))
     first, last = oscillator.latent(given, [1.0, 5.0]).latent[:, 0].values.T
-    np.testing.assert_allclose(solve_ivp(oscillator.vector_field, (1, 5), first, rtol=1e-8).y[:, -1], last, atol=0.03)
+    np.testing.assert_allclose(solve_ivp(oscillator.vector_field, (1, 5), first, rtol=1e-8).y[:, -1], last, atol=0.01)
 
 
 def test_a_refined_path_does_not_depend_on_batch_mates_or_other_queries(oscillator):
@@ -161,30 +162,56 @@ def test_a_small_state_still_starts_at_the_datas_cycle(quick, size):
     assert np.linalg.eigvals(jacobian).imag.max() == pytest.approx(1, rel=0.2)
 
 
+@pytest.fixture
+def first_gradient(monkeypatch, waves):
+    """Gives a fitted model, and the gradient of its first step in the weights of its dynamics and of its encoder."""
+    seen = []
+    monkeypatch.setattr(
+        Soap, "step", lambda _, gradients, rate: seen.append(torch.cat([g.flatten() for g in gradients]))
+    )
+
+    def fit(model):
+        model.fit(waves[waves.time < 3].assign(u=np.sin(waves.time)))
+        owners = [
+            name.split(".")[1] for name, weight in model.module_.named_parameters() for _ in range(weight.numel())
+        ]
+        return model, [seen[-1][np.equal(owners, part)] for part in ("paths", "posterior")]
+
+    return fit
+
+
+def assert_alike(adjoint, backpropagated, share):
+    for first, second in zip(adjoint, backpropagated):
+        assert (first - second).norm() < share * second.norm()
+
+
 @pytest.mark.parametrize("driven", [False, True])
 @pytest.mark.parametrize("objective", ["anchored", "elbo"])
 @pytest.mark.parametrize(
     "settings", [{"rtol": 1e-4, "atol": 1e-4}, {"method": "rk4", "step": 0.5}], ids=["adaptive", "fixed"]
 )
-def test_the_adjoint_ends_where_backpropagation_does(quick, waves, settings, objective, driven):
-    data = waves[waves.time < 3].assign(u=np.sin(waves.time))
-    shared = {
-        "objective": objective,
-        "targets": ["a", "b"],
-        "inputs": ["u"] * driven,
-        "background": False,
-        "latent_size": 4,
-    }
-    fits = [
-        quick(steps=1, horizon=1, solver=Solver(**settings, adjoint=own), **shared).fit(data) for own in (True, False)
-    ]
-    np.testing.assert_allclose(*(model.predict(data[:12]).a for model in fits), atol=0.02)
-    assert fits[0].evaluations_.backward > 0 == fits[1].evaluations_.backward
+def test_the_adjoint_gives_the_gradient_of_backpropagation(quick, first_gradient, settings, objective, driven):
+    shared = {"objective": objective, "targets": ["a", "b"], "inputs": ["u"] * driven, "background": False}
+    (by_adjoint, adjoint), (plain, backpropagated) = (
+        first_gradient(quick(steps=1, horizon=1, latent_size=4, solver=Solver(**settings, adjoint=choice), **shared))
+        for choice in (True, False)
+    )
+    assert_alike(adjoint, backpropagated, 0.02)
+    assert by_adjoint.evaluations_.backward > 0 == plain.evaluations_.backward
 
 
 @pytest.mark.parametrize("driven", [False, True])
-def test_the_stochastic_adjoint_ends_where_backpropagation_does(quick, waves, driven):
-    data = waves[waves.time < 3].assign(u=np.sin(waves.time))
+def test_the_stochastic_adjoint_gives_the_gradient_of_backpropagation(quick, first_gradient, driven):
     shared = {"targets": ["a", "b"], "inputs": ["u"] * driven, "background": False, "horizon": 1, "steps": 1}
-    fits = (quick(ld.LatentSDE, adjoint=own, **shared).fit(data) for own in (True, False))
-    np.testing.assert_allclose(*(model.predict(data[:12]).a for model in fits), atol=0.05)
+    assert_alike(*(first_gradient(quick(ld.LatentSDE, adjoint=choice, **shared))[1] for choice in (True, False)), 0.1)
+
+
+def test_a_long_run_stays_on_a_limit_cycle(rng):
+    time = np.sort(rng.uniform(0, 240, 800))
+    cycle = solve_ivp(lambda _, z: [z[1], (1 - z[0] ** 2) * z[1] - z[0]], (0, 240), [2, 0], t_eval=time, rtol=1e-8).y
+    data = time, cycle.T + rng.normal(0, 0.05, (800, 2))
+    model = ld.LatentODE(horizon=7, steps=200, members=1, background=False).fit(data)
+    far = np.linspace(500, 500 + 4 * 6.663, 400)  # from cycle 39 after the record; the period is 6.663
+    for path in model.sample(data, far, n=5, noise=False).x0.values:
+        assert np.ptp(path[200:]) == pytest.approx(2 * 2.009, rel=0.08)
+        assert np.abs(path[300:] - path[:100]).max() < 0.5

@@ -202,7 +202,7 @@ def test_every_other_question_is_answered_for_all_kinds(mixed, station):
 def test_sampled_rain_has_the_records_total_and_its_wet_spells(quick, station):
     paths = quick(horizon="48h").fit(station[["time", "rain"]]).sample(at=station.time[:200], n=200).rain.values
     wet, real = paths > 0, station.rain.values > 0
-    assert paths.mean() == pytest.approx(station.rain.mean(), rel=0.5)
+    assert paths.mean() == pytest.approx(station.rain.mean(), rel=0.35)
     assert wet[:, 1:][wet[:, :-1]].mean() == pytest.approx(real[1:][real[:-1]].mean(), abs=0.12)
 
 

@@ -277,3 +277,9 @@ def test_the_adjoint_takes_a_field_with_an_empty_parameter():
     field, state = LinearCoreDynamics(4), torch.randn(2, 4)
     paths = (odeint(field, state, torch.ones(1), solver=Solver(adjoint=adjoint)) for adjoint in (True, False))
     torch.testing.assert_close(*(torch.autograd.grad(own.sum(), field.rotation) for own in paths), atol=1e-3, rtol=1e-3)
+
+
+def test_the_stiff_method_works_in_inference_mode():
+    with torch.inference_mode():
+        path = odeint(lambda t, y: -1e4 * (y - 1) - y, tensor([[0]]), tensor([1]), solver=Solver("rodas4"))
+    assert path.item() == pytest.approx(1e4 / (1e4 + 1))

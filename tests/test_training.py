@@ -4,9 +4,11 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -15,7 +17,7 @@ from latentdyn.cli import main
 from latentdyn.series import finishing, fit, trial
 from latentdyn.training import loop
 from latentdyn.training.run import Run
-from latentdyn.training.schedules import Schedule
+from latentdyn.training.schedules import Schedule, WhileImproving
 from latentdyn.training.soap import Soap
 
 
@@ -61,7 +63,12 @@ def at_step(monkeypatch, step, action):
 def ctrl_c():
     """A shell makes its background jobs ignore SIGINT, so the usual handler is set here."""
     earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
-    yield lambda *_, **__: signal.raise_signal(signal.SIGINT)
+
+    def press(*_, **__):
+        signal.raise_signal(signal.SIGINT)
+        time.sleep(0.3)  # Only a worker comes here, and leaves the main thread time to notice.
+
+    yield press
     signal.signal(signal.SIGINT, earlier)
 
 
@@ -77,12 +84,12 @@ def test_ctrl_c_keeps_the_best_model_so_far(waves, monkeypatch, background, ctrl
 
 @pytest.mark.parametrize("moment", ["just after the trial", "during calibration"])
 def test_a_late_ctrl_c_keeps_what_was_trained(waves, monkeypatch, moment, ctrl_c):
-    start = fit.Training.run
+    start = fit.Recipe.run
     if moment == "during calibration":
-        monkeypatch.setattr(finishing, "calibrated", ctrl_c)
+        monkeypatch.setattr(finishing, "finished", ctrl_c)
     else:
-        monkeypatch.setattr(trial, "FAR_BEHIND", np.inf)  # Both candidates are then trained.
-        monkeypatch.setattr(fit.Training, "run", lambda *given: ctrl_c() if given[3] == 1 else start(*given))
+        monkeypatch.setattr(trial, "TIE", 1e3)  # Bare dynamics then win, once both candidates are trained.
+        monkeypatch.setattr(fit.Recipe, "run", lambda *given: ctrl_c() if given[2] == 1 else start(*given))
     model = ld.LatentODE(steps=20, members=2).fit(waves)
     assert model.interrupted_
     assert model.history_.step.max() >= 6
@@ -140,6 +147,31 @@ def test_a_run_ends_early_once_validation_stops_improving():
     assert run.best.weight.item() == pytest.approx(3, abs=0.05)
 
 
+@pytest.mark.parametrize(("power", "steps"), [(0.0, 78), (0.1, 525), (0.2, 1050)])
+def test_members_train_together_for_as_long_as_their_mean_score_pays_for_the_steps(power, steps):
+    """A score that falls as a power of the step gains 1 - 2^-power in each doubling, at a price of 2% per 100 steps."""
+    schedule, runs = WhileImproving(2000, 0.1, cost=2), []
+    for luck in (-0.05, 0.05):
+        runs.append(run := Run(torch.nn.Linear(1, 1), Towards(lambda step: False), schedule, (0,)))
+        run.objective.score = lambda _, run=run, luck=luck: (run.step + 1) ** -power + luck * np.sin(run.step)
+    loop.train(runs)
+    assert [run.step for run in runs] == [steps, steps]
+
+
+def test_an_early_ctrl_c_keeps_a_model_as_good_as_the_background(record, monkeypatch, ctrl_c):
+    at_step(monkeypatch, 2, ctrl_c)
+    errors = ld.LatentODE(horizon="24h").fit(record).validation_
+    assert errors["model"] < 1.05 * errors["background"]
+
+
+def test_training_further_on_a_calm_stretch_does_not_narrow_the_intervals(quick, rng):
+    rough, calm = (pd.DataFrame({"time": np.arange(600.0), "x": rng.normal(0, size, 600)}) for size in (1, 0.25))
+    model = quick(horizon=5, steps=40).fit(rough)
+    with pytest.warns(ld.LatentdynWarning, match="intervals stay as wide"):
+        model.set_params(warm_start=True).fit(calm)
+    assert model.forecast(rough).x.sel(statistic="q95").mean() > 0.8 * 1.645
+
+
 def test_fits_in_threads_give_the_model_of_their_seed(quick, waves):
     def forecast(seed):
         return quick(steps=2, members=2, background=False, seed=seed).fit(waves).forecast(waves).a.values
@@ -179,12 +211,12 @@ def test_a_fitted_model_trains_further_on_new_data(quick, waves):
 RANK = """
 import sys, torch, latentdyn as ld
 from latentdyn.cli import main
-from latentdyn.series.fit import Training
-save, run = ld.LatentODE.save, Training.run
+from latentdyn.series.fit import Recipe
+save, run = ld.LatentODE.save, Recipe.run
 def run_and_count(job, *arguments):
-    torch.save(len(job.panel.offsets) - 1, f"series{torch.distributed.get_rank()}.pt")
+    torch.save(len(job.training.panel.offsets) - 1, f"series{torch.distributed.get_rank()}.pt")
     return run(job, *arguments)
-Training.run = run_and_count
+Recipe.run = run_and_count
 def save_with_weights(model, path):
     rank = torch.distributed.get_rank()
     torch.save(model.module_.state_dict(), f"rank{rank}.pt")

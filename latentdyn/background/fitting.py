@@ -24,7 +24,8 @@ THINNED_PER_LEAD, THINNED_WEIGHT = 4, 3.0
 FIRMNESS, MIXING_FIRMNESS = 0.04, 1.0  # the prior's precision for each log, and for the factors of the correlations
 PERIOD_STRETCH = 10.0  # the likelihood is so much sharper in the log of a period than in the other logs
 LEAST_EVIDENCE = 1.0  # in nats, that an optional component must add
-MOST_ITERATIONS, WORST_COST = 50, 30.0
+ITERATIONS, JOINT_ITERATIONS = 50, 22  # for one channel, and for each of the two fits of a group
+WILD = 0.3  # in nats per reading; a trial point that is so much worse than the start counts as no worse than that
 SHORT_RECORD, FEW_SERIES = 1500, 3  # in rows and in series
 
 
@@ -185,7 +186,7 @@ class _Family:
             slopes.mixing[:] = by_factor[:, np.tri(self.channels, dtype=bool)]
         return misfit, slopes
 
-    def best(self, start: _Parameters, samples: Sequence[_Sample]) -> _Parameters:
+    def best(self, start: _Parameters, samples: Sequence[_Sample], iterations: int) -> _Parameters:
         """The parameters of the highest penalised likelihood."""
         centre, count = self.limit(0), sum(sample.weight * len(sample.readings.time) for sample in samples)
         precisions = (FIRMNESS, FIRMNESS, FIRMNESS, 0.0, MIXING_FIRMNESS)
@@ -196,14 +197,15 @@ class _Family:
 
         def cost(flat: Array) -> tuple[float, Array]:
             (misfit, slopes), away = self.misfit_and_slopes(start.filled(flat), samples), flat - centre.flat()
-            if not np.isfinite(misfit + slopes.flat().sum()):  # Rounding has ruined a wild trial point.
-                return WORST_COST, away
-            return (misfit + (0.5 * firmness * away + tilt) @ away) / count, (
-                slopes.flat() + firmness * away + tilt
-            ) / count
+            value = (misfit + (0.5 * firmness * away + tilt) @ away) / count
+            if not (value < ceiling and np.isfinite(slopes.flat()).all()):
+                return ceiling, np.zeros_like(flat)  # The true cliff would end the line search at once.
+            return value, (slopes.flat() + firmness * away + tilt) / count
 
+        ceiling = math.inf
+        ceiling = cost(start.flat())[0] + WILD
         bounds = np.transpose([self.limit(1).flat(), self.limit(2).flat()])
-        options = {"maxiter": MOST_ITERATIONS, "maxfun": MOST_ITERATIONS + 15, "ftol": 1e-7}
+        options = {"maxiter": iterations, "maxfun": iterations * 4 // 3, "ftol": 1e-7}
         return start.filled(
             optimize.minimize(cost, start.flat(), jac=True, method="L-BFGS-B", bounds=bounds, options=options).x
         )
@@ -227,12 +229,13 @@ def fit_process(residuals: Residuals, variance: float, plan: Plan, budget: int) 
         samples.append(_Sample(THINNED_WEIGHT, residuals.readings(*_thinned(residuals.offsets, stride, most_rows))))
     variance = max(variance, 1e-4)
     family = _Family(candidates(plan, gap, span, variance, channels), Range(0.05 * variance, 1e-8, 4), channels)
+    iterations = ITERATIONS if channels == 1 else JOINT_ITERATIONS
     if short:
         family = dataclasses.replace(family, nuisance=_unknown_means(family.terms, channels))
-    family, fitted = _supported(family, family.best(family.limit(0), samples), samples)
+    family, fitted = _supported(family, family.best(family.limit(0), samples, iterations), samples)
     if channels > 1:
         family = dataclasses.replace(family, correlation_root=_correlation_root(residuals.value[rows]))
-        fitted = family.best(fitted._replace(mixing=family.limit(0).mixing), samples)
+        fitted = family.best(fitted._replace(mixing=family.limit(0).mixing), samples, JOINT_ITERATIONS)
     return family.process(fitted)
 
 

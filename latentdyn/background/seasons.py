@@ -78,7 +78,8 @@ def _backfitted(
         low, high = (ragged.first_after(time, offsets[series], offsets[series + 1], edge) for edge in edges)
         total = np.concatenate([[0], np.cumsum(rest)])
         rest += evaluate(shapes[None, k : k + 1], turns[:, k : k + 1], only) - (total[high] - total[low]) / (high - low)
-        spectrum, shares = _harmonics(turns[:, k], series, rest, int(min(period / plan.gap / 2 + 0.01, MOST_HARMONICS)))
+        harmonics = int(min(period / plan.gap / 2 + 0.2, MOST_HARMONICS))  # Months and quarters differ in length.
+        spectrum, shares = _harmonics(turns[:, k], series, rest, harmonics)
         shapes[k] = fft.irfft(spectrum * (shares if kept is None else kept.setdefault(k, shares)), BINS)
     return shapes
 

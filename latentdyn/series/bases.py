@@ -1,6 +1,5 @@
 """What the networks build on: the background process, or nothing."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
@@ -38,6 +37,8 @@ class OnBackground:
     features_per_channel: ClassVar[int] = 3
     reach: ClassVar[float] = 3.0  # in widths of the training range; readings further out get a warning
     rate: ClassVar[float] = 1e-2  # the peak learning rate
+    step_cost: ClassVar[float] = 2.0  # of a training step, which also runs the filter
+    long_rate: ClassVar[float] = 1e-2  # and that on a long record, along which small errors add up
 
     widest: float = 1.25
 
@@ -59,18 +60,19 @@ class Bare:
     """The dynamics stand alone, as in the paper.
 
     The sensor's `noise` (channels,) is by default the background's estimate of its variance. It makes up no more than
-    the share `most_white` of the scatter about a latent path.
+    the share `most_white` of the scatter about a latent path. `widest` is as in `OnBackground`.
     """
 
     name: ClassVar[str] = "bare"
     uses_background: ClassVar[bool] = False
     features_per_channel: ClassVar[int] = 2
     reach: ClassVar[float] = 0.25
-    rate: ClassVar[float] = 2e-2
-    widest: ClassVar[float] = math.inf
-
+    rate: ClassVar[float] = 3e-2
+    long_rate: ClassVar[float] = 1.5e-2
+    step_cost: ClassVar[float] = 1.0
     noise: list[float] | None = None
     most_white: float = 0.95
+    widest: float = 1.0
 
     def inputs(self, local: Local | None, shape: tuple[int, int]) -> Inputs:
         """Nothing."""

@@ -97,6 +97,14 @@ def _error_correlation(process: Process, history: Array, time: Array) -> Array:
     cross, known = prior[:, :HISTORY, HISTORY:], prior[:, :HISTORY, :HISTORY] + (process.noise + 1e-9) * np.eye(HISTORY)
     covariance = prior[:, HISTORY:, HISTORY:] - cross.swapaxes(1, 2) @ np.linalg.solve(known, cross)
     spread = np.sqrt(np.diagonal(covariance, 0, 1, 2).clip(min=1e-12))
+    return _definite(covariance / (spread[..., None] * spread[:, None]))
+
+
+def _definite(correlation: Array) -> Array:
+    """The nearest correlations that are possible. Rounding spoils those of a channel that is all but constant."""
+    sizes, directions = np.linalg.eigh(correlation)
+    covariance = (directions * sizes.clip(1e-6, CELLS)[:, None]) @ directions.swapaxes(1, 2)
+    spread = np.sqrt(np.diagonal(covariance, 0, 1, 2))
     return covariance / (spread[..., None] * spread[:, None])
 
 

@@ -144,9 +144,8 @@ def of_background(assembled: Assembled, channels: Sequence[Channel]) -> Draws:
     return Draws(*(part[None, None] for part in (np.ones_like(variance), local.mean, variance)))
 
 
-def faded(members: Sequence[Draws], assembled: Assembled, channels: Sequence[Channel]) -> list[Draws]:
-    """The draws, handed over to the background where the route says so, and sooner where they fly apart."""
-    trust = assembled.route.trust[assembled.cut.point]
+def faded(members: Sequence[Draws], trust: Array, assembled: Assembled, channels: Sequence[Channel]) -> list[Draws]:
+    """The draws, handed over to the background as their `trust` (cells,) falls, and sooner where they fly apart."""
     if (trust == 1).all():
         return list(members)
     (_, mean, variance), draws, unsure = of_background(assembled, channels), Draws.joined(members), trust < 1
@@ -182,7 +181,9 @@ def limited(draws: Draws, assembled: Assembled, channels: Sequence[Channel], wid
     limit = np.array([widest if channel.explosive else np.inf for channel in channels])[assembled.cut.channel]
     if np.isinf(limit).all():
         return draws
-    local, (weight, location, variance), centre = assembled.background(), draws, draws.centre().mean(0)
+    (weight, location, variance), centre = draws, draws.centre().mean(0)
+    local = None if assembled.batch.cells.baseline is None else assembled.background()
+    reference = 1.0 if local is None else np.maximum(local.variance + local.white, 1)
     spread = (weight * ((location - centre) ** 2 + variance)).mean(0) / (weight.mean(0) + 1e-30)
-    share = np.minimum(limit**2 * np.maximum(local.variance + local.white, 1) / (spread + 1e-30), 1)
+    share = np.minimum(limit**2 * reference / (spread + 1e-30), 1)
     return Draws(weight, np.where(share < 1, centre + np.sqrt(share) * (location - centre), location), share * variance)

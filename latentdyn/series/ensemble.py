@@ -111,7 +111,10 @@ class Ensemble:
                 starts = self.prior.starts(number, self.schema.context(panel, series, route.knots[:, 0]), noise)
                 unseen = self.prior.with_noise(number, draws.from_states(member, assembled, starts, rng), cut.channel)
                 members[-1] = Draws(*(np.where(new, *parts) for parts in zip(unseen, members[-1])))
-        return Uncalibrated(draws.faded(members, assembled, self.schema.channels), new)
+        trust = route.trust[cut.point]
+        if self.prior is None and self.design.basis.uses_background and not self.schema.drive_size:
+            trust = np.where(new, 0.0, trust)  # The networks have nothing to go on.
+        return Uncalibrated(draws.faded(members, trust, assembled, self.schema.channels), new)
 
     def calibrated(self, assembled: Assembled, mixtures: Uncalibrated) -> Draws:
         """The draws of all members, with the spread that the calibration gives them."""

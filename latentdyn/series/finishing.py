@@ -15,6 +15,7 @@ from latentdyn.series.training import Training
 from latentdyn.series.validation import Validation, held_out
 from latentdyn.training import distributed
 
+MOST_DRAWS = 48  # of a member; only an SDE has more, and all of those would take longer than its training
 CALM = 0.75  # new data whose errors are under this share of what an earlier fit expects are unusually calm
 
 
@@ -82,6 +83,8 @@ def _judged(model: NeuralModel, validations: Sequence[Validation], mixtures: lis
 
 def _each(ensemble: Ensemble, validations: Sequence[Validation]) -> list[tuple[Ensemble, Validation]]:
     """Each member that has held-out cells, as an ensemble of its own, with those cells."""
+    half = ensemble.noise[:, : min(ensemble.noise.shape[1], MOST_DRAWS) // 2]
+    ensemble = dataclasses.replace(ensemble, noise=np.concatenate([half, -half], 1))
     return [(ensemble.only(number), validation) for number, validation in enumerate(validations) if validation.batches]
 
 

@@ -34,6 +34,8 @@ PATIENCE = 3  # checks without a better validation score, after which a run of a
 VALIDATION_CUTS, VALIDATION_DRAWS = 6, 8  # the second is how many times fewer draws than a prediction it takes
 FEW_ROWS = 200  # with fewer held-out rows the networks often add nothing, so one member tries first
 LUCKY_ROWS = 6  # the best of many states scores better by chance, as if so many held-out rows had no error
+MANY_READINGS, MOST_EFFORT = 40_000, 4.0  # more readings take longer to go through, and make small gains certain
+LONG_TRAINING = 0.3  # of the limit on steps; half of the members are enough if together they gain for so long
 THOROUGH = 6  # times the steps that a run may take, and the patience that it has
 
 
@@ -69,11 +71,12 @@ class Recipe:
         held = read & (self.training.folds == number * max(sampling.FOLDS // design.members, 1) % sampling.FOLDS)
         scored = read & ~held if (read & ~held).sum() > 1 else read
         trains, checks = self.variant.samplers(panel, plan, design, np.flatnonzero(scored), np.flatnonzero(held))
-        rng, count = np.random.default_rng(spec.seed), int(np.clip(held.sum() // 60, 2, VALIDATION_CUTS))
-        cuts = [checks(rng) for _ in range(count)] if held.any() else []
+        count = int(np.clip(held.sum() // 60, 2, VALIDATION_CUTS)) if held.any() else 0
+        cuts = [checks(np.random.default_rng([spec.seed, cut])) for cut in range(count)]
         validation = Validation(panel, [assemble(cut, with_background=True) for cut in cuts if len(cut.point)])
         objective = MemberObjective(predictor, assemble, trains, self.variant.loss, validation)
-        rate = FURTHER_RATE if earlier else design.basis.rate
+        rate = design.basis.long_rate if sampling.runs_long(panel, plan) else design.basis.rate
+        rate = FURTHER_RATE if earlier else rate
         if spec.steps:
             return Run(
                 member,
@@ -83,7 +86,11 @@ class Recipe:
             )
         rows = min(distributed.gather(validation.rows))
         effort, luck = self.variant.effort * (THOROUGH if spec.thorough else 1), LUCKY_ROWS / (rows + LUCKY_ROWS)
-        run = Run(member, objective, WhileImproving.with_effort(effort, rate, LONGEST_SIDE, luck), (spec.seed, number))
+        effort *= float(np.clip(np.sqrt(self.training.readings / MANY_READINGS), 1, MOST_EFFORT))
+        cost = max(design.members, 2 * design.basis.step_cost)
+        run = Run(
+            member, objective, WhileImproving.with_effort(effort, cost, rate, LONGEST_SIDE, luck), (spec.seed, number)
+        )
         if 0 < rows < FEW_ROWS and design.basis.uses_background and earlier is None:
             run.require(
                 (1 - luck) * float(np.mean(distributed.gather(validation.score(BackgroundAlone.of(predictor)))))
@@ -156,8 +163,19 @@ def _train(recipe: Recipe, session: Session, earlier: NeuralModel | None, runs: 
             if not finished:
                 return False
     logger.info("%s; %s", recipe.training.schema.plan, design)
-    for number in range(len(runs), design.members):
-        runs.append(recipe.run(design, number, earlier.fitted.members[number] if earlier else None))
+
+    def add_members(count: int) -> None:
+        for number in range(len(runs), count):
+            runs.append(recipe.run(design, number, earlier.fitted.members[number] if earlier else None))
+
+    spec, learns_dynamics = recipe.training.spec, bool(runs) and not design.basis.uses_background
+    if learns_dynamics and sampling.holds_out_series(panel) and not (checkpoint or spec.members or spec.steps):
+        add_members(design.members // 2)
+        if not loop.train(runs, session.progress):
+            return False
+        if sum(run.step for run in runs) > LONG_TRAINING * runs[0].schedule.steps:
+            return True
+    add_members(design.members)
     if checkpoint is None and math.isfinite(runs[0].required):
         if not loop.train(runs[:1], session.progress):
             return False

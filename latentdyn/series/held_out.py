@@ -47,19 +47,20 @@ class HeldOut:
     in_gap: Array
     forecast: Array
 
-    def _arrays(self) -> dict[str, Array]:
+    def arrays(self) -> dict[str, Array]:
+        """The fields that have an entry for each cell."""
         return {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
 
     @staticmethod
     def joined(parts: Sequence["HeldOut"]) -> "HeldOut":
         """The cells of all `parts`, with their mean tails."""
-        arrays = {name: np.concatenate([getattr(part, name) for part in parts], -1) for name in parts[0]._arrays()}
+        arrays = {name: np.concatenate([getattr(part, name) for part in parts], -1) for name in parts[0].arrays()}
         degrees = 1 / np.mean([1 / np.array(part.degrees) for part in parts], 0)
         return dataclasses.replace(parts[0], degrees=degrees.tolist(), **arrays)  # type: ignore[arg-type]
 
     def where(self, keep: Array) -> "HeldOut":
         """Some of the cells."""
-        return dataclasses.replace(self, **{name: part[..., keep] for name, part in self._arrays().items()})  # type: ignore[arg-type]
+        return dataclasses.replace(self, **{name: part[..., keep] for name, part in self.arrays().items()})  # type: ignore[arg-type]
 
     def by_channel(self) -> Iterator[tuple[Array, Channel, Mixture, Observed[Array]]]:
         """For each channel that has cells: their places, the channel, their distribution and their readings."""

@@ -17,7 +17,7 @@ from latentdyn.series.spec import Columns
 LEAST_RANGE = 1.5  # the ratio of high to low readings below which a log is as good as straight
 CLEARANCE = 0.15  # of the median; a channel that came nearer to zero, as degrees Celsius do, may yet pass it
 LEAST_EVIDENCE = 2.0  # in nats
-MOST_ROWS, MOST_CHANNELS = 1500, 12  # the latest rows that are judged, and the most channels that are
+MOST_ROWS, MOST_CELLS = 1500, 4500  # the latest rows that are judged; a table with more cells in them is not
 
 
 def with_likeliest_links(schema: Schema, records: Records, asked: Columns) -> Schema:
@@ -25,7 +25,8 @@ def with_likeliest_links(schema: Schema, records: Records, asked: Columns) -> Sc
 
     The readings' own skew, by which their kind chose its link, does not show that where a trend spreads them out.
     """
-    if not schema.plan.periods or schema.network or schema.roles.events or len(schema.readings) > MOST_CHANNELS:
+    costly = len(schema.readings) * min(len(records.time), MOST_ROWS) > MOST_CELLS
+    if not schema.plan.periods or schema.network or schema.roles.events or costly:
         return schema
     readings, panel = list(schema.readings), None
     for number, plain in enumerate(readings):

@@ -7,7 +7,7 @@ from torch import Tensor
 from latentdyn.nn.latent import Decoded, LatentModel
 from latentdyn.series.cuts.batches import Assembled, cell_weights
 
-SHOOTING = 0.5  # the weight of that term against the loss of one reading
+SHOOTING = 0.75  # the weight of that term against the loss of one reading
 
 
 def decode(member: LatentModel, assembled: Assembled, count: int, rng: np.random.Generator) -> Decoded:

@@ -12,8 +12,8 @@ from latentdyn.training.run import Run
 logger = logging.getLogger("latentdyn")
 FEWEST_ROWS = 20  # to judge by
 TIE = 1.04  # scores within this ratio are too close to tell apart
-LOOK_AHEAD = 2.0  # a candidate stays in the race if so many more doublings of its steps, like the last, would win it
-
+SHARE = 2 / 3  # of what the corrected background gains on the background alone, which bare dynamics must gain to win
+LOOK_AHEAD = 2.0  # they stay in the race if so many more doublings of their steps, like the last, would win it
 MemberRun = Run[MemberObjective]
 
 
@@ -25,7 +25,10 @@ class Outcome(NamedTuple):
 
 
 def choose(bare: MemberRun, corrected: MemberRun, progress: bool | None) -> Outcome:
-    """Train whichever is behind for as long as it may still catch up, and give the winner.
+    """The run to go on with. Bare dynamics win if they explain most of what networks can add to the background.
+
+    They are then the better model, because they also hold over many leads. They learn more slowly, so their rival is
+    given half of their steps, and only once they have beaten it as it stands.
 
     A tie goes to bare dynamics on held-out series. On a long record it goes to the background, because readings
     drift out of the range that held-out blocks of the same record can test.
@@ -33,24 +36,21 @@ def choose(bare: MemberRun, corrected: MemberRun, progress: bool | None) -> Outc
     validation = corrected.objective.validation
     if min(distributed.gather(validation.rows)) < FEWEST_ROWS:
         return Outcome(corrected, True)
-    luck = 1 / (1 - bare.schedule.least_gain)
-    handicap = {bare: 1 / TIE if sampling.holds_out_series(validation.panel) else TIE * luck, corrected: 1.0}
     if not corrected.has_result:
         corrected.score_start()
+    alone = corrected.best_score
+    allowance = TIE if sampling.holds_out_series(validation.panel) else (1 - bare.schedule.least_gain) / TIE
     while True:
-        leader, trailer = sorted(handicap, key=lambda run: handicap[run] * run.best_score)
-        logger.info(
-            "validation: bare %.4f at step %d, corrected %.4f at %d",
-            bare.best_score,
-            bare.step,
-            corrected.best_score,
-            corrected.step,
-        )
-        if trailer.finished or handicap[trailer] * _hope(trailer) > handicap[leader] * leader.best_score:
-            return Outcome(leader, True)
-        behind = leader if not leader.finished and 0 < trailer.step > 2 * leader.step + 40 else trailer
-        if not loop.train([behind], progress, label="choose", until=[behind.next_stop()]):
-            return Outcome(min(handicap, key=lambda run: run.best_score), False)
+        bar = allowance * alone ** (1 - SHARE) * corrected.best_score**SHARE
+        logger.info("validation: bare %.4f at step %d, to beat %.4f", bare.best_score, bare.step, bar)
+        ahead = bare.best_score < bar
+        if ahead and (corrected.finished or 2 * corrected.step >= bare.step):
+            return Outcome(bare, True)
+        if not ahead and (bare.finished or _hope(bare) > bar):
+            return Outcome(corrected, True)
+        run = corrected if ahead else bare
+        if not loop.train([run], progress, label="choose", until=[run.next_stop()]):
+            return Outcome(min(bare, corrected, key=lambda run: run.best_score), False)
 
 
 def _hope(run: MemberRun) -> float:

@@ -7,8 +7,9 @@ import numpy as np
 from latentdyn.data.panel import Panel
 from latentdyn.data.plan import Plan
 from latentdyn.series import rivals
-from latentdyn.series.cuts.batches import Assembled
+from latentdyn.series.cuts.batches import GAP_SHARE, Assembled
 from latentdyn.series.cuts.cut import Kind
+from latentdyn.series.cuts.sampling import holds_out_series
 from latentdyn.series.ensemble import Ensemble
 from latentdyn.series.held_out import HeldOut
 from latentdyn.series.model import Predicted
@@ -55,12 +56,15 @@ class Validation:
         )
 
     def score(self, ensemble: Ensemble) -> float:
-        """The mean loss in gaps plus that elsewhere; NaN if a prediction is not finite."""
+        """The mean loss of forecasts plus a share of that in gaps; NaN if a prediction is not finite."""
         cells = self.cells(ensemble)
         if not np.isfinite(cells.components).all():
             return np.nan
         losses = cells.losses()
-        return float(sum(losses[part].mean() for part in (cells.in_gap, ~cells.in_gap) if part.any()))
+        # Bare dynamics are slow to fill one channel from the others, and on many series that should not rule them out.
+        gaps = cells.in_gap & (cells.distance > 0) if holds_out_series(self.panel) else cells.in_gap
+        parts = (1, cells.forecast), (GAP_SHARE, gaps)
+        return float(sum(weight * losses[part].mean() for weight, part in parts if part.any()))
 
     def errors(self, model: HeldOut, alone: HeldOut, plan: Plan) -> dict[str, Array]:
         """By forecaster, the absolute errors of the held-out forecasts in units of each channel's spread.

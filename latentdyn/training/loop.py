@@ -51,7 +51,10 @@ def train(
             while waiting := [(run, end) for run, end in zip(runs, ends) if run.step < end and not run.finished]:
                 if checkpoint and any(run.step for run in runs):
                     checkpoint.write(runs)
-                list((map if len(waiting) == 1 else pool.map)(advance, *zip(*waiting)))
+                rearmost = min(run.step for run, _ in waiting)
+                waiting = [(run, end) for run, end in waiting if run.step == rearmost or run.cooling]
+                workers.finish([pool.submit(advance, run, end) for run, end in waiting])
+                _cool_if_stalled([run for run in runs if run.cooling is None and not run.finished])
                 logger.debug("%s: %s", label, [run.history[-1] for run, _ in waiting])
                 bar.set_postfix(loss=f"{waiting[0][0].history[-1]['loss']:.3f}")
             if checkpoint:
@@ -65,6 +68,23 @@ def train(
         finally:
             halt.set()
     return True
+
+
+def _cool_if_stalled(runs: Sequence[Run]) -> None:
+    """Start the end of runs that stand at one step, if their mean validation score has stalled.
+
+    Each has only its own share of the held-out data, so together they are judged with less noise.
+    """
+    if len({run.step for run in runs}) == 1:
+        each = [run.scores() for run in runs]
+        scores = {
+            step: sum(of_run[step] for of_run in each) / len(each)
+            for step in each[0]
+            if all(step in of_run for of_run in each)
+        }
+        if last := runs[0].schedule.last_step(runs[0].step, scores):
+            for run in runs:
+                run.cooling = [run.step, last]
 
 
 def history(runs: Sequence[Run]) -> pd.DataFrame:

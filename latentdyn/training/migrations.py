@@ -122,7 +122,9 @@ def _from_2_to_3(document: Document, tensors: dict[str, Tensor]) -> None:
     bare = (
         {"noise": np.square(scatter).tolist(), "most_white": 0.999} if scatter else {"noise": None, "most_white": 0.95}
     )
-    design["basis"] = ["background", {"widest": 1.25}] if design.pop("hybrid") else ["bare", bare]
+    design["basis"] = (
+        ["background", {"widest": 1.25}] if design.pop("hybrid") else ["bare", bare | {"widest": math.inf}]
+    )
     design["pooling"] = "paths" if document["estimator"] == "LatentSDE" else "variance"
     design["from_first_row"] = document["settings"].get("objective") == "elbo" and not document["settings"]["dynamics"]
     design |= {"fading": 2.0, "before": [*design["before"], 100_000], "after": [*design["after"], 100_000]}

@@ -124,9 +124,10 @@ class Run(Generic[Goal]):
             self.best_score = self.best_score if score is None else score
         elif stuck or not math.isfinite(score or 0):
             self._roll_back(stuck)
-        scores = {0: self.required} | {int(row["step"]): row["validation"] for row in self.history}
-        if self.cooling is None and not self.finished and (last := self.schedule.last_step(self.step, scores)):
-            self.cooling = [self.step, last]
+
+    def scores(self) -> dict[int, float]:
+        """The validation scores by step. Step 0 has the score that is required, which may be infinite."""
+        return {0: self.required} | {int(row["step"]): row["validation"] for row in self.history}
 
     def _score(self) -> float | None:
         try:

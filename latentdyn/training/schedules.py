@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-PRICE = 0.01
+PRICE = 0.01  # the share by which the score must fall for each `dear_steps` steps
 LEAST_GAIN = 0.002  # the share by which a validation score must fall to count as progress
 
 
@@ -49,22 +49,23 @@ class Schedule:
 class WhileImproving(Schedule):
     """The rate stays high for as long as validation pays for the steps, and then falls to 0 over a further `cooling`.
 
-    It pays while the last half of the steps taken gained the share `PRICE` for every `dear_steps` of them, and at least
-    `least_gain`. `steps` is only a limit.
+    It pays while the last half of the steps taken gained the share `PRICE` for every `dear_steps` of them, times their
+    `cost`, and at least `least_gain`. `steps` is only a limit.
     """
 
+    cost: float = 1.0
     dear_steps: int = 100
     cooling: float = 0.3
     first_check: int = 20
 
     @classmethod
-    def with_effort(cls, effort: float, rate: float, longest_side: int, luck: float) -> "WhileImproving":
+    def with_effort(cls, effort: float, cost: float, rate: float, longest_side: int, luck: float) -> "WhileImproving":
         """The schedule for which a step is `effort` times cheaper than usual.
 
         A gain under the share `luck` may be chance.
         """
         steps = {"steps": round(2000 * effort), "dear_steps": round(100 * effort), "first_check": round(20 * effort)}
-        return cls(rate=rate, longest_side=longest_side, least_gain=luck, **steps)
+        return cls(rate=rate, cost=cost, longest_side=longest_side, least_gain=luck, **steps)
 
     def rate_at(self, step: int) -> float:
         return self.rate * min((step + 1) / 8, 1, math.sqrt(3 * self.dear_steps / (step + 1)))
@@ -80,7 +81,7 @@ class WhileImproving(Schedule):
     def last_step(self, step: int, scores: Mapping[int, float]) -> int | None:
         finite = {at: score for at, score in scores.items() if math.isfinite(score)}
         earlier = [score for at, score in finite.items() if at <= 0.52 * step]
-        wanted = max(self.least_gain, PRICE * step / self.dear_steps)
+        wanted = max(self.least_gain, PRICE * step * self.cost / self.dear_steps)
         if step not in self.stops() or step < (2 if math.isfinite(scores[0]) else 3) * self.first_check:
             return None
         if not finite:  # Without validation, a run takes the steps that are cheap.

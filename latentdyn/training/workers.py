@@ -3,8 +3,8 @@
 import collections
 import functools
 import itertools
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 import threadpoolctl
@@ -33,6 +33,14 @@ def pool() -> ThreadPoolExecutor:
     _openmp()
     workers = torch.get_num_threads() if distributed.size() == 1 else 1
     return ThreadPoolExecutor(workers, "latentdyn", initializer=_keep_to_one_core)
+
+
+def finish(jobs: Sequence[Future[None]]) -> None:
+    """Wait for the jobs, and raise the first error. The wait wakes often, as Ctrl-C may reach any thread first."""
+    for job in jobs:
+        while wait([job], timeout=0.05).not_done:
+            pass
+        job.result()
 
 
 def streamed(job: Callable[[A], B], items: Iterator[A]) -> Iterator[B]:

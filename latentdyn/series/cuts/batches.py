@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from latentdyn.data.panel import Observed, Panel
 from latentdyn.nn.batch import Baseline, Batch, Cells, Legs, PathPoints, Revisits, Rows
 from latentdyn.series.cuts.cut import Cut, Kind, Windows
 from latentdyn.series.cuts.routes import Route, find_route
+from latentdyn.series.cuts.sampling import runs_long
 from latentdyn.series.design import Design
 from latentdyn.series.schema import Schema
 from latentdyn.solve import Evaluations, Solver
@@ -111,12 +113,14 @@ class Assembler:
         batch = Batch(before, after, self._tensor(nodes.informed), self._tensor(remembers), *parts, self._revisits(cut))
         return Assembled(batch, cut, route, local)
 
+    @cached_property
+    def _shoots(self) -> bool:
+        return not self.design.basis.uses_background and runs_long(self.panel, self.schema.plan)
+
     def _revisits(self, cut: Cut) -> Revisits:
         """The scored points of forecasts that fall on a row which the encoder reads."""
         points, windows = cut.points, cut.windows
-        point = np.flatnonzero(
-            (points.kind == Kind.AHEAD) & (cut.truth is not None and not self.design.basis.uses_background)
-        )
+        point = np.flatnonzero((points.kind == Kind.AHEAD) & (cut.truth is not None and self._shoots))
         window, place = points.window[point], windows.row_before(self.panel, points.window[point], points.time[point])
         read = self.panel.time[windows.rows[window, place]] == points.time[point]
         return Revisits(self._tensor(point[read]), self._tensor((window * windows.rows.shape[1] + place)[read]))

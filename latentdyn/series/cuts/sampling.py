@@ -14,9 +14,10 @@ from latentdyn.series.design import Margin
 Array = np.ndarray
 FOLDS = 8
 ROWS, LEGS, POINTS = 2048, 128, 16  # per cut, per cut, and per leg
-BEFORE, AFTER = Margin(88, 24), Margin(12, 12)  # shorter than in prediction, to save time
+BEFORE, AFTER = Margin(48, 24), Margin(8, 8)  # shorter than in prediction, to save time
 BACKWARD_LEGS, THROUGH_LEGS = 56, 24
 SHORT_STEPS, DOUBLING_STEPS = 24.01, 200  # solver steps in the first legs, and training steps in which they double
+LONG_RUN = 8  # leads
 COLD_SHARE = 0.25  # of the windows, which start late and without a margin
 # These multiples of the lead are not round, so that on an even grid no reading falls on the edge.
 FARTHEST_AHEAD, LONGEST_BRIDGE = 1.0003, 1.777
@@ -26,6 +27,11 @@ def holds_out_series(panel: Panel) -> bool:
     """Whether there are enough series, of even enough lengths, to validate on whole ones."""
     sizes = np.diff(panel.offsets)
     return bool(len(sizes) >= FOLDS and sizes.max() <= 0.25 * sizes.sum())
+
+
+def runs_long(panel: Panel, plan: Plan) -> bool:
+    """Whether a series lasts for many leads, so that bare dynamics can and must learn to hold for long."""
+    return bool((panel.time[panel.offsets[1:] - 1] - panel.time[panel.offsets[:-1]]).max() > LONG_RUN * plan.lead)
 
 
 def folds(panel: Panel, plan: Plan, seed: int) -> Array:
@@ -75,11 +81,12 @@ class Sampler:
         whole = self._hide(rng, whole._replace(after=np.where(looks_later[:, None], whole.after, -1)), count // 2)
         windows, gaps = self._thinned(whole)
         legs = np.repeat([LEGS // 2 // count, 3 * LEGS // 2 // count], count // 2)
+        ahead = self.ahead(rng, windows, legs)  # These come first, so that every basis is validated on the same.
         late = looks_later[:, None] & (np.arange(windows.rows.shape[1]) < windows.length[:, None] - 1)
         starts = np.nonzero(cold[:, None] & (np.arange(windows.rows.shape[1]) == 0) & self.asks_past)
         behind = self._behind(rng, windows, *(self._some(rng, late, self.backward) if self.backward else starts))
         through = self._through(rng, windows, *self._some(rng, late, self.through))
-        return scoring(self.panel, windows, self.ahead(rng, windows, legs), gaps, behind, through)
+        return scoring(self.panel, windows, ahead, gaps, behind, through)
 
     def _some(self, rng: np.random.Generator, usable: Array, count: int) -> tuple[Array, Array]:
         """The windows and the places of up to `count` of the `usable` (windows, rows) rows."""

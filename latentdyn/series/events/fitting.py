@@ -82,7 +82,7 @@ def fit_point_process(
         schedule = (
             Schedule(spec.steps, RATE, longest_side=128)
             if spec.steps
-            else WhileImproving.with_effort(4.0 if spec.thorough else 1.0, RATE, 128, 0.0)
+            else WhileImproving.with_effort(4.0 if spec.thorough else 1.0, 1, RATE, 128, 0.0)
         )
         runs.append(
             Run(

@@ -71,7 +71,7 @@ class Variant:
         usual = Sampler(panel, plan, scored, asks_past=bool(design.behind))
         if not design.basis.uses_background:
             usual = dataclasses.replace(usual, short_legs=self.deterministic and bool(design.behind))
-            if design.behind:
+            if design.behind and not sampling.runs_long(panel, plan):  # An attractor cannot be learned backward.
                 through = sampling.THROUGH_LEGS if self.deterministic else 0
                 usual = dataclasses.replace(usual, backward=sampling.BACKWARD_LEGS, through=through)
         margins = design.before, design.after
