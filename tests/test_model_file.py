@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
-from models.make import SERIES, answers, details, load
+from models.make import EVERYTHING, SERIES, answers, details, load
 from sklearn.base import clone
 
 import latentdyn as ld
@@ -40,10 +40,14 @@ DETAILED = [path for path in SAVED if path.stem in json.loads((path.parent / "de
 
 @pytest.mark.parametrize("path", DETAILED, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_saved_series_models_answer_every_question_alike(path):
-    found = details(load(path))
+    model = load(path)
+    found = details(model)
     for question, expected in json.loads((path.parent / "details.json").read_text())[path.stem].items():
-        tolerance = {"rtol": 0.06, "atol": 0.06} if "sample" in question else {"rtol": 2e-3, "atol": 2e-4}
-        np.testing.assert_allclose(found[question], expected, **tolerance, err_msg=question)
+        rtol, atol = (0.06, 0.06) if "sample" in question else (2e-3, 2e-4)
+        if question == "predict":  # Before the first reading, rounding grows with the size of a channel.
+            by_channel = np.abs(np.reshape(expected, (2 * len(model.predict(EVERYTHING, EVERYTHING.time[:1])), -1)))
+            atol = np.maximum(atol, 2e-5 * by_channel.max(1)).repeat(by_channel.shape[1])
+        assert np.isclose(found[question], expected, rtol, atol, equal_nan=True).all(), question
 
 
 def test_an_sdes_past_does_not_depend_on_whether_a_gap_is_asked_about_too():
