@@ -118,6 +118,11 @@ class Panel:
         return ragged.owners(self.offsets)
 
     @cached_property
+    def readings_per_row(self) -> float:
+        """How many channels a row holds on average; at least 1."""
+        return max(np.isfinite(self.values).sum() / len(self.values), 1.0)
+
+    @cached_property
     def unread(self) -> Array:
         """Whether each series has no reading at all."""
         return np.logical_and.reduceat(np.isnan(self.values).all(1), self.offsets[:-1])

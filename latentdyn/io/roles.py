@@ -86,7 +86,8 @@ def why_not_a_channel(name: str, values: np.ndarray, time: np.ndarray, others: l
             return "an id"
     if (parts[-1] in FLAG or parts[0] in ("qc", "qn", "flag")) and len(_whole_numbers(values)):
         return "a flag"
-    if any(squashed(name) == squashed(other) + ending for other in others if words(other) for ending in ERROR):
+    stems = {squashed(name).removesuffix(ending) for ending in ERROR} - {squashed(name), ""}
+    if stems and stems & set(map(squashed, others)):
         return "an error bar"
     if (TIME | TIME_UNITS) & set(parts) and (_follows_clock(values, time, " ".join(parts)) or compact_format(values)):
         return "a second clock"

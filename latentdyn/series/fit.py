@@ -34,7 +34,7 @@ PATIENCE = 3  # checks without a better validation score, after which a run of a
 VALIDATION_CUTS, VALIDATION_DRAWS = 6, 8  # the second is how many times fewer draws than a prediction it takes
 FEW_ROWS = 200  # with fewer held-out rows the networks often add nothing, so one member tries first
 LUCKY_ROWS = 6  # the best of many states scores better by chance, as if so many held-out rows had no error
-MANY_READINGS, MOST_EFFORT = 40_000, 4.0  # more readings take longer to go through, and make small gains certain
+MANY_ROWS, MOST_EFFORT = 25_000, 4.0  # more rows take longer to go through, and make small gains certain
 LONG_TRAINING = 0.3  # of the limit on steps; half of the members are enough if together they gain for so long
 THOROUGH = 6  # times the steps that a run may take, and the patience that it has
 
@@ -86,7 +86,7 @@ class Recipe:
             )
         rows = min(distributed.gather(validation.rows))
         effort, luck = self.variant.effort * (THOROUGH if spec.thorough else 1), LUCKY_ROWS / (rows + LUCKY_ROWS)
-        effort *= float(np.clip(np.sqrt(self.training.readings / MANY_READINGS), 1, MOST_EFFORT))
+        effort *= float(np.clip(np.sqrt(max(distributed.gather(len(panel.time))) / MANY_ROWS), 1, MOST_EFFORT))
         cost = max(design.members, 2 * design.basis.step_cost)
         run = Run(
             member, objective, WhileImproving.with_effort(effort, cost, rate, LONGEST_SIDE, luck), (spec.seed, number)

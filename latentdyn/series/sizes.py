@@ -24,7 +24,7 @@ def default_design(spec: Spec, schema: Schema, basis: Basis, readings: int) -> D
         latent=spec.latent_size or (32 if wide else 16),
         hidden=96 if wide else 64,
         members=spec.members or (4 if readings < FEW_READINGS else 2),
-        draws=8 if basis.uses_background else 32,
+        draws=4 if basis.uses_background else 32,
         components=2,
         before=Margin(3 * plan.window, 32),
         after=Margin(plan.window // 2, 32),

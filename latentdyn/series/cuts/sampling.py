@@ -17,6 +17,7 @@ ROWS, LEGS, POINTS = 2048, 128, 16  # per cut, per cut, and per leg
 BEFORE, AFTER = Margin(48, 24), Margin(8, 8)  # shorter than in prediction, to save time
 BACKWARD_LEGS, THROUGH_LEGS = 56, 24
 SHORT_STEPS, DOUBLING_STEPS = 24.01, 200  # solver steps in the first legs, and training steps in which they double
+FULL_ROW = 12  # readings; where rows hold more, a cut has fewer of them, so that its cost stays the same
 LONG_RUN = 8  # leads
 COLD_SHARE = 0.25  # of the windows, which start late and without a margin
 # These multiples of the lead are not round, so that on an even grid no reading falls on the edge.
@@ -75,12 +76,13 @@ class Sampler:
 
     def __call__(self, rng: np.random.Generator) -> Cut:
         """A new cut."""
-        count = 2 * int(np.clip(ROWS // self.plan.window // 2, 8, 16))
+        share = min(FULL_ROW / self.panel.readings_per_row, 1)
+        count = 2 * max(round(share * np.clip(ROWS // self.plan.window // 2, 8, 16)), 2)
         whole, cold = self.windows(rng, count)
         looks_later = cold | (np.arange(count) < count // 2)
         whole = self._hide(rng, whole._replace(after=np.where(looks_later[:, None], whole.after, -1)), count // 2)
         windows, gaps = self._thinned(whole)
-        legs = np.repeat([LEGS // 2 // count, 3 * LEGS // 2 // count], count // 2)
+        legs = np.repeat([max(int(part * share * LEGS / count), 1) for part in (0.5, 1.5)], count // 2)
         ahead = self.ahead(rng, windows, legs)  # These come first, so that every basis is validated on the same.
         late = looks_later[:, None] & (np.arange(windows.rows.shape[1]) < windows.length[:, None] - 1)
         starts = np.nonzero(cold[:, None] & (np.arange(windows.rows.shape[1]) == 0) & self.asks_past)
