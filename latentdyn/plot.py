@@ -121,7 +121,7 @@ def imputed(
     title: str | None = None,
 ) -> list[Axes]:
     """One series of what `impute` made of `data`, with the filled values marked. The rest is as in `forecast`."""
-    (after, name), (before, _) = (_one_series(open_source(own).tidy.data, series) for own in (filled, data))
+    (after, name), (before, _) = (_one_series(open_source(table).tidy.data, series) for table in (filled, data))
     channels = list(channels or map(str, list(before.data_vars)[:MOST_CHANNELS]))
     panels = _panels(axes, len(channels))
     for panel, channel in zip(panels, channels):
@@ -171,9 +171,9 @@ def _clock(summary: xr.DataArray) -> xr.DataArray:
 
 
 def _recent(readings: xr.Dataset, series: str, time: np.ndarray) -> xr.Dataset:
-    own = (readings.series.values.astype(str) == series) & (readings.time.values <= time[-1])
-    recent = own & (readings.time.values >= time[0] - 3 * (time[-1] - time[0]))
-    recent[np.flatnonzero(own)[-FEWEST_ROWS:]] = True
+    so_far = (readings.series.values.astype(str) == series) & (readings.time.values <= time[-1])
+    recent = so_far & (readings.time.values >= time[0] - 3 * (time[-1] - time[0]))
+    recent[np.flatnonzero(so_far)[-FEWEST_ROWS:]] = True
     return readings.isel(obs=recent)
 
 
@@ -206,13 +206,13 @@ def latent(model: Any, data: Any, *, axes: Axes | None = None) -> Axes:
     """
     from latentdyn.estimators.settings import fitted_model  # Only here does a picture need torch.
 
-    axes, found = _axes(axes), model.latent(data)
-    states, series = found.latent.values.T, pd.factorize(found.series.values)[0]
+    axes, latent = _axes(axes), model.latent(data)
+    states, series = latent.latent.values.T, pd.factorize(latent.series.values)[0]
     if states.shape[1] < 2:
         raise DataError("a picture of latent paths needs at least two states")
     centre = np.zeros(2)
     plane = np.eye(2)
-    names = [_text(name) for name in found.state.values]
+    names = [_text(name) for name in latent.state.values]
     if states.shape[1] > 2:
         centre = states.mean(0)
         names = ["first principal component", "second principal component"]
@@ -233,13 +233,13 @@ def remainder(model: Any, data: Any, *, axes: Any = None) -> np.ndarray:
 
     Inputs and covariates are held at their means. `axes` is an array (states, states) to draw on.
     """
-    found = model.latent(data).latent
-    names, added = [_text(name) for name in found.state.values], model.remainder_(0.0, found.values)
+    latent = model.latent(data).latent
+    names, added = [_text(name) for name in latent.state.values], model.remainder_(0.0, latent.values)
     if axes is None:
         figure = plt.figure(figsize=(1 + 2.8 * len(names), 0.5 + 2.4 * len(names)), layout="constrained")
         axes = figure.subplots(len(names), len(names), sharex="col", sharey="row", squeeze=False)
     for (row, column), panel in np.ndenumerate(axes):
-        panel.plot(found.values[column], added[row], ".", markersize=3)
+        panel.plot(latent.values[column], added[row], ".", markersize=3)
         panel.set(xlabel=names[column], ylabel=f"added to d {names[row]}/dt")
         panel.label_outer()
     return axes

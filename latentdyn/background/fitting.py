@@ -45,7 +45,7 @@ class Residuals(NamedTuple):
     @property
     def is_short(self) -> bool:
         """Whether this is a short record, and neither a long one nor many series."""
-        return len(self.time) <= SHORT_RECORD and np.count_nonzero(np.diff(self.offsets)) <= FEW_SERIES
+        return len(self.time) <= SHORT_RECORD and int(np.count_nonzero(np.diff(self.offsets))) <= FEW_SERIES
 
     def readings(self, rows: Array, edges: Array) -> Readings:
         """The readings in some `rows`, which form sequences between the `edges`."""

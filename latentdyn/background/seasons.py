@@ -98,7 +98,10 @@ def _harmonics(
         return np.zeros(2), np.zeros(2)
     place = group * bins + np.floor(turns * bins + 0.4999).astype(int) % bins
     total, count = (np.bincount(place, weights, groups * bins).reshape(groups, bins) for weights in (values, None))
-    without = [_filled(total.sum(0) - own, count.sum(0) - own_count) for own, own_count in zip(total, count)]
+    without = [
+        _filled(total.sum(0) - group_total, count.sum(0) - group_count)
+        for group_total, group_count in zip(total, count)
+    ]
     spectrum = fft.rfft(_filled(total.sum(0), count.sum(0)))
     noise = (groups - 1) * fft.rfft(without).var(0)  # the jackknife
     strength = np.abs(spectrum) ** 2 / (noise + 1e-12) + 1e-12
@@ -119,17 +122,17 @@ def _filled(total: np.ndarray, count: np.ndarray) -> np.ndarray:
 
 def evaluate(shapes: np.ndarray, turns: np.ndarray, channel: np.ndarray) -> np.ndarray:
     """The sum (cells,) of each cell's own `shapes` (channels, periods, BINS) after its `turns` (cells, periods)."""
-    found = np.zeros((len(channel), 1), np.float64)
-    _add_shapes(np.ascontiguousarray(shapes), np.ascontiguousarray(turns), channel.astype(np.int64), found)
-    return found[:, 0]
+    season = np.zeros((len(channel), 1), np.float64)
+    _add_shapes(np.ascontiguousarray(shapes), np.ascontiguousarray(turns), channel.astype(np.int64), season)
+    return season[:, 0]
 
 
 def everywhere(shapes: np.ndarray, turns: np.ndarray) -> np.ndarray:
     """As `evaluate`, for all channels: from `turns` (..., periods) to (..., channels)."""
-    found = np.zeros((*turns.shape[:-1], len(shapes)))
-    rows = found.reshape(-1, len(shapes))
+    season = np.zeros((*turns.shape[:-1], len(shapes)))
+    rows = season.reshape(-1, len(shapes))
     _add_shapes(shapes, turns.reshape(len(rows), shapes.shape[1]), np.zeros(len(rows), np.int64), rows)
-    return found
+    return season
 
 
 @compiled

@@ -86,7 +86,7 @@ def _unused(output: str) -> str:
     """The `output` if nothing is there, or else a free name beside it, because what is there may be a better model."""
     path = Path(output)
     others = (path.with_stem(f"{path.stem}.interrupted{number or ''}") for number in itertools.count())
-    return str(next(own for own in itertools.chain([path], others) if not own.exists()))
+    return str(next(candidate for candidate in itertools.chain([path], others) if not candidate.exists()))
 
 
 @commands.command()

@@ -42,18 +42,18 @@ def _number_or_name(text: str) -> float | str:
 
 def _levels(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
     """As `_by_channel`, with numbers as numbers."""
-    found = _by_channel(context, option, texts)
+    limits = _by_channel(context, option, texts)
     return (
-        {name: _number_or_name(own) for name, own in found.items()}
-        if isinstance(found, dict)
-        else found and _number_or_name(found)
+        {name: _number_or_name(text) for name, text in limits.items()}
+        if isinstance(limits, dict)
+        else limits and _number_or_name(limits)
     )
 
 
 def _bounds(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
     pairs = dict(_by_channel(context, option, texts) or {})  # type: ignore[arg-type]
     return {
-        name: tuple(_number_or_name(end) if end else None for end in own.split(":")) for name, own in pairs.items()
+        name: tuple(_number_or_name(end) if end else None for end in span.split(":")) for name, span in pairs.items()
     } or None
 
 

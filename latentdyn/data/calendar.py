@@ -38,12 +38,12 @@ def _changes(zone: str, year: int) -> Array:
         local = (epoch + datetime.timedelta(seconds=second)).astimezone(rules)
         return (local.utcoffset() or datetime.timedelta()).total_seconds()
 
-    found, days = [(year * YEAR, offset(year * YEAR))], np.arange(year * YEAR // DAY, (year + 1) * YEAR // DAY + 1)
+    changes, days = [(year * YEAR, offset(year * YEAR))], np.arange(year * YEAR // DAY, (year + 1) * YEAR // DAY + 1)
     for midnight in DAY * days:
-        if offset(midnight + DAY) != found[-1][1]:
+        if offset(midnight + DAY) != changes[-1][1]:
             moments = midnight + np.arange(0, DAY + 1, CLOCK_CHANGE)
-            found.append(next((at, offset(at)) for at in moments if offset(at) != found[-1][1]))
-    return np.array(found)
+            changes.append(next((at, offset(at)) for at in moments if offset(at) != changes[-1][1]))
+    return np.array(changes)
 
 
 @dataclass(frozen=True)

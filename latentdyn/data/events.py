@@ -72,8 +72,11 @@ def binned(records: Records, roles: Roles, watch: Watch, width: float) -> Record
     fresh = {BIN_SHARE: share}
     for name in roles.events:
         rows = event_rows(records, name, watch)
-        own, at = records.series[rows], np.nextafter(records.time[rows], -np.inf)
-        place = np.minimum(ragged.first_after(time, offsets[own] + 1, offsets[own + 1], at), offsets[own + 1] - 1)
+        event_series, at = records.series[rows], np.nextafter(records.time[rows], -np.inf)
+        place = np.minimum(
+            ragged.first_after(time, offsets[event_series] + 1, offsets[event_series + 1], at),
+            offsets[event_series + 1] - 1,
+        )
         fresh[name] = np.where(np.isnan(share), np.nan, np.bincount(place, minlength=len(time)))
     columns = {}
     for name in {*records.columns, BIN_SHARE}:
@@ -85,7 +88,7 @@ def binned(records: Records, roles: Roles, watch: Watch, width: float) -> Record
     time = np.append(time, records.time)
     order = np.lexsort((time, series))
     offsets = ragged.offsets_of(series, len(sizes))
-    columns = {name: own[order] for name, own in columns.items()}
+    columns = {name: column[order] for name, column in columns.items()}
     marks = {
         name: {**records.attributes[name], BINS_PER_SPAN: records.clock.rate_span / width} for name in roles.events
     }

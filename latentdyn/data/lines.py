@@ -30,9 +30,9 @@ def close_cycles(offsets: Array, time: Array, values: Array, gap: float, known: 
         read = ~np.isnan(column)
         lines = _lines(place[read], column[read].clip(-5, 5).astype(float)) if read.sum() > 100 else np.empty(0)
         harmonic = [any(_is_harmonic(line, gap / period, place[-1]) for period in known) for line in lines]
-        own = np.sort(lines[~np.array(harmonic, bool)])
-        if (np.diff(own) < CLOSE * own[1:]).any():
-            return (gap / own).tolist()
+        fundamentals = np.sort(lines[~np.array(harmonic, bool)])
+        if (np.diff(fundamentals) < CLOSE * fundamentals[1:]).any():
+            return (gap / fundamentals).tolist()
     return []
 
 

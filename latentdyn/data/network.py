@@ -53,9 +53,9 @@ class Network:
                 old = column if side is None else limit_name(column, side)
                 table = np.full((len(self.stations), len(time)), np.nan)
                 table[station, row] = records.numbers(old)
-                for name, own in zip(self.stations, table):
+                for name, station_values in zip(self.stations, table):
                     new = self.name(column, name) if side is None else limit_name(self.name(column, name), side)
-                    columns[new], attributes[new] = own, records.attributes[old]
+                    columns[new], attributes[new] = station_values, records.attributes[old]
         joined = dataclasses.replace(
             records,
             names=pd.Index([ONLY_SERIES]),

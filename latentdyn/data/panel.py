@@ -172,7 +172,9 @@ class Panel:
         def part(table: Array | None, otherwise: float) -> Array:
             return np.full(len(row), otherwise) if table is None else table[row, channel].astype(float)
 
-        own = self.readings
-        counts, censoring = part(own.counts, np.nan), part(own.censoring, 0.0)
-        value = np.where(censoring, part(own.limits, 0.0), np.where(np.isnan(counts), part(own.values, 0.0), counts))
-        return Observed(value, part(own.errors, 0.0), part(own.exposures, 1.0), censoring, np.zeros(len(row)))
+        encoded = self.readings
+        counts, censoring = part(encoded.counts, np.nan), part(encoded.censoring, 0.0)
+        value = np.where(
+            censoring, part(encoded.limits, 0.0), np.where(np.isnan(counts), part(encoded.values, 0.0), counts)
+        )
+        return Observed(value, part(encoded.errors, 0.0), part(encoded.exposures, 1.0), censoring, np.zeros(len(row)))

@@ -26,9 +26,9 @@ def find_rhythm(offsets: np.ndarray, time: np.ndarray, values: np.ndarray, gap: 
         rows = slice(offsets[series], offsets[series + 1])
         place = (time[rows][-1] - time[rows]) / gap + 0.37  # off the grid, so that rounding decides nothing
         inside = place < bins
-        own = values[rows][inside].clip(-4, 4)
-        np.add.at(total[k], place[inside].astype(int), np.nan_to_num(own))
-        np.add.at(count[k], place[inside].astype(int), ~np.isnan(own))
+        tamed = values[rows][inside].clip(-4, 4)
+        np.add.at(total[k], place[inside].astype(int), np.nan_to_num(tamed))
+        np.add.at(count[k], place[inside].astype(int), ~np.isnan(tamed))
     read, level = (count > 0).astype(float), total / np.maximum(count, 1)
     size = fft.next_fast_len(8 * bins)
     power = (np.abs(fft.rfft(_detrended(level, read), size, 1)) ** 2).sum(0)

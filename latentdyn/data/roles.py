@@ -47,7 +47,7 @@ class Roles:
         errors, exposure = dict(asked["errors"] or {}), asked["exposure"]
         _check_distinct(records, {**named, "errors": list(set(errors.values())), "exposure": listed(exposure)})
         others = {*named["inputs"], *named["impulses"], *named["static"], *errors.values(), exposure}
-        others |= {limit for own in limits.values() for limit in own.values() if isinstance(limit, str)}
+        others |= {limit for by_channel in limits.values() for limit in by_channel.values() if isinstance(limit, str)}
         chosen = [*listed(asked["targets"]), *named["counts"], *named["angles"], *named["events"]]
         if clash := [name for name in [*chosen, *errors] if name in others]:
             raise DataError(f"column {clash[0]!r} cannot be modelled and have another role too; give it one")
@@ -56,8 +56,8 @@ class Roles:
                 raise DataError(f"column {name!r} of {records.source} has no readings; leave it out")
         if asked["targets"] is None:
             free = [name for name in records.channels if name not in others and name not in chosen]
-            found, constant = _sort_out(records, free)
-            chosen = [name for name in records.columns if name in found or name in chosen]
+            varying, constant = _sort_out(records, free)
+            chosen = [name for name in records.columns if name in varying or name in chosen]
             named["static"] += constant
         if not chosen:
             raise DataError(f"{records.source} has no channel with readings to model; check the column roles")

@@ -39,9 +39,9 @@ def imputed(source: Source, fills: Mapping[str, Any]) -> Any:
     data, time, dims = tidy.grid
     names = {str(name): name for name in data.data_vars}
     for text, fill in fills.items():
-        own, shape = data[names[text]], [data.sizes[dim] for dim in (*dims, time)]
-        grid = xr.DataArray(fill.reshape(shape), dims=(*dims, time)).mean(set(dims) - set(own.dims))
-        data = data.assign({names[text]: own.copy(data=own.fillna(grid).values.astype(own.dtype))})
+        variable, shape = data[names[text]], [data.sizes[dim] for dim in (*dims, time)]
+        grid = xr.DataArray(fill.reshape(shape), dims=(*dims, time)).mean(set(dims) - set(variable.dims))
+        data = data.assign({names[text]: variable.copy(data=variable.fillna(grid).values.astype(variable.dtype))})
     return data if isinstance(given, xr.Dataset) else given.copy(data=data[next(iter(data.data_vars))].values)
 
 
@@ -49,13 +49,13 @@ def _filled_frame(frame: pd.DataFrame, tidy: Tidy, fills: Mapping[str, Any]) -> 
     frame, names = frame.copy(), [str(name).strip() for name in frame.columns]
     for name, fill in fills.items():
         home, rows = tidy.parted.get(name, (tidy.value or name, True))
-        position, own = names.index(home), (tidy.place >= 0) & rows
-        own &= pd.isna(tidy.data[name].values[tidy.place]) & (True if tidy.channel is None else tidy.channel == name)
-        if own.any():
+        position, gaps = names.index(home), (tidy.place >= 0) & rows
+        gaps &= pd.isna(tidy.data[name].values[tidy.place]) & (True if tidy.channel is None else tidy.channel == name)
+        if gaps.any():
             column = frame.iloc[:, position]
             if column.dtype.kind != "f":
                 column = pd.to_numeric(column, errors="coerce").astype(
                     "Float64" if hasattr(column.dtype, "na_value") else float
                 )
-            frame.isetitem(position, column.mask(own, pd.array(fill[tidy.place]).astype(column.dtype)))
+            frame.isetitem(position, column.mask(gaps, pd.array(fill[tidy.place]).astype(column.dtype)))
     return frame

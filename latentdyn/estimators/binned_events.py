@@ -56,6 +56,7 @@ def intensities(inquiry: Inquiry, series: np.ndarray, time: np.ndarray) -> np.nd
     predicted, columns = model.predicted(inquiry.panel, series, time, causal=True), []
     for number, channel in enumerate(schema.channels):
         if channel.name in schema.roles.events:
-            mixture = model.mixture(*(part[..., number] for part in predicted[:3]), model.degrees()[number])
+            weight, location, variance, _ = (part[..., number] for part in predicted)
+            mixture = model.mixture(weight, location, variance, model.degrees()[number])
             columns.append(channel.moments(mixture, Observed.blank(np.ones(len(time))))[0])
     return np.column_stack(columns) * schema.plan.unit / (schema.bin_width or 1.0)

@@ -138,17 +138,19 @@ class Inquiry:
         network = self.model.schema.network
         if network is None:
             return {
-                name: own if np.array_equal(back, np.arange(own.shape[-1])) else own[..., back]
-                for name, own in values.items()
+                name: answers_of_column
+                if np.array_equal(back, np.arange(answers_of_column.shape[-1]))
+                else answers_of_column[..., back]
+                for name, answers_of_column in values.items()
             }
-        station, found = network.places(self.source.records)[series], {}
+        station, result = network.places(self.source.records)[series], {}
         for column in network.columns:
-            for number, name in enumerate(network.name(column, own) for own in network.stations):
+            for number, name in enumerate(network.name(column, label) for label in network.stations):
                 if name in values:
-                    if column not in found:
-                        found[column] = np.full((*values[name].shape[:-1], len(back)), np.nan)
-                    found[column][..., station == number] = values[name][..., back[station == number]]
-        return found
+                    if column not in result:
+                        result[column] = np.full((*values[name].shape[:-1], len(back)), np.nan)
+                    result[column][..., station == number] = values[name][..., back[station == number]]
+        return result
 
     def answered(
         self, asked: Queries, noise: bool, size: int, job: Callable[[Question], Mapping[str, Array]]
@@ -161,12 +163,16 @@ class Inquiry:
 
     def statistics(self, asked: Queries, levels: Array, noise: bool = True) -> dict[str, Array]:
         """By column, the mean, the standard deviation and the quantiles (2 + levels, queries)."""
-        return self.answered(asked, noise, 2 + len(levels), lambda own: answers.summarise(self.model, own, levels))
+        return self.answered(
+            asked, noise, 2 + len(levels), lambda question: answers.summarise(self.model, question, levels)
+        )
 
     def paths(self, asked: Queries, n: int, noise: bool, seed: int, prior: bool = False) -> dict[str, Array]:
         """By column, `n` sampled paths (n, queries)."""
         check_count("n", n)
-        return self.answered(asked, noise, 3 * n, lambda own: answers.simulate(self.model, own, n, seed, prior))
+        return self.answered(
+            asked, noise, 3 * n, lambda question: answers.simulate(self.model, question, n, seed, prior)
+        )
 
     def summary(self, asked: Queries, quantiles: Sequence[float], noise: bool) -> xr.Dataset:
         """The `statistics` as a result."""
@@ -176,8 +182,8 @@ class Inquiry:
     def along_rows(self, by_panel_row: Mapping[str, Array]) -> dict[str, Array]:
         """From values for the rows of `records` to the user's columns, in the order of the user's rows."""
         records = self.source.records
-        found = self.by_column(by_panel_row, records.series, self._joined[1])
-        return {name: own[np.argsort(records.order)] for name, own in found.items()}
+        columns = self.by_column(by_panel_row, records.series, self._joined[1])
+        return {name: column[np.argsort(records.order)] for name, column in columns.items()}
 
     def result(self, asked: Queries, values: Mapping[str, Array], dim: str, labels: Any) -> xr.Dataset:
         """A Dataset in the caller's shape, from values (labels, queries) by column."""
@@ -201,7 +207,7 @@ def unseen_series(model: Model, at: Any) -> Source:
     if at is None:
         raise DataError("to sample without data, give at= a list of times, or a table of them")
     beside = [
-        name for own in (roles.errors, roles.below, roles.above) for name in own.values() if isinstance(name, str)
+        name for role in (roles.errors, roles.below, roles.above) for name in role.values() if isinstance(name, str)
     ]
     empty = schema.network.columns if schema.network else [*roles.targets, *beside]
     optional = [*roles.static, *filter(None, [roles.exposure]), *([] if schema.network else roles.impulses)]

@@ -19,7 +19,7 @@ Opener = Callable[[xr.Dataset], Inquiry]
 def is_lazy(data: Any) -> bool:
     """Whether the data are backed by Dask. A Dataset's own `chunks` fails if its variables differ in theirs."""
     arrays = data.data_vars.values() if isinstance(data, xr.Dataset) else [data] * isinstance(data, xr.DataArray)
-    return any(own.chunks for own in arrays)
+    return any(array.chunks for array in arrays)
 
 
 def lazy_forecast(
@@ -44,8 +44,8 @@ def lazy_forecast(
     grid = queries.future(whole.model.schema, start, horizon, every)
 
     def forecast(inquire: Opener, part: xr.Dataset) -> np.ndarray:
-        own = inquire(part)
-        return own.summary(own.ahead(horizon, every), quantiles, noise)[targets].to_dataarray().values
+        inquiry = inquire(part)
+        return inquiry.summary(inquiry.ahead(horizon, every), quantiles, noise)[targets].to_dataarray().values
 
     values = _by_chunk(forecast, inquire, data, dims, (len(targets), len(names)), (len(grid.lead),))
     coords, last = queries.ahead_coords(whole.source, grid)
@@ -85,5 +85,7 @@ def _starts(inquire: Opener, part: xr.Dataset) -> np.ndarray:
 def _skeleton(data: xr.Dataset, time: Hashable) -> xr.Dataset:
     """The labels and attributes of the data, with one row of zeros per series."""
     row = data.isel({time: [-1]})
-    blank = {name: (own.dims, np.zeros(own.shape), own.attrs) for name, own in row.data_vars.items()}
+    blank = {
+        name: (variable.dims, np.zeros(variable.shape), variable.attrs) for name, variable in row.data_vars.items()
+    }
     return xr.Dataset(blank, row.coords).compute()

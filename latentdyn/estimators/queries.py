@@ -89,8 +89,8 @@ def _grid_coords(source: Source, time: np.ndarray, lead: np.ndarray | None) -> d
     layout, records = source.layout, source.records
     if lead is None:
         return {**layout.coords, layout.time: time_variable(records, layout.time, time[0])}
-    own = time_variable(records, (*layout.sizes, "lead"), time.reshape(*layout.sizes.values(), -1))
-    return {**layout.coords, "lead": records.clock.lengths(lead), layout.time: own}
+    times_by_series = time_variable(records, (*layout.sizes, "lead"), time.reshape(*layout.sizes.values(), -1))
+    return {**layout.coords, "lead": records.clock.lengths(lead), layout.time: times_by_series}
 
 
 def _on_grid(source: Source, time: np.ndarray, lead: np.ndarray | None = None) -> Queries:
@@ -143,8 +143,8 @@ def future(schema: Schema, origin: np.ndarray, horizon: Any, every: Any, most: f
     length, gap = plan.horizon if horizon is None else clock.duration(horizon, "horizon"), plan.gap * plan.unit
     if every is not None:
         spacing = clock.duration(every, "every")
-    elif 0 < (own := calendar.months * MONTH + calendar.days * DAY) <= 1.1 * length:
-        spacing = own * max(math.ceil(length / own / (2 * most)), 1)
+    elif 0 < (calendar_step := calendar.months * MONTH + calendar.days * DAY) <= 1.1 * length:
+        spacing = calendar_step * max(math.ceil(length / calendar_step / (2 * most)), 1)
     else:
         fewest = 4 if horizon is None and length < 2 * gap else 1  # Very sparse readings still get a curve.
         spacing = length / int(np.clip(round(min(length / gap, 1e9)), fewest, most))

@@ -103,9 +103,9 @@ class SeriesEstimator(SeriesSettings):
         if gaps.any():
             exposure = np.broadcast_to(asked.exposure, gaps.shape)[gaps]
             asked = dataclasses.replace(asked, series=asked.series[gaps], time=asked.time[gaps], exposure=exposure)
-            found = inquiry.statistics(asked, np.array([0.5]))
+            statistics = inquiry.statistics(asked, np.array([0.5]))
             for name, fill in fills.items():
-                fill[gaps] = found[name][-1]
+                fill[gaps] = statistics[name][-1]
         return sources.imputed(inquiry.source, fills)
 
     def crossing(

@@ -47,8 +47,8 @@ class ModuleEstimator(Estimator):
 
     def _restore(self, state: dict[str, Any], tensors: dict[str, Tensor], history: pd.DataFrame) -> None:
         self._adopt(state)
-        own_parts = any(isinstance(value, nn.Module) for value in vars(self).values())
-        with seeded(0) if own_parts else torch.device("meta"):  # On "meta", claimed sizes take no memory.
+        users_parts = any(isinstance(value, nn.Module) for value in vars(self).values())
+        with seeded(0) if users_parts else torch.device("meta"):  # On "meta", claimed sizes take no memory.
             shapes = {name: tensor.shape for name, tensor in self._build().state_dict().items()}
         if shapes != {name: tensor.shape for name, tensor in tensors.items()}:
             raise ModelFileError("its weights do not fit the sizes it states, or the parts that were passed")

@@ -32,10 +32,12 @@ def modelled(model: Model, test: Trials) -> Forecast:
     """The forecasts of a fitted model."""
     roles, ones = model.schema.roles, np.ones(len(test.series))
     exposure = np.nan_to_num(test.later.numbers(roles.exposure), nan=1) if roles.exposure else ones
-    found = answers.summarise(
+    statistics = answers.summarise(
         model, answers.Question(test.records, test.known, test.series, test.later.time, exposure), LEVELS
     )
-    return {name: np.delete(rows, 1, 0) / (exposure if name in roles.counts else 1) for name, rows in found.items()}
+    return {
+        name: np.delete(rows, 1, 0) / (exposure if name in roles.counts else 1) for name, rows in statistics.items()
+    }
 
 
 def naive(schema: Schema, test: Trials, past: Trials) -> dict[str, Forecast]:
@@ -54,18 +56,18 @@ def _naive_points(schema: Schema, trials: Trials) -> dict[str, list[Array]]:
     size = len(schema.channels)
     times = (schema.plan.model_time(time) for time in (trials.origin, trials.later.time))
     series, origin, time = (np.repeat(part, size) for part in (trials.series, *times))
-    found = rivals.naive(trials.known, schema.plan, series, origin, time, np.tile(np.arange(size), len(trials.series)))
+    naive = rivals.naive(trials.known, schema.plan, series, origin, time, np.tile(np.arange(size), len(trials.series)))
     return {
         method: [
             reading.joined(list(values.reshape(-1, size).T[channels])) for reading, channels in schema.by_reading()
         ]
-        for method, values in found.items()
+        for method, values in naive.items()
     }
 
 
 def regressed(schema: Schema, fitted: Records, test: Trials) -> Forecast:
     """Each column by least squares on the others, interpolated in time, with the quantiles of its own residuals."""
-    panel, found = schema.panel(fitted), {}
+    panel, forecasts = schema.panel(fitted), {}
     known = _interpolated(panel, panel.series, panel.time)
     asked = _interpolated(test.known, test.series, schema.plan.model_time(test.later.time))
     for reading, channels in schema.by_reading():
@@ -77,17 +79,19 @@ def regressed(schema: Schema, fitted: Records, test: Trials) -> Forecast:
             np.quantile(targets - others @ weights, LEVELS, axis=0) if rows.any() else np.zeros((len(LEVELS), 1))
         )
         quantiles = reading.joined(list(np.moveaxis(wanted @ weights + residuals[:, None], -1, 0)))
-        found[reading.name] = np.vstack([reading.joined(list((wanted @ weights).T)), quantiles])
-    return found
+        forecasts[reading.name] = np.vstack([reading.joined(list((wanted @ weights).T)), quantiles])
+    return forecasts
 
 
 def _interpolated(panel: Panel, series: Array, time: Array) -> Array:
     """The channels at the queries, and a constant: (queries, channels + 1). A channel that was never read is 0."""
     table = np.zeros((len(time), panel.values.shape[1] + 1))
     table[:, -1] = 1
-    for number, own in pd.Series(series).groupby(series).indices.items():
+    for number, queries_of_series in pd.Series(series).groupby(series).indices.items():
         rows = slice(panel.offsets[number], panel.offsets[number + 1])
         for column, values in enumerate(panel.values[rows].T):
             if (read := ~np.isnan(values)).any():
-                table[own, column] = np.interp(time[own], panel.time[rows][read], values[read].clip(-8, 8))
+                table[queries_of_series, column] = np.interp(
+                    time[queries_of_series], panel.time[rows][read], values[read].clip(-8, 8)
+                )
     return table

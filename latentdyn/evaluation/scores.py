@@ -18,8 +18,8 @@ def scores(schema: Schema, test: Trials, forecasts: dict[str, Forecast]) -> xr.D
     """The scores of the `forecasts`, which are given by forecaster."""
     names = schema.roles.targets
     table = [
-        [_by_lead(test, misses(schema, test, own, found[own.name])) for own in schema.readings]
-        for found in forecasts.values()
+        [_by_lead(test, misses(schema, test, reading, forecast[reading.name])) for reading in schema.readings]
+        for forecast in forecasts.values()
     ]
     squared, crps, coverage, count = np.moveaxis(np.array(table), -1, 0)
     variables = {"rmse": np.sqrt(squared), "crps": crps, "coverage": coverage, "count": count.astype(int)}

@@ -76,8 +76,8 @@ def _one_column(
     table: Table, name: str, where: str, asked: str | None, usual: str | None, series: np.ndarray | None
 ) -> Times:
     column, unit = table.frame[name], table.unit(name)
-    if (found := _typed(column, where)) is not None:
-        return found
+    if (typed := _typed(column, where)) is not None:
+        return typed
     if mostly(column, times.CLOCK_ONLY.fullmatch) and is_date(column):  # 17.11.21 is a date here.
         return times.from_text(as_text(column) + " 00:00", where, asked, usual, series)
     numbers = None if mostly(column, times.LOOKS_LIKE_TIME.match) else as_numbers(table, name, report=False)

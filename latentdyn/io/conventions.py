@@ -47,7 +47,11 @@ def several_fills_allowed() -> Iterator[None]:
 def decoded(data: xr.Dataset, source: str, notes: list[str]) -> xr.Dataset:
     """The data unpacked, with NaN where the attributes say that a value is no reading. It adds to the `notes`."""
     changed: dict[Hashable, xr.Variable] = {}
-    beside = {name for own in data.data_vars.values() for name in str(own.attrs.get("ancillary_variables", "")).split()}
+    beside = {
+        name
+        for variable in data.data_vars.values()
+        for name in str(variable.attrs.get("ancillary_variables", "")).split()
+    }
     data = data.set_coords([name for name in data.data_vars if name in beside])
     for name, array in data.data_vars.items():
         variable = array.variable
@@ -124,19 +128,22 @@ def _meanings(flag: xr.Variable) -> Iterator[tuple[str, xr.Variable]]:
 
 def with_dates(data: xr.Dataset) -> xr.Dataset:
     """The data with every variable that counts time "since" a date as dates, and with any zone in its units noted."""
-    counted = {name: own for name, own in data.variables.items() if _is_time(own)}
-    found = {name: xr.Variable(own.dims, dates(own, zoned=False), _without_units(own)) for name, own in counted.items()}
-    found |= {
-        name: own.copy(deep=False)
-        for name, own in data.variables.items()
-        if own.dtype.kind == "M" and _zone_in_units(own)
+    counted = {name: variable for name, variable in data.variables.items() if _is_time(variable)}
+    decoded = {
+        name: xr.Variable(variable.dims, dates(variable, zoned=False), _without_units(variable))
+        for name, variable in counted.items()
     }
-    for name, own in found.items():
-        own.attrs = ({ZONE: zone} if (zone := _zone_in_units(data.variables[name])) else {}) | own.attrs
-    if not found:
+    decoded |= {
+        name: variable.copy(deep=False)
+        for name, variable in data.variables.items()
+        if variable.dtype.kind == "M" and _zone_in_units(variable)
+    }
+    for name, variable in decoded.items():
+        variable.attrs = ({ZONE: zone} if (zone := _zone_in_units(data.variables[name])) else {}) | variable.attrs
+    if not decoded:
         return data
-    data = data.assign({name: own for name, own in found.items() if name not in data.coords})
-    return data.assign_coords({name: own for name, own in found.items() if name in data.coords})
+    data = data.assign({name: variable for name, variable in decoded.items() if name not in data.coords})
+    return data.assign_coords({name: variable for name, variable in decoded.items() if name in data.coords})
 
 
 def _is_time(variable: xr.Variable) -> bool:
@@ -151,10 +158,10 @@ def _without_units(variable: xr.Variable) -> dict[Hashable, object]:
 
 def _zone_in_units(variable: xr.Variable) -> str | None:
     """The fixed zone in units such as "hours since 2020-01-01 00:00 -06:00". Decoding has applied it already."""
-    found = re.search(
+    match = re.search(
         r"[ T][\d:.]+ ?(Z|UTC|[+-]\d\d?(:?\d\d)?)$", str({**variable.encoding, **variable.attrs}.get("units", ""))
     )
-    return str(as_zone(found[1])) if found else None
+    return str(as_zone(match[1])) if match else None
 
 
 def dates(variable: xr.Variable, zoned: bool = True) -> Any:

@@ -194,8 +194,8 @@ def _pivoted(
         return dict(zip(names, grid))
 
     columns = _Columns(spread(values), {}, rows[first], place, names[codes])
-    for side, own in limits.items():
-        for channel, column in spread(own).items():
+    for side, side_limits in limits.items():
+        for channel, column in spread(side_limits).items():
             _keep_limits(table, columns, channel, side, column)
     for name in rest:
         extra = as_numbers(table, name)
@@ -206,7 +206,9 @@ def _pivoted(
         elif pd.Series(extra).groupby(row_keys.series).nunique().max() <= 1:
             columns.aside[name] = extra[columns.rows]
         else:
-            columns.aside.update({f"{channel}_{name}": own for channel, own in spread(extra).items()})
+            columns.aside.update(
+                {f"{channel}_{name}": channel_extra for channel, channel_extra in spread(extra).items()}
+            )
             table.notes.append(f"{name!r} is not a channel; it is kept beside each, as in '{names[0]}_{name}'")
     return columns
 

@@ -33,7 +33,7 @@ def tidy_dataset(
     if "number" not in (options.get("time_format"), habits.get("time_format")):
         data = conventions.with_dates(data)
     if not _is_tidy(data) or any(
-        set(own.attrs) & set(conventions.STORAGE_ATTRIBUTES) for own in data.variables.values()
+        set(variable.attrs) & set(conventions.STORAGE_ATTRIBUTES) for variable in data.variables.values()
     ):
         data = conventions.decoded(data, source, notes)
     if not options and _is_tidy(data):
@@ -98,8 +98,8 @@ def time_name(data: xr.Dataset, source: str) -> Hashable:
         lambda name: roles.names_time(str(name)),
     )
     for test in tests:
-        if len(found := set(filter(test, names))) == 1:
-            return found.pop()
+        if len(matching := set(filter(test, names))) == 1:
+            return matching.pop()
     raise DataError(f"{source} has no clear time; name one of {list(dict.fromkeys(names))} with {spell_option('time')}")
 
 
@@ -121,7 +121,7 @@ def axes(data: xr.Dataset, time: Hashable) -> tuple[Hashable, tuple[Hashable, ..
     instances = {dim for variable in data.variables.values() if "cf_role" in variable.attrs for dim in variable.dims}
     along = next((dim for dim in reversed(dims) if dim not in instances), dims[-1])
     widest = sorted((data[name].dims for name in _channels(data, along)), key=len, reverse=True)
-    return along, tuple(dim for dim in dict.fromkeys(dim for own in (*widest, dims) for dim in own) if dim != along)
+    return along, tuple(dim for dim in dict.fromkeys(dim for group in (*widest, dims) for dim in group) if dim != along)
 
 
 def _on_one_time_axis(data: xr.Dataset, time: Hashable) -> xr.Dataset:
@@ -149,7 +149,7 @@ def _flattened(data: xr.Dataset, time: Hashable, along: Hashable, dims: tuple[Ha
             units = {"units": variable.attrs["unit"]} if "unit" in variable.attrs else {}
             table.attributes[str(name)] = units | variable.attrs
         elif name not in dims:
-            bounds = any(own.attrs.get("bounds") == name for own in data.variables.values())
+            bounds = any(other.attrs.get("bounds") == name for other in data.variables.values())
             readings = name in data.data_vars and variable.size > 1 and variable.dtype.kind == "f" and not bounds
             (table.lose if readings else table.notes.append)(
                 f"{name!r} does not lie along {time!r} or a series, and is left out"
@@ -185,8 +185,8 @@ def _series_labels(data: xr.Dataset, along: Hashable, dims: tuple[Hashable, ...]
 def _cell_for_cell(table: Table, channels: list[str], settings: Mapping[str, Any]) -> Tidy:
     frame, time = table.frame, settings["time"]
     codes, names = keys.labels(table, ["series"] if "series" in table.hints else [])
-    found = keys.Keys([time], [], axis.read_time(table, [time], settings, None, None), codes, names)
-    variables, coords = {}, found.coords(np.arange(len(frame)))
+    row_keys = keys.Keys([time], [], axis.read_time(table, [time], settings, None, None), codes, names)
+    variables, coords = {}, row_keys.coords(np.arange(len(frame)))
     others = [name for name in frame if name not in (time, *frames.RESERVED)]
     read = {name: frame[name].to_numpy(float) for name in others if name in channels}
     values = without_missing(table, read, settings.get("missing"))

@@ -108,15 +108,15 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
         series_columns = _find_series(table, time_columns, taken)
     series, names = labels(table, series_columns)
     times = axis.read_time(table, time_columns, settings, usual_format, series if series_columns else None)
-    found = Keys(time_columns, series_columns, times, series, names)
+    keys = Keys(time_columns, series_columns, times, series, names)
     zone = {None: "", "UTC": ", held as UTC"}.get(times.zone, f", in {times.zone} and held as UTC")
     table.notes.append(f"time read from {', '.join(map(repr, time_columns))} {times.how}{zone}")
     table.notes += [f"series read from {', '.join(map(repr, series_columns))}"] * bool(series_columns)
     warn_of_twins(table, names, "series")
-    _check_unreadable(table, found)
+    _check_unreadable(table, keys)
     if times.how == ELAPSED and not taken and table.from_file and not series_columns:
         _check_midnight(table, times.values)
-    return found
+    return keys
 
 
 def _check_midnight(table: Table, hours: Array) -> None:
@@ -172,8 +172,8 @@ def _fill_each_other(rows: pd.DataFrame, time_columns: list[str]) -> bool:
 def _restarts(times: pd.Series, labels: pd.Series) -> bool:
     """Whether the labels come in one run each, of which one starts earlier than the one before it ended."""
     changes = (labels != labels.shift())[times.index].to_numpy()[1:]
-    own = times.to_numpy() if not is_text(times) else times.astype(str).to_numpy()
-    return bool(changes.sum() < labels.nunique() and (own[1:] < own[:-1])[changes].any())
+    stamps = times.to_numpy() if not is_text(times) else times.astype(str).to_numpy()
+    return bool(changes.sum() < labels.nunique() and (stamps[1:] < stamps[:-1])[changes].any())
 
 
 def _could_label(table: Table, name: str) -> bool:
@@ -194,18 +194,18 @@ def _could_label(table: Table, name: str) -> bool:
     )
 
 
-def _check_unreadable(table: Table, found: Keys) -> None:
+def _check_unreadable(table: Table, keys: Keys) -> None:
     """Blank rows and footers go quietly. A few rows with readings go with a warning, and many are an error."""
-    lost = ~found.readable
+    lost = ~keys.readable
     if not lost.any():
         return
-    rest = [name for name in table.frame if name not in (*found.time_columns, *found.series_columns)]
+    rest = [name for name in table.frame if name not in (*keys.time_columns, *keys.series_columns)]
     part = Table(table.frame[lost], table.source, decimal=table.decimal)
     numbers = [values for name in rest if (values := as_numbers(part, name, report=False)) is not None]
     costly = np.any([~np.isnan(values) for values in numbers], 0) if numbers else np.zeros(lost.sum(), bool)
     if costly.any() or lost.all():
         row = np.flatnonzero(lost)[costly.argmax()]
-        option, names = ("series", found.series_columns) if found.series[row] < 0 else ("time", found.time_columns)
+        option, names = ("series", keys.series_columns) if keys.series[row] < 0 else ("time", keys.time_columns)
         cells = " ".join(str(table.frame[name].iloc[row]) for name in names)
         problem = f"{costly.sum() or lost.sum()} rows have no readable {option} in {', '.join(map(repr, names))}"
         problem += f", first data row {row + 1}: {cells[:60]!r}"

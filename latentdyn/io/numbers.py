@@ -130,8 +130,8 @@ def as_limits(table: Table, name: str) -> dict[str, np.ndarray]:
         return {}
     codes, uniques = pd.factorize(table.frame[name])
     signs, limits = _limits(pd.Series([str(text).strip() for text in uniques], dtype=object), table.decimal)
-    found = {side: np.append(np.where(signs == sign, limits, np.nan), np.nan)[codes] for side, sign in SIDES.items()}
-    return {side: own for side, own in found.items() if not np.isnan(own).all()}
+    by_side = {side: np.append(np.where(signs == sign, limits, np.nan), np.nan)[codes] for side, sign in SIDES.items()}
+    return {side: side_limits for side, side_limits in by_side.items() if not np.isnan(side_limits).all()}
 
 
 def missing_for(missing: Any, name: str | None) -> list[Any]:
@@ -149,8 +149,8 @@ def without_missing(table: Table, channels: Mapping[str, np.ndarray], missing: A
     suspect: dict[str, dict[str, int]] = defaultdict(dict)
     for name, values in channels.items():
         for marker in pd.to_numeric(pd.Series(missing_for(missing, name), dtype=object), errors="coerce").dropna():
-            if (found := np.isclose(values, marker, rtol=1e-7, atol=0)).any():
-                values, blanked[marker][name] = np.where(found, np.nan, values), found.sum()
+            if (marked := np.isclose(values, marker, rtol=1e-7, atol=0)).any():
+                values, blanked[marker][name] = np.where(marked, np.nan, values), marked.sum()
         for description, count in _likely_markers(values):
             suspect[description][name] = count
         kept[name] = values

@@ -62,7 +62,7 @@ def parse(raw: bytes, start: int, layout: TextLayout, table: Table, **settings: 
             return pd.read_csv(stream, sep=layout.separator, decimal=decimal, **settings)
     except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
         reason = str(error).rpartition("error: ")[2].strip()
-        reason = re.sub(r"(?:line|row) (\d+)", lambda found: f"line {int(found[1]) + layout.start}", reason)
+        reason = re.sub(r"(?:line|row) (\d+)", lambda match: f"line {int(match[1]) + layout.start}", reason)
         raise DataError(
             f"{table.source} is not a regular table: {reason}; mend or remove that line{table.header_hint}"
         ) from error

@@ -17,8 +17,16 @@ def instance_of_rows(data: xr.Dataset, along: Hashable) -> tuple[Hashable, np.nd
         counts_rows = "sample_dimension" in variable.attrs or str(name).lower().replace("_", "") == "rowsize"
         if counts_rows and variable.ndim == 1 and along not in variable.dims:
             counts, rows = np.nan_to_num(variable.values).astype(int), data.sizes[along]
-            spare = [own[{along: slice(counts.sum(), None)}] for own in data.data_vars.values() if along in own.dims]
-            if counts.sum() > rows or counts.min() < 0 or any(own.dtype.kind == "f" and own.count() for own in spare):
+            spare = [
+                variable[{along: slice(counts.sum(), None)}]
+                for variable in data.data_vars.values()
+                if along in variable.dims
+            ]
+            if (
+                counts.sum() > rows
+                or counts.min() < 0
+                or any(variable.dtype.kind == "f" and variable.count() for variable in spare)
+            ):
                 raise DataError(f"the row counts in {name!r} add up to {counts.sum()}, but there are {rows} rows")
             places = np.repeat(np.arange(len(counts)), counts)
             return variable.dims[0], np.append(places, np.full(rows - len(places), -1))
@@ -31,9 +39,9 @@ def with_rows_in_use(data: xr.Dataset, time: Hashable) -> xr.Dataset:
         return data
     (along,) = data[time].dims
     counts = [
-        own
-        for own in data.variables.values()
-        if own.dims == (along,) and own.attrs.get("sample_dimension") in data.dims
+        variable
+        for variable in data.variables.values()
+        if variable.dims == (along,) and variable.attrs.get("sample_dimension") in data.dims
     ]
     if counts:
         return _profiles(data, along, counts[0].attrs["sample_dimension"])
@@ -49,16 +57,26 @@ def _profiles(data: xr.Dataset, profile: Hashable, sample: Hashable) -> xr.Datas
     )
     rows = np.flatnonzero(profile_of >= 0)
     places = {sample: rows, profile: profile_of[rows]} | ({station[0]: station[1][profile_of[rows]]} if station else {})
-    found, labels = {}, []
-    for name, own in data.variables.items():
-        if own.ndim == 1 and own.dims[0] in places and not {"sample_dimension", "instance_dimension"} & set(own.attrs):
-            found[name] = xr.Variable("row", own.values[places[own.dims[0]]], own.attrs, own.encoding)
-            vertical = own.attrs.get("axis") == "Z" or "positive" in own.attrs or str(name).lower() in ("z", "depth")
+    variables, labels = {}, []
+    for name, variable in data.variables.items():
+        if (
+            variable.ndim == 1
+            and variable.dims[0] in places
+            and not {"sample_dimension", "instance_dimension"} & set(variable.attrs)
+        ):
+            variables[name] = xr.Variable(
+                "row", variable.values[places[variable.dims[0]]], variable.attrs, variable.encoding
+            )
+            vertical = (
+                variable.attrs.get("axis") == "Z" or "positive" in variable.attrs or str(name).lower() in ("z", "depth")
+            )
             labels += [name] * (
-                vertical if own.dims == (sample,) else "cf_role" in own.attrs and own.dims != (profile,)
+                vertical if variable.dims == (sample,) else "cf_role" in variable.attrs and variable.dims != (profile,)
             )
     parts = [
-        pd.Series(found.pop(name).values).map(lambda own: own.decode() if isinstance(own, bytes) else str(own))
+        pd.Series(variables.pop(name).values).map(
+            lambda label: label.decode() if isinstance(label, bytes) else str(label)
+        )
         for name in labels
     ]
     series = (
@@ -71,5 +89,5 @@ def _profiles(data: xr.Dataset, profile: Hashable, sample: Hashable) -> xr.Datas
         if parts
         else {}
     )
-    beside = [name for name in found if name in data.coords or data.variables[name].dims != (sample,)]
-    return xr.Dataset(found, series, data.attrs).set_coords(beside)
+    beside = [name for name in variables if name in data.coords or data.variables[name].dims != (sample,)]
+    return xr.Dataset(variables, series, data.attrs).set_coords(beside)

@@ -97,9 +97,9 @@ def tidy(data: Any, options: Options, habits: Options) -> Tidy:
         raise DataError(f"{unused[0]}= is for text files and workbooks; reshape data in memory with pandas or xarray")
     if not isinstance(missing := options.get("missing"), Mapping | None):
         options = {**options, "missing": _by_channel(missing)}
-    found = _dispatch(data, options, habits)
-    found.options = json.loads(json.dumps(found.options, default=lambda value: np.asarray(value).tolist()))
-    return found
+    opened = _dispatch(data, options, habits)
+    opened.options = json.loads(json.dumps(opened.options, default=lambda value: np.asarray(value).tolist()))
+    return opened
 
 
 def _by_channel(missing: Any) -> Any:
@@ -173,10 +173,10 @@ def keys_table(at: Any, habits: Options, calendar: bool) -> pd.DataFrame:
         raise DataError(f"{table.source} has no rows")
     settings = table.settings({}, habits)
     settings.setdefault("series", table.find("series"))
-    found = keys.find_keys(table, settings, habits.get("time_format") if calendar else "number", [])
-    if not found.readable.all():
+    row_keys = keys.find_keys(table, settings, habits.get("time_format") if calendar else "number", [])
+    if not row_keys.readable.all():
         raise DataError(
-            f"{table.source}: data row {found.readable.argmin() + 1} has no readable time or series; mend it"
+            f"{table.source}: data row {row_keys.readable.argmin() + 1} has no readable time or series; mend it"
         )
-    series = {"series": found.names[found.series]} if found.series_columns else {}
-    return table.frame.assign(time=found.times.values, **series)
+    series = {"series": row_keys.names[row_keys.series]} if row_keys.series_columns else {}
+    return table.frame.assign(time=row_keys.times.values, **series)

@@ -10,8 +10,8 @@ from latentdyn.io.zones import ZONE
 MOST_NOTES = 60
 
 
-def report(found: Tidy) -> str:
-    data = found.data
+def report(tidy: Tidy) -> str:
+    data = tidy.data
     table = pd.DataFrame({"series": data.series.values, "time": data.time.values})
     times = table.groupby("series", sort=False).time
     zone = " UTC" if ZONE in data.time.attrs else ""
@@ -21,10 +21,10 @@ def report(found: Tidy) -> str:
         f"series: {_series(times.size())}",
         f"gaps:   {_gaps(times.diff().dropna())}",
     ]
-    notes = [f"- {note}" for note in found.notes[:MOST_NOTES]]
-    if len(found.notes) > MOST_NOTES:
-        notes.append(f"- and {len(found.notes) - MOST_NOTES} more")
-    return "\n".join([*map(printable, lines), "", _channels(found), "", *map(printable, notes)])
+    notes = [f"- {note}" for note in tidy.notes[:MOST_NOTES]]
+    if len(tidy.notes) > MOST_NOTES:
+        notes.append(f"- and {len(tidy.notes) - MOST_NOTES} more")
+    return "\n".join([*map(printable, lines), "", _channels(tidy), "", *map(printable, notes)])
 
 
 def _series(sizes: pd.Series) -> str:
@@ -50,9 +50,9 @@ def _length(gap: float | pd.Timedelta) -> str:
     return f"{gap:.6g}" if isinstance(gap, float) else str(gap).removeprefix("0 days ")
 
 
-def _channels(found: Tidy) -> str:
+def _channels(tidy: Tidy) -> str:
     rows = []
-    for name, variable in found.data.data_vars.items():
+    for name, variable in tidy.data.data_vars.items():
         read = variable.values[~np.isnan(variable.values)]
         extremes = [f"{measure(read):.6g}" if len(read) else "" for measure in (np.min, np.median, np.max)]
         rows.append([printable(name), len(read), *extremes, printable(variable.attrs.get("units", ""))])

@@ -72,16 +72,16 @@ def _named(table: Table, names: Collection[str]) -> list[str]:
 def _numeric_clock(table: Table) -> list[str]:
     """The column, if any, that holds the time of day as an hour or as HHMM; with any minutes and seconds."""
     for name in _named(table, CLOCK_NAMES):
-        own = table.frame[name].dropna()
+        numbers = table.frame[name].dropna()
         if (
-            own.dtype.kind in "iuf"
-            and len(own)
-            and own.between(0, 240_000).all()
-            and (own.max() <= 24 or (own % 100 < 60).all())
+            numbers.dtype.kind in "iuf"
+            and len(numbers)
+            and numbers.between(0, 240_000).all()
+            and (numbers.max() <= 24 or (numbers % 100 < 60).all())
         ):
             later = list(table.frame.columns[table.frame.columns.get_loc(name) :])
             minutes = _named(table, PARTS[4].split()) or [other for other in later[1:2] if squashed(other) == "mm"]
-            within = [*minutes[:1], *_named(table, PARTS[5].split())[:1]] if minutes and own.max() <= 24 else []
+            within = [*minutes[:1], *_named(table, PARTS[5].split())[:1]] if minutes and numbers.max() <= 24 else []
             return [name, *within]
     return []
 

@@ -78,14 +78,14 @@ def from_text(texts: pd.Series, where: str, time_format: str | None, usual: str 
         texts = texts.str.strip().str.replace("[:_]", "T", regex=True)
     sample = pd.concat([texts.head(50), texts.iloc[:: len(texts) // 50 + 1]]).dropna().astype(str).str.strip()
     if sample.str.fullmatch(r"\d{4}-\d\d(-\d\d([T ][\d:.]+(Z|[+-][\d:]+)?)?)?|\d{8}T[\d.]+Z?").mean() > 0.9:
-        if (found := _iso(texts, where)) is not None:
-            return found
+        if (parsed := _iso(texts, where)) is not None:
+            return parsed
     elif sample.map(lambda text: bool(CLOCK_ONLY.fullmatch(text))).mean() > 0.5:
         return Times(seconds_of(texts.str.strip()) / 3600, ELAPSED)
     if usual and "%" in usual and not time_format:
-        found = from_text(texts, where, usual, None, series)
-        if not (pd.isna(found.values) & texts.notna()).any():
-            return found
+        parsed = from_text(texts, where, usual, None, series)
+        if not (pd.isna(parsed.values) & texts.notna()).any():
+            return parsed
     return _spelled(texts.str.strip(), where, time_format, usual, series)
 
 

@@ -54,11 +54,11 @@ def _hobo_layout(lines: list[str]) -> TextLayout | None:
 
 def _hobo_amend(table: Table, _: list[str]) -> None:
     """ "Temp, °C (LGR S/N: 1, LBL: 10cm)" becomes "Temp 10cm", with the unit °C."""
-    found = [
+    matches = [
         re.fullmatch(r"([^,]*?)(?:, (.*?))?(?: ?\((LGR|SEN).*?(?:LBL: (.*))?\))?", name, re.DOTALL | re.IGNORECASE)
         for name in table.frame
     ]
-    parts = [(m[1], m[2], m[4]) if m else (name, None, None) for m, name in zip(found, table.frame)]
+    parts = [(m[1], m[2], m[4]) if m else (name, None, None) for m, name in zip(matches, table.frame)]
     names = distinct([f"{name} {label or ''}" for name, _, label in parts])
     for name, original, (_name, unit, _label) in zip(names, table.frame, parts):
         table.attributes[name] = {"long_name": original, **({"units": unit} if unit else {})}
@@ -73,8 +73,8 @@ NDBC_MISSING |= dict.fromkeys(("WSPD", "GST", "WVHT", "DPD", "APD", "VIS", "PTDY
 
 def _ndbc_layout(lines: list[str]) -> TextLayout | None:
     for k, line in enumerate(lines[:5]):
-        if found := re.match(r"#?YY(?:YY)?([ ,;\t]) *MM\W+DD\W+hh\b", line):
-            separator = SPACES if found[1].isspace() else found[1]
+        if match := re.match(r"#?YY(?:YY)?([ ,;\t]) *MM\W+DD\W+hh\b", line):
+            separator = SPACES if match[1].isspace() else match[1]
             below = "".join(lines[k + 1 : k + 2])
             units = split(below[1:], separator) if below.startswith("#") else []
             return TextLayout(separator, split(line.lstrip("#"), separator), k + 1 + bool(units), units)
@@ -96,8 +96,8 @@ def _ndbc_amend(table: Table, _: list[str]) -> None:
 def _rdb_layout(lines: list[str]) -> TextLayout | None:
     used = [k for k, line in enumerate(lines) if line.strip() and not line.startswith("#")]
     for names, widths in itertools.pairwise(used[:6]):
-        if found := re.fullmatch(r"\d+[sdn](?:([\t,;])\d+[sdn])+\s*", lines[widths]):
-            return TextLayout(found[1], split(lines[names], found[1]), widths + 1)
+        if match := re.fullmatch(r"\d+[sdn](?:([\t,;])\d+[sdn])+\s*", lines[widths]):
+            return TextLayout(match[1], split(lines[names], match[1]), widths + 1)
     return None
 
 
@@ -105,10 +105,10 @@ def _rdb_amend(table: Table, comments: list[str]) -> None:
     """The comments describe the parameter codes."""
     frame = table.frame
     for line in comments:
-        if found := re.match(r"#\s+(\d+)\s+(\d{5})\s+(?:(\d{5})\s+)?(\S.*)", line):
-            name = "_".join(filter(None, found.groups()[:3]))
-            unit = found[4].rpartition(", ")[2]
-            table.attributes[name] = {"long_name": found[4].strip(), "units": unit.strip()}
+        if match := re.match(r"#\s+(\d+)\s+(\d{5})\s+(?:(\d{5})\s+)?(\S.*)", line):
+            name = "_".join(filter(None, match.groups()[:3]))
+            unit = match[4].rpartition(", ")[2]
+            table.attributes[name] = {"long_name": match[4].strip(), "units": unit.strip()}
     types = re.split(r"[\t,;]", comments[-1].strip())
     table.numeric |= {name for name, kind in zip(frame, types) if kind.endswith("n")}
     shared = distinct([re.sub(r"^\d+_(?=\d{5})", "", name) for name in frame])  # without the site's own number
@@ -116,7 +116,7 @@ def _rdb_amend(table: Table, comments: list[str]) -> None:
 
 
 def _seabird_layout(lines: list[str]) -> TextLayout | None:
-    names = [found[1] for line in lines if (found := re.match(r"# name \d+ = ([^:]+):", line))]
+    names = [match[1] for line in lines if (match := re.match(r"# name \d+ = ([^:]+):", line))]
     end = next((k for k, line in enumerate(lines) if line.startswith("*END*")), None)
     return TextLayout(SPACES, names, end + 1) if names and end is not None else None
 
@@ -129,12 +129,16 @@ def _seabird_amend(table: Table, comments: list[str]) -> None:
     clocks = dict.fromkeys(("timeK", "timeQ"), "seconds since 2000-01-01") | dict.fromkeys(
         ("timeN", "timeY"), "seconds since 1970-01-01"
     )
-    if found := re.search(r"# start_time = (\w+ \d+ \d+ [\d:]+)", text):
-        start = pd.Timestamp(found[1])
+    if match := re.search(r"# start_time = (\w+ \d+ \d+ [\d:]+)", text):
+        start = pd.Timestamp(match[1])
         clocks |= {f"time{unit[0].upper()}": f"{unit} since {start}" for unit in ("seconds", "minutes", "hours")}
         clocks |= dict.fromkeys(("timeJ", "timeJV2"), f"days since {start.year - 1}-12-31")
-    if own := [name for name in clocks if name in table.frame]:
-        table.hints["time"], table.attributes[own[0]], table.codes = own[0], {"units": clocks[own[0]]}, set(own[1:])
+    if present := [name for name in clocks if name in table.frame]:
+        table.hints["time"], table.attributes[present[0]], table.codes = (
+            present[0],
+            {"units": clocks[present[0]]},
+            set(present[1:]),
+        )
 
 
 VENDORS = (

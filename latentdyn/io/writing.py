@@ -68,7 +68,7 @@ def _long(data: xr.Dataset) -> pd.DataFrame:
     labels = data.statistic.values.tolist() if "statistic" in data.dims else ["value"]
     values = np.stack([data[name].transpose(..., *dims).values.reshape(len(labels), -1) for name in names], 2)
     for column, name in enumerate(names):
-        for side, limits in limits_of(str(name), {key: own.attrs for key, own in data.variables.items()}).items():
+        for side, limits in limits_of(str(name), {key: other.attrs for key, other in data.variables.items()}).items():
             rows = np.flatnonzero(data[limits].notnull() & data[name].isnull())
             values = values.astype(object)
             values[0, rows, column] = [f"{SIDES[side]}{limit!r}" for limit in data[limits].values[rows].tolist()]

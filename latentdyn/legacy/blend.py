@@ -47,13 +47,15 @@ class BlendedBackground(Background):
         r² of the disagreement between the two processes about the channel alone is carried over, and the rest is
         settled by the other channels. Two more features say how much those narrowed the estimate, and moved it.
         """
-        own = super().condition(plan, sequences, requests)
+        separate = super().condition(plan, sequences, requests)
         together, alone = (
             windows.condition(groups, sequences, requests) for groups in (self.coupled, self._members_alone)
         )
         share = ((together.variance + together.white) / (alone.variance + alone.white)).clip(1e-6, 1)
-        residual, total = own.mean - own.features[:, 0], own.variance + own.white
+        residual, total = separate.mean - separate.features[:, 0], separate.variance + separate.white
         moved = together.mean + share**2 * (residual - alone.mean) - residual
         narrowed = share * (share + (1 - share) * (alone.variance + alone.white) / total)
-        features = np.column_stack([own.features, -0.5 * np.log(share), moved / np.sqrt(total)])
-        return Local(own.mean + moved, narrowed * own.variance, narrowed * own.white, features, own.scores)
+        features = np.column_stack([separate.features, -0.5 * np.log(share), moved / np.sqrt(total)])
+        return Local(
+            separate.mean + moved, narrowed * separate.variance, narrowed * separate.white, features, separate.scores
+        )

@@ -73,8 +73,10 @@ class Likelihood(nn.Module):
         """The log density (..., cells). `location` and `scale` are (..., cells), and the others (cells,)."""
         total = torch.zeros_like(location)
         for index, family in enumerate(self.families):
-            own = self.family[channel] == index
+            in_family = self.family[channel] == index
             units = self.degrees()[channel], self.centre[channel], self.stretch[channel]
-            predicted = Parameters(own * location, scale, *units)
-            total = total + own * _FAMILIES[family](own * value, predicted, torch.where(own, extra, 1))
+            predicted = Parameters(in_family * location, scale, *units)
+            total = total + in_family * _FAMILIES[family](
+                in_family * value, predicted, torch.where(in_family, extra, 1)
+            )
         return total

@@ -64,9 +64,9 @@ class Angle(Reading):
 
     def _moments(self, predicted: Sequence[Mixture]) -> list[tuple[Array, Array]]:
         """The mean and the standard deviation of the cosine and of the sine."""
-        pooled = (own.pooled() for own in predicted)
-        singles = (Mixture.single(c, b + w, own.degrees) for (c, b, w), own in zip(pooled, predicted))
-        return [own.moments(channel.decode) for channel, own in zip(self.channels, singles)]
+        pooled = (mixture.pooled() for mixture in predicted)
+        singles = (Mixture.single(c, b + w, mixture.degrees) for (c, b, w), mixture in zip(pooled, predicted))
+        return [mixture.moments(channel.decode) for channel, mixture in zip(self.channels, singles)]
 
     def summary(self, predicted: Sequence[Mixture], asked: Asked, levels: Array) -> Array:
         """Quantiles are offsets from the mean direction, so an interval may run from 350 through 0 to 10."""
@@ -81,14 +81,14 @@ class Angle(Reading):
     def paths(
         self, predicted: Sequence[Mixture], asked: Asked, levels: Sequence[Array], rng: np.random.Generator
     ) -> Array:
-        return self.joined([own.quantiles(level) for own, level in zip(predicted, levels)])
+        return self.joined([mixture.quantiles(level) for mixture, level in zip(predicted, levels)])
 
     def log_densities(self, predicted: Sequence[Mixture], observed: Sequence[Observed]) -> Array:
         """The density of the point, integrated along the ray in the reading's direction.
 
         The nodes are quantiles of a Cauchy distribution about the likeliest radius, which suits any width.
         """
-        ray = np.array([channel.decode(own.value) for channel, own in zip(self.channels, observed)])
+        ray = np.array([channel.decode(seen.value) for channel, seen in zip(self.channels, observed)])
         mean, std = np.swapaxes(self._moments(predicted), 0, 1)
         width = ((ray / std) ** 2).sum(0) ** -0.5
         peak = np.maximum(width**2 * (ray * mean / std**2).sum(0), 0)
@@ -98,6 +98,8 @@ class Angle(Reading):
             slope = np.tan(first + (node + 0.5) * step)
             radius = peak + width * slope
             parts = zip(self.channels, predicted, radius * ray)
-            point = sum(own.log_density(channel.scaled(at)) - math.log(channel.scale) for channel, own, at in parts)
+            point = sum(
+                mixture.log_density(channel.scaled(at)) - math.log(channel.scale) for channel, mixture, at in parts
+            )
             terms.append(point + np.log(radius * width * (1 + slope**2) * step))
         return special.logsumexp(terms, 0) + math.log(math.tau / self.turn)

@@ -38,7 +38,9 @@ class Column:
 
     def take(self, rows: Array) -> "Column":
         """The same column with only some of its rows."""
-        parts: dict[str, Any] = {name: own[rows] for name, own in vars(self).items() if isinstance(own, np.ndarray)}
+        parts: dict[str, Any] = {
+            name: field[rows] for name, field in vars(self).items() if isinstance(field, np.ndarray)
+        }
         return dataclasses.replace(self, **parts)
 
     def without_gaps(self) -> "Column":
@@ -285,8 +287,8 @@ class Channel(Reading):
         return self.decode(values[0])
 
     def summary(self, predicted: Sequence[Mixture], asked: Asked, levels: Array) -> Array:
-        (own,), expected = predicted, self.expected(asked)
-        return np.vstack([*self.moments(own, expected), self.quantiles(own, expected, levels[:, None])])
+        (mixture,), expected = predicted, self.expected(asked)
+        return np.vstack([*self.moments(mixture, expected), self.quantiles(mixture, expected, levels[:, None])])
 
     def paths(
         self, predicted: Sequence[Mixture], asked: Asked, levels: Sequence[Array], rng: np.random.Generator

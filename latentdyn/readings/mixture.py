@@ -96,9 +96,9 @@ class Mixture:
             np.array(np.broadcast_to(part, self.location.shape).reshape(len(part), cells).T, float, order="C")
             for part in (self.weight, self.location, scale)
         )
-        found = np.empty(shape)
-        _bisect(*components, table, *wanted, found.reshape(-1))
-        return found
+        quantiles = np.empty(shape)
+        _bisect(*components, table, *wanted, quantiles.reshape(-1))
+        return quantiles
 
     def moments(self, decode: Callable[[Array], Array], rule: Quadrature = SMOOTH) -> tuple[Array, Array]:
         """The mean and the standard deviation of `decode` of the value."""
@@ -158,8 +158,8 @@ def _bisect(weight: Array, location: Array, scale: Array, table: Array, level: A
     for q in range(len(level)):
         cell, low, high = q % len(weight), np.inf, -np.inf
         for k in range(weight.shape[1]):
-            own = location[cell, k] + scale[cell, k] * edge[q]
-            low, high = min(low, own), max(high, own)
+            component_quantile = location[cell, k] + scale[cell, k] * edge[q]
+            low, high = min(low, component_quantile), max(high, component_quantile)
         for _ in range(BISECTIONS):
             middle, chance = (low + high) / 2, 0.0
             for k in range(weight.shape[1]):

@@ -90,8 +90,8 @@ class Total(Continuous):
         """Each path's values are put in rising order, which leaves them as high on average as they were."""
         near, order = _neighbours(asked, *closed(self.low, self.high)), np.lexsort((asked.time, asked.series))
         paths = super().paths(predicted, asked, levels, rng).clip(near.floor, near.ceiling)
-        for own in np.split(order, np.flatnonzero(np.diff(asked.series[order])) + 1):
-            paths[:, own] = np.sort(paths[:, own], 1)
+        for queries_of_series in np.split(order, np.flatnonzero(np.diff(asked.series[order])) + 1):
+            paths[:, queries_of_series] = np.sort(paths[:, queries_of_series], 1)
         return paths - near.lost
 
 

@@ -62,9 +62,9 @@ def tracks_of(ensemble: Ensemble, panel: Panel, assembled: Assembled, drawn: Dra
     total = np.diagonal(between, 0, 1, 2) + noise + counting + 1e-30
     background = np.zeros_like(between)
     for column in np.unique(channel):
-        own = channel == column
-        history = _history(panel, column, cells.origin[cell[own, 0]])
-        background[own] = _error_correlation(ensemble.background.marginals[column], history, time[own])
+        of_channel = channel == column
+        history = _history(panel, column, cells.origin[cell[of_channel, 0]])
+        background[of_channel] = _error_correlation(ensemble.background.marginals[column], history, time[of_channel])
     lag, latent = (
         np.abs(time[..., None] - time[:, None]) / ensemble.schema.plan.lead,
         between / np.sqrt(total[..., None] * total[:, None]),

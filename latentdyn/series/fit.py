@@ -105,7 +105,7 @@ def fit_neural(training: Training, variant: Variant, session: Session, earlier: 
             background = Background.fit(training.panel, training.schema.plan, pool.map)
     else:
         background = earlier.fitted.background
-    training = training.own_share()
+    training = training.of_this_rank()
     recipe, runs = Recipe(training, variant, background), list[Run[MemberObjective]]()
     try:
         complete = _train(recipe, session, earlier, runs)

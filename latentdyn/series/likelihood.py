@@ -54,7 +54,7 @@ class ChannelLikelihood(nn.Module):
 
     def forward(self, observed: Observed[Tensor], channel: Tensor, location: Tensor, scale: Tensor) -> Tensor:
         """The log density (..., cells) of each reading. `location` and `scale` are (..., cells)."""
-        return self._each([own.log_prob for own in self.spokesmen], observed, channel, location, scale)
+        return self._each([kind.log_prob for kind in self.spokesmen], observed, channel, location, scale)
 
     def quadratic(self, observed: Observed[Tensor], channel: Tensor, location: Tensor, scale: Tensor) -> Quadratic:
         """What a Gauss-Newton step in the `location` (cells,) needs."""
@@ -62,7 +62,7 @@ class ChannelLikelihood(nn.Module):
             location = location.detach().requires_grad_()
             misfit = -self(observed, channel, location, scale)
             (slope,) = torch.autograd.grad(misfit.sum(), location)
-        curvature = self._each([own.information for own in self.spokesmen], observed, channel, location, scale)
+        curvature = self._each([kind.information for kind in self.spokesmen], observed, channel, location, scale)
         return Quadratic(misfit.detach(), slope, curvature.detach())
 
     def _each(
@@ -75,6 +75,6 @@ class ChannelLikelihood(nn.Module):
         total, group = torch.zeros_like(location), self.group.index_select(0, channel)
         for number, method in enumerate(methods):
             cells = (group == number).nonzero()[:, 0]
-            own = Parameters(*(part.index_select(-1, cells) for part in predicted))
-            total = total.index_copy(-1, cells, method(observed.where(cells), own))
+            of_group = Parameters(*(part.index_select(-1, cells) for part in predicted))
+            total = total.index_copy(-1, cells, method(observed.where(cells), of_group))
         return total

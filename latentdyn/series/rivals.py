@@ -15,17 +15,17 @@ def naive(panel: Panel, plan: Plan, series: Array, origin: Array, time: Array, c
     earlier = time - period * np.ceil((time - origin) / period - 1e-6).clip(min=1)
     forecasts = {"last value": np.zeros(len(time)), "seasonal naive": np.zeros(len(time))}
     for column in np.unique(channel):
-        rows, own = np.flatnonzero(~np.isnan(panel.values[:, column])), channel == column
+        rows, of_channel = np.flatnonzero(~np.isnan(panel.values[:, column])), channel == column
         if not len(rows):
             continue
         offsets = ragged.offsets_of(panel.series[rows], len(panel.offsets) - 1)
         when = panel.time[rows]
-        first = offsets[series[own]]
-        stop = ragged.first_after(when, first, offsets[series[own] + 1], origin[own] + 1e-6)
-        after = ragged.first_after(when, first, stop, earlier[own])
+        first = offsets[series[of_channel]]
+        stop = ragged.first_after(when, first, offsets[series[of_channel] + 1], origin[of_channel] + 1e-6)
+        after = ragged.first_after(when, first, stop, earlier[of_channel])
         left = np.maximum(after - 1, first).clip(max=len(rows) - 1)
         right = np.minimum(after, stop - 1)
-        nearest = np.where(earlier[own] - when[left] < when[right] - earlier[own], left, right)
+        nearest = np.where(earlier[of_channel] - when[left] < when[right] - earlier[of_channel], left, right)
         for forecast, index in zip(forecasts.values(), (stop - 1, nearest)):
-            forecast[own] = np.where(stop > first, panel.values[rows[index], column], 0)
+            forecast[of_channel] = np.where(stop > first, panel.values[rows[index], column], 0)
     return forecasts

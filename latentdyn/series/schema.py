@@ -86,9 +86,9 @@ class Schema:
         if (network := self.network) is None:
             return self.roles.targets
         return [
-            own
-            for own in network.columns
-            if any(network.name(own, at) in self.roles.targets for at in network.stations)
+            column
+            for column in network.columns
+            if any(network.name(column, at) in self.roles.targets for at in network.stations)
         ]
 
     def by_reading(self) -> Iterator[tuple[Reading, range]]:
@@ -125,7 +125,9 @@ class Schema:
     def _of_readings(self, records: Records) -> Panel:
         rows, encoded = _encoded(records, self.roles, self.readings)
         count, stamps, drive = len(records.names), records.time[rows], Drive.of(records, self.roles, self.plan)
-        given = [own.as_given(records) for own in (*self.covariates, *map(Covariate, self.roles.starts or ()))]
+        given = [
+            covariate.as_given(records) for covariate in (*self.covariates, *map(Covariate, self.roles.starts or ()))
+        ]
         return Panel(
             offsets=ragged.offsets_of(records.series[rows], count),
             time=self.plan.model_time(stamps),
@@ -186,7 +188,10 @@ class Schema:
     def describe(self) -> str:
         """The roles, the kinds of reading and the horizon, which may all have been chosen from the data."""
         given = self.roles.inputs + self.roles.impulses + self.roles.static
-        names = [f"{own.name} ({own.describe()})" if own.describe() else own.name for own in self.readings]
+        names = [
+            f"{reading.name} ({reading.describe()})" if reading.describe() else reading.name
+            for reading in self.readings
+        ]
         text = f"models {', '.join(names)}" + (f", given {', '.join(given)}" if given else "")
         return f"{text}; horizon {self.clock.spell(self.plan.horizon)}"
 
@@ -234,7 +239,7 @@ class Schema:
             drive=DriveScale(**state["drive"]),
             covariates=[Covariate(**covariate) for covariate in state["covariates"]],
             attributes=state["attributes"],
-            familiar={name: Familiar(**own) for name, own in state["familiar"].items()},
+            familiar={name: Familiar(**fields) for name, fields in state["familiar"].items()},
             bin_width=state["bin_width"],
             network=state["network"] and Network(**state["network"]),
         )
@@ -254,7 +259,9 @@ def _encoded(records: Records, roles: Roles, readings: Sequence[Reading]) -> tup
     keep[firsts] |= ~np.logical_or.reduceat(keep, firsts)
     rows = np.flatnonzero(keep)
     kept = (column if keep.all() else column.take(rows) for column in columns)
-    return rows, Encoded.stacked([part for own, column in zip(readings, kept) for part in guesses.encoded(own, column)])
+    return rows, Encoded.stacked(
+        [part for reading, column in zip(readings, kept) for part in guesses.encoded(reading, column)]
+    )
 
 
 def _plain(attributes: Mapping[str, Any]) -> dict[str, Any]:
@@ -269,7 +276,7 @@ def _as_network(records: Records, roles: Roles, asked: Columns) -> tuple[Network
     if asked.static or roles.exposure or roles.events:
         raise DataError("network=True goes with none of static=, exposure= and events=; leave those out")
     beside = [
-        name for own in (roles.errors, roles.below, roles.above) for name in own.values() if isinstance(name, str)
+        name for role in (roles.errors, roles.below, roles.above) for name in role.values() if isinstance(name, str)
     ]
     columns = list(dict.fromkeys([*roles.targets, *roles.inputs, *roles.impulses, *beside]))
     network = Network([str(name) for name in records.names], columns)
@@ -284,9 +291,9 @@ def _as_network(records: Records, roles: Roles, asked: Columns) -> tuple[Network
         for role in ("targets", "counts", "angles", "inputs", "impulses")
     }
     for option in ("errors", "below", "above", "likelihood", "link", "kinds", "bounds"):
-        if isinstance(own := getattr(asked, option), Mapping):
+        if isinstance(setting := getattr(asked, option), Mapping):
             settings[option] = {
-                network.name(name, at): network.name(own[name], at) if own[name] in beside else own[name]
-                for name, at in each(list(own))
+                network.name(name, at): network.name(setting[name], at) if setting[name] in beside else setting[name]
+                for name, at in each(list(setting))
             }
     return network, joined, dataclasses.replace(asked, **settings)

@@ -60,7 +60,7 @@ class Training:
             raise DataError(f"{records.source} has no readings of {schema.roles.targets}")
         return cls(spec, schema, habits, solver, records, panel, readings)
 
-    def own_share(self) -> "Training":
+    def of_this_rank(self) -> "Training":
         """The same with only this rank's series. With too few series to deal out, every rank keeps them all."""
         rows, ranks = np.bincount(self.panel.series, ~np.isnan(self.panel.values).all(1)), distributed.size()
         if ranks == 1 or (rows > 1).sum() < sampling.FOLDS * ranks:

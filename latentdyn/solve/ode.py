@@ -127,12 +127,12 @@ def _between_steps(
     fraction = (reach / longest.where(longest > 0, 1)[:, None]).double()
     step = (torch.searchsorted(edges, fraction.contiguous(), right=True) - 1).clamp(max=len(edges) - 2)
     inside = (fraction - edges[step]) / edges.diff()[step]
-    first = found = _pick(path, sample[step, 0])
+    first = interpolated = _pick(path, sample[step, 0])
     for k in range(1, SAMPLES):
         others = torch.cat([nodes[:k], nodes[k + 1 :]])
         weight = ((inside[..., None] - others) / (nodes[k] - others)).prod(-1)
-        found = found + _like(weight.to(state.dtype), path) * (_pick(path, sample[step, k]) - first)
-    return found
+        interpolated = interpolated + _like(weight.to(state.dtype), path) * (_pick(path, sample[step, k]) - first)
+    return interpolated
 
 
 def _reading_to_reading(

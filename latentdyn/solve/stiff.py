@@ -43,7 +43,8 @@ def _linearised(slope: Slope, time: Tensor, state: Tensor) -> tuple[Tensor, Tens
         value = slope(time, point)
         tied = value + 0 * point  # A slope that ignores the state still needs a graph.
         rows = [
-            torch.autograd.grad(own, point, retain_graph=True, create_graph=differentiable)[0] for own in tied.sum(0)
+            torch.autograd.grad(slope_sum, point, retain_graph=True, create_graph=differentiable)[0]
+            for slope_sum in tied.sum(0)
         ]
     return value if differentiable else value.detach(), torch.stack(rows, 1)
 
@@ -85,9 +86,9 @@ def solve(
     def flat(time: Tensor, rows: Tensor) -> Tensor:
         return slope(time, rows.view_as(state)).reshape(len(state), -1)
 
-    found, size = [state.reshape(len(state), -1)], at[1] - at[0]
+    path, size = [state.reshape(len(state), -1)], at[1] - at[0]
     for time, end in itertools.pairwise(at):
-        now = found[-1]
+        now = path[-1]
         while time < end:
             last = bool(1.05 * size >= end - time)
             tried = end - time if last else size
@@ -99,5 +100,5 @@ def solve(
             size = torch.maximum(size, proposed) if last and excess <= 1 else proposed
             if excess <= 1:
                 time, now = end if last else time + tried, moved
-        found.append(now)
-    return torch.stack(found).view(len(at), *state.shape)
+        path.append(now)
+    return torch.stack(path).view(len(at), *state.shape)

@@ -252,9 +252,9 @@ def _run_smoother(
             now = readings.time[n]
         loading, covariance, weight = model.loading[readings.row[n]], trace.covariance[n - start], trace.weight[n]
         multiply(information, covariance, product)
-        own_information = weight * (1 + weight * dot(covariance, product))
+        reading_information = weight * (1 + weight * dot(covariance, product))
         for i in range(len(change)):
-            change[i] = own_information / 2 * loading[i] - weight * product[i]
+            change[i] = reading_information / 2 * loading[i] - weight * product[i]
         add_symmetric(loading, change, information)
         add(trace.pull[n] - weight * dot(covariance, pull), loading, pull)
         while target >= first and targets.known[target] >= n:

@@ -80,9 +80,8 @@ def _reverse_update(
         by_variance -= (by_pull * error + by_weight) / variance**2
     loading = model.loading[row]
     for i in range(len(loading)):
-        by_covariance[i] = (trace.pull[n] * by_mean[i] + by_variance * loading[i]) / 2 - trace.weight[
-            n
-        ] * by_covariance[i]
+        direct = (trace.pull[n] * by_mean[i] + by_variance * loading[i]) / 2
+        by_covariance[i] = direct - trace.weight[n] * by_covariance[i]
     add_symmetric(loading, by_covariance, by_excess)
     add(2.0, by_covariance, out.loaded_prior[row])
     add(-by_error, loading, by_mean)

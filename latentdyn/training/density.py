@@ -65,9 +65,9 @@ class Divergence:
         return standard_normal_log_density(noise) - moved.log_determinant, target, moved.kinetic
 
     def loss(self, flow: Any, step: int, rng: np.random.Generator) -> Tensor:
-        own, target, kinetic = self._terms(flow, BATCH, rng)
-        return (own - min(1.0, 0.1 + 3 * step / self.steps) * target + self.kinetic * kinetic).mean()
+        log_flow, target, kinetic = self._terms(flow, BATCH, rng)
+        return (log_flow - min(1.0, 0.1 + 3 * step / self.steps) * target + self.kinetic * kinetic).mean()
 
     def score(self, flow: Any) -> float:
-        own, target, _ = self._terms(flow, 4096, np.random.default_rng(0))
-        return float((own - target).mean())
+        log_flow, target, _ = self._terms(flow, 4096, np.random.default_rng(0))
+        return float((log_flow - target).mean())

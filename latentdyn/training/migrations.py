@@ -25,20 +25,20 @@ def _reading_of_format_1(channel: Document, bins_per_span: float) -> Document:
         )
     if channel["link"] in ("cos", "sin"):
         return shared
-    own = {name: channel[name] for name in ("link", "shift", "error", "floored")}
-    return shared | own | {"kind": "continuous", "top": channel["high"], "error_is_scale": True}
+    scale = {name: channel[name] for name in ("link", "shift", "error", "floored")}
+    return shared | scale | {"kind": "continuous", "top": channel["high"], "error_is_scale": True}
 
 
 def _latent_draws_of_format_1(design: Document) -> Tensor:
     """Format 1 made these anew from a seed for each prediction."""
-    half, size, found = math.ceil(design["draws"] / design["members"] / 2), design["latent"], []
+    half, size, draws = math.ceil(design["draws"] / design["members"] / 2), design["latent"], []
     if not (0 < half <= 2048 and 0 < size <= 1024 and design["members"] <= 64):
         raise ValueError("it states impossible sizes")
     for member in range(design["members"]):
         side = max(size, half)
-        own = np.linalg.qr(np.random.default_rng(member).standard_normal((side, side)))[0][:half, :size]
-        found.append(np.concatenate([own, -own]) / np.sqrt((own**2).mean(0)))
-    return torch.from_numpy(np.array(found))
+        rotation = np.linalg.qr(np.random.default_rng(member).standard_normal((side, side)))[0][:half, :size]
+        draws.append(np.concatenate([rotation, -rotation]) / np.sqrt((rotation**2).mean(0)))
+    return torch.from_numpy(np.array(draws))
 
 
 def _from_1_to_2(document: Document, tensors: dict[str, Tensor]) -> None:
@@ -50,19 +50,19 @@ def _from_1_to_2(document: Document, tensors: dict[str, Tensor]) -> None:
     bins_per_span = (86_400.0 if schema["clock"]["calendar"] else 1.0) / (schema["bin_width"] or 1.0)
     schema |= {"readings": [], "familiar": {}, "network": None}
     for channel in channels:
-        own = _reading_of_format_1(channel, bins_per_span)
+        reading = _reading_of_format_1(channel, bins_per_span)
         if channel["link"] == "cos":
-            own = {
+            reading = {
                 "kind": "angle",
-                "name": own["name"],
-                "cosine": own,
+                "name": reading["name"],
+                "cosine": reading,
                 "start": channel["low"],
                 "turn": channel["high"],
             }
         if channel["link"] == "sin":
-            schema["readings"][-1]["sine"] = own
+            schema["readings"][-1]["sine"] = reading
         else:
-            schema["readings"].append(own)
+            schema["readings"].append(reading)
     schema["plan"] |= {"step": 0.25, "calendar": {}}
     del design["anchored"]
     design |= {"components": 1, "shared": False, "before": [3 * schema["plan"]["window"], 0], "after": [0, 0]}

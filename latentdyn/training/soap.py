@@ -58,10 +58,10 @@ class Soap:
 
     def tensors(self) -> dict[str, Tensor]:
         """The state, apart from the `count` of steps. To restore it, copy into these."""
-        sides = [side for own in self.sides for side in own]
+        sides = [side for of_parameter in self.sides for side in of_parameter]
         parts = {"mean": self.mean, "square": self.square}
         parts |= {"covariance": [side.covariance for side in sides], "basis": [side.basis for side in sides]}
-        return {f"{name}.{index}": tensor for name, own in parts.items() for index, tensor in enumerate(own)}
+        return {f"{name}.{index}": tensor for name, tensors in parts.items() for index, tensor in enumerate(tensors)}
 
     @torch.no_grad()
     def step(self, gradients: Sequence[Tensor], rate: float) -> None:

@@ -27,16 +27,16 @@ def _checksum(document: str, tensors: Mapping[str, Tensor]) -> str:
 
 
 def write(path: PathLike, document: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
-    own = {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
+    copies = {name: t.detach().cpu().clone(memory_format=torch.contiguous_format) for name, t in tensors.items()}
     text = json.dumps(document)
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "latentdyn_version": __version__,
         "document": text,
-        "sha256": _checksum(text, own),
+        "sha256": _checksum(text, copies),
     }
     with replacing(path) as scratch:
-        scratch.write_bytes(safetensors.torch.save(own, metadata))
+        scratch.write_bytes(safetensors.torch.save(copies, metadata))
 
 
 def read(path: PathLike) -> tuple[dict[str, Any], dict[str, Tensor]]:

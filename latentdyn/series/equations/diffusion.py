@@ -43,7 +43,7 @@ class _Smoothed(NamedTuple):
 class DiffusionModel(EquationModel):
     """`diffusion` (states,) is g, in typical sizes per root of model time, and `step` () the longest step."""
 
-    own_arrays: ClassVar[tuple[str, ...]] = ("diffusion", "step")
+    extra_arrays: ClassVar[tuple[str, ...]] = ("diffusion", "step")
 
     diffusion: Array
     step: Array

@@ -128,22 +128,22 @@ class Estimation:
         """
         old, problem, system = self.spreads, self.problem, self.problem.system
         for _ in range(3 if near else 1):
-            covariance, own, follow = self.normal().eliminated()
+            covariance, effect_covariance, follow = self.normal().eliminated()
             varied = self.point.slopes[:, system.varied]
             total = self.point.slopes + np.einsum("ce,ceu->cu", varied, follow[problem.series])
-            unsure = np.einsum("ce,cef,cf->c", varied, own[problem.series], varied)
+            unsure = np.einsum("ce,cef,cf->c", varied, effect_covariance[problem.series], varied)
             if self.restricted:
                 unsure += ((total @ covariance) * total).sum(1)
             self.spreads = self.spreads._replace(noise=self._best_noise(unsure if near else np.zeros_like(unsure)))
         if near:
             self._update_degrees()
-            free = (1 - np.diagonal(own, 0, 1, 2) / old.between**2).sum(0)
+            free = (1 - np.diagonal(effect_covariance, 0, 1, 2) / old.between**2).sum(0)
             between = _bounded_move(old.between, (self.point.effects**2).sum(0), free, 1e-3)
             prior = old.prior.copy()
             if system.equations.remainder:
                 weights, shares = (
-                    own[system.weights].reshape(len(system.sizes), -1)
-                    for own in (self.point.x, np.diag(covariance) / prior**2)
+                    per_unknown[system.weights].reshape(len(system.sizes), -1)
+                    for per_unknown in (self.point.x, np.diag(covariance) / prior**2)
                 )
                 before = prior[system.weights][:: weights.shape[1]]
                 prior[system.weights] = np.repeat(
@@ -192,7 +192,7 @@ class Estimation:
     def log_likelihood(self) -> float:
         """Of the readings in the user's units, with the effects integrated out."""
         normal, problem = self.normal(), self.problem
-        widths = np.linalg.slogdet(normal.own_hessian * np.outer(self.spreads.between, self.spreads.between))[1]
+        widths = np.linalg.slogdet(normal.effect_hessian * np.outer(self.spreads.between, self.spreads.between))[1]
         total = -float(normal.cost.sum() + 0.5 * widths.sum())
         for column, channel in enumerate(problem.system.schema.channels):
             total += channel.log_slopes(problem.observed.where(problem.channel == column)).sum()

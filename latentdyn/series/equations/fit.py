@@ -79,7 +79,7 @@ def _model(training: Training, fit: Estimation) -> EquationModel:
         warn(UNUSED_INCREMENT)
     noises = sum(channel.family != "poisson" and channel.kind != "on_off" for channel in training.schema.channels)
     used = float((1 - np.diag(covariance) / fit.spreads.prior**2).sum())
-    own = coordinates.values(fit.problem.own_coordinates(fit.point.x, fit.point.effects))
+    by_series = coordinates.values(fit.problem.series_coordinates(fit.point.x, fit.point.effects))
     report = {
         "log likelihood": fit.log_likelihood(),
         "freedom": used + noises + int(fit.learned.sum()),
@@ -88,7 +88,7 @@ def _model(training: Training, fit: Estimation) -> EquationModel:
         "reported": reported.tolist(),
         "learned": fit.learned.tolist(),
         "series": [str(name) for name in training.records.names],
-        "individuals": {system.names[k]: own[:, k].tolist() for k in system.varied},
+        "individuals": {system.names[k]: by_series[:, k].tolist() for k in system.varied},
     }
     system.adopt(coordinates.values(fit.point.x))
     size = len(fit.point.x) + len(system.varied)

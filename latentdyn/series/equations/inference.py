@@ -53,7 +53,7 @@ class Normal(NamedTuple):
 
     Attributes:
         gradient: (unknowns,) with its `hessian` (unknowns, unknowns).
-        own_gradient: (series, effects) with its `own_hessian` (series, effects, effects).
+        effect_gradient: (series, effects) with its `effect_hessian` (series, effects, effects).
         cross: (series, effects, unknowns).
         residual: (cells,) in standard deviations.
     """
@@ -62,8 +62,8 @@ class Normal(NamedTuple):
     penalty: float
     gradient: Array
     hessian: Array
-    own_gradient: Array
-    own_hessian: Array
+    effect_gradient: Array
+    effect_hessian: Array
     cross: Array
     residual: Array
 
@@ -72,21 +72,21 @@ class Normal(NamedTuple):
 
         `damping` is relative to the curvature of each unknown, and `restraint` (unknowns,) is added to it.
         """
-        own = np.linalg.inv(self.own_hessian * (1 + damping * np.eye(self.own_hessian.shape[1])))
-        follow = -own @ self.cross
+        effect_covariance = np.linalg.inv(self.effect_hessian * (1 + damping * np.eye(self.effect_hessian.shape[1])))
+        follow = -effect_covariance @ self.cross
         hessian = self.hessian * (1 + damping * np.eye(len(self.hessian))) + np.einsum(
             "seu,sev->uv", self.cross, follow
         )
         hessian, size = hessian + restraint * np.eye(len(hessian)), np.sqrt(np.diag(self.hessian) + restraint)
         sizes, directions = np.linalg.eigh(hessian / np.outer(size, size))
-        return (directions / sizes.clip(min=1e-13)) @ directions.T / np.outer(size, size), own, follow
+        return (directions / sizes.clip(min=1e-13)) @ directions.T / np.outer(size, size), effect_covariance, follow
 
     def step(self, damping: float = 0.0, restraint: Array | float = 0.0) -> tuple[Array, Array, float]:
         """The step in x and in the effects, and the fall in cost that it promises."""
-        covariance, own, follow = self.eliminated(damping, restraint)
-        move = -covariance @ (self.gradient + np.einsum("seu,se->u", follow, self.own_gradient))
-        effects = follow @ move - np.einsum("sef,sf->se", own, self.own_gradient)
-        return move, effects, -0.5 * float(move @ self.gradient + (effects * self.own_gradient).sum())
+        covariance, effect_covariance, follow = self.eliminated(damping, restraint)
+        move = -covariance @ (self.gradient + np.einsum("seu,se->u", follow, self.effect_gradient))
+        effects = follow @ move - np.einsum("sef,sf->se", effect_covariance, self.effect_gradient)
+        return move, effects, -0.5 * float(move @ self.gradient + (effects * self.effect_gradient).sum())
 
     def bounded_step(self, damping: float, limited: Array) -> tuple[Array, Array]:
         """A step that moves none of the `limited` (unknowns,) by much more than `LONGEST_STEP`, as in a trust region.
@@ -155,11 +155,11 @@ class Problem:
         flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
         return (self._summing @ flat).reshape(self._summing.shape[0], *values.shape[1:])
 
-    def own_coordinates(self, x: Array, effects: Array) -> Array:
+    def series_coordinates(self, x: Array, effects: Array) -> Array:
         """Each series' unknowns (..., series, unknowns), from x (..., unknowns) and effects (..., series, effects)."""
-        own = np.repeat(x[..., None, :], effects.shape[-2], -2)
-        own[..., self.system.varied] += effects
-        return own
+        by_series = np.repeat(x[..., None, :], effects.shape[-2], -2)
+        by_series[..., self.system.varied] += effects
+        return by_series
 
     def locations(
         self, values: Array, series: Array, time: Array, accuracy: Accuracy, asked: bool = False
@@ -184,7 +184,7 @@ class Problem:
     ) -> tuple[Array, Array, int]:
         """Locations (queries, channels), their `wanted` derivatives (queries, channels, unknowns), and the rung."""
         nudges = NUDGE * np.vstack([np.zeros(len(x)), np.eye(len(x))[wanted]])
-        values = self.coordinates.values(self.own_coordinates(x, effects) + nudges[:, None])
+        values = self.coordinates.values(self.series_coordinates(x, effects) + nudges[:, None])
         locations, rung = self.locations(values, series, time, accuracy)
         slopes = np.zeros((len(time), self.panel.values.shape[1], len(x)))
         slopes[..., wanted] = np.moveaxis(locations[1:] - locations[0], 0, -1) / NUDGE
@@ -218,15 +218,15 @@ class Problem:
     def normal(self, point: Point, spreads: Spreads, centre: Array) -> Normal:
         """`centre` (unknowns,) is that of the prior of x."""
         misfit, slope, curvature = self.quadratic(point.location, spreads.noise)
-        own, weighted = point.slopes[:, self.system.varied], curvature[:, None] * point.slopes
-        cross = self.by_series(own[:, :, None] * weighted[:, None])
+        effect_slopes, weighted = point.slopes[:, self.system.varied], curvature[:, None] * point.slopes
+        cross = self.by_series(effect_slopes[:, :, None] * weighted[:, None])
         return Normal(
             cost=self.by_series(misfit) + 0.5 * ((point.effects / spreads.between) ** 2).sum(1),
             penalty=0.5 * float((((point.x - centre) / spreads.prior) ** 2).sum()),
             gradient=slope @ point.slopes + (point.x - centre) / spreads.prior**2,
             hessian=point.slopes.T @ weighted + np.diag(spreads.prior**-2.0),
-            own_gradient=self.by_series(slope[:, None] * own) + point.effects / spreads.between**2,
-            own_hessian=cross[:, :, self.system.varied] + np.diag(spreads.between**-2.0),
+            effect_gradient=self.by_series(slope[:, None] * effect_slopes) + point.effects / spreads.between**2,
+            effect_hessian=cross[:, :, self.system.varied] + np.diag(spreads.between**-2.0),
             cross=cross,
             residual=-slope / np.sqrt(curvature + 1e-300),
         )
@@ -234,7 +234,7 @@ class Problem:
     def first_effects(self, x: Array) -> Array:
         """Effects that put each open start at the first reading of its state, where the series has one."""
         system, effects = self.system, np.zeros((len(self.panel.offsets) - 1, len(self.system.varied)))
-        values = self.coordinates.values(self.own_coordinates(x, effects))
+        values = self.coordinates.values(self.series_coordinates(x, effects))
         for column, state in reversed(system.equations.read_states(system.schema).items()):
             if state in system.open_starts:
                 cells = np.flatnonzero(self.channel == column)
@@ -252,9 +252,9 @@ class Problem:
         point = self.at(x, self.first_effects(x), accuracy, varied)
         normal, damping = self.normal(point, spreads, x), np.full(len(point.effects), 1e-3)
         for _ in range(most * bool(len(varied))):
-            damped = normal.own_hessian * (1 + damping[:, None, None] * np.eye(len(varied)))
-            move = -np.linalg.solve(damped, normal.own_gradient[..., None])[..., 0]
-            if -(move * normal.own_gradient).sum(1).min(initial=0) < 1e-5:
+            damped = normal.effect_hessian * (1 + damping[:, None, None] * np.eye(len(varied)))
+            move = -np.linalg.solve(damped, normal.effect_gradient[..., None])[..., 0]
+            if -(move * normal.effect_gradient).sum(1).min(initial=0) < 1e-5:
                 break
             move /= np.maximum(np.abs(move).max(1, keepdims=True) / LONGEST_STEP, 1)
             try:

@@ -161,9 +161,10 @@ class Smoother:
                 system.schema.channels[column].decode(observed.value[channel == column]),
             )
             for series in np.unique(self.series[known]):
-                nodes, own = slice(*self.nodes.offsets[series : series + 2]), self.series[known] == series
+                nodes, in_series = slice(*self.nodes.offsets[series : series + 2]), self.series[known] == series
                 path[nodes, state] = (
-                    np.interp(self.nodes.time[nodes], self.nodes.time[known[own]], read[own]) / system.sizes[state]
+                    np.interp(self.nodes.time[nodes], self.nodes.time[known[in_series]], read[in_series])
+                    / system.sizes[state]
                 )
         return path
 

@@ -54,7 +54,7 @@ class EquationModel(Model):
         training: The data of the fit, to which a profile fits again. Files of format 2 lack them.
     """
 
-    own_arrays: ClassVar[tuple[str, ...]] = ()  # the further fields of a subclass that its file holds
+    extra_arrays: ClassVar[tuple[str, ...]] = ()  # the further fields of a subclass that its file holds
 
     system: System
     coordinates: Coordinates
@@ -90,15 +90,15 @@ class EquationModel(Model):
     def degrees(self) -> Array:
         return self.likelihood.degrees()
 
-    def values(self, own: Array | None = None) -> Array:
+    def values(self, point: Array | None = None) -> Array:
         """From coordinates (..., unknowns), by default the estimate, to values with the what-if changes made.
 
         A series keeps its own offset from a changed value that differs between series.
         """
-        own, wanted = np.array(self.x if own is None else own), self.coordinates.values(self.x)
+        point, wanted = np.array(self.x if point is None else point), self.coordinates.values(self.x)
         wanted[list(self.changes)] = list(self.changes.values())
         moved = self.coordinates.values(
-            own + self.coordinates.of(wanted) - self.coordinates.of(self.coordinates.values(self.x))
+            point + self.coordinates.of(wanted) - self.coordinates.of(self.coordinates.values(self.x))
         )
         for place in set(self.changes) - set(self.system.varied):
             moved[..., place] = wanted[place]
@@ -123,9 +123,9 @@ class EquationModel(Model):
             error * np.abs(self.coordinates.slopes(self.x)),
             special.stdtrit(self.report["residual freedom"], 0.975),
         )
-        between, own = np.full(len(value), np.nan), self.system.varied
-        between[own] = self.spreads.between * np.where(self.coordinates.bounded, 1, self.coordinates.size)[own]
-        between[own[~np.array(self.report["learned"], bool)]] = np.nan
+        between, varied = np.full(len(value), np.nan), self.system.varied
+        between[varied] = self.spreads.between * np.where(self.coordinates.bounded, 1, self.coordinates.size)[varied]
+        between[varied[~np.array(self.report["learned"], bool)]] = np.nan
         table = {"value": value, "std": std, "between": between}
         for name, side in (("lower", -reach), ("upper", reach)):
             table[name] = np.where(
@@ -138,8 +138,10 @@ class EquationModel(Model):
 
     def estimate_correlation(self) -> pd.DataFrame:
         """The correlations of the errors of the reported estimates."""
-        own = self.covariance[np.ix_(self.report["reported"], self.report["reported"])]
-        return pd.DataFrame(own / np.sqrt(np.outer(np.diag(own), np.diag(own))), self._reported(), self._reported())
+        covariance = self.covariance[np.ix_(self.report["reported"], self.report["reported"])]
+        return pd.DataFrame(
+            covariance / np.sqrt(np.outer(np.diag(covariance), np.diag(covariance))), self._reported(), self._reported()
+        )
 
     def misfit_with(self, place: int) -> Callable[[float], float]:
         """Minus the log-likelihood of the training data as a function of one coordinate, with all else fitted again."""
@@ -209,16 +211,16 @@ class EquationModel(Model):
     def _solutions(self, panel: Panel, series: Array, time: Array, noise: Array) -> Predicted:
         """One component (draws, queries, channels) for each row of normal `noise` (draws, unknowns + effects)."""
         problem, point, normal = self._conditioned(panel)
-        own = np.linalg.inv(normal.own_hessian)
+        effect_covariance = np.linalg.inv(normal.effect_hessian)
         moves = noise[:, : len(self.x)] @ self._root().T
-        offsets = np.einsum("sef,df->dse", np.linalg.cholesky(own), noise[:, len(self.x) :])
-        offsets -= np.einsum("seu,du->dse", own @ normal.cross, moves)
+        offsets = np.einsum("sef,df->dse", np.linalg.cholesky(effect_covariance), noise[:, len(self.x) :])
+        offsets -= np.einsum("seu,du->dse", effect_covariance @ normal.cross, moves)
         pieces = np.array_split(
             np.arange(len(noise)),
             -(-len(noise) * (len(time) + len(panel.drive.time)) * len(self.system.sizes) // MOST_STATES),
         )
         for share in (1.0, 0.5, 0.25):
-            coordinates = problem.own_coordinates(self.x + share * moves, point.effects + share * offsets)
+            coordinates = problem.series_coordinates(self.x + share * moves, point.effects + share * offsets)
             values, accuracy = self.values(coordinates), self._accuracy()
             try:
                 locations = [problem.locations(values[k], series, time, accuracy, True)[0] for k in pieces if len(k)]
@@ -260,8 +262,8 @@ class EquationModel(Model):
             self.x, point.effects, series, time, self._accuracy(), np.arange(len(self.x))
         )
         _, slope, curvature = problem.quadratic(point.location, self.spreads.noise)
-        own = point.slopes[:, varied]
-        pulled = curvature * (own * point.effects[problem.series]).sum(1) - slope
+        effect_slopes = point.slopes[:, varied]
+        pulled = curvature * (effect_slopes * point.effects[problem.series]).sum(1) - slope
         first = np.searchsorted(problem.row, panel.offsets[series])
         stop = np.searchsorted(problem.row, panel.first_after(series, np.nextafter(time, -np.inf)))
 
@@ -269,9 +271,9 @@ class EquationModel(Model):
             totals = np.concatenate([np.zeros((1, *terms.shape[1:])), terms.cumsum(0, np.longdouble)])
             return (totals[stop] - totals[first]).astype(float)
 
-        cross = earlier(curvature[:, None, None] * own[:, :, None] * point.slopes[:, None])
+        cross = earlier(curvature[:, None, None] * effect_slopes[:, :, None] * point.slopes[:, None])
         covariance = np.linalg.inv(cross[..., varied] + np.diag(self.spreads.between**-2.0))
-        effects = np.einsum("qef,qf->qe", covariance, earlier(pulled[:, None] * own)) - point.effects[series]
+        effects = np.einsum("qef,qf->qe", covariance, earlier(pulled[:, None] * effect_slopes)) - point.effects[series]
         total = slopes - slopes[..., varied] @ covariance @ cross
         unsure = ((slopes[..., varied] @ covariance) * slopes[..., varied]).sum(2) + (
             (total @ self.covariance) * total
@@ -292,7 +294,7 @@ class EquationModel(Model):
 
     def states(self, panel: Panel, series: Array, time: Array) -> Array:
         problem, point, _ = self._conditioned(panel)
-        values = self.values(problem.own_coordinates(self.x, point.effects))[None]
+        values = self.values(problem.series_coordinates(self.x, point.effects))[None]
         return solve(self.system, panel, values, series, time, self._accuracy(), self.evaluations).states[0]
 
     def vector_field(self) -> VectorField:
@@ -313,12 +315,12 @@ class EquationModel(Model):
     def saved(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         state, tensors = super().saved()
         arrays = {"x": self.x, "covariance": self.covariance, "noise": self.noise, "hidden": self.system.hidden}
-        arrays |= {f"spreads.{name}": own for name, own in self.spreads._asdict().items()}
-        arrays |= {f"coordinates.{name}": own for name, own in vars(self.coordinates).items()}
+        arrays |= {f"spreads.{name}": array for name, array in self.spreads._asdict().items()}
+        arrays |= {f"coordinates.{name}": array for name, array in vars(self.coordinates).items()}
         arrays |= {
             f"training.{name}": array for name, array in (self.training.to_arrays() if self.training else {}).items()
         }
-        arrays |= {f"own.{name}": np.asarray(getattr(self, name)) for name in self.own_arrays}
+        arrays |= {f"own.{name}": np.asarray(getattr(self, name)) for name in self.extra_arrays}
         state |= {"model": "equations", "rung": self.rung, "report": self.report, "changes": list(self.changes.items())}
         return state, tensors | {name: torch.tensor(array) for name, array in arrays.items()}
 
@@ -339,7 +341,9 @@ class EquationModel(Model):
         parts |= taken("own.") | {"training": Panel.from_arrays(training) if training else None}
         rest = {"rung": state["rung"], "report": state["report"], "changes": dict(state["changes"])}
         model = cls(spec=spec, system=system, likelihood=likelihood, **parts, **rest, **shared)
-        shapes = [{name: own.shape for name, own in each.items()} for each in (model.module.state_dict(), tensors)]
+        shapes = [
+            {name: tensor.shape for name, tensor in each.items()} for each in (model.module.state_dict(), tensors)
+        ]
         if shapes[0] != shapes[1] or len(model.x) != system.weights.stop:
             raise ModelFileError("its weights do not fit the sizes it states, or the parts that were passed")
         model.module.load_state_dict(tensors)
