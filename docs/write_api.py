@@ -20,7 +20,7 @@ page from the docstrings."""
 
 def described(value):
     """The paragraphs of a docstring, with its arguments and attributes as lists."""
-    for section in griffe.Docstring(inspect.getdoc(value) or "").parse("google", warnings=False):
+    for section in griffe.Docstring(inspect.getdoc(value) or "").parse("google", warnings=False, returns_multiple_items=False, returns_named_value=False):
         if isinstance(section.value, str):
             yield "\n\n".join(" ".join(text.split()) for text in section.value.split("\n\n"))
         elif isinstance(section, griffe.DocstringSectionAdmonition):
@@ -34,8 +34,8 @@ def described(value):
 
 def call(name, function):
     """How it is called, without the annotations."""
-    found = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values() if p.name != "self"]
-    return f"`{name}{inspect.Signature(found)}`"
+    arguments = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    return f"`{name}{inspect.Signature(arguments)}`"
 
 
 def entry(name, value):
@@ -47,7 +47,7 @@ def entry(name, value):
 
 def members(*classes):
     """The public methods and properties that these classes define themselves."""
-    for name, value in (item for own in classes for item in vars(own).items()):
+    for name, value in (item for kind in classes for item in vars(kind).items()):
         if name[0] != "_" and (inspect.isfunction(value) or isinstance(value, property)):
             yield f"**{call(name, value) if callable(value) else f'`{name}`'}**"
             yield from described(value)
