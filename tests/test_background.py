@@ -59,7 +59,7 @@ def test_components_are_the_simulated_ones_and_add_up_to_the_median(record_model
     median = record_model.predict(record, noise=False).level.sel(statistic="q50")
     np.testing.assert_allclose(parts.sum("component"), median, atol=1e-6)
     np.testing.assert_allclose(parts.sel(component="day"), 3 * np.sin(2 * np.pi * record.index.hour / 24), atol=0.3)
-    assert len(np.ravel(ld.plot.components(record_model, record))) == parts.sizes["component"]
+    assert len(np.ravel(ld.plot.components(record_model.components(record)))) == parts.sizes["component"]
 
 
 def test_the_account_has_the_simulated_noise_cycle_and_memory(quick, rng):

@@ -54,7 +54,7 @@ class Dependence:
 
     def white(self, share: Array) -> Array:
         """The share of a forecast's error that is independent, given the `share` that is the sensor's noise."""
-        return self.whiteness * share / (self.whiteness * share + 1 - share)
+        return self.whiteness * share / (self.whiteness * share + (1 - share))
 
     def levels(
         self,

@@ -88,7 +88,7 @@ class InnovationFit:
         fit, free = self, np.arange(len(self.point)) != fixed
         for _ in range(MOST_ROUNDS):
             fit = fit.with_smoothed_path()
-            point, before, after = fit._searched(free)
+            point, before, after = fit.searched(free)
             settled = before.misfit - after.misfit < SETTLED
             fit = dataclasses.replace(
                 fit, point=point, converged=settled and after.promise() < 1, history=(*fit.history, after.misfit)
@@ -97,7 +97,7 @@ class InnovationFit:
                 break
         return fit
 
-    def _searched(self, free: Array) -> tuple[Array, Curvature, Curvature]:
+    def searched(self, free: Array) -> tuple[Array, Curvature, Curvature]:
         """The best point about the present path, by SciPy's trust region, and the curvatures before and after."""
         known: dict[bytes, Curvature] = {}
 
