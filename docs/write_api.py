@@ -20,7 +20,9 @@ page from the docstrings."""
 
 def described(value):
     """The paragraphs of a docstring, with its arguments and attributes as lists."""
-    for section in griffe.Docstring(inspect.getdoc(value) or "").parse("google", warnings=False, returns_multiple_items=False, returns_named_value=False):
+    for section in griffe.Docstring(inspect.getdoc(value) or "").parse(
+        "google", warnings=False, returns_multiple_items=False, returns_named_value=False
+    ):
         if isinstance(section.value, str):
             yield "\n\n".join(" ".join(text.split()) for text in section.value.split("\n\n"))
         elif isinstance(section, griffe.DocstringSectionAdmonition):
@@ -34,7 +36,9 @@ def described(value):
 
 def call(name, function):
     """How it is called, without the annotations."""
-    arguments = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    arguments = [
+        p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values() if p.name != "self"
+    ]
     return f"`{name}{inspect.Signature(arguments)}`"
 
 

@@ -27,6 +27,7 @@ class Local(NamedTuple):
         variance: Of the signal; that of a reading is larger by the `white` noise.
         features: (cells, features) for the networks: the seasonal shapes, then those of `neighbours`.
         scores: (windows, rows, channels) each reading's one-step error in standard deviations.
+        distance: The time from the channel's nearest reading.
     """
 
     mean: Array
@@ -34,6 +35,7 @@ class Local(NamedTuple):
     white: Array
     features: Array
     scores: Array
+    distance: Array
 
 
 @dataclass(frozen=True)
@@ -130,7 +132,8 @@ class Background:
             unknown = np.flatnonzero(unread & (mean == 0))
             mean[unknown], spread = self.levels[requests.channel[unknown]].T
             variance[unknown] = np.maximum(spread - white[unknown], 0.05 * spread)
-        return Local(season + mean, variance, white, np.column_stack([season, features]), scores)
+        distance = plan.gap * np.expm1(2 * features[:, neighbours.DISTANCE])
+        return Local(season + mean, variance, white, np.column_stack([season, features]), scores, distance)
 
 
 def groups_to_json(groups: tuple[Group, ...]) -> list[dict[str, Any]]:

@@ -56,6 +56,5 @@ class BlendedBackground(Background):
         moved = together.mean + share**2 * (residual - alone.mean) - residual
         narrowed = share * (share + (1 - share) * (alone.variance + alone.white) / total)
         features = np.column_stack([separate.features, -0.5 * np.log(share), moved / np.sqrt(total)])
-        return Local(
-            separate.mean + moved, narrowed * separate.variance, narrowed * separate.white, features, separate.scores
-        )
+        variance, white = narrowed * separate.variance, narrowed * separate.white
+        return separate._replace(mean=separate.mean + moved, variance=variance, white=white, features=features)

@@ -1,5 +1,6 @@
 """`Calibration`: the factor, by distance from a reading, with which intervals cover what they claim."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -17,10 +18,14 @@ ROWS_TO_WIDEN, ROWS_TO_NARROW = 10, 100  # with so many held-out rows, half of t
 
 @dataclass(frozen=True)
 class Calibration:
-    """Pairs of (distance from a reading, log factor), for forecasts both ways in time and for gaps."""
+    """Pairs of (distance from a reading, log factor), for forecasts both ways in time and for gaps.
+
+    With `by_channel`, the distance in a gap is from a reading of the same channel, so an outage of one counts as long.
+    """
 
     ahead: Curve
     gaps: Curve
+    by_channel: bool = False
 
     def factor(self, distance: Array, in_gap: Array) -> Array:
         """The factor for each point. Both curves start from one value, so intervals do not jump at the last reading."""
@@ -30,7 +35,8 @@ class Calibration:
 
     def times(self, factor: float) -> "Calibration":
         """The calibration that is wider by a `factor` everywhere."""
-        return Calibration(*([[at, log + math.log(factor)] for at, log in curve] for curve in (self.ahead, self.gaps)))
+        ahead, gaps = ([[at, log + math.log(factor)] for at, log in curve] for curve in (self.ahead, self.gaps))
+        return Calibration(ahead, gaps, self.by_channel)
 
     @classmethod
     def constant(cls, log_factor: float = 0.0) -> "Calibration":
@@ -38,11 +44,14 @@ class Calibration:
         return cls([[1.0, log_factor]], [[1.0, log_factor]])
 
     @classmethod
-    def fit(cls, held_out: HeldOut | None) -> "Calibration":
+    def fit(cls, held_out: HeldOut | None, by_channel: bool) -> "Calibration":
         """The calibration that suits the members' held-out cells, if there are any."""
         if held_out is None:
             return cls.constant(_allowance(0))
-        return cls(curve(held_out.where(~held_out.in_gap)), curve(held_out.where(held_out.in_gap)))
+        ahead, gaps = held_out.where(~held_out.in_gap), held_out.where(held_out.in_gap)
+        if by_channel:
+            gaps = dataclasses.replace(gaps, distance=gaps.channel_distance)
+        return cls(curve(ahead), curve(gaps), by_channel)
 
 
 def _allowance(rows: int) -> float:

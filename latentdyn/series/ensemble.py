@@ -119,7 +119,10 @@ class Ensemble:
     def calibrated(self, assembled: Assembled, mixtures: Uncalibrated) -> Draws:
         """The draws of all members, with the spread that the calibration gives them."""
         route, cut, channels = assembled.route, assembled.cut, self.schema.channels
-        factor = self.calibration.factor(route.distance, route.closed[route.leg])[cut.point]
+        distance, in_gap = route.distance[cut.point], route.closed[route.leg][cut.point]
+        if self.calibration.by_channel:
+            distance = np.where(in_gap, assembled.background().distance, distance)
+        factor = self.calibration.factor(distance, in_gap)
         applies = np.array([channel.calibrated for channel in channels])[cut.channel] & ~mixtures.new
         widened = draws.widened(mixtures.members, np.where(applies, factor, 1))
         return draws.limited(widened, assembled, channels, self.design.basis.widest)

@@ -34,7 +34,7 @@ def finished(
     cells, tracks = _of_all_ranks(cells), _of_all_ranks(tracks)
     joined = HeldOut.joined(cells) if cells else None
     if model.spec.calibrate:
-        fitted = Calibration.fit(joined)
+        fitted = Calibration.fit(joined, by_channel=model.fitted.design.basis.uses_background)
         if model.trajectory is not None and (
             gaps := _of_all_ranks(solutions.gap_cells(model, training.records, validations))
         ):

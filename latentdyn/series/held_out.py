@@ -31,7 +31,7 @@ class HeldOut:
         components: (3, components, cells) the weights, the locations and the squared scales.
         observed: (5, cells) the fields of `Observed`.
         row: The cell's row in the panel, and `origin` the last row that a forecast of it knew.
-        distance: In model time, from the nearest reading.
+        distance: In model time, from the nearest reading, and `channel_distance` from the nearest of its own channel.
         in_gap: Whether it lies between two readings, and `forecast` whether it was asked about from earlier ones.
     """
 
@@ -44,6 +44,7 @@ class HeldOut:
     row: Array
     origin: Array
     distance: Array
+    channel_distance: Array
     in_gap: Array
     forecast: Array
 

@@ -106,10 +106,7 @@ class NeuralModel(Model):
         return self.dependence.levels(self.fitted.background, self.schema, panel, series, time, white, count, rng)
 
     def states(self, panel: Panel, series: Array, time: Array) -> Array:
-        design = self.fitted.design
-        if self.variant.deterministic:  # With half the step, the path is also the one that other solvers find.
-            design = dataclasses.replace(design, substeps=2 * design.substeps)
-        first = dataclasses.replace(self.ensemble, members=self.fitted.members[:1], design=design)
+        first = dataclasses.replace(self.ensemble, members=self.fitted.members[:1])
         units = self.variant.states(self.schema, self.fitted.design)
         if self.trajectory is None:
             return units.centre + units.scale * first.states(panel, series, time)

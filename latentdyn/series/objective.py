@@ -1,13 +1,19 @@
 """The terms of a member's training loss."""
 
+from typing import cast
+
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from latentdyn.data.plan import STEP, USUAL_STEPS
+from latentdyn.nn.dynamics import knot_states
 from latentdyn.nn.latent import Decoded, LatentModel
 from latentdyn.series.cuts.batches import Assembled, cell_weights
+from latentdyn.solve.knots import ONE_RK4_STEP
 
-SHOOTING = 0.75  # the weight of that term against the loss of one reading
+SHOOTING = 0.75  # the weight of a miss in the latent state against the loss of one reading
+STEP_PROBES = 32  # states at which the error of a solver step is measured
 
 
 def decode(member: LatentModel, assembled: Assembled, count: int, rng: np.random.Generator) -> Decoded:
@@ -54,5 +60,25 @@ def shooting(assembled: Assembled, decoded: Decoded) -> Tensor | float:
     if len(point) < 2 or decoded.revisited is None:
         return 0.0
     inferred = decoded.revisited[0]
-    miss = decoded.states[0].index_select(0, point) - inferred
-    return SHOOTING * (miss.square().sum(1) / (inferred.var(0).sum() + 1e-9)).add(1e-4).sqrt().mean()
+    return _relative_size(decoded.states[0].index_select(0, point) - inferred, inferred)
+
+
+def step_error(member: LatentModel, assembled: Assembled, decoded: Decoded) -> Tensor | float:
+    """How far a lead of solver steps strays from the field's true solution, as judged from steps of half the length.
+
+    Without it, bare dynamics learn to lean on the solver's errors, and no other solver would find the same path.
+    """
+    legs, places, states = assembled.batch.legs, assembled.batch.points.places, decoded.states[0].detach()
+    if legs.solver != ONE_RK4_STEP or assembled.batch.cells.baseline is not None or len(states) < 2:
+        return 0.0
+    probes = torch.arange(0, len(states), 1 + len(states) // STEP_PROBES, device=states.device).repeat(2)
+    times = legs.knots.new_tensor([[0, STEP / 2, STEP], [0, STEP, STEP]]).repeat_interleave(len(probes) // 2, 0)
+    drive = legs.drive[places.path[probes], places.step[probes], None].expand(-1, 2, -1)
+    solved = knot_states(cast(nn.Module, member.paths.field), states[probes], times, drive, legs.solver)
+    halved, whole = solved[:, -1].chunk(2)
+    return _relative_size(USUAL_STEPS * (whole - halved), states)
+
+
+def _relative_size(miss: Tensor, states: Tensor) -> Tensor:
+    """The weighted mean length of the misses (points, size), over the spread of the `states`."""
+    return SHOOTING * (miss.square().sum(1) / (states.var(0).sum() + 1e-9)).add(1e-4).sqrt().mean()

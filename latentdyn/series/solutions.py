@@ -131,14 +131,15 @@ def gap_cells(model: NeuralModel, records: Records, validations: Sequence[Valida
             parts.append(
                 HeldOut(
                     *kinds,
-                    predicted[..., place, channel],
-                    observed,
-                    channel,
-                    rows[place],
-                    rows[place],
-                    distance[place],
-                    everywhere,
-                    ~everywhere,
+                    components=predicted[..., place, channel],
+                    observed=observed,
+                    channel=channel,
+                    row=rows[place],
+                    origin=rows[place],
+                    distance=distance[place],
+                    channel_distance=distance[place],
+                    in_gap=everywhere,
+                    forecast=~everywhere,
                 )
             )
     return parts

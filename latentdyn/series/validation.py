@@ -32,6 +32,7 @@ def held_out(ensemble: Ensemble, assembled: Assembled, predicted: Predicted) -> 
         row=truth.row,
         origin=origin[point],
         distance=route.distance[point],
+        channel_distance=assembled.background().distance,
         in_gap=route.closed[route.leg][point],
         forecast=np.isin(kind, [Kind.AHEAD, Kind.THROUGH])[point],
     )

@@ -83,9 +83,9 @@ class Variant:
         """The variational bound with one draw of the state per anchor, and cells weighted by their spread."""
         decoded = objective.decode(member, assembled, 1, rng)
         losses = -objective.log_probs(member, assembled, decoded)[0]
-        return objective.bound(
-            assembled, decoded, losses, objective.emphasis(member, assembled, decoded)
-        ) + objective.shooting(assembled, decoded)
+        loss = objective.bound(assembled, decoded, losses, objective.emphasis(member, assembled, decoded))
+        loss = loss + objective.shooting(assembled, decoded)
+        return loss + objective.step_error(member, assembled, decoded) if self.deterministic else loss
 
     def states(self, schema: Schema, design: Design) -> States:
         """The names and the units of the states."""
