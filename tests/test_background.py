@@ -72,6 +72,7 @@ def test_the_account_has_the_simulated_noise_cycle_and_memory(quick, rng):
     assert account.cycles.a["day"] == pytest.approx(4, rel=0.05)
     assert account.memory.b / pd.Timedelta("5h") == pytest.approx(1, rel=0.25)
     assert account.informed_by.a == ["b"]
+    assert list(account.cycles.a) == ["day"] and not account.cycles.b
 
 
 def test_bare_dynamics_say_that_they_have_no_components_and_the_background_that_its_field_is_no_clock(model, waves):

@@ -22,7 +22,7 @@ def wandering():
         keep = np.exp(time[:, k - 1] - time[:, k])
         path[:, k] = keep * path[:, k - 1] + np.sqrt(1 - keep**2) * path[:, k]
     data = (time - time[:, -1:], path)
-    return data, ld.LatentSDE(horizon=2, steps=120, members=1, background=False, calibrate=False).fit(data)
+    return data, ld.LatentSDE(horizon=2, steps=60, members=1, background=False, calibrate=False).fit(data)
 
 
 def test_an_sde_learns_how_an_ornstein_uhlenbeck_process_spreads(wandering):

@@ -83,7 +83,7 @@ def test_a_backtest_scores_outages_beside_a_regression(model, town):
 def test_the_networks_pick_up_a_relation_that_is_not_linear(rng):
     driver = signal.lfilter([0.6], [1, -0.8], rng.standard_normal(2400))
     data = pd.DataFrame({"time": range(2400), "x": driver, "y": np.abs(driver) + rng.normal(0, 0.05, 2400)})
-    model = ld.LatentODE(horizon=8, steps=400, members=1, background=True, link="identity").fit(data[:2000])
+    model = ld.LatentODE(horizon=8, steps=200, members=1, background=True, link="identity").fit(data[:2000])
     filled = model.impute(data[2000:].assign(y=data.y[:2200]))
     assert rmse(filled.y[200:], data.y[2200:]) < 0.6 * data.y.std()
 

@@ -25,6 +25,8 @@ def test_a_page_runs(page, record, tmp_path, monkeypatch):
     for language, code in BLOCK.findall(page.read_text()):
         if language == "python":
             exec(compile(code, page.name, "exec"), names)
+        for script in re.findall(r"^python (examples/\S+)$", code, re.MULTILINE):
+            runpy.run_path(ROOT / script, run_name="__main__")
         for line in re.findall(r"^latentdyn (.*)", code, re.MULTILINE):
             with pytest.raises(SystemExit) as stop:
                 main(shlex.split(line))

@@ -8,6 +8,7 @@ from scipy import signal
 from scipy.integrate import solve_ivp
 
 import latentdyn as ld
+from latentdyn.series.variants import sde
 from latentdyn.solve import Solver
 from latentdyn.training.soap import Soap
 
@@ -124,7 +125,8 @@ def test_a_fitted_model_takes_a_new_solver_whose_cost_follows_its_tolerance(osci
     assert oscillator.evaluations_.forward > 450 * 4
 
 
-def test_calibration_repairs_intervals_that_are_too_narrow(rng):
+def test_calibration_repairs_intervals_that_are_too_narrow(rng, monkeypatch):
+    monkeypatch.setattr(sde, "DRAWS", 128)
     train, test = (signal.lfilter([1], [1, -0.5], rng.standard_normal((count, 24, 1)), axis=1) for count in (200, 400))
 
     def coverage(calibrate):
@@ -148,7 +150,7 @@ def test_an_sde_shows_two_modes_in_a_double_well(rng):
         state = state + 0.04 * state * (1 - state**2) + 0.1 * rng.standard_normal(120)
         path.append(state)
     data = np.arange(40) * 0.3, np.array(path[::30]).T[..., None] + rng.normal(0, 0.05, (120, 40, 1))
-    model = ld.LatentSDE(horizon=3, steps=300, members=1, background=False, calibrate=False).fit(data)
+    model = ld.LatentSDE(horizon=3, steps=160, members=1, background=False, calibrate=False).fit(data)
     far = model.sample((data[0], data[1][:30]), [16.0], 100).x0
     left, middle, right = (float((abs(far - centre) < 0.3).mean()) for centre in (-0.9, 0, 0.9))
     assert min(left, right) > 1.2 * middle
@@ -171,7 +173,7 @@ def first_gradient(monkeypatch, waves):
     )
 
     def fit(model):
-        model.fit(waves[waves.time < 3].assign(u=np.sin(waves.time)))
+        model.fit(waves[:100].query("time < 3").assign(u=np.sin(waves.time)))
         owners = [
             name.split(".")[1] for name, weight in model.module_.named_parameters() for _ in range(weight.numel())
         ]

@@ -46,10 +46,17 @@ def any_model(request, dosed):
     return KINDS[request.param].set_params(impulses="dose", horizon=6).fit(dosed)
 
 
+@pytest.fixture(scope="module")
+def all_answers(any_model, dosed):
+    return any_model.predict(dosed, TIMES).x
+
+
 @settings(max_examples=5)
 @given(asked=st.lists(st.sampled_from(TIMES), min_size=1, max_size=3, unique=True), series=st.integers(0, 3))
-def test_an_answer_does_not_depend_on_which_other_times_or_series_are_asked(any_model, dosed, asked, series):
-    among_all = any_model.predict(dosed, TIMES).x.sel(series=series, time=asked)
+def test_an_answer_does_not_depend_on_which_other_times_or_series_are_asked(
+    any_model, all_answers, dosed, asked, series
+):
+    among_all = all_answers.sel(series=series, time=asked)
     np.testing.assert_allclose(
         any_model.predict(dosed[dosed.series == series], asked).x.squeeze("series"), among_all, atol=1e-3
     )

@@ -14,7 +14,7 @@ from latentdyn.series.held_out import pinball
 def noise(quick):
     times = pd.date_range("2024-01-01", periods=24 * 80 + 10, freq="h", tz="Asia/Tokyo")
     data = pd.DataFrame(np.random.default_rng(0).normal(5, 1, (len(times), 2)), times.rename("time"), ["a", "b"])
-    return data, quick(horizon="48h", likelihood="gaussian", steps=1, members=4).fit(data)
+    return data, quick(horizon="48h", likelihood="gaussian", link="identity", steps=1, members=4).fit(data)
 
 
 def test_the_chance_of_crossing_grows_as_for_independent_readings(noise):

@@ -174,7 +174,7 @@ def test_training_further_on_a_calm_stretch_does_not_narrow_the_intervals(quick,
 
 def test_fits_in_threads_give_the_model_of_their_seed(quick, waves):
     def forecast(seed):
-        return quick(steps=2, members=2, background=False, seed=seed).fit(waves).forecast(waves).a.values
+        return quick(steps=2, members=2, background=False, seed=seed).fit(waves[:50]).forecast(waves).a.values
 
     with ThreadPoolExecutor(3) as pool:
         np.testing.assert_allclose(list(pool.map(forecast, range(3))), list(map(forecast, range(3))), atol=1e-6)

@@ -15,6 +15,7 @@ from latentdyn.statespace import Component, Process, estimate
 Array = np.ndarray
 NAMED_PERIODS = {"day": DAY, "week": 7 * DAY, "year": YEAR}
 TREND = "trend"
+LEAST_AMPLITUDE = 0.05  # of a cycle that is named, in standard deviations of what is neither trend nor cycle
 LEAST_CORRELATION = 0.2  # of two channels' surprises, from which one is said to inform the other
 
 
@@ -46,9 +47,10 @@ def _owners(process: Process, plan: Plan, dated: bool) -> list[str | None]:
 
 def part_names(background: Background, plan: Plan, dated: bool) -> list[str]:
     """The trend, and then the cycles of any channel."""
-    seasonal = [period_name(plan, period, dated) for period in plan.periods]
-    owners = [name for _, process in background.groups for name in _owners(process, plan, dated) if name]
-    return list(dict.fromkeys([TREND, *seasonal, *owners]))
+    cycles = (
+        name for channel in range(len(background.shapes)) for name in amplitudes(background, plan, dated, channel)
+    )
+    return list(dict.fromkeys([TREND, *cycles]))
 
 
 def parts(background: Background, plan: Plan, dated: bool, sequences: Sequences, requests: Requests) -> Array:
@@ -56,14 +58,15 @@ def parts(background: Background, plan: Plan, dated: bool, sequences: Sequences,
     names, (_, rows, channels) = part_names(background, plan, dated), sequences.value.shape
     result, turns = np.zeros((len(names), len(requests.time))), plan.turns(requests.time)
     for number, period in enumerate(plan.periods):
-        shape = seasons.evaluate(background.shapes[:, [number]], turns[:, [number]], requests.channel)
-        result[names.index(period_name(plan, period, dated))] += shape
+        if (name := period_name(plan, period, dated)) in names:
+            shapes = background.shapes[:, [number]]
+            result[names.index(name)] += seasons.evaluate(shapes, turns[:, [number]], requests.channel)
     for (members, process), (cells, member) in zip(
         background.groups, windows.by_group(background.groups, requests.channel, channels)
     ):
         readings, read = sequences.readings(members, process.noise)
         for number, owner in enumerate(_owners(process, plan, dated), 1):
-            if owner is not None:
+            if owner in names:
                 targets = requests.where(cells).targets(number * len(members) + member, read, rows)
                 result[names.index(owner), cells] += estimate(process.itemised, readings, targets).mean
     return result
@@ -78,16 +81,16 @@ def noise(process: Process, gap: float) -> float:
 
 
 def amplitudes(background: Background, plan: Plan, dated: bool, channel: int) -> dict[str, float]:
-    """By cycle, half of its usual range from trough to peak."""
-    process, sizes = background.marginals[channel], {}
-    for period, shape in zip(plan.periods, background.shapes[channel]):
-        sizes[period_name(plan, period, dated)] = float(np.ptp(shape)) / 2
-    seasonal, variances = set(sizes), dict[str, float]()
+    """By cycle, half of its usual range from trough to peak. Cycles that are too small to notice are left out."""
+    process, variances = background.marginals[channel], dict[str | None, float]()
     for part, owner in zip(process.components, _owners(process, plan, dated)):
-        if part.kind == "cycle" and owner and owner not in seasonal:
-            variances[owner] = variances.get(owner, 0.0) + part.covariance.item()
-    sizes |= {name: math.sqrt(2 * variance) for name, variance in variances.items()}
-    return {name: size for name, size in sizes.items() if size > 0}
+        variances[owner] = variances.get(owner, 0.0) + part.covariance.item()
+    least = LEAST_AMPLITUDE * math.sqrt(variances.get(None, 0.0) + process.noise.item())
+    shapes = zip(plan.periods, background.shapes[channel])
+    fixed = {period_name(plan, period, dated): float(np.ptp(shape)) / 2 for period, shape in shapes}
+    drifting = {name: math.sqrt(2 * variance) for name, variance in variances.items() if name and name != TREND}
+    sizes = fixed | {name: size for name, size in drifting.items() if fixed.get(name, 0.0) <= least}
+    return {name: size for name, size in sizes.items() if size > least}
 
 
 def memory(process: Process, plan: Plan, dated: bool) -> float:

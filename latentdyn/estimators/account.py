@@ -89,13 +89,19 @@ def describe(model: Model) -> pd.DataFrame:
             sizes = account.amplitudes(background, plan, dated, first)
             row["cycles"] = {name: float(f"{_in_units(reading, size):.3g}") for name, size in sizes.items()}
             length = account.memory(background.marginals[first], plan, dated) * plan.unit
-            row["memory"] = pd.Timedelta(seconds=round(length)) if dated else length
+            row["memory"] = _duration(length) if dated else length
             others = (owner[k] for k in account.informants(background, plan)[first])
             row["informed_by"] = [name for name in dict.fromkeys(others) if name != reading.name]
         rows[reading.name] = row
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="channel"), COLUMNS)
     table.attrs["model"] = model.in_words()
     return table
+
+
+def _duration(seconds: float) -> pd.Timedelta:
+    """The duration in whole days, hours or minutes, where it has at least ten of them."""
+    unit = next((unit for unit in (86_400, 3600, 60) if seconds >= 10 * unit), 1e-6)
+    return pd.Timedelta(seconds=unit * round(seconds / unit))
 
 
 def _in_units(reading: Reading, size: float) -> float:
