@@ -27,6 +27,7 @@ docs: .venv/developing
 examples: .venv/installed
 	$(BIN)/python examples/sde.py --steps 2
 	$(BIN)/python examples/events.py --steps 2
+	$(BIN)/python examples/attractor.py --steps 2
 	$(BIN)/python examples/physics.py --steps 2 --seeds 0
 	$(BIN)/python examples/spirals.py --steps 2 --observed 30
 	$(BIN)/python examples/prior.py --steps 2

@@ -1,14 +1,17 @@
 site_name: latentdyn
 nav:
   - Start: index.md
+  - tutorial.md
   - Guides:
       - data.md
       - forecasting.md
+      - explaining.md
       - readings.md
       - channels.md
       - inputs.md
       - uncertainty.md
       - pipelines.md
+      - dynamics.md
       - sde.md
       - events.md
       - physics.md

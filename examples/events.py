@@ -6,19 +6,31 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
-from scipy import integrate, stats
+from scipy import stats
 
 import latentdyn as ld
 
-
-def intensity(time):
-    return 5 + 3 * np.sin(2 * np.pi * time / 25)
+END, PERIOD, OFFSPRING, DECAY = 600, 25, 0.5, 2.0
 
 
-def simulate(end, rng):
-    """By thinning a Poisson process at the highest rate."""
-    candidates = np.sort(rng.uniform(0, end, rng.poisson(8 * end)))
-    return candidates[rng.random(len(candidates)) < intensity(candidates) / 8]
+def baseline(time):
+    return 1.5 + np.sin(2 * np.pi * time / PERIOD)
+
+
+def intensity(events, time):
+    """A cycle, and a burst after each event."""
+    since = time[:, None] - events
+    return baseline(time) + OFFSPRING * DECAY * np.where(since > 0, np.exp(-DECAY * since.clip(min=0)), 0).sum(1)
+
+
+def simulate(rng):
+    """The first generation by thinning, and each later one as the offspring of the one before."""
+    candidates = rng.uniform(0, END, rng.poisson(2.5 * END))
+    generations = [candidates[rng.random(len(candidates)) < baseline(candidates) / 2.5]]
+    while len(parents := generations[-1].repeat(rng.poisson(OFFSPRING, len(generations[-1])))):
+        generations.append(parents + rng.exponential(1 / DECAY, len(parents)))
+    events = np.sort(np.concatenate(generations))
+    return events[events < END]
 
 
 if __name__ == "__main__":
@@ -27,20 +39,19 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("out"))
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
-    rng, grid = np.random.default_rng(0), np.linspace(0, 300, 3001)
-    data, fresh = pd.DataFrame({"time": simulate(300, rng)}), simulate(300, rng)
+    rng, grid = np.random.default_rng(0), np.linspace(0, END, 12_001)
+    train, fresh = (pd.DataFrame({"time": simulate(rng)}) for _ in range(2))
 
-    model = ld.LatentODE(events="spikes", observed=(0, 300), steps=args.steps).fit(data)
-    result = model.predict(data, grid)
-    rate = result.spikes.sel(statistic="mean").values
+    model = ld.LatentODE(events="spikes", observed=(0, END), periods=PERIOD, steps=args.steps).fit(train)
+    fitted, true = model.intensity(fresh, grid).spikes.values.ravel(), intensity(fresh.time.to_numpy(), grid)
+    gaps = model.surprise(fresh).spikes.dropna("obs")
+    print(f"{len(train)} events; the intensity of new ones is off by {np.abs(fitted / true - 1).mean():.1%} on average")
+    print(f"time-rescaling test on the new events: p = {stats.kstest(gaps, 'expon').pvalue:.2f}")
 
-    # On the clock of the true integrated intensity, the gaps between events are standard exponential.
-    gaps = np.diff(np.interp(fresh, grid, integrate.cumulative_trapezoid(rate, grid, initial=0)))
-    print(f"mean relative error of the intensity {np.abs(rate / intensity(grid) - 1).mean():.3f}")
-    print(f"time-rescaling test on new events: p = {stats.kstest(gaps, 'expon').pvalue:.2f}")
-    print(f"{len(data)} events; expected {model.expected_events(data, 0, 300).spikes.item():.0f}")
-    (axes,) = ld.plot.forecast(result)
-    axes.plot(grid, intensity(grid), "k--", linewidth=1)
-    axes.plot(data.time, np.zeros(len(data)), "k|", alpha=0.2)
-    axes.set(ylabel="events per unit of time (dashed: truth)", xlim=(0, 150))
-    plt.savefig(args.out / "events.png", dpi=80)
+    figure, axes = plt.subplots(figsize=(9, 2.8), layout="constrained")
+    axes.plot(grid, fitted, label="fitted")
+    axes.plot(grid, true, "k--", linewidth=0.8, label="truth")
+    axes.plot(fresh.time, np.zeros(len(fresh)), "k|", alpha=0.4, label="new events")
+    axes.set(xlabel="time", ylabel="events per unit of time", xlim=(100, 150))
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    figure.savefig(args.out / "events.png", dpi=80)

@@ -59,13 +59,13 @@ def double_well(settings, count, picture):
     figure, axes = plt.subplots(1, 2, figsize=(9, 3), sharey=True, layout="constrained")
     for kind, panel in zip((ld.LatentSDE, ld.LatentODE), axes):
         paths = fitted(kind(horizon=4, **settings), train).sample(test, [24.0], n=200).x0.values[..., 0]
-        own = paths * np.sign(test[1][:, -1])
-        shares = np.histogram(own, [-9, -0.4, 0.4, 9])[0] / own.size
+        folded = paths * np.sign(test[1][:, -1])
+        shares = np.histogram(folded, [-9, -0.4, 0.4, 9])[0] / folded.size
         print(
             f"double well, {kind.__name__}: CRPS {crps(paths, truth[:, -1]):.4f}; "
             f"far well, barrier, own well {shares.round(2)}"
         )
-        for values, label in ((own.ravel(), "forecast"), (truth[:, -1] * np.sign(test[1][:, -1]), "what happened")):
+        for values, label in ((folded.ravel(), "forecast"), (truth[:, -1] * np.sign(test[1][:, -1]), "what happened")):
             panel.hist(values, np.linspace(-2, 2, 33), density=True, alpha=0.5, label=label)
         panel.set(title=kind.__name__, xlabel="position 4 time units after leaving the right-hand well")
     axes[0].legend()

@@ -82,6 +82,12 @@ def test_ctrl_c_keeps_the_best_model_so_far(waves, monkeypatch, background, ctrl
     assert np.isfinite(model.forecast(waves).a).all()
 
 
+def test_an_early_ctrl_c_keeps_the_background_if_the_networks_are_still_worse(record, monkeypatch, ctrl_c):
+    at_step(monkeypatch, 1, ctrl_c)
+    model = ld.LatentODE(horizon="24h", steps=60, members=1, decoder=torch.nn.Linear).fit(record)
+    assert model.validation_["model"] == pytest.approx(model.validation_["background"], rel=0.01)
+
+
 @pytest.mark.parametrize("moment", ["just after the trial", "during calibration"])
 def test_a_late_ctrl_c_keeps_what_was_trained(waves, monkeypatch, moment, ctrl_c):
     start = fit.Recipe.run

@@ -6,10 +6,13 @@ import tempfile
 import time
 import timeit
 import warnings
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import torch
+from scipy.signal import lfilter
 
 import latentdyn as ld
 
@@ -62,6 +65,37 @@ def csv(folder):
         print(f"{label}: pandas {theirs:.2f} s, latentdyn {ours:.2f} s, ratio {ours / theirs:.2f}")
 
 
+def events(_):
+    """Events that come in bursts of three."""
+    for count in (300, 10_000, 100_000):  # The first fit loads torch and the kernels.
+        rng = np.random.default_rng(0)
+        times = np.sort(rng.uniform(0, count, (count // 3, 1)) + rng.exponential(0.3, (count // 3, 3)), axis=None)
+        log, model = pd.DataFrame({"time": times}), ld.LatentODE(events="burst")
+        timed(f"fit {count:,} events", partial(model.fit, log))
+        timed("score them", partial(model.score, log))
+
+
+class Reservoir(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.days, self.gain = (torch.nn.Parameter(torch.tensor(start)) for start in (20.0, 1.0))
+
+    def forward(self, t, level, rain):
+        return (self.gain * rain - level) / self.days
+
+
+def equations(_):
+    """A reservoir with process noise, under rain that changes in every row."""
+    for rows in (100, 3_000, 30_000):  # The first fit loads torch and the kernels.
+        rng, kept = np.random.default_rng(0), np.exp(-1 / 40)
+        rain = rng.exponential(2, rows)
+        level = lfilter([0, 1], [1, -kept], (1 - kept) * 0.5 * rain + rng.normal(0, 0.02, rows))
+        record = pd.DataFrame({"time": range(rows), "rain": rain, "level": level + rng.normal(0, 0.02, rows)})
+        for kind in (ld.LatentODE, ld.LatentSDE):
+            model = kind(dynamics=Reservoir(), states=["level"], inputs="rain", positive=["days", "gain"])
+            timed(f"{kind.__name__}, {rows:,} rows", partial(model.fit, record))
+
+
 CASES = {
     "1m": lambda folder: whole_job([100] * 2_500, 4, folder),
     "10m": lambda folder: whole_job([100] * 25_000, 4, folder),
@@ -69,6 +103,8 @@ CASES = {
     "wide": lambda folder: whole_job([2_000], 200, folder),
     "latency": latency,
     "csv": csv,
+    "events": events,
+    "equations": equations,
 }
 
 if __name__ == "__main__":

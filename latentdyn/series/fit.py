@@ -92,9 +92,7 @@ class Recipe:
             member, objective, WhileImproving.with_effort(effort, cost, rate, LONGEST_SIDE, luck), (spec.seed, number)
         )
         if 0 < rows < FEW_ROWS and design.basis.uses_background and earlier is None:
-            run.require(
-                (1 - luck) * float(np.mean(distributed.gather(validation.score(BackgroundAlone.of(predictor)))))
-            )
+            run.require((1 - luck) * objective.background_score())
         return run
 
 
@@ -115,7 +113,8 @@ def fit_neural(training: Training, variant: Variant, session: Session, earlier: 
         raise KeyboardInterrupt
     design = dataclasses.replace(runs[0].objective.predictor.design, members=len(runs))
     ensemble = recipe.ensemble(design, [run.best for run in runs], fixed_noise(design))
-    if all(run.was_futile for run in runs):
+    cut_short = not complete and design.basis.uses_background
+    if all(run.was_futile or (cut_short and run.best_score > run.objective.background_score()) for run in runs):
         ensemble = BackgroundAlone.of(ensemble)
     model = NeuralModel(
         **training.shared_fields(),

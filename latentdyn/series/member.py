@@ -1,6 +1,7 @@
 """`MemberObjective`: what one member of the ensemble is trained on and judged by."""
 
 import dataclasses
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
@@ -11,9 +12,10 @@ from latentdyn.nn.latent import LatentModel
 from latentdyn.series.cuts.batches import Assembled, Assembler
 from latentdyn.series.cuts.event_times import with_exact_times
 from latentdyn.series.cuts.sampling import Sampler
-from latentdyn.series.ensemble import Ensemble
+from latentdyn.series.ensemble import BackgroundAlone, Ensemble
 from latentdyn.series.validation import Validation
 from latentdyn.solve import Evaluations
+from latentdyn.training import distributed
 
 Loss = Callable[[LatentModel, Assembled, np.random.Generator], Tensor]
 
@@ -48,3 +50,8 @@ class MemberObjective:
         if not self.validation.batches:
             return None
         return self.validation.score(dataclasses.replace(self.predictor, members=[member]))
+
+    def background_score(self) -> float:
+        """The validation score of the background process alone, over all ranks; infinite without held-out cells."""
+        score = self.validation.score(BackgroundAlone.of(self.predictor)) if self.validation.batches else math.inf
+        return float(np.mean(distributed.gather(score)))

@@ -50,7 +50,8 @@ def choose(bare: MemberRun, corrected: MemberRun, progress: bool | None) -> Outc
             return Outcome(corrected, True)
         run = corrected if ahead else bare
         if not loop.train([run], progress, label="choose", until=[run.next_stop()]):
-            return Outcome(min(bare, corrected, key=lambda run: run.best_score), False)
+            best = min(corrected.best_score, corrected.objective.background_score())
+            return Outcome(bare if bare.best_score < best else corrected, False)
 
 
 def _hope(run: MemberRun) -> float:

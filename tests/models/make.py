@@ -53,7 +53,7 @@ class Decay(torch.nn.Module):
 
 
 def load(path):
-    return ld.load(path, **({"dynamics": Decay()} if path.stem in ("equations", "population") else {}))
+    return ld.load(path, **({"dynamics": Decay()} if path.stem in ("equations", "population", "diffusion") else {}))
 
 
 def answers(model):
@@ -69,7 +69,7 @@ def details(model):
     """By question, more answers of a series model. Samples are held to their mean and spread, not draw by draw."""
     data, at = EVERYTHING.assign(level=MARKED.level.mask(STEP % 11 > 7)), ["2023-12-31 20:00", "2024-01-03 01:00"]
     paths = np.arcsinh(model.sample(data, ["2024-01-03 01:00", "2024-01-08 09:00"], n=4000).level)
-    found = {
+    by_question = {
         "forecast": model.forecast(data, "9h", origin="2024-01-06").to_dataarray(),
         "signal": model.forecast(data, "9h", origin="2024-01-06", noise=False).to_dataarray(),
         "predict": [model.predict(data, [time]).to_dataarray() for time in at],
@@ -80,7 +80,9 @@ def details(model):
         "sample mean": paths.mean("sample"),
         "sample spread": paths.std("sample"),
     }
-    return {name: np.ravel(values).tolist() for name, values in found.items()}
+    if "alarm" in model.describe().index:
+        by_question["intensity"] = model.intensity(data, data.time[5:60:9].values).alarm
+    return {name: np.ravel(values).tolist() for name, values in by_question.items()}
 
 
 def models():
@@ -98,6 +100,9 @@ def models():
         "elbo": ld.LatentODE(**usual, objective="elbo", encoder="rnn", likelihood="gaussian").fit(SERIES),
         "equations": ld.LatentODE(**equations, **small).fit(SERIES),
         "population": ld.LatentODE(dynamics=Decay(), states=["level"], targets="level", varies="rate").fit(SERIES),
+        "diffusion": ld.LatentSDE(dynamics=Decay(), states=["level"], targets="level", positive="rate").fit(SERIES),
+        "events": ld.LatentODE(targets="level", events="alarm", **small).fit(MARKED),
+        "alone": ld.LatentODE(targets="neighbour", members=1).fit(EVERYTHING[:60]),
         "kinds": ld.LatentODE(targets=["level", *KINDS], background=True, **small).fit(EVERYTHING),
         "network": ld.LatentODE(targets="level", network=True, background=True, **small).fit(SERIES),
         "images": ld.ODENetClassifier(width=4, steps=30).fit(IMAGES, labels),
