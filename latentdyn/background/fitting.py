@@ -25,7 +25,9 @@ FIRMNESS, MIXING_FIRMNESS = 0.04, 1.0  # the prior's precision for each log, and
 PERIOD_STRETCH = 10.0  # the likelihood is so much sharper in the log of a period than in the other logs
 LEAST_EVIDENCE = 1.0  # in nats, that an optional component must add
 ITERATIONS, JOINT_ITERATIONS = 50, 22  # for one channel, and for each of the two fits of a group
+COLLINEAR = 0.06  # an eigenvalue of the correlations, below which their fit converges ever more slowly
 WILD = 0.3  # in nats per reading; a trial point that is so much worse than the start counts as no worse than that
+FEW_SHARED_ROWS = 400  # with fewer, the eigenvalues of the correlations are bounded as if there were so many
 SHORT_RECORD, FEW_SERIES = 1500, 3  # in rows and in series
 
 
@@ -234,8 +236,11 @@ def fit_process(residuals: Residuals, variance: float, plan: Plan, budget: int) 
         family = dataclasses.replace(family, nuisance=_unknown_means(family.terms, channels))
     family, fitted = _supported(family, family.best(family.limit(0), samples, iterations), samples)
     if channels > 1:
-        family = dataclasses.replace(family, correlation_root=_correlation_root(residuals.value[rows]))
-        fitted = family.best(fitted._replace(mixing=family.limit(0).mixing), samples, JOINT_ITERATIONS)
+        root = _correlation_root(residuals.value[rows])
+        slowness = np.clip(COLLINEAR / np.linalg.eigvalsh(root @ root.T)[0], 1, 3)
+        family = dataclasses.replace(family, correlation_root=root)
+        start = fitted._replace(mixing=family.limit(0).mixing)
+        fitted = family.best(start, samples, round(slowness * JOINT_ITERATIONS))
     return family.process(fitted)
 
 
@@ -290,8 +295,11 @@ def correlation(table: Array) -> tuple[Array, Array]:
 
 
 def _correlation_root(table: Array) -> Array:
-    sizes, directions = np.linalg.eigh(correlation(table.clip(-5, 5))[0])
-    root = np.linalg.cholesky((directions * sizes.clip(min=0.05)) @ directions.T)
+    """A root of the channels' correlations, whose eigenvalues are no smaller than their own sampling error."""
+    plain, shared_rows = correlation(table.clip(-5, 5))
+    sizes, directions = np.linalg.eigh(plain)
+    least = 1 / math.sqrt(max(shared_rows.min(), FEW_SHARED_ROWS))
+    root = np.linalg.cholesky((directions * sizes.clip(min=least)) @ directions.T)
     return root / np.linalg.norm(root, axis=1, keepdims=True)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 MOMENTUM, MEMORY, COVARIANCE_MEMORY, EPSILON = 0.9, 0.99, 0.98, 1e-8
+FIRST_EPSILON = 2e-5  # The first few gradients leave most eigenvectors empty, and rounding must not move those.
 REFRESH = 10  # steps between two estimates of the eigenvectors
 
 
@@ -80,7 +81,8 @@ class Soap:
         torch._foreach_lerp_(self.square, torch._foreach_mul(turned, turned), 1 - MEMORY)
         correction = math.sqrt(1 - MEMORY**self.count)
         for weight, sides, mean, square in zip(self.weights, self.sides, self.mean, self.square):
-            change = mean / square.sqrt().add_(EPSILON * correction)
+            epsilon = max(EPSILON, FIRST_EPSILON / self.count**2) if sides else EPSILON
+            change = mean / square.sqrt().add_(epsilon * correction)
             for side in sides:
                 change = side.out_of(change)
             if weight.ndim > 1:
