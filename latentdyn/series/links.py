@@ -17,7 +17,8 @@ from latentdyn.series.spec import Columns
 LEAST_RANGE = 1.5  # the ratio of high to low readings below which a log is as good as straight
 CLEARANCE = 0.15  # of the median; a channel that came nearer to zero, as degrees Celsius do, may yet pass it
 LEAST_EVIDENCE = 2.0  # in nats
-MOST_ROWS, MOST_CELLS = 1500, 4500  # the latest rows that are judged; a table with more cells in them is not
+MOST_ROWS, MOST_CELLS = 1500, 3000  # the latest readings that are judged, of one channel and of all together
+MOST_CHANNELS = 6  # a wider table is not judged
 
 
 def with_likeliest_links(schema: Schema, records: Records, asked: Columns) -> Schema:
@@ -25,10 +26,9 @@ def with_likeliest_links(schema: Schema, records: Records, asked: Columns) -> Sc
 
     The readings' own skew, by which their kind chose its link, does not show that where a trend spreads them out.
     """
-    costly = len(schema.readings) * min(len(records.time), MOST_ROWS) > MOST_CELLS
-    if not schema.plan.periods or schema.network or schema.roles.events or costly:
+    if not schema.plan.periods or schema.network or schema.roles.events or len(schema.readings) > MOST_CHANNELS:
         return schema
-    readings, panel = list(schema.readings), None
+    readings, panel, rows = list(schema.readings), None, min(MOST_ROWS, MOST_CELLS // len(schema.readings))
     for number, plain in enumerate(readings):
         declared = asked.link.get(plain.name) if isinstance(asked.link, Mapping) else asked.link
         if type(plain) is not Continuous or plain.link == "log" or declared or plain.censored:
@@ -37,7 +37,7 @@ def with_likeliest_links(schema: Schema, records: Records, asked: Columns) -> Sc
         low, high = np.quantile(column.values, [0.02, 0.98])
         if column.values.min() > CLEARANCE * np.median(column.values) > 0 and high > LEAST_RANGE * low:
             panel = panel or schema.panel(records)
-            logged, latest = plain.on_log_scale(column), column.take(np.arange(len(column.time))[-MOST_ROWS:])
+            logged, latest = plain.on_log_scale(column), column.take(np.arange(len(column.time))[-rows:])
             plain_evidence, log_evidence = (
                 _evidence(channel, latest, panel, schema.plan) for channel in (plain, logged)
             )
