@@ -68,6 +68,8 @@ def answers(model):
 def details(model):
     """By question, more answers of a series model. Samples are held to their mean and spread, not draw by draw."""
     data, at = EVERYTHING.assign(level=MARKED.level.mask(STEP % 11 > 7)), ["2023-12-31 20:00", "2024-01-03 01:00"]
+    if isinstance(model, ld.LatentSDE) and model.dynamics:  # With process noise, nothing comes before the first row.
+        at[0] = "2024-01-01 01:00"
     paths = np.arcsinh(model.sample(data, ["2024-01-03 01:00", "2024-01-08 09:00"], n=4000).level)
     by_question = {
         "forecast": model.forecast(data, "9h", origin="2024-01-06").to_dataarray(),
@@ -90,6 +92,7 @@ def models():
     usual = {"counts": "cars", "inputs": "pump", "static": "kind", "latent_size": 4, **small}
     marks = {"angles": "wind", "impulses": "dose", "errors": {"level": "bar"}, "exposure": "hours", "events": "alarm"}
     equations = {"dynamics": Decay(), "states": ["level"], "remainder": True, "positive": "rate"}
+    noise = SERIES.assign(level=np.random.default_rng(0).normal(2, 1, len(STEP)))
     labels = np.where(ROWS[:, 0] > 0, "up", "down")
     return {
         "LatentODE": ld.LatentODE(**usual, background=True).fit(SERIES),
@@ -102,7 +105,7 @@ def models():
         "population": ld.LatentODE(dynamics=Decay(), states=["level"], targets="level", varies="rate").fit(SERIES),
         "diffusion": ld.LatentSDE(dynamics=Decay(), states=["level"], targets="level", positive="rate").fit(SERIES),
         "events": ld.LatentODE(targets="level", events="alarm", **small).fit(MARKED),
-        "alone": ld.LatentODE(targets="neighbour", members=1).fit(EVERYTHING[:60]),
+        "alone": ld.LatentODE(targets="level", members=1).fit(noise),
         "kinds": ld.LatentODE(targets=["level", *KINDS], background=True, **small).fit(EVERYTHING),
         "network": ld.LatentODE(targets="level", network=True, background=True, **small).fit(SERIES),
         "images": ld.ODENetClassifier(width=4, steps=30).fit(IMAGES, labels),
