@@ -13,7 +13,7 @@ demo: .venv/installed
 	@echo "See out/co2.csv, out/co2.png and out/co2_components.png"
 
 test: .venv/developing
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 lint: .venv/developing
 	$(BIN)/ruff check .

@@ -1,3 +1,5 @@
+import gc
+
 import joblib
 import matplotlib
 import numpy as np
@@ -12,6 +14,10 @@ from latentdyn.background import fitting
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # The collector need not walk through the imported libraries again and again.
 
 
 @pytest.fixture(autouse=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
+from latentdyn.background import fitting
 from latentdyn.cli import main
 from latentdyn.estimators.base import Estimator
 
@@ -20,6 +21,9 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) 
 def test_a_page_runs(page, record, tmp_path, monkeypatch):
     check, names = Estimator._check_settings, {}
     monkeypatch.setattr(Estimator, "_check_settings", lambda model: check(model.set_params(steps=1)))
+    monkeypatch.setattr(fitting, "fit_process", fitting.fit_process.func)  # Other tests must not get these short fits.
+    monkeypatch.setattr(fitting, "ITERATIONS", 2)
+    monkeypatch.setattr(fitting, "JOINT_ITERATIONS", 2)
     monkeypatch.chdir(tmp_path)
     record.to_csv("logger.csv")
     for language, code in BLOCK.findall(page.read_text()):

@@ -193,7 +193,7 @@ def test_a_warm_start_takes_up_a_new_horizon_and_names_what_it_cannot(quick, wav
 
 
 def test_a_killed_fit_resumes_and_ends_where_an_unbroken_one_would(quick, waves, tmp_path, monkeypatch):
-    settings = {"steps": 50, "members": 2, "background": False}
+    settings, waves = {"steps": 50, "members": 2, "background": False}, waves[:100]
     unbroken = quick(**settings).fit(waves)
     with monkeypatch.context() as patch, pytest.raises(SystemExit):
         at_step(patch, 28, sys.exit)

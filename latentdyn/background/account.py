@@ -85,12 +85,13 @@ def amplitudes(background: Background, plan: Plan, dated: bool, channel: int) ->
     process, variances = background.marginals[channel], dict[str | None, float]()
     for part, owner in zip(process.components, _owners(process, plan, dated)):
         variances[owner] = variances.get(owner, 0.0) + part.covariance.item()
-    least = LEAST_AMPLITUDE * math.sqrt(variances.get(None, 0.0) + process.noise.item())
+    scatter = math.sqrt(variances.get(None, 0.0) + process.noise.item())
     shapes = zip(plan.periods, background.shapes[channel])
     fixed = {period_name(plan, period, dated): float(np.ptp(shape)) / 2 for period, shape in shapes}
     drifting = {name: math.sqrt(2 * variance) for name, variance in variances.items() if name and name != TREND}
-    sizes = fixed | {name: size for name, size in drifting.items() if fixed.get(name, 0.0) <= least}
-    return {name: size for name, size in sizes.items() if size > least}
+    # A season that has no fixed shape must stand out, because its drifting harmonics take up some of any wandering.
+    sizes = {name: size for name, size in drifting.items() if name not in fixed or size > scatter}
+    return sizes | {name: size for name, size in fixed.items() if size > LEAST_AMPLITUDE * scatter}
 
 
 def memory(process: Process, plan: Plan, dated: bool) -> float:
