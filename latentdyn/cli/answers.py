@@ -209,7 +209,7 @@ def _in_words(name: str, value: Any) -> str:
     if isinstance(value, dict | list):
         items = [f"{cycle} (±{size:g})" for cycle, size in value.items()] if isinstance(value, dict) else value
         return ", ".join(items) or "none"
-    return f"{value:.0%}" if name == "network_gain" else f"{value:.3g}" if isinstance(value, float) else str(value)
+    return f"{value:z.0%}" if name == "network_gain" else f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
 COMMANDS = (describe, forecast, predict, impute, sample, surprise, crossing, aggregate)

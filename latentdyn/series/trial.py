@@ -14,6 +14,7 @@ FEWEST_ROWS = 20  # to judge by
 TIE = 1.04  # scores within this ratio are too close to tell apart
 SHARE = 2 / 3  # of what the corrected background gains on the background alone, which bare dynamics must gain to win
 LOOK_AHEAD = 2.0  # they stay in the race if so many more doublings of their steps, like the last, would win it
+SLOW_START, NEAR = 100, 1.25  # their first steps often stall, so for so many they stay in if within this ratio
 MemberRun = Run[MemberObjective]
 
 
@@ -46,7 +47,8 @@ def choose(bare: MemberRun, corrected: MemberRun, progress: bool | None) -> Outc
         ahead = bare.best_score < bar
         if ahead and (corrected.finished or 2 * corrected.step >= bare.step):
             return Outcome(bare, True)
-        if not ahead and (bare.finished or _hope(bare) > bar):
+        starting = bare.step < SLOW_START and bare.best_score < NEAR * bar
+        if not ahead and (bare.finished or (_hope(bare) > bar and not starting)):
             return Outcome(corrected, True)
         run = corrected if ahead else bare
         if not loop.train([run], progress, label="choose", until=[run.next_stop()]):
