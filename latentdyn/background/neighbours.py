@@ -40,6 +40,11 @@ def describe(
     return features, unread
 
 
+def distance_of(features: Array, gap: float) -> Array:
+    """The time (cells,) from the channel's nearest reading, as far as the capped `DISTANCE` feature tells it."""
+    return gap * np.expm1(2 * features[:, DISTANCE])
+
+
 @compiled
 def _run(edges: Array, value: Array, score: Array, running: Array) -> None:
     """Write the running statistics after each reading."""

@@ -132,7 +132,7 @@ class Background:
             unknown = np.flatnonzero(unread & (mean == 0))
             mean[unknown], spread = self.levels[requests.channel[unknown]].T
             variance[unknown] = np.maximum(spread - white[unknown], 0.05 * spread)
-        distance = plan.gap * np.expm1(2 * features[:, neighbours.DISTANCE])
+        distance = neighbours.distance_of(features, plan.gap)
         return Local(season + mean, variance, white, np.column_stack([season, features]), scores, distance)
 
 
