@@ -35,6 +35,12 @@ def _backgrounds_fitted_once(tmp_path_factory):
 
 
 @pytest.fixture
+def fresh_backgrounds(monkeypatch):
+    """For tests of whether a fit can be repeated, and those whose fits no other test may get."""
+    monkeypatch.setattr(fitting, "fit_process", fitting.fit_process.func)
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(0)
 

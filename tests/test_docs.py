@@ -18,10 +18,10 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) 
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.usefixtures("fresh_backgrounds")
 def test_a_page_runs(page, record, tmp_path, monkeypatch):
     check, names = Estimator._check_settings, {}
     monkeypatch.setattr(Estimator, "_check_settings", lambda model: check(model.set_params(steps=1)))
-    monkeypatch.setattr(fitting, "fit_process", fitting.fit_process.func)  # Other tests must not get these short fits.
     monkeypatch.setattr(fitting, "ITERATIONS", 2)
     monkeypatch.setattr(fitting, "JOINT_ITERATIONS", 2)
     monkeypatch.chdir(tmp_path)

@@ -178,6 +178,7 @@ def test_training_further_on_a_calm_stretch_does_not_narrow_the_intervals(quick,
     assert model.forecast(rough).x.sel(statistic="q95").mean() > 0.8 * 1.645
 
 
+@pytest.mark.usefixtures("fresh_backgrounds")
 def test_fits_in_threads_give_the_model_of_their_seed(quick, waves):
     def forecast(seed):
         return quick(steps=2, members=2, background=False, seed=seed).fit(waves[:50]).forecast(waves).a.values
