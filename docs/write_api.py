@@ -6,10 +6,10 @@ from pathlib import Path
 import griffe
 
 import latentdyn as ld
-from latentdyn.estimators.base import Estimator
-from latentdyn.estimators.equations import EquationEstimator
-from latentdyn.estimators.settings import SeriesSettings
-from latentdyn.series.spec import Columns
+from latentdyn.api.base import Estimator
+from latentdyn.api.equations import EquationEstimator
+from latentdyn.api.settings import SeriesSettings
+from latentdyn.schema.columns import Columns
 
 PAGE = Path(__file__).with_name("api.md")
 HEAD = """# API reference

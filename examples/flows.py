@@ -17,8 +17,8 @@ from sklearn.datasets import make_circles, make_moons
 
 import latentdyn as ld
 from latentdyn.nn import ContinuousFlow, PlanarField, PlanarFlow
+from latentdyn.paper.density import Divergence
 from latentdyn.solve import Solver
-from latentdyn.training.density import Divergence
 from latentdyn.training.loop import train
 from latentdyn.training.run import Run
 from latentdyn.training.schedules import Schedule

@@ -11,21 +11,21 @@ from latentdyn.errors import DataError, LatentdynError, LatentdynWarning, ModelF
 
 if TYPE_CHECKING:
     from latentdyn import datasets, nn, plot, solve
-    from latentdyn.estimators.cnf import CNF
-    from latentdyn.estimators.latent_ode import LatentODE
-    from latentdyn.estimators.latent_sde import LatentSDE
-    from latentdyn.estimators.loading import load
-    from latentdyn.estimators.odenet import ODENetClassifier
+    from latentdyn.api.latent_ode import LatentODE
+    from latentdyn.api.latent_sde import LatentSDE
+    from latentdyn.api.loading import load
     from latentdyn.evaluation.backtest import backtest
     from latentdyn.io.reading import read
+    from latentdyn.paper.cnf import CNF
+    from latentdyn.paper.odenet import ODENetClassifier
 
 _HOMES = {
-    "CNF": "estimators.cnf",
-    "LatentODE": "estimators.latent_ode",
-    "LatentSDE": "estimators.latent_sde",
-    "ODENetClassifier": "estimators.odenet",
+    "CNF": "paper.cnf",
+    "LatentODE": "api.latent_ode",
+    "LatentSDE": "api.latent_sde",
+    "ODENetClassifier": "paper.odenet",
     "backtest": "evaluation.backtest",
-    "load": "estimators.loading",
+    "load": "api.loading",
     "read": "io.reading",
 }
 __all__ = [

@@ -204,7 +204,7 @@ def latent(model: Any, data: Any, *, axes: Axes | None = None) -> Axes:
 
     With two states the plane is the states' own. A dot marks the start of each path.
     """
-    from latentdyn.estimators.settings import fitted_model  # Only here does a picture need torch.
+    from latentdyn.api.settings import fitted_model
 
     axes, latent = _axes(axes), model.latent(data)
     states, series = latent.latent.values.T, pd.factorize(latent.series.values)[0]

@@ -1,6 +1,5 @@
 import gc
 
-import joblib
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -9,7 +8,6 @@ import torch
 from hypothesis import settings
 
 import latentdyn as ld
-from latentdyn.background import fitting
 
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -23,21 +21,6 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
-
-
-@pytest.fixture(scope="session", autouse=True)
-def _backgrounds_fitted_once(tmp_path_factory):
-    """Many tests fit the same few tables, and the background process depends on nothing but its arguments."""
-    memory = joblib.Memory(tmp_path_factory.mktemp("backgrounds"), verbose=0)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitting, "fit_process", memory.cache(fitting.fit_process))
-        yield
-
-
-@pytest.fixture
-def fresh_backgrounds(monkeypatch):
-    """For tests of whether a fit can be repeated, and those whose fits no other test may get."""
-    monkeypatch.setattr(fitting, "fit_process", fitting.fit_process.func)
 
 
 @pytest.fixture

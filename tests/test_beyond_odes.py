@@ -7,10 +7,10 @@ import torch
 from scipy.integrate import solve_ivp
 
 import latentdyn as ld
+from latentdyn.api.settings import fitted_model
+from latentdyn.cuts.sampling import Sampler
 from latentdyn.data.sources import open_source
-from latentdyn.estimators.settings import fitted_model
-from latentdyn.series.cuts.event_times import with_exact_times
-from latentdyn.series.cuts.sampling import Sampler
+from latentdyn.models.neural.event_times import with_exact_times
 
 
 @pytest.fixture(scope="module")

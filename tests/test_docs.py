@@ -8,9 +8,9 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import pytest
 
-from latentdyn.background import fitting
+from latentdyn.api.base import Estimator
 from latentdyn.cli import main
-from latentdyn.estimators.base import Estimator
+from latentdyn.models.structural import fitting
 
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -18,7 +18,6 @@ PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) 
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-@pytest.mark.usefixtures("fresh_backgrounds")
 def test_a_page_runs(page, record, tmp_path, monkeypatch):
     check, names = Estimator._check_settings, {}
     monkeypatch.setattr(Estimator, "_check_settings", lambda model: check(model.set_params(steps=1)))

@@ -9,7 +9,7 @@ import torch
 from scipy import stats
 
 import latentdyn as ld
-from latentdyn.estimators.settings import fitted_model
+from latentdyn.api.settings import fitted_model
 
 BASE, BRANCHING, DECAY = 0.5, 0.6, 4.0
 

@@ -95,7 +95,6 @@ def test_the_prior_gives_new_series_like_the_data(model):
     assert paths.b.std("sample").min() > 1
 
 
-@pytest.mark.usefixtures("fresh_backgrounds")
 def test_a_seed_fixes_the_result_and_global_state_is_left_alone(quick, waves, capsys):
     def state():
         return random.getstate(), str(np.random.get_state()), torch.get_rng_state().tolist(), torch.get_num_threads()  # noqa: NPY002

@@ -8,7 +8,7 @@ from scipy import signal
 from scipy.integrate import solve_ivp
 
 import latentdyn as ld
-from latentdyn.series.variants import sde
+from latentdyn.models.neural.variants import sde
 from latentdyn.solve import Solver
 from latentdyn.training.soap import Soap
 

@@ -13,13 +13,13 @@ from models.make import EVERYTHING, SERIES, answers, details, load
 from sklearn.base import clone
 
 import latentdyn as ld
-from latentdyn.training import storage
+from latentdyn.storage import container
 
 SAVED = sorted((Path(__file__).parent / "models").glob("v*/*.ldm"))
 
 
 def test_every_format_version_has_a_file_of_each_estimator():
-    for version in range(1, storage.FORMAT_VERSION + 1):
+    for version in range(1, container.FORMAT_VERSION + 1):
         names = {path.stem for path in SAVED if path.parent.name == f"v{version}"}
         assert names >= {"LatentODE", "LatentSDE", "ODENetClassifier", "CNF"}
 
@@ -97,9 +97,9 @@ def test_bad_files_are_refused_and_run_no_code(damage, message, tmp_path, monkey
 
 @pytest.mark.parametrize("size", ["hidden", "latent", "members"])
 def test_claimed_sizes_are_checked_before_anything_is_allocated(size, tmp_path):
-    document, tensors = storage.read(SAVED[-1].with_name("LatentODE.ldm"))
+    document, tensors = container.read(SAVED[-1].with_name("LatentODE.ldm"))
     document["state"]["design"][size] = 2_000_000
-    storage.write(tmp_path / "huge.ldm", document, tensors)
+    container.write(tmp_path / "huge.ldm", document, tensors)
     with pytest.raises(ld.ModelFileError, match="sizes"):
         ld.load(tmp_path / "huge.ldm")
 

@@ -10,10 +10,10 @@ from scipy import signal
 from test_equations import equations
 
 import latentdyn as ld
+from latentdyn.api.settings import fitted_model
+from latentdyn.cuts.cut import Kind, Questions, Windows, scoring
+from latentdyn.cuts.validation import Validation
 from latentdyn.data.sources import open_source
-from latentdyn.estimators.settings import fitted_model
-from latentdyn.series.cuts.cut import Kind, Questions, Windows, scoring
-from latentdyn.series.validation import Validation
 
 TIMES = [0.5, 2.0, 5.0, 6.5, 11.3, 12.0, 17.9, 21.0, 23.5]
 

@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import latentdyn as ld
+from latentdyn.cuts.held_out import pinball
 from latentdyn.evaluation.forecasters import LEVELS
-from latentdyn.series.held_out import pinball
 
 
 @pytest.fixture(scope="module")

@@ -12,14 +12,14 @@ from scipy import integrate, signal, stats
 
 import latentdyn as ld
 from latentdyn import readings
+from latentdyn.api.settings import fitted_model
 from latentdyn.cli import main
 from latentdyn.data.panel import Observed
 from latentdyn.data.sources import open_source
-from latentdyn.estimators.settings import fitted_model
+from latentdyn.models.likelihood import ChannelLikelihood
 from latentdyn.readings import Angle, Bounded, Choice, Column, Continuous, Count, MostlyZero, OnOff
 from latentdyn.readings.base import Asked
 from latentdyn.readings.mixture import Mixture
-from latentdyn.series.likelihood import ChannelLikelihood
 
 LEVELS = np.array([0.001, 0.05, 0.3, 0.5, 0.95])
 

@@ -8,10 +8,10 @@ import pytest
 from scipy import signal
 
 import latentdyn as ld
+from latentdyn.api.settings import fitted_model
 from latentdyn.data.drive import Drive
 from latentdyn.data.roles import Roles
 from latentdyn.data.sources import open_source
-from latentdyn.estimators.settings import fitted_model
 
 
 def median(result):

@@ -11,10 +11,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from latentdyn.series import trial
 
 import latentdyn as ld
 from latentdyn.cli import main
-from latentdyn.series import finishing, fit, trial
+from latentdyn.models.neural import finishing, fit
 from latentdyn.training import loop
 from latentdyn.training.run import Run
 from latentdyn.training.schedules import Schedule, WhileImproving
@@ -178,7 +179,6 @@ def test_training_further_on_a_calm_stretch_does_not_narrow_the_intervals(quick,
     assert model.forecast(rough).x.sel(statistic="q95").mean() > 0.8 * 1.645
 
 
-@pytest.mark.usefixtures("fresh_backgrounds")
 def test_fits_in_threads_give_the_model_of_their_seed(quick, waves):
     def forecast(seed):
         return quick(steps=2, members=2, background=False, seed=seed).fit(waves[:50]).forecast(waves).a.values
@@ -218,7 +218,7 @@ def test_a_fitted_model_trains_further_on_new_data(quick, waves):
 RANK = """
 import sys, torch, latentdyn as ld
 from latentdyn.cli import main
-from latentdyn.series.fit import Recipe
+from latentdyn.models.neural.fit import Recipe
 save, run = ld.LatentODE.save, Recipe.run
 def run_and_count(job, *arguments):
     torch.save(len(job.training.panel.offsets) - 1, f"series{torch.distributed.get_rank()}.pt")

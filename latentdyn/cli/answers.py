@@ -137,7 +137,7 @@ def surprise(model: str, data: Paths, output: str, **flags: Any) -> None:
     """Score each reading of DATA: -log10 of the chance of one so far out."""
     fitted, dataset, settings = _asking(model, data, [output], flags)
     _write(result := fitted.surprise(dataset, **settings), output)
-    from latentdyn.estimators.settings import fitted_model
+    from latentdyn.api.settings import fitted_model
 
     for name, scores in result.drop_vars(fitted_model(fitted).schema.roles.events, errors="ignore").items():
         click.echo(printable(f"{name}: {int((scores > 3).sum())} of {int(scores.count())} readings score over 3"))

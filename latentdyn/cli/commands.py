@@ -68,7 +68,7 @@ def fit(data: Paths, output: str, start: str | None, device: str, **flags: Any) 
         raise click.UsageError(f"--{fixed.pop()} is settled by the model given with --from.")
     earlier = files.series_model(start, "cpu") if start else None
     unfitted = [files.dataset(data, reading, earlier)]  # It is read before torch loads, to refuse a bad file at once.
-    from latentdyn.estimators.settings import fitted_model
+    from latentdyn.api.settings import fitted_model
     from latentdyn.training import distributed
 
     with distributed.joined(device) as own_device:
@@ -78,7 +78,7 @@ def fit(data: Paths, output: str, start: str | None, device: str, **flags: Any) 
         model.set_params(warm_start=False).save(output)
         if distributed.rank() == 0:
             click.echo(printable(f"{output}: {fitted_model(model).schema.describe()}"), err=True)
-            click.echo(printable(model.summary()))
+            click.echo("\n".join(map(printable, model.summary().splitlines())))
     return 130 if model.interrupted_ else 0
 
 

@@ -16,9 +16,9 @@ def tidy(data: Paths, reading: dict[str, Any], estimator: Any = None) -> Any:
 
     habits = {}
     if estimator is not None:
-        from latentdyn.estimators.settings import fitted_model
+        from latentdyn.api.settings import fit_of
 
-        habits = dict(fitted_model(estimator).habits)
+        habits = dict(fit_of(estimator).habits)
     return reader.tidy(data[0] if len(data) == 1 else list(data), reading, habits)
 
 

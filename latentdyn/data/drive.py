@@ -88,6 +88,12 @@ class Drive:
         starts = self.offsets[series]
         return np.maximum(ragged.first_after(self.time, starts, self.offsets[series + 1], at) - 1, starts)
 
+    def excerpts(self, series: np.ndarray, start: np.ndarray, end: np.ndarray) -> "Drive":
+        """The drive of each of the `series` from its `start` to its `end`, as a series of its own."""
+        first, stop = self._rows(series, start), self._rows(series, end) + 1
+        rows, offsets = ragged.ranges(first, stop), np.append(0, np.cumsum(stop - first))
+        return Drive(offsets, self.time[rows], self.held[rows], self.areas[rows], self.known_until[series], self.pulse)
+
     def levels(self, series: np.ndarray, at: np.ndarray) -> np.ndarray:
         """The inputs (queries, inputs) in force at `at`. The first value also holds before its row."""
         return self.held[self._rows(series, at), : self.inputs] if self.inputs else np.empty((len(at), 0))

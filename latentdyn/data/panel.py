@@ -12,7 +12,6 @@ from latentdyn.data.drive import Drive, SortedTimes
 
 Array = np.ndarray
 A = TypeVar("A")
-_PLAIN_FIELDS = ("offsets", "time", "stamps", "source", "static", "given")
 LARGEST = 1e6  # on the model's scale; a wilder reading is an error whose size no longer matters
 
 
@@ -76,6 +75,24 @@ class Observed(NamedTuple, Generic[A]):
         return Observed(*(part[cells] for part in self))  # type: ignore[index]
 
 
+class Query(NamedTuple):
+    """The times at which a model is asked, in model time. Each field is (queries,).
+
+    Attributes:
+        origin: If given, each answer knows only the readings up to that time; otherwise it knows them all.
+        since: Where increments start that do not cover their channel's own reporting period; NaN where they do.
+    """
+
+    series: Array
+    time: Array
+    origin: Array | None = None
+    since: Array | None = None
+
+    def where(self, keep: Array) -> "Query":
+        """Some of the queries."""
+        return Query(*(None if part is None else part[keep] for part in self))  # type: ignore[arg-type]
+
+
 @dataclass(frozen=True)
 class Panel:
     """The rows that hold a reading, with the series end to end.
@@ -90,8 +107,7 @@ class Panel:
         static: (series, features) the encoded covariates.
         given: (series, features) the covariates in the user's units, then any columns of starting states.
         events: By channel of events, their exact times.
-        all_rows: With increments, the times of all the user's rows, blank or not. `asked` holds the times between
-            which increments are wanted, if those are others.
+        periods: By channel of increments, the times at which its reporting periods start and end.
     """
 
     offsets: Array
@@ -104,8 +120,7 @@ class Panel:
     static: Array
     given: Array
     events: Mapping[int, SortedTimes] = field(default_factory=dict)
-    all_rows: SortedTimes | None = None
-    asked: SortedTimes | None = None
+    periods: Mapping[int, SortedTimes] = field(default_factory=dict)
 
     @property
     def values(self) -> Array:
@@ -135,36 +150,28 @@ class Panel:
         """For each query, the first row of its series that is later than its time, or else the series' end."""
         return ragged.first_after(self.time, self.offsets[series], self.offsets[series + 1], time)
 
-    def to_arrays(self) -> dict[str, Array]:
-        """A panel without events, as the model file holds it."""
-        parts = {"readings": self.readings._asdict(), "drive": vars(self.drive), "jumps": self.jumps._asdict()}
-        parts |= {"all_rows": self.all_rows._asdict()} if self.all_rows else {}
-        nested = {
-            f"{name}.{key}": np.asarray(array)
-            for name, part in parts.items()
-            for key, array in part.items()
-            if array is not None
-        }
-        return nested | {name: array for name, array in vars(self).items() if name in _PLAIN_FIELDS}
-
-    @classmethod
-    def from_arrays(cls, arrays: Mapping[str, Array]) -> "Panel":
-        """The inverse of `to_arrays`. It checks the offsets, because the compiled code does not check its indices."""
-        kinds: dict[str, Any] = {"readings": Encoded, "drive": Drive, "jumps": SortedTimes, "all_rows": SortedTimes}
-        fields: dict[str, Any] = {name: arrays[name] for name in _PLAIN_FIELDS}
-        for name, kind in kinds.items():
-            if part := {key.partition(".")[2]: array for key, array in arrays.items() if key.startswith(f"{name}.")}:
-                fields[name] = kind(**part)
-        for name in (name for name in arrays if name.endswith("offsets")):
-            offsets, rows = arrays[name], len(arrays[name.removesuffix("offsets") + "time"])
-            if (
-                offsets.shape != arrays["offsets"].shape
-                or offsets[0]
-                or offsets[-1] != rows
-                or (np.diff(offsets) < 0).any()
-            ):
+    def check(self) -> None:
+        """Refuse offsets from a file that do not fit the rows, because the compiled code does not check its indices."""
+        parts: tuple[Any, ...] = (self, self.drive, self.jumps, *self.periods.values())
+        for times in parts:
+            offsets = times.offsets
+            sound = offsets.shape == self.offsets.shape and offsets[0] == 0 and offsets[-1] == len(times.time)
+            if not sound or (np.diff(offsets) < 0).any():
                 raise ValueError("its training data have impossible sizes")
-        return cls(**fields)
+
+    def excerpts(self, rows: Array, offsets: Array, hidden: Array, until: Array) -> "Panel":
+        """Runs of `rows` as series of their own, without the `hidden` (rows, channels) cells.
+
+        Each run lies within one series, and keeps that one's drive up to the time `until` (runs,).
+        """
+        first = rows[offsets[:-1]]
+        series = self.series[first]
+        readings = Encoded(*(None if table is None else table[rows] for table in self.readings))  # type: ignore[arg-type]
+        readings.values[hidden] = np.nan
+        drive = self.drive.excerpts(series, self.time[first], until)
+        jumps = SortedTimes(np.zeros_like(offsets), np.empty(0))
+        by_row = self.time[rows], self.stamps[rows], readings, self.source[rows]
+        return Panel(offsets, *by_row, drive, jumps, self.static[series], self.given[series])
 
     def observed(self, row: Array, channel: Array | int) -> Observed[Array]:
         """The readings in some cells."""

@@ -6,18 +6,20 @@ import numpy as np
 import xarray as xr
 from sklearn.base import clone
 
+from latentdyn.api.base import check_count
+from latentdyn.api.series import provenance
+from latentdyn.api.settings import fit_of, fitted_model
+from latentdyn.cuts.cut import Reach
+from latentdyn.cuts.sampling import FOLDS
 from latentdyn.data.sources import open_source
 from latentdyn.errors import DataError
-from latentdyn.estimators.base import check_count
-from latentdyn.estimators.series import provenance
-from latentdyn.estimators.settings import fitted_model
 from latentdyn.evaluation import forecasters
 from latentdyn.evaluation.events import backtest_events
 from latentdyn.evaluation.origins import held_out_end, held_out_series, trials
 from latentdyn.evaluation.scores import scores
 from latentdyn.io.table import listed
-from latentdyn.series.cuts.sampling import FOLDS
-from latentdyn.series.neural import NeuralModel
+from latentdyn.models.structural.model import Structural
+from latentdyn.models.structural.process import Background
 
 
 def backtest(
@@ -46,9 +48,7 @@ def backtest(
     check_count("origins", origins)
     if not hasattr(estimator, "forecast"):
         raise DataError("backtest needs a LatentODE or a LatentSDE")
-    source = open_source(
-        data, {"events": listed(estimator.events) or None} if refit else fitted_model(estimator).habits
-    )
+    source = open_source(data, {"events": listed(estimator.events) or None} if refit else fit_of(estimator).habits)
     if estimator.events:
         if origins or outages:
             raise DataError("every held-out event is scored from the earlier ones; leave out origins= and outages=")
@@ -72,9 +72,10 @@ def backtest(
         )
     fitted = ~held if refit else held
     test, past = (trials(schema, records, rows, count, outages) for rows in (held, fitted))
-    forecasts = {"model": forecasters.modelled(model, test)}
-    if isinstance(model, NeuralModel):
-        forecasts["background"] = forecasters.modelled(model.background_alone(), test)
+    forecasts = {"model": forecasters.modelled(model, test, getattr(estimator, "solver", None))}
+    if background := model.part(Background):
+        alone = Structural(schema=schema, background=background, reach=Reach.of(schema.plan.window))
+        forecasts["background"] = forecasters.modelled(alone, test, None)
     forecasts |= forecasters.naive(schema, test, past)
     if outages:
         forecasts["regression"] = forecasters.regressed(schema, records.take(np.flatnonzero(fitted)), test)

@@ -7,16 +7,16 @@ import scipy
 import xarray as xr
 from sklearn.base import clone
 
+from latentdyn.api import event_answers
+from latentdyn.api.event_answers import Rescaled
+from latentdyn.api.inquiry import Inquiry
+from latentdyn.api.series import provenance
+from latentdyn.api.settings import fit_of
+from latentdyn.cuts.sampling import FOLDS
 from latentdyn.data.events import Watch
 from latentdyn.data.sources import Source, open_source
 from latentdyn.errors import DataError
-from latentdyn.estimators import event_answers
-from latentdyn.estimators.event_answers import Rescaled
-from latentdyn.estimators.inquiry import Inquiry
-from latentdyn.estimators.series import provenance
-from latentdyn.estimators.settings import fitted_model
 from latentdyn.evaluation.origins import HELD_OUT, held_out_series
-from latentdyn.series.cuts.sampling import FOLDS
 
 
 def backtest_events(estimator: Any, source: Source, refit: bool) -> xr.Dataset:
@@ -34,17 +34,14 @@ def backtest_events(estimator: Any, source: Source, refit: bool) -> xr.Dataset:
         if estimator.fit(fitted).interrupted_:
             raise KeyboardInterrupt
         source = open_source(tested) if since == -np.inf else source
-    model = fitted_model(estimator)
-    if model.events is None:
+    inquiry = Inquiry(fit_of(estimator), source, observed, None, provenance(estimator))
+    if (process := inquiry.process) is None:
         raise DataError("this model counts its events in bins, and cannot be backtested; fit it again by default")
-    inquiry, start = (
-        Inquiry(model, source, observed, provenance(estimator)),
-        float(model.schema.plan.model_time(np.array(since))),
-    )
+    start = float(inquiry.model.schema.plan.model_time(np.array(since)))
     processes = {
-        "model": model.events,
-        "background": model.events.without_networks(),
-        "constant rate": model.events.constant(),
+        "model": process,
+        "background": process.without_networks(),
+        "constant rate": process.constant(),
     }
     rows = [_scores(event_answers.rescaled(inquiry, process, start)) for process in processes.values()]
     variables = {

@@ -3,13 +3,15 @@
 import numpy as np
 import pandas as pd
 
+from latentdyn.cuts import rivals
 from latentdyn.data.panel import Panel
 from latentdyn.data.records import Records
 from latentdyn.evaluation.origins import Trials
+from latentdyn.models import answers
+from latentdyn.models.base import Model
 from latentdyn.readings import Reading
-from latentdyn.series import answers, rivals
-from latentdyn.series.model import Model
-from latentdyn.series.schema import Schema
+from latentdyn.schema.schema import Schema
+from latentdyn.solver_settings import Solver
 
 Array = np.ndarray
 Forecast = dict[str, Array]
@@ -28,12 +30,14 @@ def misses(schema: Schema, trials: Trials, reading: Reading, forecast: Array) ->
     return miss if truth.censoring is None else np.where(miss * truth.censoring > 0, 0, miss)
 
 
-def modelled(model: Model, test: Trials) -> Forecast:
+def modelled(model: Model, test: Trials, solver: Solver | None) -> Forecast:
     """The forecasts of a fitted model."""
     roles, ones = model.schema.roles, np.ones(len(test.series))
     exposure = np.nan_to_num(test.later.numbers(roles.exposure), nan=1) if roles.exposure else ones
     statistics = answers.summarise(
-        model, answers.Question(test.records, test.known, test.series, test.later.time, exposure), LEVELS
+        model,
+        answers.Question(test.records, model.condition(test.known, solver), test.series, test.later.time, exposure),
+        LEVELS,
     )
     return {
         name: np.delete(rows, 1, 0) / (exposure if name in roles.counts else 1) for name, rows in statistics.items()

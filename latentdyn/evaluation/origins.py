@@ -8,7 +8,7 @@ from latentdyn.data import ragged
 from latentdyn.data.panel import Panel
 from latentdyn.data.records import Records
 from latentdyn.errors import DataError
-from latentdyn.series.schema import Schema
+from latentdyn.schema.schema import Schema
 
 Array = np.ndarray
 HELD_OUT, MOST_ORIGINS, LEAD_BINS = 0.25, 1500, 6

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latentdyn.cuts.held_out import pinball
 from latentdyn.data.clock import Clock
 from latentdyn.evaluation.forecasters import LEVELS, OUTSIDE_INTERVAL, Forecast, misses
 from latentdyn.evaluation.origins import Trials
 from latentdyn.io.text import printable
-from latentdyn.series.held_out import pinball
-from latentdyn.series.schema import Schema
+from latentdyn.schema.schema import Schema
 
 DIMS = ("forecaster", "channel", "lead")
 

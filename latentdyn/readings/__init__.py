@@ -1,8 +1,6 @@
-"""The kinds of reading. Each is one class, which owns its encoding, density, predictive distribution and sampling."""
+"""The kinds of reading. Each is one class, which owns its encoding, predictive distribution and sampling."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any
 
 from latentdyn.readings.angle import Angle
 from latentdyn.readings.base import Channel, Choice, Column, Reading
@@ -14,7 +12,7 @@ from latentdyn.readings.mostly_zero import MostlyZero
 from latentdyn.readings.on_off import OnOff
 from latentdyn.readings.total import Total
 
-__all__ = ["KINDS", "Channel", "Choice", "Column", "Reading", "fit_reading", "from_json", "to_json"]
+__all__ = ["KINDS", "Channel", "Choice", "Column", "Reading", "fit_reading"]
 
 # An undeclared column gets the first kind that recognises it.
 KINDS: dict[str, type[Reading]] = {
@@ -35,13 +33,3 @@ def fit_reading(column: Column, choice: Choice) -> Reading:
         return Continuous.fit(column, choice)
     recognised = next(kind for kind in KINDS.values() if kind.recognises(column))
     return dataclasses.replace(recognised.fit(column, choice), guessed=True)
-
-
-def to_json(reading: Reading) -> dict[str, Any]:
-    """The reading as the model file holds it."""
-    return {"kind": reading.kind, **dataclasses.asdict(reading)}
-
-
-def from_json(state: Mapping[str, Any]) -> Reading:
-    """The inverse of `to_json`."""
-    return KINDS[state["kind"]].from_fields({name: value for name, value in state.items() if name != "kind"})

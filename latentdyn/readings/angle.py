@@ -2,9 +2,9 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
 from scipy import special
@@ -40,10 +40,6 @@ class Angle(Reading):
         )
         cosine, sine = (dataclasses.replace(plain.standardised(part(radians)), spread=1.0) for part in (np.cos, np.sin))
         return cls(name=column.name, cosine=cosine, sine=sine, start=-turn / 2 * bool(radians.min() < 0), turn=turn)
-
-    @classmethod
-    def from_fields(cls, fields: Mapping[str, Any]) -> Self:
-        return cls(**{**fields, **{part: Continuous(**fields[part]) for part in ("cosine", "sine")}})
 
     @property
     def channels(self) -> tuple[Channel, ...]:

@@ -7,10 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-from torch import Tensor
 
 from latentdyn.data.panel import Encoded, Observed
-from latentdyn.nn.densities import Parameters
 from latentdyn.readings.mixture import Mixture
 
 Array = np.ndarray
@@ -122,11 +120,6 @@ class Reading:
     def fit(cls, column: Column, choice: Choice) -> "Reading":
         """Take the scales from a sample of the column without gaps."""
         raise NotImplementedError
-
-    @classmethod
-    def from_fields(cls, fields: Mapping[str, Any]) -> Self:
-        """The inverse of `dataclasses.asdict`."""
-        return cls(**fields)
 
     @property
     def channels(self) -> tuple["Channel", ...]:
@@ -241,17 +234,6 @@ class Channel(Reading):
         """The column on the model's scale."""
         raise NotImplementedError
 
-    def log_prob(self, observed: Observed[Tensor], predicted: Parameters) -> Tensor:
-        """The density that training maximises, (..., cells).
-
-        One call serves all channels of one class and family, so it may use no other field.
-        """
-        raise NotImplementedError
-
-    def information(self, observed: Observed[Tensor], predicted: Parameters) -> Tensor:
-        """The expected curvature (cells,) of minus `log_prob` in the location, for Gauss-Newton steps."""
-        raise NotImplementedError
-
     def reading(self, observed: Observed[Array]) -> Array:
         """What was read, in the user's units."""
         return self.decode(observed.value)
@@ -273,7 +255,7 @@ class Channel(Reading):
         raise NotImplementedError
 
     def log_slopes(self, observed: Observed[Array]) -> Array:
-        """What turns `log_prob` into a log density (cells,) in the user's units."""
+        """What turns a log density on the model's scale into one (cells,) in the user's units."""
         return np.zeros(len(observed.value))
 
     def expected(self, asked: Asked) -> Observed[Array]:

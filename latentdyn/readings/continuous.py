@@ -7,14 +7,10 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from latentdyn.data.panel import Encoded, Observed
 from latentdyn.errors import DataError, warn
 from latentdyn.io.table import spell_option
-from latentdyn.nn import densities
-from latentdyn.nn.densities import Parameters
 from latentdyn.readings.base import Channel, Choice, Column, Contradiction, Tails
 from latentdyn.readings.mixture import SMOOTH, Mixture, Quadrature
 
@@ -162,33 +158,6 @@ class Continuous(Channel):
             errors = np.nan_to_num(column.errors * self.slope(column.values), nan=self.error)
         limits = None if column.censoring is None else values
         return Encoded(values, errors=errors, censoring=column.censoring, limits=limits)
-
-    def _variance(self, observed: Observed[Tensor], predicted: Parameters) -> Tensor:
-        share = 1 - 2 / predicted.degrees if self.family == "student" else 1.0
-        return predicted.scale.square() + share * observed.error.square()
-
-    def log_prob(self, observed: Observed[Tensor], predicted: Parameters) -> Tensor:
-        offset, variance = observed.value - predicted.location, self._variance(observed, predicted)
-        student = self.family == "student"
-        exact = (
-            densities.student(offset, variance, predicted.degrees) if student else densities.gaussian(offset, variance)
-        )
-        if not len(cells := observed.censoring.nonzero()[:, 0]):
-            return exact
-        beyond = (-observed.censoring[cells] * offset.index_select(-1, cells)) * variance.index_select(
-            -1, cells
-        ).rsqrt()
-        scores = densities.student_as_normal(beyond, predicted.degrees[cells]) if student else beyond
-        return exact.index_copy(-1, cells, torch.special.log_ndtr(scores))
-
-    def information(self, observed: Observed[Tensor], predicted: Parameters) -> Tensor:
-        variance = self._variance(observed, predicted)
-        beyond = observed.censoring * (predicted.location - observed.value) * variance.rsqrt()
-        hazard = (densities.gaussian(beyond, torch.ones_like(beyond)) - torch.special.log_ndtr(beyond)).exp()
-        share = torch.where(observed.censoring != 0, (hazard * (hazard + beyond)).clamp(0, 1), 1.0)
-        if self.family == "student":
-            share = share * (predicted.degrees + 1) / (predicted.degrees + 3)
-        return share / variance
 
     def _of_reading(self, predicted: Mixture, observed: Observed[Array]) -> Mixture:
         """The `predicted` distribution with each reading's error bar."""

@@ -9,11 +9,8 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 import scipy
 from scipy import special
-from torch import Tensor
 
 from latentdyn.data.panel import Encoded, Observed
-from latentdyn.nn import densities
-from latentdyn.nn.densities import Parameters
 from latentdyn.readings.base import Asked, Channel, Choice, Column, Tails
 from latentdyn.readings.mixture import Mixture
 
@@ -22,6 +19,7 @@ COUNT_SHIFT = 0.5  # keeps the log of a zero count finite
 MOST_POISSON_DISPERSION = 1.3  # a variance up to this many times a Poisson's is put down to chance
 SMALL_COUNT = 3  # below this mean, the shifted log is a biased guess of the log rate
 LEAST_SCALE = 0.05
+LOG_RATE_RANGE = (-30, 20)  # about the usual log rate; beyond it a rate is zero or overflows
 
 
 class Gamma(NamedTuple):
@@ -80,23 +78,12 @@ class Count(Channel):
         return (np.log(np.logaddexp(0, signal / floor) * floor + 1e-3 * floor) - self.log_rate[0]) / self.scale
 
     def signal_at(self, location: Array) -> Array:
-        return np.exp(self.log_rate[0] + (self.scale * location).clip(*densities.LOG_RATE_RANGE))
+        return np.exp(self.log_rate[0] + (self.scale * location).clip(*LOG_RATE_RANGE))
 
     def encode(self, column: Column) -> Encoded:
         exposures = _exposures(column)
         given = None if column.exposures is None else exposures
         return Encoded(self.scaled(column.values / exposures), counts=column.values, exposures=given)
-
-    def log_prob(self, observed: Observed[Tensor], predicted: Parameters) -> Tensor:
-        log_mean = predicted.log_rate() + observed.exposure.log()
-        if self.family == "poisson":
-            return densities.poisson(observed.value, log_mean)
-        return densities.negative_binomial(observed.value, log_mean, predicted.stretch * predicted.scale)
-
-    def information(self, observed: Observed[Tensor], predicted: Parameters) -> Tensor:
-        mean = predicted.log_rate().exp() * observed.exposure
-        excess = (self.family != "poisson") * (predicted.stretch * predicted.scale).square()
-        return predicted.stretch.square() * mean / (1 + mean * excess)
 
     def reading(self, observed: Observed[Array]) -> Array:
         return observed.value

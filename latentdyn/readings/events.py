@@ -5,12 +5,9 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
-from torch import Tensor
 
 from latentdyn.data.events import BINS_PER_SPAN
 from latentdyn.data.panel import Observed
-from latentdyn.nn import densities
-from latentdyn.nn.densities import Parameters
 from latentdyn.readings.base import Asked, Choice, Column
 from latentdyn.readings.count import Count
 
@@ -30,10 +27,7 @@ class Events(Count):
     @classmethod
     def fit(cls, column: Column, choice: Choice) -> "Count":
         fields = dataclasses.asdict(super().fit(column, choice._replace(family="events")))
-        return cls.from_fields(fields | {"bins_per_span": column.attributes[BINS_PER_SPAN]})
-
-    def log_prob(self, observed: Observed[Tensor], predicted: Parameters) -> Tensor:
-        return densities.point_process(observed.value, predicted.log_rate(), observed.quadrature)
+        return cls(**fields | {"bins_per_span": column.attributes[BINS_PER_SPAN]})
 
     def expected(self, asked: Asked) -> Observed[np.ndarray]:
         return Observed.blank(np.full(len(asked.time), self.bins_per_span))

@@ -4,10 +4,10 @@ import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import linalg, special
 
 from latentdyn.statespace.gradient import Gradient
 from latentdyn.statespace.model import StateSpace
@@ -83,6 +83,13 @@ class Process:
     noise: Array
     outlier: float = 5.0
 
+    def __post_init__(self) -> None:
+        """The shapes are checked, because the compiled code does not check its indices."""
+        size = len(self.noise)
+        sound = all(part.kind in KINDS and part.covariance.shape == (size, size) for part in self.components)
+        if not (sound and self.noise.ndim == 1 and 0 < len(self.components) * size <= 1024):
+            raise ValueError("its background process has impossible sizes")
+
     @cached_property
     def _places(self) -> list[_Place]:
         """Rough components have one state per channel, so two of them share a block."""
@@ -116,12 +123,26 @@ class Process:
         )
 
     @cached_property
+    def states(self) -> list[tuple[int, int, int]]:
+        """The states that are in use, as (component, side, channel). The second side is a slope, or a wave's sine."""
+        return [
+            (number, side, channel)
+            for number, place in enumerate(self._places)
+            for side, channel in np.ndindex(place.states.shape)
+        ]
+
+    @cached_property
     def itemised(self) -> StateSpace:
-        """The `model` with further rows: row (1 + k) channels + c reads component k of channel c alone."""
-        model, states = self.model, np.concatenate([place.states[0] for place in self._places])
+        """The `model` with further rows: row channels + k reads the k-th of the `states` alone."""
+        model, states = self.model, np.concatenate([place.states.ravel() for place in self._places])
         loading = np.vstack([model.loading, np.eye(len(model.prior))[states]])
         jumping = np.vstack([model.jumping, np.zeros((len(states), len(model.prior)))])
         return StateSpace.stationary(model.generators, model.prior, loading, jumping, model.outlier)
+
+    def generator(self) -> Array:
+        """The matrix F (states, states) of the expected motion, d state/dt = F state."""
+        channels = np.eye(len(self.noise))
+        return linalg.block_diag(*(np.kron(part.decay() + part.rotation(), channels) for part in self.components))
 
     def by_component(self, gradient: Gradient) -> list[ComponentGradient]:
         """A gradient of the `model`, in terms of its components."""
@@ -141,20 +162,3 @@ class Process:
         only = slice(channel, channel + 1)
         parts = (dataclasses.replace(part, covariance=part.covariance[only, only]) for part in self.components)
         return Process(tuple(parts), self.noise[only], self.outlier)
-
-    def to_json(self) -> dict[str, Any]:
-        """The process as the model file holds it."""
-        parts = [vars(part) | {"covariance": part.covariance.tolist()} for part in self.components]
-        return {"components": parts, "noise": self.noise.tolist(), "outlier": self.outlier}
-
-    @classmethod
-    def from_json(cls, state: dict[str, Any]) -> "Process":
-        """The inverse of `to_json`. It checks the shapes, because the compiled code does not check its indices."""
-        noise = np.array(state["noise"], float).ravel()
-        parts = tuple(
-            Component(**part | {"covariance": np.array(part["covariance"], float).reshape(len(noise), len(noise))})
-            for part in state["components"]
-        )
-        if not (0 < len(parts) * len(noise) <= 1024 and all(part.kind in KINDS for part in parts)):
-            raise ValueError("its background process has impossible sizes")
-        return cls(parts, noise, float(state["outlier"]))

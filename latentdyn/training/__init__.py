@@ -1,1 +1,1 @@
-"""One training loop and one file format for all estimators."""
+"""One loop that trains networks, with its checkpoints, threads and ranks."""

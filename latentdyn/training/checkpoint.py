@@ -15,7 +15,8 @@ import torch
 
 from latentdyn.errors import DataError, ModelFileError, SolverError, warn
 from latentdyn.io.atomic import PathLike
-from latentdyn.training import distributed, storage
+from latentdyn.storage import container
+from latentdyn.training import distributed
 from latentdyn.training.run import Run
 
 logger = logging.getLogger("latentdyn")
@@ -44,11 +45,11 @@ class Checkpoint:
     choice: Any = None
     first_loss: float = math.nan
 
-    def stored(self) -> tuple[dict[str, Any], dict[str, torch.Tensor]] | None:
+    def stored(self) -> tuple[dict[str, Any], dict[str, np.ndarray]] | None:
         """The document and the tensors of an earlier try at this fit, if there was one."""
         if not os.path.exists(self.path):
             return None
-        document, tensors = storage.read(self.path)
+        document, tensors = container.read(self.path)
         if document.get("checkpoint") != self.fingerprint:
             raise self._foreign()
         return document, tensors
@@ -68,17 +69,21 @@ class Checkpoint:
         if not np.isclose(document["first_loss"], self.first_loss, rtol=SAME_LOSS, atol=1e-6, equal_nan=True):
             raise self._foreign()
         for k, (run, state) in enumerate(zip(runs, document["runs"])):
-            run.restore(state, {key.split("/", 1)[1]: t for key, t in flat.items() if key.startswith(f"{k}/")})
+            run.restore(
+                state, {key.split("/", 1)[1]: torch.from_numpy(t) for key, t in flat.items() if key.startswith(f"{k}/")}
+            )
         logger.info("resumed from %s at step %d", self.path, runs[0].step)
 
     def write(self, runs: Sequence[Run]) -> None:
         """Keep the state of the runs. A failure costs only the chance to resume, so it is a warning."""
         if distributed.rank() == 0:
             documents, tensors = zip(*(run.snapshot() for run in runs))
-            flat = {f"{k}/{name}": tensor for k, part in enumerate(tensors) for name, tensor in part.items()}
+            flat = {
+                f"{k}/{name}": tensor.cpu().numpy() for k, part in enumerate(tensors) for name, tensor in part.items()
+            }
             marks = {"checkpoint": self.fingerprint, "choice": self.choice, "first_loss": self.first_loss}
             try:
-                storage.write(self.path, {**marks, "runs": documents}, flat)
+                container.write(self.path, {**marks, "runs": documents}, flat)
             except DataError as error:
                 warn(f"the fit goes on without a fresh checkpoint: {error}")
 

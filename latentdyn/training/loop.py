@@ -2,24 +2,17 @@
 
 import logging
 import math
-import sys
 import threading
 from collections.abc import Sequence
 
 import pandas as pd
 from tqdm.auto import tqdm
 
-from latentdyn.training import distributed, workers
+from latentdyn.training import workers
 from latentdyn.training.checkpoint import Checkpoint
 from latentdyn.training.run import Run
 
 logger = logging.getLogger("latentdyn")
-
-
-def is_shown(progress: bool | None) -> bool:
-    """Whether to show progress. By default it is shown on a terminal or in a notebook only."""
-    wanted = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
-    return wanted and distributed.rank() == 0
 
 
 def train(
@@ -28,13 +21,15 @@ def train(
     checkpoint: Checkpoint | None = None,
     label: str = "fit",
     until: Sequence[int] | None = None,
-) -> bool:
-    """Train runs side by side, to their ends or `until` some steps. Returns False if Ctrl-C ended them early."""
+) -> None:
+    """Train runs side by side, to their ends or `until` some steps. Ctrl-C passes on once each has kept its best."""
     if checkpoint:
         checkpoint.resume(runs)
     halt, ends = threading.Event(), until or [run.schedule.steps for run in runs]
     done = sum(run.step for run in runs)
-    bar = tqdm(total=sum(ends), initial=done, desc=label, unit="step", leave=False, disable=not is_shown(progress))
+    bar = tqdm(
+        total=sum(ends), initial=done, desc=label, unit="step", leave=False, disable=not workers.is_shown(progress)
+    )
 
     def advance(run: Run, end: float) -> None:
         if not (run.has_result or halt.is_set()):
@@ -64,10 +59,9 @@ def train(
             pool.shutdown(cancel_futures=True)
             for run in runs:
                 advance(run, -math.inf)
-            return False
+            raise
         finally:
             halt.set()
-    return True
 
 
 def _cool_if_stalled(runs: Sequence[Run]) -> None:

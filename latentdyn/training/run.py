@@ -17,7 +17,7 @@ from latentdyn.training.soap import Soap
 logger = logging.getLogger("latentdyn")
 
 
-PROGRESS = ("step", "required", "best_score", "caution", "history", "cooling")  # what a checkpoint keeps of a run
+PROGRESS = ("step", "best_score", "caution", "history", "cooling")  # what a checkpoint keeps of a run
 
 
 class Objective(Protocol):
@@ -42,7 +42,6 @@ class Run(Generic[Goal]):
         self.averages: list[Tensor] = [p for p in self.average.parameters() if p.requires_grad]
         self.optimizer = self._new_optimizer()
         self.step, self.best_score, self.caution = 0, math.inf, 1.0
-        self.required = math.inf
         self.history: list[dict[str, float]] = []
         self.losses: list[Tensor] = []
         self.failure: SolverError | None = None
@@ -58,11 +57,6 @@ class Run(Generic[Goal]):
     def has_result(self) -> bool:
         """Whether `best` has been trained, or at least validated."""
         return self.step > 0 or math.isfinite(self.best_score)
-
-    @property
-    def was_futile(self) -> bool:
-        """Whether the run has not bettered the score that was required of it."""
-        return self.best_score == self.required < math.inf
 
     def next_stop(self) -> int:
         """The step after which to validate next."""
@@ -81,10 +75,6 @@ class Run(Generic[Goal]):
         """Let the state before any training compete too, so that training cannot make things worse."""
         score = self._score()
         self.best_score = score if score is not None and math.isfinite(score) else math.inf
-
-    def require(self, score: float) -> None:
-        """Keep a trained state only if it betters this `score`, in place of the first state's."""
-        self.required = self.best_score = score
 
     def take_step(self) -> None:
         """One update. A step whose solve fails or whose gradient is not finite changes nothing."""
@@ -126,8 +116,8 @@ class Run(Generic[Goal]):
             self._roll_back(stuck)
 
     def scores(self) -> dict[int, float]:
-        """The validation scores by step. Step 0 has the score that is required, which may be infinite."""
-        return {0: self.required} | {int(row["step"]): row["validation"] for row in self.history}
+        """The validation scores by step."""
+        return {int(row["step"]): row["validation"] for row in self.history}
 
     def _score(self) -> float | None:
         try:

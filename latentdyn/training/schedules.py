@@ -5,16 +5,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 PRICE = 0.01  # the share by which the score must fall for each `dear_steps` steps
-LEAST_GAIN = 0.002  # the share by which a validation score must fall to count as progress
 
 
 @dataclass(frozen=True)
 class Schedule:
     """One cycle: the rate rises over the share `warmup` of the steps, then falls along a cosine.
 
-    After `patience` checks without a better validation score, the rest of the fall is made by the next check, and the
-    run ends there. With None it always takes all its steps. The sides of matrices up to a length of `longest_side` are
-    preconditioned, as in `Soap`.
+    The sides of matrices up to a length of `longest_side` are preconditioned, as in `Soap`.
     """
 
     steps: int
@@ -22,9 +19,7 @@ class Schedule:
     weight_decay: float = 0.01
     warmup: float = 0.03
     checks: int = 12
-    patience: int | None = None
     longest_side: int = 0
-    least_gain: float = LEAST_GAIN
 
     def rate_at(self, step: int) -> float:
         """The learning rate of a step."""
@@ -38,10 +33,6 @@ class Schedule:
 
     def last_step(self, step: int, scores: Mapping[int, float]) -> int | None:
         """The step at which to end, if the run should now cool down, given the validation `scores` by step."""
-        checks = [scores[stop] for stop in self.stops() if stop in scores]
-        patience = self.patience or len(checks)
-        if len(checks) > patience and min(checks[-patience:]) > (1 - self.least_gain) * min(checks[:-patience]):
-            return next(stop for stop in self.stops() if stop > step)
         return None
 
 
@@ -53,6 +44,7 @@ class WhileImproving(Schedule):
     `cost`, and at least `least_gain`. `steps` is only a limit.
     """
 
+    least_gain: float = 0.0
     cost: float = 1.0
     dear_steps: int = 100
     cooling: float = 0.3
@@ -82,12 +74,10 @@ class WhileImproving(Schedule):
         finite = {at: score for at, score in scores.items() if math.isfinite(score)}
         earlier = [score for at, score in finite.items() if at <= 0.52 * step]
         wanted = max(self.least_gain, PRICE * step * self.cost / self.dear_steps)
-        if step not in self.stops() or step < (2 if math.isfinite(scores[0]) else 3) * self.first_check:
+        if step not in self.stops() or step < 3 * self.first_check:
             return None
         if not finite:  # Without validation, a run takes the steps that are cheap.
             stalled = step >= self.dear_steps
         else:
             stalled = bool(earlier) and min(finite.values()) > (1 - wanted) * min(earlier)
-        if stalled and 0 in finite and finite[0] == min(finite.values()):  # Cooling would not make up for that.
-            return step
         return round(step * (1 + self.cooling)) if stalled or step >= self.stops()[-1] else None

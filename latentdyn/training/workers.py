@@ -3,12 +3,12 @@
 import collections
 import functools
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 import threadpoolctl
-import torch
 
 from latentdyn.training import distributed
 
@@ -16,22 +16,37 @@ A = TypeVar("A")
 B = TypeVar("B")
 
 
+def is_shown(progress: bool | None) -> bool:
+    """Whether to show progress. By default it is shown on a terminal or in a notebook only."""
+    wanted = (sys.stderr.isatty() or "ipykernel" in sys.modules) if progress is None else progress
+    return wanted and distributed.rank() == 0
+
+
 @functools.cache
-def _openmp() -> threadpoolctl.ThreadpoolController:
-    return threadpoolctl.ThreadpoolController().select(user_api="openmp")
+def _libraries(with_torch: bool) -> threadpoolctl.ThreadpoolController:
+    """The loaded libraries that start threads. Loading torch adds to them."""
+    return threadpoolctl.ThreadpoolController()
+
+
+def _allowed_threads() -> int:
+    """As many as the user allows torch or, if that is not loaded, NumPy."""
+    if torch := sys.modules.get("torch"):
+        return torch.get_num_threads()
+    return min((library["num_threads"] for library in _libraries(False).info()), default=1)
 
 
 def _keep_to_one_core() -> None:
     """OpenMP's limit belongs to the calling thread, so the caller's own settings stay as they are."""
-    torch.get_num_threads()  # torch sets a thread's limit on first use; get that over with
-    _openmp().limit(limits=1)
-    torch.set_flush_denormal(True)  # also per thread; vanishing gradients are slow otherwise
+    if torch := sys.modules.get("torch"):
+        torch.get_num_threads()  # torch sets a thread's limit on first use; get that over with
+        _libraries(True).select(user_api="openmp").limit(limits=1)
+        torch.set_flush_denormal(True)  # also per thread; vanishing gradients are slow otherwise
 
 
 def pool() -> ThreadPoolExecutor:
-    """As many workers as the user allows torch threads. Ranks must talk in one order, so they get one."""
-    _openmp()
-    workers = torch.get_num_threads() if distributed.size() == 1 else 1
+    """A worker for each allowed thread. Ranks must talk in one order, so they get one."""
+    _libraries("torch" in sys.modules)
+    workers = _allowed_threads() if distributed.size() == 1 else 1
     return ThreadPoolExecutor(workers, "latentdyn", initializer=_keep_to_one_core)
 
 
@@ -53,6 +68,6 @@ def streamed(job: Callable[[A], B], items: Iterator[A]) -> Iterator[B]:
         pending: collections.deque[Future[B]] = collections.deque()
         for item in itertools.chain(first, items):
             pending.append(threads.submit(job, item))
-            if len(pending) > torch.get_num_threads():
+            if len(pending) > _allowed_threads():
                 yield pending.popleft().result()
         yield from (future.result() for future in pending)

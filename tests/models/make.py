@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 import latentdyn as ld
-from latentdyn.training.storage import FORMAT_VERSION
+from latentdyn.storage.container import FORMAT_VERSION
 
 STEP = np.arange(120)
 ROWS = np.column_stack([np.sin(STEP), np.cos(2.1 * STEP)])

@@ -1,0 +1,94 @@
+"""An account of the fit in the user's units: the components of a prediction, and a table by channel."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from latentdyn.api.inquiry import Inquiry
+from latentdyn.errors import warn
+from latentdyn.models import answers
+from latentdyn.models.answers import Question
+from latentdyn.models.base import Model
+from latentdyn.models.fitted import Fitted
+from latentdyn.models.structural import account
+from latentdyn.models.structural.model import Structural
+from latentdyn.readings import Channel, Reading
+
+Array = np.ndarray
+MEDIAN = np.array([0.5])
+COLUMNS = ["kind", "noise", "cycles", "memory", "informed_by", "network_gain"]
+
+
+def components(inquiry: Inquiry, at: Any) -> xr.Dataset:
+    """As `LatentODE.components`."""
+    model, asked = inquiry.model, inquiry.at(at)
+    if (structural := model.part(Structural)) is None:
+        warn("this model's dynamics stand alone, so it has no trend or cycles to tell apart; latent() gives its states")
+        medians = {name: rows[-1:] for name, rows in inquiry.statistics(asked, MEDIAN, noise=False).items()}
+        return inquiry.result(asked, medians, "component", ["dynamics"])
+    names = [*account.part_names(structural.background, model.schema.plan, model.schema.clock.calendar), "rest"]
+    parts = inquiry.answered(asked, False, 2 * len(names), lambda question: _components(model, structural, question))
+    return inquiry.result(asked, parts, "component", names)
+
+
+def _components(model: Model, structural: Structural, question: Question) -> dict[str, Array]:
+    """By column, the components (components, queries), which add up to the median.
+
+    They add up on the model's scale. In the user's units, each cycle is what it adds to those before it.
+    """
+    schema = model.schema
+    sums = structural.condition(question.posterior.panel).components(question.query).cumsum(0)
+    medians, result = answers.summarise(model, question, MEDIAN), {}
+    for reading, channels in schema.by_reading():
+        levels = np.array([_signal(reading, list(stage.T[channels])) for stage in sums])
+        if reading.kind == "total":  # Its scale is that of a total without resets, which the trend takes up.
+            predicted = question.posterior.marginals(question.query).centre()
+            levels += medians[reading.name][-1] - _signal(reading, list(predicted.T[channels]))
+        stages = np.vstack([levels, medians[reading.name][-1:]])
+        result[reading.name] = np.vstack([stages[:1], reading.difference(stages[1:], stages[:-1])])
+    return result
+
+
+def _signal(reading: Reading, locations: list[Array]) -> Array:
+    """The noise-free value in the user's units; for counts, the rate."""
+    if isinstance(reading, Channel):
+        return reading.signal_at(locations[0]) * getattr(reading, "bins_per_span", 1)
+    return reading.joined(locations)
+
+
+def describe(fitted: Fitted) -> pd.DataFrame:
+    """As `LatentODE.describe`."""
+    model, structural = fitted.model, fitted.model.part(Structural)
+    schema, noise, rows = model.schema, model.sensor_noise(), {}
+    owner = [reading.name for reading, channels in schema.by_reading() for _ in channels]
+    for reading, (first, *_) in schema.by_reading():
+        row = {"kind": reading.describe() or reading.kind, "noise": _in_units(reading, noise[first])}
+        row["network_gain"] = fitted.gains.get(reading.name, np.nan)
+        if structural is not None:
+            background, plan, dated = structural.background, schema.plan, schema.clock.calendar
+            sizes = account.amplitudes(background, plan, dated, first)
+            row["cycles"] = {name: float(f"{_in_units(reading, size):.3g}") for name, size in sizes.items()}
+            length = account.memory(background.marginals[first], plan, dated) * plan.unit
+            row["memory"] = _duration(length) if dated else length
+            others = (owner[k] for k in account.informants(background, plan)[first])
+            row["informed_by"] = [name for name in dict.fromkeys(others) if name != reading.name]
+        rows[reading.name] = row
+    table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="channel"), COLUMNS)
+    table.attrs["model"] = model.in_words()
+    return table
+
+
+def _duration(seconds: float) -> pd.Timedelta:
+    """The duration in whole days, hours or minutes, where it has at least ten of them."""
+    unit = next((unit for unit in (86_400, 3600, 60) if seconds >= 10 * unit), 1e-6)
+    return pd.Timedelta(seconds=unit * round(seconds / unit))
+
+
+def _in_units(reading: Reading, size: float) -> float:
+    """A swing of this `size` on the model's scale about a typical level, in the user's units."""
+    if isinstance(reading, Channel):
+        typical = float(reading.scaled(np.array(reading.spread))) if reading.kind == "mostly_zero" else 0.0
+        return float(np.diff(_signal(reading, [typical + np.array([-size, size])]))[0] / 2)
+    return float(np.arctan(size * reading.channels[0].scale) / (2 * np.pi) * getattr(reading, "turn", 360))

@@ -1,0 +1,214 @@
+"""The settings and the results of the user's own equations, which `LatentODE` and `LatentSDE` share."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NoReturn, Self
+
+import numpy as np
+import pandas as pd
+
+from latentdyn.api.series import SeriesEstimator, as_scipy_function
+from latentdyn.errors import DataError
+from latentdyn.io.table import Names, listed
+from latentdyn.models.estimates import Estimates, HasEstimates, with_errors
+
+DESCRIBING = ("states", "observes", "initial", "varies", "positive", "remainder", "increments", "time_unit")
+
+
+class _Parameters(dict[str, Any]):
+    """A dict that refuses changes, because they would not reach the model."""
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("parameters_ is read-only; to try other values, use model.what_if(name=value)")
+
+    __setitem__ = __delitem__ = __ior__ = update = pop = popitem = clear = setdefault = _refuse
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class EquationEstimator(SeriesEstimator):
+    """The settings with which either estimator fits your own equations.
+
+    Args:
+        dynamics: A module `(t, state)`, or `(t, state, inputs)`, that gives d state/dt in your units. It is copied,
+            never changed.
+        states: The names of its states, in order; or a mapping to their typical sizes.
+        observes: From channel to state, or to a method `(t, state)` of the module that gives what the channel reads.
+            By default channels observe the states of the same name.
+        initial: The states that are known at each series' first row: each a number, a column or a parameter.
+        increments: Channels whose readings are the change since the previous row.
+        time_unit: The unit in which the equations count time, such as "1d"; for dates it is the second by default.
+        varies: Parameters that differ between series, log-normally.
+        positive: Parameters and states that cannot be negative. `bounds` takes those too.
+        remainder: Let a network learn what your equations lack.
+    """
+
+    dynamics: Any = None
+    states: Sequence[str] | Mapping[str, float] | None = None
+    observes: Mapping[str, str] | None = None
+    initial: Mapping[str, float | str] | None = None
+    increments: Names = None
+    time_unit: Any = None
+    varies: Names = None
+    positive: Names = None
+    remainder: bool = False
+
+    @property
+    def parameters_(self) -> dict[str, Any]:
+        """The fitted parameters of `dynamics` by name. It is read-only."""
+        model: Any = self._model
+        if self._fitted_spec.equations is None:
+            raise AttributeError("only a model that was fitted with dynamics= has parameters_")
+        if model.kind == "neural":
+            each = [member.paths.values() for member in model.ensemble.members]
+            values = {name: np.mean([member[name].detach().cpu().numpy() for member in each], 0) for name in each[0]}
+        else:
+            values = model.system.named(model.values())
+        return _Parameters({name: _frozen(value) if value.ndim else value.item() for name, value in values.items()})
+
+    @property
+    def estimates_(self) -> pd.DataFrame:
+        """By parameter and open start: `value`, standard error `std`, spread `between` series, and 95% interval.
+
+        The interval runs from `lower` to `upper`. For a positive quantity, `between` is the spread of its log.
+        """
+        return _frozen_table(self._estimates.table)
+
+    @property
+    def estimate_correlation_(self) -> pd.DataFrame:
+        """The correlations of the errors of the `estimates_`."""
+        return _frozen_table(self._estimates.correlation())
+
+    @property
+    def series_estimates_(self) -> pd.DataFrame:
+        """By training series, its own values of the parameters in `varies` and of the open starts.
+
+        A model file holds no names, so after loading the series are numbered in their order.
+        """
+        report = self._equations.report
+        return _frozen_table(pd.DataFrame(report.individuals, report.series).rename_axis("series"))
+
+    @property
+    def noise_(self) -> pd.DataFrame:
+        """By channel, the standard deviation of a reading's noise as `value`, with its standard error `std`.
+
+        On a log scale, and for a negative binomial, it is relative. Poisson counts have none of their own.
+        """
+        model = self._model
+        if model.kind != "neural" or self._fitted_spec.equations is None:
+            return _frozen_table(self._estimates.noise)
+        scales = [np.nan if channel.family == "poisson" else channel.scale for channel in model.schema.channels]
+        return _frozen_table(with_errors(model.sensor_noise() * scales, np.nan, model.schema.roles.targets, "channel"))
+
+    @property
+    def diffusion_(self) -> pd.DataFrame:
+        """By state, the g of its process noise g dW per root unit of time as `value`, with its standard error `std`."""
+        if (diffusion := self._estimates.diffusion) is None:
+            raise AttributeError("only a law, and a LatentSDE that was fitted with dynamics=, have diffusion_")
+        return _frozen_table(diffusion)
+
+    def profile(self, name: str, level: float = 0.95, *, data: Any = None) -> tuple[float, float]:
+        """The profile-likelihood interval of a row of `estimates_`, which holds where the likelihood is skewed too.
+
+        It fits all else again several times. A side that the data leave open is given as the parameter's bound, or as
+        an infinity, with a warning. A model file holds no readings, so after `load` give the training `data` again.
+        """
+        from latentdyn.models.equations import profile
+
+        model = self._equations
+        if (panel := model.training if data is None else self._inquiry(data).panel) is None:
+            raise DataError("a model file holds no readings; give the training data again: profile(name, data=...)")
+        return profile.interval(model, panel, self._solver, name, level)
+
+    @property
+    def log_likelihood_(self) -> float:
+        """The log-likelihood of the training data under the fitted equations, in the data's units."""
+        return self._estimates.log_likelihood
+
+    @property
+    def aic_(self) -> float:
+        """Akaike's criterion. Of two sets of equations for the same data, the one with the lower is the better."""
+        return 2 * (self._estimates.freedom - self.log_likelihood_)
+
+    @property
+    def remainder_(self) -> Callable[..., np.ndarray]:
+        """What the network adds to your equations, as a function like `vector_field`."""
+        model = self._model
+        if not self._fitted_with["remainder"]:
+            raise AttributeError("only a model that was fitted with remainder=True has remainder_")
+        return as_scipy_function(model, model.torch_field().on_arrays("remainder"))
+
+    def what_if(self, **parameters: float) -> Self:
+        """A copy of the fitted model in which some parameters of `dynamics` have other values.
+
+        The other parameters keep their uncertainty, and each series keeps what its readings say of its own start.
+        """
+        other = copy.copy(self)
+        other._fitted = dataclasses.replace(self._fit, model=self._equations.changed(parameters))
+        return other
+
+    @property
+    def _equations(self) -> Any:
+        if (model := self._model).kind not in ("equations", "diffusion"):
+            raise AttributeError(
+                "only equations that were fitted directly have this; fit with dynamics=, and with over 200 unknowns "
+                "ask for the direct fit with initial= or positive="
+            )
+        return model
+
+    @property
+    def _estimates(self) -> Estimates:
+        if (model := self._model.part(HasEstimates)) is None:
+            raise AttributeError(
+                f"the model is {self._model.in_words()}, which has no named parameters; see describe(). Fit with "
+                "dynamics='discover' or your own equations, and with over 200 unknowns give initial= or positive="
+            )
+        return model.estimates()
+
+    def _declared(self, process_noise: bool) -> dict[str, Any]:
+        """The `equations` and `discover` of the `Spec`."""
+        if self.dynamics is None:
+            return {"equations": None, "discover": False}
+        from latentdyn.models.equations.declared import Equations
+
+        equations = Equations(
+            module=copy.deepcopy(self.dynamics),
+            sizes=dict(self.states) if isinstance(self.states, Mapping) else dict.fromkeys(self.states or ()),
+            observes=self.observes,
+            remainder=self.remainder,
+            initial=self.initial,
+            varies=listed(self.varies),
+            positive=listed(self.positive),
+            bounds=dict(self.bounds or {}),
+            increments=listed(self.increments),
+            time_unit=self.time_unit,
+            process_noise=process_noise,
+        )
+        return {"equations": equations, "discover": False}
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        if self.dynamics is None:
+            if given := [name for name in DESCRIBING if getattr(self, name)]:
+                raise DataError(f"{', '.join(given)} describe your own equations; pass those as dynamics=")
+            return
+        if not hasattr(self.dynamics, "state_dict") or isinstance(self.states, str) or not self.states:
+            raise DataError("dynamics must be a torch module, with the list of its state names in states=")
+        if self.background:
+            raise DataError("the background process does not go with dynamics=; leave it off")
+        if self.decoder or self.latent_size or self.network:
+            raise DataError("with dynamics=, the states settle the decoder, latent_size and network; leave those out")
+
+
+def _frozen(values: np.ndarray) -> np.ndarray:
+    values = np.array(values)
+    values.flags.writeable = False
+    return values
+
+
+def _frozen_table(table: pd.DataFrame) -> pd.DataFrame:
+    return pd.DataFrame(_frozen(table.to_numpy(float)), table.index, table.columns, copy=False)

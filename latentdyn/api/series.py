@@ -1,0 +1,294 @@
+"""The questions that a fitted `LatentODE` or `LatentSDE` answers."""
+
+import copy
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from latentdyn._version import __version__
+from latentdyn.api import account, crossings, event_answers, monitoring, totals
+from latentdyn.api.base import check_count
+from latentdyn.api.crossings import Limits
+from latentdyn.api.inquiry import Inquiry, unseen_series
+from latentdyn.api.lazy import is_lazy, lazy_forecast
+from latentdyn.api.settings import SeriesSettings
+from latentdyn.data import sources
+from latentdyn.errors import DataError
+from latentdyn.models.base import Model, VectorField
+
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+PATHS = 1000  # behind a chance or a total
+
+
+class SeriesEstimator(SeriesSettings):
+    """The methods of `LatentODE` and `LatentSDE`.
+
+    `data` is anything that `fit` takes. Each series is answered from its own rows only, unless the model is of a
+    network. Results are Datasets with one variable per channel, in its own units, and with the caller's dimensions.
+    """
+
+    def forecast(
+        self,
+        data: Any,
+        horizon: Any = None,
+        *,
+        origin: Any = None,
+        every: Any = None,
+        quantiles: Sequence[float] = QUANTILES,
+        noise: bool = True,
+    ) -> xr.Dataset:
+        """The distribution past the last reading of each series: (statistic, *series, time).
+
+        Where series end at different times the last dimension is `lead`, with `time` as a coordinate.
+        A Dask-backed Dataset is forecast lazily.
+
+        Args:
+            data: The readings so far, and any inputs up to the end of the forecast.
+            horizon: How far ahead; by default the fitted horizon.
+            origin: Start here instead, and use no later reading.
+            every: The spacing; by default about the data's own, on their own calendar.
+            quantiles: Levels to report after `mean` and `std`, named like `q05`.
+            noise: If False, describe the noise-free signal and not a new reading of it.
+        """
+        if is_lazy(data) and not self._model.schema.network:
+            frozen = copy.copy(self)  # The chunks are computed later, when this estimator may have changed.
+            lazy = lazy_forecast(lambda part: frozen._inquiry(part, origin), data, horizon, every, quantiles, noise)
+            if lazy is not None:
+                return lazy
+        inquiry = self._inquiry(data, origin)
+        return inquiry.summary(inquiry.ahead(horizon, every), quantiles, noise)
+
+    def predict(
+        self, data: Any, at: Any = None, *, quantiles: Sequence[float] = QUANTILES, noise: bool = True
+    ) -> xr.Dataset:
+        """The distribution at any times before, inside or after the record, using the readings on both sides.
+
+        Args:
+            data: The known readings.
+            at: Times for every series, giving (statistic, *series, time); or a table of series and times,
+                giving (statistic, obs) row for row; by default the data's own rows.
+            quantiles: As in `forecast`.
+            noise: As in `forecast`.
+        """
+        inquiry = self._inquiry(data)
+        return inquiry.summary(inquiry.at(at), quantiles, noise)
+
+    def sample(
+        self, data: Any = None, at: Any = None, n: int = 100, *, noise: bool = True, seed: int | None = None
+    ) -> xr.Dataset:
+        """`n` whole paths, like `predict` but with a `sample` dimension.
+
+        Errors are correlated along a path and between channels, so sums and extremes get honest intervals. Without
+        data, the paths are new series like the training ones; `at` may then be a table with inputs and covariates.
+        `seed` defaults to the model's.
+        """
+        inquiry = self._inquiry(unseen_series(self._fit, at) if data is None else data)
+        asked = inquiry.at(at)
+        return inquiry.result(
+            asked, inquiry.paths(asked, n, noise, self._seed(seed), data is None), "sample", np.arange(n)
+        )
+
+    def impute(self, data: Any) -> Any:
+        """Your own table or Dataset, with each gap in a channel filled by its median and the readings untouched."""
+        inquiry = self._inquiry(data)
+        schema, asked, given = inquiry.model.schema, inquiry.at(None), inquiry.source.tidy.data
+        names = [name for name in schema.columns if name not in schema.roles.events]
+        inquiry.panel  # noqa: B018  # Missing columns are refused here.
+        gaps = np.any([given[name].isnull().values for name in names], 0)
+        fills = {name: np.full(len(gaps), np.nan) for name in names}
+        if gaps.any():
+            exposure = np.broadcast_to(asked.exposure, gaps.shape)[gaps]
+            asked = dataclasses.replace(asked, series=asked.series[gaps], time=asked.time[gaps], exposure=exposure)
+            statistics = inquiry.statistics(asked, np.array([0.5]))
+            for name, fill in fills.items():
+                fill[gaps] = statistics[name][-1]
+        return sources.imputed(inquiry.source, fills)
+
+    def crossing(
+        self,
+        data: Any,
+        horizon: Any = None,
+        *,
+        above: Limits = None,
+        below: Limits = None,
+        origin: Any = None,
+        every: Any = None,
+        n: int = PATHS,
+        seed: int | None = None,
+    ) -> xr.Dataset:
+        """The chance that a reading has passed a threshold by each time; at the last time, within the horizon.
+
+        The result is like that of `forecast`, with the one statistic `chance`. With several channels, the variable
+        `any` is the chance that one of them has.
+
+        Args:
+            data: As in `forecast`, like `horizon`, `origin` and `every`.
+            above: The threshold for all channels, or a mapping by channel.
+            below: Likewise a threshold on the way down.
+            n: The number of sampled paths, drawn with the `seed`.
+        """
+        return crossings.crossing(self._inquiry(data, origin), above, below, horizon, every, n, self._seed(seed))
+
+    def aggregate(
+        self,
+        data: Any,
+        period: Any,
+        how: str = "sum",
+        horizon: Any = None,
+        *,
+        origin: Any = None,
+        start: Any = None,
+        quantiles: Sequence[float] = QUANTILES,
+        n: int = PATHS,
+        seed: int | None = None,
+    ) -> xr.Dataset:
+        """The distribution of the "sum", "mean", "max" or "min" of the readings in each `period`, such as "1d".
+
+        A period holds the readings that the series gives at its own usual spacing. Those that were made are kept, and
+        the missing and the coming ones are sampled. Periods follow the local calendar, and `time` is the start of
+        each. Angles and events are left out.
+
+        Args:
+            data: As in `forecast`, like `horizon`, `origin` and `quantiles`.
+            period: The length of each period.
+            how: What to take of its readings.
+            start: Begin with the period that holds this time, and give the past and the current periods too. By
+                default only the coming whole periods are given, as many as the horizon holds.
+            n: The number of sampled paths, drawn with the `seed`.
+        """
+        inquiry = self._inquiry(data, origin)
+        return totals.aggregate(inquiry, totals.Periods(period, horizon, start), how, quantiles, n, self._seed(seed))
+
+    def components(self, data: Any, at: Any = None) -> xr.Dataset:
+        """The `trend`, each cycle and the `rest`, which add up to the noise-free median.
+
+        The result is like that of `predict`, with a dimension `component`. A cycle is called `day`, `week` or `year`,
+        or else by its period. On a log scale, each part is what it adds to those before it. Bare dynamics and your
+        own equations have the one component `dynamics`.
+        """
+        return account.components(self._inquiry(data), at)
+
+    def describe(self) -> pd.DataFrame:
+        """What the model has learned, as a table by channel. Its `attrs["model"]` says what kind of model it is.
+
+        The columns are the `kind` of reading; the sensor's `noise`, as a standard deviation at a typical level; the
+        `cycles`, each with half of its range; the `memory`, after which a departure from the trend and the cycles has
+        shrunk to 37%; the channels that it is `informed_by`; and the `network_gain`, the share by which the networks
+        lower the background's held-out loss. What does not apply is NaN.
+        """
+        return account.describe(self._fit)
+
+    def surprise(self, data: Any, *, against: str = "past") -> xr.Dataset:
+        """Per reading, -log10 of the chance of one so far out. The result lies along `obs`.
+
+        A score of 3 should be reached by one reading in a thousand. An event gets its rescaled gap instead: the events
+        of its kind that were expected since the last one, which is standard exponential if the model is right.
+
+        Args:
+            data: The readings.
+            against: "past" judges each from the earlier readings, which finds spikes and jumps. "others" judges it from
+                the other channels alone, which finds drift; it also scores and warns of a sensor that sticks.
+        """
+        return monitoring.surprise(self._inquiry(data), against)
+
+    def score(self, data: Any, y: None = None) -> float:
+        """The mean log density of each reading given the earlier ones, in the data's units. Higher is better.
+
+        Events count by their log-likelihood Σ log λ - ∫ λ dt, so for events alone this is the log-likelihood per event.
+        """
+        return monitoring.score(self._inquiry(data))
+
+    def latent(self, data: Any, at: Any = None) -> xr.Dataset:
+        """The likeliest path of the model's own states: a variable `latent`, like `predict` but by `state`."""
+        inquiry = self._inquiry(data)
+        model, asked = inquiry.model, inquiry.at(at)
+        question, back = inquiry.question(asked, True, len(model.state_names))
+        states = inquiry.posterior.states(question.query)[back]
+        coords = {**asked.coords, "state": model.state_names}
+        return xr.Dataset({"latent": asked.shaped(states.T, "state")}, coords, inquiry.attributes())
+
+    def transform(self, data: Any) -> np.ndarray:
+        """One row of features per series, in their order in the data: the model's state at the last reading."""
+        return self._inquiry(data).posterior.features()
+
+    def fit_transform(self, data: Any, y: None = None) -> np.ndarray:
+        """`fit`, then `transform`."""
+        return self.fit(data).transform(data)
+
+    def set_output(self, *, transform: str | None = None) -> "SeriesEstimator":
+        """Accepted so that a scikit-learn pipeline can be set as a whole. `transform` still gives an array."""
+        return self
+
+    @property
+    def correlation_(self) -> xr.DataArray:
+        """The fitted correlation (channel, other) of what channels do, over the horizon, that could not be foreseen."""
+        model = self._model
+        first = [channels[0] for _, channels in model.schema.by_reading()]
+        names = model.schema.roles.targets
+        return xr.DataArray(
+            model.correlation()[np.ix_(first, first)], {"channel": names, "other": names}, name="correlation"
+        )
+
+    @property
+    def vector_field(self) -> Callable[..., np.ndarray]:
+        """The model's dynamics as a plain function `(t, y, inputs=None)`, for SciPy's `solve_ivp`.
+
+        It gives d state/dt per unit of your time (per second for dates, or per `time_unit`). `y` holds states as
+        `latent` gives them: (states,), or (states, points). `inputs` holds the inputs, then the impulses as rates, then
+        the covariates, in their own units; by default their means.
+        """
+        return as_scipy_function(self._model, self._model.vector_field())
+
+    def intensity(self, data: Any, at: Any = None) -> xr.Dataset:
+        """Each kind of event's intensity, from the events strictly before each time; per day for dates.
+
+        `at` is as in `predict`, and the result is like that of `predict` without its `statistic`.
+        """
+        return event_answers.intensity(self._inquiry(data), at)
+
+    def expected_events(self, data: Any, start: Any, end: Any) -> xr.Dataset:
+        """The mean number of each kind's events from `start` to `end`, per series, as `sample_events` draws them."""
+        return event_answers.expected(self._inquiry(data), start, end, self.seed)
+
+    def sample_events(self, data: Any, start: Any, end: Any, n: int = 1, *, seed: int | None = None) -> pd.DataFrame:
+        """`n` simulated records of events from `start` to `end`, as rows of sample, series, time and kind.
+
+        They go on from the events up to `start`, and each simulated event acts on the later ones.
+        """
+        return event_answers.sampled(self._inquiry(data), start, end, n, self._seed(seed))
+
+    def _seed(self, seed: int | None) -> int:
+        check_count("seed", seed, 0)
+        return self.seed if seed is None else seed
+
+    def _inquiry(self, data: Any, origin: Any = None) -> Inquiry:
+        source = data if isinstance(data, sources.Source) else sources.open_source(data, self._fit.habits)
+        return Inquiry(self._fit, source, self.observed, self._solver, provenance(self), origin)
+
+
+def provenance(estimator: SeriesSettings) -> dict[str, Any]:
+    """The attributes that say where a result came from."""
+    return {"model": type(estimator).__name__, "latentdyn_version": __version__, "seed": int(estimator.seed)}
+
+
+def as_scipy_function(model: Model, field: VectorField) -> Callable[..., np.ndarray]:
+    """A field of the model as a function `(t, y, inputs=None)`."""
+    size, usual = len(model.state_names), np.array(model.schema.drive_units()[0])
+
+    def function(t: float, y: Any, inputs: Any = None) -> np.ndarray:
+        if getattr(y, "requires_grad", False):
+            raise DataError("this function is for NumPy arrays; for gradients, call model.module_(t, state)")
+        states = np.asarray(y, float)
+        drive = usual if inputs is None else np.atleast_1d(np.asarray(inputs, float))
+        if states.shape[:1] != (size,) or drive.shape != usual.shape:
+            raise DataError(
+                f"the field takes {size} states and {len(usual)} inputs, got {states.shape} and {drive.shape}"
+            )
+        rows = states.reshape(size, -1).T
+        return field(np.full(len(rows), float(t)), rows, np.tile(drive, (len(rows), 1))).T.reshape(states.shape)
+
+    return function

@@ -1,0 +1,265 @@
+"""The settings that `LatentODE` and `LatentSDE` share, and how they become a fitted model."""
+
+import dataclasses
+import logging
+import math
+import sys
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from latentdyn import compilation
+from latentdyn.api.base import Estimator, check_count
+from latentdyn.data.records import Records
+from latentdyn.data.sources import open_source
+from latentdyn.errors import DataError, warn
+from latentdyn.io.table import listed
+from latentdyn.models import base, fitted
+from latentdyn.models.base import Model
+from latentdyn.models.fitted import Fitted
+from latentdyn.models.structural import links
+from latentdyn.models.structural.fit import structural_of
+from latentdyn.models.structural.model import Structural
+from latentdyn.models.training import MOST_LATENT, MOST_MEMBERS, Factory, Spec, Training
+from latentdyn.schema.columns import Columns
+from latentdyn.schema.schema import Schema
+from latentdyn.solver_settings import Evaluations, Solver
+from latentdyn.storage import codec
+from latentdyn.training import distributed
+from latentdyn.training.workers import is_shown
+
+logger = logging.getLogger("latentdyn")
+
+
+ENCODERS = ("ode-rnn", "rnn", "neural-ode-rnn")
+COMPILING = "latentdyn: compiling its inner loops, which happens once after installing"
+FOR_NETWORKS = ("encoder", "members", "thorough", "steps", "checkpoint", "calibrate", "device", "adjoint")
+OF_TRAINING = ("calibrate", "steps", "thorough", "seed", "device")
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class SeriesSettings(Columns, Estimator):
+    """The settings of the networks, and the `fit` method of `LatentODE` and `LatentSDE`.
+
+    Args:
+        background: Whether to add the background process; by default validation decides.
+        calibrate: Whether to scale intervals so that they cover held-out readings as they claim.
+        thorough: Train many times longer, for the last few percent, or for far more on a precisely measured system.
+        latent_size: Size of the latent state.
+        members: Models in the ensemble.
+        encoder: "ode-rnn" (a linear flow between readings), "neural-ode-rnn", "rnn", or a function from
+            (features, hidden) to your own encoder.
+        decoder: A function from (features, outputs) to your own decoder, such as `torch.nn.Linear`.
+
+    Attributes:
+        evaluations_: How often this fit evaluated the dynamics, `forward` and `backward`.
+    """
+
+    background: bool | None = None
+    calibrate: bool = True
+    thorough: bool = False
+    latent_size: int | None = None
+    members: int | None = None
+    encoder: str | Factory = "ode-rnn"
+    decoder: Factory | None = None
+
+    def fit(self, data: Any, y: Any = None) -> Self:
+        """Learn from a path, a DataFrame, a Dataset or DataArray, or arrays `(times, values)`."""
+        self._check_settings()
+        if y is not None and isinstance(data, np.ndarray | pd.Index) and data.ndim == 1:
+            raise DataError("give times and values as one pair: fit((times, values))")
+        earlier = self._fitted if self._continuing else None
+        source = open_source(data, earlier.habits if earlier else {"events": listed(self.events) or None})
+        habits, start = (earlier.habits, earlier.model) if earlier else (source.tidy.options, None)
+        spec = self._further_spec() if earlier else self._spec()
+        session: dict[str, Any] = {"solver": self._solver, "progress": self.progress, "checkpoint": self._checkpoint}
+        with compilation.announced(self._announce_compiling):
+            training = Training.of(spec, _schema(spec, source.records, start), source.records, **session)
+            del data, source  # So under torchrun a rank drops the series of the others.
+            if distributed.size() > 1 and spec.equations is None:
+                structural_of(training, start)
+                training = training.of_this_rank()
+            self._fitted: Fitted = fitted.fit(training, habits, start)
+        self._fitted_spec, self.evaluations_ = spec, self._fitted.evaluations
+        self._warn_of_unused(self._fitted.model)
+        self._end_fit(self._fitted.complete, earlier is not None, "horizon")
+        logger.info("%s; %s", training.schema.describe(), self.summary())
+        if self._fitted.complete:
+            _warn_if_outdone(self._fitted)
+        return self
+
+    def _warn_of_unused(self, model: Model) -> None:
+        """Name each setting that was given, and that this fit had no use for."""
+        unused = {
+            "a direct fit of equations trains no networks": FOR_NETWORKS
+            if model.kind in ("equations", "diffusion")
+            else (),
+            "your equations have their own objective": ("objective",) if getattr(self, "dynamics", None) else (),
+            "steps= settles the length of the fit": ("thorough",) if self.steps else (),
+            "it applies to events=": () if self.events else ("observed",),
+        }
+        defaults = type(self)().get_params()
+        given = {name for name, default in defaults.items() if _differs(getattr(self, name), default)}
+        for reason, options in unused.items():
+            if names := [name for name in options if name in given]:
+                warn(f"{', '.join(f'{name}=' for name in names)} had no effect, because {reason}")
+                given.difference_update(names)
+
+    def _announce_compiling(self) -> None:
+        logger.info(COMPILING)
+        if is_shown(self.progress):
+            print(COMPILING, file=sys.stderr)
+
+    def summary(self) -> str:
+        """Which model is served, by how much it won, and how it did against simple forecasts on held-out data."""
+        fit, schema = self._fit, self._model.schema
+        margins = [
+            f"{abs(gain.share):.1%} {'lower' if gain.share >= 0 else 'higher'} (±{gain.error:.1%}) than {name}"
+            for name, gain in fit.over.items()
+        ]
+        errors = ", ".join(f"{name} {error:.3f}" for name, error in fit.validation.items())
+        lead = schema.spell(min(fit.checked, schema.plan.horizon / schema.plan.unit))
+        lines = [f"served: {fit.model.in_words()}"]
+        if margins:
+            lines.append(f"its held-out loss is {', and '.join(margins)}")
+        if not errors:
+            lines.append("too few readings to validate")
+        elif math.isinf(fit.checked):
+            lines.append(f"error of the fitted equations one reading ahead (lower is better): {errors}")
+        else:
+            lines.append(f"validation error up to {lead} ahead (lower is better): {errors}")
+        return "\n".join(lines)
+
+    @property
+    def module_(self) -> Any:
+        """The fitted dynamics as a differentiable torch module `(t, state, inputs=None)`, for `torchdiffeq.odeint`.
+
+        It is `vector_field` for tensors, with the states along the last axis.
+        """
+        return self._model.torch_field()
+
+    @property
+    def history_(self) -> pd.DataFrame:
+        """The training loss and the validation score by step. It is empty for a model without networks."""
+        return self._fit.history
+
+    @property
+    def validation_(self) -> dict[str, float]:
+        """The mean absolute error of held-out forecasts, in units of each channel's spread, beside its rivals'."""
+        return dict(self._fit.validation)
+
+    @property
+    def _fit(self) -> Fitted:
+        check_is_fitted(self)
+        return self._fitted
+
+    @property
+    def _model(self) -> Model:
+        return self._fit.model
+
+    @property
+    def _solver(self) -> Solver | None:
+        solver = getattr(self, "solver", None)
+        if solver is not None and not isinstance(solver, Solver):
+            raise DataError(f"solver must be a latentdyn.solve.Solver, such as Solver('dopri5'); got {solver!r}")
+        return solver
+
+    def _kind_of_dynamics(self) -> dict[str, Any]:
+        """The `variant`, `adjoint`, `equations` and `discover` of the `Spec`."""
+        raise NotImplementedError
+
+    def _spec(self) -> Spec:
+        """The present settings, frozen."""
+        columns = Columns(**{field.name: getattr(self, field.name) for field in dataclasses.fields(Columns)})
+        names = ("background", "latent_size", "members", "encoder", "decoder", *OF_TRAINING)
+        return Spec(
+            columns, dtype=self._dtype, **self._kind_of_dynamics(), **{name: getattr(self, name) for name in names}
+        )
+
+    def _further_spec(self) -> Spec:
+        """The fitted settings, with those of the present ones that further training can take up."""
+        columns = dataclasses.replace(self._fitted_spec.columns, horizon=self.horizon, observed=self.observed)
+        return dataclasses.replace(
+            self._fitted_spec, columns=columns, **{name: getattr(self, name) for name in OF_TRAINING}
+        )
+
+    def _check_settings(self) -> None:
+        super()._check_settings()
+        check_count("latent_size", self.latent_size)
+        check_count("members", self.members)
+        if (self.members or 0) > MOST_MEMBERS or (self.latent_size or 0) > MOST_LATENT:
+            raise DataError(f"members must be at most {MOST_MEMBERS}, and latent_size at most {MOST_LATENT}")
+        if self.background not in (None, True, False):
+            raise DataError(f"background must be True, False or None, got {self.background!r}")
+        if self.encoder not in ENCODERS and not _is_factory(self.encoder):
+            raise DataError(f"encoder must be one of {', '.join(ENCODERS)}, or a function (features, hidden) -> module")
+        if self.decoder is not None and not _is_factory(self.decoder):
+            raise DataError("decoder must be a class or function (features, outputs) -> module, not a module itself")
+        if isinstance(self.errors, str):
+            raise DataError(f"errors must say whose error bars those are: errors={{'CHANNEL': {self.errors!r}}}")
+        for option in ("errors", "bounds", "below", "above"):
+            if not isinstance(getattr(self, option) or {}, Mapping):
+                raise DataError(f"{option} must be a mapping by name, got {getattr(self, option)!r}")
+        for name, pair in (self.bounds or {}).items():
+            given = np.array(pair, object)
+            ends = [end for end in given.ravel() if end is not None]
+            if given.shape != (2,) or not ends or not all(map(_is_number, ends)) or (np.diff(ends) <= 0).any():
+                raise DataError(f"the bounds of {name!r} must be (low, high), with None for an open side; got {pair!r}")
+
+    def _saved(self) -> tuple[dict[str, Any], codec.Arrays, pd.DataFrame]:
+        arrays: codec.Arrays = {}
+        state = codec.encode(self._fitted, arrays, "fit") | {
+            "schema": codec.encode(self._model.schema, arrays, "schema")
+        }
+        return state, arrays, self._fitted.history
+
+    def _restore(self, state: dict[str, Any], tensors: codec.Arrays, history: pd.DataFrame) -> None:
+        self._fitted_spec, self.evaluations_ = self._spec(), Evaluations()
+        model = base.restored(
+            state["model"], tensors, codec.decode(Schema, state["schema"], tensors), self._fitted_spec
+        )
+        self._fitted = codec.decode(Fitted, state, tensors, model=model, history=history)
+
+
+def fit_of(estimator: SeriesSettings) -> Fitted:
+    """The immutable fit inside an estimator, for the rest of the package to work with."""
+    return estimator._fit
+
+
+def fitted_model(estimator: SeriesSettings) -> Model:
+    """The model that an estimator serves."""
+    return estimator._model
+
+
+def _schema(spec: Spec, records: Records, start: Model | None) -> Schema:
+    """A new schema, or that of a model to `start` from. Only one with a structural part can take new scales."""
+    if start is not None:
+        schema = start.schema.with_horizon(spec.columns.horizon)
+        return schema.rescaled(records) if start.part(Structural) else schema
+    if spec.equations is not None:
+        return spec.equations.schema(records, spec.columns)
+    return links.with_likeliest_links(Schema.fit(records, spec.columns), records, spec.columns)
+
+
+def _differs(value: Any, default: Any) -> bool:
+    return value is not None if default is None else bool(value != default)
+
+
+def _is_factory(part: Any) -> bool:
+    return callable(part) and not hasattr(part, "state_dict")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float | np.number) and not np.isnan(value)
+
+
+def _warn_if_outdone(fit: Fitted) -> None:
+    """The structural model is a candidate or a part of the model, so a tie with it deserves no warning."""
+    bars = {name: error * (1.05 if name == "background" else 1) for name, error in fit.validation.items()}
+    best = min((name for name in bars if name != "model"), key=bars.__getitem__, default=None)
+    if best and fit.validation["model"] >= bars[best] > 0:
+        warn(f"on validation data the model forecast no better than '{best}'; see what `backtest` says")

@@ -1,0 +1,179 @@
+"""From a model's predictions on its own scale to numbers in the user's units, one array per column."""
+
+import dataclasses
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from latentdyn.data.panel import Observed, Panel, Query
+from latentdyn.data.records import Records
+from latentdyn.errors import DataError
+from latentdyn.models.base import Model, Posterior, Predicted, Sampling
+from latentdyn.readings import Reading, guesses
+from latentdyn.readings.base import Asked
+from latentdyn.readings.mixture import Mixture
+
+Array = np.ndarray
+MOST_NUMBERS = 4_000_000  # components times queries times channels at a time
+FEWEST_AT_ONCE = 250  # paths, which share the cost of filtering their series
+FARTHEST_LEVEL = 1e-6  # no sample is drawn further out in a tail
+
+
+class Question(NamedTuple):
+    """What is known, as `records` and the `posterior` given them, and the queries with `time` as the user counts it.
+
+    If `noise` is False, the signal is wanted and not a new reading of it. `since` is as in `Query`.
+    """
+
+    records: Records
+    posterior: Posterior
+    series: Array
+    time: Array
+    exposure: Array
+    noise: bool = True
+    since: Array | None = None
+
+    def where(self, keep: Array) -> "Question":
+        """The same for some of the queries."""
+        since = None if self.since is None else self.since[keep]
+        return self._replace(series=self.series[keep], time=self.time[keep], exposure=self.exposure[keep], since=since)
+
+    @property
+    def query(self) -> Query:
+        """The queries as a model takes them."""
+        return Query(self.series, self.posterior.model.schema.plan.model_time(self.time), since=self.since)
+
+
+class Judged(NamedTuple):
+    """The panel `rows` in which a column was read, and for each of its channels the prediction and the reading."""
+
+    reading: Reading
+    rows: Array
+    predicted: list[Mixture]
+    observed: list[Observed[Array]]
+
+
+def statistic_names(quantiles: Sequence[float]) -> tuple[Array, list[str]]:
+    """The levels as an array, and the labels of what `summarise` gives."""
+    levels = np.atleast_1d(np.asarray(quantiles, float))
+    if not ((levels > 0) & (levels < 1)).all() or len(np.unique(levels)) < len(levels):
+        raise DataError(f"quantiles must be distinct and lie between 0 and 1, such as 0.05; got {levels.tolist()}")
+    return levels, ["mean", "std", *(f"q{100 * level:02.10g}" for level in levels)]
+
+
+def _parts(model: Model, series: Array, time: Array) -> list[Array]:
+    """The queries in order of series and time, in parts whose predictions fit in memory."""
+    size = max(MOST_NUMBERS // (model.components * len(model.schema.channels)), 1)
+    return np.array_split(np.lexsort((time, series)), -(-len(time) // size))
+
+
+def _channel(predicted: Predicted, channel: int, noise: bool) -> tuple[Array, Array, Array]:
+    """The weights, the locations and the variances of one channel."""
+    variance = predicted.variance[..., channel] - (0 if noise else predicted.white[..., channel])
+    return predicted.weight[..., channel], predicted.location[..., channel], variance.clip(min=1e-30)
+
+
+def _asked(model: Model, question: Question, reading: Reading) -> Asked:
+    known = model.schema.column(question.records, reading.name)
+    return Asked(known, question.series, question.time, question.exposure, question.noise)
+
+
+def summarise(model: Model, question: Question, levels: Array) -> dict[str, Array]:
+    """By column, the mean, the standard deviation and the quantiles: (2 + levels, queries)."""
+    result = {reading.name: np.empty((2 + len(levels), len(question.time))) for reading in model.schema.readings}
+    degrees = model.degrees()
+    for places in _parts(model, question.series, question.time):
+        part = question.where(places)
+        predicted = part.posterior.marginals(part.query)
+        for reading, channels in model.schema.by_reading():
+            asked = _asked(model, part, reading)
+            for server, queries in guesses.serving(reading, asked.known, asked.series):
+                mixtures = [
+                    model.mixture(*_channel(predicted, k, part.noise), degrees[k]).where(queries) for k in channels
+                ]
+                result[reading.name][:, places[queries]] = server.summary(mixtures, asked.where(queries), levels)
+    return result
+
+
+def simulate(model: Model, question: Question, count: int, seed: int, without_data: bool = False) -> dict[str, Array]:
+    """By column, samples (count, queries). A path has one draw of the latent path and one path of errors about it."""
+    rng, cells = np.random.default_rng([seed, _digest(question)]), len(question.time) * len(model.schema.channels)
+    result = {reading.name: np.empty((count, len(question.time))) for reading in model.schema.readings}
+    order = np.argsort(question.series, kind="stable")
+    whole_series = np.searchsorted(question.series[order], question.series[order])
+    part_number = whole_series * min(count, FEWEST_AT_ONCE) * len(model.schema.channels) // MOST_NUMBERS
+    for places in np.split(order, np.flatnonzero(np.diff(part_number)) + 1):
+        size = max(MOST_NUMBERS * len(question.time) // (cells * len(places)), 1)
+        for done in range(0, count, size):
+            for name, paths in _simulate(
+                model, question.where(places), min(size, count - done), rng, without_data
+            ).items():
+                result[name][done : done + size, places] = paths
+    return result
+
+
+def _digest(question: Question) -> int:
+    """A number that stands for the series and their readings, so that other series get other noise from one seed."""
+    panel, names = question.posterior.panel, "\0".join(map(str, question.records.names))
+    return zlib.crc32(panel.values.tobytes(), zlib.crc32(names.encode(errors="replace")))
+
+
+def _simulate(
+    model: Model, question: Question, count: int, rng: np.random.Generator, without_data: bool
+) -> dict[str, Array]:
+    series, time, degrees = question.series, question.time, model.degrees()
+    drawn, levels = question.posterior.paths(question.query, Sampling(count, rng, question.noise, without_data))
+    levels = levels.clip(FARTHEST_LEVEL, 1 - FARTHEST_LEVEL)
+    # All series were given the same latent draws, so each gets its paths in an order of its own.
+    numbers, owner = np.unique(series, return_inverse=True)
+    shuffle, result = rng.random((count, len(numbers))).argsort(0)[:, owner], {}
+    for reading, channels in model.schema.by_reading():
+        asked, paths = _asked(model, question, reading), np.empty((count, len(time)))
+        for server, queries in guesses.serving(reading, asked.known, series):
+            mixtures = [Mixture(*_channel(drawn, k, question.noise), degrees[k]).where(queries) for k in channels]
+            paths[:, queries] = server.paths(
+                mixtures, asked.where(queries), [levels[:, queries, k] for k in channels], rng
+            )
+        result[reading.name] = np.take_along_axis(paths, shuffle, 0)
+    return result
+
+
+def from_the_past(records: Records, posterior: Posterior, rows: Array, lead: float = 0.0) -> Iterator[Judged]:
+    """The readings in some `rows` of the panel, beside their distribution given those over a `lead` before them."""
+    panel = posterior.panel
+    query = Query(panel.series[rows], panel.time[rows], np.nextafter(panel.time[rows] - lead, -np.inf))
+    yield from _judged(records, panel, posterior, posterior.model.schema.readings, rows, query)
+
+
+def from_the_others(records: Records, posterior: Posterior, rows: Array) -> Iterator[Judged]:
+    """The readings in some `rows` of the panel, beside their distribution given only the other columns."""
+    model, panel = posterior.model, posterior.panel
+    for reading, channels in model.schema.by_reading():
+        values = panel.values.copy()
+        values[:, channels] = np.nan
+        others = model.condition(
+            dataclasses.replace(panel, readings=panel.readings._replace(values=values)), posterior.solver
+        )
+        yield from _judged(records, panel, others, [reading], rows, Query(panel.series[rows], panel.time[rows]))
+
+
+def _judged(
+    records: Records, panel: Panel, posterior: Posterior, readings: Sequence[Reading], rows: Array, query: Query
+) -> Iterator[Judged]:
+    model, degrees = posterior.model, posterior.model.degrees()
+    chosen = [(reading, channels) for reading, channels in model.schema.by_reading() if reading in readings]
+    wanted = ~np.isnan(panel.values[np.ix_(rows, [channels[0] for _, channels in chosen])]).all(1)
+    rows, query = rows[wanted], query.where(wanted)
+    for part in _parts(model, query.series, query.time) if len(rows) else ():
+        prediction = posterior.marginals(query.where(part))
+        for reading, channels in chosen:
+            read = np.flatnonzero(~np.isnan(panel.values[rows[part], channels[0]]))
+            column = model.schema.column(records, reading.name)
+            for server, served in guesses.serving(reading, column, panel.series[rows[part][read]]):
+                predicted = [
+                    model.mixture(*_channel(prediction, k, True), degrees[k]).where(read[served]) for k in channels
+                ]
+                judged = rows[part][read[served]]
+                yield Judged(server, judged, predicted, [panel.observed(judged, k) for k in channels])

@@ -1,0 +1,220 @@
+"""The interface of every kind of model: fit it, condition it on data, then ask for marginals, paths or states.
+
+All is on the model's scale and in model time. A kind of model is a `Model`, its `Posterior`, and a `Candidate` that
+fits it (see `select`). It is named in `KINDS`, so that a file of it opens.
+"""
+
+import importlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+
+from latentdyn.cuts.cut import Cut
+from latentdyn.cuts.held_out import HeldOut
+from latentdyn.cuts.validation import Validation, as_queries
+from latentdyn.data.panel import Panel, Query
+from latentdyn.data.records import Records
+from latentdyn.models.training import Spec
+from latentdyn.readings.mixture import GAUSSIAN_DEGREES, Mixture
+from latentdyn.schema.schema import Schema
+from latentdyn.solver_settings import Evaluations, Solver
+from latentdyn.storage import codec
+
+if TYPE_CHECKING:
+    from latentdyn.nn.fitted import FittedField
+
+Array = np.ndarray
+VectorField = Callable[[Array, Array, Array], Array]
+FAR = 3.0  # in widths of the training range; readings this far outside it get a warning
+KINDS = {  # where each is defined; a module is loaded only when it is needed
+    "structural": "structural.model.Structural",
+    "law": "laws.model.Law",
+    "neural": "neural.model.NeuralModel",
+    "equations": "equations.model.EquationModel",
+    "diffusion": "equations.diffusion.DiffusionModel",
+    "events": "events.model.EventModel",
+}
+
+
+class Predicted(NamedTuple):
+    """A mixture for each query and channel. Each field is (components, ..., queries, channels).
+
+    `white` is the part of the `variance` that is the sensor's own noise.
+    """
+
+    weight: Array
+    location: Array
+    variance: Array
+    white: Array
+
+    def centre(self) -> Array:
+        """The mean location (..., queries, channels) of the components."""
+        return (self.weight * self.location).sum(0)
+
+    def with_usual_spread(self) -> "Predicted":
+        """The same, where a query that no reading could answer has each channel's overall spread."""
+        unanswered = self.weight.sum(0) == 0
+        weight = np.where(unanswered, 1 / len(self.weight), self.weight)
+        return self._replace(weight=weight, variance=np.where(unanswered, 1.0, self.variance))
+
+    def white_share(self) -> Array:
+        """The share (queries, channels) of the scatter about sampled paths that is the sensor's own noise."""
+        return (self.white[0] / (self.variance[0] + 1e-30)).mean(0).clip(0, 1)
+
+
+class Paths(NamedTuple):
+    """Sampled paths. A reading is the quantile of its `predicted` (components, paths, queries, channels) distribution.
+
+    `levels` (paths, queries, channels) are those of the quantiles. They hang together as the errors do.
+    """
+
+    predicted: Predicted
+    levels: Array
+
+
+class Sampling(NamedTuple):
+    """How many paths to draw, whether of readings with their `noise`, and whether of new series `without_data`."""
+
+    paths: int
+    rng: np.random.Generator
+    noise: bool = True
+    without_data: bool = False
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Model:
+    """An immutable fitted model. Its file holds its fields."""
+
+    kind: ClassVar[str]
+
+    schema: Schema = field(metadata=codec.UNSAVED)
+
+    def condition(self, panel: Panel, solver: Solver | None = None) -> "Posterior":
+        """The model given the readings of a panel. `solver` is the user's choice, or None for the model's own."""
+        raise NotImplementedError
+
+    def in_words(self) -> str:
+        """What kind of model this is."""
+        raise NotImplementedError
+
+    @property
+    def state_names(self) -> Sequence[Any]:
+        """The labels of the columns of `Posterior.states`."""
+        raise NotImplementedError
+
+    @property
+    def feature_names(self) -> list[str]:
+        """The labels of the columns of `Posterior.features`."""
+        return [str(name) for name in self.state_names]
+
+    def sensor_noise(self) -> Array:
+        """The standard deviation (channels,) of a reading about the signal."""
+        raise NotImplementedError
+
+    def vector_field(self) -> VectorField:
+        """From times (points,), states (points, states) and the drive, to slopes; all in the user's units."""
+        return self.torch_field().on_arrays()
+
+    def torch_field(self) -> "FittedField":
+        """The `vector_field` as a differentiable module `(t, state, inputs=None)`."""
+        raise NotImplementedError
+
+    @property
+    def components(self) -> int:
+        """How many components `Posterior.marginals` gives."""
+        return 1
+
+    @property
+    def mixture(self) -> type[Mixture]:
+        """The kind of distribution that those components make."""
+        return Mixture
+
+    def degrees(self) -> Array:
+        """The degrees of freedom (channels,) of the components."""
+        return np.full(len(self.schema.channels), GAUSSIAN_DEGREES)
+
+    def correlation(self) -> Array:
+        """The correlations (channels, channels) of the errors of a forecast."""
+        return np.eye(len(self.schema.channels))
+
+    def part(self, kind: type) -> Any:
+        """The part of the model that is of this class or protocol, if it has one. Optional questions ask for it."""
+        return next((part for part in self.parts() if isinstance(part, kind)), None)
+
+    def parts(self) -> tuple[Any, ...]:
+        """The model itself, and whatever it holds that can answer an optional question."""
+        return (self,)
+
+    def held_out(self, validation: Validation) -> HeldOut:
+        """What the model predicts of the held-out cells, from the readings that their cuts show."""
+        return HeldOut.joined([self._at_cut(validation.panel, cut) for cut in validation.cuts])
+
+    def _at_cut(self, panel: Panel, cut: Cut) -> HeldOut:
+        shown, parts = as_queries(cut, panel)
+        posterior, predicted = self.condition(shown), np.empty((4, self.components, len(cut.point)))
+        for cells, query in parts:
+            predicted[..., cells] = np.array(posterior.marginals(query))[..., np.arange(len(cells)), cut.channel[cells]]
+        return HeldOut.of(panel, cut, self.schema.channels, self.degrees(), self.mixture, predicted)
+
+    @classmethod
+    def restored(cls, state: dict[str, Any], arrays: codec.Arrays, schema: Schema, spec: Spec) -> "Model":
+        """The model that the codec saved. One with torch modules first builds those, as the `spec` says."""
+        return codec.decode(cls, state, arrays, schema=schema)
+
+
+@dataclass(frozen=True, eq=False)
+class Posterior:
+    """A model given the readings of a `panel`. It counts the `evaluations` of the dynamics that its answers take."""
+
+    model: Any
+    panel: Panel
+    solver: Solver | None = None
+    evaluations: Evaluations = field(default_factory=Evaluations)
+
+    def marginals(self, query: Query) -> Predicted:
+        """The distribution (components, queries, channels) of each channel at each query, taken alone."""
+        raise NotImplementedError
+
+    def paths(self, query: Query, sampling: Sampling) -> Paths:
+        """Whole paths through the queries, given all readings."""
+        raise NotImplementedError
+
+    def states(self, query: Query) -> Array:
+        """The likeliest path (queries, states), in the units of `Model.vector_field`."""
+        raise NotImplementedError
+
+    def features(self) -> Array:
+        """One row of features for each series: by default, its state at its last reading."""
+        return self.states(self.last_readings())
+
+    def last_readings(self) -> Query:
+        """The query for the last row of each series."""
+        series = np.arange(len(self.panel.offsets) - 1)
+        return Query(series, self.panel.time[self.panel.last_rows(series)])
+
+    def doubts(self, records: Records) -> Iterator[str]:
+        """Sentences on what in these data the model cannot stand behind."""
+        return self.model.schema.doubts(records, FAR)
+
+
+def restored(state: dict[str, Any], arrays: codec.Arrays, schema: Schema, spec: Spec) -> Model:
+    """A saved model of any kind."""
+    module, _, name = KINDS[state[codec.KIND]].rpartition(".")
+    return getattr(importlib.import_module(f"latentdyn.models.{module}"), name).restored(state, arrays, schema, spec)
+
+
+def white_noise(query: Query, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
+    """Standard normal draws (count, queries, channels), in which a query that is asked twice gets the same twice."""
+    repeated = np.unique(np.stack([query.series, query.time]), axis=1, return_inverse=True)[1].ravel()
+    return rng.standard_normal(shape)[:, repeated]
+
+
+def balanced_noise(count: int, size: int, seed: int) -> Array:
+    """Fixed draws (count, size) in opposite pairs and with variance 1, so that few are enough."""
+    side = max(size, count // 2)
+    rotation = np.linalg.qr(np.random.default_rng(seed).standard_normal((side, side)))[0]
+    half = rotation[: count // 2, :size]
+    half = half / np.sqrt((half**2).mean(0))
+    return np.concatenate([half, -half])

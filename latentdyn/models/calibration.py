@@ -1,0 +1,109 @@
+"""`Calibration`: the factor, by distance from a reading, with which intervals cover what they claim."""
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentdyn.cuts.held_out import HeldOut
+from latentdyn.errors import warn
+from latentdyn.models.base import Model
+from latentdyn.models.training import Training
+from latentdyn.training import distributed
+
+Array = np.ndarray
+Curve = list[list[float]]
+LOG_FACTORS = np.linspace(math.log(0.6), math.log(6), 13)
+TAIL, MOST_CELLS = 0.05, 12_000
+ROWS_PER_KNOT, MOST_KNOTS = 60, 5
+ROWS_TO_WIDEN, ROWS_TO_NARROW = 10, 100  # with so many held-out rows, half of the measured change is made
+CALM = 0.75  # new data whose errors are under this share of what an earlier fit expects are unusually calm
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Pairs of (distance from a reading, log factor), for forecasts both ways in time and for gaps.
+
+    With `by_channel`, the distance in a gap is from a reading of the same channel, so an outage of one counts as long.
+    """
+
+    ahead: Curve
+    gaps: Curve
+    by_channel: bool = False
+
+    def factor(self, distance: Array, in_gap: Array) -> Array:
+        """The factor for each point. Both curves start from one value, so intervals do not jump at the last reading."""
+        start = (self.ahead[0][1] + self.gaps[0][1]) / 2
+        ahead, gaps = (np.interp(distance, *np.array([[0, start], *curve]).T) for curve in (self.ahead, self.gaps))
+        return np.exp(np.where(in_gap, gaps, ahead))
+
+    def times(self, factor: float) -> "Calibration":
+        """The calibration that is wider by a `factor` everywhere."""
+        ahead, gaps = ([[at, log + math.log(factor)] for at, log in curve] for curve in (self.ahead, self.gaps))
+        return Calibration(ahead, gaps, self.by_channel)
+
+    @classmethod
+    def constant(cls, log_factor: float = 0.0) -> "Calibration":
+        """The same factor everywhere; by default 1."""
+        return cls([[1.0, log_factor]], [[1.0, log_factor]])
+
+    @classmethod
+    def fit(cls, held_out: HeldOut | None, by_channel: bool) -> "Calibration":
+        """The calibration that suits the members' held-out cells, if there are any."""
+        if held_out is None:
+            return cls.constant(_allowance(0))
+        ahead, gaps = held_out.where(~held_out.in_gap), held_out.where(held_out.in_gap)
+        if by_channel:
+            gaps = dataclasses.replace(gaps, distance=gaps.channel_distance)
+        return cls(curve(ahead), curve(gaps), by_channel)
+
+
+def _allowance(rows: int) -> float:
+    """The log factor that allows for a model and a spread that were estimated from few rows, as a Student-t does."""
+    return 0.5 * math.log1p(8 / (rows + 4))
+
+
+def curve(cells: HeldOut) -> Curve:
+    """The log factors by distance under which the cells are covered. Few rows say little, so they move it less."""
+    cells = cells.where(np.array([channel.calibrated for channel in cells.channels])[cells.channel])
+    cells = cells.where(np.arange(0, len(cells.row), 1 + len(cells.row) // MOST_CELLS))
+    rows = len(np.unique(cells.row))
+    if rows < 3:
+        return [[1.0, _allowance(rows)]]
+    covered = np.empty((len(LOG_FACTORS), len(cells.row)))
+    for places, channel, predicted, observed in cells.by_channel():
+        for row, log_factor in zip(covered, LOG_FACTORS):
+            below, at, _ = channel.tails(predicted.widened(math.exp(log_factor)), observed)
+            at = np.maximum(at, 1e-9)  # A count covers a range of levels, and scores its share inside.
+            row[places] = ((np.minimum(below + at, 1 - TAIL) - np.maximum(below, TAIL)) / at).clip(0, 1)
+    knots = []
+    for part in np.array_split(
+        np.argsort(cells.distance, kind="stable"), np.clip(rows // ROWS_PER_KNOT, 1, MOST_KNOTS)
+    ):
+        coverage = np.maximum.accumulate(covered[:, part].mean(1)) + 0.004 * LOG_FACTORS  # This makes it rise strictly.
+        best = float(np.interp(1 - 2 * TAIL, coverage, LOG_FACTORS))
+        shrunk = best * rows / (rows + (ROWS_TO_WIDEN if best > 0 else ROWS_TO_NARROW))
+        knots.append([float(cells.distance[part].mean()) + 1e-9, shrunk + _allowance(rows)])
+    return knots
+
+
+def calibrated(
+    training: Training, cells: Iterable[HeldOut], start: Model | None, by_channel: bool = True
+) -> Calibration:
+    """The calibration of a fit with these held-out cells. Unusually calm data do not narrow that of a `start`."""
+    if not training.spec.calibrate:
+        return Calibration.constant()
+    parts = distributed.joined_lists(cells)
+    fitted = Calibration.fit(HeldOut.joined(parts) if parts else None, by_channel)
+    if start is None or start.schema.readings != training.schema.readings:
+        return fitted
+    earlier = distributed.joined_lists(start.held_out(validation) for validation in training.validations().values())
+    if not earlier or (calmness := HeldOut.joined(earlier).typical_score()) > CALM:
+        return fitted
+    warn(
+        f"the new data's errors are only {calmness:.0%} of those that the earlier fit expected, so the intervals stay "
+        "as wide as the earlier data need; if the calm has come to stay, fit without warm_start"
+    )
+    return fitted.times(1 / calmness)

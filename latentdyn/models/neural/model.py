@@ -1,0 +1,203 @@
+"""`NeuralModel`: a fitted ensemble of latent models, with the parts that only some of them have."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from latentdyn.cuts.held_out import HeldOut
+from latentdyn.cuts.validation import Validation
+from latentdyn.data.panel import Panel, Query
+from latentdyn.data.records import Records
+from latentdyn.errors import warn
+from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField
+from latentdyn.models.neural.design import Design
+from latentdyn.models.neural.ensemble import Ensemble
+from latentdyn.models.neural.trajectory import Trajectory
+from latentdyn.models.neural.variants.anchored import AnchoredEquations
+from latentdyn.models.neural.variants.elbo import Elbo
+from latentdyn.models.neural.variants.ode import Variant, new_member
+from latentdyn.models.neural.variants.sde import SDE
+from latentdyn.models.structural.dependence import Dependence
+from latentdyn.models.structural.model import Structural, estimates_of
+from latentdyn.models.structural.process import Background
+from latentdyn.models.training import Spec
+from latentdyn.nn.fitted import FittedField
+from latentdyn.readings.mixture import Mixture
+from latentdyn.schema.schema import Schema
+from latentdyn.solver_settings import Solver
+from latentdyn.storage import codec
+
+Array = np.ndarray
+
+
+def variant_of(spec: Spec) -> Variant:
+    """The kind of latent model that the settings ask for."""
+    if spec.equations is not None:
+        return AnchoredEquations(spec.equations)
+    return {"anchored": Variant(), "elbo": Elbo(), "sde": SDE(spec.adjoint)}[spec.variant]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class NeuralModel(Model):
+    """The `ensemble` predicts each time from its nearest anchors. A `trajectory` joins those answers into one path."""
+
+    kind: ClassVar[str] = "neural"
+
+    variant: Variant = field(metadata=codec.UNSAVED)
+    ensemble: Ensemble
+    trajectory: Trajectory | None = None
+    dependence: Dependence = field(default_factory=Dependence)
+
+    def condition(self, panel: Panel, solver: Solver | None = None) -> "Encoded":
+        return Encoded(self, panel, solver)
+
+    @cached_property
+    def structural(self) -> Structural:
+        """The uncalibrated background as a model of its own."""
+        return Structural(schema=self.schema, background=self.ensemble.background, reach=self.ensemble.design.reach)
+
+    def parts(self) -> tuple[Any, ...]:
+        corrected = (self.structural,) if self.ensemble.design.basis.uses_background else ()
+        return self, self.ensemble.background, *corrected
+
+    def in_words(self) -> str:
+        if self.ensemble.design.basis.uses_background:
+            return "the structural model (the background process), corrected by the networks"
+        return "latent dynamics alone"
+
+    @property
+    def components(self) -> int:
+        return self.ensemble.components
+
+    @property
+    def mixture(self) -> type[Mixture]:
+        return self.ensemble.pooling.mixture
+
+    @property
+    def state_names(self) -> Sequence[Any]:
+        return self.variant.states(self.schema, self.ensemble.design).names
+
+    @property
+    def feature_names(self) -> list[str]:
+        return [f"member {k} state {name}" for k in range(len(self.ensemble.members)) for name in self.state_names]
+
+    def sensor_noise(self) -> Array:
+        return self.structural.sensor_noise() if self.trajectory is None else np.array(self.trajectory.scatter)
+
+    def degrees(self) -> Array:
+        return self.ensemble.degrees()
+
+    def correlation(self) -> Array:
+        return self.structural.correlation()
+
+    def vector_field(self) -> VectorField:
+        if self.ensemble.design.basis.uses_background:
+            warn(
+                "the background process carries this model's trend and cycles, and the latent dynamics only correct "
+                "it, so their time scales are not those of the data; see describe(), or fit with background=False"
+            )
+        return super().vector_field()
+
+    def torch_field(self) -> FittedField:
+        return _LatentField(self)
+
+    def held_out(self, validation: Validation) -> HeldOut:
+        ensemble, panel = self.ensemble, validation.panel
+        batches = map(ensemble.assembler(panel), validation.cuts, estimates_of(ensemble.background, validation))
+        return HeldOut.joined([ensemble.held_out(panel, batch) for batch in batches])
+
+    @classmethod
+    def restored(cls, state: dict[str, Any], arrays: codec.Arrays, schema: Schema, spec: Spec) -> Model:
+        variant, saved = variant_of(spec), state["ensemble"]
+        design, background = (
+            codec.decode(Design, saved["design"], arrays),
+            codec.decode(Background, saved["background"], arrays),
+        )
+        Structural(schema=schema, background=background, reach=design.reach)  # This checks its sizes.
+        members = [  # One at a time, so that a false claim takes little memory.
+            codec.with_weights(
+                new_member(variant, spec, schema, background, design, number).eval(), arrays, f"{member[codec.MODULE]}."
+            )
+            for number, member in enumerate(saved["members"])
+        ]
+        model = codec.decode(cls, state, arrays, schema=schema, variant=variant, members=members, design=design)
+        if model.ensemble.noise.shape[::2] != (len(members), design.latent) or len(members) != design.members:
+            raise ValueError("it states impossible sizes")
+        return model
+
+
+class Encoded(Posterior):
+    """Each query is answered from the states that the encoders infer at its nearest readings."""
+
+    model: NeuralModel
+
+    @cached_property
+    def _ensemble(self) -> Ensemble:
+        return dataclasses.replace(self.model.ensemble, solver=self.solver, evaluations=self.evaluations)
+
+    def _recentred(self, trajectory: Trajectory, query: Query, anchored: Predicted) -> Predicted:
+        return trajectory.recentred(self._ensemble, self.panel, query.series, query.time, anchored)
+
+    def marginals(self, query: Query) -> Predicted:
+        anchored, trajectory = self._ensemble.predicted(self.panel, query), self.model.trajectory
+        return (
+            anchored if trajectory is None or query.origin is not None else self._recentred(trajectory, query, anchored)
+        )
+
+    def paths(self, query: Query, sampling: Sampling) -> Paths:
+        model, drawn = self.model, self._ensemble.drawn(self.panel, query, sampling)
+        if model.trajectory is not None:
+            anchored = self._ensemble.predicted(self.panel, query)
+            moved = self._recentred(model.trajectory, query, anchored).centre() - anchored.centre()
+            drawn = drawn._replace(location=drawn.location + moved)
+        background = model.ensemble.background
+        return Paths(drawn, model.dependence.levels(background, model.schema, self.panel, query, drawn, sampling))
+
+    def states(self, query: Query) -> Array:
+        """Those of the first member."""
+        model, first = self.model, dataclasses.replace(self._ensemble, members=self._ensemble.members[:1])
+        units = model.variant.states(model.schema, first.design)
+        if model.trajectory is None:
+            return units.centre + units.scale * first.states(self.panel, query)
+        return units.centre + units.scale * model.trajectory.solved(first, self.panel, query.series, query.time).states
+
+    def features(self) -> Array:
+        """The states of all members."""
+        return self._ensemble.states(self.panel, self.last_readings())
+
+    def doubts(self, records: Records) -> Iterator[str]:
+        return self.model.schema.doubts(records, self._ensemble.design.basis.reach)
+
+
+class _LatentField(FittedField):
+    """The first member's dynamics. It holds all the `members`."""
+
+    def __init__(self, model: NeuralModel) -> None:
+        usual, spread = model.schema.drive_units()
+        super().__init__(len(model.state_names), usual)
+        self.members: Any = nn.ModuleList(model.ensemble.members)
+        self.plan, self.spread = model.schema.plan, spread
+        self.units = model.variant.states(model.schema, model.ensemble.design)
+
+    def _through(self, field: Any, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
+        centre, scale, spread = map(states.new_tensor, (self.units.centre, self.units.scale, self.spread))
+        weight = next(self.members.parameters())
+        scaled = (states - centre) / scale, (inputs - self.usual_inputs.to(inputs)) / spread
+        slope = field(
+            ((time - self.plan.origin) / self.plan.unit).to(weight.device), *(part.to(weight) for part in scaled)
+        )
+        return slope.to(states) * scale / self.plan.unit
+
+    def slopes(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
+        return self._through(self.members[0].paths.field, time, states, inputs)
+
+    def remainder(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
+        """What a network adds to the user's equations."""
+        network = self.members[0].paths.field.remainder
+        return self._through(lambda _, *parts: network(torch.cat(parts, 1)), time, states, inputs)

@@ -1,0 +1,55 @@
+"""The choice between a plain and a log scale for seasonal channels, by the likelihood of their background process."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from latentdyn.data.panel import Panel
+from latentdyn.data.plan import Plan
+from latentdyn.data.records import Records
+from latentdyn.models.structural.fitting import log_likelihood
+from latentdyn.models.structural.process import Background, residuals_of
+from latentdyn.readings import Column, Continuous
+from latentdyn.schema.columns import Columns
+from latentdyn.schema.schema import Schema
+
+LEAST_RANGE = 1.5  # the ratio of high to low readings below which a log is as good as straight
+CLEARANCE = 0.15  # of the median; a channel that came nearer to zero, as degrees Celsius do, may yet pass it
+LEAST_EVIDENCE = 2.0  # in nats
+MOST_ROWS, MOST_CELLS = 1500, 3000  # the latest readings that are judged, of one channel and of all together
+MOST_CHANNELS = 6  # a wider table is not judged
+
+
+def with_likeliest_links(schema: Schema, records: Records, asked: Columns) -> Schema:
+    """The schema, with a log scale for each positive channel whose cycles and noise grow with its level.
+
+    The readings' own skew, by which their kind chose its link, does not show that where a trend spreads them out.
+    """
+    if not schema.plan.periods or schema.network or schema.roles.events or len(schema.readings) > MOST_CHANNELS:
+        return schema
+    readings, panel, rows = list(schema.readings), None, min(MOST_ROWS, MOST_CELLS // len(schema.readings))
+    for number, plain in enumerate(readings):
+        declared = asked.link.get(plain.name) if isinstance(asked.link, Mapping) else asked.link
+        if type(plain) is not Continuous or plain.link == "log" or declared or plain.censored:
+            continue
+        column = schema.column(records, plain.name).without_gaps()
+        low, high = np.quantile(column.values, [0.02, 0.98])
+        if column.values.min() > CLEARANCE * np.median(column.values) > 0 and high > LEAST_RANGE * low:
+            panel = panel or schema.panel(records)
+            logged, latest = plain.on_log_scale(column), column.take(np.arange(len(column.time))[-rows:])
+            plain_evidence, log_evidence = (
+                _evidence(channel, latest, panel, schema.plan) for channel in (plain, logged)
+            )
+            readings[number] = logged if log_evidence > plain_evidence + LEAST_EVIDENCE else plain
+    return dataclasses.replace(schema, readings=readings)
+
+
+def _evidence(channel: Continuous, column: Column, like: Panel, plan: Plan) -> float:
+    """The log-likelihood of a column in its own units, under the background that suits it on the channel's scale."""
+    offsets = np.append(np.flatnonzero(np.diff(column.series, prepend=-1)), len(column.time))
+    readings = type(like.readings).stacked([channel.encode(column)])
+    panel = dataclasses.replace(like, offsets=offsets, time=plan.model_time(column.time), readings=readings)
+    background = Background.fit(panel, plan)
+    process, residuals = background.groups[0].process, residuals_of(panel, plan, background.shapes, np.arange(1))
+    return float(np.log(channel.slope(column.values)).sum()) + log_likelihood(residuals, process, plan)

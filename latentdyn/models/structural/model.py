@@ -1,0 +1,175 @@
+"""`Structural`: the background process as a model of its own."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from scipy import linalg
+
+from latentdyn.cuts import tiles
+from latentdyn.cuts.cut import Cut, Reach
+from latentdyn.cuts.held_out import HeldOut
+from latentdyn.cuts.tiles import Tiling
+from latentdyn.cuts.validation import Validation
+from latentdyn.data.panel import Panel, Query
+from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField
+from latentdyn.models.calibration import Calibration
+from latentdyn.models.structural import account
+from latentdyn.models.structural.dependence import Dependence
+from latentdyn.models.structural.process import Background, Local
+from latentdyn.solver_settings import Solver
+from latentdyn.statespace import estimate
+
+if TYPE_CHECKING:
+    from latentdyn.nn.fitted import FittedField
+
+Array = np.ndarray
+WIDEST = (
+    1.25  # the most that a spread on a log scale may be, in units of the training data's; the mean explodes with it
+)
+
+
+def estimates_of(background: Background, validation: Validation) -> list[Local]:
+    """The background's estimate of each held-out cut. All candidates that need it share one."""
+    if background not in validation.shared:
+        panel, plan = validation.panel, validation.plan
+        validation.shared[background] = [background.at_cut(panel, plan, cut) for cut in validation.cuts]
+    return validation.shared[background]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Structural(Model):
+    """Seasonal shapes and a linear Gaussian state-space model of what they leave."""
+
+    kind: ClassVar[str] = "structural"
+
+    background: Background
+    reach: Reach
+    calibration: Calibration = field(default_factory=Calibration.constant)
+    dependence: Dependence = field(default_factory=Dependence)
+
+    def __post_init__(self) -> None:
+        self.reach.check()
+        if self.background.shapes.shape[:2] != (len(self.schema.channels), len(self.schema.plan.periods)):
+            raise ValueError("its background process has impossible sizes")
+
+    def condition(self, panel: Panel, solver: Solver | None = None) -> "Filtered":
+        return Filtered(self, panel)
+
+    def in_words(self) -> str:
+        return "the structural model (the background process alone)"
+
+    def parts(self) -> tuple[Any, ...]:
+        return self, self.background
+
+    @property
+    def state_names(self) -> Sequence[Any]:
+        return account.state_names(self.background, self.schema)
+
+    def sensor_noise(self) -> Array:
+        noise = [account.noise(process, self.schema.plan.gap) for process in self.background.marginals]
+        return np.hypot(noise, [channel.usual_error for channel in self.schema.channels])
+
+    def correlation(self) -> Array:
+        return self.background.correlation(self.schema.plan.lead)
+
+    def _generator(self) -> Array:
+        return (
+            linalg.block_diag(*(group.process.generator() for group in self.background.groups)) / self.schema.plan.unit
+        )
+
+    def vector_field(self) -> VectorField:
+        generator = self._generator()
+        return lambda time, states, drive: states @ generator.T
+
+    def torch_field(self) -> "FittedField":
+        from latentdyn.nn.fitted import LinearField
+
+        return LinearField(self._generator(), self.schema.drive_units()[0])
+
+    def at_cells(self, panel: Panel, cut: Cut, local: Local, new: Array | bool = False) -> Predicted:
+        """The calibrated distribution (1, cells) of a cut's cells. That of a `new` series is left as it is.
+
+        For counts, the rate keeps what Poisson counting does not explain of the white noise.
+        """
+        channels = self.schema.channels
+        base, stretch = np.array([channel.log_rate for channel in channels])[cut.channel].T
+        counting = np.exp(-(base + stretch * local.mean).clip(-20, 20)) / np.where(stretch, stretch, np.inf) ** 2
+        variance = local.variance + np.maximum(local.white - counting, 0)
+        location = local.mean + np.minimum(stretch * variance / 2, np.sqrt(variance))
+        distance, in_gap = cut.distances(panel, self.reach.longest_gap)
+        if self.calibration.by_channel:
+            distance = np.where(in_gap, local.distance, distance)
+        applies = np.array([channel.calibrated for channel in channels])[cut.channel] & ~np.asarray(new)
+        variance = variance * np.where(applies, self.calibration.factor(distance, in_gap), 1) ** 2
+        total = local.variance + local.white
+        explosive = np.array([channel.explosive for channel in channels])[cut.channel]
+        variance = np.where(explosive, np.minimum(variance, WIDEST**2 * np.maximum(total, 1)), variance)
+        return Predicted(
+            *np.array([np.ones_like(variance), location, variance, variance * local.white / total])[:, None]
+        )
+
+    def held_out(self, validation: Validation) -> HeldOut:
+        panel, parts = validation.panel, []
+        for cut, local in zip(validation.cuts, estimates_of(self.background, validation)):
+            predicted = self.at_cells(panel, cut, local)
+            cells = HeldOut.of(panel, cut, self.schema.channels, self.degrees(), self.mixture, predicted)
+            parts.append(dataclasses.replace(cells, channel_distance=local.distance))
+        return HeldOut.joined(parts)
+
+
+class Filtered(Posterior):
+    """The Kalman smoother on the tiles about each query, so that an answer costs no more on a longer record."""
+
+    model: Structural
+
+    def _gathered(self, query: Query, job: Callable[[Cut], Array], leading: tuple[int, ...], columns: int) -> Array:
+        tiling = Tiling(self.panel, self.model.schema.plan, self.model.reach)
+        answers = tiling.answers(query)
+        chunks = tiling.chunks(answers, query.time, 4, np.ones(len(answers.query)))
+        return tiles.gather(chunks, job, np.zeros((*leading, len(query.time), columns)))
+
+    def _predicted(self, query: Query, without_data: bool) -> Predicted:
+        model, panel = self.model, self.panel
+
+        def job(cut: Cut) -> Array:
+            new = panel.unread[cut.windows.series[cut.points.window[cut.point]]] & without_data
+            return np.array(model.at_cells(panel, cut, model.background.at_cut(panel, model.schema.plan, cut), new))
+
+        return Predicted(*self._gathered(query, job, (4, 1), len(model.schema.channels))).with_usual_spread()
+
+    def marginals(self, query: Query) -> Predicted:
+        return self._predicted(query, False)
+
+    def paths(self, query: Query, sampling: Sampling) -> Paths:
+        model, predicted = self.model, self._predicted(query, sampling.without_data)
+        shape = (1, sampling.paths, *predicted.location.shape[1:])
+        drawn = Predicted(*(np.broadcast_to(part[:, None], shape) for part in predicted))
+        return Paths(drawn, model.dependence.levels(model.background, model.schema, self.panel, query, drawn, sampling))
+
+    def states(self, query: Query) -> Array:
+        background, plan = self.model.background, self.model.schema.plan
+
+        def job(cut: Cut) -> Array:
+            sequences, requests = background.laid_out(self.panel, plan, cut)
+            points, columns = np.flatnonzero(cut.channel == 0), []
+            for members, process in background.groups:
+                readings, read = sequences.readings(members, process.noise)
+                point, state = np.divmod(np.arange(len(points) * len(process.states)), len(process.states))
+                targets = requests.where(points[point]).targets(len(members) + state, read, sequences.time.shape[1])
+                columns.append(estimate(process.itemised, readings, targets).mean.reshape(len(points), -1))
+            return np.hstack(columns)
+
+        return self._gathered(query, job, (), len(self.model.state_names))
+
+    def components(self, query: Query) -> Array:
+        """The expected value (parts, queries, channels) of each of `account.part_names`."""
+        background, schema = self.model.background, self.model.schema
+        plan, dated = schema.plan, schema.clock.calendar
+
+        def job(cut: Cut) -> Array:
+            return account.parts(background, plan, dated, *background.laid_out(self.panel, plan, cut))
+
+        return self._gathered(query, job, (len(account.part_names(background, plan, dated)),), len(schema.channels))

@@ -1,0 +1,1 @@
+"""The model file: its container, the one codec, and the migrations from earlier formats."""
