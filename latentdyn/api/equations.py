@@ -13,8 +13,10 @@ from latentdyn.api.series import SeriesEstimator, as_scipy_function
 from latentdyn.errors import DataError
 from latentdyn.io.table import Names, listed
 from latentdyn.models.estimates import Estimates, HasEstimates, with_errors
+from latentdyn.models.laws.model import Law
 
-DESCRIBING = ("states", "observes", "initial", "varies", "positive", "remainder", "increments", "time_unit")
+DESCRIBING = ("states", "observes", "initial", "varies", "positive", "remainder", "increments")
+DISCOVER = "discover"
 
 
 class _Parameters(dict[str, Any]):
@@ -69,6 +71,19 @@ class EquationEstimator(SeriesEstimator):
         else:
             values = model.system.named(model.values())
         return _Parameters({name: _frozen(value) if value.ndim else value.item() for name, value in values.items()})
+
+    @property
+    def equations_(self) -> dict[str, str]:
+        """By state, its rate of change under the law that was found: a Python expression with NumPy's function names.
+
+        It is in your names and units, with time as in `vector_field`. A name that Python would not take has `_` in
+        place of its other signs. Give the mapping, or an edited one, as `dynamics=` to fit it again.
+        """
+        if (law := self._model.part(Law)) is None:
+            raise AttributeError(
+                f"the model is {self._model.in_words()}; to insist on a law, fit with dynamics='discover'"
+            )
+        return law.equations()[0]
 
     @property
     def estimates_(self) -> pd.DataFrame:
@@ -170,9 +185,9 @@ class EquationEstimator(SeriesEstimator):
         return model.estimates()
 
     def _declared(self, process_noise: bool) -> dict[str, Any]:
-        """The `equations` and `discover` of the `Spec`."""
-        if self.dynamics is None:
-            return {"equations": None, "discover": False}
+        """The `equations`, `discover` and `time_unit` of the `Spec`."""
+        if self.dynamics in (None, DISCOVER):
+            return {"equations": None, "discover": self.dynamics == DISCOVER, "time_unit": self.time_unit}
         from latentdyn.models.equations.declared import Equations
 
         equations = Equations(
@@ -188,11 +203,13 @@ class EquationEstimator(SeriesEstimator):
             time_unit=self.time_unit,
             process_noise=process_noise,
         )
-        return {"equations": equations, "discover": False}
+        return {"equations": equations, "discover": False, "time_unit": self.time_unit}
 
     def _check_settings(self) -> None:
         super()._check_settings()
-        if self.dynamics is None:
+        if self.dynamics == DISCOVER and (self.background or self.decoder or self.latent_size):
+            raise DataError("dynamics='discover' goes with none of background=, decoder= and latent_size=")
+        if self.dynamics in (None, DISCOVER):
             if given := [name for name in DESCRIBING if getattr(self, name)]:
                 raise DataError(f"{', '.join(given)} describe your own equations; pass those as dynamics=")
             return

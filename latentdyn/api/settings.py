@@ -123,7 +123,7 @@ class SeriesSettings(Columns, Estimator):
         ]
         errors = ", ".join(f"{name} {error:.3f}" for name, error in fit.validation.items())
         lead = schema.spell(min(fit.checked, schema.plan.horizon / schema.plan.unit))
-        lines = [f"served: {fit.model.in_words()}"]
+        lines = [f"served: {fit.model.in_words()}", *fit.model.details()]
         if margins:
             lines.append(f"its held-out loss is {', and '.join(margins)}")
         if not errors:
@@ -169,7 +169,7 @@ class SeriesSettings(Columns, Estimator):
         return solver
 
     def _kind_of_dynamics(self) -> dict[str, Any]:
-        """The `variant`, `adjoint`, `equations` and `discover` of the `Spec`."""
+        """The `variant`, `adjoint`, `equations`, `discover` and `time_unit` of the `Spec`."""
         raise NotImplementedError
 
     def _spec(self) -> Spec:

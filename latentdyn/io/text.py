@@ -1,6 +1,8 @@
 """Keeping the user's text as text in spreadsheets and terminals."""
 
+import keyword
 import re
+import unicodedata
 
 _FORMULA = re.compile(r"[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -18,3 +20,9 @@ def from_spreadsheet(text: str) -> str:
 def printable(text: object) -> str:
     """Escape codes and other control characters, spelled out."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in str(text))
+
+
+def identifier(name: str) -> str:
+    """A column's name as equations spell it: "flow (m3/s)" is flow_m3_s."""
+    word = name if name.isidentifier() else re.sub(r"\W+", "_", unicodedata.normalize("NFKC", name)).strip("_")
+    return word if word.isidentifier() and not keyword.iskeyword(word) else f"x_{word}"

@@ -99,6 +99,10 @@ class Model:
         """What kind of model this is."""
         raise NotImplementedError
 
+    def details(self) -> list[str]:
+        """Further lines on what it has learned, for `summary`."""
+        return []
+
     @property
     def state_names(self) -> Sequence[Any]:
         """The labels of the columns of `Posterior.states`."""
@@ -108,6 +112,10 @@ class Model:
     def feature_names(self) -> list[str]:
         """The labels of the columns of `Posterior.features`."""
         return [str(name) for name in self.state_names]
+
+    def state_range(self) -> Array:
+        """The low and the high ends (2, states) of the states that are usual."""
+        return np.outer([-2.0, 2.0], np.ones(len(self.state_names)))
 
     def sensor_noise(self) -> Array:
         """The standard deviation (channels,) of a reading about the signal."""

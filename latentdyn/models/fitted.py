@@ -10,6 +10,7 @@ import pandas as pd
 from latentdyn.cuts import rivals
 from latentdyn.cuts.sampling import holds_out_series
 from latentdyn.models.base import Model
+from latentdyn.models.laws.fit import SparseLaw
 from latentdyn.models.select import Candidate, Gain, Result, select
 from latentdyn.models.structural.fit import StructuralFit, structural_of
 from latentdyn.models.training import Training
@@ -54,6 +55,9 @@ def candidates(training: Training) -> Iterator[Candidate]:
 
         yield candidate(training) or next(_networks(training, ["bare"]))
         return
+    if spec.discover:
+        yield SparseLaw(training)
+        return
     if spec.background is not None or spec.variant == "elbo":
         yield from _networks(training, ["background" if spec.background else "bare"])
         return
@@ -66,6 +70,8 @@ def candidates(training: Training) -> Iterator[Candidate]:
         yield StructuralFit(training)
         return
     yield StructuralFit(training)
+    if distributed.size() == 1:
+        yield SparseLaw(training)
     enough = many_series or schema.drive.scale or max(distributed.gather(len(training.panel.time))) > FEW_ROWS
     if spec.steps or spec.thorough or (enough and schema.roles.targets != schema.roles.events):
         yield from _networks(training, bases)
@@ -83,6 +89,8 @@ def _continued(training: Training, start: Model) -> Candidate:
     model: Any = getattr(start, "readings", start)
     if model.kind == "structural":
         return StructuralFit(training, model)
+    if model.kind == "law":
+        return SparseLaw(training, model)
     if model.kind == "neural":
         return next(_networks(training, [model.ensemble.design.basis.kind], model))
     from latentdyn.models.equations.fit import candidate

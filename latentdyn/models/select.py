@@ -44,11 +44,13 @@ class Candidate:
     Attributes:
         name: What `summary` calls it.
         finished: Whether it has no further stage.
+        favoured: Whether the evidence of all rows speaks for it, so that it wins unless it is plainly worse.
         spent: The work that it has done so far, in training steps.
     """
 
     name: str
     finished: bool = False
+    favoured: bool = False
     spent: float = 0.0
 
     def __init__(self, training: Training, start: Model | None = None) -> None:
@@ -81,10 +83,6 @@ class Gain(NamedTuple):
     share: float
     error: float
 
-    @property
-    def is_clear(self) -> bool:
-        return self.share > self.error
-
 
 class Choice(NamedTuple):
     """The winner's `result`, its gain `over` each rival that was scored, and whether Ctrl-C left it `complete`."""
@@ -113,8 +111,9 @@ def _gain(losses: Array, others: Array) -> Gain:
 
 def _leader(entered: Sequence[Candidate]) -> Candidate | None:
     leader = None
-    for candidate in entered:
-        if candidate.losses() is not None and (leader is None or _gain(*_paired(candidate, leader)).is_clear):
+    for candidate in (candidate for candidate in entered if candidate.losses() is not None):
+        gain = None if leader is None else _gain(*_paired(candidate, leader))
+        if gain is None or gain.share > (-2 * gain.error if candidate.favoured else gain.error):
             leader = candidate
     return leader
 

@@ -41,6 +41,7 @@ class Spec:
     adjoint: bool
     equations: Any
     discover: bool
+    time_unit: Any
     background: bool | None
     latent_size: int | None
     members: int | None

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from scipy import special
 
 from latentdyn.cuts.cut import Cut, Kind
 from latentdyn.data import ragged
@@ -14,7 +15,7 @@ from latentdyn.data.panel import Encoded, Panel
 from latentdyn.data.plan import Plan
 from latentdyn.models.structural import fitting, grouping, neighbours, seasons, windows
 from latentdyn.models.structural.windows import Group, Requests, Sequences
-from latentdyn.statespace import Process
+from latentdyn.statespace import Process, estimate
 
 Array = np.ndarray
 GROUPING_ROWS, GROUPING_CELLS = 2000, 3_000_000  # rows in a stretch, and cells in all, from which groups are found
@@ -154,6 +155,21 @@ class Background:
         inside = (windows.before >= 0).sum(1)[:, None] + np.arange(windows.rows.shape[1])
         each = np.arange(len(inside))[:, None]
         return local._replace(scores=local.scores[each, inside.clip(max=local.scores.shape[1] - 1)])
+
+    def misfits(self, panel: Panel, plan: Plan) -> Array:
+        """Minus the log density (rows, channels) of each reading given the earlier ones, or 0 where there is none."""
+        result = np.zeros(panel.values.shape)
+        for channels, process in self.groups:
+            residuals = residuals_of(panel, plan, self.shapes, channels)
+            readings = residuals.readings(np.arange(len(residuals.time)), residuals.offsets)
+            run = estimate(process.model, readings._replace(noise=readings.noise + process.noise[readings.row]))
+            squares, censored = run.error**2 / run.error_variance, readings.censoring != 0
+            far = process.outlier**2 * (1 + np.log(np.maximum(squares / process.outlier**2, 1)))
+            exact = (np.log(2 * np.pi * run.error_variance) + np.minimum(squares, far)) / 2
+            beyond = -special.log_ndtr(-readings.censoring * run.error / np.sqrt(run.error_variance))
+            row, member = np.nonzero(np.isfinite(panel.values[:, channels]))
+            result[row, channels[member]] = np.where(censored, beyond, exact)
+        return result
 
     def laid_out(self, panel: Panel, plan: Plan, cut: Cut) -> tuple[Sequences, Requests]:
         """The windows with their margins, and the cells, as `condition` takes them."""

@@ -1,0 +1,178 @@
+"""The likeliest weights and noises of one form of law, by Fisher scoring on the filter's errors."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from latentdyn.models.laws.field import Field
+from latentdyn.models.laws.filtering import Dynamics, Track, filtered
+from latentdyn.models.laws.forms import Form
+from latentdyn.models.laws.units import Units
+from latentdyn.models.newton import Quadratic, minimised
+
+Array = np.ndarray
+NUDGE = 1e-4  # of the log of a spread
+LEAST_SPREAD = 1e-7
+WEIGHT_PRIOR, PARAMETER_PRIOR = (
+    300.0,
+    2.0,
+)  # standard deviations: of a rate times the tempo, and of a factor's parameter
+SPREAD_PRIOR = 0.02  # the curvature that keeps the log of a vanished spread finite
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A `form` of law with its numbers.
+
+    Attributes:
+        spreads: The logs of the diffusions, of the sensors' fixed and proportional noise, and of the spreads of the
+            unread states at a series' start.
+        step: The solver's longest step.
+        cost: Minus the log-likelihood, on the law's scale, of the readings after each series' first row.
+        covariance: (free weights + spreads, the same) of the errors of the estimates.
+    """
+
+    form: Form
+    weights: Array
+    spreads: Array
+    step: float
+    cost: float = math.inf
+    covariance: Array | None = None
+
+    def __post_init__(self) -> None:
+        sizes = (self.form.weights,), (2 * self.form.size + self.form.channels,)
+        if (self.weights.shape, self.spreads.shape) != sizes or not self.step > 0:
+            raise ValueError("its law has impossible sizes")
+
+    def dynamics(self, units: Units, field: Field | None = None) -> Dynamics:
+        """The law as the compiled code takes it."""
+        form, spreads = self.form, np.exp(self.spreads) + LEAST_SPREAD
+        size, channels = form.size, form.channels
+        start, follows = np.zeros((2, size)), np.full(size, -1)
+        start[:, :channels] = units.span.mean(0), np.ptp(units.span, axis=0) / 2
+        start[0, form.moving :], start[1, channels:] = 1, spreads[size + 2 * channels :]
+        if not form.second_order:
+            follows[channels : form.moving] = np.arange(form.hidden) % channels
+        noise, zero = spreads[size : size + 2 * channels].reshape(2, -1), (-units.centre / units.scale)[:channels]
+        return Dynamics(
+            field or form.field(units), self.weights, spreads[:size], noise, zero, start, follows, self.step
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """The readings on a `track`, to which laws are fitted."""
+
+    units: Units
+    track: Track
+    step: float
+
+    @cached_property
+    def cells(self) -> tuple[Array, Array]:
+        """The row and the channel of each reading."""
+        row, channel = np.nonzero(np.isfinite(self.track.value))
+        return row, channel
+
+    @cached_property
+    def scored(self) -> Array:
+        """Whether each reading lies after its series' first row, where nothing is foreseen."""
+        return ~np.isin(self.cells[0], self.track.offsets)
+
+    def blank(self, form: Form) -> Fit:
+        """The law of a form whose free weights are 0. Its noises are guessed from the readings' changes."""
+        weights, tempo = np.zeros(form.weights), self.units.tempo
+        weights[len(form.terms) : len(form.all_terms)] = 1 / tempo
+        weights[len(form.all_terms) :][: len(form.parametric)] = [factor.start for factor in form.parametric]
+        columns = (np.abs(np.diff(column[np.isfinite(column)])) for column in self.track.value.T)
+        changes = np.array([np.median(column) if len(column) else 0.1 for column in columns]).clip(min=1e-4)
+        diffusion = np.full(form.size, 1e-3 / math.sqrt(tempo))
+        diffusion[: form.channels] = changes / math.sqrt(self.step) * (0.03 if form.second_order else 0.5)
+        if form.second_order:
+            diffusion[form.channels : form.moving] = 0.3 / math.sqrt(tempo)
+        starts = [1.0] * form.hidden + [0.2] * (form.size - form.moving)
+        return Fit(form, weights, np.log([*diffusion, *changes / 2, *changes / 3, *starts]), self.step)
+
+    def moved(self, fit: Fit, form: Form) -> Fit:
+        """The law of another form with the same moving states, which keeps what the two have in common."""
+        new, old = self.blank(form), fit.form
+        names = [*old.all_terms, *old.parametric]
+        for place, name in enumerate([*form.all_terms, *form.parametric]):
+            if name in names:
+                new.weights[place] = fit.weights[names.index(name)]
+        shared = min(old.size, form.size, form.moving + 1)
+        new.spreads[:shared] = fit.spreads[:shared]
+        new.spreads[form.size :][: shared + form.channels] = fit.spreads[old.size :][: shared + form.channels]
+        return new
+
+    def prior(self, form: Form) -> tuple[Array, Array]:
+        """The means and the precisions (free weights,) of a vague prior."""
+        mean, spread = np.zeros(len(form.free)), np.full(len(form.free), WEIGHT_PRIOR / self.units.tempo)
+        places = len(form.terms) + np.arange(len(form.parametric))
+        mean[places], spread[places] = [factor.start for factor in form.parametric], PARAMETER_PRIOR
+        return mean, spread**-2.0
+
+    def quadratic(self, fit: Fit, field: Field | None = None, spreads: bool = True) -> Quadratic:
+        """The likelihood about a fit, in its free weights and then, if asked, in its `spreads`."""
+        field = field or fit.form.field(self.units)
+        run = filtered(fit.dynamics(self.units, field), self.track, slopes=True)
+        misfit, error, variance, pull, weight = run.cells * self.scored
+        by_error, by_variance = np.zeros((2, len(error), len(fit.spreads) * spreads))
+        with np.errstate(all="ignore"):
+            for number in range(by_error.shape[1]):
+                nudged = Fit(fit.form, fit.weights, fit.spreads + NUDGE * np.eye(len(fit.spreads))[number], fit.step)
+                cells = filtered(nudged.dynamics(self.units, field), self.track).cells
+                by_error[:, number] = (cells[1] - run.cells[1]) / NUDGE
+                by_variance[:, number] = np.log(cells[2] / run.cells[2]) / NUDGE
+            slopes = np.hstack([-run.slopes[:, fit.form.free], by_error])
+            gradient, rooted = pull @ slopes, slopes * np.sqrt(weight)[:, None]
+            information, count = rooted.T @ rooted, len(fit.form.free)
+            exact = self.scored & (self.track.censoring[self.cells] == 0)
+            gradient[count:] += (exact - (pull * error).clip(max=25)) @ by_variance / 2
+            information[count:, count:] += (by_variance.T * exact) @ by_variance / 2 + SPREAD_PRIOR * np.eye(
+                len(gradient) - count
+            )
+        sound = np.isfinite(information).all() and np.isfinite(gradient).all() and variance.min() >= 0
+        if not (sound and np.isfinite(misfit).all()):
+            return Quadratic(math.inf, np.zeros(len(gradient)), np.eye(len(gradient)))
+        return Quadratic(float(misfit.sum()), gradient, information)
+
+    def fitted(
+        self,
+        start: Fit,
+        iterations: int,
+        tolerance: float = 0.05,
+        prior: tuple[Array, Array] | None = None,
+        spreads: bool = True,
+    ) -> Fit:
+        """The likeliest fit of the form of a `start`, under a `prior` on its weights. Its `spreads` may be held."""
+        form, field, count = start.form, start.form.field(self.units), len(start.form.free)
+        mean, precision = prior or self.prior(form)
+
+        def at(point: Array) -> Fit:
+            weights = start.weights.copy()
+            weights[form.free] = point[:count]
+            return Fit(form, weights, point[count:] if spreads else start.spreads, start.step)
+
+        def penalty(point: Array) -> float:
+            return float(precision @ (point[:count] - mean) ** 2) / 2
+
+        def cost(point: Array) -> float:
+            return float(
+                filtered(at(point).dynamics(self.units, field), self.track).cells[0, self.scored].sum()
+            ) + penalty(point)
+
+        def quadratic(point: Array) -> Quadratic:
+            misfit, gradient, information = self.quadratic(at(point), field, spreads)
+            gradient[:count] += precision * (point[:count] - mean)
+            information[np.arange(count), np.arange(count)] += precision
+            return Quadratic(misfit + penalty(point), gradient, information)
+
+        point = np.append(start.weights[form.free], start.spreads if spreads else [])
+        longest = np.where(np.arange(len(point)) < count, np.inf, 1.5)
+        point, there = minimised(
+            quadratic, point, tolerance=tolerance, iterations=iterations, longest=longest, cost=cost
+        )
+        best = at(point)
+        return Fit(form, best.weights, best.spreads, start.step, there.cost - penalty(point), there.covariance())

@@ -1,0 +1,280 @@
+"""`Law`: a mixture of the fields that the readings cannot tell apart, the likeliest first."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from latentdyn.cuts.held_out import HeldOut
+from latentdyn.cuts.validation import Validation
+from latentdyn.data.panel import Panel, Query
+from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField, white_noise
+from latentdyn.models.calibration import Calibration
+from latentdyn.models.estimates import Estimates, with_errors
+from latentdyn.models.laws import wording
+from latentdyn.models.laws.field import slopes
+from latentdyn.models.laws.filtering import Track
+from latentdyn.models.laws.fitting import Fit
+from latentdyn.models.laws.posterior import Draws
+from latentdyn.models.laws.units import Units
+from latentdyn.solver_settings import Solver
+
+if TYPE_CHECKING:
+    from latentdyn.nn.fitted import FittedField
+
+Array = np.ndarray
+DRAWS, VALIDATION_DRAWS, COMPONENTS = 256, 32, 16
+MOST_STATES = 8_000_000  # draws times queries times states at a time
+AS_GOOD = 0.1  # the odds against the likeliest law from which another is named beside it
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Law(Model):
+    """Each of the `fits` has the chance in `chances` (fits,) of being the true one.
+
+    Attributes:
+        log_likelihood: Of the training readings under the first, in the user's units.
+        time_unit: The length of the equations' unit of time on the data's clock.
+        draws: The fixed paths behind a prediction.
+    """
+
+    kind: ClassVar[str] = "law"
+
+    units: Units
+    fits: list[Fit]
+    chances: Array
+    log_likelihood: float
+    time_unit: float = 1.0
+    draws: int = DRAWS
+    calibration: Calibration = field(default_factory=Calibration.constant)
+
+    def __post_init__(self) -> None:
+        sizes = {(fit.form.channels, fit.form.inputs) for fit in self.fits}
+        if sizes != {(len(self.schema.channels), self.schema.drive_size)} or not 0 < self.draws <= 16 * DRAWS:
+            raise ValueError("its law has impossible sizes")
+
+    def condition(self, panel: Panel, solver: Solver | None = None) -> "Followed":
+        return Followed(self, panel)
+
+    @cached_property
+    def variables(self) -> wording.Variables:
+        """The names and the units of the likeliest law."""
+        return wording.Variables.of(self.fits[0].form, self.units, self.schema, self.time_unit)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the field is only a few terms, without a network."""
+        return not self.fits[0].form.units
+
+    def in_words(self) -> str:
+        form = self.fits[0].form
+        if not self.is_sparse:
+            return f"a neural field on {form.moving} states, {form.hidden} of them hidden"
+        return "a sparse law" + (", whose rates differ between series" if form.varies else "")
+
+    def equations(self) -> list[dict[str, str]]:
+        """By state, its rate of change: under the likeliest law, and under each other that fits about as well."""
+        if not self.is_sparse:
+            raise AttributeError("the model is a neural field, which has no equations to print; see vector_field")
+        return [
+            wording.equations(fit, wording.Variables.of(fit.form, self.units, self.schema, self.time_unit))
+            for fit, chance in zip(self.fits, self.chances)
+            if chance >= AS_GOOD * self.chances[0]
+        ]
+
+    def details(self) -> list[str]:
+        if not self.is_sparse:
+            return []
+        best, *others = ([f"d {name}/dt = {text}" for name, text in law.items()] for law in self.equations())
+        if self.schema.clock.calendar:
+            best.append(f"time is in units of {self.schema.clock.spell(self.time_unit)}")
+        if others:
+            best.append(f"{len(others) + 1} laws fit about equally well, and forecasts mix them; the others are:")
+        return best + [f"  {'; '.join(law)}" for law in others]
+
+    @property
+    def state_names(self) -> Sequence[Any]:
+        return self.variables.names[: self.fits[0].form.moving]
+
+    @property
+    def feature_names(self) -> list[str]:
+        form = self.fits[0].form
+        return [*self.state_names, *(f"effect {number}" for number in range(form.size - form.moving))]
+
+    def state_range(self) -> Array:
+        count, hidden = self.fits[0].form.moving, self.fits[0].form.hidden
+        span = np.hstack([self.units.span, np.outer([-2.0, 2.0], np.ones(hidden))])
+        return self.variables.centre[:count] + self.variables.scale[:count] * span
+
+    @property
+    def components(self) -> int:
+        return COMPONENTS
+
+    def _noise(self, fit: Fit, states: Array) -> Array:
+        """The sensors' standard deviations (..., channels) at some `states`, on the law's scale."""
+        dynamics = fit.dynamics(self.units)
+        return np.hypot(dynamics.noise[0], dynamics.noise[1] * (states[..., : fit.form.channels] - dynamics.zero))
+
+    def on_model_scale(self, fit: Fit, states: Array) -> tuple[Array, Array]:
+        """The locations (..., channels) of some `states` (..., states), and the variances of readings about them."""
+        noise, locations, variances = self._noise(fit, states), [], []
+        for k, channel in enumerate(self.schema.channels):
+            signal, spread = (
+                self.units.centre[k] + self.units.scale[k] * states[..., k],
+                self.units.scale[k] * noise[..., k],
+            )
+            if channel.kind == "count":
+                signal = np.maximum(signal, 0.1 * channel.shift)  # type: ignore[attr-defined]
+                slope = 1 / (channel.scale * (signal + spread))
+            else:
+                slope = channel.slope(np.maximum(signal, spread))  # type: ignore[attr-defined]
+            locations.append(channel.location_of(signal))
+            variances.append((slope * spread) ** 2)
+        return np.stack(locations, -1), np.stack(variances, -1)
+
+    def sensor_noise(self) -> Array:
+        typical = np.array([channel.signal_at(np.array(0.0)) for channel in self.schema.channels])
+        states = (typical - self.units.centre[: len(typical)]) / self.units.scale[: len(typical)]
+        return np.sqrt(self.on_model_scale(self.fits[0], states)[1])
+
+    def vector_field(self) -> VectorField:
+        fit, (_, centre, scale, tick) = self.fits[0], self.variables
+        compiled, count = fit.form.field(self.units), fit.form.moving
+
+        def field(time: Array, states: Array, drive: Array) -> Array:
+            scaled, effects = (np.hstack([states, drive]) - centre) / scale, np.ones((len(time), fit.form.size - count))
+            rates = slopes(compiled, fit.weights, np.hstack([scaled[:, :count], effects]), scaled[:, count:])
+            return rates[:, :count] * scale[:count] / tick
+
+        return field
+
+    def torch_field(self) -> "FittedField":
+        from latentdyn.models.laws.torch_field import LawField
+
+        return LawField(self.fits[0], self.units, self.variables, self.schema.drive_units()[0])
+
+    def estimates(self) -> Estimates:
+        """The report on the likeliest law, which takes its terms as given."""
+        fit, form, variables = self.fits[0], self.fits[0].form, self.variables
+        if not self.is_sparse or fit.covariance is None:
+            raise AttributeError("the model is a neural field, whose weights have no meaning of their own")
+        names, value, slope = wording.weights(fit, variables)
+        count, (error, spread) = len(names), (np.sqrt(np.diag(fit.covariance)), np.exp(fit.spreads))
+        std, between = error[:count] * np.abs(slope), np.full(count, np.nan)
+        if form.varies:
+            effects = spread[form.size + form.channels + form.moving :]
+            between[: len(form.terms)] = np.hypot(effects[0], effects[1:] if form.varies == "terms" else 0)
+        columns = {
+            "value": value,
+            "std": std,
+            "between": between,
+            "lower": value - 1.96 * std,
+            "upper": value + 1.96 * std,
+        }
+        channels = self.schema.channels
+        noise = self.sensor_noise() * [channel.scale for channel in channels]
+        diffusion = (spread[: form.moving] * variables.scale[: form.moving]) / math.sqrt(variables.tick)
+        noise_errors = error[count + form.size :][: 2 * form.channels].reshape(2, -1).min(0)
+        return Estimates(
+            pd.DataFrame(columns, pd.Index(names, name="parameter")),
+            fit.covariance[:count, :count] * np.outer(slope, slope),
+            with_errors(noise, noise_errors, [channel.name for channel in channels], "channel"),
+            with_errors(diffusion, error[count:][: form.moving], list(self.state_names), "state"),
+            self.log_likelihood,
+            len(error),
+        )
+
+    def held_out(self, validation: Validation) -> HeldOut:
+        return Model.held_out(dataclasses.replace(self, draws=VALIDATION_DRAWS), validation)
+
+
+class Followed(Posterior):
+    """Paths of each law from its filtered state, in numbers that follow its chance."""
+
+    model: Law
+
+    @cached_property
+    def _track(self) -> Track:
+        return self.model.units.track(self.model.schema, self.panel)
+
+    def draws(self, fit: Fit, count: int, rng: np.random.Generator | None = None) -> Draws:
+        """So many draws under one of the laws. A network's weights are too far from Gaussian to be drawn."""
+        root, free = np.zeros((len(fit.weights), 0)), fit.form.free
+        if fit.covariance is not None and not fit.form.units and len(free):
+            spread = np.sqrt(np.diag(fit.covariance)[: len(free)])
+            sizes, directions = np.linalg.eigh(fit.covariance[: len(free), : len(free)] / np.outer(spread, spread))
+            root = np.zeros((len(fit.weights), len(free)))
+            root[free] = spread[:, None] * directions * np.sqrt(sizes.clip(min=0))
+        return Draws(fit.dynamics(self.model.units), root, self._track, count, rng)
+
+    def _drawn(self, query: Query, counts: Array, rng: np.random.Generator | None) -> tuple[Array, Array]:
+        """The locations and the noise's variances (draws, queries, channels), from so many draws of each law."""
+        fits = [(fit, count) for fit, count in zip(self.model.fits, counts) if count]
+        parts = [self.model.on_model_scale(fit, self.draws(fit, count, rng).states(query)) for fit, count in fits]
+        location, variance = map(np.concatenate, zip(*parts))
+        return location, variance
+
+    def _widening(self, query: Query) -> Array:
+        """The calibration's factor (queries, 1). It was fitted on cuts that the weights saw, so it may only widen."""
+        panel = self.panel
+        first, last = panel.offsets[query.series], panel.last_rows(query.series)
+        after = panel.first_after(query.series, query.time if query.origin is None else query.origin)
+        since, until = (
+            np.abs(query.time - panel.time[np.maximum(after - 1, first)]),
+            panel.time[np.minimum(after, last)] - query.time,
+        )
+        in_gap = (after > first) & (after <= last) & (query.origin is None)
+        distance = np.where(in_gap, since * until / np.where(in_gap, since + until, 1), since)
+        return np.maximum(self.model.calibration.factor(distance, in_gap), 1)[:, None]
+
+    def marginals(self, query: Query) -> Predicted:
+        """The draws are sorted into equal shares, and each share becomes a Gaussian."""
+        model, size = self.model, max(fit.form.size for fit in self.model.fits)
+        counts = 2 * np.diff(np.round(np.append(0, model.chances.cumsum()) * model.draws / 2)).astype(int)
+        result = np.zeros((4, COMPONENTS, len(query.time), len(model.schema.channels)))
+        order, stray = np.lexsort((query.time, query.series)), model.draws // 128
+        for part in np.array_split(order, -(-len(order) * size * model.draws // MOST_STATES)):
+            location, noise = self._drawn(query.where(part), counts, None)
+            ranks = np.argsort(location, 0)[np.arange(model.draws).clip(stray, model.draws - 1 - stray)]
+            location, noise = (
+                np.take_along_axis(table, ranks, 0).reshape(COMPONENTS, -1, *ranks.shape[1:])
+                for table in (location, noise)
+            )
+            factor, middle, white = self._widening(query.where(part)), np.median(location, (0, 1)), noise.mean(1)
+            centres = middle + factor * (location.mean(1) - middle)
+            result[:, :, part] = (
+                np.isfinite(centres) / COMPONENTS,
+                centres,
+                factor**2 * (location.var(1) + white),
+                factor**2 * white,
+            )
+        return Predicted(*np.nan_to_num(result)).with_usual_spread()
+
+    def paths(self, query: Query, sampling: Sampling) -> Paths:
+        rng = sampling.rng
+        location, noise = self._drawn(query, rng.multinomial(sampling.paths, self.model.chances), rng)
+        factor = self._widening(query)
+        if (factor > 1).any():
+            middle = np.median(self.marginals(query).location, 0)
+            location = middle + factor * (location - middle)
+        drawn = Predicted(*np.array([np.ones_like(noise), location, factor**2 * noise, factor**2 * noise])[:, None])
+        return Paths(drawn, special.ndtr(white_noise(query, noise.shape, rng)))
+
+    def _likeliest(self, query: Query) -> Array:
+        """The states (queries, states) of the likeliest law, with the moving ones in the user's units."""
+        states, count = self.draws(self.model.fits[0], 1).states(query)[0], self.model.fits[0].form.moving
+        states[:, :count] = self.model.variables.centre[:count] + self.model.variables.scale[:count] * states[:, :count]
+        return states
+
+    def states(self, query: Query) -> Array:
+        return self._likeliest(query)[:, : len(self.model.state_names)]
+
+    def features(self) -> Array:
+        """The last state of each series, with its own effects."""
+        return self._likeliest(self.last_readings())

@@ -1,0 +1,159 @@
+"""The search for the few terms with the best evidence.
+
+A field is linear in its terms' weights. So one pass of the filter about the best law so far says roughly what any
+other set of terms would gain. The most promising sets are fitted in earnest, and the best of all is expanded next.
+The search starts from the law without terms, whose filter follows the readings by process noise alone.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from latentdyn.models.laws import forms
+from latentdyn.models.laws.fitting import Fit, Problem
+from latentdyn.models.laws.forms import Form
+
+Array = np.ndarray
+EXPANSIONS, PATIENCE = 12, 3  # the most, and the most in a row without a better law
+PROPOSALS, ITERATIONS = 4, 12  # sets that are fitted after each expansion, and the steps of each fit
+MOST_TERMS = 6  # per equation
+
+
+class Scored(NamedTuple):
+    """A fit, and its `score`: minus its log evidence."""
+
+    score: float
+    fit: Fit
+
+
+class _Regression(NamedTuple):
+    """The cost of weights w on a library's terms, w · (information w / 2 - pull), and each term's price."""
+
+    information: Array
+    pull: Array
+    prices: Array
+
+    def solved(self, chosen: list[int]) -> tuple[Array, float]:
+        """The best weights of some terms, and their cost with their prices."""
+        weights = np.linalg.solve(self.information[np.ix_(chosen, chosen)], self.pull[chosen])
+        return weights, float(self.prices[chosen].sum() - weights @ self.pull[chosen] / 2)
+
+    def improved(self, chosen: list[int], allowed: Array, most: int) -> tuple[int, ...]:
+        """The set from which no term can be added, dropped or swapped for the better, starting from `chosen`."""
+        for _ in range(4 * most):
+            inverse = np.linalg.inv(self.information[np.ix_(chosen, chosen)])
+            weights, loading, own = inverse @ self.pull[chosen], inverse @ self.information[chosen], np.diag(inverse)
+            left = self.pull - weights @ self.information[chosen]
+            unexplained = np.diag(self.information) - (loading * self.information[chosen]).sum(0)
+            # Row k is for the set without its k-th term, and the last row for the whole set. So are the columns.
+            left = np.vstack([left + (weights / own)[:, None] * loading, left])
+            unexplained = np.vstack([unexplained + loading**2 / own[:, None], unexplained])
+            adding = self.prices - left**2 / (2 * unexplained.clip(min=1e-12))
+            adding[:, ~allowed], adding[:, chosen] = np.inf, np.inf
+            adding[-1] = np.inf if len(chosen) >= most else adding[-1]
+            dropping = np.append(weights**2 / (2 * own) - self.prices[chosen], 0)
+            change = dropping[:, None] + np.column_stack([adding, np.zeros(len(adding))])
+            dropped, added = np.unravel_index(change.argmin(), change.shape)
+            if change[dropped, added] > -1e-6:
+                break
+            chosen = [term for place, term in enumerate(chosen) if place != dropped]
+            chosen += [int(added)] if added < len(allowed) else []
+        return tuple(sorted(chosen))
+
+
+class Search:
+    """The laws with the states and the effects of a `base` form that have been fitted so far."""
+
+    def __init__(self, problem: Problem, base: Form) -> None:
+        self.problem, self.base = problem, dataclasses.replace(base, terms=())
+        self.library = forms.library(base, problem.units)
+        self.prices = forms.prices(self.library, max(int(problem.scored.sum()), 2))
+        self.ranks = np.array([term.rank for term in self.library])
+        self.found: dict[tuple[int, ...], Scored] = {}
+        self.expanded: set[tuple[int, ...]] = set()
+
+    def ranked(self) -> list[Scored]:
+        """The fits, the best first."""
+        return sorted((law for law in self.found.values() if math.isfinite(law.score)), key=lambda law: law.score)
+
+    def scored(self, fit: Fit) -> Scored:
+        """A fit of terms from the library, beside its score. Each state that is not read has a price too."""
+        terms = self.prices[[self.library.index(term) for term in fit.form.terms]].sum()
+        return Scored(fit.cost + terms + (fit.form.size - fit.form.channels) * self.prices.min(), fit)
+
+    def add(self, start: Fit) -> None:
+        """Fit the terms of a `start`."""
+        chosen = tuple(self.library.index(term) for term in start.form.terms)
+        law = self.scored(self.problem.fitted(start, ITERATIONS))
+        if chosen not in self.found or law.score < self.found[chosen].score:
+            self.found[chosen] = law
+
+    def _form(self, chosen: tuple[int, ...]) -> Form:
+        return dataclasses.replace(self.base, terms=tuple(self.library[place] for place in chosen))
+
+    def _regression(self, fit: Fit) -> _Regression:
+        whole, count = self.problem.moved(fit, self._form(tuple(range(len(self.library))))), len(self.library)
+        _, gradient, information = self.problem.quadratic(whole, spreads=False)
+        information = information + np.diag(self.problem.prior(whole.form)[1] + 1e-9 * np.diag(information))
+        following = np.linalg.solve(information[count:, count:], information[count:, :count])  # the factors' parameters
+        reduced = information[:count, :count] - information[:count, count:] @ following
+        return _Regression(
+            reduced, reduced @ whole.weights[:count] - gradient[:count] + gradient[count:] @ following, self.prices
+        )
+
+    def _proposals(self, present: tuple[int, ...], regression: _Regression) -> Iterator[tuple[int, ...]]:
+        """Good sets in libraries of rising rank, and those that do without one of the `present` terms."""
+        most = MOST_TERMS * len({term.target for term in self.library})
+        for rank in np.unique(self.ranks)[1:]:
+            allowed = self.ranks <= rank
+            yield regression.improved([], allowed, most)
+            yield regression.improved([term for term in present if allowed[term]], allowed, most)
+            yield regression.improved(list(np.flatnonzero(self.ranks <= min(rank, 2))), allowed, most)
+        for term in present:
+            yield regression.improved(
+                [other for other in present if other != term], np.arange(len(self.library)) != term, most
+            )
+        # Terms also lower the process noise, which the regression does not see. So bolder sets are tried too.
+        yield regression._replace(prices=self.prices / 5).improved(list(present), self.ranks <= 3, most)
+
+    def expand(self, present: tuple[int, ...]) -> None:
+        """Fit the most promising new sets, as seen from the fit of the `present` one."""
+        self.expanded.add(present)
+        fit = self.found[present].fit
+        regression = self._regression(fit)
+        new = {
+            chosen: regression.solved(list(chosen))
+            for chosen in self._proposals(present, regression)
+            if chosen not in self.found
+        }
+        for chosen in sorted(new, key=lambda chosen: new[chosen][1])[:PROPOSALS]:
+            start = self.problem.moved(fit, self._form(chosen))
+            start.weights[: len(chosen)] = new[chosen][0]
+            start.spreads[: self.base.moving] = np.maximum(start.spreads, self.found[()].fit.spreads - 4)[
+                : self.base.moving
+            ]
+            self.add(start)
+
+    def begin(self) -> None:
+        """Fit the law without terms, and the one with all linear terms."""
+        self.add(self.problem.blank(self.base))
+        self.add(self.problem.moved(self.found[()].fit, self._form(tuple(np.flatnonzero(self.ranks <= 1).tolist()))))
+
+    def run(self, expansions: int = EXPANSIONS) -> float:
+        """Expand the best laws while that finds better ones, and give the best score."""
+        if not self.found:
+            self.begin()
+        best, idle = min(law.score for law in self.found.values()), 0
+        for _ in range(expansions):
+            waiting = [
+                chosen for chosen, law in self.found.items() if chosen not in self.expanded and math.isfinite(law.score)
+            ]
+            if not waiting or idle == PATIENCE:
+                break
+            self.expand(min(waiting, key=lambda chosen: self.found[chosen].score))
+            score = min(law.score for law in self.found.values())
+            best, idle = score, 0 if score < best - 0.5 else idle + 1
+        return best
