@@ -10,13 +10,14 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
+from latentdyn.api.settings import fitted_model
 from latentdyn.data.sources import open_source
 from latentdyn.errors import DataError
 from latentdyn.io.text import printable
 from latentdyn.io.tidy import ONLY_SERIES
 from latentdyn.io.zones import ZONE
 
-__all__ = ["calibration", "components", "forecast", "imputed", "latent", "remainder", "training"]
+__all__ = ["calibration", "components", "forecast", "imputed", "latent", "phase", "remainder", "training"]
 MOST_CHANNELS, MOST_PATHS, FEWEST_ROWS = 8, 30, 20
 LEGEND_INCHES = 1.35  # the width of one entry
 
@@ -204,27 +205,68 @@ def latent(model: Any, data: Any, *, axes: Axes | None = None) -> Axes:
 
     With two states the plane is the states' own. A dot marks the start of each path.
     """
-    from latentdyn.api.settings import fitted_model
-
-    axes, latent = _axes(axes), model.latent(data)
-    states, series = latent.latent.values.T, pd.factorize(latent.series.values)[0]
+    paths = model.latent(data)
+    states, names = paths.latent.values.T, [_text(name) for name in paths.state.values]
     if states.shape[1] < 2:
-        raise DataError("a picture of latent paths needs at least two states")
-    centre = np.zeros(2)
-    plane = np.eye(2)
-    names = [_text(name) for name in latent.state.values]
+        raise DataError("a picture of latent paths needs at least two states; see plot.phase")
+    centre, plane, axes = np.zeros(2), np.eye(2), _axes(axes)
     if states.shape[1] > 2:
-        centre = states.mean(0)
-        names = ["first principal component", "second principal component"]
+        centre, names = states.mean(0), ["first principal component", "second principal component"]
         plane = np.linalg.eigh(np.cov(states.T))[1][:, :-3:-1].T
-    flat = (states - centre) @ plane.T
-    x, y = np.meshgrid(*(np.linspace(low, high, 18) for low, high in zip(flat.min(0), flat.max(0))))
-    grid = centre + np.column_stack([x.ravel(), y.ravel()]) @ plane
-    slopes = plane @ model.vector_field(fitted_model(model).schema.plan.origin, grid.T)
-    axes.quiver(x.ravel(), y.ravel(), *slopes, color="0.7", angles="xy")
+    _draw_plane(axes, model, paths, centre, plane, (states - centre) @ plane.T)
+    axes.set(xlabel=names[0], ylabel=names[1])
+    return axes
+
+
+def _slopes(model: Any, states: np.ndarray) -> np.ndarray:
+    return model.vector_field(fitted_model(model).schema.plan.origin, states.T).T
+
+
+def _draw_plane(
+    axes: Axes, model: Any, paths: xr.Dataset, centre: np.ndarray, plane: np.ndarray, shown: np.ndarray
+) -> None:
+    """The field and the paths in a `plane` (2, states) through a `centre`, around the points `shown` (points, 2)."""
+    margin, series = 0.08 * np.ptp(shown, axis=0) + 1e-12, pd.factorize(paths.series.values)[0]
+    sides = np.linspace(shown.min(0) - margin, shown.max(0) + margin, 18)
+    grid = np.reshape(np.meshgrid(*sides.T), (2, -1))
+    slopes, flat = _slopes(model, centre + grid.T @ plane) @ plane.T, (paths.latent.values.T - centre) @ plane.T
+    slopes /= np.linalg.norm(slopes / margin, axis=1, keepdims=True) + 1e-300
+    axes.quiver(*grid, *slopes.T, color="0.75", angles="xy", scale_units="xy", scale=1.6, width=0.003)
     for number in range(min(series.max() + 1, MOST_PATHS)):
         axes.plot(*flat[series == number][-500:].T, linewidth=1, marker="o", markevery=[0], markersize=3)
-    axes.set(xlabel=names[0], ylabel=names[1])
+
+
+def phase(model: Any, data: Any, *, states: Sequence[Any] | None = None, axes: Axes | None = None) -> Axes:
+    """The field of two `states`, by default the first, with the fitted paths, the readings and the fixed points.
+
+    Other states are held at their means. A lone state is drawn against its rate of change.
+    """
+    paths, points, readings = model.latent(data), model.fixed_points(), open_source(data).tidy.data
+    names, values = paths.state.values.tolist(), paths.latent.values.T
+    chosen = list(states or names[:2])
+    if set(chosen) - set(names) or len(set(chosen)) != min(len(names), 2):
+        raise DataError(f"states must be two of {names}, got {chosen}")
+    places, axes = [names.index(name) for name in chosen], _axes(axes)
+    distance = np.abs(points[names].to_numpy() - values.mean(0)) / (np.ptp(values, axis=0) + 1e-300)
+    points = points[distance[:, places].max(1) < 2]
+    shown = np.vstack([values[:, places], points[chosen]])
+    if len(names) == 1:
+        line = np.linspace(shown.min() - 0.1 * np.ptp(shown), shown.max() + 0.1 * np.ptp(shown), 200)[:, None]
+        axes.axhline(0, color="0.75", linewidth=1)
+        axes.plot(line, _slopes(model, line))
+        axes.plot(values, _slopes(model, values), ".", color="0.2", markersize=3, label="at the readings")
+    else:
+        centre = np.where(np.isin(names, chosen), 0, values.mean(0))
+        _draw_plane(axes, model, paths, centre, np.eye(len(names))[places], shown)
+        if all(name in readings for name in chosen):
+            axes.plot(*(readings[name] for name in chosen), ".", color="0.2", markersize=3, label="readings")
+    for stable, group in points.groupby("stable"):
+        style: dict[str, Any] = {"color": "C3", "fillstyle": "full" if stable else "none"}
+        height = group[chosen[1]] if len(chosen) > 1 else np.zeros(len(group))
+        axes.plot(group[chosen[0]], height, "o", label="stable" if stable else "not stable", **style)
+    axes.set(xlabel=_text(chosen[0]), ylabel=_text(chosen[1] if len(chosen) > 1 else f"d {chosen[0]}/dt"))
+    if axes.get_legend_handles_labels()[0]:
+        axes.legend(fontsize="small")
     return axes
 
 

@@ -76,7 +76,7 @@ def describe(fitted: Fitted) -> pd.DataFrame:
             row["informed_by"] = [name for name in dict.fromkeys(others) if name != reading.name]
         rows[reading.name] = row
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="channel"), COLUMNS)
-    table.attrs["model"] = model.in_words()
+    table.attrs = {"model": model.in_words(), "details": model.details()}
     return table
 
 

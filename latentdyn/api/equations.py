@@ -36,11 +36,11 @@ class EquationEstimator(SeriesEstimator):
     """The settings with which either estimator fits your own equations.
 
     Args:
-        dynamics: A module `(t, state)`, or `(t, state, inputs)`, that gives d state/dt in your units. It is copied,
-            never changed.
-        states: The names of its states, in order; or a mapping to their typical sizes.
-        observes: From channel to state, or to a method `(t, state)` of the module that gives what the channel reads.
-            By default channels observe the states of the same name.
+        dynamics: Equations as text, such as "d x/dt = -rate * x; rate = 1"; or a module `(t, state)` or
+            `(t, state, inputs)` that gives d state/dt in your units, and is copied. "discover" insists on a sparse law.
+        states: The names of a module's states, in order; or a mapping to their typical sizes.
+        observes: From channel to state, or to a named expression or a method `(t, state)` that gives what the channel
+            reads. By default channels observe the states and expressions of the same name.
         initial: The states that are known at each series' first row: each a number, a column or a parameter.
         increments: Channels whose readings are the change since the previous row.
         time_unit: The unit in which the equations count time, such as "1d"; for dates it is the second by default.
@@ -190,9 +190,9 @@ class EquationEstimator(SeriesEstimator):
             return {"equations": None, "discover": self.dynamics == DISCOVER, "time_unit": self.time_unit}
         from latentdyn.models.equations.declared import Equations
 
-        equations = Equations(
-            module=copy.deepcopy(self.dynamics),
-            sizes=dict(self.states) if isinstance(self.states, Mapping) else dict.fromkeys(self.states or ()),
+        equations = Equations.of(
+            self.dynamics,
+            self.states,
             observes=self.observes,
             remainder=self.remainder,
             initial=self.initial,
@@ -213,8 +213,9 @@ class EquationEstimator(SeriesEstimator):
             if given := [name for name in DESCRIBING if getattr(self, name)]:
                 raise DataError(f"{', '.join(given)} describe your own equations; pass those as dynamics=")
             return
-        if not hasattr(self.dynamics, "state_dict") or isinstance(self.states, str) or not self.states:
-            raise DataError("dynamics must be a torch module, with the list of its state names in states=")
+        is_module = hasattr(self.dynamics, "state_dict") and self.states
+        if isinstance(self.states, str) or not (is_module or isinstance(self.dynamics, str | Mapping)):
+            raise DataError("dynamics must be equations as text, or a torch module with a list of names in states=")
         if self.background:
             raise DataError("the background process does not go with dynamics=; leave it off")
         if self.decoder or self.latent_size or self.network:

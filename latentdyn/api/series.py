@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn._version import __version__
-from latentdyn.api import account, crossings, event_answers, monitoring, totals
+from latentdyn.api import account, balances, crossings, event_answers, monitoring, totals
 from latentdyn.api.base import check_count
 from latentdyn.api.crossings import Limits
 from latentdyn.api.inquiry import Inquiry, unseen_series
@@ -131,7 +131,30 @@ class SeriesEstimator(SeriesSettings):
             below: Likewise a threshold on the way down.
             n: The number of sampled paths, drawn with the `seed`.
         """
-        return crossings.crossing(self._inquiry(data, origin), above, below, horizon, every, n, self._seed(seed))
+        watched = crossings.Watched(above, below, horizon, every, True, n, self._seed(seed))
+        return crossings.crossing(self._inquiry(data, origin), watched)
+
+    def crossing_time(
+        self,
+        data: Any,
+        horizon: Any = None,
+        *,
+        above: Limits = None,
+        below: Limits = None,
+        origin: Any = None,
+        every: Any = None,
+        quantiles: Sequence[float] = QUANTILES,
+        noise: bool = True,
+        n: int = PATHS,
+        seed: int | None = None,
+    ) -> xr.Dataset:
+        """Quantiles (statistic, *series) of the first time from now on at which a threshold is passed.
+
+        One that lies beyond the horizon is infinite, or NaT for dates. With `noise=False` it is the signal that must
+        pass, and not a reading. The rest is as in `crossing`.
+        """
+        watched = crossings.Watched(above, below, horizon, every, noise, n, self._seed(seed))
+        return crossings.crossing_time(self._inquiry(data, origin), watched, quantiles)
 
     def aggregate(
         self,
@@ -242,6 +265,15 @@ class SeriesEstimator(SeriesSettings):
         the covariates, in their own units; by default their means.
         """
         return as_scipy_function(self._model, self._model.vector_field())
+
+    def fixed_points(self, inputs: Any = None) -> pd.DataFrame:
+        """The balances of `vector_field` in and around the range of the data: a column for each state.
+
+        `eigenvalues` are those of the Jacobian there, per unit of time. A point is `stable` if all their real parts are
+        negative. Of a line or a plane of balances some points are given. `inputs` are held, by default at their means.
+        """
+        field, model = self.vector_field, self._model
+        return balances.fixed_points(model, lambda states: field(model.schema.plan.origin, states, inputs))
 
     def intensity(self, data: Any, at: Any = None) -> xr.Dataset:
         """Each kind of event's intensity, from the events strictly before each time; per day for dates.

@@ -166,6 +166,32 @@ def crossing(model: str, data: Paths, output: str | None, **flags: Any) -> None:
         _write(result, output)
 
 
+@click.command("crossing-time")
+@model_file
+@options.data
+@options.thresholds("--above", "The threshold on the way up")
+@options.thresholds("--below", "The threshold on the way down")
+@options.output("Also write the times, as .csv or .nc.", required=False)
+@ahead
+@spacing
+@paths
+@options.answers
+@options.reading
+def crossing_time(model: str, data: Paths, output: str | None, **flags: Any) -> None:
+    """Give quantiles of the time at which each series first passes a threshold."""
+    from latentdyn.io import writing
+
+    fitted, dataset, settings = _asking(model, data, [output], flags)
+    table = writing.times_by_series(result := fitted.crossing_time(dataset, **settings))
+    click.echo(
+        table.map(lambda cell: printable(f"{cell:.6g}" if isinstance(cell, float) else cell)).to_string(index=False)
+    )
+    if output and Path(output).suffix.lower() == ".csv":
+        writing.write_table(table, output)
+    elif output:
+        _write(result, output)
+
+
 @click.command()
 @model_file
 @options.data
@@ -192,17 +218,22 @@ def aggregate(model: str, data: Paths, output: str, **flags: Any) -> None:
 @options.device
 @options.reading
 def describe(model: str, data: Paths, plot: str | None, title: str | None, show: str | None, **flags: Any) -> None:
-    """Say what MODEL has learned; with DATA and --plot, draw its trend and cycles."""
+    """Say what MODEL has learned; with DATA and --plot, draw its trend and cycles, or its law."""
     if plot and not data:
         raise click.UsageError("--plot needs the DATA to draw.")
     fitted, dataset, _ = _asking(model, data, [None, plot], flags)
     table = fitted.describe()
     click.echo(f"The model is {table.attrs['model']}.")
+    for line in table.attrs["details"]:
+        click.echo(printable(line))
     for channel, row in table.iterrows():
         click.echo(printable(channel))
         for name, value in row.dropna().items():
             click.echo(printable(f"  {name.replace('_', ' '):13} {_in_words(name, value)}"))
-    _draw(plot, lambda: ld.plot.components(fitted.components(dataset), channel=show, title=title))
+    if table.attrs["details"]:
+        _draw(plot, lambda: [ld.plot.phase(fitted, dataset)])
+    else:
+        _draw(plot, lambda: ld.plot.components(fitted.components(dataset), channel=show, title=title))
 
 
 def _in_words(name: str, value: Any) -> str:
@@ -212,4 +243,4 @@ def _in_words(name: str, value: Any) -> str:
     return f"{value:z.0%}" if name == "network_gain" else f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-COMMANDS = (describe, forecast, predict, impute, sample, surprise, crossing, aggregate)
+COMMANDS = (describe, forecast, predict, impute, sample, surprise, crossing, crossing_time, aggregate)

@@ -1,6 +1,7 @@
 """Flags, which are the keywords of `read` and of the estimators."""
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
@@ -55,6 +56,13 @@ def _bounds(context: click.Context, option: click.Parameter, texts: tuple[str, .
     return {
         name: tuple(_number_or_name(end) if end else None for end in span.split(":")) for name, span in pairs.items()
     } or None
+
+
+def _equations(_context: click.Context, _option: click.Parameter, path: str | None) -> str | None:
+    try:
+        return None if path is None else Path(path).read_text("utf-8-sig")
+    except UnicodeError as error:
+        raise click.BadParameter(f"{path} is not UTF-8 text; save it as that.") from error
 
 
 def _listing(flag: str, text: str, callback: Callable[..., Any] = _names, metavar: str = "A,B") -> Callable[[F], F]:
@@ -128,6 +136,14 @@ model = together(
     _listing("--bounds", "What channels cannot pass. Leave an open side empty.", _bounds, "A=LOW:HIGH"),
     _listing("--below", "Lower limits of detection: a number or a column.", _levels, "A=LIMIT"),
     _listing("--above", "Upper limits, likewise.", _levels, "A=LIMIT"),
+    click.option("--equations", "dynamics", metavar="FILE", callback=_equations, help="Your own equations, as text."),
+    click.option("--discover", is_flag=True, default=None, help="Insist on a sparse law."),
+    click.option("--time-unit", metavar="H", help="The unit of time of the equations, such as 1d. Default: 1s."),
+    _listing("--observes", "The state or expression that each channel reads.", _by_channel, "A=STATE"),
+    _listing("--increments", "Channels that are changes since the previous row."),
+    _listing("--varies", "Parameters that differ between series."),
+    _listing("--positive", "Parameters and states that cannot be negative."),
+    click.option("--remainder", is_flag=True, default=None, help="Let a network learn what the equations lack."),
     click.option("--network", is_flag=True, default=None, help="The series are stations that inform each other."),
     click.option("--thorough", is_flag=True, default=None, help="Train many times longer."),
     click.option("--background/--no-background", default=None, help="Default: as validation decides."),
@@ -160,5 +176,7 @@ def output(text: str = "A .csv or .nc file.", required: bool = True) -> Callable
 def parted(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The flags that were given: those for reading, and the rest."""
     given = {name: value for name, value in flags.items() if value is not None}
+    if given.pop("discover", False) and given.setdefault("dynamics", "discover") != "discover":
+        raise click.UsageError("--discover finds the equations, so it does not go with --equations.")
     for_reading = {name: given.pop(name) for name in READING if name in given}
     return for_reading, given

@@ -14,7 +14,7 @@ from latentdyn.data.plan import Plan
 
 Array = np.ndarray
 GAP_SHARE = 0.5  # the weight of the loss in gaps, beside that of forecasts
-ROWS_PER_CUT, MOST_CUTS = 60, 6
+ROWS_PER_CUT, MOST_CUTS, FEWEST_BLOCKS = 60, 6, 4
 
 
 class Losses(NamedTuple):
@@ -51,7 +51,8 @@ class Validation:
         # Bare dynamics are slow to fill one channel from the others, and on many series that should not rule them out.
         gaps = cells.in_gap & (cells.distance > 0) if many_series else cells.in_gap
         weight = cells.forecast / max(cells.forecast.sum(), 1) + GAP_SHARE * gaps / max(gaps.sum(), 1)
-        block = self.panel.series[cells.row] if many_series else cells.row // math.ceil(self.plan.lead / self.plan.gap)
+        length = min(math.ceil(self.plan.lead / self.plan.gap), math.ceil(len(np.unique(cells.row)) / FEWEST_BLOCKS))
+        block = self.panel.series[cells.row] if many_series else cells.row // length
         block = np.unique(block, return_inverse=True)[1]
         if not np.isfinite(cells.components).all():
             return Losses(*np.full((2, block.max() + 1), np.nan))

@@ -100,6 +100,10 @@ class Records:
         column = pd.Series(self.column(name))
         return column.where(column != "").groupby(self.series).first().reindex(range(len(self.names)))
 
+    def is_constant(self, name: str) -> bool:
+        """Whether there are several series, and a column has at most one value in each."""
+        return len(self.names) > 1 and pd.Series(self.column(name)).groupby(self.series).nunique().max() <= 1
+
     def without(self, names: Sequence[str], rows: np.ndarray) -> "Records":
         """With the readings of some columns, and their limits, taken out where the mask `rows` is True."""
         names = [*names, *(limit for name in names for limit in limits_of(name, self.attributes).values())]

@@ -24,5 +24,5 @@ def printable(text: object) -> str:
 
 def identifier(name: str) -> str:
     """A column's name as equations spell it: "flow (m3/s)" is flow_m3_s."""
-    word = name if name.isidentifier() else re.sub(r"\W+", "_", unicodedata.normalize("NFKC", name)).strip("_")
+    word = re.sub(r"\W+", "_", unicodedata.normalize("NFKC", name)).strip("_")
     return word if word.isidentifier() and not keyword.iskeyword(word) else f"x_{word}"

@@ -44,6 +44,16 @@ def write_table(table: pd.DataFrame, path: PathLike) -> None:
         table.assign(**safe).to_csv(scratch, index=False, lineterminator="\r\n" if _has_returns(safe) else "\n")
 
 
+def times_by_series(result: xr.Dataset) -> pd.DataFrame:
+    """Quantiles of times as a table with a row for each series and channel."""
+    parts = []
+    for name, times in result.items():
+        values = _spelled(times.values, ZONE in times.attrs).reshape(times.sizes["statistic"], -1)
+        keys = {"series": np.ravel(result.coords.get("series", ONLY_SERIES)), "channel": name}
+        parts.append(pd.DataFrame(keys | dict(zip(result.statistic.values, values))))
+    return pd.concat(parts)
+
+
 def _has_returns(columns: dict[str, np.ndarray]) -> bool:
     """Older csv writers quote a carriage return only if it is part of the line ending."""
     return any("\r" in text for column in columns.values() for text in set(column))

@@ -10,7 +10,8 @@ import pandas as pd
 from latentdyn.cuts import rivals
 from latentdyn.cuts.sampling import holds_out_series
 from latentdyn.models.base import Model
-from latentdyn.models.laws.fit import SparseLaw
+from latentdyn.models.laws import neural
+from latentdyn.models.laws.sparse import SparseLaw
 from latentdyn.models.select import Candidate, Gain, Result, select
 from latentdyn.models.structural.fit import StructuralFit, structural_of
 from latentdyn.models.training import Training
@@ -58,20 +59,25 @@ def candidates(training: Training) -> Iterator[Candidate]:
     if spec.discover:
         yield SparseLaw(training)
         return
+    shaped = spec.latent_size or spec.decoder or spec.encoder != "ode-rnn"
     if spec.background is not None or spec.variant == "elbo":
+        if spec.variant == "sde" and not (spec.background or shaped or spec.steps or distributed.size() > 1):
+            yield SparseLaw(training)
         yield from _networks(training, ["background" if spec.background else "bare"])
         return
     # Bare dynamics also hold over many leads, so they win a tie on held-out series. A long record drifts out of the
     # range that its held-out blocks can test, so there the tie goes to the structural model.
     many_series = holds_out_series(training.panel)
     bases = ["background"] if schema.roles.events else ["bare", "background"] if many_series else ["background", "bare"]
-    if spec.latent_size or spec.decoder or spec.encoder != "ode-rnn":
+    if shaped:
         yield from _networks(training, bases)
         yield StructuralFit(training)
         return
     yield StructuralFit(training)
     if distributed.size() == 1:
         yield SparseLaw(training)
+        if not spec.steps and neural.may_suit(training):
+            yield neural.NeuralField(training)
     enough = many_series or schema.drive.scale or max(distributed.gather(len(training.panel.time))) > FEW_ROWS
     if spec.steps or spec.thorough or (enough and schema.roles.targets != schema.roles.events):
         yield from _networks(training, bases)
@@ -90,7 +96,7 @@ def _continued(training: Training, start: Model) -> Candidate:
     if model.kind == "structural":
         return StructuralFit(training, model)
     if model.kind == "law":
-        return SparseLaw(training, model)
+        return (SparseLaw if model.is_sparse else neural.NeuralField)(training, model)
     if model.kind == "neural":
         return next(_networks(training, [model.ensemble.design.basis.kind], model))
     from latentdyn.models.equations.fit import candidate

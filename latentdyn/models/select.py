@@ -45,12 +45,14 @@ class Candidate:
         name: What `summary` calls it.
         finished: Whether it has no further stage.
         favoured: Whether the evidence of all rows speaks for it, so that it wins unless it is plainly worse.
+        conclusive: Whether it leaves nothing but the sensors' noise, so that no other is tried if it leads.
         spent: The work that it has done so far, in training steps.
     """
 
     name: str
     finished: bool = False
     favoured: bool = False
+    conclusive: bool = False
     spent: float = 0.0
 
     def __init__(self, training: Training, start: Model | None = None) -> None:
@@ -142,7 +144,11 @@ def select(candidates: Iterable[Candidate]) -> Choice:
         for candidate in candidates:
             entered.append(candidate)
             candidate.advance()
-            if len(entered) > 1 and _leader(entered) is candidate and not _leaves_room(candidate):
+            if (
+                len(entered) > 1
+                and _leader(entered) is candidate
+                and (candidate.conclusive or not _leaves_room(candidate))
+            ):
                 break
         while (leader := _leader(entered)) is not None:
             rivals = [other for other in entered if other is not leader and _may_win(other, leader, entered)]

@@ -243,6 +243,16 @@ class Schema:
         """How many numbers the dynamics are given: inputs, impulses and covariates."""
         return len(self.drive.scale) + sum(covariate.width for covariate in self.covariates)
 
+    @property
+    def drive_names(self) -> list[str]:
+        """The names of those numbers. A category is named after its covariate, as in `sex_female`."""
+        covariates = [
+            covariate.name if category is None else f"{covariate.name}_{category}"
+            for covariate in self.covariates
+            for category in covariate.categories or [None]
+        ]
+        return [*self.roles.inputs, *self.roles.impulses, *covariates]
+
     def drive_units(self) -> tuple[list[float], list[float]]:
         """The centres and the scales that give the drive in the user's units, with impulses as rates."""
         inputs = len(self.roles.inputs)

@@ -1,5 +1,6 @@
 """The user's own equations: what they declared, and what that means for the readings."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,6 +13,9 @@ from torch import Tensor, nn
 from latentdyn.data.records import Records
 from latentdyn.errors import DataError
 from latentdyn.io.table import listed
+from latentdyn.io.text import identifier
+from latentdyn.models.equations import typed
+from latentdyn.models.equations.text import Text
 from latentdyn.nn.physics import PhysicsField, Units
 from latentdyn.schema.columns import Bounds, Columns
 from latentdyn.schema.schema import Schema
@@ -54,6 +58,25 @@ class Equations:
         if self.process_noise and unsupported:
             raise DataError(f"{unsupported[0]}= does not go with process noise; leave it out, or use LatentODE")
 
+    @classmethod
+    def of(cls, dynamics: Any, states: Any, initial: Mapping[str, float | str] | None, **rest: Any) -> "Equations":
+        """From the settings. `dynamics` is a module or text, which names its own states and may give their starts."""
+        sizes = dict(states) if isinstance(states, Mapping) else dict.fromkeys(states or ())
+        if isinstance(dynamics, nn.Module):
+            return cls(copy.deepcopy(dynamics), sizes, initial=initial, **rest)
+        text = Text.parsed(dynamics)
+        if unknown := [name for name in sizes if name not in text.rates]:
+            raise DataError(f"states= names {unknown[0]!r}, which is not among {list(text.rates)}; leave it out")
+        starts: dict[str, Any] = {name: (start.names or [start.number])[0] for name, start in text.starts.items()}
+        sizes = {name: sizes.get(name) for name in text.rates}
+        return cls(typed.TypedModule(text), sizes, initial=starts | dict(initial or {}), **rest)
+
+    def module_for(self, schema: Schema) -> nn.Module:
+        """A copy of the module. Typed equations learn here which column is which."""
+        if isinstance(self.module, typed.TypedModule):
+            return typed.bound(self.module, schema.drive_names, self.observed(schema))
+        return copy.deepcopy(self.module)
+
     @property
     def methods(self) -> list[str]:
         """The module's own methods, any of which may be an observation function."""
@@ -66,7 +89,9 @@ class Equations:
         return [name for name, weight in self.module.named_parameters() if weight.numel() == 1]
 
     def _observed(self, columns: Sequence[str]) -> dict[str, str]:
-        observed = dict(self.observes or {name: name for name in self.sizes if name in columns})
+        sources = [*self.sizes, *(self.methods if isinstance(self.module, typed.TypedModule) else ())]
+        same = {name: source for source in sources for name in columns if source in (name, identifier(name))}
+        observed = dict(self.observes or same)
         if not observed:
             raise DataError(f"no column has the name of a state among {list(self.sizes)}; map them with observes=")
         return observed
@@ -97,7 +122,12 @@ class Equations:
             for channel in schema.channels
         )
         declared = self.initial or self.varies or self.positive or self.bounds or self.time_unit or self.process_noise
-        return bool(declared) or not plain or len(self.read_states(schema)) < len(schema.channels)
+        return (
+            bool(declared)
+            or isinstance(self.module, typed.TypedModule)
+            or not plain
+            or len(self.read_states(schema)) < len(schema.channels)
+        )
 
     def schema(self, records: Records, asked: Columns) -> Schema:
         """The schema of training data. Series start at their first row, and noise on a log scale is proportional."""
@@ -109,6 +139,8 @@ class Equations:
                 f"initial= names {unknown[0]!r}, which is neither among the columns {list(records.columns)} nor among "
                 f"the module's parameters {self.scalars}"
             )
+        if isinstance(self.module, typed.TypedModule):
+            asked = typed.with_inputs(self.module, records, asked)
         schema = Schema.fit(records, self._columns(asked, records))
         if unknown := [name for name in self.increments if name not in schema.roles.targets]:
             raise DataError(f"increments= names {unknown[0]!r}, which is not among the channels {schema.roles.targets}")
@@ -152,7 +184,7 @@ class Equations:
     def field(self, schema: Schema) -> PhysicsField:
         """The equations as a field on the model's scales."""
         plan, drive = schema.plan, Units(*schema.drive_units())
-        return PhysicsField(self.module, plan.origin, plan.unit, self.units(schema), drive, self.remainder)
+        return PhysicsField(self.module_for(schema), plan.origin, plan.unit, self.units(schema), drive, self.remainder)
 
     def jacobians(self, schema: Schema) -> Tensor:
         """The Jacobians (points, states, states) at some typical states. Equations of the wrong shape end here."""

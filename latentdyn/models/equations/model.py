@@ -35,6 +35,7 @@ WIDEST = 1.0  # the largest standard deviation of a draw, in a coordinate that t
 STRAIGHT = 0.05  # the standard deviation up to which a coordinate is as good as linear
 EARLY_READINGS, FAR_FROM_PATH = 3, 6.0  # the second is in standard deviations of the noise
 UNUSED_INCREMENT = "an increment in a series' first row has no start, and is not used; add an empty row before it"
+MOST_LISTED = 20  # estimates in a summary
 MOST_STATES = 20_000_000  # draws times queries times states in one solve
 
 
@@ -102,6 +103,9 @@ class EquationModel(Model):
     def state_names(self) -> Sequence[Any]:
         return list(self.system.equations.sizes)
 
+    def state_range(self) -> Array:
+        return np.outer([-1.0, 2.0], self.system.sizes)
+
     def condition(self, panel: Panel, solver: Solver | None = None) -> "Solved":
         return Solved(self, panel, solver)
 
@@ -110,6 +114,10 @@ class EquationModel(Model):
 
     def in_words(self) -> str:
         return "your own equations"
+
+    def details(self) -> list[str]:
+        table = self.estimates().table.head(MOST_LISTED)
+        return [f"{name} = {value:.5g} ± {std:.2g}" for name, value, std in zip(table.index, table.value, table["std"])]
 
     def sensor_noise(self) -> Array:
         degrees = self.degrees()

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterator
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -13,6 +13,7 @@ from latentdyn.data.drive import SortedTimes
 from latentdyn.data.panel import Panel
 from latentdyn.errors import DataError, SolverError, TooManySteps
 from latentdyn.models.equations import shooting
+from latentdyn.models.equations.switches import switches
 from latentdyn.models.equations.system import System
 from latentdyn.solve import Evaluations, Solver, odeint
 from latentdyn.solve.solver import BoldSolver
@@ -206,10 +207,43 @@ class Flow(NamedTuple):
             rates, inputs = np.zeros_like(self.segments.drive[segment]), len(self.system.schema.roles.inputs)
             rates[:, inputs : inputs + doses.shape[1]] = doses / self.system.clock[1]
             now = _dosed(slope, begin, now, drive, rows(rates), self.solver)
-        path = odeint(
-            slope, now, rows(times), start=begin, context=[drive], solver=self.solver, evaluations=self.counter
-        )
-        return path.unflatten(0, (len(state), -1)).numpy()
+        edges = self._edges(values.reshape(len(now), -1), begin, rows(times), drive, len(segment))
+        return self._through(slope, now, edges, rows(times), drive).unflatten(0, (len(state), -1)).numpy()
+
+    def _edges(self, values: Array, start: Tensor, times: Tensor, drive: Tensor, first_variant: int) -> Tensor:
+        """The first and the last time (pieces, 2, rows) of each piece between the switches of the equations."""
+        begin = start.numpy()
+        end = times.gather(1, (times - start[:, None]).abs().argmax(1, keepdim=True))[:, 0].numpy()
+        probe = torch.linspace(0.53, 0.87, len(self.system.sizes), dtype=torch.float64)
+
+        def slope(row: Array, time: Array) -> Array:
+            field = self.system.scaled_field(values[row])
+            return field(torch.from_numpy(time), probe.expand(len(row), -1), drive[row]).numpy()
+
+        gap, before, after = self.system.schema.plan.gap, *np.empty((2, len(begin), 0))
+        if self.system.reads_time and switches(slope, begin[:first_variant], end[:first_variant], gap)[0].size:
+            before, after = switches(slope, begin, end, gap)
+        return torch.tensor(np.array([[begin, *after.T], [*before.T, end]])).transpose(0, 1)
+
+    def _through(
+        self, slope: Callable[..., Tensor], state: Tensor, edges: Tensor, times: Tensor, drive: Tensor
+    ) -> Tensor:
+        """The path (rows, times, states), piece by piece. No piece sees a time beyond its own `edges`."""
+        settings: dict[str, Any] = {"solver": self.solver, "evaluations": self.counter}
+        if len(edges) == 1:
+            return odeint(slope, state, times, start=edges[0, 0], context=[drive], **settings)
+
+        def within(time: Tensor, now: Tensor, held: Tensor, low: Tensor, high: Tensor) -> Tensor:
+            return slope(time.clamp(low, high), now, held)
+
+        path = state[:, None].expand(-1, times.shape[1], -1)
+        for first, last in edges:
+            low, high = torch.minimum(first, last), torch.maximum(first, last)
+            wanted = torch.cat([times.clamp(low[:, None], high[:, None]), last[:, None]], 1)
+            piece = odeint(within, state, wanted, start=first, context=[drive, low, high], **settings)
+            reached = (times - edges[0, 0, :, None]).abs() >= (first - edges[0, 0]).abs()[:, None]
+            path, state = torch.where(reached[..., None], piece[:, :-1], path), piece[:, -1]
+        return path
 
 
 def _dosed(

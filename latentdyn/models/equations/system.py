@@ -1,15 +1,16 @@
 """`System`: the user's module as a function of a vector of unknowns, with different unknowns in every row."""
 
-import copy
 import dataclasses
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from latentdyn.errors import DataError, SolverError
 from latentdyn.models.equations.coordinates import Coordinates
@@ -20,6 +21,22 @@ from latentdyn.storage.codec import UNSAVED
 
 Array = np.ndarray
 UNITS_PER_INPUT, MOST_UNITS = 10, 40  # hidden units of the remainder
+
+
+class _Watch(TorchFunctionMode):
+    """Notes whether a torch function is given a certain tensor."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        super().__init__()
+        self.tensor, self.used = tensor, False
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+        given = [*arguments, *(keywords or {}).values()]
+        parts = [
+            part for argument in given for part in (argument if isinstance(argument, list | tuple) else [argument])
+        ]
+        self.used |= any(part is self.tensor for part in parts)
+        return function(*arguments, **(keywords or {}))
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +60,7 @@ class System:
         units = min(UNITS_PER_INPUT * inputs, MOST_UNITS) * equations.remainder
         hidden = np.random.default_rng(seed).standard_normal((inputs + 1, units))
         hidden[:-1] *= 0.5 / math.sqrt(inputs)
-        return cls(equations, schema, copy.deepcopy(equations.module).cpu().double(), hidden)
+        return cls(equations, schema, equations.module_for(schema).cpu().double(), hidden)
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -100,6 +117,15 @@ class System:
         if low is None and {name, stem} & {*equations.positive, *(equations.varies if high is None else ())}:
             low = 0.0
         return -math.inf if low is None else low, math.inf if high is None else high
+
+    @cached_property
+    def reads_time(self) -> bool:
+        """Whether the module does anything with its `t`."""
+        time, state = torch.ones(2, dtype=torch.float64), torch.ones(2, len(self.sizes), dtype=torch.float64)
+        drive = [state.new_ones(2, self.schema.drive_size)] if self.schema.drive_size else []
+        with _Watch(time) as watch:
+            self.module(time, state, *drive)
+        return watch.used
 
     def first_guess(self) -> tuple[Coordinates, Array]:
         """The coordinates of all unknowns, and where they start. An open start begins at its state's typical value."""

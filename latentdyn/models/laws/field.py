@@ -19,12 +19,13 @@ LONGEST_TURN, FINEST = 0.4, 1 / 128  # the most that a rate times a step may be,
 
 
 class Field(NamedTuple):
-    """The weights of a field are those of its terms, its factors' own parameters, and then the network's layers.
+    """The weights of a field are those of its terms, its factors' own parameters, its jumps, and the network's layers.
 
     Attributes:
         kind: (factors,) with the `variable` of each, and the place of its `parameter` among the weights, or -1.
         stretch: (factors,) a sine's argument is `offset` plus this times the variable.
         target: (terms,) the state that each term moves, and `factors` (terms, 5) its factors; the first is `ONE`.
+        jumps: The place of the weights (states, inputs) by which a step of an input moves the states at once, or -1.
         units: Of the network, whose layers are (units, variables + 1) and (states, units).
     """
 
@@ -35,6 +36,7 @@ class Field(NamedTuple):
     stretch: Array
     target: Array
     factors: Array
+    jumps: int
     units: int
 
 

@@ -14,6 +14,7 @@ from latentdyn.statespace.filtering import update_rule
 
 Array = np.ndarray
 OUTLIER = 5.0  # the standard deviations beyond which a lone reading counts for less
+SAME_TIME = 1e-6  # in steps of the solver
 VAGUE = 10.0  # the standard deviation of a scaled state before its first reading
 
 
@@ -69,12 +70,14 @@ class Filtered(NamedTuple):
 
     Attributes:
         cells: (5, readings) each one's misfit, error, and the error's variance; and its update's pull and weight.
+        gains: (readings, states) by which each update moved the states, per unit of its pull.
         slopes: (readings, weights) of each prediction.
         kept: (kept rows, states, 1 + states + weights) the mean, the covariance and the mean's slopes after some rows.
         linear: (rows, states, 1 + 2 states) the shift, the transition and the disturbance that lead to each row.
     """
 
     cells: Array
+    gains: Array
     slopes: Array
     kept: Array
     linear: Array
@@ -83,13 +86,14 @@ class Filtered(NamedTuple):
 def filtered(
     dynamics: Dynamics, track: Track, *, slopes: bool = False, keep: Array | None = None, linear: bool = False
 ) -> Filtered:
-    """The filter's results, with the `slopes` and the `linear` model if asked for, and the states in the rows `keep`."""
+    """The filter's results: with the `slopes` and the `linear` model if asked, and the states in the rows `keep`."""
     size, readings, rows = len(dynamics.diffusion), int(np.isfinite(track.value).sum()), len(track.time)
     columns, slot = len(dynamics.weights) * slopes, np.full(rows, -1)
     if keep is not None:
         slot[keep] = np.arange(len(keep))
     out = Filtered(
         np.zeros((5, readings)),
+        np.zeros((readings, size)),
         np.zeros((readings * (keep is None), columns)),
         np.zeros((0 if keep is None else len(keep), size, 1 + size + columns)),
         np.zeros((rows * linear, size, 1 + 2 * size)),
@@ -112,19 +116,25 @@ def _advance(
     room: Room,
 ) -> None:
     """Solve from `start` to `end`, stopping at each change of the drive. Its first value also holds before its row."""
-    row, stop = drive.offsets[series], drive.offsets[series + 1]
-    high = stop
+    row, stop, size, inputs = drive.offsets[series], drive.offsets[series + 1], len(state), drive.held.shape[1]
+    high, slack = stop, SAME_TIME * dynamics.step
     while high - row > 1:
         middle = (row + high) // 2
-        row, high = (middle, high) if drive.time[middle] <= start else (row, middle)
+        row, high = (middle, high) if drive.time[middle] <= start + slack else (row, middle)
     while True:
-        for k in range(drive.held.shape[1]):
-            room.point[len(state) + k] = drive.held[row, k]
+        for k in range(inputs):
+            room.point[size + k] = drive.held[row, k]
         row += 1
-        until = drive.time[row] if row < stop and start <= drive.time[row] < end else end
+        changes = row < stop and drive.time[row] <= end + slack
+        until = min(drive.time[row], end) if changes else end
         solve(dynamics.field, weights, state, until - start, dynamics.step, diffusion, room)
-        if until == end:
+        if not changes:
             return
+        for jump in range(size * inputs if dynamics.field.jumps >= 0 else 0):
+            change = drive.held[row, jump % inputs] - drive.held[row - 1, jump % inputs]
+            state[jump // inputs] += weights[dynamics.field.jumps + jump] * change
+            if room.forcing.shape[1]:
+                room.carried[jump // inputs, size + dynamics.field.jumps + jump] += change
         start = until
 
 
@@ -182,14 +192,20 @@ def _filter(
                 side = track.censoring[row, channel]
                 misfit, pull, weight = update_rule(error, variance, side, OUTLIER)
                 streak[channel] = streak[channel] + 1 if not side and error * error > OUTLIER**2 * variance else 0.0
-                if streak[channel] > 1:  # A second outlier in a row is believed.
+                if streak[channel] > 1:  # A second outlier in a row says that the filter has lost the state.
+                    for i in range(size):
+                        doubt = dynamics.start[1, i] if dynamics.follows[i] >= 0 else error if i == channel else 0.0
+                        covariance[i, i] += doubt**2
+                        if len(out.linear):
+                            out.linear[row, i, 1 + size + i] += doubt**2
+                    variance += error**2
                     pull, weight = error / variance, 1 / variance
                 if abs(mean[channel]) >= FARTHEST:
                     misfit = math.inf
                 for k, entry in enumerate((misfit, error, variance, pull, weight)):
                     out.cells[k, cell] = entry
                 for i in range(size):
-                    cross[i] = covariance[i, channel]
+                    cross[i] = out.gains[cell, i] = covariance[i, channel]
                 for column in range(columns):
                     slope = carried[channel, size + column]
                     if len(out.slopes):
@@ -205,6 +221,31 @@ def _filter(
                 out.kept[slot[row], i, 0] = mean[i]
                 for column in range(size + columns):
                     out.kept[slot[row], i, 1 + column] = covariance[i, column] if column < size else carried[i, column]
+
+
+def errors_with_gains(dynamics: Dynamics, track: Track, values: Array, gains: Array) -> Array:
+    """The errors (readings,) on these `values` of a filter that has fixed `gains` (readings, states)."""
+    size, errors = gains.shape[1], values.copy()
+    _observe(
+        dynamics, track, gains, Room.of(dynamics.field, size, track.drive.held.shape[1], 0), np.zeros(size), errors
+    )
+    return errors
+
+
+@vectorised
+def _observe(dynamics: Dynamics, track: Track, gains: Array, room: Room, mean: Array, errors: Array) -> None:
+    cell = 0
+    for series in range(len(track.offsets) - 1):
+        _begin(dynamics, track.value[track.offsets[series]], mean, room)
+        for row in range(track.offsets[series], track.offsets[series + 1]):
+            start, end = track.time[max(row - 1, track.offsets[series])], track.time[row]
+            _advance(dynamics, dynamics.weights, track.drive, series, start, end, mean, dynamics.diffusion[:0], room)
+            for channel in range(track.value.shape[1]):
+                if not math.isnan(track.value[row, channel]):
+                    errors[cell] -= mean[channel]
+                    for i in range(len(mean)):
+                        mean[i] += gains[cell, i] * errors[cell]
+                    cell += 1
 
 
 class Legs(NamedTuple):

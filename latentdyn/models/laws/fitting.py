@@ -1,5 +1,6 @@
 """The likeliest weights and noises of one form of law, by Fisher scoring on the filter's errors."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from latentdyn.models.laws.field import Field
-from latentdyn.models.laws.filtering import Dynamics, Track, filtered
+from latentdyn.models.laws.filtering import OUTLIER, Dynamics, Track, filtered
 from latentdyn.models.laws.forms import Form
 from latentdyn.models.laws.units import Units
 from latentdyn.models.newton import Quadratic, minimised
@@ -15,10 +16,8 @@ from latentdyn.models.newton import Quadratic, minimised
 Array = np.ndarray
 NUDGE = 1e-4  # of the log of a spread
 LEAST_SPREAD = 1e-7
-WEIGHT_PRIOR, PARAMETER_PRIOR = (
-    300.0,
-    2.0,
-)  # standard deviations: of a rate times the tempo, and of a factor's parameter
+WEIGHT_PRIOR, PARAMETER_PRIOR = 300.0, 2.0  # standard deviations of a rate times the tempo, and of a parameter
+MOST_RISE = 8.0  # in the cost at two standard errors, where a parabola rises by 2
 SPREAD_PRIOR = 0.02  # the curvature that keeps the log of a vanished spread finite
 
 
@@ -32,6 +31,7 @@ class Fit:
         step: The solver's longest step.
         cost: Minus the log-likelihood, on the law's scale, of the readings after each series' first row.
         covariance: (free weights + spreads, the same) of the errors of the estimates.
+        root: (weights, columns) what turns standard normal draws into offsets of the weights; None for no draws.
     """
 
     form: Form
@@ -40,10 +40,12 @@ class Fit:
     step: float
     cost: float = math.inf
     covariance: Array | None = None
+    root: Array | None = None
 
     def __post_init__(self) -> None:
         sizes = (self.form.weights,), (2 * self.form.size + self.form.channels,)
-        if (self.weights.shape, self.spreads.shape) != sizes or not self.step > 0:
+        drawn = self.root is None or (self.root.ndim == 2 and len(self.root) == len(self.weights))
+        if (self.weights.shape, self.spreads.shape) != sizes or not (drawn and self.step > 0):
             raise ValueError("its law has impossible sizes")
 
     def dynamics(self, units: Units, field: Field | None = None) -> Dynamics:
@@ -63,11 +65,12 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The readings on a `track`, to which laws are fitted."""
+    """The readings on a `track`, to which laws are fitted. Rows that are `held_out` (rows,) are seen but not scored."""
 
     units: Units
     track: Track
     step: float
+    held_out: Array | None = None
 
     @cached_property
     def cells(self) -> tuple[Array, Array]:
@@ -77,8 +80,9 @@ class Problem:
 
     @cached_property
     def scored(self) -> Array:
-        """Whether each reading lies after its series' first row, where nothing is foreseen."""
-        return ~np.isin(self.cells[0], self.track.offsets)
+        """Whether each reading counts. In a series' first row nothing is foreseen."""
+        later = ~np.isin(self.cells[0], self.track.offsets)
+        return later if self.held_out is None else later & ~self.held_out[self.cells[0]]
 
     def blank(self, form: Form) -> Fit:
         """The law of a form whose free weights are 0. Its noises are guessed from the readings' changes."""
@@ -86,7 +90,7 @@ class Problem:
         weights[len(form.terms) : len(form.all_terms)] = 1 / tempo
         weights[len(form.all_terms) :][: len(form.parametric)] = [factor.start for factor in form.parametric]
         columns = (np.abs(np.diff(column[np.isfinite(column)])) for column in self.track.value.T)
-        changes = np.array([np.median(column) if len(column) else 0.1 for column in columns]).clip(min=1e-4)
+        changes = np.array([column.mean() if len(column) else 0.1 for column in columns]).clip(min=1e-4)
         diffusion = np.full(form.size, 1e-3 / math.sqrt(tempo))
         diffusion[: form.channels] = changes / math.sqrt(self.step) * (0.03 if form.second_order else 0.5)
         if form.second_order:
@@ -113,10 +117,40 @@ class Problem:
         mean[places], spread[places] = [factor.start for factor in form.parametric], PARAMETER_PRIOR
         return mean, spread**-2.0
 
-    def quadratic(self, fit: Fit, field: Field | None = None, spreads: bool = True) -> Quadratic:
-        """The likelihood about a fit, in its free weights and then, if asked, in its `spreads`."""
+    def cost(self, fit: Fit, field: Field | None = None) -> float:
+        """The `Fit.cost` of any weights and spreads."""
+        return float(filtered(fit.dynamics(self.units, field), self.track).cells[0, self.scored].sum())
+
+    def is_deterministic(self, fit: Fit) -> bool:
+        """Whether the readings are as likely without any process noise, so that nothing is left to explain."""
+        spreads = np.where(np.arange(len(fit.spreads)) < fit.form.size, -np.inf, fit.spreads)
+        return self.cost(Fit(fit.form, fit.weights, spreads, fit.step)) < fit.cost + math.log(len(self.scored))
+
+    def with_draws(self, fit: Fit) -> Fit:
+        """The fit with the `root` of its weights' errors.
+
+        Gaussian draws would leave a ridge that curves. So each axis is shortened until two standard errors along it
+        cost not much more than they should.
+        """
+        free, field = fit.form.free, fit.form.field(self.units)
+        if fit.covariance is None or not len(free):
+            return fit
+        covariance, root = fit.covariance[: len(free), : len(free)], np.zeros((len(fit.weights), len(free)))
+        spread = np.sqrt(np.diag(covariance))
+        sizes, directions = np.linalg.eigh(covariance / np.outer(spread, spread))
+        root[free] = spread[:, None] * directions * np.sqrt(sizes.clip(min=0))
+        for axis in root.T:
+            for _ in range(20):
+                ends = (Fit(fit.form, fit.weights + side * axis, fit.spreads, fit.step) for side in (-2, 2))
+                if all(self.cost(end, field) < fit.cost + MOST_RISE for end in ends):
+                    break
+                axis *= 0.7
+        return dataclasses.replace(fit, root=root)
+
+    def quadratic(self, fit: Fit, free: Array, field: Field | None = None, spreads: bool = True) -> Quadratic:
+        """The likelihood about a fit, in its weights at the places `free` and then, if asked, in its `spreads`."""
         field = field or fit.form.field(self.units)
-        run = filtered(fit.dynamics(self.units, field), self.track, slopes=True)
+        run = filtered(fit.dynamics(self.units, field), self.track, slopes=len(free) > 0)
         misfit, error, variance, pull, weight = run.cells * self.scored
         by_error, by_variance = np.zeros((2, len(error), len(fit.spreads) * spreads))
         with np.errstate(all="ignore"):
@@ -125,54 +159,44 @@ class Problem:
                 cells = filtered(nudged.dynamics(self.units, field), self.track).cells
                 by_error[:, number] = (cells[1] - run.cells[1]) / NUDGE
                 by_variance[:, number] = np.log(cells[2] / run.cells[2]) / NUDGE
-            slopes = np.hstack([-run.slopes[:, fit.form.free], by_error])
+            slopes = np.hstack([-run.slopes[:, free], by_error])
             gradient, rooted = pull @ slopes, slopes * np.sqrt(weight)[:, None]
-            information, count = rooted.T @ rooted, len(fit.form.free)
+            information, count = rooted.T @ rooted, len(free)
             exact = self.scored & (self.track.censoring[self.cells] == 0)
-            gradient[count:] += (exact - (pull * error).clip(max=25)) @ by_variance / 2
-            information[count:, count:] += (by_variance.T * exact) @ by_variance / 2 + SPREAD_PRIOR * np.eye(
-                len(gradient) - count
-            )
+            gradient[count:] += (exact - (pull * error).clip(max=OUTLIER**2)) @ by_variance / 2
+            information[count:, count:] += (by_variance.T * exact) @ by_variance / 2
+            information[count:, count:] += SPREAD_PRIOR * np.eye(len(gradient) - count)
         sound = np.isfinite(information).all() and np.isfinite(gradient).all() and variance.min() >= 0
         if not (sound and np.isfinite(misfit).all()):
             return Quadratic(math.inf, np.zeros(len(gradient)), np.eye(len(gradient)))
         return Quadratic(float(misfit.sum()), gradient, information)
 
-    def fitted(
-        self,
-        start: Fit,
-        iterations: int,
-        tolerance: float = 0.05,
-        prior: tuple[Array, Array] | None = None,
-        spreads: bool = True,
-    ) -> Fit:
-        """The likeliest fit of the form of a `start`, under a `prior` on its weights. Its `spreads` may be held."""
-        form, field, count = start.form, start.form.field(self.units), len(start.form.free)
-        mean, precision = prior or self.prior(form)
+    def fitted(self, start: Fit, iterations: int, tolerance: float = 0.05) -> Fit:
+        """The likeliest fit of the form of a `start`. Of a network only the spreads are fitted here."""
+        form, field = start.form, start.form.field(self.units)
+        free = form.free[:0] if form.units else form.free
+        (mean, precision), count = (part[: len(free)] for part in self.prior(form)), len(free)
 
         def at(point: Array) -> Fit:
             weights = start.weights.copy()
-            weights[form.free] = point[:count]
-            return Fit(form, weights, point[count:] if spreads else start.spreads, start.step)
+            weights[free] = point[:count]
+            return Fit(form, weights, point[count:], start.step)
 
         def penalty(point: Array) -> float:
             return float(precision @ (point[:count] - mean) ** 2) / 2
 
-        def cost(point: Array) -> float:
-            return float(
-                filtered(at(point).dynamics(self.units, field), self.track).cells[0, self.scored].sum()
-            ) + penalty(point)
-
         def quadratic(point: Array) -> Quadratic:
-            misfit, gradient, information = self.quadratic(at(point), field, spreads)
+            misfit, gradient, information = self.quadratic(at(point), free, field)
             gradient[:count] += precision * (point[:count] - mean)
             information[np.arange(count), np.arange(count)] += precision
             return Quadratic(misfit + penalty(point), gradient, information)
 
-        point = np.append(start.weights[form.free], start.spreads if spreads else [])
-        longest = np.where(np.arange(len(point)) < count, np.inf, 1.5)
         point, there = minimised(
-            quadratic, point, tolerance=tolerance, iterations=iterations, longest=longest, cost=cost
+            quadratic,
+            np.append(start.weights[free], start.spreads),
+            tolerance=tolerance,
+            iterations=iterations,
+            longest=np.append(np.full(count, np.inf), np.full(len(start.spreads), 1.5)),
+            cost=lambda point: self.cost(at(point), field) + penalty(point),
         )
-        best = at(point)
-        return Fit(form, best.weights, best.spreads, start.step, there.cost - penalty(point), there.covariance())
+        return dataclasses.replace(at(point), cost=there.cost - penalty(point), covariance=there.covariance())

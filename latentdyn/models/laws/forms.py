@@ -20,7 +20,7 @@ CUBIC_VARIABLES = 4  # with more, the library stops at products of two
 
 
 class Factor(NamedTuple):
-    """A function of one `variable`: a moving state or, after those, an input. `start` is its parameter's first value."""
+    """A function of one `variable`: a moving state or, after those, an input. Its parameter begins at `start`."""
 
     kind: int
     variable: int
@@ -47,7 +47,8 @@ class Form:
     Attributes:
         second_order: Whether the hidden states are the channels' rates of change.
         varies: "pace" if each series runs at a pace of its own, "terms" if each of its weights differs too, or "".
-        units: Those of a network that is added to the terms.
+        units: Those of a network that is added to the terms. With one, a step of an input may also make the states
+            jump, which stands for whatever is faster than the sampling.
     """
 
     channels: int
@@ -90,7 +91,8 @@ class Form:
     @property
     def weights(self) -> int:
         """How many weights the field has."""
-        return len(self.all_terms) + len(self.parametric) + self.units * (2 * self.size + self.inputs + 1)
+        network = self.size * self.inputs + self.units * (2 * self.size + self.inputs + 1)
+        return len(self.all_terms) + len(self.parametric) + (network if self.units else 0)
 
     @cached_property
     def free(self) -> Array:
@@ -120,6 +122,7 @@ class Form:
             units.scale[channel],
             np.array([term.target for term in self.all_terms], np.int64),
             np.ascontiguousarray(table[:, : max(np.flatnonzero(table.any(0)), default=0) + 1]),
+            len(self.all_terms) + len(self.parametric) if self.units else -1,
             self.units,
         )
 
@@ -131,20 +134,21 @@ def monomials(variables: int, degree: int) -> list[tuple[Factor, ...]]:
 
 
 def _functions(form: Form, units: Units) -> list[tuple[Factor, ...]]:
-    """The other functions that the range of each channel allows: sines, x log x, roots, saturations and exponentials."""
+    """What else the range of each channel allows: sines, x log x, roots, saturations and exponentials."""
     products: list[tuple[Factor, ...]] = []
+    waves: list[Factor] = []
     for channel in range(form.channels):
         low, high = units.centre[channel] + units.scale[channel] * units.span[:, channel]
         plain = Factor(kinds.PLAIN, channel)
-        products += [(Factor(kinds.EXPONENTIAL, channel, rate),) for rate in (-2.0, 2.0)]
+        products += [(Factor(kinds.EXPONENTIAL, channel, rate),) for rate in (-5.0, -2.0, 2.0)]
         if 0.5 < high - low < 40:
-            products += [(Factor(kind, channel),) for kind in (kinds.SINE, kinds.COSINE)]
+            waves += [Factor(kind, channel) for kind in (kinds.SINE, kinds.COSINE)]
         if units.centre[channel] == 0 and low > -0.05 * high:
             levelling = [Factor(kind, channel, math.log(half)) for kind in PARAMETRIC[:2] for half in (0.15, 0.6)]
             products += [(plain, Factor(kinds.LOG, channel)), (Factor(kinds.ROOT, channel),), *zip(levelling)]
             others = [Factor(kinds.PLAIN, other) for other in range(form.channels) if other != channel]
             products += itertools.product(others if form.channels == 2 else (), levelling[:2])
-    return products
+    return [*products, *zip(waves), *itertools.combinations(waves if form.channels <= 2 else (), 2)]
 
 
 def library(form: Form, units: Units) -> list[Term]:

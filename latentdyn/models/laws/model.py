@@ -29,8 +29,10 @@ if TYPE_CHECKING:
     from latentdyn.nn.fitted import FittedField
 
 Array = np.ndarray
-DRAWS, VALIDATION_DRAWS, COMPONENTS = 256, 32, 16
+DRAWS, FEW_DRAWS = 256, 24
+MOST_COMPONENTS, DRAWS_PER_COMPONENT = 16, 6
 MOST_STATES = 8_000_000  # draws times queries times states at a time
+RUNAWAY, NETWORK_RUNAWAY = 30.0, 0.75  # from the middle of the data's range, in widths of it
 AS_GOOD = 0.1  # the odds against the likeliest law from which another is named beside it
 
 
@@ -56,7 +58,7 @@ class Law(Model):
 
     def __post_init__(self) -> None:
         sizes = {(fit.form.channels, fit.form.inputs) for fit in self.fits}
-        if sizes != {(len(self.schema.channels), self.schema.drive_size)} or not 0 < self.draws <= 16 * DRAWS:
+        if sizes != {(len(self.schema.channels), self.schema.drive_size)} or self.draws not in (DRAWS, FEW_DRAWS):
             raise ValueError("its law has impossible sizes")
 
     def condition(self, panel: Panel, solver: Solver | None = None) -> "Followed":
@@ -108,13 +110,28 @@ class Law(Model):
         return [*self.state_names, *(f"effect {number}" for number in range(form.size - form.moving))]
 
     def state_range(self) -> Array:
-        count, hidden = self.fits[0].form.moving, self.fits[0].form.hidden
-        span = np.hstack([self.units.span, np.outer([-2.0, 2.0], np.ones(hidden))])
-        return self.variables.centre[:count] + self.variables.scale[:count] * span
+        hidden = np.outer([-2.0, 2.0], np.ones(self.fits[0].form.hidden))
+        return self.in_users_units(np.hstack([self.units.span, hidden]))
+
+    def in_users_units(self, states: Array) -> Array:
+        """The `states` (points, states) of the likeliest law. Effects stay as they are."""
+        form, result = self.fits[0].form, states.copy()
+        result[:, : form.moving] *= self.variables.scale[: form.moving]
+        result[:, : form.channels] = self.units.values(states)[0]
+        return result
 
     @property
     def components(self) -> int:
-        return COMPONENTS
+        return min(self.draws // DRAWS_PER_COMPONENT, MOST_COMPONENTS)
+
+    def shares(self, draws: int) -> Array:
+        """How many of so many draws each law gets, in pairs."""
+        return 2 * np.diff(np.round(np.append(0, self.chances.cumsum()) * draws / 2)).astype(int)
+
+    def has_escaped(self, states: Array) -> Array:
+        """Whether each of the `states` (..., states) lies so far from the data that its path has blown up."""
+        span, reach = self.units.span, RUNAWAY if self.is_sparse else NETWORK_RUNAWAY
+        return (np.abs(states[..., : span.shape[1]] - span.mean(0)) > reach * np.ptp(span, axis=0) + 1e-6).any(-1)
 
     def _noise(self, fit: Fit, states: Array) -> Array:
         """The sensors' standard deviations (..., channels) at some `states`, on the law's scale."""
@@ -123,12 +140,10 @@ class Law(Model):
 
     def on_model_scale(self, fit: Fit, states: Array) -> tuple[Array, Array]:
         """The locations (..., channels) of some `states` (..., states), and the variances of readings about them."""
-        noise, locations, variances = self._noise(fit, states), [], []
+        (signals, stretch), locations, variances = self.units.values(states), [], []
+        noise = stretch * self._noise(fit, states)
         for k, channel in enumerate(self.schema.channels):
-            signal, spread = (
-                self.units.centre[k] + self.units.scale[k] * states[..., k],
-                self.units.scale[k] * noise[..., k],
-            )
+            signal, spread = signals[..., k], noise[..., k]
             if channel.kind == "count":
                 signal = np.maximum(signal, 0.1 * channel.shift)  # type: ignore[attr-defined]
                 slope = 1 / (channel.scale * (signal + spread))
@@ -140,17 +155,18 @@ class Law(Model):
 
     def sensor_noise(self) -> Array:
         typical = np.array([channel.signal_at(np.array(0.0)) for channel in self.schema.channels])
-        states = (typical - self.units.centre[: len(typical)]) / self.units.scale[: len(typical)]
-        return np.sqrt(self.on_model_scale(self.fits[0], states)[1])
+        return np.sqrt(self.on_model_scale(self.fits[0], self.units.states(typical))[1])
 
     def vector_field(self) -> VectorField:
         fit, (_, centre, scale, tick) = self.fits[0], self.variables
-        compiled, count = fit.form.field(self.units), fit.form.moving
+        compiled, count, channels = fit.form.field(self.units), fit.form.moving, fit.form.channels
 
         def field(time: Array, states: Array, drive: Array) -> Array:
             scaled, effects = (np.hstack([states, drive]) - centre) / scale, np.ones((len(time), fit.form.size - count))
+            scaled[:, :channels] = self.units.states(states[:, :channels])
             rates = slopes(compiled, fit.weights, np.hstack([scaled[:, :count], effects]), scaled[:, count:])
-            return rates[:, :count] * scale[:count] / tick
+            stretch = np.hstack([self.units.values(scaled)[1], np.tile(scale[channels:count], (len(time), 1))])
+            return rates[:, :count] * stretch / tick
 
         return field
 
@@ -191,7 +207,7 @@ class Law(Model):
         )
 
     def held_out(self, validation: Validation) -> HeldOut:
-        return Model.held_out(dataclasses.replace(self, draws=VALIDATION_DRAWS), validation)
+        return Model.held_out(dataclasses.replace(self, draws=FEW_DRAWS), validation)
 
 
 class Followed(Posterior):
@@ -204,52 +220,59 @@ class Followed(Posterior):
         return self.model.units.track(self.model.schema, self.panel)
 
     def draws(self, fit: Fit, count: int, rng: np.random.Generator | None = None) -> Draws:
-        """So many draws under one of the laws. A network's weights are too far from Gaussian to be drawn."""
-        root, free = np.zeros((len(fit.weights), 0)), fit.form.free
-        if fit.covariance is not None and not fit.form.units and len(free):
-            spread = np.sqrt(np.diag(fit.covariance)[: len(free)])
-            sizes, directions = np.linalg.eigh(fit.covariance[: len(free), : len(free)] / np.outer(spread, spread))
-            root = np.zeros((len(fit.weights), len(free)))
-            root[free] = spread[:, None] * directions * np.sqrt(sizes.clip(min=0))
+        """So many draws under one of the laws."""
+        root = np.zeros((len(fit.weights), 0)) if fit.root is None else fit.root
         return Draws(fit.dynamics(self.model.units), root, self._track, count, rng)
 
     def _drawn(self, query: Query, counts: Array, rng: np.random.Generator | None) -> tuple[Array, Array]:
         """The locations and the noise's variances (draws, queries, channels), from so many draws of each law."""
         fits = [(fit, count) for fit, count in zip(self.model.fits, counts) if count]
-        parts = [self.model.on_model_scale(fit, self.draws(fit, count, rng).states(query)) for fit, count in fits]
+        states = [self.draws(fit, count, rng).states(query) for fit, count in fits]
+        parts = [self.model.on_model_scale(fit, drawn) for (fit, _), drawn in zip(fits, states)]
         location, variance = map(np.concatenate, zip(*parts))
-        return location, variance
+        escaped = np.concatenate([self.model.has_escaped(drawn) for drawn in states])
+        if not escaped.any():
+            return location, variance
+        # While most paths stay, those that have blown up are replaced by others.
+        staying, draw = (~escaped).sum(0), np.arange(len(escaped))[:, None]
+        others = np.take_along_axis(np.argsort(escaped, 0, kind="stable"), draw % staying.clip(min=1), 0)
+        chosen = np.where(escaped & (2 * staying > len(escaped)), others, draw)[..., None]
+        return np.take_along_axis(location, chosen, 0), np.take_along_axis(variance, chosen, 0)
 
-    def _widening(self, query: Query) -> Array:
-        """The calibration's factor (queries, 1). It was fitted on cuts that the weights saw, so it may only widen."""
+    def _widening(self, query: Query, variance: Array) -> Array:
+        """The calibration's factor (queries, channels) for states of this `variance` on the model's scale.
+
+        It was fitted on cuts that the weights saw, so it may only widen. It fades as the paths spread as far as the
+        data do, so that a long run keeps to its attractor.
+        """
         panel = self.panel
         first, last = panel.offsets[query.series], panel.last_rows(query.series)
         after = panel.first_after(query.series, query.time if query.origin is None else query.origin)
-        since, until = (
-            np.abs(query.time - panel.time[np.maximum(after - 1, first)]),
-            panel.time[np.minimum(after, last)] - query.time,
-        )
+        since = np.abs(query.time - panel.time[np.maximum(after - 1, first)])
+        until = panel.time[np.minimum(after, last)] - query.time
         in_gap = (after > first) & (after <= last) & (query.origin is None)
         distance = np.where(in_gap, since * until / np.where(in_gap, since + until, 1), since)
-        return np.maximum(self.model.calibration.factor(distance, in_gap), 1)[:, None]
+        excess = np.maximum(self.model.calibration.factor(distance, in_gap) - 1, 0)
+        return 1 + excess[:, None] * (1 - 2 * variance).clip(min=0)
 
     def marginals(self, query: Query) -> Predicted:
         """The draws are sorted into equal shares, and each share becomes a Gaussian."""
         model, size = self.model, max(fit.form.size for fit in self.model.fits)
-        counts = 2 * np.diff(np.round(np.append(0, model.chances.cumsum()) * model.draws / 2)).astype(int)
-        result = np.zeros((4, COMPONENTS, len(query.time), len(model.schema.channels)))
-        order, stray = np.lexsort((query.time, query.series)), model.draws // 128
+        counts = model.shares(model.draws)
+        result = np.zeros((4, model.components, len(query.time), len(model.schema.channels)))
+        order = np.lexsort((query.time, query.series))
         for part in np.array_split(order, -(-len(order) * size * model.draws // MOST_STATES)):
             location, noise = self._drawn(query.where(part), counts, None)
-            ranks = np.argsort(location, 0)[np.arange(model.draws).clip(stray, model.draws - 1 - stray)]
+            ranks = np.argsort(location, 0)
             location, noise = (
-                np.take_along_axis(table, ranks, 0).reshape(COMPONENTS, -1, *ranks.shape[1:])
+                np.take_along_axis(table, ranks, 0).reshape(model.components, -1, *ranks.shape[1:])
                 for table in (location, noise)
             )
-            factor, middle, white = self._widening(query.where(part)), np.median(location, (0, 1)), noise.mean(1)
+            middle, white = np.median(location, (0, 1)), noise.mean(1)
+            factor = self._widening(query.where(part), location.var((0, 1)))
             centres = middle + factor * (location.mean(1) - middle)
             result[:, :, part] = (
-                np.isfinite(centres) / COMPONENTS,
+                np.isfinite(centres) / model.components,
                 centres,
                 factor**2 * (location.var(1) + white),
                 factor**2 * white,
@@ -259,18 +282,15 @@ class Followed(Posterior):
     def paths(self, query: Query, sampling: Sampling) -> Paths:
         rng = sampling.rng
         location, noise = self._drawn(query, rng.multinomial(sampling.paths, self.model.chances), rng)
-        factor = self._widening(query)
-        if (factor > 1).any():
-            middle = np.median(self.marginals(query).location, 0)
-            location = middle + factor * (location - middle)
+        usual = self._drawn(query, self.model.shares(FEW_DRAWS), None)[0]
+        factor, middle = self._widening(query, usual.var(0)), np.median(usual, 0)
+        location = middle + factor * (location - middle)
         drawn = Predicted(*np.array([np.ones_like(noise), location, factor**2 * noise, factor**2 * noise])[:, None])
         return Paths(drawn, special.ndtr(white_noise(query, noise.shape, rng)))
 
     def _likeliest(self, query: Query) -> Array:
         """The states (queries, states) of the likeliest law, with the moving ones in the user's units."""
-        states, count = self.draws(self.model.fits[0], 1).states(query)[0], self.model.fits[0].form.moving
-        states[:, :count] = self.model.variables.centre[:count] + self.model.variables.scale[:count] * states[:, :count]
-        return states
+        return self.model.in_users_units(self.draws(self.model.fits[0], 1).states(query)[0])
 
     def states(self, query: Query) -> Array:
         return self._likeliest(query)[:, : len(self.model.state_names)]

@@ -17,8 +17,9 @@ from latentdyn.models.laws.fitting import Fit, Problem
 from latentdyn.models.laws.forms import Form
 
 Array = np.ndarray
-EXPANSIONS, PATIENCE = 12, 3  # the most, and the most in a row without a better law
+EXPANSIONS, PATIENCE = 16, 3  # the most, and the most in a row without a better law
 PROPOSALS, ITERATIONS = 4, 12  # sets that are fitted after each expansion, and the steps of each fit
+NEAR = 20.0  # in nats; a search that trails by less goes on
 MOST_TERMS = 6  # per equation
 
 
@@ -96,7 +97,7 @@ class Search:
 
     def _regression(self, fit: Fit) -> _Regression:
         whole, count = self.problem.moved(fit, self._form(tuple(range(len(self.library))))), len(self.library)
-        _, gradient, information = self.problem.quadratic(whole, spreads=False)
+        _, gradient, information = self.problem.quadratic(whole, whole.form.free, spreads=False)
         information = information + np.diag(self.problem.prior(whole.form)[1] + 1e-9 * np.diag(information))
         following = np.linalg.solve(information[count:, count:], information[count:, :count])  # the factors' parameters
         reduced = information[:count, :count] - information[:count, count:] @ following
@@ -113,9 +114,8 @@ class Search:
             yield regression.improved([term for term in present if allowed[term]], allowed, most)
             yield regression.improved(list(np.flatnonzero(self.ranks <= min(rank, 2))), allowed, most)
         for term in present:
-            yield regression.improved(
-                [other for other in present if other != term], np.arange(len(self.library)) != term, most
-            )
+            yield (others := tuple(other for other in present if other != term))
+            yield regression.improved(list(others), np.arange(len(self.library)) != term, most)
         # Terms also lower the process noise, which the regression does not see. So bolder sets are tried too.
         yield regression._replace(prices=self.prices / 5).improved(list(present), self.ranks <= 3, most)
 
@@ -142,18 +142,22 @@ class Search:
         self.add(self.problem.blank(self.base))
         self.add(self.problem.moved(self.found[()].fit, self._form(tuple(np.flatnonzero(self.ranks <= 1).tolist()))))
 
-    def run(self, expansions: int = EXPANSIONS) -> float:
-        """Expand the best laws while that finds better ones, and give the best score."""
+    def run(self, bar: float = math.inf, expansions: int = EXPANSIONS) -> float:
+        """Expand the best laws while that finds better ones, and give the best score.
+
+        A search whose pace would not bring it under the `bar` is given up.
+        """
         if not self.found:
             self.begin()
-        best, idle = min(law.score for law in self.found.values()), 0
-        for _ in range(expansions):
+        scores = [min(law.score for law in self.found.values())]
+        while len(scores) <= expansions:
             waiting = [
                 chosen for chosen, law in self.found.items() if chosen not in self.expanded and math.isfinite(law.score)
             ]
-            if not waiting or idle == PATIENCE:
+            stalled = len(scores) > PATIENCE and scores[-1] > scores[-1 - PATIENCE] - 0.5
+            hopeless = len(scores) > 2 and scores[-1] - bar > 2 * (scores[-3] - scores[-1]) + NEAR
+            if stalled or hopeless or not waiting:
                 break
             self.expand(min(waiting, key=lambda chosen: self.found[chosen].score))
-            score = min(law.score for law in self.found.values())
-            best, idle = score, 0 if score < best - 0.5 else idle + 1
-        return best
+            scores.append(min(law.score for law in self.found.values()))
+        return scores[-1]

@@ -18,6 +18,7 @@ class LawField(FittedField):
     def __init__(self, fit: Fit, units: Units, variables: Variables, usual_inputs: Sequence[float]) -> None:
         super().__init__(fit.form.moving, usual_inputs)
         self.form, self.field, self.variables = fit.form, fit.form.field(units), variables
+        self.shift = units.shift
         self.weights = nn.Parameter(torch.tensor(fit.weights))
 
     def _factor(self, number: int, point: Tensor, weights: Tensor) -> Tensor:
@@ -39,10 +40,10 @@ class LawField(FittedField):
     def slopes(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
         form, field, weights = self.form, self.field, self.weights.to(states)
         centre, scale = states.new_tensor(self.variables.centre), states.new_tensor(self.variables.scale)
-        scaled, effects = (
-            (torch.cat([states, inputs], 1) - centre) / scale,
-            states.new_ones(len(states), form.size - self.size),
-        )
+        shift = states.new_tensor([*self.shift, *[0.0] * form.hidden])
+        unlogged = torch.where(shift > 0, torch.maximum(states + shift, shift / 10), 1.0)
+        scaled = (torch.cat([torch.where(shift > 0, unlogged.log(), states), inputs], 1) - centre) / scale
+        effects = states.new_ones(len(states), form.size - self.size)
         point = torch.cat([scaled[:, : self.size], effects, scaled[:, self.size :]], 1)
         basis = torch.stack([self._factor(number, point, weights) for number in range(len(field.kind))], 1)
         terms = weights[: len(field.target)] * basis[:, field.factors].prod(2)
@@ -50,8 +51,8 @@ class LawField(FittedField):
             1, torch.as_tensor(field.target, device=states.device), terms
         )
         if form.units:
-            layers = weights[len(form.all_terms) + len(form.parametric) :]
+            layers = weights[field.jumps + form.size * form.inputs :]
             inner, outer = layers[: -form.units * form.size].view(form.units, -1), layers[-form.units * form.size :]
             total = point @ inner[:, :-1].T + inner[:, -1]
             rates = rates + (total * (1 + total**2).rsqrt()) @ outer.view(form.size, -1).T
-        return rates[:, : self.size] * scale[: self.size] / self.variables.tick
+        return rates[:, : self.size] * scale[: self.size] * unlogged / self.variables.tick

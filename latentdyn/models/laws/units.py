@@ -20,6 +20,11 @@ def signals(schema: Schema, panel: Panel) -> Array:
     return np.column_stack([channel.decode(column) for channel, column in zip(schema.channels, panel.values.T)])
 
 
+def linked(values: Array, shift: Array) -> Array:
+    """The `values` (..., channels) after the links that a `shift` stands for."""
+    return np.where(shift > 0, np.log(np.maximum(values + shift, shift / 10 + 1e-300)), values)
+
+
 def drive_of(schema: Schema, panel: Panel) -> Array:
     """The inputs and the covariates (the drive's rows, inputs) in the user's units."""
     usual, spread = (np.array(part)[panel.drive.inputs :] for part in schema.drive_units())
@@ -28,22 +33,28 @@ def drive_of(schema: Schema, panel: Panel) -> Array:
 
 @dataclass(frozen=True)
 class Units:
-    """In the user's units a channel is `centre + scale *` its state. The inputs follow the channels in both.
+    """A channel, after its link, is `centre + scale *` its state. The inputs follow the channels in both.
 
     Attributes:
+        shift: (channels,) the link is log(value + shift) where this is positive; else there is none.
         span: (2, channels) the range of the states that was seen.
         tempo: A time, in model time, over which the states change much.
     """
 
     centre: Array
     scale: Array
+    shift: Array
     span: Array
     tempo: float
 
     @classmethod
     def fit(cls, schema: Schema, panel: Panel, centred: bool) -> "Units":
-        """A sparse law keeps the user's zero, from which its terms are few. A network wants its variables `centred`."""
-        columns = [*signals(schema, panel).T, *drive_of(schema, panel).T]
+        """A sparse law keeps the user's zero, from which its terms are few.
+
+        A network wants its variables `centred`, and on a log scale where their channel is.
+        """
+        shift = np.array([getattr(channel, "shift", 0.0) * centred for channel in schema.channels])
+        columns = [*linked(signals(schema, panel), shift).T, *drive_of(schema, panel).T]
         low, high = np.array([np.nanquantile(column, [0.005, 0.995]) for column in columns]).T
         width = np.where(high > low, high - low, np.maximum(np.abs(high), 1.0))
         middle = np.round((low + high) / 2 / (grain := 10 ** np.floor(np.log10(width)))) * grain
@@ -53,22 +64,33 @@ class Units:
             centre = np.where(np.abs(middle) > FAR_FROM_ZERO * width, middle, 0.0)
             scale = np.maximum(np.maximum(high - centre, centre - low), width / 2)
         span = ((np.array([low, high]) - centre) / scale)[:, : len(schema.channels)]
-        return cls(centre, scale, span, max(schema.plan.cycle / math.tau, schema.plan.gap))
+        return cls(centre, scale, shift, span, max(schema.plan.cycle / math.tau, schema.plan.gap))
+
+    def states(self, values: Array) -> Array:
+        """From `values` (..., channels) in the user's units to the law's scale."""
+        return (linked(values, self.shift) - self.centre[: len(self.shift)]) / self.scale[: len(self.shift)]
+
+    def values(self, states: Array) -> tuple[Array, Array]:
+        """The channels (..., channels) of `states` (..., states) in the user's units, and their slopes in those."""
+        count = len(self.shift)
+        level = self.centre[:count] + self.scale[:count] * states[..., :count]
+        unlogged, logged = np.exp(level.clip(-50, 50)), self.shift > 0
+        return np.where(logged, unlogged - self.shift, level), self.scale[:count] * np.where(logged, unlogged, 1)
 
     def track(self, schema: Schema, panel: Panel) -> Track:
         """A panel as the filter takes it."""
         readings, values, count = panel.readings, signals(schema, panel), len(schema.channels)
-        centre, scale = self.centre[:count], self.scale[:count]
+        slope = self.values(states := self.states(values))[1]
         error, counting = np.zeros((2, *values.shape))
         for column, channel in enumerate(schema.channels):
             if channel.kind == "count":
                 exposure = 1.0 if readings.exposures is None else readings.exposures[:, column]
-                counting[:, column] = 1 / (exposure * scale[column])
+                counting[:, column] = 1 / (exposure * self.scale[column])
             elif readings.errors is not None:
                 above = channel.decode(panel.values[:, column] + readings.errors[:, column])
-                error[:, column] = ((above - values[:, column]) / scale[column]) ** 2
+                error[:, column] = ((above - values[:, column]) / slope[:, column]) ** 2
         censoring = np.zeros(values.shape) if readings.censoring is None else readings.censoring.astype(float)
         held = (drive_of(schema, panel) - self.centre[count:]) / self.scale[count:]
         drive = Steps(np.array(panel.drive.offsets), np.array(panel.drive.time), np.ascontiguousarray(held))
-        by_cell = (np.ascontiguousarray(table) for table in ((values - centre) / scale, error, counting, censoring))
+        by_cell = (np.ascontiguousarray(table) for table in (states, error, counting, censoring))
         return Track(np.array(panel.offsets), np.array(panel.time), *by_cell, drive)

@@ -40,13 +40,8 @@ class Variables(NamedTuple):
             )
         else:
             hidden, scales = [f"hidden_{number + 1}" for number in range(form.hidden)], np.ones(form.hidden)
-        covariates = [
-            covariate.name if category is None else f"{covariate.name}_{category}"
-            for covariate in schema.covariates
-            for category in covariate.categories or [None]
-        ]
         centre, scale = np.insert(units.centre, count, np.zeros(form.hidden)), np.insert(units.scale, count, scales)
-        return cls([*channels, *hidden, *schema.roles.inputs, *covariates], centre, scale, tick)
+        return cls([*channels, *hidden, *schema.drive_names], centre, scale, tick)
 
     def shifted(self, variable: int) -> str:
         """The expression that is the law's variable times its scale."""
@@ -59,7 +54,7 @@ class Variables(NamedTuple):
         return (weight / scale, 1 / scale) if factor.kind == kinds.EXPONENTIAL else (scale * np.exp(weight),) * 2
 
     def spelled(self, factor: Factor, constant: str) -> tuple[str, float]:
-        """A factor as an expression with this `constant` for its parameter, and the multiple of the law's that it is."""
+        """A factor as text, with this `constant` for its parameter; and the multiple of the law's that it is."""
         x, name, scale = (
             self.shifted(factor.variable),
             identifier(self.names[factor.variable]),
