@@ -17,7 +17,7 @@ PER_BIN = 4
 
 def _slices(inquiry: Inquiry, start: Any, end: Any) -> tuple[np.ndarray, float]:
     """The midpoints (slices,) of even slices from `start` to `end`, and the length of one slice."""
-    first, last, width = *inquiry.records.clock.numbers([start, end]), inquiry.model.schema.bin_width or 1.0
+    first, last, width = *map(inquiry.records.clock.number, (start, end)), inquiry.model.schema.bin_width or 1.0
     queries.check_size(10 * PER_BIN * (last - first) / width)
     count = int(np.ceil(PER_BIN * (last - first) / width))
     return first + (last - first) * (np.arange(count) + 0.5) / count, (last - first) / count
@@ -43,7 +43,7 @@ def sampled(inquiry: Inquiry, start: Any, end: Any, n: int, seed: int) -> pd.Dat
         queries.check_size(10 * float(mean.sum()))
         counts = rng.poisson(mean)
         sample, series, part = np.unravel_index(ragged.owners(np.append(0, counts.cumsum())), counts.shape)
-        at = records.clock.labels(time[part] + length * rng.uniform(-0.5, 0.5, len(part)))
+        at = records.clock.stamps(time[part] + length * rng.uniform(-0.5, 0.5, len(part)))
         tables.append(
             pd.DataFrame({"sample": sample, "series": labels(records.names)[series], "time": at, "kind": kind})
         )

@@ -98,7 +98,7 @@ def gaps(inquiry: Inquiry, process: "PointProcess") -> dict[str, Array]:
 def _span(inquiry: Inquiry, start: Any, end: Any) -> Array:
     """The two times in model time."""
     _history(inquiry)
-    first, last = inquiry.model.schema.plan.model_time(inquiry.records.clock.numbers([start, end]))
+    first, last = inquiry.model.schema.plan.model_time(np.array([*map(inquiry.records.clock.number, (start, end))]))
     if first >= last:
         raise DataError(f"end must be later than start, got {start!r} and {end!r}")
     return np.array([first, last])
@@ -129,7 +129,7 @@ def expected(inquiry: Inquiry, start: Any, end: Any, seed: int) -> xr.Dataset:
     totals = np.zeros((n * count, len(kinds)))
     for stride in _strides(inquiry, process, span, n, seed):
         totals[stride.paths] += stride.integral(span[0])
-    asked = queries.for_every_series(inquiry.source, inquiry.records.clock.numbers([start]))
+    asked = queries.for_every_series(inquiry.source, inquiry.records.clock.numbers(start))
     result = inquiry.result(
         asked, dict(zip(kinds, totals.reshape(n, count, -1).mean(0).T[:, None])), "statistic", ["mean"]
     )
@@ -159,7 +159,7 @@ def sampled(inquiry: Inquiry, start: Any, end: Any, n: int, seed: int) -> pd.Dat
     table = {
         "sample": sample,
         "series": labels(records.names)[series],
-        "time": records.clock.labels(schema.plan.origin + schema.plan.unit * time[kept]),
+        "time": records.clock.stamps(schema.plan.origin + schema.plan.unit * time[kept]),
         "kind": np.array(schema.roles.events, object)[kind[kept].astype(int)],
     }
     return pd.DataFrame(table).sort_values(["sample", "series", "time"], ignore_index=True)

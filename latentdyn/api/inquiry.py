@@ -23,6 +23,7 @@ from latentdyn.errors import DataError, warn
 from latentdyn.io import reading
 from latentdyn.io.conventions import STORAGE_ATTRIBUTES
 from latentdyn.io.tidy import ONLY_SERIES
+from latentdyn.io.zones import ZONE
 from latentdyn.models import answers
 from latentdyn.models.answers import Question
 from latentdyn.models.base import Model, Posterior
@@ -64,7 +65,7 @@ class Inquiry:
         records = schema.with_all_kinds(self.source.records) if schema.roles.events else self.source.records
         records, row = schema.network.joined(records) if schema.network else (records, np.arange(len(records.time)))
         if self.origin is not None:
-            records = records.without(schema.roles.targets, records.time > records.clock.numbers([self.origin])[0])
+            records = records.without(schema.roles.targets, records.time > records.clock.number(self.origin))
         return records, row
 
     @property
@@ -78,7 +79,7 @@ class Inquiry:
         watch = Watch.of(self.records, self.observed)
         if self.origin is None:
             return watch
-        return Watch(watch.start, np.minimum(watch.end, self.records.clock.numbers([self.origin])[0]))
+        return Watch(watch.start, np.minimum(watch.end, self.records.clock.number(self.origin)))
 
     @cached_property
     def posterior(self) -> Posterior:
@@ -97,7 +98,7 @@ class Inquiry:
         """Where each of the user's series is forecast from: the origin, its last reading, or else its last row."""
         count, records = len(self.source.records.names), self.records
         if self.origin is not None:
-            return np.full(count, records.clock.numbers([self.origin])[0])
+            return np.full(count, records.clock.number(self.origin))
         panel = self.panel
         last = panel.offsets[1:] - 1
         unread = np.isnan(panel.values[last]).all(1) & (not panel.drive.held.shape[1])
@@ -128,6 +129,12 @@ class Inquiry:
                 f"input {schema.roles.inputs[column]!r} of series {str(records.names[series[query]])!r} ends "
                 f"before {records.spell_time(time[query])}; add rows to {records.source} with its future "
                 "values up to that time and the channels left empty, or shorten the horizon"
+            )
+        if not asked.own_rows and (time < (known := schema.inputs_start(records)[series])).any():
+            query = int((time < known).argmax())
+            raise DataError(
+                f"the inputs {schema.roles.inputs} of series {str(records.names[series[query]])!r} are not all known "
+                f"before {records.spell_time(known[query])}; give their earlier values, or ask about later times"
             )
         since = self._since(asked, series, model_time) if panel.periods and not asked.own_rows else None
         return Question(records, self.posterior, series, time, exposure, noise, since), back
@@ -250,7 +257,8 @@ def unseen_series(fitted: Fitted, at: Any) -> Source:
         raise DataError(f"the model is driven by {driven}; give at= a table of times with those columns")
     names = schema.network.stations if schema.network else [ONLY_SERIES]
     start = schema.clock.labels(schema.clock.numbers(at).min(keepdims=True))
-    coords = {"time": ("obs", start.repeat(len(names))), "series": ("obs", names)}
+    zoned = {ZONE: schema.clock.zone} if schema.clock.zone else {}
+    coords = {"time": ("obs", start.repeat(len(names)), zoned), "series": ("obs", names)}
     return sources.open_source(
         xr.Dataset({name: ("obs", np.full(len(names), np.nan)) for name in empty + optional}, coords)
     )

@@ -63,7 +63,7 @@ def at_times(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any])
         )
     if is_table(at):
         return _from_table(source, at, schema, habits)
-    time = records.clock.numbers(at.values if isinstance(at, xr.DataArray) else at)
+    time = records.clock.numbers(at)
     if not len(time):
         raise DataError("at= holds no times")
     return for_every_series(source, time)

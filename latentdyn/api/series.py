@@ -18,6 +18,7 @@ from latentdyn.api.lazy import is_lazy, lazy_forecast
 from latentdyn.api.settings import SeriesSettings
 from latentdyn.data import sources
 from latentdyn.errors import DataError
+from latentdyn.io.limits import limits_of
 from latentdyn.models.base import Model, VectorField
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
@@ -98,14 +99,19 @@ class SeriesEstimator(SeriesSettings):
         schema, asked, given = inquiry.model.schema, inquiry.at(None), inquiry.source.tidy.data
         names = [name for name in schema.columns if name not in schema.roles.events]
         inquiry.panel  # noqa: B018  # Missing columns are refused here.
-        gaps = np.any([given[name].isnull().values for name in names], 0)
+        stated = inquiry.source.records.attributes
+        empty = {
+            name: np.all([given[part].isnull() for part in (name, *limits_of(name, stated).values())], 0)
+            for name in names
+        }
+        gaps = np.any(list(empty.values()), 0)
         fills = {name: np.full(len(gaps), np.nan) for name in names}
         if gaps.any():
             exposure = np.broadcast_to(asked.exposure, gaps.shape)[gaps]
             asked = dataclasses.replace(asked, series=asked.series[gaps], time=asked.time[gaps], exposure=exposure)
             statistics = inquiry.statistics(asked, np.array([0.5]))
             for name, fill in fills.items():
-                fill[gaps] = statistics[name][-1]
+                fill[empty[name]] = statistics[name][-1][empty[name][gaps]]
         return sources.imputed(inquiry.source, fills)
 
     def crossing(
@@ -171,9 +177,9 @@ class SeriesEstimator(SeriesSettings):
     ) -> xr.Dataset:
         """The distribution of the "sum", "mean", "max" or "min" of the readings in each `period`, such as "1d".
 
-        A period holds the readings that the series gives at its own usual spacing. Those that were made are kept, and
-        the missing and the coming ones are sampled. Periods follow the local calendar, and `time` is the start of
-        each. Angles and events are left out.
+        A mean is over time, and the sum of a running total is its rise. A period holds the readings that the
+        series gives at its own usual spacing. Those that were made are kept, and the missing and the coming ones are
+        sampled. Periods follow the local calendar, and `time` is the start of each. Angles and events are left out.
 
         Args:
             data: As in `forecast`, like `horizon`, `origin` and `quantiles`.
@@ -298,7 +304,11 @@ class SeriesEstimator(SeriesSettings):
         return self.seed if seed is None else seed
 
     def _inquiry(self, data: Any, origin: Any = None) -> Inquiry:
-        source = data if isinstance(data, sources.Source) else sources.open_source(data, self._fit.habits)
+        source = (
+            data
+            if isinstance(data, sources.Source)
+            else sources.open_source(data, self._fit.habits, self._model.schema.clock)
+        )
         return Inquiry(self._fit, source, self.observed, self._solver, provenance(self), origin)
 
 

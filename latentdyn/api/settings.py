@@ -73,7 +73,10 @@ class SeriesSettings(Columns, Estimator):
         if y is not None and isinstance(data, np.ndarray | pd.Index) and data.ndim == 1:
             raise DataError("give times and values as one pair: fit((times, values))")
         earlier = self._fitted if self._continuing else None
-        source = open_source(data, earlier.habits if earlier else {"events": listed(self.events) or None})
+        known = (
+            (earlier.habits, earlier.model.schema.clock) if earlier else ({"events": listed(self.events) or None}, None)
+        )
+        source = open_source(data, *known)
         habits, start = (earlier.habits, earlier.model) if earlier else (source.tidy.options, None)
         spec = self._further_spec() if earlier else self._spec()
         session: dict[str, Any] = {"solver": self._solver, "progress": self.progress, "checkpoint": self._checkpoint}

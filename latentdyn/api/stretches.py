@@ -7,7 +7,8 @@ import numpy as np
 
 from latentdyn.api import queries
 from latentdyn.api.inquiry import Inquiry
-from latentdyn.data.cadence import Cadence
+from latentdyn.data.cadence import Cadence, is_logged_on_change
+from latentdyn.readings import Column
 
 Array = np.ndarray
 
@@ -16,12 +17,15 @@ class Stretch(NamedTuple):
     """One column of one series between two times.
 
     Attributes:
-        read_time: (readings,) when the `read` values were read.
+        read_time: (readings,) when the `read` values were read. One on each side of the stretch is among them.
         sampled_time: (unread,) the rising times of the `sampled` (paths, unread) readings.
+        held: Whether each reading holds until the next, because only changes are logged.
     """
 
     name: str
     series: int
+    cadence: Cadence
+    held: bool
     read_time: Array
     read: Array
     sampled_time: Array
@@ -29,44 +33,44 @@ class Stretch(NamedTuple):
 
 
 class _Slots(NamedTuple):
-    """A stretch before sampling. A censored reading is sampled between its `low` and `high` (unread,) limits."""
+    """A `stretch` before sampling. A censored reading is sampled between its `low` and `high` (unread,) limits.
 
-    read_time: Array
-    read: Array
-    time: Array
+    `bias` is by how much the readings lie above the channel's mean over time.
+    """
+
+    stretch: Stretch
     low: Array
     high: Array
     exposure: float
+    bias: float
 
 
 def stretches(inquiry: Inquiry, names: Sequence[str], start: Array, end: Array, n: int, seed: int) -> Iterator[Stretch]:
     """The columns `names` of each series from its `start` to its `end` (series,), each at its own cadence.
 
-    A column that a station of a network never read is left out.
+    A column that a station of a network never read is left out. A running total reaches a little further both ways.
     """
-    slots = dict(_slots(inquiry, names, start, end, n))
-    wanted = [np.stack([np.full(len(part.time), series), part.time]) for (_, series), part in slots.items()]
+    slots = list(_all_slots(inquiry, names, start, end, n))
+    times = [(part.stretch.series, part.stretch.sampled_time) for part in slots]
+    wanted = [np.stack([np.full(len(time), series), time]) for series, time in times]
     keys, place = np.unique(np.hstack([np.empty((2, 0)), *wanted]), axis=1, return_inverse=True)
-    places = np.split(place.ravel(), np.cumsum([len(part.time) for part in slots.values()])[:-1])
+    places = np.split(place.ravel(), np.cumsum([len(time) for _, time in times])[:-1])
     exposure = np.ones(keys.shape[1])
-    for ((name, _), part), columns in zip(slots.items(), places):
-        if name in inquiry.model.schema.roles.counts:
+    for part, columns in zip(slots, places):
+        if part.stretch.name in inquiry.model.schema.roles.counts:
             exposure[columns] = part.exposure
     paths = {name: np.empty((n, 0)) for name in names}
     if keys.size:
         paths = inquiry.paths(queries.unlabelled(keys[0].astype(int), keys[1], exposure), n, True, seed)
-    for ((name, series), part), columns in zip(slots.items(), places):
-        yield Stretch(
-            name, series, part.read_time, part.read, part.time, paths[name][:, columns].clip(part.low, part.high)
-        )
+    for (stretch, low, high, _, bias), columns in zip(slots, places):
+        yield stretch._replace(sampled=(paths[stretch.name][:, columns] - bias).clip(low, high))
 
 
-def _slots(
-    inquiry: Inquiry, names: Sequence[str], start: Array, end: Array, n: int
-) -> Iterator[tuple[tuple[str, int], _Slots]]:
+def _all_slots(inquiry: Inquiry, names: Sequence[str], start: Array, end: Array, n: int) -> Iterator[_Slots]:
     schema, records, count = inquiry.model.schema, inquiry.records, 0.0
     calendar, usual_gap = schema.plan.calendar, schema.plan.gap * schema.plan.unit
     columns = {name: schema.column(records, name) for name in schema.roles.targets}
+    totals = {reading.name for reading in schema.readings if reading.kind == "total"}
     for series, label in enumerate(inquiry.source.records.names):
         number = 0 if schema.network else series
         rows = np.arange(records.offsets[number], records.offsets[number + 1])
@@ -74,27 +78,31 @@ def _slots(
             modelled = schema.network.name(name, str(label)) if schema.network else name
             if modelled not in columns:
                 continue
-            column = columns[modelled].take(rows).without_gaps()
+            column, row_time = columns[modelled].take(rows).without_gaps(), records.time[rows]
             cadence = Cadence.of(
-                column.time if len(column.time) else records.time[rows], schema.clock, calendar, usual_gap
+                column.time if len(column.time) else row_time, row_time, schema.clock, calendar, usual_gap
             )
             count += (end[series] - max(start[series], cadence.time[-1])) / cadence.spacing
             queries.check_size(3 * n * count)
-            unread = cadence.unread(start[series], end[series])
-            if not len(column.time):
-                unread = np.union1d(
-                    unread, cadence.time[(start[series] <= cadence.time) & (cadence.time <= end[series])]
-                )
-            exposure = float(np.median(column.exposures)) if column.exposures is not None and len(column.time) else 1.0
-            column = column.take((start[series] <= column.time) & (column.time <= end[series]))
-            side = np.zeros(len(column.time)) if column.censoring is None else column.censoring
-            time = np.append(unread, column.time[side != 0])
-            low, high = (
-                np.append(
-                    np.full(len(unread), -sign * np.inf),
-                    np.where(side == sign, column.values, -sign * np.inf)[side != 0],
-                )
-                for sign in (1, -1)
-            )
-            order, exact = np.argsort(time), column.take(side == 0)
-            yield (name, series), _Slots(exact.time, exact.values, time[order], low[order], high[order], exposure)
+            margin = 1.1 * cadence.spacing * (modelled in totals)
+            yield _slots(name, series, column, cadence, start[series] - margin, end[series] + margin)
+
+
+def _slots(name: str, series: int, column: Column, cadence: Cadence, start: float, end: float) -> _Slots:
+    unread, bias = cadence.unread(start, end), 0.0
+    if not len(column.time):
+        unread = np.union1d(unread, cadence.time[(start <= cadence.time) & (cadence.time <= end)])
+    if held := is_logged_on_change(column.time, column.values):
+        unread = unread[(unread < column.time[0]) | (unread > column.time[-1])]
+        bias = float(column.values.mean() - np.average(column.values[:-1], weights=np.diff(column.time)))
+    exposure = float(np.median(column.exposures)) if column.exposures is not None and len(column.time) else 1.0
+    side = np.zeros(len(column.time)) if column.censoring is None else column.censoring
+    censored = (side != 0) & (start <= column.time) & (column.time <= end)
+    time, unbounded = np.append(unread, column.time[censored]), np.full(len(unread), np.inf)
+    low = np.append(-unbounded, np.where(side > 0, column.values, -np.inf)[censored])
+    high = np.append(unbounded, np.where(side < 0, column.values, np.inf)[censored])
+    order, exact = np.argsort(time), column.take(side == 0)
+    first, stop = np.searchsorted(exact.time, start) - 1, np.searchsorted(exact.time, end, "right") + 1
+    read_time, read = exact.time[max(first, 0) : stop], exact.values[max(first, 0) : stop]
+    stretch = Stretch(name, series, cadence, held, read_time, read, time[order], np.empty(0))
+    return _Slots(stretch, low[order], high[order], exposure, bias)

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from latentdyn.api import queries
 from latentdyn.api.inquiry import Inquiry
 from latentdyn.api.stretches import Stretch, stretches
+from latentdyn.data.cadence import Cadence
 from latentdyn.data.calendar import FIRST_MONDAY, HOUR, MONTH
 from latentdyn.data.clock import DAY
 from latentdyn.errors import DataError, warn
@@ -36,12 +38,14 @@ def aggregate(
     if how not in REDUCTIONS:
         raise DataError(f"how must be one of {', '.join(REDUCTIONS)}, got {how!r}")
     length = schema.clock.duration(periods.length, "period")
-    edges = _edges(schema, inquiry.starts(), length, periods)
-    names = [name for name in schema.columns if name not in schema.roles.angles + schema.roles.events]
+    slop = 1e-7 * length * (-1 if inquiry.records.clock.ends else 1)  # A reading on an edge belongs to one side.
+    edges = _edges(inquiry, inquiry.starts() + min(3 * slop, 0), length, periods)
+    kinds = {name: _kind(schema, name) for name in schema.columns}
+    names = [name for name, kind in kinds.items() if kind not in ("angle", "events")]
     result = {name: np.full((len(labels), len(edges), edges.shape[1] - 1), np.nan) for name in names}
-    slop, sparse = 1e-7 * length, set()
+    sparse = set()
     for stretch in stretches(inquiry, names, edges[:, 0] - slop, edges[:, -1] - slop, n, seed):
-        totals = _by_period(stretch, edges[stretch.series] - slop, how)
+        totals = _by_period(stretch, edges[stretch.series] - slop, how, kinds[stretch.name])
         result[stretch.name][:, stretch.series] = [totals.mean(0), totals.std(0), *np.quantile(totals, levels, axis=0)]
         if np.isnan(totals[0]).mean() > 0.5:
             sparse.add(stretch.name)
@@ -49,39 +53,80 @@ def aggregate(
         raise DataError(f"period={periods.length!r} is shorter than the usual time between readings; give a longer one")
     for name in sorted(sparse):
         warn(f"{name!r} is read less often than once in {periods.length!r}; its periods without a reading are NaN")
-    for reading in schema.readings if how == "sum" else ():
-        if reading.kind == "total":
-            warn(f"{reading.name!r} is a running total, whose sum means little; take the differences of how='max'")
     starts = queries.ahead(inquiry.source, queries.Future(edges[:, :-1], length * np.arange(edges.shape[1] - 1)))
     return inquiry.result(
         starts, {name: table.reshape(len(labels), -1) for name, table in result.items()}, "statistic", labels
     )
 
 
-def _by_period(stretch: Stretch, edges: Array, how: str) -> Array:
+def _kind(schema: Schema, column: str) -> str:
+    """The kind of reading of one of the user's columns; in a network, at its first station."""
+    names = [schema.network.name(column, at) for at in schema.network.stations] if schema.network else [column]
+    return next(reading.kind for reading in schema.readings if reading.name in names)
+
+
+def _by_period(stretch: Stretch, edges: Array, how: str, kind: str) -> Array:
     """Each path's sum, mean or extreme (paths, periods), which is NaN for a period without readings."""
+    time = np.append(stretch.read_time, stretch.sampled_time)
+    order, read = np.argsort(time, kind="stable"), len(stretch.read)
+    if len(time) > 1 and ((how == "sum" and kind == "total") or (how in ("sum", "mean") and stretch.held)):
+        values = np.hstack([np.tile(stretch.read, (len(stretch.sampled), 1)), stretch.sampled])[:, order]
+        if kind == "total":
+            return _rise(time[order], np.where(np.diff(values) < 0, values[:, 1:], np.diff(values)), edges)
+        if how == "mean":
+            known = np.diff(edges.clip(time.min(), time.max()))
+            return _rise(time[order], values[:, :-1] * np.diff(time[order]), edges) / np.where(known, known, np.nan)
+    weights = np.ones(len(time))
+    if how == "mean" and not stretch.cadence.calendar.months:
+        weights[order] = _spans(time[order], stretch.cadence)
+    elif how == "sum" and kind in ("continuous", "bounded") and _are_repeats(stretch):
+        weights[order] = stretch.cadence.shares(time[order])
     combine, neutral = REDUCTIONS[how]
-    totals, counts = np.full((len(stretch.sampled), len(edges) - 1), neutral), np.zeros(len(edges) - 1, int)
-    for time, values in ((stretch.read_time, stretch.read[None]), (stretch.sampled_time, stretch.sampled)):
-        bounds = np.searchsorted(time, edges)
-        filled = np.flatnonzero(np.diff(bounds))
-        if len(filled):
-            totals[:, filled] = combine(totals[:, filled], combine.reduceat(values[:, : bounds[-1]], bounds[filled], 1))
-        counts += np.diff(bounds)
-    totals[:, counts == 0] = np.nan
-    return totals / counts.clip(min=1) if how == "mean" else totals
+    totals = np.full((len(stretch.sampled), len(edges) - 1), neutral)
+    for part, values in ((slice(read), stretch.read[None]), (slice(read, None), stretch.sampled)):
+        bounds = np.searchsorted(time[part], edges)
+        if len(filled := np.flatnonzero(np.diff(bounds))):
+            weighted = (values * weights[part])[:, : bounds[-1]]
+            totals[:, filled] = combine(totals[:, filled], combine.reduceat(weighted, bounds[filled], 1))
+    counts = np.histogram(time, edges, weights=weights)[0]
+    totals[:, np.diff(np.searchsorted(time[order], edges)) == 0] = np.nan
+    return totals / counts.clip(min=1e-300) if how == "mean" else totals
 
 
-def _edges(schema: Schema, origin: Array, length: float, periods: Periods) -> Array:
+def _rise(time: Array, steps: Array, edges: Array) -> Array:
+    """What paths gain (paths, periods) that take their `steps` (paths, times - 1) evenly between the times."""
+    totals, place = np.pad(steps.cumsum(1), ((0, 0), (1, 0))), np.interp(edges, time, np.arange(len(time)))
+    left = place.astype(int).clip(max=len(time) - 2)
+    return np.diff(totals[:, left] + (place - left) * steps[:, left])
+
+
+def _spans(time: Array, cadence: Cadence) -> Array:
+    """The time for which each reading stands: half way to its neighbours, and not across the hours of rest."""
+    if len(time) < 2 or cadence.calendar.days:
+        return np.ones(len(time))
+    steps = cadence.steps[np.searchsorted(cadence.time, time[:-1], "right")]
+    gaps = np.where(np.diff(time) > cadence.longest * steps, steps, np.diff(time))
+    spans = np.append(gaps[0], gaps) + np.append(gaps, gaps[-1])
+    return pd.Series(spans).groupby(time).transform("mean").to_numpy() + 1e-9 * cadence.spacing
+
+
+def _are_repeats(stretch: Stretch) -> bool:
+    """Whether the readings of bursts are as large as the others, and so are no parts of a usual amount."""
+    shares, sizes = stretch.cadence.shares(stretch.read_time), np.abs(stretch.read)
+    if not (crowded := shares < 1).any() or crowded.all():
+        return False
+    return bool(sizes[crowded].mean() > np.sqrt(shares[crowded].mean()) * sizes[~crowded].mean())
+
+
+def _edges(inquiry: Inquiry, origin: Array, length: float, periods: Periods) -> Array:
     """The edges (series, periods + 1) of the wanted periods, for forecasts that start at each `origin` (series,)."""
+    schema = inquiry.model.schema
     reach = schema.plan.horizon if periods.horizon is None else schema.clock.duration(periods.horizon, "horizon")
     coming, current = math.floor(reach / length + 0.1), _number_of(schema, origin, length)
     if periods.start is None:
         first, count = current + 1, max(coming, 1)
     else:
-        start = schema.clock.numbers([periods.start])
-        if schema.clock.calendar and start[0] % DAY == 0:  # A date alone means that day of the local calendar.
-            start = schema.plan.calendar.from_local(start)
+        start = inquiry.records.clock.numbers(periods.start)
         first = np.repeat(_number_of(schema, start, length), len(origin))
         count = max(int((current - first).max()) + 1 + coming, 1)
     queries.check_size(10 * len(origin) * count)

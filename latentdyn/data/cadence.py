@@ -14,6 +14,7 @@ from latentdyn.data.clock import DAY, Clock
 Array = np.ndarray
 JITTER = 0.15  # of a step, by which a reading may miss its place on a grid
 STEADY_RUN = 8  # so many equal gaps in a row show the spacing of their part of a record
+STEADY_SHARE = 0.25  # of the gaps; fewer lie in such runs by chance
 OUTAGE = 8.0  # in mean gaps; readings at random times leave a gap this long once in 3,000
 
 
@@ -35,8 +36,8 @@ class Cadence:
     longest: float
 
     @classmethod
-    def of(cls, time: Array, clock: Clock, usual: Calendar, usual_gap: float) -> "Cadence":
-        """The cadence of readings at the rising `time`. With only one, it is the `usual` one of the training data."""
+    def of(cls, time: Array, rows: Array, clock: Clock, usual: Calendar, usual_gap: float) -> "Cadence":
+        """That of readings at the rising `time`, in a table with `rows`. With only one, it is the `usual` one."""
         time, calendar = np.unique(time), usual
         if len(time) > 1:
             seen = Calendar.fit(dataclasses.replace(clock, zone=usual.zone), time, float(np.median(np.diff(time))))
@@ -50,7 +51,7 @@ class Cadence:
         if len(time) == 1:
             return cls(calendar, time, place, np.full(2, usual_gap), 1.5)
         gaps = np.diff(place)
-        steps = _steady_steps(gaps)
+        steps = _steady_steps(gaps, np.diff(np.searchsorted(np.unique(rows), time)))
         if steps is None and (step := _grid_step(gaps)):
             steps = np.full(len(gaps), step)
         longest = OUTAGE if steps is None else 1.5
@@ -62,6 +63,15 @@ class Cadence:
     def spacing(self) -> float:
         """The time between the coming readings."""
         return float(self.steps[-1]) * (MONTH if self.calendar.months else 1)
+
+    def shares(self, time: Array) -> Array:
+        """The share of a usual reading for which each of those at the rising `time` stands: less than 1 in a burst."""
+        if self.longest == OUTAGE or self.calendar.months or len(time) < 2:
+            return np.ones(len(time))
+        steps = np.diff(time) / self.steps[np.searchsorted(self.time, time[:-1], "right")]
+        sides = steps.clip(max=1)
+        crowded = np.append(False, steps < 0.5) | np.append(steps < 0.5, False)
+        return np.where(crowded, (np.append(1, sides) + np.append(sides, 1)) / 2, 1)
 
     def unread(self, start: float, end: float) -> Array:
         """The rising times from `start` to `end` at which a reading is missing or is yet to come."""
@@ -96,20 +106,37 @@ class Cadence:
         return np.zeros(len(time), bool) if self.calendar.months else self.calendar.is_unseen(time)
 
 
-def _steady_steps(gaps: Array) -> Array | None:
-    """For each gap, the spacing of the last run of equal gaps up to it, or of the first; None without such runs.
+def _steady_steps(gaps: Array, rows: Array) -> Array | None:
+    """For each gap, the spacing of the last lasting run of equal gaps up to it, or of the first; None without runs.
 
-    A logger's spacing may be changed in the middle of a record.
+    A logger's spacing may be changed in the middle of a record. A burst does not last, and a coarser run has only lost
+    readings if the earlier spacing comes back, or goes on in the table's `rows` (gaps,) within each gap.
     """
     run = np.cumsum(np.append(False, np.abs(np.diff(gaps)) > 2 * JITTER * np.minimum(gaps[1:], gaps[:-1])))
-    by_run = pd.Series(gaps).groupby(run)
-    steps = by_run.transform("mean").where(by_run.transform("size") >= STEADY_RUN)
-    return None if steps.isna().all() else steps.ffill().bfill().to_numpy()
+    by_run = pd.DataFrame({"gap": gaps, "rows": rows}).groupby(run)
+    runs = by_run.agg(step=("gap", "mean"), size=("gap", "size"), spread=("gap", "std"), rows=("rows", "mean"))
+    runs = runs[(runs["size"] >= STEADY_RUN) & (runs.spread < JITTER * runs.step)]
+    if runs["size"].sum() < STEADY_SHARE * len(gaps):
+        return None
+    length = runs["size"] * runs.step
+    usual = runs.step.sort_values()[length[runs.step.sort_values().index].cumsum() >= length.sum() / 2].iloc[0]
+    runs = runs[length >= STEADY_RUN * usual * (1 - JITTER)]
+    before, after = runs.step.shift(), runs.step.shift(-1)
+    goes_on = (np.abs(after / before - 1) < JITTER) | (np.abs(runs.step / runs.rows / before - 1) < JITTER)
+    steps = runs.step[~(goes_on & (runs.step > 1.5 * before))]
+    return steps.reindex(range(run[-1] + 1)).ffill().bfill().to_numpy()[run]
 
 
 def _grid_step(gaps: Array) -> float | None:
     """The step of which nearly all gaps are multiples, if there is one."""
+    gaps = gaps[gaps > np.median(gaps) / 8]  # Bursts are off any grid.
     shortest = np.quantile(gaps, 0.05, method="lower")
     step = float(np.median(gaps[(gaps >= shortest) & (gaps < 1.5 * shortest)]))
     multiples = gaps / step
     return step if np.mean(np.abs(multiples - np.round(multiples).clip(min=1)) < JITTER) >= 0.85 else None
+
+
+def is_logged_on_change(time: Array, values: Array) -> bool:
+    """Whether coarse readings at uneven times never repeat, so that each holds until the next."""
+    gaps, is_coarse = np.diff(time), len(values) >= max(30, 5 * len(np.unique(values)))
+    return bool(is_coarse and np.mean(np.diff(values) == 0) < 0.01 and gaps.std() > 0.8 * gaps.mean())

@@ -1,5 +1,6 @@
 """The user's time axis, numeric or calendar, as float64 numbers and back."""
 
+import dataclasses
 import datetime
 import math
 import string
@@ -8,8 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from latentdyn.errors import DataError
+from latentdyn.io.zones import ZONE, as_zone
 
 EPOCH = np.datetime64(0, "us")
 DAY = 86_400.0
@@ -23,12 +26,13 @@ class Clock:
     """Calendar times count seconds since 1970, in UTC if they have a `zone`. Numbers stay as they are.
 
     Where a number is known to be worth `tick` seconds, as for epoch times and elapsed hours, a length of
-    time may be given either way.
+    time may be given either way. With `ends`, a reading's time is the end of the interval that it covers.
     """
 
     calendar: bool
     zone: str | None = None
     tick: float | None = None
+    ends: bool = False
 
     @property
     def kind(self) -> str:
@@ -40,7 +44,15 @@ class Clock:
         return DAY if self.calendar else 1.0
 
     def numbers(self, times: Any) -> np.ndarray:
-        """Times as the user spells them. Beside zoned data, one without a zone is UTC."""
+        """Times as the user spells them. One without a zone is on this clock; those of a result carry their zone."""
+        if ZONE in getattr(times, "attrs", ()):
+            return dataclasses.replace(self, zone=None).numbers(times.values)
+        if self.zone not in (None, "UTC") and _are_numpy_dates(times):
+            raise DataError(
+                f"NumPy dates have no zone, and may be in UTC or in {self.zone}; give text, pandas times, or a "
+                "result's `time` itself and not its values"
+            )
+        times = times.values if isinstance(times, xr.DataArray) else times
         index = pd.Index(np.atleast_1d(times) if np.ndim(times) == 0 else times)
         try:
             numbers = self._from_calendar(index) if self.calendar else self._from_numeric(index)
@@ -49,6 +61,10 @@ class Clock:
         if not np.isfinite(numbers).all():
             raise DataError("a requested time is missing or infinite; remove it")
         return numbers
+
+    def number(self, time: Any) -> float:
+        """One time as the user spells it."""
+        return float(self.numbers(time)[0])
 
     def _from_numeric(self, index: pd.Index) -> np.ndarray:
         if index.dtype.kind == "M":
@@ -63,7 +79,13 @@ class Clock:
         stamps = pd.DatetimeIndex(
             index if index.dtype.kind == "M" else pd.to_datetime(index, format="ISO8601", utc=True)
         )
+        is_local = np.full(len(stamps), stamps.tz is None)
+        if index.dtype.kind != "M":
+            is_local = ~np.asarray(index.astype(str).str.contains(r"[T ]\d.*(?:Z|[+-][\d:]+)$"), bool)
         stamps = stamps if stamps.tz is None else stamps.tz_convert(None)
+        if self.zone and is_local.any():
+            local = stamps.tz_localize(as_zone(self.zone), np.ones(len(stamps), bool), "shift_forward")
+            stamps = stamps.where(~is_local, local.tz_convert(None))
         return (stamps.as_unit("us").to_numpy() - EPOCH) / np.timedelta64(1, "s")
 
     def labels(self, numbers: np.ndarray) -> np.ndarray:
@@ -72,6 +94,11 @@ class Clock:
         if np.abs(numbers).max(initial=0) > LAST_SECOND:
             raise DataError("a time lies beyond the year 9999; shorten the horizon")
         return EPOCH + self.lengths(numbers)
+
+    def stamps(self, numbers: np.ndarray) -> Any:
+        """As `labels`, but dates are pandas' own, and keep their zone."""
+        labels = self.labels(numbers)
+        return pd.DatetimeIndex(labels, tz="UTC").tz_convert(as_zone(self.zone)) if self.zone else labels
 
     def lengths(self, numbers: np.ndarray) -> np.ndarray:
         return np.round(numbers * 1e6).astype("timedelta64[us]") if self.calendar else numbers
@@ -94,6 +121,11 @@ class Clock:
         units = (("y", YEAR), ("d", DAY), ("h", 3600), ("min", 60)) if self.calendar else ()
         unit, size = next((pair for pair in units if length >= 2 * pair[1]), ("s" * self.calendar, 1))
         return f"{length / size:.3g}{unit}"
+
+
+def _are_numpy_dates(times: Any) -> bool:
+    first = times[0] if isinstance(times, list | tuple) and times else times
+    return isinstance(first, np.ndarray | np.generic) and first.dtype.kind == "M"
 
 
 def _number(value: Any) -> float:

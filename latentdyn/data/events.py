@@ -18,6 +18,7 @@ Array = np.ndarray
 BIN_SHARE = "\0share of a bin"  # a column that no user can have
 BINS_PER_SPAN = "bins_per_span"  # the attribute of a binned column that says how many bins make `rate_span`
 MOST_BINS = 20_000_000
+MOST_TIED = 0.15  # the share of the events of a kind that may have the time of an earlier one
 
 
 class Watch(NamedTuple):
@@ -30,7 +31,7 @@ class Watch(NamedTuple):
     def of(cls, records: Records, observed: Any) -> "Watch":
         if observed is None:
             return cls(records.time[records.offsets[:-1]], records.time[records.offsets[1:] - 1])
-        times = records.clock.numbers(list(observed) if np.ndim(observed) else [observed])
+        times = [records.clock.number(time) for time in (observed if np.ndim(observed) else [observed])]
         if len(times) != 2 or times[0] >= times[1]:
             raise DataError(f"observed must be a start and a later end, got {observed!r}")
         return cls(*(np.full(len(records.names), time) for time in times))
@@ -51,6 +52,15 @@ def bin_width(records: Records, roles: Roles, watch: Watch) -> float:
     most = max(len(event_rows(records, name, watch)) for name in roles.events)
     if most < 2 or not spans.any():
         raise DataError(f"{records.source} has too few events in {roles.events} to learn a rate from")
+    for name in roles.events:
+        rows = event_rows(records, name, watch)
+        tied = (np.diff(records.time[rows]) == 0) & (np.diff(records.series[rows]) == 0)
+        if tied.sum() > MOST_TIED * len(rows):
+            raise DataError(
+                f"{tied.sum()} of the {len(rows)} events of {name!r} share their time with another, so the times are "
+                "too coarse for events; count them per interval, with zeros for the empty ones, and name that "
+                "column with counts="
+            )
     return float(min(2 * spans.sum() / most, np.median(spans[spans > 0]) / 24))
 
 

@@ -1,4 +1,4 @@
-"""Sharp spectral lines that lie close together, as those of the tides do."""
+"""Sharp spectral lines: those that lie close together, as the tides' do, and strong ones beside other cycles."""
 
 from collections.abc import Sequence
 
@@ -7,18 +7,19 @@ from scipy import fft, ndimage, optimize
 
 Array = np.ndarray
 MOST_BINS, MOST_CHANNELS, MOST_LINES = 16_384, 8, 6
-FEWEST_CYCLES = 12
+FEWEST_CYCLES, CYCLES_TO_BEAT = 6, 12  # in the record, of any line and of one that lies close to another
+STRONG = 0.25  # of what a straight line leaves of a channel's variance
 PADDING = 4  # the periodogram is this many times finer than the record resolves
 PROMINENCE = 60.0  # a line's power over the median power around it; noise reaches it with a chance of 1e-18
 LEAST_SHARE = 0.003  # of a channel's variance
 CLOSE = 0.15  # two lines whose frequencies differ by less than this share beat against each other
 
 
-def close_cycles(offsets: Array, time: Array, values: Array, gap: float, known: Sequence[float]) -> list[float]:
-    """The periods of all sharp lines in the longest series, if two of them lie close together.
+def sharp_cycles(offsets: Array, time: Array, values: Array, gap: float, known: Sequence[float]) -> list[float]:
+    """The periods of all sharp lines in the longest series if two lie close together; else each channel's strong one.
 
-    One line alone is left to the background's own cycle, which may wander. Harmonics of the `known` periods are in
-    those periods' shapes already.
+    One line without any other period is left to the background's own cycle, which may wander. Harmonics of the `known`
+    periods are in those periods' shapes already.
     """
     longest = np.diff(offsets).argmax()
     rows = np.arange(offsets[longest], offsets[longest + 1])
@@ -26,14 +27,19 @@ def close_cycles(offsets: Array, time: Array, values: Array, gap: float, known: 
     place = (time[rows] - time[rows[0]]) / gap
     if place[-1] < 4 * FEWEST_CYCLES:
         return []
+    strong: list[float] = []
     for column in values[rows, :MOST_CHANNELS].T:
         read = ~np.isnan(column)
-        lines = _lines(place[read], column[read].clip(-5, 5).astype(float)) if read.sum() > 100 else np.empty(0)
-        harmonic = [any(_is_harmonic(line, gap / period, place[-1]) for period in known) for line in lines]
-        fundamentals = np.sort(lines[~np.array(harmonic, bool)])
+        at, tame = place[read], column[read].clip(-5, 5).astype(float)
+        lines = _lines(at, tame) if read.sum() > 100 else np.empty(0)
+        bases = [gap / period for period in known] + strong
+        own = [line for line in lines if not any(_is_harmonic(line, base, place[-1]) for base in bases)]
+        fundamentals = np.sort([line for line in own if line > CYCLES_TO_BEAT / place[-1]])
         if (np.diff(fundamentals) < CLOSE * fundamentals[1:]).any():
             return (gap / fundamentals).tolist()
-    return []
+        if own and _residual(at, tame, np.array(own[:1])).var() < (1 - STRONG) * _residual(at, tame, lines[:0]).var():
+            strong.append(own[0])
+    return [gap / line for line in strong] if len(strong) + len(known) > 1 else []
 
 
 def _is_harmonic(line: float, base: float, span: float) -> bool:

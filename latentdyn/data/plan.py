@@ -10,7 +10,7 @@ import numpy as np
 from latentdyn.data import ragged
 from latentdyn.data.calendar import Calendar
 from latentdyn.data.clock import DAY, YEAR, Clock
-from latentdyn.data.lines import close_cycles
+from latentdyn.data.lines import sharp_cycles
 from latentdyn.data.rhythm import find_rhythm
 from latentdyn.errors import DataError
 
@@ -48,6 +48,12 @@ class Plan:
     cycle: float
     cyclic: bool
     calendar: Calendar
+
+    @property
+    def is_off_calendar(self) -> bool:
+        """Whether the `cycle` is far from all known periods, from their first harmonics, and from a trend."""
+        ratios = np.array(self.periods)[:, None] / np.arange(1, 5) / self.cycle
+        return bool(np.abs(np.log(ratios)).min(initial=1) > 0.15 and self.cycle < 2 * self.lead)
 
     def model_time(self, time: np.ndarray) -> np.ndarray:
         """From the user's time."""
@@ -93,8 +99,13 @@ class Plan:
         rhythm = find_rhythm(offsets, time, values, gap, span)
         if periods is None:
             covered, known = min(spans.sum(), np.ptp(time)), KNOWN_PERIODS if clock.calendar else ()
-            periods = [period for period, cycles in known if READINGS_PER_PERIOD * gap <= period <= covered / cycles]
-            periods += [] if several else close_cycles(offsets, time, values, gap, periods)
+            periods = [
+                period
+                for period, cycles in known
+                if READINGS_PER_PERIOD * gap <= period
+                and (period <= covered / cycles or (not several and _seasons_read(time, period) > cycles))
+            ]
+            periods += [] if several else sharp_cycles(offsets, time, values, gap, periods)
         if horizon is None:
             cycles = 2 * rhythm.cycle if rhythm.share > 0.3 else 0.0
             horizon = float(np.median(spans)) / 2 if several else min(max(32 * gap, cycles), span / 3)
@@ -115,7 +126,7 @@ class Plan:
             window=window + window % 2,
             periods=sorted(period / unit for period in periods),
             cycle=rhythm.cycle / unit,
-            cyclic=rhythm.share > 0.2 or not several,
+            cyclic=rhythm.share > 0.2 or not (several or periods),
             calendar=Calendar.fit(clock, time, gap),
         )
 
@@ -131,3 +142,9 @@ def _gap_and_spans(offsets: np.ndarray, time: np.ndarray) -> tuple[float, np.nda
     gap = max(float(np.median(positive)), float(np.minimum(positive, longest).mean()) / 4)  # bursts
     spans = np.bincount(series[1:], np.minimum(gaps, longest))
     return gap, spans[spans > 0]
+
+
+def _seasons_read(time: np.ndarray, period: float) -> int:
+    """The most cycles of a period that each have a good many readings in the same quarter of it."""
+    quarters, counts = np.unique(time // (period / 4), return_counts=True)
+    return int(np.bincount(quarters[counts >= 8].astype(int) % 4, minlength=4).max())

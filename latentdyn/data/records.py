@@ -15,7 +15,7 @@ from latentdyn.data.clock import Clock
 from latentdyn.errors import DataError
 from latentdyn.io.limits import limits_of
 from latentdyn.io.times import check_kept_apart
-from latentdyn.io.zones import TICK, ZONE
+from latentdyn.io.zones import ENDS, TICK, ZONE
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,11 @@ class Records:
         source = str(data.attrs.get("source", "the data"))
         if not data.sizes["obs"]:
             raise DataError(f"{source} has no rows")
-        clock = Clock(
-            data.time.dtype.kind == "M", data.time.attrs.get(ZONE), float(data.time.attrs.get(TICK, 0)) or None
-        )
+        stated, dated = data.time.attrs, data.time.dtype.kind == "M"
+        clock = Clock(dated, stated.get(ZONE), float(stated.get(TICK, 0)) or None, ENDS in stated)
         if pd.isna(data.time.values).any():
             raise DataError(f"{source} has rows without a time; remove them")
-        time = clock.numbers(data.time.values)
+        time = Clock(dated).numbers(data.time.values)
         check_kept_apart(data.time.values, time, f"the time of {source}")
         series, names = pd.factorize(data.series.values, use_na_sentinel=False)
         step = np.diff(series)
@@ -93,7 +92,7 @@ class Records:
             raise DataError(f"column {name!r} of {self.source}, {place}, has {complaint}")
 
     def spell_time(self, time: float) -> str:
-        return str(pd.Timestamp(self.clock.labels(np.array(time))[()])) if self.clock.calendar else f"{time:.12g}"
+        return str(pd.Timestamp(self.clock.stamps(np.array([time]))[0])) if self.clock.calendar else f"{time:.12g}"
 
     def first_values(self, name: str) -> pd.Series:
         """Each series' first value in a column, indexed by series number."""

@@ -1,11 +1,14 @@
 """Whatever the user passes as data, to `Records` and a `Layout`."""
 
+import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import pandas as pd
 import xarray as xr
 
+from latentdyn.data.calendar import Calendar
+from latentdyn.data.clock import Clock
 from latentdyn.data.layout import Layout
 from latentdyn.data.records import Records
 from latentdyn.io import reading
@@ -19,13 +22,22 @@ class Source(NamedTuple):
     layout: Layout
 
 
-def open_source(data: Any, habits: Mapping[str, Any] | None = None) -> Source:
-    """`habits` are the reading options of the training data, used again where they apply."""
+def open_source(data: Any, habits: Mapping[str, Any] | None = None, usual: Clock | None = None) -> Source:
+    """`habits` are the reading options of the training data, used again where they apply, and `usual` their clock."""
     tidy = reading.tidy(data, {}, habits or {})
     records = Records.of(tidy.data)
+    if usual and usual.calendar and records.clock.calendar and bool(usual.zone) != bool(records.clock.zone):
+        records = _on_clock(records, usual.zone)
     if tidy.grid is not None and isinstance(data, xr.Dataset | xr.DataArray):
         return Source(data, tidy, records, Layout.of_grid(*tidy.grid))
     return Source(data, tidy, records, Layout.of_table(records))
+
+
+def _on_clock(records: Records, zone: str | None) -> Records:
+    """Times without a zone are local: so these records' take the `zone`, or without one become local themselves."""
+    time = Calendar(zone).from_local(records.time) if zone else Calendar(records.clock.zone).local(records.time)
+    time = pd.Series(time).groupby(records.series).cummax().to_numpy()  # The clocks may go back.
+    return dataclasses.replace(records, time=time, clock=dataclasses.replace(records.clock, zone=zone))
 
 
 def imputed(source: Source, fills: Mapping[str, Any]) -> Any:
@@ -50,9 +62,12 @@ def _filled_frame(frame: pd.DataFrame, tidy: Tidy, fills: Mapping[str, Any]) -> 
     for name, fill in fills.items():
         home, rows = tidy.parted.get(name, (tidy.value or name, True))
         position, gaps = names.index(home), (tidy.place >= 0) & rows
-        gaps &= pd.isna(tidy.data[name].values[tidy.place]) & (True if tidy.channel is None else tidy.channel == name)
+        gaps &= pd.notna(fill[tidy.place]) & (True if tidy.channel is None else tidy.channel == name)
         if gaps.any():
             column = frame.iloc[:, position]
+            if column.dtype.kind not in "biuf" and column.astype(str).str.match(r"\s*[<>≤≥]").any():
+                frame.isetitem(position, column.astype(object).mask(gaps, fill[tidy.place]))
+                continue
             if column.dtype.kind != "f":
                 column = pd.to_numeric(column, errors="coerce").astype(
                     "Float64" if hasattr(column.dtype, "na_value") else float

@@ -45,7 +45,21 @@ def read_time(
         read = parts.assembled(bare, names, where, asked, usual, series)
     else:
         read = _one_column(bare, names[0], where, asked, usual, series)
-    return localising.localised(read, marks, table, names, settings.get("timezone"), where)
+    read = read._replace(ends=read.values.dtype.kind == "M" and _ends_intervals(columns))
+    return localising.localised(read, marks, table, names, settings.get("timezone"), where)._replace(ends=read.ends)
+
+
+def _ends_intervals(columns: list[pd.Series]) -> bool:
+    """Whether the times are called ends, or their days run up to 24:00 and never start at 00:00."""
+    if any({"ending", "end"} & set(words(str(column.name))) for column in columns):
+        return True
+    clock = columns[-1].head(5000)
+    if clock.dtype.kind in "iuf":
+        return (
+            len(columns) > 1 and clock.min() > 0 and clock.max() in (24, 2400) and "day" not in words(str(clock.name))
+        )
+    hours = as_text(clock).str.extract(r"(?:^|[ T])(24|0?0):00(?::00)?(?![\d:])")[0].dropna()
+    return bool(len(hours) and (hours == "24").all())
 
 
 def _joined(columns: list[pd.Series], time_format: str) -> pd.Series:

@@ -12,7 +12,7 @@ import xarray as xr
 
 from latentdyn.errors import DataError, warn
 from latentdyn.io.table import spell_option
-from latentdyn.io.zones import ZONE, as_zone
+from latentdyn.io.zones import ENDS, ZONE, as_zone
 
 # These describe how values were stored, so they are wrong for anything that is computed from the values.
 STORAGE_ATTRIBUTES = (
@@ -20,6 +20,7 @@ STORAGE_ATTRIBUTES = (
     *("actual_range", "valid_range", "valid_min", "valid_max"),
 )
 DEFAULT_FILLS = {"f4": 9.969209968386869e36, "f8": 9.969209968386869e36, "i2": -32767, "i4": -2147483647, "u2": 65535}
+DEFAULT_FILLS |= {"u4": 2**32 - 1, "i8": 2 - 2**63, "u8": 2**64 - 2}
 SYMBOLS = {"d": "days", "h": "hours", "hr": "hours", "min": "minutes", "s": "seconds", "sec": "seconds"}
 SYMBOLS |= {"ms": "milliseconds", "msec": "milliseconds", "us": "microseconds", "ns": "nanoseconds"}
 SINCE = re.compile(
@@ -28,11 +29,11 @@ SINCE = re.compile(
 ODD_YEARS = {"360_day": 360, "all_leap": 366}
 # The words of flags' meanings. A meaning that is neither bad nor harmless gets a warning.
 BAD_FLAG = re.compile(
-    r"(?<![a-z])(bad|fail(ed|ure)?|invalid|missing|erroneous|nonfunctional|outside_valid|out_of_range|not_good)(?![a-z])"
+    r"(?<![a-z])(bad|fail(ed|ure)?|invalid|missing|erroneous|nonfunctional|outside_valid|out_of_range|not_(good|usable|valid)|unusable)(?![a-z])"
 )
 DOUBTFUL_FLAG = re.compile(r"correctable")
 HARMLESS_FLAG = re.compile(
-    r"(?<![a-z])(not?_(?!good|valid|ok|data)|(?<!not_)(?<!outside_)(good|ok|pass(ed)?|valid|nominal|normal|unknown)(?![a-z]))"
+    r"(?<![a-z])(not?_(?!good|valid|ok|data|usable)|(?<!not_)(?<!outside_)(good|ok|pass(ed)?|valid|nominal|normal|unknown)(?![a-z]))"
 )
 
 
@@ -63,7 +64,7 @@ def decoded(data: xr.Dataset, source: str, notes: list[str]) -> xr.Dataset:
             "cf_role",
         } & set(variable.attrs):
             continue
-        if {"scale_factor", "add_offset", "_FillValue", "missing_value"} & set(variable.attrs):
+        if {"scale_factor", "add_offset", "_FillValue", "missing_value", "_Unsigned"} & set(variable.attrs):
             with several_fills_allowed():
                 variable = xr.decode_cf(
                     xr.Dataset({"x": variable}), decode_times=False, decode_timedelta=False
@@ -86,16 +87,24 @@ def _outside_valid_range(variable: xr.Variable) -> xr.Variable:
     stored, attributes = np.dtype(variable.encoding.get("dtype", variable.dtype)), variable.attrs
     scale, offset = variable.encoding.get("scale_factor", 1), variable.encoding.get("add_offset", 0)
     wrong = xr.Variable(variable.dims, np.zeros(variable.shape, bool))
+    unsigned = str({**variable.encoding, **attributes}.get("_Unsigned")).lower() == "true"
     pair = np.ravel(attributes.get("valid_range", []))
     for side, limit in zip((-1, 1), pair if len(pair) == 2 else map(attributes.get, ("valid_min", "valid_max"))):
-        if limit is not None and np.asarray(limit).dtype.kind in "iuf":
-            packed = np.asarray(limit).dtype.kind in "iu" or stored.kind == "f"
-            edge = float(np.ravel(limit)[0]) * (scale if packed else 1) + offset * packed
-            wrong = wrong | (side * np.sign(scale if packed else 1) * (variable - edge) > 1e-6 * abs(edge))
-    fill = DEFAULT_FILLS.get(stored.str[1:])
+        if limit is not None and (limit := np.ravel(limit)).dtype.kind in "iuf":
+            packed = limit.dtype.kind in "iu" or stored.kind == "f"
+            number = limit.view(f"u{limit.itemsize}") if unsigned and limit.dtype.kind == "i" else limit
+            edge = float(number[0]) * (scale if packed else 1) + offset * packed
+            slack = abs(scale) / 2 if stored.kind in "iu" else 1e-6 * abs(edge)
+            wrong = wrong | (side * np.sign(scale if packed else 1) * (variable - edge) > slack)
+    for code in np.ravel(variable.encoding.get("missing_value", [])) if stored.kind == "f" else ():
+        wrong = wrong | (variable == stored.type(code) * scale + offset)  # The code may have more digits.
+    fill = DEFAULT_FILLS.get(f"u{stored.itemsize}" if unsigned else stored.str[1:])
     declared = np.isfinite(np.asarray(variable.encoding.get("_FillValue"), float)).any()
     if fill is not None and (stored.kind == "f" or "source" in variable.encoding) and not declared:
-        wrong = wrong | (abs(variable - float(fill * scale + offset)) <= 1e-6 * abs(fill * scale))
+        wrong = wrong | (
+            abs(variable - float(fill * scale + offset))
+            <= (1e-6 * abs(fill) if stored.kind == "f" else 0.5) * abs(scale)
+        )
     return wrong
 
 
@@ -107,7 +116,7 @@ def _flagged_bad(data: xr.Dataset, variable: xr.Variable, where: str) -> xr.Vari
         if flag is None or not set(flag.dims) <= set(variable.dims) or flag.dtype.kind not in "iuf":
             continue
         for meaning, raised in _meanings(flag):
-            if HARMLESS_FLAG.search(meaning):
+            if HARMLESS_FLAG.search(meaning) and not BAD_FLAG.match(meaning):
                 continue
             if BAD_FLAG.search(meaning) and not DOUBTFUL_FLAG.search(meaning):
                 wrong = wrong | raised
@@ -124,6 +133,18 @@ def _meanings(flag: xr.Variable) -> Iterator[tuple[str, xr.Variable]]:
         for k, meaning in enumerate(meanings[: max(len(masks), len(values))]):
             bits = codes & int(masks[k]) if k < len(masks) else codes
             yield meaning, flag.notnull() & (bits == values[k] if k < len(values) else bits != 0)
+
+
+def with_bounds(data: xr.Dataset, move: bool) -> xr.Dataset:
+    """Where sums or means are stamped at the end of their bounds, `move` the times to the start, or else mark them."""
+    methods = " ".join(str(variable.attrs.get("cell_methods", "")) for variable in data.data_vars.values())
+    for name, time in list(data.coords.items()):
+        bounds = data.variables.get(str(time.attrs.get("bounds")))
+        covers = re.search(rf"{re.escape(str(name))}: (?!point)", methods)
+        if covers and bounds is not None and np.array_equal(time.values, bounds.values[..., -1]):
+            values, mark = (bounds.values[..., 0], {}) if move else (time.values, {ENDS: "true"})
+            data = data.assign_coords({name: xr.Variable(time.dims, values, time.attrs | mark, time.encoding)})
+    return data
 
 
 def with_dates(data: xr.Dataset) -> xr.Dataset:

@@ -8,7 +8,7 @@ import pandas as pd
 from bs4 import UnicodeDammit
 
 from latentdyn.errors import DataError
-from latentdyn.io import edges, stacking, transposing
+from latentdyn.io import edges, records, stacking, stated, transposing
 from latentdyn.io.blocks import blocks
 from latentdyn.io.numbers import NUMBER, decimal_mark
 from latentdyn.io.parsing import column_types, parse
@@ -28,6 +28,8 @@ def read_text(raw: bytes, source: str, options: Mapping[str, Any]) -> Table:
     """The table in a file of text. Several tables are joined, unless the user chose one."""
     encoding = options.get("encoding")
     text = raw.decode(encoding) if encoding else UnicodeDammit(raw, user_encodings=ENCODINGS).unicode_markup
+    if (structured := records.structured(text or "", source)) is not None:
+        return structured
     raw = _with_plain_lines(text or "", source)
     lines = _head(raw)[1]
     separator = separator_of(lines, source)
@@ -140,9 +142,8 @@ def _apply_settings(table: Table) -> None:
         del table.frame[name]
     codes = pd.to_numeric(pd.Series(table.preamble.values("missing"), dtype=object), errors="coerce").dropna()
     table.blank(codes.tolist(), None if len(codes) else [])
-    for factors in table.preamble.values("scale"):
-        if set(pd.to_numeric(pd.Series(re.split(r"[\s,;]+", factors)), errors="coerce").dropna()) - {1}:
-            table.lose(f"its settings give the scale factors {factors[:60]!r}, which are not applied")
+    stated.drop_settings(table)
+    stated.unfold_days(table)
 
 
 def _recognised(lines: list[str], source: str, header: int | None) -> tuple[Vendor | None, TextLayout]:

@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
+from latentdyn.io import roles
 from latentdyn.io.numbers import as_numbers
 from latentdyn.io.table import Table
 
-CODES = ("MDV", "EVID", "CMT", "DVID", "YTYPE", "SS", "II", "ADDL")
+CODES = ("MDV", "EVID", "CMT", "DVID", "YTYPE", "SS", "II", "ADDL", "RATE", "CENS")
 MOST_DOSES = 5_000_000
+PIECES = 16  # the fewest in which an infusion is given
 
 
 def interpret(table: Table) -> None:
@@ -24,11 +26,16 @@ def interpret(table: Table) -> None:
         f"{unread.sum()} cells of {observed!r} are placeholders on doses or unread rows, and are left out"
     )
     if _code(table, "SS").any():
-        table.lose("SS marks doses at steady state, which are read as single doses; write the earlier ones with ADDL")
-    if np.isin(_code(table, "EVID"), (3, 4)).any():
-        table.lose("EVID 3 or 4 resets a subject, which is not done here; give each occasion an ID of its own")
+        raise DataError(f"{table.source}: SS marks a steady state, which is not solved for; write its doses with ADDL")
+    if (_code(table, "RATE") < 0).any():
+        raise DataError(f"{table.source}: a negative RATE is a parameter of the model; write the rate itself")
+    if (side := _code(table, "CENS") * ~unread).any():
+        cells = table.frame[observed].astype(object)
+        table.frame[observed] = cells.mask(side != 0, np.where(side > 0, "<", ">") + cells.map(str).to_numpy(object))
+    _part_occasions(table)
     if amount is not None:
-        _add_doses(table, observed)
+        _add_doses(table)
+        _spread_infusions(table, amount)
         _part(table, amount, _code(table, "AMT") != 0, ["CMT"])
     _part(table, observed, table.frame[observed].notna().to_numpy(), ["DVID", "YTYPE", "CMT"])
 
@@ -39,7 +46,48 @@ def _code(table: Table, key: str) -> np.ndarray:
     return np.zeros(len(table.frame)) if numbers is None else np.nan_to_num(numbers)
 
 
-def _add_doses(table: Table, observed: str) -> None:
+def _part_occasions(table: Table) -> None:
+    """A reset by `EVID` 3 or 4 starts a new series. So does an `ID` that comes back with an earlier time."""
+    if (name := table.find("ID")) is None:
+        if np.isin(_code(table, "EVID")[1:], (3, 4)).any():
+            raise DataError(f"{table.source}: EVID 3 or 4 starts a new occasion; give each an ID")
+        return
+    ids, time = table.frame[name], pd.Series(_code(table, "TIME"))
+    returns = (ids != ids.shift()) & (time.groupby(ids).diff() < 0)
+    starts = (returns | np.isin(_code(table, "EVID"), (3, 4))) & ids.duplicated()
+    if starts.any():
+        occasion = starts.groupby(ids).cumsum() + 1
+        table.frame[name] = ids.astype(str).where(occasion == 1, ids.astype(str) + "/" + occasion.astype(str))
+        table.notes.append(f"{starts.sum()} resets or returns of an {name} start series of their own")
+
+
+def _append(table: Table, rows: np.ndarray, changes: dict[str, np.ndarray]) -> None:
+    """Append doses like those in some `rows`. They have no readings and no covariates of their own."""
+    kept = [name for name in map(table.find, ("ID", "series", "AMT", *CODES)) if name]
+    kept += [name for name in table.frame if roles.names_series(name) and name not in kept]
+    table.frame = pd.concat([table.frame, table.frame[kept].iloc[rows].assign(**changes)], ignore_index=True)
+
+
+def _spread_infusions(table: Table, amount: str) -> None:
+    """Give each dose that has a `RATE` in small pieces, of which just the right amount comes before each reading."""
+    amounts, rates, time = _code(table, "AMT"), _code(table, "RATE"), table.find("TIME")
+    if not len(infused := np.flatnonzero((rates > 0) & (amounts > 0))):
+        return
+    if time is None or (times := as_numbers(table, time, report=False)) is None:
+        raise DataError(f"{table.source}: RATE needs TIME in plain numbers; convert it")
+    ids = pd.factorize(table.frame[name])[0] if (name := table.find("ID")) else np.zeros(len(times))
+    own_times, pieces = {key: group.to_numpy() for key, group in pd.Series(times).groupby(ids)}, []
+    for row in infused:
+        start, end, others = times[row], times[row] + amounts[row] / rates[row], own_times[ids[row]]
+        edges = np.union1d(np.linspace(start, end, PIECES + 1), others[(start < others) & (others < end)])
+        pieces.append([np.full(len(edges) - 1, row), (edges[1:] + edges[:-1]) / 2, rates[row] * np.diff(edges)])
+    rows, middles, parts = np.hstack(pieces)
+    table.frame = table.frame.assign(**{time: times, amount: np.where(rates > 0, 0, amounts)})
+    _append(table, rows.astype(int), {time: middles, amount: parts})
+    table.notes.append(f"{len(infused)} infusions are given in {len(rows)} small doses, as RATE says")
+
+
+def _add_doses(table: Table) -> None:
     """Append a row for each of the `ADDL` further doses, which follow the written one `II` apart."""
     count, gap, time = _code(table, "ADDL") * (_code(table, "AMT") != 0), _code(table, "II"), table.find("TIME")
     if not count.any():
@@ -59,8 +107,8 @@ def _add_doses(table: Table, observed: str) -> None:
         )
     rows = pd.Series(np.repeat(np.arange(len(count)), count.astype(int)))
     later = times[rows] + gap[rows] * (rows.groupby(rows).cumcount().to_numpy() + 1)
-    frame = table.frame.assign(**{time: times})
-    table.frame = pd.concat([frame, frame.iloc[rows].assign(**{time: later, observed: np.nan})], ignore_index=True)
+    table.frame = table.frame.assign(**{time: times})
+    _append(table, rows.to_numpy(), {time: later})
     table.notes.append(f"{len(rows)} doses are added, as ADDL and II say")
 
 

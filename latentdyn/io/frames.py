@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.errors import DataError
-from latentdyn.io import dosing, keys, roles, spacing, time_columns
+from latentdyn.io import dosing, keys, roles, spacing, stated, time_columns
 from latentdyn.io.limits import LIMIT, limit_name
 from latentdyn.io.numbers import as_limits, as_numbers, is_text, missing_for, without_missing
 from latentdyn.io.table import Table, distinct, listed, spell_option, words
@@ -42,11 +42,16 @@ def tidy_table(table: Table, options: Mapping[str, Any], habits: Mapping[str, An
     row_keys = keys.find_keys(table, settings, habits.get("time_format"), long)
     rest = [name for name in table.frame if name not in (*row_keys.time_columns, *row_keys.series_columns, *long)]
     rows = row_keys.sorted_rows()
+    stated.apply_scales(table, long[1:] or rest, settings.get("missing"))
+    stated.blank_invalid(table, rest, long)
+    if long:
+        stated.part_by_unit(table, rest, long[0])
     for name in () if long else rest:
         if is_text(table.frame[name]) and _names_quantities(table, name, row_keys.series):
-            table.lose(
-                f"{name!r} seems to name quantities, which are mixed as it is; to part them, give it with "
-                f"{spell_option('channel')} and their column with {spell_option('value')}"
+            raise DataError(
+                f"column {name!r} of {table.source} seems to name quantities, which would be mixed; give it with "
+                f"{spell_option('channel')} and their column with {spell_option('value')}, or name it with "
+                f"{spell_option('series')}, or remove it"
             )
     columns = (
         _pivoted(table, row_keys, rows, long, rest, settings) if long else _wide(table, row_keys, rows, rest, settings)
@@ -216,9 +221,7 @@ def _pivoted(
 def _units_by_channel(table: Table, units: pd.Series) -> None:
     for channel, row_keys in units.items():
         spellings = sorted({str(unit).strip() for unit in row_keys if not pd.isna(unit)})
-        if len(spellings) > 1:
-            table.lose(f"{channel!r} is given in several units, {spellings}, and is not converted")
-        table.attributes[str(channel)] = {"units": " or ".join(spellings)} if spellings else {}
+        table.attributes[str(channel)] = {"units": spellings[0]} if spellings else {}
 
 
 def _add_events(table: Table, columns: _Columns, events: Any) -> None:

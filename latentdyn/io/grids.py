@@ -16,7 +16,7 @@ from latentdyn.io.numbers import without_missing
 from latentdyn.io.ragged import instance_of_rows, with_rows_in_use
 from latentdyn.io.table import Table, spell_option
 from latentdyn.io.tidy import MOST_CELLS, READING, Tidy
-from latentdyn.io.zones import ZONE
+from latentdyn.io.zones import ENDS, ZONE
 
 
 def tidy_dataset(
@@ -30,6 +30,7 @@ def tidy_dataset(
         and len(empty) < len(data.sizes)
     ):
         data = data.drop_dims(empty)
+    data = conventions.with_bounds(data, move=from_file)
     if "number" not in (options.get("time_format"), habits.get("time_format")):
         data = conventions.with_dates(data)
     if not _is_tidy(data) or any(
@@ -75,7 +76,7 @@ def tidy_dataset(
             [name for name in result.data.data_vars if name in table.frame and name not in channels]
         )
     zone = data[time].attrs.get(ZONE) or result.data.time.attrs.get(ZONE)
-    result.data.time.attrs |= {ZONE: zone} if zone else {}
+    result.data.time.attrs |= ({ZONE: zone} if zone else {}) | ({ENDS: "true"} if ENDS in data[time].attrs else {})
     return result
 
 

@@ -34,7 +34,8 @@ def joined(parts: Mapping[Any, Tidy], source: str) -> Tidy:
 
 def _table(name: Any, data: xr.Dataset) -> pd.DataFrame:
     table = pd.DataFrame({key: variable.values for key, variable in data.variables.items()})
-    return table.assign(series=table["series"].replace(ONLY_SERIES, name) if isinstance(name, str) else name)
+    is_unnamed = (table["series"] == ONLY_SERIES).all()
+    return table.assign(series=name) if is_unnamed else table
 
 
 def _shared_attributes(parts: Mapping[Any, Tidy], source: str) -> dict[Any, dict[Any, Any]]:

@@ -10,17 +10,18 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
-from latentdyn.io import axis, roles
+from latentdyn.io import axis
+from latentdyn.io import series as finding_series
 from latentdyn.io import time_columns as finding
-from latentdyn.io.numbers import as_numbers, is_text
-from latentdyn.io.table import Table, spell_option
+from latentdyn.io.numbers import as_numbers
+from latentdyn.io.table import Table, listed, spell_option
 from latentdyn.io.text import from_spreadsheet
 from latentdyn.io.tidy import ONLY_SERIES
 from latentdyn.io.times import ELAPSED, Times
-from latentdyn.io.zones import TICK, ZONE
+from latentdyn.io.zones import ENDS, TICK, ZONE
 
 Array = np.ndarray
-FEW_LABELS = 8
+STRAY_SHARE, YEAR = 0.05, np.timedelta64(365, "D")
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class Keys:
 
     def coords(self, rows: Array | slice) -> dict[Any, Any]:
         tick = 3600.0 if self.times.how == ELAPSED else axis.EPOCHS.get(self.times.format or "")
-        attributes = {ZONE: self.times.zone, TICK: tick}
+        attributes = {ZONE: self.times.zone, TICK: tick, ENDS: "true" if self.times.ends else None}
         time = ("obs", self.times.values[rows], {name: value for name, value in attributes.items() if value})
         return {"series": ("obs", label_array(self.names[self.series[rows]])), "time": time}
 
@@ -105,9 +106,13 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
     if settings.get("series") is not None:
         series_columns = table.columns(settings["series"], "series")
     else:
-        series_columns = _find_series(table, time_columns, taken)
+        series_columns = finding_series.by_name(table, time_columns, taken)
     series, names = labels(table, series_columns)
     times = axis.read_time(table, time_columns, settings, usual_format, series if series_columns else None)
+    if not series_columns and settings.get("series") is None:
+        free = [name for name in table.frame if name not in (*time_columns, *taken, *listed(settings.get("events")))]
+        series_columns = finding_series.by_effect(table, free, times.values, taken[:1])
+        series, names = labels(table, series_columns)
     keys = Keys(time_columns, series_columns, times, series, names)
     zone = {None: "", "UTC": ", held as UTC"}.get(times.zone, f", in {times.zone} and held as UTC")
     table.notes.append(f"time read from {', '.join(map(repr, time_columns))} {times.how}{zone}")
@@ -116,7 +121,30 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
     _check_unreadable(table, keys)
     if times.how == ELAPSED and not taken and table.from_file and not series_columns:
         _check_midnight(table, times.values)
+    if times.values.dtype.kind == "M" and len(stray := _stray_rows(keys)):
+        table.lose(
+            f"{len(stray)} rows are dated years from all the others, first data row {stray[0] + 1} at "
+            f"{pd.Timestamp(times.values[stray[0]])}; they are left out, as the clock must have jumped"
+        )
+        keys.readable[stray] = False
     return keys
+
+
+def _stray_rows(keys: Keys) -> Array:
+    """A few rows that lie far beyond their series: amid its other rows, or else decades later."""
+    rows = np.flatnonzero(keys.readable)
+    if len(rows) < 20 or np.ptp(keys.times.values[rows]) < YEAR:
+        return rows[:0]
+    time, series = pd.Series((keys.times.values[rows] - keys.times.values[rows[0]]) / YEAR), keys.series[rows]
+    low, high = (
+        time.groupby(series).quantile(share, method).reindex(series).to_numpy()
+        for share, method in ((STRAY_SHARE, "higher"), (1 - STRAY_SHARE, "lower"))
+    )
+    far = np.maximum(low - time, time - high).to_numpy() > np.maximum(3 * (high - low), 1)
+    far &= np.bincount(series)[series] >= 20
+    usual = pd.Series(np.where(far, np.nan, 1.0)).groupby(series)
+    amid = (usual.ffill().notna() & usual.bfill().notna()).to_numpy()
+    return rows[far & (amid | (time - high > 20).to_numpy())]
 
 
 def _check_midnight(table: Table, hours: Array) -> None:
@@ -126,72 +154,6 @@ def _check_midnight(table: Table, hours: Array) -> None:
             raise DataError(
                 f"{table.source} is ambiguous: its clock passes midnight and has no date; add a column of dates"
             )
-
-
-def _find_series(table: Table, time_columns: list[str], taken: list[str]) -> list[str]:
-    """A column named like an id; or else, where times repeat, the one column of text that tells the rows apart."""
-    frame = table.frame
-    free = [name for name in frame if name not in (*time_columns, *taken)]
-    named = [name for name in free if roles.names_series(name) and _could_label(table, name)]
-    for name in filter(roles.may_hold_readings, named.copy()):
-        if as_numbers(table, name, report=False) is not None:
-            times = frame[[*time_columns, *taken[:1]]].head(20_000).dropna()
-            if not times.duplicated().any() and not _restarts(times.iloc[:, 0], frame[name]):
-                named.remove(name)
-                if frame[name].nunique() <= FEW_LABELS:
-                    table.lose(
-                        f"{name!r} is read as a channel; if it tells series apart, "
-                        f"name it with {spell_option('series')}"
-                    )
-    chosen = [min(named, key=lambda name: (name != "series", -frame[name].nunique()))] if named[1:] else named
-    if chosen == ["series"]:
-        return chosen
-    head = frame.iloc[:20_000]
-
-    def repeats(columns: list[str]) -> float:
-        keyed = head[[*time_columns, *taken[:1], *columns]].dropna()
-        return float(keyed.duplicated().mean()) if len(keyed) else 0.0
-
-    if (before := repeats(chosen)) > 0.3 and not _fill_each_other(head, time_columns):
-        helpers = [name for name in free if name not in chosen and is_text(frame[name]) and _could_label(table, name)]
-        helpers = [name for name in {*helpers, *named} if repeats([*chosen, name]) < before / 10]
-        if helpers and len({head[name].nunique() for name in helpers}) == 1:
-            return [*chosen, min(helpers, key=free.index)]
-        table.lose(
-            f"many times repeat; if the rows are several series, name their column with {spell_option('series')}"
-        )
-    return chosen
-
-
-def _fill_each_other(rows: pd.DataFrame, time_columns: list[str]) -> bool:
-    """Whether the rows of each time hold different channels, so that no reading repeats."""
-    numbers = rows.drop(columns=time_columns).select_dtypes("number")
-    return not numbers.empty and numbers.notna().groupby([rows[name] for name in time_columns]).sum().max().max() <= 1
-
-
-def _restarts(times: pd.Series, labels: pd.Series) -> bool:
-    """Whether the labels come in one run each, of which one starts earlier than the one before it ended."""
-    changes = (labels != labels.shift())[times.index].to_numpy()[1:]
-    stamps = times.to_numpy() if not is_text(times) else times.astype(str).to_numpy()
-    return bool(changes.sum() < labels.nunique() and (stamps[1:] < stamps[:-1])[changes].any())
-
-
-def _could_label(table: Table, name: str) -> bool:
-    """Labels repeat, and are text or whole numbers. A column called 'sensor' may well hold readings."""
-    if name == "series":
-        return True
-    column = table.frame.iloc[:20_000].dropna(thresh=2)[name].dropna()  # a footer is no label
-    if not len(column) or column.nunique() > max(0.7 * len(column), 1):
-        return False
-    numbers = pd.to_numeric(
-        pd.Series(column.unique().astype(object)).astype(str).str.replace(",", "."), errors="coerce"
-    )
-    if numbers.isna().mean() > 0.5:
-        return True
-    runs, distinct = (column != column.shift()).sum(), column.nunique()
-    return not (numbers.dropna() % 1).any() and (
-        roles.names_id(name) or runs == distinct or distinct <= len(column) / 10
-    )
 
 
 def _check_unreadable(table: Table, keys: Keys) -> None:

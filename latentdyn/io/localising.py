@@ -17,7 +17,7 @@ from latentdyn.io.roles import squashed
 from latentdyn.io.table import Table, spell_option
 from latentdyn.io.time_columns import mostly
 from latentdyn.io.times import Times
-from latentdyn.io.zones import OFFSETS, WITH_SUMMER_TIME, as_zone
+from latentdyn.io.zones import OFFSETS, WITH_SUMMER_TIME, as_zone, zone_name
 
 ABBREVIATION = re.compile(r"(?<=[\dMm.]) +([A-Z]{3,4})\s*$")
 ZONE_COLUMNS = ("tzcd", "tz", "timezone")
@@ -47,8 +47,13 @@ def localised(
     read: Times, marks: pd.Series | None, table: Table, names: list[str], asked: str | None, where: str
 ) -> Times:
     """The times in UTC, if their zone is known. `marks` are their abbreviations, and `asked` is the user's zone."""
-    if read.zone is not None or read.values.dtype.kind != "M":
+    if read.values.dtype.kind != "M":
         return read
+    if read.zone is not None:
+        try:
+            return read._replace(zone=zone_name(as_zone(asked))) if asked else read
+        except ValueError as error:
+            raise DataError(f"{where}: {error}; {NAME_IT}") from error
     if marks is not None:
         marks = marks.where(~np.isnat(read.values))
         if (marks.isna() & ~np.isnat(read.values)).any():

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -143,33 +143,36 @@ def missing_for(missing: Any, name: str | None) -> list[Any]:
 
 
 def without_missing(table: Table, channels: Mapping[str, np.ndarray], missing: Any) -> dict[str, np.ndarray]:
-    """Blank the declared values. A value that only looks like a marker is kept, with one warning for all channels."""
+    """Blank the declared values, and the usual codes for a gap where they lie far from a channel's readings."""
     kept = {}
     blanked: dict[float, dict[str, int]] = defaultdict(dict)
-    suspect: dict[str, dict[str, int]] = defaultdict(dict)
+    suspect: dict[float, dict[str, int]] = defaultdict(dict)
     for name, values in channels.items():
         for marker in pd.to_numeric(pd.Series(missing_for(missing, name), dtype=object), errors="coerce").dropna():
             if (marked := np.isclose(values, marker, rtol=1e-7, atol=0)).any():
                 values, blanked[marker][name] = np.where(marked, np.nan, values), marked.sum()
-        for description, count in _likely_markers(values):
-            suspect[description][name] = count
+        while marker := _likely_marker(values):
+            values, suspect[marker][name] = np.where(values == marker, np.nan, values), (values == marker).sum()
         kept[name] = values
     for marker, counts in blanked.items():
         table.notes.append(f"{_cells(counts)} hold {marker:g} and are taken as missing")
-    for description, counts in suspect.items():
-        table.lose(f"{_cells(counts)} hold {description}; if that marks a gap, say so with {spell_option('missing')}")
+    for marker, counts in suspect.items():
+        table.lose(
+            f"{_cells(counts)} hold {marker:g}, far from the rest, and are taken as gaps; "
+            f"say so with {spell_option('missing')}, or if they are readings, change their last digit"
+        )
     return kept
 
 
-def _likely_markers(values: np.ndarray) -> Iterator[tuple[str, int]]:
-    """The extremes of a channel that look like codes for a gap, each in words and with its count."""
-    if np.isnan(values).all():
-        return
-    for extreme in {np.nanmin(values), np.nanmax(values)}:
+def _likely_marker(values: np.ndarray) -> float | None:
+    """An extreme of a channel that is a code for a gap. A setting of few levels may well have one of -200 or 999."""
+    for extreme in () if np.isnan(values).all() else (np.nanmin(values), np.nanmax(values)):
         if np.isclose(extreme, SENTINELS, rtol=1e-7).any():
-            rest, count = values[np.isfinite(values) & (values != extreme)], (values == extreme).sum()
-            if stands_apart(extreme, rest) if len(rest) else count > 1:
-                yield f"{extreme:g}, {'far from the rest' if len(rest) else 'and nothing else'}", count
+            rest = values[np.isfinite(values) & (values != extreme)]
+            is_setting = len(np.unique(rest[:10_000])) < 3 and -999 < extreme < 9999
+            if not is_setting and (stands_apart(extreme, rest) if len(rest) else extreme < 0):
+                return float(extreme)
+    return None
 
 
 def _cells(counts: Mapping[str, int]) -> str:

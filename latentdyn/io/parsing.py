@@ -12,7 +12,7 @@ import pandas as pd
 from latentdyn.errors import DataError
 from latentdyn.io import roles
 from latentdyn.io.numbers import BLANKS
-from latentdyn.io.sniffing import SPACES, TextLayout
+from latentdyn.io.sniffing import SPACES, TextLayout, is_value, split
 from latentdyn.io.table import Table
 
 ISO_STAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?")
@@ -47,7 +47,7 @@ def column_types(names: list[str], named: int, rows: list[list[str]], options: M
 def parse(raw: bytes, start: int, layout: TextLayout, table: Table, **settings: Any) -> pd.DataFrame:
     """The rows from the byte `start` on. `settings` are further keywords for `read_csv`."""
     if raw.find(b"#", start) >= 0:
-        raw, start = re.sub(rb"(?m)^#(?!N/A)[^\n]*", b"", raw[start:]), 0
+        raw, start = _without_comments(raw[start:], layout), 0
     if layout.separator == SPACES and raw.find(b'"', start) < 0:
         raw, start = _with_every_cell(raw[start:], layout, table), 0
     stream = io.BytesIO(raw)
@@ -66,6 +66,19 @@ def parse(raw: bytes, start: int, layout: TextLayout, table: Table, **settings: 
         raise DataError(
             f"{table.source} is not a regular table: {reason}; mend or remove that line{table.header_hint}"
         ) from error
+
+
+def _without_comments(body: bytes, layout: TextLayout) -> bytes:
+    """Where rows open with a label, a line such as "#2,2024-01-01,5.1" is a row like the others."""
+    first = re.search(rb"(?m)^[^#\s][^\n]*", body)
+    cells = split(first[0].decode(), layout.separator) if first else ["0"]
+
+    def kept(line: re.Match[bytes]) -> bytes:
+        own = split(line[0].decode(), layout.separator)
+        is_row = not is_value(cells[0]) and len(own) == len(cells) and any(map(is_value, own[1:]))
+        return line[0] if is_row else b""
+
+    return re.sub(rb"(?m)^#(?!N/A)[^\n]*", kept, body)
 
 
 def _with_every_cell(body: bytes, layout: TextLayout, table: Table) -> bytes:

@@ -44,6 +44,8 @@ def assembled(
         return times.from_text(
             _date_text(table, names[0]) + " " + _clock_text(table, names[1:]), where, order, usual, series
         )
+    if len(names) == 2 and mostly(table.frame[names[1]], times.CLOCK_ONLY.fullmatch):
+        return Times(24 * _numbers(table, names[0], names) + _seconds(table, names[1:]) / 3600, times.ELAPSED)
     ordinal = squashed(names[1]) in (*DAY_OF_YEAR, *PARTS[2].split())
     clock, ones = names[2 if ordinal else 3 :], np.ones(len(first))
     year, *rest = (_numbers(table, name, names) for name in names[: 2 if ordinal else 3])

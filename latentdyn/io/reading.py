@@ -16,8 +16,9 @@ from latentdyn.io import files, frames, grids, keys
 from latentdyn.io.arrays import from_arrays
 from latentdyn.io.joining import joined
 from latentdyn.io.numbers import missing_for
-from latentdyn.io.table import Table, spell_option
+from latentdyn.io.table import Table, from_frame, spell_option
 from latentdyn.io.tidy import Tidy
+from latentdyn.io.zones import ZONE
 
 Options = Mapping[str, Any]
 IN_MEMORY = (tuple, pd.DataFrame, xr.Dataset, np.ndarray)
@@ -46,7 +47,7 @@ def read(
     """Read sensor data. Options are needed only where the data leave a doubt, and an error then names them.
 
     Args:
-        data: A file (delimited text, a logger export, JSON Lines, netCDF, xlsx or Parquet), a folder or list
+        data: A file (delimited text, a logger export, JSON, XML or GPX, netCDF, xlsx or Parquet), a folder or list
             with one series per file, a DataFrame, a Dataset or DataArray, or arrays `(times, values)`.
         time: The time column; or several, as in ["date", "clock"] or ["year", "month", "day"].
         series: The column, or columns, that tell series apart.
@@ -61,7 +62,7 @@ def read(
         header: In a text file or a workbook, the number of the line of column names, from 1; 0 if there is none.
         encoding: That of a text file, if it is none of UTF-8, UTF-16, UTF-32 and Windows-1252.
         names: In a text file or a workbook, a name for each column.
-        table: Of several tables in a text file, or sheets in a workbook, the number or the title of the one to read.
+        table: Of several tables, sheets or netCDF groups in a file, the number or the title of the one to read.
         transpose: Whether time runs along a row of a text file or a workbook, with a channel in each other row.
         first_time: The time of the first row of a table without times; by default 0.
         interval: The time between its rows: a number, or a duration such as "10min".
@@ -117,7 +118,7 @@ def _dispatch(data: Any, options: Options, habits: Options) -> Tidy:
     if isinstance(data, pd.Series):
         data = data.to_frame("x0" if data.name is None else data.name)
     if isinstance(data, pd.DataFrame):
-        return frames.tidy_table(files.from_frame(data, "the table"), options, habits)
+        return frames.tidy_table(from_frame(data, "the table"), options, habits)
     if isinstance(data, xr.DataArray):
         data = data.to_dataset(name="x0" if data.name is None else data.name)
     if isinstance(data, xr.Dataset):
@@ -166,8 +167,10 @@ def keys_table(at: Any, habits: Options, calendar: bool) -> pd.DataFrame:
     if isinstance(at, str | os.PathLike):
         at = files.open_file(Path(at), habits)
     if isinstance(at, xr.Dataset):
+        zoned = [name for name, variable in at.variables.items() if ZONE in variable.attrs]
         at = at.drop_dims([dim for dim in ("statistic", "sample") if dim in at.dims]).to_dataframe().reset_index()
-    table = at if isinstance(at, Table) else files.from_frame(at, "the table of times")
+        at = at.assign(**{str(name): pd.to_datetime(at[name], utc=True) for name in zoned})
+    table = at if isinstance(at, Table) else from_frame(at, "the table of times")
     table.frame = table.frame.dropna(how="all") if table.from_file else table.frame
     if not len(table.frame):
         raise DataError(f"{table.source} has no rows")
@@ -179,4 +182,5 @@ def keys_table(at: Any, habits: Options, calendar: bool) -> pd.DataFrame:
             f"{table.source}: data row {row_keys.readable.argmin() + 1} has no readable time or series; mend it"
         )
     series = {"series": row_keys.names[row_keys.series]} if row_keys.series_columns else {}
-    return table.frame.assign(time=row_keys.times.values, **series)
+    time = pd.to_datetime(row_keys.times.values, utc=True) if row_keys.times.zone else row_keys.times.values
+    return table.frame.assign(time=time, **series)

@@ -71,7 +71,7 @@ def names_value(name: str) -> bool:
 
 
 def why_not_a_channel(name: str, values: np.ndarray, time: np.ndarray, others: list[str]) -> str | None:
-    """`values` and `time` are in the order of the file."""
+    """`values` and `time` are in the order of the file, and `others` are all its numeric columns."""
     parts = words(name)
     if not parts or np.isnan(values).all():
         return None
@@ -80,7 +80,10 @@ def why_not_a_channel(name: str, values: np.ndarray, time: np.ndarray, others: l
         read = _whole_numbers(values)
         if len(read) > 1 and ((np.abs(np.diff(read)) == 1).mean() > 0.6 or (len(parts[0]) > 2 and read.is_unique)):
             return "a counter"
-    if names_series(name) and not may_hold_readings(name):
+    if name == others[0] and others[1:] and len(values) > 8 and values[0] in (0, 1) and (np.diff(values) == 1).all():
+        return "a counter"
+    numbered = parts[-1] in _LABEL and bool(SERIES & set(parts)) and len(np.unique(values[:2000])) <= 2
+    if (names_series(name) and not may_hold_readings(name)) or numbered:
         read = _whole_numbers(values)
         if len(read) and (names_id(name) or read.nunique() <= len(read) / 3):
             return "an id"

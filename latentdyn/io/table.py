@@ -124,3 +124,30 @@ def distinct(names: list[Any]) -> list[str]:
             candidate = f"{text}.{copies}"
         result.append(candidate)
     return result
+
+
+def from_frame(frame: pd.DataFrame, source: str, from_file: bool = False) -> Table:
+    """Index levels become columns if they have names or could be times. The caller's frame is not touched."""
+    index, names = frame.index, list(frame.index.names)
+    if index.nlevels == 2:
+        dated_first = index.get_level_values(0).dtype.kind in "mM"
+        names = [name or usual for name, usual in zip(names, ("time", "series") if dated_first else ("series", "time"))]
+    elif names == [None] and (index.dtype.kind in "mMf" or isinstance(index, pd.PeriodIndex)):
+        names = ["time"]
+    levels = {
+        name: index.get_level_values(k).array for k, name in enumerate(names) if name is not None and name not in frame
+    }
+    table = Table(frame.set_axis(distinct(list(frame.columns)), axis=1).reset_index(drop=True), source, from_file)
+    table.frame = table.frame.assign(**{str(name): level for name, level in levels.items()})
+    for name, column in table.frame.items():
+        if (
+            column.dtype == object
+            and column.head(1000).map(lambda cell: isinstance(cell, list | dict | np.ndarray)).any()
+        ):
+            table.lose(f"{name!r} holds lists and is left out; give each of their elements a column")
+            table.frame = table.frame.drop(columns=name)
+    if len(levels) == index.nlevels == 2:
+        table.hints = dict(zip(("time", "series") if dated_first else ("series", "time"), map(str, levels)))
+    elif len(levels) == index.nlevels == 1 and index.dtype.kind in "mMf":
+        table.hints = {"time": str(names[0])}
+    return table

@@ -10,6 +10,7 @@ import xarray as xr
 
 ONLY_SERIES = "record"  # the name of a series that the data do not name
 READING = "latentdyn_reading"  # the attribute that carries the reading options to a model
+FULL_NAME = "latentdyn_name"  # the attribute that keeps a name which netCDF forbids
 MOST_CELLS = 500_000_000
 
 

@@ -16,6 +16,7 @@ from latentdyn.io.zones import OFFSETS
 
 PLAIN_NAMES = ("time", "timestamp", "datetime", "date time", "date", "t")
 DATE_WORDS = {"date", "datum", "fecha"}
+START_WORDS = {"start", "started", "starting", "begin", "beginning", "from", "von", "beginn", "van", "début", "inicio"}
 CLOCK_NAMES = {*PARTS[3].split(), "hhmm", "hhmmss", "hourminute", "hrmin", "time", "utc", "gmt", "lst"}
 DAYS_ZERO = ("1899-12-3", "1900-01-01", "1904-01-01", "1970-01-01")
 CLOCK_NAMES |= {zone.lower() for zone in OFFSETS}
@@ -131,10 +132,9 @@ def find_time(table: Table) -> list[str]:
     if not dates and table.from_file:
         dates = [name for name in (named or frame) if compact_format(frame[name]) or stated_pattern(table, name)]
     if len(dates) > 1:
-        in_utc, starts = (
-            [name for name in dates if keys & set(words(name)) and name in named]
-            for keys in ({"utc"}, {"start", "begin"})
-        )
+        in_utc = [name for name in dates if "utc" in words(name) and name in named]
+        starts = [name for name in dates if START_WORDS & set(words(name))]
+        in_utc = [name for name in in_utc if name in starts] or in_utc
         in_utc = in_utc or [name for name in dates if "utc" in name.lower()]
         dates = in_utc or [name for name in plain if name in dates][:1] or starts or dates
     if len(dates) == 1:
@@ -152,6 +152,8 @@ def find_time(table: Table) -> list[str]:
         dates += rivals
     elif not dates and len(parts := _parts(table, clocks)) > 1:
         return parts
+    elif not dates and clocks and (days := _named(table, ("day", "days", "dy", "tag", *DAY_OF_YEAR))):
+        return [days[0], clocks[0]]
     candidates = dates or plain[:1] or clocks or named
     candidates = candidates or [name for name in frame if is_date(frame[name].dropna().head(1))]
     if len(candidates) == 1 or (candidates and _are_one_clock(frame[candidates])):

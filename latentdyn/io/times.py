@@ -24,6 +24,7 @@ CLOCK_START = re.compile(r"\d+[:h]\d\d|\d\d?\.\d\d\.\d\d")
 DATED = re.compile(rf"({_DATE}|\d{{4}}-\d\d$|\d{{8}}[T:_]\d\d+|{_WORDY})")
 LOOKS_LIKE_TIME = re.compile(rf"{DATED.pattern}([ T_,]+[\d:.,+\-Z ]*([AP]M|UTC)?|[\d, :]*)|{CLOCK_ONLY.pattern}")
 _ZONE = r"(?<=[\dMm.])\s*(Z|(?:UTC|GMT)?\s?[+-]\d\d?(?::?\d\d)?|(?<= )[A-Z]{3,4})$"
+_SPACED = re.compile(r"^(\d{1,4}) (\d\d?) (\d{4}|\d\d?)(?= |$)")
 _OFFSET = r"[+-]\d\d:?\d\d$"
 ORDERS = {"dmy": (2, 1, 0), "mdy": (2, 0, 1), "ymd": (0, 1, 2)}  # where the year, month and day stand
 COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by number of digits
@@ -32,12 +33,16 @@ NAT = np.datetime64("NaT", "us")
 
 
 class Times(NamedTuple):
-    """`values` are datetime64 (UTC if there is a `zone`) or floats. `format` reads other files the same way."""
+    """`values` are datetime64 (UTC if there is a `zone`) or floats. `format` reads other files the same way.
+
+    With `ends`, each is the end of the interval that its row covers.
+    """
 
     values: Array
     how: str
     format: str | None = None
     zone: str | None = None
+    ends: bool = False
 
 
 def check_kept_apart(exact: Array, kept: Array, where: str) -> None:
@@ -76,6 +81,8 @@ def from_text(texts: pd.Series, where: str, time_format: str | None, usual: str 
         )
     if re.fullmatch(r"\d{8}[:_]\d+", str(texts.iloc[0]).strip()):
         texts = texts.str.strip().str.replace("[:_]", "T", regex=True)
+    if _SPACED.match(str(texts.iloc[0]).strip()):
+        texts = texts.str.strip().str.replace(_SPACED.pattern, r"\1/\2/\3", regex=True)
     sample = pd.concat([texts.head(50), texts.iloc[:: len(texts) // 50 + 1]]).dropna().astype(str).str.strip()
     if sample.str.fullmatch(r"\d{4}-\d\d(-\d\d([T ][\d:.]+(Z|[+-][\d:]+)?)?)?|\d{8}T[\d.]+Z?").mean() > 0.9:
         if (parsed := _iso(texts, where)) is not None:
@@ -97,6 +104,10 @@ def _by_format(texts: pd.Series, time_format: str) -> pd.Series:
         if "%H" in time_format and (failed := stamps.isna() & texts.notna()).any():
             late = pd.to_datetime(texts[failed], format=time_format.replace("%H", "24"), **settings)
             stamps = stamps.fillna(late + pd.Timedelta(days=1))
+        if "%y" in time_format:
+            shifts = with_century(stamps.dt.year.to_numpy(float) % 100) - stamps.dt.year.to_numpy(float)
+            for shift in set(shifts[np.abs(shifts) > 0]):
+                stamps = stamps.mask(shifts == shift, stamps + pd.DateOffset(years=int(shift)))
     except ValueError as error:
         raise DataError(f"{time_format!r} is not a valid {spell_option('time_format')}: {error}") from error
     return stamps
@@ -136,7 +147,7 @@ def _spelled(texts: pd.Series, where: str, order: str | None, usual: str | None,
     fields = pd.Series(dates, dtype=object).str.extract(f"^{_DATE}$")
     dated = np.append(fields[0].notna(), False)[codes]
     if dated.sum() < texts.notna().sum() / 2:
-        return _with_named_months(texts.astype(object), where)
+        return _with_named_months(texts.astype(object), where, order or usual, series)
     clock, zone = _time_of_day(texts.where(dated).str.replace(r"^[\d./-]+[T_,\s]*", "", regex=True), where)
     readings = {
         name: np.append(_dates(fields[[0, 2, 3]], places), NAT)[codes] + clock for name, places in ORDERS.items()
@@ -149,10 +160,28 @@ def _spelled(texts: pd.Series, where: str, order: str | None, usual: str | None,
     return Times(readings[order], f"as {'/'.join(words[letter] for letter in order)}", order, zone)
 
 
-def _with_named_months(texts: pd.Series, where: str) -> Times:
+def _with_named_months(texts: pd.Series, where: str, order: str | None, series: Array | None) -> Times:
+    """A year of four digits leaves no doubt. Otherwise the month becomes a number, and the rows settle the rest."""
     texts, offset, zone = _without_zones(texts.where(texts.str.match(DATED.pattern, na=False)), where)
-    stamps = pd.to_datetime(texts, format="mixed", errors="coerce", utc=True).dt.tz_convert(None)
-    return Times(stamps.dt.as_unit("us").to_numpy() - offset, "as dates with named months", None, zone)
+    if texts.str.contains(r"(?<![\d.:,])\d{4}(?![\d:])|\d{8}|,\d{4}$", na=False).any() or texts.isna().all():
+        stamps = pd.to_datetime(texts, format="mixed", errors="coerce", utc=True).dt.tz_convert(None)
+        return Times(stamps.dt.as_unit("us").to_numpy() - offset, "as dates with named months", None, zone)
+    number = r"(\d\d?)(?![\d:])"
+    parts = texts.str.extract(rf"(?:{number}[a-z]{{0,2}}[ -]?)?({_MONTH}),?[ -]?{number}(?:,?[ -]{number})?[ :,T]*(.*)")
+    before, after, last = (parts[k].to_numpy(float) for k in (0, 2, 3))
+    month = pd.to_datetime(parts[1].str[:3], format="%b", errors="coerce").dt.month.to_numpy(float)
+    clock, example = as_durations(seconds_of(parts[4])) - offset, str(texts.dropna().iloc[0])
+    if not np.isnan(before).all():
+        readings = {"dmy": from_parts(after, month, before) + clock, "ymd": from_parts(before, month, after) + clock}
+        if order not in readings:
+            order = _choose_order(readings, None, series, where, example, "dmy")
+        return Times(readings[order], "as dates with named months", order, zone)
+    if np.isnan(last).all() and (
+        np.mean(np.diff(month) != 0) < 0.5 and np.nanmax(after) <= 31 or parts[4].str.len().any()
+    ):
+        raise DataError(f"{where} has no year, as in {example!r}; write one into each date")
+    year, day = (after, np.ones(len(after))) if np.isnan(last).all() else (last, after)
+    return Times(from_parts(year, month, day) + clock, "as dates with named months", None, zone)
 
 
 def _time_of_day(clocks: pd.Series, where: str) -> tuple[Array, str | None]:
@@ -165,6 +194,7 @@ def _time_of_day(clocks: pd.Series, where: str) -> tuple[Array, str | None]:
 
 def _without_zones(texts: pd.Series, where: str) -> tuple[pd.Series, Array, str | None]:
     """The texts without their zones, each one's offset from UTC, and the zone to report."""
+    texts = texts.str.replace(r"(?<=\d) \([^()]*\)$", "", regex=True)  # JavaScript names the zone after its offset.
     marks = texts.where(texts.str.contains(":", na=False)).str.extract(_ZONE)[0]
     if marks.isna().all():
         return texts, np.zeros(len(texts), "timedelta64[us]"), None
@@ -189,9 +219,18 @@ def as_durations(seconds: Array) -> Array:
     return np.round(seconds * 1e6).astype("timedelta64[us]")
 
 
+def with_century(year: Array) -> Array:
+    """Years of two digits as one unbroken record, which ends between 1950 and 2049. Others stay as they are."""
+    if not len(short := np.unique(year[year < 100])):
+        return year
+    last = short[np.diff(short, append=short[0] + 100).argmax()]
+    end = last + (1900 if last >= 50 else 2000)
+    return np.where(year < 100, end - (last - year) % 100, year)
+
+
 def from_parts(year: Array, month: Array, day: Array) -> Array:
-    """Dates, NaT where impossible. Two-digit years are 1969 to 2068."""
-    year = np.where(year < 69, year + 2000, np.where(year < 100, year + 1900, year))
+    """Dates, NaT where impossible."""
+    year = with_century(year)
     valid = (year >= 1000) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
     valid &= (year + month + day) % 1 == 0
     first = np.where(valid, 12 * (year - 1970) + month - 1, 0).astype(int).astype("datetime64[M]")
@@ -206,8 +245,13 @@ def _dates(fields: pd.DataFrame, places: tuple[int, int, int]) -> Array:
     )
 
 
-def _choose_order(readings: dict[str, Array], usual: str | None, series: Array | None, where: str, example: str) -> str:
-    """The order that reads the most rows; then the one in which time runs one way; then a far more even one."""
+def _choose_order(
+    readings: dict[str, Array], usual: str | None, series: Array | None, where: str, example: str, custom: str = ""
+) -> str:
+    """The order that reads the most rows; then the one in which time runs one way; then a far more even one.
+
+    After those, the `custom` of such dates holds, unless it puts years where the other order puts days.
+    """
     counts = {name: (~np.isnat(values)).sum() for name, values in readings.items()}
     orders = [name for name in readings if counts[name] == max(counts.values())]
     if usual in orders or all(np.array_equal(readings[name], readings[orders[0]], equal_nan=True) for name in orders):
@@ -225,6 +269,9 @@ def _choose_order(readings: dict[str, Array], usual: str | None, series: Array |
     best, second = sorted(unevenness, key=unevenness.__getitem__)[:2]
     if unevenness[second] > 8 * unevenness[best]:
         return best
+    if custom in (steady or orders):
+        spans = {name: np.ptp(readings[name][~np.isnat(readings[name])]) for name in steady or orders}
+        return custom if spans[custom] < 100 * min(spans.values()) else min(spans, key=spans.__getitem__)
     raise DataError(
         f"{where} is ambiguous: {example!r} and the rest read as {' or '.join(orders)}; "
         f"settle it with {spell_option('time_format')}, such as dmy or %d/%m/%Y"

@@ -11,7 +11,7 @@ from latentdyn.io.atomic import PathLike, replacing
 from latentdyn.io.conventions import STORAGE_ATTRIBUTES
 from latentdyn.io.limits import SIDES, limits_of
 from latentdyn.io.text import for_spreadsheet
-from latentdyn.io.tidy import ONLY_SERIES
+from latentdyn.io.tidy import FULL_NAME, ONLY_SERIES
 from latentdyn.io.zones import ZONE
 
 
@@ -30,6 +30,8 @@ def write(data: xr.Dataset, path: PathLike) -> None:
     data = data.rename(safe).drop_encoding()
     for variable in data.variables.values():
         variable.attrs = {key: value for key, value in variable.attrs.items() if key not in STORAGE_ATTRIBUTES}
+    for name, stored in safe.items():
+        data[stored].attrs[FULL_NAME] = name
     with replacing(path) as scratch:
         scratch.write_bytes(data.to_netcdf(engine="h5netcdf"))
 

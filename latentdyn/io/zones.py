@@ -8,6 +8,7 @@ from latentdyn.errors import warn
 
 ZONE = "timezone"
 TICK = "seconds_per_unit"  # the attribute of times that were read from epoch numbers or as elapsed hours
+ENDS = "closes_interval"  # the attribute of times that each end the interval which their reading covers
 _AMERICAN = {"AST": -4, "ADT": -3, "EST": -5, "EDT": -4, "CST": -6, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8}
 _AMERICAN |= {"PDT": -7, "AKST": -9, "AKDT": -8, "HST": -10, "HDT": -9, "HAST": -10, "HADT": -9}
 _EUROPEAN = {"WET": 0, "WEST": 1, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3}

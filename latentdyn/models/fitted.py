@@ -65,10 +65,17 @@ def candidates(training: Training) -> Iterator[Candidate]:
             yield SparseLaw(training)
         yield from _networks(training, ["background" if spec.background else "bare"])
         return
-    # Bare dynamics also hold over many leads, so they win a tie on held-out series. A long record drifts out of the
-    # range that its held-out blocks can test, so there the tie goes to the structural model.
+    # Bare dynamics also hold over many leads, so they win a tie on held-out series, and where inputs drive the data.
+    # Any other long record drifts out of the range that its blocks can test, so there the structural basis wins it.
     many_series = holds_out_series(training.panel)
-    bases = ["background"] if schema.roles.events else ["bare", "background"] if many_series else ["background", "bare"]
+    driven = bool(schema.drive.scale)
+    bases = (
+        ["background"]
+        if schema.roles.events
+        else ["bare", "background"]
+        if many_series or driven
+        else ["background", "bare"]
+    )
     if shaped:
         yield from _networks(training, bases)
         yield StructuralFit(training)
@@ -78,7 +85,7 @@ def candidates(training: Training) -> Iterator[Candidate]:
         yield SparseLaw(training)
         if not spec.steps and neural.may_suit(training):
             yield neural.NeuralField(training)
-    enough = many_series or schema.drive.scale or max(distributed.gather(len(training.panel.time))) > FEW_ROWS
+    enough = many_series or driven or max(distributed.gather(len(training.panel.time))) > FEW_ROWS
     if spec.steps or spec.thorough or (enough and schema.roles.targets != schema.roles.events):
         yield from _networks(training, bases)
 

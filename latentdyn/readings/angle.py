@@ -32,8 +32,17 @@ class Angle(Reading):
     turn: float
 
     @classmethod
+    def recognises(cls, column: Column) -> bool:
+        """Whether the readings fill one turn, and changes of nearly a full one are commoner than those of half."""
+        turn, values = _turn(column), column.values
+        changes = np.abs(column.changes()) / turn
+        full, half = (changes > 7 / 8).sum(), (np.abs(changes - 0.5) < 1 / 16).sum()
+        start = -turn / 2 * (values.min() < 0)
+        return bool(start <= values.min() and values.max() <= start + turn and full >= max(5, half))
+
+    @classmethod
     def fit(cls, column: Column, choice: Choice) -> "Angle":
-        turn = 2 * math.pi if str(column.attributes.get("units", "")).lower().startswith("rad") else 360.0
+        turn = _turn(column)
         plain, radians = (
             Continuous(name=column.name, family=choice.family or "student"),
             column.values / turn * math.tau,
@@ -99,3 +108,7 @@ class Angle(Reading):
             )
             terms.append(point + np.log(radius * width * (1 + slope**2) * step))
         return special.logsumexp(terms, 0) + math.log(math.tau / self.turn)
+
+
+def _turn(column: Column) -> float:
+    return math.tau if str(column.attributes.get("units", "")).lower().startswith("rad") else 360.0

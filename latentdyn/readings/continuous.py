@@ -9,8 +9,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from latentdyn.data.panel import Encoded, Observed
-from latentdyn.errors import DataError, warn
-from latentdyn.io.table import spell_option
+from latentdyn.errors import DataError
 from latentdyn.readings.base import Channel, Choice, Column, Contradiction, Tails
 from latentdyn.readings.mixture import SMOOTH, Mixture, Quadrature
 
@@ -52,10 +51,6 @@ class Continuous(Channel):
 
     @classmethod
     def fit(cls, column: Column, choice: Choice) -> "Continuous":
-        if choice.link is None and choice.kind is None and _wraps(column):
-            warn(
-                f"{column.name!r} jumps between 360 and 0; if it is a direction, name it with {spell_option('angles')}"
-            )
         return cls(name=column.name, family=choice.family or cls.families[0]).fitted(column, choice.link)
 
     def fitted(self, column: Column, link: str | None) -> Self:
@@ -202,10 +197,3 @@ def beyond_bounds(column: Column, low: float | None, high: float | None) -> Iter
     """A doubt, if readings lie beyond declared bounds."""
     if count := int((np.clip(column.values, *closed(low, high)) != column.values).sum()):
         yield f"has {count} readings beyond its declared bounds, which are taken to lie on them"
-
-
-def _wraps(column: Column) -> bool:
-    """Whether changes of nearly a full turn are common, and commoner than those of about half a turn."""
-    changes = np.abs(column.changes())
-    full, half = (changes > 315).sum(), (np.abs(changes - 180) < 22.5).sum()
-    return bool(column.values.min() >= 0 and column.values.max() <= 360 and full >= max(5, half))

@@ -17,12 +17,14 @@ from latentdyn.data.plan import MOST_ROWS, Plan
 from latentdyn.data.records import Records
 from latentdyn.data.roles import Roles
 from latentdyn.errors import DataError, warn
+from latentdyn.io.text import plain_unit
 from latentdyn.readings import Channel, Column, Reading, guesses
 from latentdyn.schema.columns import Columns, fit_readings, read_column
 from latentdyn.schema.covariates import Covariate
 from latentdyn.schema.familiar import Familiar
 
 Array = np.ndarray
+LATE_INPUT = 5  # usual gaps; for no longer does an input's first value hold before its row
 
 
 @dataclass(frozen=True)
@@ -140,8 +142,33 @@ class Schema:
         panel = self._of_readings(with_bins)
         return dataclasses.replace(panel, source=with_bins.order[panel.source], events=exact)
 
+    def inputs_start(self, records: Records) -> Array:
+        """When (series,) all inputs have a value, if a few readings or more come before that; else minus infinity."""
+        start = np.full(len(records.names), -np.inf)
+        for name in self.roles.inputs:
+            first = np.minimum.reduceat(
+                np.where(np.isnan(records.numbers(name)), np.inf, records.time), records.offsets[:-1]
+            )
+            start = np.maximum(start, np.where(np.isinf(first), -np.inf, first))
+        late = start - records.time[records.offsets[:-1]] > LATE_INPUT * self.plan.gap * self.plan.unit
+        return np.where(late, start, -np.inf)
+
+    def _while_driven(self, records: Records) -> Records:
+        """The records without the readings from before their inputs, which would have to be made up."""
+        early = records.time < self.inputs_start(records)[records.series]
+        if (
+            not early.any()
+            or not (early := early & ~np.isnan([*map(records.numbers, self.roles.targets)]).all(0)).any()
+        ):
+            return records
+        fault = f"{early.sum()} rows of {records.source} have readings before the inputs {self.roles.inputs} begin"
+        if self.roles.starts is not None:
+            raise DataError(f"{fault}; give the inputs from each series' first row on, or drop those rows")
+        warn(f"{fault}, and are left out; to use them, give the inputs there")
+        return records.without(self.roles.targets, early)
+
     def _of_readings(self, records: Records) -> Panel:
-        rows, encoded = _encoded(records, self.roles, self.readings)
+        rows, encoded = _encoded(self._while_driven(records), self.roles, self.readings)
         count, stamps, drive = len(records.names), records.time[rows], Drive.of(records, self.roles, self.plan)
         given = [
             covariate.as_given(records) for covariate in (*self.covariates, *map(Covariate, self.roles.starts or ()))
@@ -212,9 +239,13 @@ class Schema:
             fitted, given = (
                 str(source[name].get("units", "")).strip() for source in (self.attributes, records.attributes)
             )
-            if fitted and given and fitted != given:
-                yield f"{name!r} is in {given!r}, but the model was fitted in {fitted!r}; convert it, or fit again"
-            elif name in self.familiar and (unlike := self.familiar[name].difference(column, reach)):
+            unlike = name in self.familiar and self.familiar[name].difference(column, reach)
+            if fitted and given and plain_unit(fitted) != plain_unit(given):
+                raise DataError(
+                    f"{name!r} is in {given!r}, but the model was fitted in {fitted!r}; convert it, or if those are "
+                    "the same unit, spell it as in training"
+                )
+            if unlike:
                 yield f"{name!r} {unlike}, so its results may be far off; check its units, or fit again"
             for verdict in guesses.overruled(reading, column):
                 yield (

@@ -13,21 +13,27 @@ COLLINEAR = 2e-3  # an eigenvalue of the information's correlation matrix; for a
 LOOSE, UNSEEN = 0.3, 20.0  # standard errors of a coordinate: about a third of its size, and no information at all
 
 
-def patterned_channels(fit: Estimation, least: float = MATERIAL_CORRELATION) -> list[str]:
-    """The channels whose successive residuals correlate by more than `least`, and by more than noise would.
+def correlations(fit: Estimation) -> Array:
+    """That of successive residuals (channels,), where it is material and more than noise would give; else 0.
 
     As in Durbin and Watson's test, each smooth function that was fitted lowers the expected correlation by one over n.
     """
-    problem, residual, names = fit.problem, fit.normal().residual.clip(-4, 4), []
-    unknowns = min(len(problem.system.names), 3)
-    for column, channel in enumerate(problem.system.schema.channels):
+    problem, residual = fit.problem, fit.normal().residual.clip(-4, 4)
+    unknowns, found = min(len(problem.system.names), 3), np.zeros(len(fit.spreads.noise))
+    for column in range(len(found)):
         cells = (problem.channel == column) & (problem.observed.censoring == 0)
         values, successive = residual[cells], np.diff(problem.series[cells]) == 0
         if (pairs := successive.sum()) > 3 and fit.spreads.noise[column] > 1000 * LEAST_NOISE:
             correlation = (values[1:] * values[:-1])[successive].mean() / (values**2).mean()
-            if correlation > max(least, min(SIGNIFICANCE / pairs**0.5 - unknowns / pairs, 0.7)):
-                names.append(channel.name)
-    return names
+            if correlation > max(MATERIAL_CORRELATION, min(SIGNIFICANCE / pairs**0.5 - unknowns / pairs, 0.7)):
+                found[column] = min(correlation + (1 + unknowns * correlation) / pairs, 1 - 2 / pairs)
+    return found
+
+
+def inflations(fit: Estimation) -> Array:
+    """How many readings (channels,) say as much as one would by itself, if errors follow an autoregression."""
+    correlation = correlations(fit)
+    return (1 + correlation) / (1 - correlation)
 
 
 def confounded(names: list[str], covariance: Array) -> list[str]:
@@ -55,9 +61,9 @@ def check(fit: Estimation, reported: Array) -> None:
     check_optimum(
         fit.converged, [system.names[k] for k in reported], fit.normal().eliminated()[0][np.ix_(reported, reported)]
     )
-    if names := patterned_channels(fit):
+    if names := [channel.name for channel, found in zip(system.schema.channels, correlations(fit)) if found]:
         warn(
-            f"the residuals of {', '.join(map(repr, names))} follow a pattern, so the standard errors are too small: "
+            f"the residuals of {', '.join(map(repr, names))} follow a pattern, for which the standard errors allow: "
             "the errors are correlated, the equations miss something, or the fit ended in a poor optimum; check the "
             "equations and the starting values, add process noise with LatentSDE, or add remainder=True"
         )

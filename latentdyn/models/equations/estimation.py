@@ -63,11 +63,11 @@ class Estimation:
         point = Point(x, (effects - shift) * (series > 1), np.empty(0), np.empty(0), 0)
         return cls(problem, solver, x, learned, spreads, point)
 
-    def normal(self, point: Point | None = None) -> Normal:
-        """The Gauss-Newton form at a point, by default the present one."""
+    def normal(self, point: Point | None = None, credit: Array | float = 1.0) -> Normal:
+        """The Gauss-Newton form at a point, by default the present one. Each cell's curvature has some `credit`."""
         centre = self.centre.copy()
         centre[self.problem.system.weights] = 0
-        return self.problem.normal(point or self.point, self.spreads, centre)
+        return self.problem.normal(point or self.point, self.spreads, centre, credit)
 
     def _solved(self, x: Array, effects: Array, tries: int) -> Point:
         return self.problem.at(x, effects, Accuracy(tolerance(self.spreads.noise), self.point.rung, tries, self.solver))

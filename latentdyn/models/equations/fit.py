@@ -92,7 +92,7 @@ class DirectFit(Candidate):
                     self.fits.append(fit)
                 raise
             self.fits.append(fit)
-            if fit.converged and not diagnostics.patterned_channels(fit, diagnostics.STRONG_CORRELATION):
+            if fit.converged and diagnostics.correlations(fit).max() <= diagnostics.STRONG_CORRELATION:
                 return
 
     def result(self) -> Result:
@@ -117,7 +117,11 @@ def _model(training: Training, fit: Estimation) -> EquationModel:
     noises = sum(channel.family != "poisson" and channel.kind != "on_off" for channel in training.schema.channels)
     used = float((1 - np.diag(covariance) / fit.spreads.prior**2).sum())
     by_series = coordinates.values(fit.problem.series_coordinates(fit.point.x, fit.point.effects))
+    inflation = diagnostics.inflations(fit)
+    if inflation.max() > 1:
+        covariance = fit.normal(credit=1 / inflation[fit.problem.channel]).eliminated()[0]
     report = Report(
+        inflation=float(inflation.max()),
         log_likelihood=fit.log_likelihood(),
         freedom=used + noises + int(fit.learned.sum()),
         residual_freedom=max(series - 1 if system.equations.varies else len(fit.problem.row) - used, 1),

@@ -215,10 +215,10 @@ class Problem:
         offset = np.where(offset * self.observed.censoring < 0, 0, offset)
         return np.abs(np.where(counted, slope / np.sqrt(curvature + 1), offset))
 
-    def normal(self, point: Point, spreads: Spreads, centre: Array) -> Normal:
+    def normal(self, point: Point, spreads: Spreads, centre: Array, credit: Array | float = 1.0) -> Normal:
         """`centre` (unknowns,) is that of the prior of x."""
         misfit, slope, curvature = self.quadratic(point.location, spreads.noise)
-        effect_slopes, weighted = point.slopes[:, self.system.varied], curvature[:, None] * point.slopes
+        effect_slopes, weighted = point.slopes[:, self.system.varied], (credit * curvature)[:, None] * point.slopes
         cross = self.by_series(effect_slopes[:, :, None] * weighted[:, None])
         return Normal(
             cost=self.by_series(misfit) + 0.5 * ((point.effects / spreads.between) ** 2).sum(1),

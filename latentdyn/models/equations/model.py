@@ -52,6 +52,7 @@ class Report:
     Attributes:
         freedom: Of the fit, and `residual_freedom` that of its residuals.
         reported: The places of the unknowns that users see. `learned` (effects,) says which spreads were fitted.
+        inflation: The most by which correlated errors have widened the covariance.
         noise_errors: (channels,) relative standard errors, like the `diffusion_errors` (states,).
         individuals: By unknown that differs between series, each training series' value.
         series: The names of those series, which a file does not hold.
@@ -62,6 +63,7 @@ class Report:
     residual_freedom: float
     reported: list[int]
     learned: list[bool]
+    inflation: float = 1.0
     noise_errors: list[float] | None = None
     diffusion_errors: list[float] | None = None
     individuals: dict[str, list[float]] = field(default_factory=dict)
@@ -198,7 +200,7 @@ class EquationModel(Model):
             fit = dataclasses.replace(nearest, point=nearest.point._replace(x=x), centre=x, history=[])
             fit.run()
             fits[coordinate] = fit
-            return -fit.log_likelihood()
+            return -fit.log_likelihood() / self.report.inflation
 
         return misfit
 

@@ -25,7 +25,7 @@ STATES, MOST_CHANNELS = 4, 3
 FEWEST_ROWS, TRIAL_ROWS, MOST_ROWS = 500, 1500, 16_000
 MEMBER_ROWS = 16_000  # that all members go through together, though there are at least two and at most eight
 SHARES, ITERATIONS = (1.0, 0.3, 0.1, 0.03, 0.01), 40  # of the process noise in each stage, and the steps of one
-BEHIND = 0.4  # in nats per reading; a member that trails the best by more is left out
+SLACK, BEHIND = 0.1, 0.4  # in nats per reading: what a stage may lose, and by what a member may trail the best
 HOPE = 0.8  # the share of one member's loss that may be left with the others
 
 
@@ -78,29 +78,30 @@ class NeuralField(Candidate):
         logger.info("a neural field costs %.1f, and the structural model %.1f", cost, bar)
         return fit if cost + fit.form.weights < bar else None
 
-    def _judged(self, problem: Problem, fit: Fit, validation: Validation) -> Member:
-        return Member(fit, validation, law_of(self.training, problem, [fit], np.ones(1)).held_out(validation))
+    def _annealed(self, problem: Problem, fit: Fit) -> Fit:
+        """The fit with the least process noise under which it still follows the readings."""
+        best, lowest = fit, math.inf
+        for share in SHARES:
+            fit = network.refined(problem, network.loosened(problem, fit, share), ITERATIONS)
+            if not fit.cost < lowest + SLACK * len(problem.scored):
+                break
+            best, lowest = fit, min(lowest, fit.cost)
+        return best
 
     def advance(self) -> None:
-        """Fit a member, with ever less process noise while its held-out forecasts gain."""
+        """Fit a member, judge it on the rows of its fold, and then let it learn from those too."""
         training, number = self.training, self.tried
         fold = training.fold_of(number, self.count)
-        validation, best = training.validation(fold), None
-        fit = self._first_fit(number) if validation.cuts else None
-        problem = dataclasses.replace(self.problem, held_out=training.folds[self.rows] == fold)
-        for share in SHARES:
-            if fit is None:
-                break
-            fit = network.refined(problem, network.loosened(problem, fit, share), ITERATIONS)
-            if not math.isfinite(fit.cost):
-                break
-            member = self._judged(problem, fit, validation)
-            if best is None or member.losses().loss.sum() < best.losses().loss.sum():
-                best = member
-            elif not member.losses().loss.sum() < 1.1 * best.losses().loss.sum():
-                break
-        if best is not None:
-            self.members[fold] = self._judged(problem, self.problem.fitted(best.fit, 12, 0.5), validation)
+        validation = training.validation(fold)
+        if validation.cuts and (fit := self._first_fit(number)):
+            problem = dataclasses.replace(self.problem, held_out=training.folds[self.rows] == fold)
+            fit = self._annealed(problem, fit)
+            judged = problem.fitted(fit, 12, 0.5)
+            if math.isfinite(judged.cost):
+                cells = law_of(training, problem, [judged], np.ones(1)).held_out(validation)
+                weights = network.refined(self.problem, fit, ITERATIONS // 2).weights
+                fit = self.problem.fitted(dataclasses.replace(judged, weights=weights), 4, 0.5)
+                self.members[fold] = Member(fit if math.isfinite(fit.cost) else judged, validation, cells)
         self.tried, self.spent = number + 1, 100.0 * (number + 1)
         self.finished = self.tried == self.count or not self.members
 

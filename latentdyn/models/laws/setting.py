@@ -88,6 +88,7 @@ def law_of(training: Training, problem: Problem, fits: list[Fit], chances: Array
     schema, units = training.schema, problem.units
     in_units = -fits[0].cost - float(np.log(units.values(problem.track.value)[1][problem.cells])[problem.scored].sum())
     time_unit = 1.0 if training.spec.time_unit is None else schema.clock.duration(training.spec.time_unit, "time_unit")
-    steps = np.clip([0.5 / usual_rate(fit, problem) for fit in fits], problem.step / 8, problem.step)
+    turns = [(1.0 if fit.form.units else 0.5) / usual_rate(fit, problem) for fit in fits]
+    steps = np.clip(turns, problem.step / 8, problem.step)
     stepped = [dataclasses.replace(fit, step=float(step)) for fit, step in zip(fits, steps)]
     return Law(schema=schema, units=units, fits=stepped, chances=chances, log_likelihood=in_units, time_unit=time_unit)

@@ -101,7 +101,10 @@ def memory(process: Process, plan: Plan, dated: bool) -> float:
     """The lag at which what is neither trend, cycle nor noise has lost all but 1/e of its correlation; else 0."""
     rest = [part for part, owner in zip(process.components, _owners(process, plan, dated)) if owner is None]
     if sum(part.covariance.item() for part in rest) < 0.05 * process.noise.item():
-        return 0.0
+        # Departures that outlast a cycle count as trend, but they fade too.
+        rest = [part for part in process.components if part.name in ("rough", "smooth")]
+        if not (rest := [part for part in rest if part.covariance.item() > 0.5 * process.noise.item()][:1]):
+            return 0.0
     lags = np.geomspace(min(part.time for part in rest) / 2, 2 * max(part.time for part in rest), 200)
     covariance = np.sum([part.covariance.item() * part.correlation(lags) for part in rest], 0)
     return float(lags[np.argmax(covariance < sum(part.covariance.item() for part in rest) / math.e)])

@@ -24,6 +24,7 @@ THINNED_PER_LEAD, THINNED_WEIGHT = 4, 3.0
 FIRMNESS, MIXING_FIRMNESS = 0.04, 1.0  # the prior's precision for each log, and for the factors of the correlations
 PERIOD_STRETCH = 10.0  # the likelihood is so much sharper in the log of a period than in the other logs
 LEAST_EVIDENCE = 1.0  # in nats, that an optional component must add
+CYCLE_EVIDENCE = 1.0  # and one of unknown period, beyond the log of the number of readings
 ITERATIONS, JOINT_ITERATIONS = 50, 22  # for one channel, and for each of the two fits of a group
 FURTHER_EFFORT = 0.3  # the share of those that a fit takes from an earlier process
 COLLINEAR = 0.06  # an eigenvalue of the correlations, below which their fit converges ever more slowly
@@ -250,7 +251,7 @@ def fit_process(
         family = dataclasses.replace(family, nuisance=_unknown_means(family.terms, channels))
     effort = 1.0 if start is None else FURTHER_EFFORT
     fitted = family.best(family.limit(0) if start is None else family.near(start), samples, round(effort * iterations))
-    family, fitted = _supported(family, fitted, samples)
+    family, fitted = _supported(*_without_false_cycle(family, fitted, samples, round(effort * iterations)), samples)
     if channels > 1:
         root = _correlation_root(residuals.value[rows])
         slowness = np.clip(COLLINEAR / np.linalg.eigvalsh(root @ root.T)[0], 1, 3)
@@ -279,6 +280,20 @@ def _unknown_means(terms: Sequence[Term], channels: int) -> tuple[Component, ...
     return Component("", "rough", forever, 1e3 * vague), *(
         Component("", "cycle", forever, vague, period) for period in seasons
     )
+
+
+def _without_false_cycle(
+    family: _Family, fitted: _Parameters, samples: Sequence[_Sample], iterations: int
+) -> tuple[_Family, _Parameters]:
+    """The fit without the cycle that was found in the data, unless that pays for the search among all periods."""
+    if CYCLE not in family.names:
+        return family, fitted
+    plain = dataclasses.replace(family, terms=[term for term in family.terms if term.name != CYCLE])
+    refitted = plain.best(plain.limit(0), samples, iterations)
+    gain = plain.misfit(plain.process(refitted), samples) - family.misfit(family.process(fitted), samples)
+    price = CYCLE_EVIDENCE + math.log(len(samples[0].readings.time))
+    price *= sum(sample.weight for sample in samples) ** 0.5
+    return (family, fitted) if gain > price else (plain, refitted)
 
 
 def _supported(family: _Family, fitted: _Parameters, samples: Sequence[_Sample]) -> tuple[_Family, _Parameters]:

@@ -18,7 +18,7 @@ LEAST_RANGE = 1.5  # the ratio of high to low readings below which a log is as g
 CLEARANCE = 0.15  # of the median; a channel that came nearer to zero, as degrees Celsius do, may yet pass it
 LEAST_EVIDENCE = 2.0  # in nats
 MOST_ROWS, MOST_CELLS = 1500, 3000  # the latest readings that are judged, of one channel and of all together
-MOST_CHANNELS = 6  # a wider table is not judged
+FEWEST_ROWS = 150  # that are judged of each channel, however wide the table
 
 
 def with_likeliest_links(schema: Schema, records: Records, asked: Columns) -> Schema:
@@ -26,9 +26,13 @@ def with_likeliest_links(schema: Schema, records: Records, asked: Columns) -> Sc
 
     The readings' own skew, by which their kind chose its link, does not show that where a trend spreads them out.
     """
-    if not schema.plan.periods or schema.network or schema.roles.events or len(schema.readings) > MOST_CHANNELS:
+    if not schema.plan.periods or schema.network or schema.roles.events:
         return schema
-    readings, panel, rows = list(schema.readings), None, min(MOST_ROWS, MOST_CELLS // len(schema.readings))
+    readings, panel, rows = (
+        list(schema.readings),
+        None,
+        min(MOST_ROWS, max(MOST_CELLS // len(schema.readings), FEWEST_ROWS)),
+    )
     for number, plain in enumerate(readings):
         declared = asked.link.get(plain.name) if isinstance(asked.link, Mapping) else asked.link
         if type(plain) is not Continuous or plain.link == "log" or declared or plain.censored:

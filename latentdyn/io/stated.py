@@ -1,0 +1,88 @@
+"""What a table states about its own readings, in its settings or in columns beside them: scales, units, statuses."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentdyn.errors import DataError
+from latentdyn.io import roles
+from latentdyn.io.numbers import as_numbers, is_text, without_missing
+from latentdyn.io.sniffing import is_value
+from latentdyn.io.table import Table, words
+from latentdyn.io.text import plain_unit
+
+NO_READING = re.compile(r"(?i)\s*(invalid|bad|missing|erroneous|rejected|not[ _]valid|no[ _]data)\s*$")
+STATUS = {*roles.FLAG, "quality", "validity"}
+SETTING_ROWS = 30
+
+
+def apply_scales(table: Table, rest: list[str], missing: Any) -> None:
+    """Multiply the columns `rest`, which are no keys, by the settings' factors: one for all, or one for each."""
+    for stated in table.preamble.values("scale")[-1:]:
+        several = table.preamble.values("scale")
+        cells = re.split(r"[\s,;]+", stated) if len(several) == 1 else several
+        factors = pd.to_numeric(pd.Series(cells), errors="coerce").dropna().tolist()
+        numeric = {name: values for name in rest if (values := as_numbers(table, name, report=False)) is not None}
+        if not set(factors) - {1}:
+            continue
+        if len(factors) not in (1, len(numeric), len(table.frame.columns)):
+            raise DataError(
+                f"{table.source} states the scale factors {stated[:60]!r}, which do not match its {len(numeric)} "
+                "columns of readings; give one for each, or remove that line"
+            )
+        names = table.frame.columns if len(factors) == len(table.frame.columns) else numeric
+        for name, factor in zip(names, factors * len(numeric) if len(factors) == 1 else factors):
+            if name in numeric and factor != 1:
+                table.frame[name] = factor * without_missing(table, {name: numeric[name]}, missing)[name]
+                table.notes.append(f"{name!r} is multiplied by its scale factor {factor:g}")
+
+
+def blank_invalid(table: Table, rest: list[str], long: list[str]) -> None:
+    """Blank the readings that a column of statuses calls invalid: those of the channel that it names, or all."""
+    for status in (name for name in rest if STATUS & set(words(name)) and is_text(table.frame[name])):
+        codes, texts = pd.factorize(table.frame[status])
+        invalid = np.array([*(bool(NO_READING.match(str(text))) for text in texts), False])[codes]
+        stem = set(words(status)) - STATUS - {"data", "reading", "value", "code"}
+        channels = [name for name in rest if name != status and not STATUS & set(words(name))]
+        named = [name for name in channels if stem <= set(words(name))]
+        for name in (long[1:] or named) if invalid.any() else ():
+            if as_numbers(table, name, report=False) is not None:
+                table.frame[name] = table.frame[name].mask(invalid)
+                table.lose(
+                    f"{invalid.sum()} cells of {name!r} are left out, because {status!r} says that they are invalid"
+                )
+
+
+def part_by_unit(table: Table, rest: list[str], channel: str) -> None:
+    """In a long table, make a channel of its own for each unit of a quantity that comes in several."""
+    for name in (name for name in rest if words(name) in (["unit"], ["units"])):
+        quantity, unit = table.frame[channel].astype(object), table.frame[name].astype(object)
+        plain = unit.map({text: plain_unit(text) or None for text in unit.dropna().unique()})
+        unit = unit.groupby(plain).transform("first")
+        if (mixed := (plain.groupby(quantity).transform("nunique") > 1) & plain.notna()).any():
+            table.frame[channel] = quantity.mask(mixed, quantity.astype(str) + " (" + unit.astype(str) + ")")
+            table.lose(f"{quantity[mixed].iloc[0]!r} is given in several units, and each is a channel of its own")
+
+
+def drop_settings(table: Table) -> None:
+    """Drop an instrument's settings that stand beside the first rows: distinct words, and values next to them."""
+    frame = table.frame
+    for key, value in zip(frame, frame.columns[1:]) if len(frame) > SETTING_ROWS else ():
+        keys = frame[key].head(SETTING_ROWS).dropna()
+        if not (is_text(keys) and len(keys) > 2 and keys.is_unique and not keys.astype(str).map(is_value).any()):
+            continue
+        if frame[key].count() == len(keys) and frame[value][frame[key].isna()].isna().all():
+            table.frame = table.frame.drop(columns=[key, value], errors="ignore")
+            table.notes.append(f"{key!r} and {value!r} hold settings beside the data, and are left out")
+
+
+def unfold_days(table: Table) -> None:
+    """Give a table with one day to a row, and a column for each time of day, a row for each reading."""
+    clocks = [name for name in table.frame if re.fullmatch(r"\d\d?:\d\d(:\d\d)?( ?(-|to) ?\d\d?:\d\d)?", name)]
+    if len(clocks) >= 4 and not {"clock", "value"} & set(table.frame):
+        others = [name for name in table.frame if name not in clocks and "total" not in words(name)]
+        frame = table.frame.melt(others, clocks, "clock", ignore_index=False).sort_index(kind="stable")
+        table.frame = frame.assign(clock=frame.clock.str.replace(r" ?(-|to).*", "", regex=True)).reset_index(drop=True)
+        table.notes.append(f"each row is a day of {len(clocks)} readings")
