@@ -11,6 +11,7 @@ from latentdyn.errors import DataError, LatentdynError, LatentdynWarning, ModelF
 
 if TYPE_CHECKING:
     from latentdyn import datasets, nn, plot, solve
+    from latentdyn.api.classifier import SeriesClassifier
     from latentdyn.api.latent_ode import LatentODE
     from latentdyn.api.latent_sde import LatentSDE
     from latentdyn.api.loading import load
@@ -24,6 +25,7 @@ _HOMES = {
     "LatentODE": "api.latent_ode",
     "LatentSDE": "api.latent_sde",
     "ODENetClassifier": "paper.odenet",
+    "SeriesClassifier": "api.classifier",
     "backtest": "evaluation.backtest",
     "load": "api.loading",
     "read": "io.reading",
@@ -37,6 +39,7 @@ __all__ = [
     "LatentdynWarning",
     "ModelFileError",
     "ODENetClassifier",
+    "SeriesClassifier",
     "SolverError",
     "__version__",
     "backtest",

@@ -227,7 +227,7 @@ class Inquiry:
             if name in asked.coords or name in (dim, "obs"):
                 raise DataError(f"channel {name!r} has the name of a dimension of the result; rename the column")
             attributes = {**self.model.schema.attributes.get(name, {}), **self.source.records.attributes.get(name, {})}
-            variables[name] = asked.shaped(flat, dim)
+            variables[name] = self.source.layout.as_given(name, asked.shaped(flat, dim))
             variables[name].attrs = {key: value for key, value in attributes.items() if key not in STORAGE_ATTRIBUTES}
         return xr.Dataset(variables, {**asked.coords, dim: labels}, self.attributes())
 

@@ -1,19 +1,19 @@
-"""Forecasting a Dask-backed Dataset chunk by chunk."""
+"""Answering questions about a Dask-backed Dataset chunk by chunk."""
 
-import itertools
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Mapping
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 import xarray as xr
 
 from latentdyn.api import queries
-from latentdyn.api.inquiry import Inquiry
 from latentdyn.io import grids
-from latentdyn.models.answers import statistic_names
 
 Dims = tuple[Hashable, ...]
-Opener = Callable[[xr.Dataset], Inquiry]
+Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def is_lazy(data: Any) -> bool:
@@ -22,70 +22,98 @@ def is_lazy(data: Any) -> bool:
     return any(array.chunks for array in arrays)
 
 
-def lazy_forecast(
-    inquire: Opener, data: xr.Dataset | xr.DataArray, horizon: Any, every: Any, quantiles: Sequence[float], noise: bool
-) -> xr.Dataset | None:
-    """The forecast, or None unless the data are a grid of series by time. Only each series' origin is looked up now."""
+def chunkwise(method: Method) -> Method:
+    """Make a question lazy on a Dask-backed grid of series by time, if its answer has the series' dimensions.
+
+    The answer for one series gives the form of the whole. A question with an `origin` first looks up where each series
+    starts; a forecast may then have leads of its own, and any other is lazy only if all start together.
+    """
+
+    @functools.wraps(method)
+    def answer(model: Any, data: Any = None, *arguments: Any, **keywords: Any) -> Any:
+        given = inspect.signature(method).bind(model, data, *arguments, **keywords)
+        given.apply_defaults()
+        grid = _grid(data) if is_lazy(data) and not model._model.schema.network else None
+        if grid is None or queries.is_table(given.arguments.get("at")):
+            return method(model, data, *arguments, **keywords)
+        frozen, (chunked, _, dims) = copy.copy(model), grid  # The model may have changed when chunks are computed.
+
+        def ask(part: xr.Dataset) -> xr.Dataset:
+            result = method(frozen, part, *arguments, **keywords)
+            return result.assign_attrs(evaluations=0) if "evaluations" in result.attrs else result
+
+        first = ask(chunked.isel(dict.fromkeys(dims, slice(1))).compute())
+        if "origin" in given.arguments and given.arguments["origin"] is None:
+            starts = _starts(frozen, chunked, dims)
+            if np.ptp(starts) and method.__name__ == "forecast":
+                return _by_lead(frozen, grid, starts, first, ask, given.arguments)
+            if np.ptp(starts):
+                return method(model, data, *arguments, **keywords)
+        if not set(dims) <= set(first.dims):
+            return method(model, data, *arguments, **keywords)
+        result = xr.map_blocks(ask, chunked, template=_template(first, chunked, dims))
+        keeps_kind = method.__name__ == "impute" and isinstance(data, xr.DataArray)
+        return next(iter(result.values())).rename(data.name) if keeps_kind else result
+
+    return cast(Method, answer)
+
+
+class _Grid(NamedTuple):
+    data: xr.Dataset
+    time: Hashable
+    dims: Dims
+
+
+def _grid(data: xr.Dataset | xr.DataArray) -> _Grid | None:
+    """The data with whole series in each chunk; None unless they are a grid of series by time."""
     data = data if isinstance(data, xr.Dataset) else data.to_dataset(name=data.name or "x0")
     time = grids.time_name(data, "the data")
     along, dims = grids.axes(data, time)
     if along != time or not dims:
         return None
-    data = data.chunk({time: -1}).unify_chunks()
-    whole, names = inquire(_skeleton(data, time)), statistic_names(quantiles)[1]
-    targets = whole.model.schema.roles.targets
-    for name in targets:
-        whole.records.column(name)
-    start = (
-        whole.starts()
-        if whole.origin is not None
-        else _by_chunk(_starts, inquire, data, dims, (), ()).compute().ravel()
-    )
-    grid = queries.future(whole.model.schema, start, horizon, every)
-
-    def forecast(inquire: Opener, part: xr.Dataset) -> np.ndarray:
-        inquiry = inquire(part)
-        return inquiry.summary(inquiry.ahead(horizon, every), quantiles, noise)[targets].to_dataarray().values
-
-    values = _by_chunk(forecast, inquire, data, dims, (len(targets), len(names)), (len(grid.lead),))
-    coords, last = queries.ahead_coords(whole.source, grid)
-    asked = queries.Queries(start, start, coords, lambda block, first: xr.Variable((first, *dims, last), block))
-    return (
-        whole.result(asked, dict(zip(targets, values)), "statistic", names)
-        .drop_attrs(deep=False)
-        .assign_attrs(whole.provenance)
-    )
+    data = data.assign_coords({name: coord.variable.compute() for name, coord in data.coords.items() if coord.chunks})
+    return _Grid(data.assign(data.reset_coords(drop=True).chunk({time: -1}).unify_chunks().data_vars), time, dims)
 
 
-def _by_chunk(
-    job: Callable[[Opener, xr.Dataset], np.ndarray],
-    inquire: Opener,
-    data: xr.Dataset,
-    dims: Dims,
-    before: tuple[int, ...],
-    after: tuple[int, ...],
-) -> Any:
-    """A Dask array (*before, *dims, *after) of what `job` gives for each chunk of series."""
+def _template(first: xr.Dataset, data: xr.Dataset, dims: Dims) -> xr.Dataset:
+    """The lazy form of the answer for all series, from that for the `first`."""
     import dask.array
 
-    shared = dask.delayed(inquire, traverse=False)
-    spans = [list(itertools.pairwise(np.cumsum([0, *data.chunksizes[dim]]))) for dim in dims]
-    blocks = np.empty([*map(len, spans), *[1] * len(after)], object)
-    for index in np.ndindex(blocks.shape):
-        part = data.isel({dim: slice(*edges[k]) for dim, edges, k in zip(dims, spans, index)})
-        shape = (*before, *(part.sizes[dim] for dim in dims), *after)
-        blocks[index] = dask.array.from_delayed(dask.delayed(job)(shared, part).reshape(shape), shape, float)
-    return dask.array.block(blocks.tolist())
-
-
-def _starts(inquire: Opener, part: xr.Dataset) -> np.ndarray:
-    return inquire(part).starts()
-
-
-def _skeleton(data: xr.Dataset, time: Hashable) -> xr.Dataset:
-    """The labels and attributes of the data, with one row of zeros per series."""
-    row = data.isel({time: [-1]})
-    blank = {
-        name: (variable.dims, np.zeros(variable.shape), variable.attrs) for name, variable in row.data_vars.items()
+    variables = {}
+    for name, variable in first.data_vars.items():
+        chunks = tuple(data.chunksizes[dim] if dim in dims else (first.sizes[dim],) for dim in variable.dims)
+        blank = dask.array.empty(tuple(map(sum, chunks)), chunks=chunks, dtype=variable.dtype)
+        variables[name] = xr.Variable(variable.dims, blank, variable.attrs)
+    coords = {
+        name: (data if set(dims) & set(coord.dims) else first)[name].variable for name, coord in first.coords.items()
     }
-    return xr.Dataset(blank, row.coords).compute()
+    return xr.Dataset(variables, coords, first.attrs)
+
+
+def _starts(model: Any, data: xr.Dataset, dims: Dims) -> np.ndarray:
+    """Where each series is forecast from."""
+
+    def starts(part: xr.Dataset) -> xr.DataArray:
+        return xr.DataArray(model._inquiry(part).starts().reshape([part.sizes[dim] for dim in dims]), dims=dims)
+
+    blank = xr.DataArray(np.empty([data.sizes[dim] for dim in dims]), dims=dims)
+    return xr.map_blocks(starts, data, template=blank.chunk({dim: data.chunksizes[dim] for dim in dims})).values.ravel()
+
+
+def _by_lead(
+    model: Any, grid: _Grid, starts: np.ndarray, first: xr.Dataset, ask: Any, asked: Mapping[str, Any]
+) -> xr.Dataset:
+    """The forecast of series that start at different times."""
+    data, time, dims = grid
+
+    def unlabelled(result: xr.Dataset) -> xr.Dataset:
+        return result.drop_vars([time, "lead"], errors="ignore").rename_dims(
+            {time: "lead"} if time in result.dims else {}
+        )
+
+    whole = model._inquiry(xr.zeros_like(data.isel({time: [-1]})).compute())
+    coords = queries.ahead_coords(
+        whole.source, queries.future(whole.model.schema, starts, asked["horizon"], asked["every"])
+    )
+    template = _template(unlabelled(first), data, dims)
+    return xr.map_blocks(lambda part: unlabelled(ask(part)), data, template=template).assign_coords(coords)

@@ -7,7 +7,7 @@ from latentdyn.errors import LatentdynError, ModelFileError
 from latentdyn.io.atomic import PathLike
 from latentdyn.storage import container, migrations
 
-ESTIMATORS = ("LatentODE", "LatentSDE", "ODENetClassifier", "CNF")
+ESTIMATORS = ("LatentODE", "LatentSDE", "SeriesClassifier", "ODENetClassifier", "CNF")
 
 
 def load(path: PathLike, *, device: str = "cpu", **parts: Any) -> Any:

@@ -1,5 +1,8 @@
 """Judging readings: how surprising each one is, and how likely they all are."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 import xarray as xr
 
@@ -7,42 +10,75 @@ from latentdyn.api import event_answers
 from latentdyn.api.inquiry import Inquiry
 from latentdyn.errors import DataError, warn
 from latentdyn.models import answers
+from latentdyn.models.answers import Judged
 from latentdyn.schema.familiar import ALARM
 
-JUDGES = {"past": answers.from_the_past, "others": answers.from_the_others}
+Array = np.ndarray
+LEADS, LEAD_SHARE = (
+    np.array([1.0, 4.0, 12.0]),
+    0.1,
+)  # in horizons, and the share of the false alarms that each may raise
 
 
-def surprise(inquiry: Inquiry, against: str) -> xr.Dataset:
+def surprise(inquiry: Inquiry, against: str, start: Any) -> xr.Dataset:
     """As `LatentODE.surprise`."""
     schema, records, panel = inquiry.model.schema, inquiry.records, inquiry.panel
-    if against not in JUDGES:
+    if against not in ("past", "others"):
         raise DataError(f"against must be 'past' or 'others', got {against!r}")
     if against == "others" and len(schema.readings) == 1:
         raise DataError(
             "the model has one channel, so there are no others; for several stations, fit with network=True"
         )
-    names = [name for name in schema.roles.targets if name not in schema.roles.events]
-    scores = {name: np.full(len(records.time), np.nan) for name in names}
-    resting = {name: np.zeros(len(records.time), bool) for name in names}
-    for reading, rows, predicted, observed in JUDGES[against](records, inquiry.posterior, np.arange(len(panel.time))):
-        if reading.name in scores:
-            tails = (
-                channel.tails(mixture, seen) for channel, mixture, seen in zip(reading.channels, predicted, observed)
-            )
-            scores[reading.name][panel.source[rows]] = np.max([tail.surprise() for tail in tails], 0)
-            resting[reading.name][panel.source[rows]] = (observed[0].censoring != 0) | reading.may_repeat
-    for name in set(names) & set(schema.familiar) if against == "others" else ():
+    first = -np.inf if start is None else records.clock.number(start)
+    scores = (_against_past if against == "past" else _against_others)(inquiry, np.flatnonzero(panel.stamps >= first))
+    scores = {name: np.where(records.time >= first, column, np.nan) for name, column in scores.items()}
+    columns, (given, tidy, _, layout) = inquiry.along_rows(scores), inquiry.source
+    if tidy.grid is None or not isinstance(given, xr.Dataset | xr.DataArray):
+        variables = {name: xr.Variable("obs", column) for name, column in columns.items()}
+        return xr.Dataset(variables, inquiry.at(None).coords, inquiry.attributes())
+    grid = {name: layout.on_grid(column[None], "first", layout.time)[0] for name, column in columns.items()}
+    coords = {**layout.coords, layout.time: tidy.grid[0][layout.time].variable}
+    return xr.Dataset({name: layout.as_given(name, part) for name, part in grid.items()}, coords, inquiry.attributes())
+
+
+def _scores(inquiry: Inquiry, judged: Iterable[Judged]) -> tuple[dict[str, Array], dict[str, Array]]:
+    """By column, each row's surprise, and whether its reading rests on a bound or a limit."""
+    roles, size = inquiry.model.schema.roles, len(inquiry.records.time)
+    names = [name for name in roles.targets if name not in roles.events]
+    scores, resting = {name: np.full(size, np.nan) for name in names}, {name: np.zeros(size, bool) for name in names}
+    for reading, rows, predicted, observed in (part for part in judged if part.reading.name in scores):
+        tails = (channel.tails(mixture, seen) for channel, mixture, seen in zip(reading.channels, predicted, observed))
+        scores[reading.name][inquiry.panel.source[rows]] = np.max([tail.surprise() for tail in tails], 0)
+        resting[reading.name][inquiry.panel.source[rows]] = (observed[0].censoring != 0) | reading.may_repeat
+    return scores, resting
+
+
+def _against_past(inquiry: Inquiry, rows: Array) -> dict[str, Array]:
+    """The largest surprise at any lead. The leads share the allowance of false alarms, as in Bonferroni's rule."""
+    panel, records, posterior = inquiry.panel, inquiry.records, inquiry.posterior
+    nearest, further = _scores(inquiry, answers.from_the_past(records, posterior, rows))[0], []
+    age = panel.time[rows] - panel.time[panel.offsets[panel.series[rows]]]
+    for lead in inquiry.model.schema.plan.lead * LEADS if inquiry.model.kind != "equations" else ():
+        further.append(_scores(inquiry, answers.from_the_past(records, posterior, rows[age > 1.5 * lead], lead))[0])
+    for name, own in nearest.items():
+        others = np.reshape([scores[name] for scores in further], (-1, len(own)))
+        shared = own + np.log10(1 - LEAD_SHARE * np.isfinite(others).sum(0))
+        nearest[name] = np.fmax.reduce([shared, *(others + np.log10(LEAD_SHARE))]).clip(min=0)
+    return nearest | (event_answers.gaps(inquiry, inquiry.process) if inquiry.process is not None else {})
+
+
+def _against_others(inquiry: Inquiry, rows: Array) -> dict[str, Array]:
+    schema, records = inquiry.model.schema, inquiry.records
+    scores, resting = _scores(inquiry, answers.from_the_others(records, inquiry.posterior, rows))
+    for name in set(scores) & set(schema.familiar):
         stuck = schema.familiar[name].stuck(schema.column(records, name), resting[name])
         scores[name] = np.maximum(scores[name], stuck)
-        if len(rows := np.flatnonzero(stuck >= ALARM)):
+        if len(stuck_rows := np.flatnonzero(stuck >= ALARM)):
             warn(
-                f"{name!r} seems stuck: {len(rows)} readings repeat one value, "
-                f"the first at {records.spell_time(records.time[rows[0]])}"
+                f"{name!r} seems stuck: {len(stuck_rows)} readings repeat one value, "
+                f"the first at {records.spell_time(records.time[stuck_rows[0]])}"
             )
-    if (process := inquiry.process) is not None and against == "past":
-        scores |= event_answers.gaps(inquiry, process)
-    variables = {name: ("obs", column) for name, column in inquiry.along_rows(scores).items()}
-    return xr.Dataset(variables, inquiry.at(None).coords, inquiry.attributes())
+    return scores
 
 
 def score(inquiry: Inquiry) -> float:

@@ -180,7 +180,6 @@ def ahead(source: Source, grid: Future) -> Queries:
     return _on_grid(source, grid.time, grid.lead if np.ptp(grid.time, axis=0).any() else None)
 
 
-def ahead_coords(source: Source, grid: Future) -> tuple[dict[Hashable, Any], Hashable]:
-    """The coordinates of `ahead` without its queries, and the name of their last dimension."""
-    differ = bool(np.ptp(grid.time, axis=0).any())
-    return _grid_coords(source, grid.time, grid.lead if differ else None), "lead" if differ else source.layout.time
+def ahead_coords(source: Source, grid: Future) -> dict[Hashable, Any]:
+    """The coordinates of `ahead` for series that start at different times, without its queries."""
+    return _grid_coords(source, grid.time, grid.lead)

@@ -1,6 +1,5 @@
 """The questions that a fitted `LatentODE` or `LatentSDE` answers."""
 
-import copy
 import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +13,7 @@ from latentdyn.api import account, balances, crossings, event_answers, monitorin
 from latentdyn.api.base import check_count
 from latentdyn.api.crossings import Limits
 from latentdyn.api.inquiry import Inquiry, unseen_series
-from latentdyn.api.lazy import is_lazy, lazy_forecast
+from latentdyn.api.lazy import chunkwise
 from latentdyn.api.settings import SeriesSettings
 from latentdyn.data import sources
 from latentdyn.errors import DataError
@@ -30,8 +29,10 @@ class SeriesEstimator(SeriesSettings):
 
     `data` is anything that `fit` takes. Each series is answered from its own rows only, unless the model is of a
     network. Results are Datasets with one variable per channel, in its own units, and with the caller's dimensions.
+    On a Dask-backed grid they are lazy.
     """
 
+    @chunkwise
     def forecast(
         self,
         data: Any,
@@ -45,7 +46,6 @@ class SeriesEstimator(SeriesSettings):
         """The distribution past the last reading of each series: (statistic, *series, time).
 
         Where series end at different times the last dimension is `lead`, with `time` as a coordinate.
-        A Dask-backed Dataset is forecast lazily.
 
         Args:
             data: The readings so far, and any inputs up to the end of the forecast.
@@ -55,14 +55,10 @@ class SeriesEstimator(SeriesSettings):
             quantiles: Levels to report after `mean` and `std`, named like `q05`.
             noise: If False, describe the noise-free signal and not a new reading of it.
         """
-        if is_lazy(data) and not self._model.schema.network:
-            frozen = copy.copy(self)  # The chunks are computed later, when this estimator may have changed.
-            lazy = lazy_forecast(lambda part: frozen._inquiry(part, origin), data, horizon, every, quantiles, noise)
-            if lazy is not None:
-                return lazy
         inquiry = self._inquiry(data, origin)
         return inquiry.summary(inquiry.ahead(horizon, every), quantiles, noise)
 
+    @chunkwise
     def predict(
         self, data: Any, at: Any = None, *, quantiles: Sequence[float] = QUANTILES, noise: bool = True
     ) -> xr.Dataset:
@@ -78,6 +74,7 @@ class SeriesEstimator(SeriesSettings):
         inquiry = self._inquiry(data)
         return inquiry.summary(inquiry.at(at), quantiles, noise)
 
+    @chunkwise
     def sample(
         self, data: Any = None, at: Any = None, n: int = 100, *, noise: bool = True, seed: int | None = None
     ) -> xr.Dataset:
@@ -93,6 +90,7 @@ class SeriesEstimator(SeriesSettings):
             asked, inquiry.paths(asked, n, noise, self._seed(seed), data is None), "sample", np.arange(n)
         )
 
+    @chunkwise
     def impute(self, data: Any) -> Any:
         """Your own table or Dataset, with each gap in a channel filled by its median and the readings untouched."""
         inquiry = self._inquiry(data)
@@ -114,6 +112,7 @@ class SeriesEstimator(SeriesSettings):
                 fill[empty[name]] = statistics[name][-1][empty[name][gaps]]
         return sources.imputed(inquiry.source, fills)
 
+    @chunkwise
     def crossing(
         self,
         data: Any,
@@ -140,6 +139,7 @@ class SeriesEstimator(SeriesSettings):
         watched = crossings.Watched(above, below, horizon, every, True, n, self._seed(seed))
         return crossings.crossing(self._inquiry(data, origin), watched)
 
+    @chunkwise
     def crossing_time(
         self,
         data: Any,
@@ -162,6 +162,7 @@ class SeriesEstimator(SeriesSettings):
         watched = crossings.Watched(above, below, horizon, every, noise, n, self._seed(seed))
         return crossings.crossing_time(self._inquiry(data, origin), watched, quantiles)
 
+    @chunkwise
     def aggregate(
         self,
         data: Any,
@@ -192,6 +193,7 @@ class SeriesEstimator(SeriesSettings):
         inquiry = self._inquiry(data, origin)
         return totals.aggregate(inquiry, totals.Periods(period, horizon, start), how, quantiles, n, self._seed(seed))
 
+    @chunkwise
     def components(self, data: Any, at: Any = None) -> xr.Dataset:
         """The `trend`, each cycle and the `rest`, which add up to the noise-free median.
 
@@ -211,18 +213,20 @@ class SeriesEstimator(SeriesSettings):
         """
         return account.describe(self._fit)
 
-    def surprise(self, data: Any, *, against: str = "past") -> xr.Dataset:
-        """Per reading, -log10 of the chance of one so far out. The result lies along `obs`.
+    @chunkwise
+    def surprise(self, data: Any, *, against: str = "past", start: Any = None) -> xr.Dataset:
+        """Per reading, -log10 of the chance of one so far out. The result has the shape of the data.
 
         A score of 3 should be reached by one reading in a thousand. An event gets its rescaled gap instead: the events
         of its kind that were expected since the last one, which is standard exponential if the model is right.
 
         Args:
             data: The readings.
-            against: "past" judges each from the earlier readings, which finds spikes and jumps. "others" judges it from
-                the other channels alone, which finds drift; it also scores and warns of a sensor that sticks.
+            against: "past" judges each from the earlier readings, at several leads, which finds spikes, jumps and slow
+                departures. "others" judges it from the other channels alone, and finds a sensor that sticks.
+            start: Score only the readings from this time on, at a cost that follows their number.
         """
-        return monitoring.surprise(self._inquiry(data), against)
+        return monitoring.surprise(self._inquiry(data), against, start)
 
     def score(self, data: Any, y: None = None) -> float:
         """The mean log density of each reading given the earlier ones, in the data's units. Higher is better.
@@ -231,6 +235,7 @@ class SeriesEstimator(SeriesSettings):
         """
         return monitoring.score(self._inquiry(data))
 
+    @chunkwise
     def latent(self, data: Any, at: Any = None) -> xr.Dataset:
         """The likeliest path of the model's own states: a variable `latent`, like `predict` but by `state`."""
         inquiry = self._inquiry(data)
@@ -243,6 +248,10 @@ class SeriesEstimator(SeriesSettings):
     def transform(self, data: Any) -> np.ndarray:
         """One row of features per series, in their order in the data: the model's state at the last reading."""
         return self._inquiry(data).posterior.features()
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """The names of the columns of `transform`."""
+        return np.array(self._model.feature_names, object)
 
     def fit_transform(self, data: Any, y: None = None) -> np.ndarray:
         """`fit`, then `transform`."""

@@ -131,6 +131,7 @@ def sample(model: str, data: Paths, at: str | None, horizon: str | None, output:
 @options.data
 @options.output()
 @click.option("--against", type=click.Choice(["past", "others"]), help="What judges a reading. Default: past.")
+@click.option("--start", metavar="TIME", help="Score only the readings from here on.")
 @options.device
 @options.reading
 def surprise(model: str, data: Paths, output: str, **flags: Any) -> None:

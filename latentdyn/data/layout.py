@@ -15,11 +15,15 @@ from latentdyn.io.zones import ZONE
 
 @dataclass(frozen=True)
 class Layout:
-    """`sizes` are the dimensions over which series vary, in the order in which series are numbered."""
+    """`sizes` are the dimensions over which series vary, in the order in which series are numbered.
+
+    `own_dims` holds, by variable of a grid, the dimensions that it came with.
+    """
 
     sizes: Mapping[Hashable, int]
     coords: Mapping[Hashable, xr.Variable] = field(default_factory=dict)
     time: Hashable = "time"
+    own_dims: Mapping[str, tuple[Hashable, ...]] = field(default_factory=dict)
 
     @classmethod
     def of_table(cls, records: Records) -> "Layout":
@@ -30,7 +34,15 @@ class Layout:
     @classmethod
     def of_grid(cls, data: xr.Dataset, time: Hashable, dims: tuple[Hashable, ...]) -> "Layout":
         coords = {name: coord.variable for name, coord in data.coords.items() if set(coord.dims) <= set(dims)}
-        return cls({dim: data.sizes[dim] for dim in dims}, coords, time)
+        own_dims = {str(name): variable.dims for name, variable in data.data_vars.items()}
+        return cls({dim: data.sizes[dim] for dim in dims}, coords, time, own_dims)
+
+    def as_given(self, name: str, answer: xr.Variable) -> xr.Variable:
+        """The answer without the dimensions that its variable lacks: their mean, or of samples the first."""
+        lacking = [dim for dim in self.sizes if dim in answer.dims and dim not in self.own_dims.get(name, [dim])]
+        if "sample" in answer.dims or not lacking:
+            return answer.isel(dict.fromkeys(lacking, 0))
+        return answer.mean(lacking, skipna=False)
 
     def on_grid(self, values: np.ndarray, first: Hashable, last: Hashable) -> xr.Variable:
         """From (first, series x last) to (first, *series dimensions, last)."""

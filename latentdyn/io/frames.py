@@ -81,8 +81,10 @@ def _names_quantities(table: Table, name: str, series: Array) -> bool:
         return bool(table.frame[name].groupby(series).nunique().max() > 1)
     head, series = table.frame.head(5000), series[:5000]
     codes = pd.factorize(head[name])[0]
-    takes_turns = ((np.diff(codes) != 0) & (np.diff(series) == 0)).mean() > 0.3
+    takes_turns = ((np.diff(codes) != 0) & (np.diff(series) == 0)).mean() > 0.8
     if not (table.from_file and takes_turns and codes.max() < min(MOST_FILTERS, len(head) / 5)):
+        return False
+    if roles.are_calendar_words(head[name]):
         return False
     if (numbers := head.select_dtypes("float")).empty:
         return False

@@ -62,6 +62,11 @@ def tidy_dataset(
         table.frame[str(time)] = table.frame[str(time)].dt.tz_localize("UTC")  # So no option can shift them again.
     channels = [str(name) for name in _channels(data, along) if name != time]
     if gridded and not from_file and not options.get("series"):
+        for dim in (dim for dim in dims if dim in data.coords):  # A dimension may serve as a covariate.
+            sizes = {other: data.sizes[other] for other in (*dims, along)}
+            if dim not in frames.RESERVED and data[dim].dtype.kind in "iufUO":
+                table.frame[str(dim)] = data[dim].variable.to_base_variable().set_dims(sizes).values.ravel()
+                table.attributes[str(dim)] = dict(data[dim].attrs)
         result = _cell_for_cell(table, channels, table.settings(options, habits))
         result.grid = data, time, dims
     else:

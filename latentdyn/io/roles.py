@@ -21,6 +21,10 @@ COUNTER = set("# no nr n record row rownames index idx unnamed column obs seq sa
 COUNTER |= {"point", "datapoint", "cycle"}
 FLAG = {"flag", "flags", "qc", "qa", "cd", "status", "qualifier"}
 ERROR = {"err", "error", "sigma", "unc", "uncertainty"}
+_CALENDAR = (
+    r"(mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?|q[1-4]|am|pm|day|night"
+    r"|morning|noon|afternoon|evening|spring|summer|autumn|fall|winter|weekday|weekend|(off.?)?peak"
+)
 _LABEL = {"id", "no", "nr", "name", "number", "code"}
 
 
@@ -113,3 +117,8 @@ def _follows_clock(values: np.ndarray, time: np.ndarray, name: str) -> bool:
     with np.errstate(all="ignore"):
         rates = np.diff(values)[moves] / np.diff(time)[moves]
         return len(rates) > 3 and np.median(rates) > 0 and np.isclose(rates, np.median(rates), rtol=1e-3).mean() > 0.9
+
+
+def are_calendar_words(column: pd.Series) -> bool:
+    """Whether the labels name weekdays, months, quarters, seasons or parts of the day."""
+    return bool(pd.Series(column.dropna().unique()).astype(str).str.fullmatch(_CALENDAR, case=False).all())

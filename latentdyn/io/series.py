@@ -91,6 +91,7 @@ def by_effect(table: Table, free: list[str], times: np.ndarray, channel: list[st
         and head[name].notna().mean() > 0.98
         and 1 < head[name].nunique() <= len(rows) / 3
         and _could_label(table, name)
+        and not roles.are_calendar_words(head[name])
         and _parts_records(rows.assign(label=head[name]).dropna(), as_numbers(table, name, report=False) is None)
     ]
     if (
@@ -116,4 +117,5 @@ def _parts_records(rows: pd.DataFrame, is_word: bool) -> bool:
     keeps_beat = (np.abs(own / own.median() - 1) < 0.15).mean() > 0.8
     if (pooled == 0).mean() > 0.05:
         return bool(is_word or keeps_beat)
-    return bool(keeps_beat and changes.mean() > 0.8 and (is_word or pooled.std() > 0.2 * pooled.mean()))
+    has_one_beat = (np.abs(pooled / pooled.median() - 1) < 0.15).mean() > 0.7
+    return bool(keeps_beat and changes.mean() > 0.8 and not has_one_beat)

@@ -176,9 +176,8 @@ def _with_named_months(texts: pd.Series, where: str, order: str | None, series: 
         if order not in readings:
             order = _choose_order(readings, None, series, where, example, "dmy")
         return Times(readings[order], "as dates with named months", order, zone)
-    if np.isnan(last).all() and (
-        np.mean(np.diff(month) != 0) < 0.5 and np.nanmax(after) <= 31 or parts[4].str.len().any()
-    ):
+    are_days = (np.mean(np.diff(month) != 0) < 0.5 and np.nanmax(after) <= 31) or parts[4].str.len().any()
+    if np.isnan(last).all() and are_days:
         raise DataError(f"{where} has no year, as in {example!r}; write one into each date")
     year, day = (after, np.ones(len(after))) if np.isnan(last).all() else (last, after)
     return Times(from_parts(year, month, day) + clock, "as dates with named months", None, zone)

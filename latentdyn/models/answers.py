@@ -141,9 +141,13 @@ def _simulate(
 
 
 def from_the_past(records: Records, posterior: Posterior, rows: Array, lead: float = 0.0) -> Iterator[Judged]:
-    """The readings in some `rows` of the panel, beside their distribution given those over a `lead` before them."""
-    panel = posterior.panel
-    query = Query(panel.series[rows], panel.time[rows], np.nextafter(panel.time[rows] - lead, -np.inf))
+    """The readings in some `rows` of the panel, beside their distribution given those over a `lead` before them.
+
+    With a lead, rows share origins that lie half of it apart, so that few solves are needed.
+    """
+    panel, time = posterior.panel, posterior.panel.time[rows]
+    origin = (np.floor(2 * time / lead) - 2) * lead / 2 if lead else np.nextafter(time, -np.inf)
+    query = Query(panel.series[rows], time, origin)
     yield from _judged(records, panel, posterior, posterior.model.schema.readings, rows, query)
 
 

@@ -1,0 +1,195 @@
+"""`SeriesClassifier`."""
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from latentdyn.api.base import Estimator
+from latentdyn.data.panel import Panel
+from latentdyn.data.sources import Source, open_source
+from latentdyn.errors import DataError
+from latentdyn.io.table import Names
+from latentdyn.labels import views
+from latentdyn.labels.learners import Forest, Ridge, Stack
+from latentdyn.schema.columns import Columns
+from latentdyn.schema.schema import Schema
+from latentdyn.storage import codec
+
+Array = np.ndarray
+MANY_SERIES = 500  # With fewer, a network that learns from the labels alone loses.
+VIEWS = ("trees on summaries", "regression on summaries", "regression on convolutions", "ODE-RNN")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Fitted:
+    """The parts in the order of `VIEWS`. `readers` are None, or a torch module that the codec holds as weights."""
+
+    schema: Schema
+    habits: Mapping[str, Any]
+    classes: list[Any]
+    forest: Forest
+    on_summaries: Ridge
+    kernels: views.Kernels
+    on_convolutions: Ridge
+    readers: Any
+    stack: Stack
+    validation: Mapping[str, float]
+
+    def chances(self, panel: Panel) -> Array:
+        summaries, series = views.summaries(panel), np.arange(len(panel.offsets) - 1)
+        scores = [self.forest.scores(summaries), self.on_summaries.scores(summaries)]
+        scores.append(self.on_convolutions.scores(self.kernels.features(panel)))
+        if self.readers is not None:
+            scores.append(np.mean([reader.scores(panel, series) for reader in self.readers], 0))
+        return self.stack.chances(np.array(scores))
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class SeriesClassifier(ClassifierMixin, Estimator):
+    """A classifier of whole irregular series, with calibrated probabilities. It takes any data that `LatentODE` does.
+
+    It weighs several views of the series by their held-out evidence: summaries of each channel, random convolutions,
+    and an ODE-RNN that is trained on the labels. That one joins from 500 series on, or if `steps` is given.
+
+    Args:
+        targets: As for `LatentODE`, like `static`, `counts` and `angles`.
+
+    Attributes:
+        classes_: The labels, in the order of the columns of `predict_proba`.
+        validation_: The held-out log loss of each view alone, and of the `model`.
+    """
+
+    targets: Names = None
+    static: Names = None
+    counts: Names = None
+    angles: Names = None
+
+    def fit(self, data: Any, y: Any) -> Self:
+        """Learn the labels `y`: a Series or a mapping by series, a list in the series' order, or one for each row."""
+        self._check_settings()
+        if self.warm_start or self.checkpoint:
+            raise DataError("a SeriesClassifier is always fitted afresh; leave out warm_start= and checkpoint=")
+        source, rng = open_source(data), np.random.default_rng(self.seed)
+        labels, classes = pd.factorize(_by_series(source, y), sort=True)
+        if len(classes) < 2 or np.bincount(labels).min() < 2 or len(labels) < 6:
+            counts = dict(zip(classes.tolist()[:10], np.bincount(labels).tolist()))
+            raise DataError(f"a classifier needs six series, two classes and two series of each class; y has {counts}")
+        columns = Columns(targets=self.targets, static=self.static, counts=self.counts, angles=self.angles, periods=[])
+        schema = Schema.fit(source.records, columns)
+        panel = schema.panel(source.records)
+        summaries, kernels = views.summaries(panel), views.Kernels.drawn(len(labels), len(schema.channels), rng)
+        (forest, on_summaries, on_convolutions), held_out = map(
+            list,
+            zip(
+                Forest.fit(summaries, labels, self.seed),
+                Ridge.fit(summaries, labels),
+                Ridge.fit(kernels.features(panel), labels),
+            ),
+        )
+        readers, self.history_ = None, pd.DataFrame(columns=["member", "step", "loss", "validation"])
+        if self.steps or len(labels) >= MANY_SERIES:
+            from latentdyn.labels import network
+            from latentdyn.training import loop
+
+            readers = self._readers(schema, len(classes))
+            scores, runs = network.trained(readers, panel, labels, self.steps, self.seed, self.progress)
+            held_out, self.history_ = [*held_out, scores], loop.history(runs)
+        each = {name: np.array([scores]) for name, scores in zip(VIEWS, held_out)} | {"model": np.array(held_out)}
+        stacks = {name: Stack.fit(scores, labels) for name, scores in each.items()}
+        hits = {name: stacks[name].chances(scores)[np.arange(len(labels)), labels] for name, scores in each.items()}
+        self._fitted = _Fitted(
+            schema=schema,
+            habits=source.tidy.options,
+            classes=classes.tolist(),
+            forest=forest,
+            on_summaries=on_summaries,
+            kernels=kernels,
+            on_convolutions=on_convolutions,
+            readers=readers,
+            stack=stacks["model"],
+            validation={name: -float(np.log(chance).mean()) for name, chance in hits.items()},
+        )
+        self._end_fit(complete=True, continued=False)
+        return self
+
+    def _readers(self, schema: Schema, classes: int) -> Any:
+        import torch
+
+        from latentdyn.labels.network import new_readers
+
+        readers = new_readers(len(schema.channels), schema.drive_size, classes, self.seed)
+        return readers.to(self.device, getattr(torch, self._dtype))
+
+    @property
+    def classes_(self) -> Array:
+        check_is_fitted(self)
+        return np.array(self._fitted.classes)
+
+    @property
+    def validation_(self) -> dict[str, float]:
+        check_is_fitted(self)
+        return dict(self._fitted.validation)
+
+    def _source(self, data: Any) -> Source:
+        check_is_fitted(self)
+        return open_source(data, self._fitted.habits, self._fitted.schema.clock)
+
+    def predict_proba(self, data: Any) -> Array:
+        """The chances (series, classes), with the series in the order in which they first appear."""
+        records = self._source(data).records
+        return self._fitted.chances(self._fitted.schema.panel(records))
+
+    def predict(self, data: Any) -> Array:
+        """The likeliest label of each series."""
+        return self.classes_[self.predict_proba(data).argmax(1)]
+
+    def score(self, data: Any, y: Any) -> float:
+        """The share of the series that get their label, which is given as in `fit`."""
+        return float(np.mean(self.predict(data) == _by_series(self._source(data), y)))
+
+    def _saved(self) -> tuple[dict[str, Any], codec.Arrays, pd.DataFrame]:
+        if not all(isinstance(label, str | int | float) for label in self._fitted.classes):
+            raise DataError("a model file holds labels that are text or numbers; convert y, and fit again")
+        arrays: codec.Arrays = {}
+        return codec.encode(self._fitted, arrays, "fit"), arrays, self.history_
+
+    def _restore(self, state: dict[str, Any], tensors: codec.Arrays, history: pd.DataFrame) -> None:
+        self._fitted, self.history_ = codec.decode(_Fitted, state, tensors, readers=None), history
+        if state["readers"] is not None:
+            readers = self._readers(self._fitted.schema, len(self._fitted.classes))
+            readers = codec.with_weights(readers, tensors, f"{state['readers'][codec.MODULE]}.")
+            self._fitted = dataclasses.replace(self._fitted, readers=readers.eval())
+
+
+def _by_series(source: Source, y: Any) -> Array:
+    """The label of each series, in the order of the records."""
+    records, (given, place) = source.records, (source.given, source.tidy.place)
+    names = records.names.astype(str)
+    y = y.to_series() if hasattr(y, "to_series") else pd.Series(y) if isinstance(y, Mapping) else y
+    if np.ndim(y) != 1:
+        raise DataError("y must hold one label for each series, best as a pandas Series that is indexed by series")
+    if isinstance(given, pd.DataFrame) and len(y) == len(given) > len(names):
+        series = records.series[np.argsort(records.order)][place]
+        by_series = pd.Series(np.asarray(y, object))[place >= 0].groupby(series[place >= 0])
+        if (several := by_series.nunique() > 1).any():
+            raise DataError(f"series {names[several.idxmax()]!r} has several labels in y; give it one")
+        labels = by_series.first()
+    elif isinstance(y, pd.Series):
+        y = y.set_axis(["/".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in y.index])
+        if len(unknown := y.index.difference(names)) or not y.index.is_unique:
+            fault = f"the series {unknown[0]!r}, which {records.source} lacks" if len(unknown) else "a series twice"
+            raise DataError(f"y labels {fault}; index y by the names of the series, such as {list(names[:3])}")
+        labels = y.reindex(names)
+    elif len(y) == len(names):
+        labels = pd.Series(np.asarray(y))
+    else:
+        raise DataError(f"y has {len(y)} labels, but {records.source} has {len(names)} series; give one for each")
+    if (missing := labels.isna().to_numpy()).any():
+        raise DataError(f"series {names[missing.argmax()]!r} has no label in y; give it one, or leave its rows out")
+    return np.array(labels.tolist())

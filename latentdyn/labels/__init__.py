@@ -1,0 +1,1 @@
+"""Classifying whole series: several views of them, combined by their held-out evidence."""

@@ -1,0 +1,120 @@
+"""Learners on features. Each gives scores (series, classes) of its training series as if it had not seen them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import RidgeCV
+
+Array = np.ndarray
+TREES = 300
+STACK_PRIOR = 0.01  # the precision of the prior on the weight of a view whose scores have the spread 1
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """A regression of the classes' indicators. Its penalty and its held-out scores come from leaving one out."""
+
+    centre: Array
+    weights: Array
+
+    @classmethod
+    def fit(cls, features: Array, labels: Array) -> tuple["Ridge", Array]:
+        """A missing feature counts as its mean."""
+        read = ~np.isnan(features)
+        centre = np.nansum(features, 0) / read.sum(0).clip(min=1)
+        offsets = np.nan_to_num(features - centre).astype(float)
+        scale, targets = offsets.std(0) + 1e-3, np.eye(labels.max() + 1)[labels]
+        targets -= targets.mean(0)
+        penalties = features.shape[1] * np.logspace(-4, 2, 13)
+        ridge = RidgeCV(penalties, fit_intercept=False, scoring="neg_mean_squared_error", store_cv_results=True)
+        ridge.fit(offsets / scale, targets)
+        held_out = ridge.cv_results_[..., np.argmin(np.abs(penalties - ridge.alpha_))]
+        return cls(centre, (ridge.coef_ / scale).T), held_out
+
+    def scores(self, features: Array) -> Array:
+        """Those (series, classes) of new series."""
+        return np.nan_to_num(features - self.centre) @ self.weights
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Extremely randomised trees, end to end from their `roots`.
+
+    Attributes:
+        children: (nodes, 2) left and right; -1 at a leaf.
+        feature: (nodes,) that a node compares with its `threshold`. A missing one counts as its `centre`.
+        chances: (nodes, classes).
+    """
+
+    centre: Array
+    roots: Array
+    children: Array
+    feature: Array
+    threshold: Array
+    chances: Array
+
+    @classmethod
+    def fit(cls, features: Array, labels: Array, seed: int) -> tuple["Forest", Array]:
+        """A series is held out of the trees whose bootstrap sample lacks it."""
+        centre = np.nansum(features, 0) / (~np.isnan(features)).sum(0).clip(min=1)
+        leaf = int(np.clip(len(labels) // 800, 1, 20))
+        forest = ExtraTreesClassifier(TREES, criterion="entropy", min_samples_leaf=leaf, max_features=0.2)
+        forest.set_params(bootstrap=True, oob_score=True, random_state=seed)
+        forest.fit(np.where(np.isnan(features), centre, features), labels)
+        trees = [member.tree_ for member in forest.estimators_]
+        roots = np.cumsum([0, *(tree.node_count for tree in trees)])[:-1]
+        pairs = (np.column_stack([tree.children_left, tree.children_right]) for tree in trees)
+        children = np.vstack([np.where(pair < 0, -1, pair + root) for pair, root in zip(pairs, roots)])
+        feature, threshold = (np.hstack([getattr(tree, name) for tree in trees]) for name in ("feature", "threshold"))
+        chances = np.vstack([tree.value[:, 0] for tree in trees]).astype(np.float32)
+        fitted = cls(centre, roots, children.astype(np.int32), feature.astype(np.int32), threshold, chances)
+        return fitted, _logs(forest.oob_decision_function_)
+
+    def __post_init__(self) -> None:
+        if ((self.children >= 0) & (self.children <= np.arange(len(self.children))[:, None])).any():
+            raise ValueError("its trees have loops")
+
+    def scores(self, features: Array) -> Array:
+        """Those (series, classes) of new series."""
+        features = np.where(np.isnan(features), self.centre, features).astype(np.float32)
+        node, each = np.tile(self.roots, (len(features), 1)), np.arange(len(features))[:, None]
+        while (inner := self.children[node, 0] >= 0).any():
+            side = features[each, self.feature[node].clip(min=0)] > self.threshold[node]
+            node = np.where(inner, self.children[node, side.astype(int)], node)
+        return _logs(self.chances[node].mean(1))
+
+
+def _logs(chances: Array) -> Array:
+    return np.log(chances + 0.02 / chances.shape[1])
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Chances from the views' scores: a softmax of their sum with `weights` (views,), plus `biases` (classes,)."""
+
+    weights: Array
+    biases: Array
+
+    @classmethod
+    def fit(cls, scores: Array, labels: Array) -> "Stack":
+        """From held-out `scores` (views, series, classes). As in Platt's method, no label is taken as quite sure."""
+        views, _, classes = scores.shape
+        spread = (scores - scores.mean(2, keepdims=True)).std((1, 2)) + 1e-9
+        doubt = 1 / (np.bincount(labels)[labels, None] + classes)
+        targets = np.eye(classes)[labels] * (1 - classes * doubt) + doubt
+
+        def cost(point: Array) -> tuple[float, Array]:
+            logs = special.log_softmax(np.tensordot(point[:views] / spread, scores, 1) + point[views:], 1)
+            miss, away = np.exp(logs) - targets, point[:views] - point[:views].mean()
+            slopes = np.append(np.tensordot(scores, miss) / spread + away, miss.sum(0)) + STACK_PRIOR * point
+            return (away @ away + STACK_PRIOR * point @ point) / 2 - (targets * logs).sum(), slopes
+
+        bounds = [(0, None)] * views + [(None, None)] * classes
+        point = optimize.minimize(cost, np.zeros(views + classes), jac=True, bounds=bounds).x
+        return cls(point[:views] / spread, point[views:])
+
+    def chances(self, scores: Array) -> Array:
+        """Those (series, classes) for `scores` (views, series, classes)."""
+        return special.softmax(np.tensordot(self.weights, scores, 1) + self.biases, 1)

@@ -1,0 +1,70 @@
+"""Features of whole series: summaries of each channel, and random convolutions of its curve."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
+
+from latentdyn.data.panel import Panel
+
+Array = np.ndarray
+POINTS, TAPS, DILATIONS = 96, 9, (1, 2, 4, 8)  # of a curve, and of a kernel
+MOST_KERNELS, MOST_WORK = 600, 2e11  # for each dilation, and the multiplications for all training series
+WILDEST = 6.0  # in standard deviations
+
+
+def summaries(panel: Panel) -> Array:
+    """For each series (series, features): its covariates, its length, and each channel's levels, course and count."""
+    series, values = panel.series, pd.DataFrame(panel.values.clip(-WILDEST, WILDEST), dtype=float)
+    first, last = panel.time[panel.offsets[:-1]], panel.time[panel.offsets[1:] - 1]
+    third = np.minimum(3 * (panel.time - first[series]) // np.maximum(last - first, 1e-9)[series], 2)
+    whole = values.groupby(series)
+    parts = [whole.agg(name) for name in ("first", "last", "min", "max", "mean", "std")]
+    parts += [np.log1p(whole.count()), parts[1] - parts[0]]
+    parts += [values[third == number].groupby(series[third == number]).mean() for number in range(3)]
+    tables = (part.reindex(range(len(first))).to_numpy() for part in parts)
+    return np.column_stack([*tables, panel.static, np.log1p(last - first)])
+
+
+def curves(panel: Panel) -> Array:
+    """Each series (series, channels, POINTS) interpolated over its own length. A channel that it lacks is 0."""
+    result = np.zeros((len(panel.offsets) - 1, panel.values.shape[1], POINTS), np.float32)
+    for curve, start, stop in zip(result, panel.offsets, panel.offsets[1:]):
+        time, values = panel.time[start:stop], panel.values[start:stop].clip(-WILDEST, WILDEST)
+        grid, read = np.linspace(time[0], time[-1], POINTS), ~np.isnan(values)
+        for channel in np.flatnonzero(read.any(0)):
+            curve[channel] = np.interp(grid, time[read[:, channel]], values[read[:, channel], channel])
+    return result
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """Random `weights` (dilations, channels x TAPS, kernels) and `biases`, as in ROCKET (Dempster et al. 2020)."""
+
+    weights: Array
+    biases: Array
+
+    @classmethod
+    def drawn(cls, series: int, channels: int, rng: np.random.Generator) -> "Kernels":
+        """Each reads a few channels. Half of them see only shapes, and the others levels too."""
+        count = int(np.clip(MOST_WORK / (series * POINTS * channels * TAPS * len(DILATIONS)), 32, MOST_KERNELS))
+        weights = rng.standard_normal((len(DILATIONS), channels, TAPS, count))
+        weights[..., ::2] -= weights[..., ::2].mean(2, keepdims=True)
+        ranks = rng.random((len(DILATIONS), channels, 1, count)).argsort(1)
+        weights *= ranks < rng.integers(1, 5, count)
+        flat = weights.reshape(len(DILATIONS), -1, count)
+        return cls(flat.astype(np.float32), rng.uniform(-1, 1, (len(DILATIONS), count)).astype(np.float32))
+
+    def features(self, panel: Panel) -> Array:
+        """Each kernel's largest response, and the share of its responses that are positive: (series, features)."""
+        whole, rows = curves(panel), []
+        for part in np.array_split(whole, -(-len(whole) // 64)):
+            columns = []
+            for dilation, weights, biases in zip(DILATIONS, self.weights, self.biases):
+                padded = np.pad(part, ((0, 0), (0, 0), (TAPS // 2 * dilation,) * 2))
+                windows = sliding_window_view(padded, (TAPS - 1) * dilation + 1, 2)[..., ::dilation]
+                responses = windows.swapaxes(1, 2).reshape(len(part), POINTS, -1) @ weights + biases
+                columns += [responses.max(1), (responses > 0).mean(1, dtype=np.float32)]
+            rows.append(np.hstack(columns))
+        return np.vstack(rows)
