@@ -16,13 +16,12 @@ from latentdyn.data.sources import Source, open_source
 from latentdyn.errors import DataError
 from latentdyn.io.table import Names
 from latentdyn.labels import views
-from latentdyn.labels.learners import Forest, Ridge, Stack
+from latentdyn.labels.learners import MANY_SERIES, Ridge, Stack, Trees
 from latentdyn.schema.columns import Columns
 from latentdyn.schema.schema import Schema
 from latentdyn.storage import codec
 
 Array = np.ndarray
-MANY_SERIES = 500  # With fewer, a network that learns from the labels alone loses.
 VIEWS = ("trees on summaries", "regression on summaries", "regression on convolutions", "ODE-RNN")
 
 
@@ -33,7 +32,7 @@ class _Fitted:
     schema: Schema
     habits: Mapping[str, Any]
     classes: list[Any]
-    forest: Forest
+    trees: Trees
     on_summaries: Ridge
     kernels: views.Kernels
     on_convolutions: Ridge
@@ -43,7 +42,7 @@ class _Fitted:
 
     def chances(self, panel: Panel) -> Array:
         summaries, series = views.summaries(panel), np.arange(len(panel.offsets) - 1)
-        scores = [self.forest.scores(summaries), self.on_summaries.scores(summaries)]
+        scores = [self.trees.scores(summaries), self.on_summaries.scores(summaries)]
         scores.append(self.on_convolutions.scores(self.kernels.features(panel)))
         if self.readers is not None:
             scores.append(np.mean([reader.scores(panel, series) for reader in self.readers], 0))
@@ -84,10 +83,10 @@ class SeriesClassifier(ClassifierMixin, Estimator):
         schema = Schema.fit(source.records, columns)
         panel = schema.panel(source.records)
         summaries, kernels = views.summaries(panel), views.Kernels.drawn(len(labels), len(schema.channels), rng)
-        (forest, on_summaries, on_convolutions), held_out = map(
+        (trees, on_summaries, on_convolutions), held_out = map(
             list,
             zip(
-                Forest.fit(summaries, labels, self.seed),
+                Trees.fit(summaries, labels, self.seed),
                 Ridge.fit(summaries, labels),
                 Ridge.fit(kernels.features(panel), labels),
             ),
@@ -107,7 +106,7 @@ class SeriesClassifier(ClassifierMixin, Estimator):
             schema=schema,
             habits=source.tidy.options,
             classes=classes.tolist(),
-            forest=forest,
+            trees=trees,
             on_summaries=on_summaries,
             kernels=kernels,
             on_convolutions=on_convolutions,
@@ -138,7 +137,7 @@ class SeriesClassifier(ClassifierMixin, Estimator):
 
     def _source(self, data: Any) -> Source:
         check_is_fitted(self)
-        return open_source(data, self._fitted.habits, self._fitted.schema.clock)
+        return open_source(data, self._fitted.habits, self._fitted.schema)
 
     def predict_proba(self, data: Any) -> Array:
         """The chances (series, classes), with the series in the order in which they first appear."""

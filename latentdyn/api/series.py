@@ -316,7 +316,7 @@ class SeriesEstimator(SeriesSettings):
         source = (
             data
             if isinstance(data, sources.Source)
-            else sources.open_source(data, self._fit.habits, self._model.schema.clock)
+            else sources.open_source(data, self._fit.habits, self._model.schema)
         )
         return Inquiry(self._fit, source, self.observed, self._solver, provenance(self), origin)
 

@@ -73,9 +73,7 @@ class SeriesSettings(Columns, Estimator):
         if y is not None and isinstance(data, np.ndarray | pd.Index) and data.ndim == 1:
             raise DataError("give times and values as one pair: fit((times, values))")
         earlier = self._fitted if self._continuing else None
-        known = (
-            (earlier.habits, earlier.model.schema.clock) if earlier else ({"events": listed(self.events) or None}, None)
-        )
+        known = (earlier.habits, earlier.model.schema) if earlier else ({"events": listed(self.events) or None}, None)
         source = open_source(data, *known)
         habits, start = (earlier.habits, earlier.model) if earlier else (source.tidy.options, None)
         spec = self._further_spec() if earlier else self._spec()
@@ -253,7 +251,7 @@ def _differs(value: Any, default: Any) -> bool:
 
 
 def _is_factory(part: Any) -> bool:
-    return callable(part) and not hasattr(part, "state_dict")
+    return callable(part) and (isinstance(part, type) or not hasattr(part, "state_dict"))
 
 
 def _is_number(value: Any) -> bool:

@@ -1,18 +1,22 @@
 """`Validation`: the held-out cuts on which every candidate is scored, and their score."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from latentdyn.cuts.cut import Cut, Kind
 from latentdyn.cuts.held_out import HeldOut
 from latentdyn.cuts.sampling import Sampler, holds_out_series
 from latentdyn.data.panel import Panel, Query
 from latentdyn.data.plan import Plan
+from latentdyn.readings import Channel
 
 Array = np.ndarray
+LARGE = 2.0  # times the spread of the median series
 GAP_SHARE = 0.5  # the weight of the loss in gaps, beside that of forecasts
 ROWS_PER_CUT, MOST_CUTS, FEWEST_BLOCKS = 60, 6, 4
 
@@ -45,6 +49,16 @@ class Validation:
         """How many distinct rows are scored."""
         return len(np.unique([row for cut in self.cuts for row in np.unique(cut.scored().row)]))
 
+    def _weights_of_series(self, channels: Sequence[Channel]) -> Array:
+        """Less than 1 (series,) for those that move far more than most, so that a few large ones do not decide."""
+        if "weights" not in self.shared:
+            values = np.transpose(
+                [kind.decode(part) / kind.spread for kind, part in zip(channels, self.panel.values.T)]
+            )
+            sizes = pd.DataFrame(values).groupby(self.panel.series).std().mean(axis=1).fillna(0).to_numpy()
+            self.shared["weights"] = np.minimum(LARGE * (np.median(sizes) or np.inf) / (sizes + 1e-30), 1)
+        return self.shared["weights"]
+
     def losses(self, cells: HeldOut) -> Losses:
         """The mean loss of forecasts plus a share of that in gaps, by series or else by stretches of a lead."""
         many_series = holds_out_series(self.panel)
@@ -56,6 +70,8 @@ class Validation:
         block = np.unique(block, return_inverse=True)[1]
         if not np.isfinite(cells.components).all():
             return Losses(*np.full((2, block.max() + 1), np.nan))
+        if many_series:
+            weight = weight * self._weights_of_series(cells.channels)[self.panel.series[cells.row]]
         loss = weight * cells.losses()
         return Losses(np.bincount(block, loss), np.bincount(block, loss * cells.unavoidable()))
 

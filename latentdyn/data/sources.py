@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.data.calendar import Calendar
-from latentdyn.data.clock import Clock
 from latentdyn.data.layout import Layout
 from latentdyn.data.records import Records
+from latentdyn.errors import DataError
 from latentdyn.io import reading
 from latentdyn.io.tidy import Tidy
 
@@ -22,12 +22,14 @@ class Source(NamedTuple):
     layout: Layout
 
 
-def open_source(data: Any, habits: Mapping[str, Any] | None = None, usual: Clock | None = None) -> Source:
-    """`habits` are the reading options of the training data, used again where they apply, and `usual` their clock."""
+def open_source(data: Any, habits: Mapping[str, Any] | None = None, schema: Any = None) -> Source:
+    """`habits` are the reading options of the training data. Their `schema` settles the clock and the units."""
     tidy = reading.tidy(data, {}, habits or {})
     records = Records.of(tidy.data)
-    if usual and usual.calendar and records.clock.calendar and bool(usual.zone) != bool(records.clock.zone):
-        records = _on_clock(records, usual.zone)
+    if schema is not None:
+        usual, records = schema.clock, schema.in_fitted_units(records)
+        if usual.calendar and records.clock.calendar and bool(usual.zone) != bool(records.clock.zone):
+            records = _on_clock(records, usual.zone)
     if tidy.grid is not None and isinstance(data, xr.Dataset | xr.DataArray):
         return Source(data, tidy, records, Layout.of_grid(*tidy.grid))
     return Source(data, tidy, records, Layout.of_table(records))
@@ -43,6 +45,9 @@ def _on_clock(records: Records, zone: str | None) -> Records:
 def imputed(source: Source, fills: Mapping[str, Any]) -> Any:
     """A copy of what the user gave, with NaN replaced from `fills`, which are ordered along `obs`."""
     given, tidy = source.given, source.tidy
+    for name in fills:
+        if tidy.data[name].attrs.get("units") != source.records.attributes[name].get("units"):
+            raise DataError(f"{name!r} is not in the units of the model, so fills would not match; convert it first")
     if isinstance(given, pd.DataFrame | pd.Series):
         frame = _filled_frame(given if isinstance(given, pd.DataFrame) else given.to_frame(*tidy.data), tidy, fills)
         return frame if isinstance(given, pd.DataFrame) else frame.iloc[:, 0].rename(given.name)

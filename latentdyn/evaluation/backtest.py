@@ -48,7 +48,10 @@ def backtest(
     check_count("origins", origins)
     if not hasattr(estimator, "forecast"):
         raise DataError("backtest needs a LatentODE or a LatentSDE")
-    source = open_source(data, {"events": listed(estimator.events) or None} if refit else fit_of(estimator).habits)
+    if refit:
+        source = open_source(data, {"events": listed(estimator.events) or None})
+    else:
+        source = open_source(data, fit_of(estimator).habits, fitted_model(estimator).schema)
     if estimator.events:
         if origins or outages:
             raise DataError("every held-out event is scored from the earlier ones; leave out origins= and outages=")

@@ -11,7 +11,7 @@ from latentdyn.io import roles
 from latentdyn.io.numbers import as_numbers, is_text, without_missing
 from latentdyn.io.sniffing import is_value
 from latentdyn.io.table import Table, words
-from latentdyn.io.text import plain_unit
+from latentdyn.io.units import plain_unit
 
 NO_READING = re.compile(r"(?i)\s*(invalid|bad|missing|erroneous|rejected|not[ _]valid|no[ _]data)\s*$")
 STATUS = {*roles.FLAG, "quality", "validity"}

@@ -26,10 +26,3 @@ def identifier(name: str) -> str:
     """A column's name as equations spell it: "flow (m3/s)" is flow_m3_s."""
     word = re.sub(r"\W+", "_", unicodedata.normalize("NFKC", name)).strip("_")
     return word if word.isidentifier() and not keyword.iskeyword(word) else f"x_{word}"
-
-
-def plain_unit(unit: object) -> str:
-    """One spelling for the usual ways to write a unit. The case of its first letter tells milli from mega."""
-    text = re.sub(r"(?i)deg(?:rees?)?[ _]?|°|[\s^*_]", "", unicodedata.normalize("NFKC", str(unit)).replace("μ", "u"))
-    text = {"celsius": "C", "percent": "%"}.get(text.lower(), text)
-    return text[:1] + text[1:].lower() if text[:1] in "mM" else text.lower()

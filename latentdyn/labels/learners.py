@@ -1,14 +1,17 @@
 """Learners on features. Each gives scores (series, classes) of its training series as if it had not seen them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import optimize, special
-from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.ensemble import ExtraTreesClassifier, GradientBoostingClassifier
 from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import StratifiedKFold
 
 Array = np.ndarray
-TREES = 300
+TREES, RATE, FOLDS = 300, 0.04, 5
+MANY_SERIES = 500  # With fewer, boosted trees and a network that learns from the labels alone lose.
 STACK_PRIOR = 0.01  # the precision of the prior on the weight of a view whose scores have the spread 1
 
 
@@ -22,8 +25,7 @@ class Ridge:
     @classmethod
     def fit(cls, features: Array, labels: Array) -> tuple["Ridge", Array]:
         """A missing feature counts as its mean."""
-        read = ~np.isnan(features)
-        centre = np.nansum(features, 0) / read.sum(0).clip(min=1)
+        centre = _means(features)
         offsets = np.nan_to_num(features - centre).astype(float)
         scale, targets = offsets.std(0) + 1e-3, np.eye(labels.max() + 1)[labels]
         targets -= targets.mean(0)
@@ -39,13 +41,13 @@ class Ridge:
 
 
 @dataclass(frozen=True)
-class Forest:
-    """Extremely randomised trees, end to end from their `roots`.
+class Trees:
+    """Trees end to end from their `roots`, whose leaves' `values` (nodes, classes) add up.
 
     Attributes:
         children: (nodes, 2) left and right; -1 at a leaf.
         feature: (nodes,) that a node compares with its `threshold`. A missing one counts as its `centre`.
-        chances: (nodes, classes).
+        boosted: Whether the sums are scores, and not chances.
     """
 
     centre: Array
@@ -53,24 +55,26 @@ class Forest:
     children: Array
     feature: Array
     threshold: Array
-    chances: Array
+    values: Array
+    boosted: bool
 
     @classmethod
-    def fit(cls, features: Array, labels: Array, seed: int) -> tuple["Forest", Array]:
-        """A series is held out of the trees whose bootstrap sample lacks it."""
-        centre = np.nansum(features, 0) / (~np.isnan(features)).sum(0).clip(min=1)
-        leaf = int(np.clip(len(labels) // 800, 1, 20))
-        forest = ExtraTreesClassifier(TREES, criterion="entropy", min_samples_leaf=leaf, max_features=0.2)
-        forest.set_params(bootstrap=True, oob_score=True, random_state=seed)
-        forest.fit(np.where(np.isnan(features), centre, features), labels)
-        trees = [member.tree_ for member in forest.estimators_]
-        roots = np.cumsum([0, *(tree.node_count for tree in trees)])[:-1]
-        pairs = (np.column_stack([tree.children_left, tree.children_right]) for tree in trees)
-        children = np.vstack([np.where(pair < 0, -1, pair + root) for pair, root in zip(pairs, roots)])
-        feature, threshold = (np.hstack([getattr(tree, name) for tree in trees]) for name in ("feature", "threshold"))
-        chances = np.vstack([tree.value[:, 0] for tree in trees]).astype(np.float32)
-        fitted = cls(centre, roots, children.astype(np.int32), feature.astype(np.int32), threshold, chances)
-        return fitted, _logs(forest.oob_decision_function_)
+    def fit(cls, features: Array, labels: Array, seed: int) -> tuple["Trees", Array]:
+        """Boosted trees for many series of two classes, and else extremely randomised ones."""
+        centre = _means(features)
+        features = np.where(np.isnan(features), centre, features)
+        if boosted := len(labels) >= MANY_SERIES and labels.max() == 1 and np.bincount(labels).min() >= FOLDS:
+            trees, held_out = _boosted(features, labels, seed)
+        else:
+            trees, held_out = _bagged(features, labels, seed)
+        roots = np.cumsum([0, *(tree.node_count for tree, _ in trees)])[:-1]
+        pairs = (np.column_stack([tree.children_left, tree.children_right]) for tree, _ in trees)
+        children = np.vstack([np.where(pair < 0, -1, pair + root) for pair, root in zip(pairs, roots)]).astype(np.int32)
+        feature, threshold = (
+            np.hstack([getattr(tree, name) for tree, _ in trees]) for name in ("feature", "threshold")
+        )
+        values = np.vstack([tree.value[:, 0] * weight for tree, weight in trees]).astype(np.float32)
+        return cls(centre, roots, children, feature.astype(np.int32), threshold, values, bool(boosted)), held_out
 
     def __post_init__(self) -> None:
         if ((self.children >= 0) & (self.children <= np.arange(len(self.children))[:, None])).any():
@@ -83,7 +87,30 @@ class Forest:
         while (inner := self.children[node, 0] >= 0).any():
             side = features[each, self.feature[node].clip(min=0)] > self.threshold[node]
             node = np.where(inner, self.children[node, side.astype(int)], node)
-        return _logs(self.chances[node].mean(1))
+        sums = self.values[node].sum(1)
+        return sums if self.boosted else _logs(sums)
+
+
+def _bagged(features: Array, labels: Array, seed: int) -> tuple[list[tuple[Any, Array]], Array]:
+    """Trees, each with the weights of its values. A series is held out of those whose bootstrap sample lacks it."""
+    forest = ExtraTreesClassifier(TREES, criterion="entropy", min_samples_leaf=1 + len(labels) // 800, max_features=0.2)
+    forest.set_params(bootstrap=True, oob_score=True, random_state=seed).fit(features, labels)
+    return [(member.tree_, np.array(1 / TREES)) for member in forest.estimators_], _logs(forest.oob_decision_function_)
+
+
+def _boosted(features: Array, labels: Array, seed: int) -> tuple[list[tuple[Any, Array]], Array]:
+    """Likewise the trees of one boosted model for each fold."""
+    trees, held_out, sides = [], np.empty((len(labels), 2)), np.array([-0.5, 0.5])
+    for known, new in StratifiedKFold(FOLDS, shuffle=True, random_state=seed).split(features, labels):
+        model = GradientBoostingClassifier(n_estimators=TREES, learning_rate=RATE, max_depth=4, max_features="sqrt")
+        model.set_params(init="zero", subsample=0.6, min_samples_leaf=10, random_state=seed)
+        held_out[new] = model.fit(features[known], labels[known]).decision_function(features[new])[:, None] * sides
+        trees += [(member.tree_, sides * RATE / FOLDS) for member in model.estimators_[:, 0]]
+    return trees, held_out
+
+
+def _means(features: Array) -> Array:
+    return np.nansum(features, 0) / (~np.isnan(features)).sum(0).clip(min=1)
 
 
 def _logs(chances: Array) -> Array:

@@ -16,7 +16,7 @@ from latentdyn.training.schedules import Schedule
 from latentdyn.training.seeding import seeded
 
 Array = np.ndarray
-FOLDS, HIDDEN, BATCH, EPOCHS = 4, 32, 64, 7
+FOLDS, HIDDEN, BATCH, EPOCHS = 4, 32, 64, 5
 MOST_ROWS = 256  # the latest of a series
 
 
@@ -73,7 +73,7 @@ def new_readers(channels: int, covariates: int, classes: int, seed: int) -> nn.M
 def trained(
     readers: nn.ModuleList, panel: Panel, labels: Array, steps: int | None, seed: int, progress: bool | None
 ) -> tuple[Array, list[Run]]:
-    """Train the readers in place. Gives each series' scores from the reader that did not learn from it, and the runs."""
+    """Train the readers in place. Gives each series' scores from the one that did not learn from it, and the runs."""
     folds = KFold(FOLDS, shuffle=True, random_state=seed).split(labels)
     schedule = Schedule(steps or int(np.clip(EPOCHS * len(labels) / BATCH, 200, 1500)), 5e-3, 0.1, checks=8)
     runs = [

@@ -85,7 +85,8 @@ def candidates(training: Training) -> Iterator[Candidate]:
         yield SparseLaw(training)
         if not spec.steps and neural.may_suit(training):
             yield neural.NeuralField(training)
-    enough = many_series or driven or max(distributed.gather(len(training.panel.time))) > FEW_ROWS
+    switching = any(channel.kind == "on_off" for channel in schema.channels)  # A linear filter only approximates it.
+    enough = many_series or driven or switching or max(distributed.gather(len(training.panel.time))) > FEW_ROWS
     if spec.steps or spec.thorough or (enough and schema.roles.targets != schema.roles.events):
         yield from _networks(training, bases)
 

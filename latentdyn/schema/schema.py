@@ -17,7 +17,8 @@ from latentdyn.data.plan import MOST_ROWS, Plan
 from latentdyn.data.records import Records
 from latentdyn.data.roles import Roles
 from latentdyn.errors import DataError, warn
-from latentdyn.io.text import plain_unit
+from latentdyn.io.limits import limits_of
+from latentdyn.io.units import conversion, plain_unit
 from latentdyn.readings import Channel, Column, Reading, guesses
 from latentdyn.schema.columns import Columns, fit_readings, read_column
 from latentdyn.schema.covariates import Covariate
@@ -231,21 +232,32 @@ class Schema:
             records, columns=columns, attributes={**records.attributes, **{kind: {} for kind in absent}}
         )
 
+    def in_fitted_units(self, records: Records) -> Records:
+        """The records with each channel, its limits and its error bars in the unit that it had in training."""
+        columns, attributes = dict(records.columns), dict(records.attributes)
+        for name in set(self.roles.targets) & set(columns):
+            fitted, given = (str(source[name].get("units", "")).strip() for source in (self.attributes, attributes))
+            if not (fitted and given) or plain_unit(fitted) == plain_unit(given):
+                continue
+            if (change := conversion(given, fitted)) is None:
+                raise DataError(
+                    f"{name!r} is in {given!r}, but the model was fitted in {fitted!r}; convert it, or if those are "
+                    "the same unit, spell it as in training"
+                )
+            warn(f"{name!r} is converted from {given!r} to the model's {fitted!r}, in which the results are")
+            for part in (name, *limits_of(name, attributes).values()):
+                columns[part] = change[0] * records.numbers(part) + change[1]
+            if name in self.roles.errors:
+                columns[self.roles.errors[name]] = change[0] * records.numbers(self.roles.errors[name])
+            attributes[name] = attributes[name] | {"units": fitted}
+        return dataclasses.replace(records, columns=columns, attributes=attributes)
+
     def doubts(self, records: Records, reach: float) -> Iterator[str]:
         """Sentences on how the readings are unlike the training data. `reach` is as in `Familiar.difference`."""
         for reading in self.readings:
             name = reading.name
             column = self.column(records, name).without_gaps()
-            fitted, given = (
-                str(source[name].get("units", "")).strip() for source in (self.attributes, records.attributes)
-            )
-            unlike = name in self.familiar and self.familiar[name].difference(column, reach)
-            if fitted and given and plain_unit(fitted) != plain_unit(given):
-                raise DataError(
-                    f"{name!r} is in {given!r}, but the model was fitted in {fitted!r}; convert it, or if those are "
-                    "the same unit, spell it as in training"
-                )
-            if unlike:
+            if name in self.familiar and (unlike := self.familiar[name].difference(column, reach)):
                 yield f"{name!r} {unlike}, so its results may be far off; check its units, or fit again"
             for verdict in guesses.overruled(reading, column):
                 yield (

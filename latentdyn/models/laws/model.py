@@ -140,6 +140,9 @@ class Law(Model):
 
     def on_model_scale(self, fit: Fit, states: Array) -> tuple[Array, Array]:
         """The locations (..., channels) of some `states` (..., states), and the variances of readings about them."""
+        if fit.form.units:  # A network knows nothing of states far outside the data.
+            middle, reach = self.units.span.mean(0), NETWORK_RUNAWAY * np.ptp(self.units.span, axis=0)
+            states = states[..., : fit.form.channels].clip(middle - reach, middle + reach)
         (signals, stretch), locations, variances = self.units.values(states), [], []
         noise = stretch * self._noise(fit, states)
         for k, channel in enumerate(self.schema.channels):

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from latentdyn.cuts.held_out import HeldOut
+from latentdyn.cuts.sampling import holds_out_series
 from latentdyn.cuts.validation import Losses, Validation
 from latentdyn.models.base import Model
 from latentdyn.models.calibration import calibrated
@@ -42,10 +43,11 @@ class Member(NamedTuple):
 
 
 def may_suit(training: Training) -> bool:
-    """Whether the data are enough for a network, and have few enough channels."""
+    """Whether the data are a few long records of few channels. Many series are for an encoder to tell apart."""
     channels = training.schema.channels
     small = len(channels) <= MOST_CHANNELS and all(channel.kind != "count" for channel in channels)
     only_seasonal = not training.schema.roles.inputs and is_seasonal(training)
+    small &= not holds_out_series(training.panel)
     return small and len(training.panel.time) >= FEWEST_ROWS and not obstacle(training) and not only_seasonal
 
 

@@ -15,7 +15,7 @@ from scipy import optimize
 
 from latentdyn.data import ragged
 from latentdyn.data.plan import Plan
-from latentdyn.models.structural.terms import CYCLE, SEASON, Range, Term, candidates
+from latentdyn.models.structural.terms import CYCLE, LEVEL, SEASON, Range, Term, candidates
 from latentdyn.statespace import Component, Process, Readings, estimate, likelihood_gradient
 
 Array = np.ndarray
@@ -30,6 +30,7 @@ FURTHER_EFFORT = 0.3  # the share of those that a fit takes from an earlier proc
 COLLINEAR = 0.06  # an eigenvalue of the correlations, below which their fit converges ever more slowly
 WILD = 0.3  # in nats per reading; a trial point that is so much worse than the start counts as no worse than that
 FEW_SHARED_ROWS = 400  # with fewer, the eigenvalues of the correlations are bounded as if there were so many
+WANDERING = 30.0  # a short record's first variance of its level, which then gains a fifth of its own per span
 SHORT_RECORD, FEW_SERIES = 1500, 3  # in rows and in series
 
 
@@ -207,8 +208,11 @@ class _Family:
         precisions = (FIRMNESS, FIRMNESS, FIRMNESS, 0.0, MIXING_FIRMNESS)
         firmness = np.concatenate([np.full(part.size, precision) for part, precision in zip(centre, precisions)])
 
-        # No record can show that a cycle of unknown period stays in phase for ever. So its prior avoids that boundary.
-        tilt = centre.filled(np.zeros(len(firmness)))._replace(time=0.5 * (np.array(self.names) == CYCLE)).flat()
+        # No record can show that a cycle of unknown period stays in phase for ever, and no short one that its level
+        # stays put. So their priors avoid those boundaries.
+        tilts = centre.filled(np.zeros(len(firmness)))._replace(time=0.5 * (np.array(self.names) == CYCLE))
+        tilts.variance[[term.name == LEVEL for term in self.terms]] = -0.35 * bool(self.nuisance)
+        tilt = tilts.flat()
 
         def cost(flat: Array) -> tuple[float, Array]:
             (misfit, slopes), away = self.misfit_and_slopes(start.filled(flat), samples), flat - centre.flat()
@@ -248,7 +252,9 @@ def fit_process(
     family = _Family(candidates(plan, gap, span, variance, channels), Range(0.05 * variance, 1e-8, 4), channels)
     iterations = ITERATIONS if channels == 1 else JOINT_ITERATIONS
     if short:
-        family = dataclasses.replace(family, nuisance=_unknown_means(family.terms, channels))
+        wandering = Range(WANDERING * variance, 0.02, 1e4)
+        terms = [term._replace(variance=wandering) if term.name == LEVEL else term for term in family.terms]
+        family = dataclasses.replace(family, terms=terms, nuisance=_unknown_means(terms, channels))
     effort = 1.0 if start is None else FURTHER_EFFORT
     fitted = family.best(family.limit(0) if start is None else family.near(start), samples, round(effort * iterations))
     family, fitted = _supported(*_without_false_cycle(family, fitted, samples, round(effort * iterations)), samples)
@@ -292,7 +298,7 @@ def _without_false_cycle(
     refitted = plain.best(plain.limit(0), samples, iterations)
     gain = plain.misfit(plain.process(refitted), samples) - family.misfit(family.process(fitted), samples)
     price = CYCLE_EVIDENCE + math.log(len(samples[0].readings.time))
-    price *= sum(sample.weight for sample in samples) ** 0.5
+    price *= sum(sample.weight for sample in samples)
     return (family, fitted) if gain > price else (plain, refitted)
 
 

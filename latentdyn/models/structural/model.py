@@ -14,6 +14,7 @@ from latentdyn.cuts.held_out import HeldOut
 from latentdyn.cuts.tiles import Tiling
 from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel, Query
+from latentdyn.errors import warn
 from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField
 from latentdyn.models.calibration import Calibration
 from latentdyn.models.structural import account
@@ -26,9 +27,7 @@ if TYPE_CHECKING:
     from latentdyn.nn.fitted import FittedField
 
 Array = np.ndarray
-WIDEST = (
-    1.25  # the most that a spread on a log scale may be, in units of the training data's; the mean explodes with it
-)
+WIDEST = 1.25  # the most that a spread on a log scale may be, over the training data's; the mean explodes with it
 
 
 def estimates_of(background: Background, validation: Validation) -> list[Local]:
@@ -81,6 +80,8 @@ class Structural(Model):
         )
 
     def vector_field(self) -> VectorField:
+        if self.background.shapes.any():
+            warn("the background process keeps its usual seasonal shapes outside its field; see components()")
         generator = self._generator()
         return lambda time, states, drive: states @ generator.T
 

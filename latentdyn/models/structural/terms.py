@@ -6,6 +6,7 @@ from typing import NamedTuple
 from latentdyn.data.plan import Plan
 
 CYCLE = "cycle"  # the name of a cycle that was found in the data
+LEVEL = "level"  # the name of a component so slow that it is a random walk
 SEASON = "season"  # with the number of a known period, the name of its drifting harmonics
 PERIOD_RANGE = 1.35  # the factor by which the period of a cycle that was found in the data may move
 MOST_STATES = 32  # for all harmonics of a group together, beyond the two that each channel always gets
@@ -47,7 +48,7 @@ def candidates(plan: Plan, gap: float, span: float, variance: float, channels: i
             jumps=True,
             optional=False,
         ),
-        Term("level", "rough", Range(0.3, 0.02, 100), Range(*[1000 * span] * 3), jumps=True, optional=False),
+        Term(LEVEL, "rough", Range(0.3, 0.02, 100), Range(*[1000 * span] * 3), jumps=True, optional=False),
         Term("smooth", "smooth", Range(0.3 * variance, 1e-9, 100), Range(math.sqrt(3 * gap * span), gap, 2 * span)),
         Term("trend", "smooth", Range(0.3, 1e-6, 1e4), Range(span, span / 8, 30 * span)),
     ]
