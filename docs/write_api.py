@@ -75,8 +75,8 @@ def paragraphs():
         "### Methods of both",
     )
     yield from members(*reversed(EquationEstimator.__mro__[: EquationEstimator.__mro__.index(Estimator)]))
-    yield from (*entry("ld.backtest", ld.backtest), "## Plots", *of_module(ld.plot), "## Rows and images")
-    for kind in (ld.ODENetClassifier, ld.CNF):
+    yield from (*entry("ld.backtest", ld.backtest), "## Plots", *of_module(ld.plot), "## Labels and densities")
+    for kind in (ld.SeriesClassifier, ld.ODENetClassifier, ld.CNF):
         yield from (*entry(f"ld.{kind.__name__}", kind), *members(kind))
     yield from ("## All estimators", *described(Estimator), *members(Estimator), *entry("ld.load", ld.load))
     yield "## Errors"

@@ -37,7 +37,8 @@ def surprise(inquiry: Inquiry, against: str, start: Any) -> xr.Dataset:
         variables = {name: xr.Variable("obs", column) for name, column in columns.items()}
         return xr.Dataset(variables, inquiry.at(None).coords, inquiry.attributes())
     grid = {name: layout.on_grid(column[None], "first", layout.time)[0] for name, column in columns.items()}
-    coords = {**layout.coords, layout.time: tidy.grid[0][layout.time].variable}
+    time = tidy.data.time[: tidy.grid[0].sizes[layout.time]]
+    coords = {**layout.coords, layout.time: xr.Variable(layout.time, time.values, time.attrs)}
     return xr.Dataset({name: layout.as_given(name, part) for name, part in grid.items()}, coords, inquiry.attributes())
 
 

@@ -54,7 +54,7 @@ class Cadence:
         steps = _steady_steps(gaps, np.diff(np.searchsorted(np.unique(rows), time)))
         if steps is None and (step := _grid_step(gaps)):
             steps = np.full(len(gaps), step)
-        longest = OUTAGE if steps is None else 1.5
+        longest, steps = (OUTAGE, None) if steps is None else (1.5, _without_jitter(steps, gaps))
         if steps is None:
             steps = np.full(len(gaps), gaps[gaps <= OUTAGE * np.quantile(gaps, 0.65)].mean())
         return cls(calendar, time, place, np.concatenate([steps[:1], steps, steps[-1:]]), longest)
@@ -125,6 +125,19 @@ def _steady_steps(gaps: Array, rows: Array) -> Array | None:
     goes_on = (np.abs(after / before - 1) < JITTER) | (np.abs(runs.step / runs.rows / before - 1) < JITTER)
     steps = runs.step[~(goes_on & (runs.step > 1.5 * before))]
     return steps.reindex(range(run[-1] + 1)).ffill().bfill().to_numpy()[run]
+
+
+def _without_jitter(steps: Array, gaps: Array) -> Array:
+    """The `steps` made exact in each stretch of one spacing: its usual gap if most are equal, and else its mean step."""
+    stretch = np.cumsum(np.append(False, np.abs(np.diff(np.log(steps))) > 2 * JITTER))
+    exact = np.empty(len(steps))
+    for part in np.split(np.arange(len(steps)), np.flatnonzero(np.diff(stretch)) + 1):
+        rough = np.median(steps[part])
+        counts = np.round(gaps[part] / rough)
+        usual = np.median(gaps[part][counts == 1]) if (counts == 1).any() else rough
+        is_even = np.isclose(gaps[part], usual * counts, rtol=1e-6).mean() > 0.5 or not counts.any()
+        exact[part] = usual if is_even else gaps[part].sum() / counts.sum()
+    return exact
 
 
 def _grid_step(gaps: Array) -> float | None:

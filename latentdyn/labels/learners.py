@@ -30,7 +30,7 @@ class Ridge:
         scale, targets = offsets.std(0) + 1e-3, np.eye(labels.max() + 1)[labels]
         targets -= targets.mean(0)
         penalties = features.shape[1] * np.logspace(-4, 2, 13)
-        ridge = RidgeCV(penalties, fit_intercept=False, scoring="neg_mean_squared_error", store_cv_results=True)
+        ridge = RidgeCV(penalties, scoring="neg_mean_squared_error", store_cv_results=True)
         ridge.fit(offsets / scale, targets)
         held_out = ridge.cv_results_[..., np.argmin(np.abs(penalties - ridge.alpha_))]
         return cls(centre, (ridge.coef_ / scale).T), held_out

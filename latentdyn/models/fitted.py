@@ -81,9 +81,9 @@ def candidates(training: Training) -> Iterator[Candidate]:
         yield StructuralFit(training)
         return
     yield StructuralFit(training)
-    if distributed.size() == 1:
+    if distributed.size() == 1 and not (spec.steps or training.solver):
         yield SparseLaw(training)
-        if not spec.steps and neural.may_suit(training):
+        if neural.may_suit(training):
             yield neural.NeuralField(training)
     switching = any(channel.kind == "on_off" for channel in schema.channels)  # A linear filter only approximates it.
     enough = many_series or driven or switching or max(distributed.gather(len(training.panel.time))) > FEW_ROWS

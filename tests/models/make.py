@@ -5,12 +5,16 @@ Run this once for each new format version. The files of released versions are ne
 
 import json
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import torch
 
 import latentdyn as ld
+from latentdyn.labels import learners, views
+from latentdyn.models import fitted
+from latentdyn.models.laws.neural import NeuralField
 from latentdyn.storage.container import FORMAT_VERSION
 
 STEP = np.arange(120)
@@ -40,6 +44,7 @@ KINDS = {
     "meter": np.cumsum(1.5 + ROWS[:, 0]),
 }
 EVERYTHING = MARKED.assign(**KINDS)
+PIECES = SERIES.assign(series=STEP // 10)
 IMAGES = np.sin(np.arange(120 * 36)).reshape(120, 1, 6, 6)
 
 
@@ -57,6 +62,8 @@ def load(path):
 
 
 def answers(model):
+    if isinstance(model, ld.SeriesClassifier):
+        return model.predict_proba(PIECES).ravel()
     if isinstance(model, ld.CNF):
         return model.score_samples(ROWS[:5], context=STEP[:5] % 2 if model.field == "planar" else None)
     if isinstance(model, ld.ODENetClassifier):
@@ -87,6 +94,13 @@ def details(model):
     return {name: np.ravel(values).tolist() for name, values in by_question.items()}
 
 
+def only_field(model, data):
+    with mock.patch.object(fitted, "candidates", lambda training: iter([NeuralField(training)])):
+        return model.fit(data)
+
+
+@mock.patch.object(learners, "TREES", 5)
+@mock.patch.object(views, "MOST_KERNELS", 32)
 def models():
     small = {"steps": 30, "members": 1}
     usual = {"counts": "cars", "inputs": "pump", "static": "kind", "latent_size": 4, **small}
@@ -105,19 +119,23 @@ def models():
         "population": ld.LatentODE(dynamics=Decay(), states=["level"], targets="level", varies="rate").fit(SERIES),
         "diffusion": ld.LatentSDE(dynamics=Decay(), states=["level"], targets="level", positive="rate").fit(SERIES),
         "events": ld.LatentODE(targets="level", events="alarm", **small).fit(MARKED),
-        "alone": ld.LatentODE(targets="level", members=1).fit(noise),
+        "alone": ld.LatentODE(targets="level").fit(noise),
         "kinds": ld.LatentODE(targets=["level", *KINDS], background=True, **small).fit(EVERYTHING),
         "network": ld.LatentODE(targets="level", network=True, background=True, **small).fit(SERIES),
+        "law": ld.LatentODE(targets="level", dynamics="discover").fit(SERIES),
+        "field": only_field(ld.LatentODE(targets="level", inputs="pump", members=2), SERIES),
+        "text": ld.LatentODE(dynamics="level' = rate * (pump - level); rate = 1", time_unit="1d").fit(SERIES),
+        "SeriesClassifier": ld.SeriesClassifier(static="kind", targets="level", steps=5).fit(PIECES, STEP[:12] % 2),
         "images": ld.ODENetClassifier(width=4, steps=30).fit(IMAGES, labels),
         "planar": ld.CNF(field="planar", width=4, stages=1, steps=30).fit(ROWS, context=STEP % 2),
     }
 
 
 if __name__ == "__main__":
-    folder, fitted = Path(__file__).parent / f"v{FORMAT_VERSION}", models()
+    folder, saved = Path(__file__).parent / f"v{FORMAT_VERSION}", models()
     folder.mkdir()
-    for name, model in fitted.items():
+    for name, model in saved.items():
         model.save(folder / f"{name}.ldm")
-    (folder / "answers.json").write_text(json.dumps({name: answers(model).tolist() for name, model in fitted.items()}))
-    series = {name: details(model) for name, model in fitted.items() if hasattr(model, "forecast")}
+    (folder / "answers.json").write_text(json.dumps({name: answers(model).tolist() for name, model in saved.items()}))
+    series = {name: details(model) for name, model in saved.items() if hasattr(model, "forecast")}
     (folder / "details.json").write_text(json.dumps(series))

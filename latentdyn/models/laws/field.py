@@ -49,6 +49,7 @@ class Room(NamedTuple):
         jacobian: (states, states) in the states, and `forcing` (states, columns) in the weights.
         carried: (states, states + columns) the transition so far, and the state's slopes in the weights.
         disturbance: (states, states) the covariance of the process noise so far.
+        tally: (1,) the steps that were tried.
     """
 
     point: Array
@@ -60,23 +61,14 @@ class Room(NamedTuple):
     carried: Array
     disturbance: Array
     scratch: Array
+    tally: Array
 
     @classmethod
     def of(cls, field: Field, states: int, inputs: int, columns: int) -> "Room":
         """Room for slopes in so many weights: all of them, or none."""
         square, wide = (states, states), (states, states + columns)
-        shapes = (
-            (states + inputs,),
-            (3, len(field.kind)),
-            (5, states),
-            square,
-            (states, columns),
-            square,
-            wide,
-            square,
-            wide,
-        )
-        return cls(*map(np.zeros, shapes))
+        shapes = [(states + inputs,), (3, len(field.kind)), (5, states), square, (states, columns)]
+        return cls(*map(np.zeros, [*shapes, square, wide, square, wide, (1,)]))
 
 
 @inner_vectorised
@@ -235,6 +227,7 @@ def solve(
     step = left / max(math.ceil(left / longest - 1e-6), 1)
     while left > 1e-9 * longest:
         step = min(step, left)
+        room.tally[0] += 1
         signed, change, turn = math.copysign(step, length), 0.0, 0.0
         for stage in range(3):
             for i in range(size):

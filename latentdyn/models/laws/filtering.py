@@ -74,6 +74,7 @@ class Filtered(NamedTuple):
         slopes: (readings, weights) of each prediction.
         kept: (kept rows, states, 1 + states + weights) the mean, the covariance and the mean's slopes after some rows.
         linear: (rows, states, 1 + 2 states) the shift, the transition and the disturbance that lead to each row.
+        steps: (1,) how many the solver tried.
     """
 
     cells: Array
@@ -81,6 +82,7 @@ class Filtered(NamedTuple):
     slopes: Array
     kept: Array
     linear: Array
+    steps: Array
 
 
 def filtered(
@@ -91,14 +93,15 @@ def filtered(
     columns, slot = len(dynamics.weights) * slopes, np.full(rows, -1)
     if keep is not None:
         slot[keep] = np.arange(len(keep))
+    room = Room.of(dynamics.field, size, track.drive.held.shape[1], columns)
     out = Filtered(
         np.zeros((5, readings)),
         np.zeros((readings, size)),
         np.zeros((readings * (keep is None), columns)),
         np.zeros((0 if keep is None else len(keep), size, 1 + size + columns)),
         np.zeros((rows * linear, size, 1 + 2 * size)),
+        room.tally,
     )
-    room = Room.of(dynamics.field, size, track.drive.held.shape[1], columns)
     _filter(dynamics, track, slot, room, np.zeros((3, size)), np.zeros((size, size)), out)
     return out
 

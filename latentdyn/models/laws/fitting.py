@@ -53,7 +53,7 @@ class Fit:
         form, spreads = self.form, np.exp(self.spreads) + LEAST_SPREAD
         size, channels = form.size, form.channels
         start, follows = np.zeros((2, size)), np.full(size, -1)
-        start[:, :channels] = units.span.mean(0), np.ptp(units.span, axis=0) / 2
+        start[:, :channels] = units.start
         start[0, form.moving :], start[1, channels:] = 1, spreads[size + 2 * channels :]
         if not form.second_order:
             follows[channels : form.moving] = np.arange(form.hidden) % channels
@@ -65,12 +65,16 @@ class Fit:
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The readings on a `track`, to which laws are fitted. Rows that are `held_out` (rows,) are seen but not scored."""
+    """The readings on a `track`, to which laws are fitted. Rows that are `held_out` (rows,) are seen but not scored.
+
+    The `tally` (1,) of the solver's steps times the states measures the work that its fits have taken.
+    """
 
     units: Units
     track: Track
     step: float
     held_out: Array | None = None
+    tally: Array = dataclasses.field(default_factory=lambda: np.zeros(1))
 
     @cached_property
     def cells(self) -> tuple[Array, Array]:
@@ -151,6 +155,7 @@ class Problem:
         """The likelihood about a fit, in its weights at the places `free` and then, if asked, in its `spreads`."""
         field = field or fit.form.field(self.units)
         run = filtered(fit.dynamics(self.units, field), self.track, slopes=len(free) > 0)
+        self.tally[0] += run.steps[0] * fit.form.size * (3 + len(fit.spreads) * spreads)
         misfit, error, variance, pull, weight = run.cells * self.scored
         by_error, by_variance = np.zeros((2, len(error), len(fit.spreads) * spreads))
         with np.errstate(all="ignore"):

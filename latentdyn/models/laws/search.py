@@ -19,6 +19,7 @@ from latentdyn.models.laws.forms import Form
 Array = np.ndarray
 EXPANSIONS, PATIENCE = 16, 3  # the most, and the most in a row without a better law
 PROPOSALS, ITERATIONS = 4, 12  # sets that are fitted after each expansion, and the steps of each fit
+MOST_WORK = 1e7  # as a problem tallies it; that takes a few seconds
 NEAR = 20.0  # in nats; a search that trails by less goes on
 MOST_TERMS = 6  # per equation
 
@@ -156,7 +157,7 @@ class Search:
             ]
             stalled = len(scores) > PATIENCE and scores[-1] > scores[-1 - PATIENCE] - 0.5
             hopeless = len(scores) > 2 and scores[-1] - bar > 2 * (scores[-3] - scores[-1]) + NEAR
-            if stalled or hopeless or not waiting:
+            if stalled or hopeless or not waiting or self.problem.tally[0] > MOST_WORK:
                 break
             self.expand(min(waiting, key=lambda chosen: self.found[chosen].score))
             scores.append(min(law.score for law in self.found.values()))

@@ -14,7 +14,7 @@ from latentdyn.models.base import Model
 from latentdyn.models.laws.fitting import Problem
 from latentdyn.models.laws.forms import Form
 from latentdyn.models.laws.model import Law
-from latentdyn.models.laws.search import Scored, Search
+from latentdyn.models.laws.search import MOST_WORK, Scored, Search
 from latentdyn.models.laws.setting import (
     excerpt,
     is_seasonal,
@@ -31,6 +31,7 @@ from latentdyn.models.training import Training
 Array = np.ndarray
 logger = logging.getLogger("latentdyn")
 SEARCHED_ROWS, FITTED_ROWS = 600, 8000  # the most on which terms are chosen, and on which their weights are fitted
+FEW_TERMS = 3  # per equation
 FEWEST_IN_FLEET = 5  # series, from which their rates may differ
 MOST_LAWS, LEAST_ODDS = 4, 0.02  # in a mixture, and against the best
 FASTEST = 6.0  # a rate times the solver's longest step
@@ -63,6 +64,8 @@ class SparseLaw(AtOnce):
                 raise DataError(f"every law of {training.records.source} blows up within the horizon; shorten that")
             return None
         if len(panel.time) < len(training.panel.time):
+            if contested and _is_stand_in(laws[0].fit, problem):
+                return None
             problem = problem_of(training, units, excerpt(training.panel, FITTED_ROWS)[0])
             refits = [problem.with_draws(problem.fitted(law.fit, 8)) for law in laws[:3]]
             laws = _likely([Scored(score - fit.cost + refit.cost, refit) for (score, fit), refit in zip(laws, refits)])
@@ -71,6 +74,11 @@ class SparseLaw(AtOnce):
         self.favoured = self.conclusive or (contested and not training.schema.roles.inputs)
         chances = special.softmax([-law.score for law in laws]) if laws else np.empty(0)
         return law_of(training, problem, [law.fit for law in laws], chances) if laws else None
+
+
+def _is_stand_in(fit: Fit, problem: Problem) -> bool:
+    """Whether a law has many terms and still needs process noise. Given more rows, a network does that work better."""
+    return len(fit.form.terms) > FEW_TERMS * fit.form.channels and not problem.is_deterministic(fit)
 
 
 def _searched(problem: Problem, bar: float) -> Iterator[Scored]:
@@ -86,7 +94,8 @@ def _searched(problem: Problem, bar: float) -> Iterator[Scored]:
         for law in (*search.ranked(), *(_of_fleet(search, bar) if in_fleet else ())):
             if not search.base.second_order or usual_rate(law.fit, problem) * problem.step < FASTEST:
                 yield law
-        if channels > 1 and search.ranked() and problem.is_deterministic(search.ranked()[0].fit):
+        is_enough = channels > 1 and search.ranked() and problem.is_deterministic(search.ranked()[0].fit)
+        if is_enough or problem.tally[0] > MOST_WORK:
             return
 
 

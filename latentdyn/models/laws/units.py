@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from latentdyn.data import ragged
 from latentdyn.data.panel import Panel
@@ -12,6 +13,7 @@ from latentdyn.schema.schema import Schema
 
 Array = np.ndarray
 KINDS = ("continuous", "bounded", "total", "count")  # of the readings that can be states
+FEWEST_STARTS = 8  # series; fewer say too little of how one begins, so it may begin anywhere in their range
 FAR_FROM_ZERO = 10.0  # in widths of its range; a variable that lies further away is measured from its own level
 
 
@@ -38,6 +40,7 @@ class Units:
     Attributes:
         shift: (channels,) the link is log(value + shift) where this is positive; else there is none.
         span: (2, channels) the range of the states that was seen.
+        start: (2, channels) the mean and the standard deviation of the state with which a series begins.
         tempo: A time, in model time, over which the states change much.
     """
 
@@ -45,6 +48,7 @@ class Units:
     scale: Array
     shift: Array
     span: Array
+    start: Array
     tempo: float
 
     @classmethod
@@ -64,7 +68,10 @@ class Units:
             centre = np.where(np.abs(middle) > FAR_FROM_ZERO * width, middle, 0.0)
             scale = np.maximum(np.maximum(high - centre, centre - low), width / 2)
         span = ((np.array([low, high]) - centre) / scale)[:, : len(schema.channels)]
-        return cls(centre, scale, shift, span, max(schema.plan.cycle / math.tau, schema.plan.gap))
+        states = pd.DataFrame((np.transpose(columns[: len(shift)]) - centre[: len(shift)]) / scale[: len(shift)])
+        first = states.groupby(panel.series).first() if len(panel.offsets) > FEWEST_STARTS else states
+        start = np.array([first.mean(), np.fmax(first.std(), 0.05 * np.ptp(span, axis=0))])
+        return cls(centre, scale, shift, span, start, max(schema.plan.cycle / math.tau, schema.plan.gap))
 
     def states(self, values: Array) -> Array:
         """From `values` (..., channels) in the user's units to the law's scale."""

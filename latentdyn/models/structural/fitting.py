@@ -30,7 +30,7 @@ FURTHER_EFFORT = 0.3  # the share of those that a fit takes from an earlier proc
 COLLINEAR = 0.06  # an eigenvalue of the correlations, below which their fit converges ever more slowly
 WILD = 0.3  # in nats per reading; a trial point that is so much worse than the start counts as no worse than that
 FEW_SHARED_ROWS = 400  # with fewer, the eigenvalues of the correlations are bounded as if there were so many
-WANDERING = 30.0  # a short record's first variance of its level, which then gains a fifth of its own per span
+WANDERING, LEVEL_TILT = 30.0, 0.35  # for a short record's level: its first variance, and the nats per e-fold of that
 SHORT_RECORD, FEW_SERIES = 1500, 3  # in rows and in series
 
 
@@ -211,7 +211,9 @@ class _Family:
         # No record can show that a cycle of unknown period stays in phase for ever, and no short one that its level
         # stays put. So their priors avoid those boundaries.
         tilts = centre.filled(np.zeros(len(firmness)))._replace(time=0.5 * (np.array(self.names) == CYCLE))
-        tilts.variance[[term.name == LEVEL for term in self.terms]] = -0.35 * bool(self.nuisance)
+        tilts.variance[[term.name == LEVEL for term in self.terms]] = -LEVEL_TILT * (
+            bool(self.nuisance) and self.channels == 1
+        )
         tilt = tilts.flat()
 
         def cost(flat: Array) -> tuple[float, Array]:
@@ -252,9 +254,13 @@ def fit_process(
     family = _Family(candidates(plan, gap, span, variance, channels), Range(0.05 * variance, 1e-8, 4), channels)
     iterations = ITERATIONS if channels == 1 else JOINT_ITERATIONS
     if short:
+        family = dataclasses.replace(family, nuisance=_unknown_means(family.terms, channels))
+    if (
+        short and channels == 1
+    ):  # In a group, a level that may be anywhere would hide one channel's drift from the rest.
         wandering = Range(WANDERING * variance, 0.02, 1e4)
         terms = [term._replace(variance=wandering) if term.name == LEVEL else term for term in family.terms]
-        family = dataclasses.replace(family, terms=terms, nuisance=_unknown_means(terms, channels))
+        family = dataclasses.replace(family, terms=terms)
     effort = 1.0 if start is None else FURTHER_EFFORT
     fitted = family.best(family.limit(0) if start is None else family.near(start), samples, round(effort * iterations))
     family, fitted = _supported(*_without_false_cycle(family, fitted, samples, round(effort * iterations)), samples)

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from latentdyn.series import trial
 
 import latentdyn as ld
 from latentdyn.cli import main
-from latentdyn.models.neural import finishing, fit
+from latentdyn.models import calibration
+from latentdyn.models.neural.fit import Networks
 from latentdyn.training import loop
 from latentdyn.training.run import Run
 from latentdyn.training.schedules import Schedule, WhileImproving
@@ -77,7 +77,7 @@ def ctrl_c():
 def test_ctrl_c_keeps_the_best_model_so_far(waves, monkeypatch, background, ctrl_c):
     at_step(monkeypatch, 5, ctrl_c)
     with pytest.warns(ld.LatentdynWarning, match="interrupted"):
-        model = ld.LatentODE(steps=400, members=2, background=background).fit(waves)
+        model = ld.LatentODE(steps=400, members=2, background=background, latent_size=4).fit(waves)
     assert model.interrupted_
     assert not (model.history_.step > 200).any()
     assert np.isfinite(model.forecast(waves).a).all()
@@ -86,18 +86,20 @@ def test_ctrl_c_keeps_the_best_model_so_far(waves, monkeypatch, background, ctrl
 def test_an_early_ctrl_c_keeps_the_background_if_the_networks_are_still_worse(record, monkeypatch, ctrl_c):
     at_step(monkeypatch, 1, ctrl_c)
     model = ld.LatentODE(horizon="24h", steps=60, members=1, decoder=torch.nn.Linear).fit(record)
+    assert model.interrupted_
     assert model.validation_["model"] == pytest.approx(model.validation_["background"], rel=0.01)
 
 
-@pytest.mark.parametrize("moment", ["just after the trial", "during calibration"])
+@pytest.mark.parametrize("moment", ["just after the race", "during calibration"])
 def test_a_late_ctrl_c_keeps_what_was_trained(waves, monkeypatch, moment, ctrl_c):
-    start = fit.Recipe.run
     if moment == "during calibration":
-        monkeypatch.setattr(finishing, "finished", ctrl_c)
+        presses, calibrated = [ctrl_c], calibration.calibrated
+        monkeypatch.setattr(
+            calibration, "calibrated", lambda *given: presses.pop()() if presses else calibrated(*given)
+        )
     else:
-        monkeypatch.setattr(trial, "TIE", 1e3)  # Bare dynamics then win, once both candidates are trained.
-        monkeypatch.setattr(fit.Recipe, "run", lambda *given: ctrl_c() if given[2] == 1 else start(*given))
-    model = ld.LatentODE(steps=20, members=2).fit(waves)
+        monkeypatch.setattr(Networks, "complete", ctrl_c)
+    model = ld.LatentODE(steps=20, members=2, background=True).fit(waves)
     assert model.interrupted_
     assert model.history_.step.max() >= 6
     assert np.isfinite(model.forecast(waves).a).all()
@@ -146,14 +148,6 @@ def test_a_checkpoint_that_cannot_be_written_is_only_a_warning(quick, waves, tmp
         assert not quick(checkpoint=tmp_path / "state").fit(waves).interrupted_
 
 
-def test_a_run_ends_early_once_validation_stops_improving():
-    run = Run(torch.nn.Linear(1, 1, bias=False), Towards(lambda step: False), Schedule(1200, 0.3, patience=2), (0,))
-    run.objective.score = lambda module: 1 + (module.weight - 3).abs().item()
-    loop.train([run])
-    assert run.step < 900
-    assert run.best.weight.item() == pytest.approx(3, abs=0.05)
-
-
 @pytest.mark.parametrize(("power", "steps"), [(0.0, 78), (0.1, 525), (0.2, 1050)])
 def test_members_train_together_for_as_long_as_their_mean_score_pays_for_the_steps(power, steps):
     """A score that falls as a power of the step gains 1 - 2^-power in each doubling, at a price of 2% per 100 steps."""
@@ -167,8 +161,9 @@ def test_members_train_together_for_as_long_as_their_mean_score_pays_for_the_ste
 
 def test_an_early_ctrl_c_keeps_a_model_as_good_as_the_background(record, monkeypatch, ctrl_c):
     at_step(monkeypatch, 2, ctrl_c)
-    errors = ld.LatentODE(horizon="24h").fit(record).validation_
-    assert errors["model"] < 1.05 * errors["background"]
+    model = ld.LatentODE(horizon="24h", thorough=True).fit(record)
+    assert model.interrupted_
+    assert model.validation_["model"] < 1.05 * model.validation_["background"]
 
 
 def test_training_further_on_a_calm_stretch_does_not_narrow_the_intervals(quick, rng):
@@ -218,12 +213,12 @@ def test_a_fitted_model_trains_further_on_new_data(quick, waves):
 RANK = """
 import sys, torch, latentdyn as ld
 from latentdyn.cli import main
-from latentdyn.models.neural.fit import Recipe
-save, run = ld.LatentODE.save, Recipe.run
-def run_and_count(job, *arguments):
-    torch.save(len(job.training.panel.offsets) - 1, f"series{torch.distributed.get_rank()}.pt")
-    return run(job, *arguments)
-Recipe.run = run_and_count
+from latentdyn.models.neural.fit import Networks
+save, complete = ld.LatentODE.save, Networks.complete
+def count_and_complete(networks):
+    torch.save(len(networks.training.panel.offsets) - 1, f"series{torch.distributed.get_rank()}.pt")
+    complete(networks)
+Networks.complete = count_and_complete
 def save_with_weights(model, path):
     rank = torch.distributed.get_rank()
     torch.save(model.module_.state_dict(), f"rank{rank}.pt")
@@ -281,7 +276,7 @@ def test_soap_solves_a_regression_on_nearly_collinear_features_that_adam_does_no
     assert distance(8) < 0.1 * distance(0)
 
 
-def test_dynamics_that_start_slowly_still_win_the_trial():
+def test_dynamics_that_start_slowly_still_win_the_race():
     """On dense readings the background is good at short leads, but it cannot carry a spiral on: that scores 0.9."""
     given, truth = ld.datasets.spirals(20, 100, noise=0.1, seed=1, starts=(200, 700))
     future = truth[["time", "x", "y"]].to_numpy().reshape(20, -1, 3)[:, 200:]

@@ -11,7 +11,7 @@ from dateutil import tz
 
 import latentdyn as ld
 
-LOGGERS = Path(__file__).parent / "files" / "loggers"
+LOGGERS = Path(__file__).parents[1] / "files" / "loggers"
 LEVELS = [3.1, 3.5, 2.9, 3.3, 3.8, 3.0, 2.7, 3.6, 3.2, 3.4]
 HOURS = pd.date_range("2024-03-14 20:00", periods=10, freq="h")
 
@@ -84,12 +84,11 @@ def test_tables_at_the_same_times_are_told_apart_by_title_or_chosen(read, quietl
         read(TWO_RUNS.replace("Dry\n", "").replace("Wet\n", ""))
 
 
-def test_a_sheet_is_chosen_as_the_warning_says(tmp_path):
+def test_sheets_that_cover_the_same_times_are_told_apart_or_chosen(tmp_path):
     with pd.ExcelWriter(tmp_path / "book.xlsx") as book:
         for name, count in (("short", 4), ("long", 10)):
             pd.DataFrame({"time": HOURS, "level": LEVELS})[:count].to_excel(book, sheet_name=name, index=False)
-    with pytest.warns(ld.LatentdynWarning, match="not .'short'.*--table"):
-        assert ld.read(tmp_path / "book.xlsx").sizes["obs"] == 10
+    assert ld.read(tmp_path / "book.xlsx").count().to_pandas().to_dict() == {"short level": 4, "long level": 10}
     assert ld.read(tmp_path / "book.xlsx", table="short").sizes["obs"] == 4
 
 
@@ -157,9 +156,9 @@ def test_a_light_curve_is_parted_by_its_filters(quietly, text):
     )
 
 
-def test_any_codes_that_sort_a_columns_values_apart_are_pointed_out(read, quietly):
+def test_any_codes_that_sort_a_columns_values_apart_are_refused(read, quietly):
     text = "time,what,amount\n" + rows("{k},{band},{m}")
-    with pytest.warns(ld.LatentdynWarning, match="'what' seems to name quantities.*--channel"):
+    with pytest.raises(ld.DataError, match="'what'.* seems to name quantities.*--channel"):
         read(text)
     assert quietly(text, channel="what", value="amount").g.dropna("obs").values.tolist() == LEVELS[::2]
 

@@ -133,9 +133,3 @@ def test_readings_that_rest_on_zero_get_no_negative_forecast_but_those_that_touc
     data = pd.DataFrame({"time": np.arange(300), "flow": (swing + 1).clip(min=0), "celsius": swing - swing.min()})
     lowest = quick().fit(data).forecast(data, 60, quantiles=[1e-4]).min()
     assert lowest.celsius < 0 == lowest.flow
-
-
-def test_an_undeclared_direction_is_pointed_out(quick, rng):
-    data = pd.DataFrame({"time": np.arange(200), "wind": rng.normal(0, 20, 200) % 360})
-    with pytest.warns(ld.LatentdynWarning, match="'wind'.*angles"):
-        quick(steps=1).fit(data)

@@ -175,7 +175,9 @@ def first_gradient(monkeypatch, waves):
     def fit(model):
         model.fit(waves[:100].query("time < 3").assign(u=np.sin(waves.time)))
         owners = [
-            name.split(".")[1] for name, weight in model.module_.named_parameters() for _ in range(weight.numel())
+            name.split(".")[1]
+            for name, weight in model.module_.members.named_parameters()
+            for _ in range(weight.numel())
         ]
         return model, [seen[-1][np.equal(owners, part)] for part in ("paths", "posterior")]
 

@@ -8,7 +8,7 @@ import xarray as xr
 
 import latentdyn as ld
 
-FILES = Path(__file__).parent / "files"
+FILES = Path(__file__).parents[1] / "files"
 CASES = [
     {**case, "file": f"{folder}{case['file']}"}
     for folder in ("", "portals/", "loggers/")
@@ -63,7 +63,7 @@ def test_counters_ids_and_flags_are_no_channels_and_units_are_attributes():
         ("loggers/isd_global_hourly.csv", "'TMP' is left out.*packs several values"),
         ("loggers/gauge_table_above.tsv", "table 1 of 2.*--table"),
         ("loggers/cst_in_china.csv", "also China's.*--timezone"),
-        ("portals/ameriflux.csv", "CH4.*nothing else"),
+        ("portals/ameriflux.csv", "CH4.*taken as gaps"),
         ("truncated_last_line.csv", "cut short"),
         ("semicolon_decimal_comma.csv", "-200"),
     ],
@@ -104,7 +104,7 @@ def test_local_times_pass_through_a_daylight_saving_change(read_text):
         ("time,x\n2024-01-01T10:00Z,1\n2024-01-01T11:00,2\n", "zone"),
         ("time,x\n23:00,1\n23:20,1\n23:40,1\n00:00,2\n00:20,3\n00:40,3\n01:00,3\n", "midnight"),
         ("time,x\n2024-01-01,1\n2024-01-02,1\n2024-01-03,1\n2024-02-30,2\n2024-02-31,2\n", "2024-02-30"),
-        ("start,end,x\n2024-01-01,2024-01-02,1\n2024-01-02,2024-01-03,1\n", "--time"),
+        ("ordered,shipped,x\n2024-01-01,2024-01-02,1\n2024-01-02,2024-01-03,1\n", "--time"),
         ("time a b\n1 2 3\n2 4\n3 5 6\n4 5 6\n", "line 3"),
         ("", "no rows"),
     ],

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import latentdyn as ld
 
 SAMPLES = sorted(
-    path for path in (Path(__file__).parent / "files").iterdir() if path.suffix != ".json" and path.is_file()
+    path for path in (Path(__file__).parents[1] / "files").iterdir() if path.suffix != ".json" and path.is_file()
 )
 SPELLINGS = ["%Y-%m-%d %H:%M:%S", "%Y-%m-%dT%H:%M", "%d/%m/%Y %H:%M", "%m/%d/%Y %I:%M:%S %p", "%d.%m.%Y %H.%M.%S"]
 SPELLINGS += ["%Y/%m/%d %H:%M", "%d %b %Y %H:%M", "%b %d, %Y %H:%M", "%Y%m%d%H%M"]

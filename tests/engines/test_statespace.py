@@ -90,8 +90,8 @@ def test_sequences_are_independent_and_may_be_empty(readings):
 
 
 def test_the_components_add_up_to_the_whole(readings):
-    rows = (3 * np.arange(1, 6)[:, None] + CHANNEL).ravel()
-    parts = estimate(PROCESS.itemised, readings, targets(readings, np.tile(AT, 5), rows)).mean
+    rows = [3 + PROCESS.states.index((component, 0, channel)) for component in range(5) for channel in CHANNEL]
+    parts = estimate(PROCESS.itemised, readings, targets(readings, np.tile(AT, 5), np.array(rows))).mean
     np.testing.assert_allclose(parts.reshape(5, -1).sum(0), dense(readings)[0], atol=1e-9)
 
 

@@ -85,19 +85,16 @@ def test_settings_that_a_route_does_not_use_are_named(dosed):
 
 def test_validation_scores_what_predict_serves(model, waves):
     fitted = fitted_model(model)
-    panel, plan = fitted.schema.panel(open_source(waves).records), fitted.schema.plan
-    windows = Windows.spanning(
-        panel, np.array([0]), np.array([15]), fitted.fitted.design.before, fitted.fitted.design.after
-    )
+    panel, reach = fitted.schema.panel(open_source(waves).records), fitted.ensemble.design.reach
+    windows = Windows.spanning(panel, np.array([0]), np.array([15]), reach.before, reach.after)
     windows, rows = windows._replace(after=np.full_like(windows.after, -1)), np.arange(15, 25)
     cut = scoring(panel, windows, Questions.about(panel, 0 * rows, 0 * rows + 14, Kind.AHEAD, rows))
-    validation = Validation(panel, [fitted.fitted.assembler(panel)(cut, with_background=True)])
-    cells = validation.cells(fitted.fitted)
+    cells = fitted.held_out(Validation(panel, fitted.schema.plan, [cut]))
     served = model.predict(waves[:15], waves.time[15:25].values).sel(statistic="q50").squeeze()
     errors = [
         np.abs(served[channel.name].values - waves[channel.name][15:25]) / channel.spread for channel in cells.channels
     ]
-    assert validation.errors(cells, cells, plan)["model"].mean() == pytest.approx(np.nanmean(errors), rel=1e-4)
+    assert cells.errors().mean() == pytest.approx(np.nanmean(errors), rel=1e-4)
 
 
 def test_sampled_paths_are_as_rough_as_the_record_and_their_means_as_uncertain(quick, rng):

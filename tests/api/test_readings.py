@@ -237,7 +237,7 @@ def test_an_overwide_network_cannot_make_the_mean_of_a_log_scale_explode(quick, 
     table = pd.DataFrame({"time": np.arange(400.0), "x": rng.lognormal(0, 1, 400)})
     model = quick(horizon=5, link="log", likelihood="gaussian").fit(table)
     with torch.no_grad():
-        model.module_[0].readout.last.bias[1] += 2
+        fitted_model(model).ensemble.members[0].readout.last.bias[1] += 2
     mean = model.forecast(table).x.sel(statistic="mean")
     assert np.exp(0.5) < mean.mean() < 2 * np.exp(0.5)
 
@@ -253,7 +253,7 @@ def test_a_tiny_variation_on_a_large_offset_is_forecast(quick, rng):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda d: d.assign(temp=d.temp.assign_attrs(units="K")), "'temp' is in 'K'"),
+        (lambda d: d.assign(temp=d.temp.assign_attrs(units="K")), "'temp' is converted from 'K'"),
         (lambda d: d.assign(temp=d.temp.copy(data=1000 * d.temp.values)), "'temp' lies near.*outside the fitted range"),
         (lambda d: d.assign(spare=d.temp.drop_attrs()), "'spare' was stuck"),
     ],

@@ -72,9 +72,9 @@ def test_gaps_forecasts_and_paths_are_those_of_the_exact_posterior(well, tmp_pat
     np.testing.assert_allclose(np.cov(paths.T), covariance, atol=0.03)
 
 
-def test_without_process_noise_the_same_record_warns_of_narrow_errors(well):
+def test_without_process_noise_the_same_record_warns_of_a_pattern(well):
     table, model = well
-    with pytest.warns(ld.LatentdynWarning, match="standard errors are too small.*LatentSDE"):
+    with pytest.warns(ld.LatentdynWarning, match="follow a pattern.*LatentSDE"):
         ld.LatentODE(dynamics=model.dynamics, states=["x"], inputs="rain").fit(table)
 
 

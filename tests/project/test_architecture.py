@@ -1,5 +1,7 @@
 import ast
 import graphlib
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -8,41 +10,34 @@ import latentdyn
 
 PACKAGE = Path(latentdyn.__file__).parent
 MAY_IMPORT = {
-    "compilation": set(),
-    "io": set(),
-    "solve": set(),
-    "kernels": {"compilation"},
-    "datasets": {"io"},
-    "data": {"io", "compilation"},
-    "statespace": {"compilation"},
-    "background": {"statespace", "data", "compilation"},
-    "nn": {"solve", "kernels"},
-    "readings": {"nn", "data", "io", "compilation"},
-    "training": {"nn", "solve", "io"},
-    "series": {"statespace", "readings", "training", "nn", "solve", "background", "data", "io", "compilation"},
-    "legacy": {"series", "background", "data"},
-    "estimators": {
-        "legacy",
-        "background",
-        "series",
-        "readings",
-        "training",
-        "nn",
-        "solve",
-        "data",
-        "io",
-        "compilation",
-    },
-    "evaluation": {"estimators", "series", "readings", "data", "io"},
-    "plot": {"estimators", "data", "io"},
-    "cli": {"evaluation", "estimators", "training", "io"},
+    "compilation": "",
+    "solver_settings": "",
+    "io": "",
+    "solve": "solver_settings",
+    "kernels": "compilation",
+    "statespace": "compilation",
+    "datasets": "io",
+    "storage": "io",
+    "data": "io compilation",
+    "nn": "solve kernels",
+    "training": "io storage",
+    "readings": "data compilation",
+    "schema": "readings data io",
+    "cuts": "readings data training",
+    "labels": "data nn training",
+    "models": "cuts schema readings data io training storage nn solve solver_settings statespace compilation",
+    "api": "models labels schema readings data io training storage solver_settings compilation",
+    "paper": "api readings training storage nn solve",
+    "evaluation": "api models cuts schema readings data io solver_settings",
+    "plot": "api data io",
+    "cli": "evaluation api training io",
 }
 ONLY_IN = {
     "torchdiffeq": {"solve"},
     "torchsde": {"solve"},
     "numba": {"compilation"},
-    "torch": set(MAY_IMPORT) - {"io", "data", "statespace", "background", "datasets"},
-    "xarray": {"io", "data", "datasets", "estimators", "evaluation", "plot"},
+    "torch": {"solve", "kernels", "nn", "training", "storage", "labels", "models", "api", "paper"},
+    "xarray": {"io", "data", "datasets", "api", "evaluation", "plot"},
 }
 
 
@@ -62,7 +57,8 @@ def test_every_layer_is_listed():
 @pytest.mark.parametrize("layer", MAY_IMPORT)
 def test_imports_point_down(layer):
     found = list(imports(layer))
-    assert {name[1] for name in found if name[0] == "latentdyn" and name[1:]} <= MAY_IMPORT[layer] | {
+    assert {name[1] for name in found if name[0] == "latentdyn" and name[1:]} <= {
+        *MAY_IMPORT[layer].split(),
         layer,
         "errors",
         "_version",
@@ -82,10 +78,19 @@ def test_no_modules_import_each_other_in_a_circle():
     assert set(graphlib.TopologicalSorter(needs).static_order()) >= set(paths)
 
 
-@pytest.mark.parametrize("layer", ["evaluation", "cli", "plot", "series"])
+@pytest.mark.parametrize("layer", ["evaluation", "cli", "plot", "labels", "cuts", "schema"])
 def test_nothing_outside_the_estimators_uses_private_members(layer):
     public = {"_replace", "_asdict", "_fields"}
     for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Attribute) and node.attr[0] == "_" != node.attr[1] and node.attr not in public:
                 assert ast.unparse(node.value) == "self", f"{path.name} uses {ast.unparse(node)}"
+
+
+def test_a_fit_and_a_forecast_without_networks_load_no_torch(record, tmp_path):
+    record.to_csv(tmp_path / "record.csv")
+    script = (
+        "import sys, latentdyn as ld; ld.LatentODE().fit('record.csv').save('model.ldm');"
+        "ld.load('model.ldm').forecast('record.csv'); sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0

@@ -10,7 +10,7 @@ import xarray as xr
 import latentdyn as ld
 from latentdyn.cli import main
 
-FILES = Path(__file__).parent / "files"
+FILES = Path(__file__).parents[1] / "files"
 QUICK = "--steps 3 --members 1 --background"
 
 
@@ -29,7 +29,7 @@ def run(tmp_path, monkeypatch, capsys, waves):
 
 def test_fit_then_forecast_and_predict_in_the_order_asked(run, waves):
     status, said, _ = run(f"fit waves.csv -o m.ldm --horizon 2 {QUICK}")
-    assert (status, said.count("\n"), "last value" in said) == (0, 1, True)
+    assert (status, said.count("\n"), "served: " in said, "last value" in said) == (0, 2, True, True)
     assert run("forecast m.ldm waves.csv -o f.nc --plot f.png")[0] == 0
     xr.testing.assert_allclose(xr.load_dataset("f.nc"), ld.load("m.ldm").forecast(waves), atol=1e-4)
     assert Path("f.png").read_bytes().startswith(b"\x89PNG")

@@ -1,0 +1,87 @@
+"""What every kind of model must do, asked of each in the same way."""
+
+import copy
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+import latentdyn as ld
+from latentdyn.api.settings import fitted_model
+from latentdyn.models import fitted
+from latentdyn.models.base import KINDS
+from latentdyn.models.laws.neural import NeuralField
+
+TIME = np.sort(np.random.default_rng(0).uniform(0, 30, 90))
+TABLE = pd.DataFrame({"time": TIME, "x": 5 + 4 * np.exp(-TIME / 9) + np.random.default_rng(1).normal(0, 0.1, 90)})
+TEXT, NETWORKS = "dx/dt = rate * (rest - x); rate = 0.2; rest = 4", {"steps": 8, "members": 1}
+WAYS = {
+    "structural": lambda: ld.LatentODE(),
+    "law": lambda: ld.LatentODE(dynamics="discover"),
+    "law with a network": lambda: ld.LatentODE(members=1, inputs="dial"),
+    "neural": lambda: ld.LatentODE(background=True, **NETWORKS),
+    "neural and bare": lambda: ld.LatentODE(background=False, **NETWORKS),
+    "equations": lambda: ld.LatentODE(dynamics=TEXT),
+    "diffusion": lambda: ld.LatentSDE(dynamics=TEXT),
+}
+ONLY = {"structural": fitted.StructuralFit, "law with a network": NeuralField}
+
+
+@pytest.fixture(scope="module", params=WAYS)
+def pair(request):
+    """A fitted model of each kind, and its data."""
+    table = TABLE
+    if request.param == "law with a network":
+        table = pd.concat([TABLE, pd.DataFrame({"time": [99.0]})]).assign(dial=np.arange(91) // 9 % 2)
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param in ONLY:
+            patch.setattr(fitted, "candidates", lambda training: iter([ONLY[request.param](training)]))
+        model = WAYS[request.param]().set_params(horizon=5).fit(table)
+    assert fitted_model(model).kind == request.param.split()[0]
+    return model, table
+
+
+def test_every_kind_is_held_to_the_contract():
+    assert {way.split()[0] for way in WAYS} == set(KINDS) - {"events"}  # That one holds one of the others.
+
+
+def test_an_answer_does_not_depend_on_what_else_is_asked(pair):
+    model, table = pair
+    together = model.predict(table, [33.0, 12.3, 31.0]).x
+    for time in (12.3, 31.0):
+        np.testing.assert_allclose(model.predict(table, [time]).x, together.sel(time=[time]), rtol=2e-3)
+
+
+def test_a_forecast_from_an_origin_uses_no_later_reading(pair):
+    model, table = pair
+    changed = table.assign(x=table.x.where(table.time <= 20, table.x + 1))
+    np.testing.assert_allclose(model.forecast(changed, origin=20).x, model.forecast(table, origin=20).x)
+
+
+def test_sampled_paths_agree_with_the_quantiles(pair):
+    model, table = pair
+    quantiles = model.predict(table, [15.2, 33.0], quantiles=(0.1, 0.5, 0.9)).x[2:]
+    below = (model.sample(table, [15.2, 33.0], n=2000).x < quantiles).mean("sample").transpose("time", ...)
+    np.testing.assert_allclose(below, [[0.1, 0.5, 0.9]] * 2, atol=0.05)
+
+
+def test_states_features_and_both_fields_agree_in_size_and_value(pair):
+    model, table = pair
+    state = model.latent(table, [20.0]).latent.values.ravel()
+    assert model.transform(table).shape == (1, len(model.get_feature_names_out()))
+    np.testing.assert_allclose(
+        model.module_(20.0, torch.tensor(state)).detach(), model.vector_field(20, state), 1e-4, 1e-6
+    )
+
+
+def test_a_saved_model_answers_alike_and_fits_further(pair, tmp_path):
+    model, table = pair
+    model.save(tmp_path / "model.ldm")
+    loaded = ld.load(tmp_path / "model.ldm")
+    assert loaded.forecast(table).equals(model.forecast(table))
+    assert loaded.summary() == model.summary()
+    higher = table.assign(x=table.x + 0.5)
+    further = copy.deepcopy(loaded).set_params(warm_start=True).fit(higher)
+    assert fitted_model(further).kind == fitted_model(model).kind
+    assert further.score(higher) > model.score(higher) - 0.1
