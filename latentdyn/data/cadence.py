@@ -128,7 +128,7 @@ def _steady_steps(gaps: Array, rows: Array) -> Array | None:
 
 
 def _without_jitter(steps: Array, gaps: Array) -> Array:
-    """The `steps` made exact in each stretch of one spacing: its usual gap if most are equal, and else its mean step."""
+    """The `steps` made exact in each stretch of one spacing: its usual gap if most are equal, or its mean step."""
     stretch = np.cumsum(np.append(False, np.abs(np.diff(np.log(steps))) > 2 * JITTER))
     exact = np.empty(len(steps))
     for part in np.split(np.arange(len(steps)), np.flatnonzero(np.diff(stretch)) + 1):

@@ -11,7 +11,7 @@ from scipy import special
 from latentdyn.data.panel import Panel, Query
 from latentdyn.errors import DataError
 from latentdyn.models.base import Model
-from latentdyn.models.laws.fitting import Problem
+from latentdyn.models.laws.fitting import Fit, Problem
 from latentdyn.models.laws.forms import Form
 from latentdyn.models.laws.model import Law
 from latentdyn.models.laws.search import MOST_WORK, Scored, Search
