@@ -4,27 +4,23 @@ nav:
   - tutorial.md
   - Guides:
       - data.md
-      - forecasting.md
-      - explaining.md
       - readings.md
-      - channels.md
-      - inputs.md
+      - forecasting.md
       - uncertainty.md
-      - pipelines.md
-      - dynamics.md
-      - sde.md
-      - events.md
+      - laws.md
       - physics.md
-      - odenet.md
-      - flows.md
-      - scale.md
-      - simpler.md
+      - events.md
+      - pipelines.md
+      - toolbox.md
   - Results:
       - results.md
       - paper.md
+      - scale.md
   - Reference:
-      - model.md
-      - solvers.md
+      - models.md
+      - model-structural.md
+      - model-laws.md
+      - model-latent.md
       - api.md
       - model-file.md
       - architecture.md

@@ -14,24 +14,18 @@ from latentdyn.schema.columns import Columns
 PAGE = Path(__file__).with_name("api.md")
 HEAD = """# API reference
 
-`ld` is `latentdyn`. For the command's flags, run `latentdyn COMMAND --help`. `python docs/write_api.py` writes this \
+`ld` is `latentdyn`. `help()` has the details of each name, and `latentdyn COMMAND --help` the flags. `python docs/write_api.py` writes this \
 page from the docstrings."""
 
 
 def described(value):
-    """The paragraphs of a docstring, with its arguments and attributes as lists."""
-    for section in griffe.Docstring(inspect.getdoc(value) or "").parse(
-        "google", warnings=False, returns_multiple_items=False, returns_named_value=False
-    ):
-        if isinstance(section.value, str):
-            yield "\n\n".join(" ".join(text.split()) for text in section.value.split("\n\n"))
-        elif isinstance(section, griffe.DocstringSectionAdmonition):
-            yield f"```pycon\n{section.value.description}\n```"
-        else:
-            raises = isinstance(section, griffe.DocstringSectionRaises)
-            names = (f"raises {item.annotation}" if raises else item.name or "returns" for item in section.value)
-            texts = (" ".join(item.description.split()) for item in section.value)
-            yield "\n".join(f"- `{name}`: {text}" for name, text in zip(names, texts))
+    """The first paragraph of a docstring. For `read` and the estimators, its arguments and attributes follow."""
+    text = inspect.getdoc(value) or ""
+    yield " ".join(text.split("\n\n")[0].split())
+    if value in (ld.read, Columns) or (inspect.isclass(value) and issubclass(value, Estimator)):
+        for section in griffe.Docstring(text).parse("google", warnings=False):
+            if isinstance(section, griffe.DocstringSectionParameters | griffe.DocstringSectionAttributes):
+                yield "\n".join(f"- `{item.name}`: {' '.join(item.description.split())}" for item in section.value)
 
 
 def call(name, function):
@@ -44,7 +38,7 @@ def call(name, function):
 
 def entry(name, value):
     yield f"### {name}"
-    if not (inspect.isclass(value) and issubclass(value, Exception)):
+    if not (inspect.isclass(value) and issubclass(value, Exception | Estimator)):
         yield call(name, value)
     yield from described(value)
 
@@ -53,8 +47,7 @@ def members(*classes):
     """The public methods and properties that these classes define themselves."""
     for name, value in (item for kind in classes for item in vars(kind).items()):
         if name[0] != "_" and (inspect.isfunction(value) or isinstance(value, property)):
-            yield f"**{call(name, value) if callable(value) else f'`{name}`'}**"
-            yield from described(value)
+            yield f"**{call(name, value) if callable(value) else f'`{name}`'}**: {next(described(value))}"
 
 
 def of_module(module):

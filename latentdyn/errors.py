@@ -31,7 +31,7 @@ class MissingExtraError(LatentdynError, ImportError):
 
     @classmethod
     def naming(cls, purpose: str, extra: str) -> "MissingExtraError":
-        return cls(f"{purpose} needs the '{extra}' extra: run pip install \"latentdyn[{extra}]\"")
+        return cls(f"{purpose} needs the '{extra}' extra: in latentdyn's folder, run pip install \".[{extra}]\"")
 
 
 class LatentdynWarning(UserWarning):

@@ -121,7 +121,8 @@ def _steady_steps(gaps: Array, rows: Array) -> Array | None:
     length = runs["size"] * runs.step
     usual = runs.step.sort_values()[length[runs.step.sort_values().index].cumsum() >= length.sum() / 2].iloc[0]
     runs = runs[length >= STEADY_RUN * usual * (1 - JITTER)]
-    before, after = runs.step.shift(), runs.step.shift(-1)
+    before, last = runs.step.shift(), np.searchsorted(run, runs.index, "right")
+    after = np.append(gaps, np.nan)[last]
     goes_on = (np.abs(after / before - 1) < JITTER) | (np.abs(runs.step / runs.rows / before - 1) < JITTER)
     steps = runs.step[~(goes_on & (runs.step > 1.5 * before))]
     return steps.reindex(range(run[-1] + 1)).ffill().bfill().to_numpy()[run]

@@ -1,15 +1,16 @@
-"""A real record and the paper's spirals, neither of which needs a download."""
+"""A real record and two simulated systems, none of which needs a download."""
 
 from importlib import resources
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from scipy.integrate import solve_ivp
 
 from latentdyn.errors import DataError
 from latentdyn.io.reading import read
 
-__all__ = ["co2", "spirals"]
+__all__ = ["co2", "predator_prey", "spirals"]
 
 
 def co2() -> xr.Dataset:
@@ -18,6 +19,18 @@ def co2() -> xr.Dataset:
         data = read(path)
     data.co2.attrs["units"] = "ppm"
     return data.assign_attrs(source="the CO2 record")
+
+
+def predator_prey(seed: int = 0) -> pd.DataFrame:
+    """One run of the Lotka-Volterra equations: `hare` and `lynx` at 150 random times in 30 years, with 5% noise."""
+
+    def rates(_: float, state: np.ndarray) -> np.ndarray:
+        return state * [0.55 - 0.028 * state[1], 0.024 * state[0] - 0.8]
+
+    rng = np.random.default_rng(seed)
+    time = np.sort(rng.uniform(0, 30, 150))
+    hare, lynx = solve_ivp(rates, (0, 30), [30, 4], t_eval=time, rtol=1e-9).y * rng.normal(1, 0.05, (2, 150))
+    return pd.DataFrame({"time": time, "hare": hare, "lynx": lynx})
 
 
 def spirals(

@@ -16,7 +16,7 @@ from latentdyn.training.schedules import Schedule
 from latentdyn.training.seeding import seeded
 
 Array = np.ndarray
-FOLDS, HIDDEN, BATCH, EPOCHS = 4, 32, 64, 5
+FOLDS, HIDDEN, BATCH, EPOCHS = 4, 32, 64, 7
 MOST_ROWS = 256  # the latest of a series
 
 

@@ -11,6 +11,7 @@ from latentdyn.cuts import rivals
 from latentdyn.cuts.sampling import holds_out_series
 from latentdyn.models.base import Model
 from latentdyn.models.laws import neural
+from latentdyn.models.laws.setting import is_seasonal
 from latentdyn.models.laws.sparse import SparseLaw
 from latentdyn.models.select import Candidate, Gain, Result, select
 from latentdyn.models.structural.fit import StructuralFit, structural_of
@@ -19,7 +20,8 @@ from latentdyn.solver_settings import Evaluations
 from latentdyn.storage.codec import UNSAVED
 from latentdyn.training import distributed
 
-FEW_ROWS = 1500  # On a shorter record without inputs, held-out rows are too few to show what networks add.
+# On a shorter record without inputs, held-out rows are too few to show what networks add. To seasons they add less.
+FEW_ROWS, FEW_SEASONAL_ROWS = 1500, 4000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,45 +52,50 @@ class Fitted:
 
 def candidates(training: Training) -> Iterator[Candidate]:
     """What the settings and the data allow, with the one that wins a tie first. Each is imported when it is reached."""
-    spec, schema = training.spec, training.schema
+    spec = training.spec
+    shaped = spec.latent_size or spec.decoder or spec.encoder != "ode-rnn"
+    takes_laws = distributed.size() == 1 and not (shaped or spec.steps or training.solver)
     if spec.equations is not None:
         from latentdyn.models.equations.fit import candidate
 
         yield candidate(training) or next(_networks(training, ["bare"]))
-        return
-    if spec.discover:
+    elif spec.discover:
         yield SparseLaw(training)
-        return
-    shaped = spec.latent_size or spec.decoder or spec.encoder != "ode-rnn"
-    if spec.background is not None or spec.variant == "elbo":
-        if spec.variant == "sde" and not (spec.background or shaped or spec.steps or distributed.size() > 1):
+    elif spec.background is not None or spec.variant == "elbo":
+        if takes_laws and spec.variant == "sde" and not spec.background:
             yield SparseLaw(training)
         yield from _networks(training, ["background" if spec.background else "bare"])
-        return
-    # Bare dynamics also hold over many leads, so they win a tie on held-out series, and where inputs drive the data.
-    # Any other long record drifts out of the range that its blocks can test, so there the structural basis wins it.
-    many_series = holds_out_series(training.panel)
-    driven = bool(schema.drive.scale)
-    bases = (
-        ["background"]
-        if schema.roles.events
-        else ["bare", "background"]
-        if many_series or driven
-        else ["background", "bare"]
-    )
-    if shaped:
-        yield from _networks(training, bases)
+    elif shaped:
+        yield from _networks(training, _bases(training))
         yield StructuralFit(training)
-        return
-    yield StructuralFit(training)
-    if distributed.size() == 1 and not (spec.steps or training.solver):
-        yield SparseLaw(training)
-        if neural.may_suit(training):
+    else:
+        yield StructuralFit(training)
+        if takes_laws:
+            yield SparseLaw(training)
+        if takes_laws and neural.may_suit(training):
             yield neural.NeuralField(training)
+        if spec.steps or spec.thorough or _networks_may_gain(training):
+            yield from _networks(training, _bases(training))
+
+
+def _networks_may_gain(training: Training) -> bool:
+    """Whether the data hold something that the structural model lacks, or are enough to show a small gain."""
+    schema, rows = training.schema, max(distributed.gather(len(training.panel.time)))
+    if schema.roles.targets == schema.roles.events:
+        return False
     switching = any(channel.kind == "on_off" for channel in schema.channels)  # A linear filter only approximates it.
-    enough = many_series or driven or switching or max(distributed.gather(len(training.panel.time))) > FEW_ROWS
-    if spec.steps or spec.thorough or (enough and schema.roles.targets != schema.roles.events):
-        yield from _networks(training, bases)
+    is_long = rows > (FEW_SEASONAL_ROWS if is_seasonal(training) else FEW_ROWS)
+    return bool(holds_out_series(training.panel) or schema.drive.scale or switching or is_long)
+
+
+def _bases(training: Training) -> list[str]:
+    """Bare dynamics also hold over many leads, so they win a tie on held-out series.
+
+    A long record drifts out of the range that its blocks can test, so there the structural basis wins it.
+    """
+    if training.schema.roles.events:
+        return ["background"]
+    return ["bare", "background"] if holds_out_series(training.panel) else ["background", "bare"]
 
 
 def _networks(training: Training, bases: list[str], start: Model | None = None) -> Iterator[Candidate]:

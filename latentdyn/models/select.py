@@ -24,6 +24,7 @@ from latentdyn.training import distributed
 
 Array = np.ndarray
 logger = logging.getLogger("latentdyn")
+MOST_FAVOUR = 0.25  # the share by which the loss of a favoured candidate may be higher
 HISTORY = ["member", "step", "loss", "validation"]
 
 
@@ -44,7 +45,7 @@ class Candidate:
     Attributes:
         name: What `summary` calls it.
         finished: Whether it has no further stage.
-        favoured: Whether the evidence of all rows speaks for it, so that it wins unless it is plainly worse.
+        favoured: Whether more than the held-out cuts speaks for it, so that it wins unless it is plainly worse.
         conclusive: Whether it leaves nothing but the sensors' noise, so that no other is tried if it leads.
         spent: The work that it has done so far, in training steps.
     """
@@ -111,11 +112,16 @@ def _gain(losses: Array, others: Array) -> Gain:
     )
 
 
+def _bar(candidate: Candidate, gain: Gain) -> float:
+    """The gain on a cheaper candidate from which this one leads."""
+    return -min(2 * gain.error, MOST_FAVOUR) if candidate.favoured else gain.error
+
+
 def _leader(entered: Sequence[Candidate]) -> Candidate | None:
     leader = None
     for candidate in (candidate for candidate in entered if candidate.losses() is not None):
         gain = None if leader is None else _gain(*_paired(candidate, leader))
-        if gain is None or gain.share > (-2 * gain.error if candidate.favoured else gain.error):
+        if gain is None or gain.share > _bar(candidate, gain):
             leader = candidate
     return leader
 
@@ -126,7 +132,7 @@ def _may_win(candidate: Candidate, leader: Candidate, entered: Sequence[Candidat
         return not candidate.finished
     gain = _gain(*_paired(candidate, leader))
     hoped = 1 - candidate.hope() * (1 - gain.share)
-    return hoped > (gain.error if entered.index(candidate) > entered.index(leader) else -gain.error)
+    return hoped > (_bar(candidate, gain) if entered.index(candidate) > entered.index(leader) else -gain.error)
 
 
 def _leaves_room(leader: Candidate) -> bool:

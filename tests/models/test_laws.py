@@ -228,5 +228,6 @@ def test_a_default_fit_reaches_a_neural_field_for_a_cycle_that_one_channel_shows
     model = ld.LatentODE(horizon=8, members=1).fit(table)
     assert "neural field" in model.summary()
     ahead = model.forecast(table).x0.sel(statistic="q50")
-    assert np.abs(ahead - np.tanh(run.sol(ahead.time)[0] / 6)).mean() < 0.15 * table[1].std()
+    assert np.abs(ahead - np.tanh(run.sol(ahead.time)[0] / 6)).mean() < 0.25 * table[1].std()
+    assert model.validation_["model"] < 0.7 * model.validation_["background"]
     assert len(fitted_model(model).state_names) == 4

@@ -17,6 +17,7 @@ Array = np.ndarray
 NUDGE = 1e-4  # of the log of a spread
 LEAST_SPREAD = 1e-7
 WEIGHT_PRIOR, PARAMETER_PRIOR = 300.0, 2.0  # standard deviations of a rate times the tempo, and of a parameter
+SLIGHT = 0.15  # process noise over a tempo, as a share of the sensors' noise
 MOST_RISE = 8.0  # in the cost at two standard errors, where a parabola rises by 2
 SPREAD_PRIOR = 0.02  # the curvature that keeps the log of a vanished spread finite
 
@@ -126,9 +127,13 @@ class Problem:
         return float(filtered(fit.dynamics(self.units, field), self.track).cells[0, self.scored].sum())
 
     def is_deterministic(self, fit: Fit) -> bool:
-        """Whether the readings are as likely without any process noise, so that nothing is left to explain."""
-        spreads = np.where(np.arange(len(fit.spreads)) < fit.form.size, -np.inf, fit.spreads)
-        return self.cost(Fit(fit.form, fit.weights, spreads, fit.step)) < fit.cost + math.log(len(self.scored))
+        """Whether nothing is left to explain: the readings are as likely without process noise, or that is slight."""
+        form, spreads = fit.form, np.exp(fit.spreads)
+        wandering, sensors = spreads[: form.size] * math.sqrt(self.units.tempo), spreads[form.size :][: form.channels]
+        if form.size == form.channels and self.units.tempo > self.step and (wandering < SLIGHT * sensors).all():
+            return True  # Under chaos, even the solver's error needs some.
+        without = np.where(np.arange(len(spreads)) < form.size, -np.inf, fit.spreads)
+        return self.cost(Fit(form, fit.weights, without, fit.step)) < fit.cost + math.log(len(self.scored))
 
     def with_draws(self, fit: Fit) -> Fit:
         """The fit with the `root` of its weights' errors.

@@ -92,6 +92,8 @@ class Networks(Candidate):
         else:
             self.design = self.variant.design(Design.usual(training, basis), training.spec, training.schema)
         self.name = "networks on the structural model" if self.design.basis.uses_background else "latent dynamics"
+        # A record that its inputs drive is simulated far beyond the leads that are scored, as only bare dynamics can.
+        self.favoured = bool(training.schema.drive.scale) and not self.design.basis.uses_background
         self.runs: list[Run[Member]] = []
         self._losses: Mapping[int, Losses] | None = None
 
