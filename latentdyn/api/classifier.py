@@ -83,14 +83,10 @@ class SeriesClassifier(ClassifierMixin, Estimator):
         schema = Schema.fit(source.records, columns)
         panel = schema.panel(source.records)
         summaries, kernels = views.summaries(panel), views.Kernels.drawn(len(labels), len(schema.channels), rng)
-        (trees, on_summaries, on_convolutions), held_out = map(
-            list,
-            zip(
-                Trees.fit(summaries, labels, self.seed),
-                Ridge.fit(summaries, labels),
-                Ridge.fit(kernels.features(panel), labels),
-            ),
-        )
+        trees, by_trees = Trees.fit(summaries, labels, self.seed)
+        on_summaries, by_summaries = Ridge.fit(summaries, labels)
+        on_convolutions, by_convolutions = Ridge.fit(kernels.features(panel), labels)
+        held_out = [by_trees, by_summaries, by_convolutions]
         readers, self.history_ = None, pd.DataFrame(columns=["member", "step", "loss", "validation"])
         if self.steps or len(labels) >= MANY_SERIES:
             from latentdyn.labels import network

@@ -121,7 +121,7 @@ def _leader(entered: Sequence[Candidate]) -> Candidate | None:
     leader = None
     for candidate in (candidate for candidate in entered if candidate.losses() is not None):
         gain = None if leader is None else _gain(*_paired(candidate, leader))
-        if gain is None or gain.share > _bar(candidate, gain):
+        if gain is None or (math.isfinite(gain.error) and gain.share > _bar(candidate, gain)):
             leader = candidate
     return leader
 

@@ -290,9 +290,9 @@ class Schema:
     def drive_names(self) -> list[str]:
         """The names of those numbers. A category is named after its covariate, as in `sex_female`."""
         covariates = [
-            covariate.name if category is None else f"{covariate.name}_{category}"
+            covariate.name if covariate.categories is None else f"{covariate.name}_{category}"
             for covariate in self.covariates
-            for category in covariate.categories or [None]
+            for category in covariate.categories or [""]
         ]
         return [*self.roles.inputs, *self.roles.impulses, *covariates]
 

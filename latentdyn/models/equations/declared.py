@@ -67,7 +67,7 @@ class Equations:
         text = Text.parsed(dynamics)
         if unknown := [name for name in sizes if name not in text.rates]:
             raise DataError(f"states= names {unknown[0]!r}, which is not among {list(text.rates)}; leave it out")
-        starts: dict[str, Any] = {name: (start.names or [start.number])[0] for name, start in text.starts.items()}
+        starts: dict[str, Any] = {name: next(iter(start.names), start.number) for name, start in text.starts.items()}
         sizes = {name: sizes.get(name) for name in text.rates}
         return cls(typed.TypedModule(text), sizes, initial=starts | dict(initial or {}), **rest)
 

@@ -130,7 +130,7 @@ def _check(line: int, node: ast.AST, depth: int) -> None:
             raise refusal(line, f"cannot call {name!r}; write * to multiply, or use one of {', '.join(ARGUMENTS)}")
         if len(node.args) != ARGUMENTS[name]:
             raise refusal(line, f"{name} takes {ARGUMENTS[name]} arguments, not {len(node.args)}")
-    if isinstance(node, ast.Constant) and not (type(node.value) in (int, float) and abs(node.value) < 1e308):
+    if isinstance(node, ast.Constant) and not (isinstance(node.value, int | float) and abs(node.value) < 1e308):
         raise refusal(line, f"{str(node.value)[:30]!r} is no finite number")
     if not isinstance(node, ALLOWED + OPERATORS + COMPARISONS):
         raise refusal(line, f"it holds Python's {type(node).__name__}; use only arithmetic, comparisons and functions")

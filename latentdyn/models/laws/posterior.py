@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -157,8 +158,7 @@ def _with_rows(track: Track, series: Array, time: Array) -> tuple[Track, Array]:
     all_time = np.append(track.time[rows], new_time)
     order = np.lexsort((all_time, all_series))
     blank = np.full((len(new_time), track.value.shape[1]), np.nan)
-    tables = (
-        np.vstack([table[rows], blank])[order] for table in (track.value, track.error, track.counting, track.censoring)
-    )
-    joined = Track(ragged.offsets_of(all_series, count), all_time[order], *tables, track.drive)
+    names = ("value", "error", "counting", "censoring")
+    tables: dict[str, Any] = {name: np.vstack([getattr(track, name)[rows], blank])[order] for name in names}
+    joined = track._replace(offsets=ragged.offsets_of(all_series, count), time=all_time[order], **tables)
     return joined, np.argsort(order)[len(rows) + asked.ravel()]

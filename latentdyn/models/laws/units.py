@@ -99,5 +99,5 @@ class Units:
         censoring = np.zeros(values.shape) if readings.censoring is None else readings.censoring.astype(float)
         held = (drive_of(schema, panel) - self.centre[count:]) / self.scale[count:]
         drive = Steps(np.array(panel.drive.offsets), np.array(panel.drive.time), np.ascontiguousarray(held))
-        by_cell = (np.ascontiguousarray(table) for table in (states, error, counting, censoring))
-        return Track(np.array(panel.offsets), np.array(panel.time), *by_cell, drive)
+        states, error, counting, censoring = map(np.ascontiguousarray, (states, error, counting, censoring))
+        return Track(np.array(panel.offsets), np.array(panel.time), states, error, counting, censoring, drive)
