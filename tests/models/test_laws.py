@@ -231,3 +231,12 @@ def test_a_default_fit_reaches_a_neural_field_for_a_cycle_that_one_channel_shows
     assert np.abs(ahead - np.tanh(run.sol(ahead.time)[0] / 6)).mean() < 0.25 * table[1].std()
     assert model.validation_["model"] < 0.7 * model.validation_["background"]
     assert len(fitted_model(model).state_names) == 4
+
+
+@pytest.mark.parametrize(("seed", "noise"), [(0, 0.2), (1, 0.2), (2, 0.2), (3, 0.2), (0, 0.0)])
+def test_a_clean_cooling_curve_gives_newtons_law_and_no_lookalike(seed, noise):
+    time = np.arange(60.0)
+    heat = 20 + 60 * np.exp(-time / 25) + np.random.default_rng(seed).normal(0, noise, 60)
+    model = ld.LatentODE().fit(pd.DataFrame({"time": time, "T (C)": heat}))
+    np.testing.assert_allclose(model.estimates_["value"], [20 / 25, -1 / 25], rtol=0.03)
+    assert "d T_C/dt = " in model.summary()

@@ -126,6 +126,14 @@ class Problem:
         """The `Fit.cost` of any weights and spreads."""
         return float(filtered(fit.dynamics(self.units, field), self.track).cells[0, self.scored].sum())
 
+    def tightened(self, fit: Fit) -> Fit:
+        """The fit with all its noises shrunk to suit its errors, which Fisher scoring does only slowly."""
+        _, error, _, pull, _ = filtered(fit.dynamics(self.units), self.track).cells[:, self.scored]
+        share = float(np.mean(pull * error)) if len(error) else 1.0
+        is_noise = np.arange(len(fit.spreads)) < fit.form.size + 2 * fit.form.channels
+        shift = math.log(max(share, LEAST_SPREAD)) / 2 if share < 1 else 0.0
+        return dataclasses.replace(fit, spreads=fit.spreads + shift * is_noise)
+
     def is_deterministic(self, fit: Fit) -> bool:
         """Whether nothing is left to explain: the readings are as likely without process noise, or that is slight."""
         form, spreads = fit.form, np.exp(fit.spreads)

@@ -24,6 +24,7 @@ from latentdyn.models.laws.fitting import Fit
 from latentdyn.models.laws.posterior import Draws
 from latentdyn.models.laws.units import Units
 from latentdyn.solver_settings import Solver
+from latentdyn.io.text import identifier
 
 if TYPE_CHECKING:
     from latentdyn.nn.fitted import FittedField
@@ -93,7 +94,7 @@ class Law(Model):
     def details(self) -> list[str]:
         if not self.is_sparse:
             return []
-        best, *others = ([f"d {name}/dt = {text}" for name, text in law.items()] for law in self.equations())
+        best, *others = ([f"d {identifier(name)}/dt = {text}" for name, text in law.items()] for law in self.equations())
         if self.schema.clock.calendar:
             best.append(f"time is in units of {self.schema.clock.spell(self.time_unit)}")
         if others:

@@ -30,6 +30,11 @@ class Scored(NamedTuple):
     score: float
     fit: Fit
 
+    @property
+    def price(self) -> float:
+        """What the law pays for its terms."""
+        return self.score - self.fit.cost
+
 
 class _Regression(NamedTuple):
     """The cost of weights w on a library's terms, w · (information w / 2 - pull), and each term's price."""
@@ -86,10 +91,10 @@ class Search:
         terms = self.prices[[self.library.index(term) for term in fit.form.terms]].sum()
         return Scored(fit.cost + terms + (fit.form.size - fit.form.channels) * self.prices.min(), fit)
 
-    def add(self, start: Fit) -> None:
+    def add(self, start: Fit, iterations: int = ITERATIONS) -> None:
         """Fit the terms of a `start`."""
         chosen = tuple(self.library.index(term) for term in start.form.terms)
-        law = self.scored(self.problem.fitted(start, ITERATIONS))
+        law = self.scored(self.problem.fitted(start, iterations))
         if chosen not in self.found or law.score < self.found[chosen].score:
             self.found[chosen] = law
 
@@ -161,4 +166,14 @@ class Search:
                 break
             self.expand(min(waiting, key=lambda chosen: self.found[chosen].score))
             scores.append(min(law.score for law in self.found.values()))
-        return scores[-1]
+        self._finish(bar)
+        return min(law.score for law in self.found.values())
+
+    def _finish(self, bar: float) -> None:
+        """Fit to the end the laws than which no better one is cheaper. Their first fits may have stopped short."""
+        ranked = self.ranked()
+        if not ranked or ranked[0].score > bar + NEAR or self.problem.tally[0] > MOST_WORK:
+            return
+        cheapest = np.minimum.accumulate([law.price for law in ranked])
+        for law in [law for law, price in zip(ranked, cheapest) if law.price <= price][:PROPOSALS]:
+            self.add(self.problem.tightened(law.fit), 3 * ITERATIONS)
