@@ -219,16 +219,16 @@ def test_a_default_fit_reaches_a_neural_field_for_a_cycle_that_one_channel_shows
     time = np.arange(600) / 4
     run = solve_ivp(
         lambda t, z: [-z[1] - z[2], z[0] + 0.2 * z[1], 0.2 + z[2] * (z[0] - 3.5)],
-        (0, 160),
+        (-100, 160),
         [1, 1, 0],
         dense_output=True,
         rtol=1e-8,
     )
     table = time, np.tanh(run.sol(time)[0] / 6) + rng.normal(0, 0.003, 600)
     model = ld.LatentODE(horizon=8, members=1).fit(table)
-    assert "neural field" in model.summary()
+    assert "served: a neural field" in model.summary()
     ahead = model.forecast(table).x0.sel(statistic="q50")
-    assert np.abs(ahead - np.tanh(run.sol(ahead.time)[0] / 6)).mean() < 0.25 * table[1].std()
+    assert np.abs(ahead - np.tanh(run.sol(ahead.time)[0] / 6)).mean() < 0.05 * table[1].std()
     assert model.validation_["model"] < 0.7 * model.validation_["background"]
     assert len(fitted_model(model).state_names) == 4
 

@@ -98,7 +98,7 @@ def test_a_late_ctrl_c_keeps_what_was_trained(waves, monkeypatch, moment, ctrl_c
             calibration, "calibrated", lambda *given: presses.pop()() if presses else calibrated(*given)
         )
     else:
-        monkeypatch.setattr(Networks, "complete", ctrl_c)
+        monkeypatch.setattr(Networks, "complete", lambda racer: (racer.advance(), racer.advance(), ctrl_c()))
     model = ld.LatentODE(steps=20, members=2, background=True).fit(waves)
     assert model.interrupted_
     assert model.history_.step.max() >= 6
