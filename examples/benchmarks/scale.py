@@ -36,9 +36,9 @@ def timed(label, job):
 
 def whole_job(sizes, channels, folder):
     table(sizes, channels).to_csv(folder / "data.csv", index=False)
-    ld.LatentODE(steps=2, background=True).fit(table([50] * 10, 2))  # loads torch and the kernels
+    ld.LatentODE().fit(table([50] * 2, 2))  # loads the kernels
     data = timed("read", lambda: ld.read(folder / "data.csv"))
-    model = timed("fit", lambda: ld.LatentODE(horizon=12, background=True).fit(data))
+    model = timed("fit", lambda: ld.LatentODE(horizon=12).fit(data))
     timed("forecast", lambda: model.forecast(data))
 
 
@@ -97,6 +97,10 @@ def equations(_):
 
 
 CASES = {
+    "base": lambda folder: whole_job([500] * 20, 2, folder),
+    "rows": lambda folder: whole_job([5_000] * 20, 2, folder),
+    "series": lambda folder: whole_job([500] * 200, 2, folder),
+    "channels": lambda folder: whole_job([500] * 20, 20, folder),
     "1m": lambda folder: whole_job([100] * 2_500, 4, folder),
     "10m": lambda folder: whole_job([100] * 25_000, 4, folder),
     "lopsided": lambda folder: whole_job([1_000_000] + [20] * 10_000, 1, folder),
