@@ -14,8 +14,8 @@ from latentdyn.schema.columns import Columns
 PAGE = Path(__file__).with_name("api.md")
 HEAD = """# API reference
 
-`ld` is `latentdyn`. `help()` has the details of each name, and `latentdyn COMMAND --help` the flags. `python docs/write_api.py` writes this \
-page from the docstrings."""
+`ld` is `latentdyn`. `help()` has the details of each name, and `latentdyn COMMAND --help` the flags. \
+`python docs/write_api.py` writes this page from the docstrings."""
 
 
 def described(value):

@@ -158,7 +158,7 @@ def test_a_light_curve_is_parted_by_its_filters(quietly, text):
 
 def test_any_codes_that_sort_a_columns_values_apart_are_refused(read, quietly):
     text = "time,what,amount\n" + rows("{k},{band},{m}")
-    with pytest.raises(ld.DataError, match="'what'.* seems to name quantities.*--channel"):
+    with pytest.raises(ld.DataError, match=r"'what'.* seems to name quantities.*--channel"):
         read(text)
     assert quietly(text, channel="what", value="amount").g.dropna("obs").values.tolist() == LEVELS[::2]
 

@@ -14,6 +14,7 @@ from scipy import special
 from latentdyn.cuts.held_out import HeldOut
 from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel, Query
+from latentdyn.io.text import identifier
 from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField, white_noise
 from latentdyn.models.calibration import Calibration
 from latentdyn.models.estimates import Estimates, with_errors
@@ -24,7 +25,6 @@ from latentdyn.models.laws.fitting import Fit
 from latentdyn.models.laws.posterior import Draws
 from latentdyn.models.laws.units import Units
 from latentdyn.solver_settings import Solver
-from latentdyn.io.text import identifier
 
 if TYPE_CHECKING:
     from latentdyn.nn.fitted import FittedField
@@ -94,7 +94,9 @@ class Law(Model):
     def details(self) -> list[str]:
         if not self.is_sparse:
             return []
-        best, *others = ([f"d {identifier(name)}/dt = {text}" for name, text in law.items()] for law in self.equations())
+        best, *others = (
+            [f"d {identifier(name)}/dt = {text}" for name, text in law.items()] for law in self.equations()
+        )
         if self.schema.clock.calendar:
             best.append(f"time is in units of {self.schema.clock.spell(self.time_unit)}")
         if others:
