@@ -76,10 +76,8 @@ def usual_rate(fit: Fit, problem: Problem) -> float:
         track.value[np.linspace(0, len(track.value) - 1, len(states)).astype(int)]
     )
     field, drive = form.field(problem.units), np.tile(track.drive.held.mean(0), (len(states), 1))
-    columns = [
-        slopes(field, fit.weights, states + nudge, drive) - slopes(field, fit.weights, states, drive)
-        for nudge in 1e-5 * np.eye(form.size)
-    ]
+    rates = slopes(field, fit.weights, states, drive)
+    columns = [slopes(field, fit.weights, states + nudge, drive) - rates for nudge in 1e-5 * np.eye(form.size)]
     return float(np.median(np.abs(np.linalg.eigvals(np.nan_to_num(np.stack(columns, -1)) / 1e-5)).max(1))) + 1e-12
 
 
