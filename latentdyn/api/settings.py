@@ -2,7 +2,6 @@
 
 import dataclasses
 import logging
-import math
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from latentdyn import compilation
+from latentdyn.api import summary
 from latentdyn.api.base import Estimator, check_count
 from latentdyn.data.records import Records
 from latentdyn.data.sources import open_source
@@ -37,7 +37,8 @@ logger = logging.getLogger("latentdyn")
 
 ENCODERS = ("ode-rnn", "rnn", "neural-ode-rnn")
 COMPILING = "latentdyn: compiling its inner loops, which happens once after installing"
-FOR_NETWORKS = ("encoder", "members", "thorough", "steps", "checkpoint", "calibrate", "device", "adjoint")
+FOR_TRAINED = ("encoder", "members", "thorough", "steps", "checkpoint", "device", "adjoint")
+FOR_NETWORKS = (*FOR_TRAINED, "calibrate")
 OF_TRAINING = ("calibrate", "steps", "thorough", "seed", "device")
 
 
@@ -95,11 +96,14 @@ class SeriesSettings(Columns, Estimator):
 
     def _warn_of_unused(self, model: Model) -> None:
         """Name each setting that was given, and that this fit had no use for."""
+        dynamics, is_direct = getattr(self, "dynamics", None), model.kind in ("equations", "diffusion")
         unused = {
-            "a direct fit of equations trains no networks": FOR_NETWORKS
-            if model.kind in ("equations", "diffusion")
-            else (),
-            "your equations have their own objective": ("objective",) if getattr(self, "dynamics", None) else (),
+            "a direct fit of equations trains no networks": FOR_NETWORKS if is_direct else (),
+            "dynamics='discover' trains no networks": (*FOR_TRAINED, "objective") if self._fitted_spec.discover else (),
+            "the model that the data support has a solver of its own": ()
+            if is_direct or len(self._fitted.history)
+            else ("solver",),
+            "your equations have their own objective": ("objective",) if dynamics else (),
             "steps= settles the length of the fit": ("thorough",) if self.steps else (),
             "it applies to events=": () if self.events else ("observed",),
         }
@@ -116,24 +120,8 @@ class SeriesSettings(Columns, Estimator):
             print(COMPILING, file=sys.stderr)
 
     def summary(self) -> str:
-        """Which model is served, by how much it won, and how it did against simple forecasts on held-out data."""
-        fit, schema = self._fit, self._model.schema
-        margins = [
-            f"{abs(gain.share):.1%} {'lower' if gain.share >= 0 else 'higher'} (±{gain.error:.1%}) than {name}"
-            for name, gain in fit.over.items()
-        ]
-        errors = ", ".join(f"{name} {error:.3f}" for name, error in fit.validation.items())
-        lead = schema.spell(min(fit.checked, schema.plan.horizon / schema.plan.unit))
-        lines = [f"served: {fit.model.in_words()}", *fit.model.details()]
-        if margins:
-            lines.append(f"its held-out loss is {', and '.join(margins)}")
-        if not errors:
-            lines.append("too few readings to validate")
-        elif math.isinf(fit.checked):
-            lines.append(f"error of the fitted equations one reading ahead (lower is better): {errors}")
-        else:
-            lines.append(f"validation error up to {lead} ahead (lower is better): {errors}")
-        return "\n".join(lines)
+        """Which model is served, how it and its rivals did on held-out rows, and why other kinds were passed over."""
+        return "\n".join(summary.lines(self._fit))
 
     @property
     def module_(self) -> Any:

@@ -105,12 +105,6 @@ class HeldOut:
             losses[places] = pinball(truth, quantiles, LEVELS) / (channel.spread * observed.exposure)
         return np.minimum(losses, WORST)
 
-    def unavoidable(self) -> Array:
-        """The share (cells,) of each loss that the sensor's own noise would leave to a perfect model."""
-        weight, location, variance, white = self.components
-        between = (location - (weight * location).sum(0)) ** 2
-        return np.sqrt((weight * white).sum(0) / ((weight * (variance + between)).sum(0) + 1e-30))
-
     def errors(self, guesses: Array | None = None) -> Array:
         """The absolute errors (cells,) of the medians, or of `guesses` on the model's scale, over the spreads."""
         errors = np.zeros(len(self.row))

@@ -2,6 +2,7 @@
 
 import dataclasses
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -18,7 +19,6 @@ BACKWARD_LEGS, THROUGH_LEGS = 56, 24
 SHORT_STEPS, DOUBLING_STEPS = 24.01, 200  # solver steps in the first legs, and training steps in which they double
 FULL_ROW = 12  # readings; where rows hold more, a cut has fewer of them, so that its cost stays the same
 LONG_RUN = 8  # leads
-COLD_SHARE = 0.25  # of the windows, which start late and without a margin
 # These multiples of the lead are not round, so that on an even grid no reading falls on the edge.
 FARTHEST_AHEAD, LONGEST_BRIDGE = 1.0003, 1.777
 
@@ -54,6 +54,9 @@ class Sampler:
     more legs start from a state that has seen only later readings, and run `backward`, or `through` those readings.
     """
 
+    cold_share: ClassVar[float] = 0.25  # of the windows, which start late and without a margin
+    leg_shares: ClassVar[tuple[float, float]] = (0.5, 1.5)  # of the forecasts, in windows with gaps and without
+
     panel: Panel
     plan: Plan
     scored: Array
@@ -81,7 +84,7 @@ class Sampler:
         looks_later = cold | (np.arange(count) < count // 2)
         whole = self._hide(rng, whole._replace(after=np.where(looks_later[:, None], whole.after, -1)), count // 2)
         windows, gaps = self._thinned(whole)
-        legs = np.repeat([max(int(part * share * LEGS / count), 1) for part in (0.5, 1.5)], count // 2)
+        legs = np.repeat([max(int(part * share * LEGS / count), part > 0) for part in self.leg_shares], count // 2)
         ahead = self.ahead(rng, windows, legs)  # These come first, so that every basis is validated on the same.
         late = looks_later[:, None] & (np.arange(windows.rows.shape[1]) < windows.length[:, None] - 1)
         starts = np.nonzero(cold[:, None] & (np.arange(windows.rows.shape[1]) == 0) & self.asks_past)
@@ -104,7 +107,7 @@ class Sampler:
         row = self.scored[rng.integers(len(self.scored), size=count)]
         first, last = panel.offsets[panel.series[row]], panel.offsets[panel.series[row] + 1]
         start = np.maximum(first, np.minimum(row - rng.integers(1, width, size=count), last - width))
-        cold = rng.random(count) < COLD_SHARE
+        cold = rng.random(count) < self.cold_share
         late = np.where(rng.random(count) < 0.5, row, row - rng.integers(1, width, size=count))
         start = np.where(cold, np.maximum(first, late), start)
         windows = Windows.spanning(panel, start, np.minimum(start + width, last), *self.margins)
@@ -147,6 +150,10 @@ class Sampler:
         gaps = Questions(window, anchor, np.full(len(row), Kind.BETWEEN), row, (read & hidden)[window, place])
         return windows, gaps.where(self.is_scored(row) & (span <= LONGEST_BRIDGE * self.plan.lead))
 
+    def anchors(self, windows: Windows) -> Array:
+        """Whether a forecast may start from each of the rows (windows, rows)."""
+        return windows.inside()
+
     def ahead(self, rng: np.random.Generator, windows: Windows, legs: Array) -> Questions:
         """Up to `legs` (windows,) anchors in each window, and scored rows within the lead of each."""
         panel, rows = self.panel, windows.rows
@@ -157,7 +164,7 @@ class Sampler:
         low = np.searchsorted(self.scored, rows + 1)
         high = np.searchsorted(self.scored, panel.first_after(np.repeat(windows.series, rows.shape[1]), until))
         high = high.reshape(rows.shape)
-        usable = (high > low) & windows.inside()
+        usable = (high > low) & self.anchors(windows)
         rank = np.where(usable, rng.random(rows.shape), 2).argsort(1).argsort(1)
         window, anchor = np.nonzero(usable & (rank < legs[:, None]))
         leg, row = self._spread(rng, low[window, anchor], high[window, anchor])

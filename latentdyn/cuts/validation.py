@@ -11,21 +11,24 @@ import pandas as pd
 from latentdyn.cuts.cut import Cut, Kind
 from latentdyn.cuts.held_out import HeldOut
 from latentdyn.cuts.sampling import Sampler, holds_out_series
+from latentdyn.data import ragged
 from latentdyn.data.panel import Panel, Query
 from latentdyn.data.plan import Plan
 from latentdyn.readings import Channel
 
 Array = np.ndarray
-LARGE = 2.0  # times the spread of the median series
-GAP_SHARE = 0.5  # the weight of the loss in gaps, beside that of forecasts
+UNLIKE = 2.0  # the factor within which two series count as of one size
+STEADY = 0.05  # a series that hardly moves has this share of its level as its size
+# The weight of the loss in gaps, beside that of forecasts. It is low because bare dynamics refine their gaps later.
+GAP_SHARE = 0.25
+RUN_UP = 32  # rows before a window, from which a filter finds the hidden states
 ROWS_PER_CUT, MOST_CUTS, FEWEST_BLOCKS = 60, 6, 4
 
 
 class Losses(NamedTuple):
-    """A score by parts (blocks,) whose errors are about independent. The `floor` is what noise alone would lose."""
+    """A `loss` by parts (blocks,) whose errors are about independent."""
 
     loss: Array
-    floor: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,42 +52,75 @@ class Validation:
         """How many distinct rows are scored."""
         return len(np.unique([row for cut in self.cuts for row in np.unique(cut.scored().row)]))
 
+    @property
+    def stretches(self) -> float:
+        """About how many independent forecasts the scored rows make: one for each series and longest lead."""
+        rows = np.unique(np.concatenate([cut.scored().row for cut in self.cuts]))
+        lead = max(cut.distances(self.panel)[0].max() for cut in self.cuts)
+        spans = pd.Series(self.panel.time[rows]).groupby(self.panel.series[rows]).agg(np.ptp)
+        return float(np.maximum(spans / max(lead, self.plan.gap), 1).sum())
+
     def _weights_of_series(self, channels: Sequence[Channel]) -> Array:
-        """Less than 1 (series,) for those that move far more than most, so that a few large ones do not decide."""
+        """The weight (series,) that judges each by its own size, if that is far from the size of the median series."""
         if "weights" not in self.shared:
             values = np.transpose(
                 [kind.decode(part) / kind.spread for kind, part in zip(channels, self.panel.values.T)]
             )
-            sizes = pd.DataFrame(values).groupby(self.panel.series).std().mean(axis=1).fillna(0).to_numpy()
-            self.shared["weights"] = np.minimum(LARGE * (np.median(sizes) or np.inf) / (sizes + 1e-30), 1)
+            by_series = pd.DataFrame(values).groupby(self.panel.series)
+            spreads = np.fmax(by_series.std(), STEADY * by_series.mean().abs().where(by_series.count() > 1))
+            sizes = spreads.mean(axis=1).to_numpy()
+            ratios = sizes / np.median(sizes[sizes > 0]) if (sizes > 0).any() else sizes
+            ratios = np.where(ratios > 0, ratios, 1)
+            self.shared["weights"] = ratios.clip(1 / UNLIKE, UNLIKE) / ratios
         return self.shared["weights"]
 
-    def losses(self, cells: HeldOut) -> Losses:
-        """The mean loss of forecasts plus a share of that in gaps, by series or else by stretches of a lead."""
-        many_series = holds_out_series(self.panel)
-        # Bare dynamics are slow to fill one channel from the others, and on many series that should not rule them out.
-        gaps = cells.in_gap & (cells.distance > 0) if many_series else cells.in_gap
-        weight = cells.forecast / max(cells.forecast.sum(), 1) + GAP_SHARE * gaps / max(gaps.sum(), 1)
+    def blocks(self, cells: HeldOut) -> Array:
+        """The part (cells,) of each cell, counted from 0: its series, or else a stretch of about a lead."""
         length = min(math.ceil(self.plan.lead / self.plan.gap), math.ceil(len(np.unique(cells.row)) / FEWEST_BLOCKS))
-        block = self.panel.series[cells.row] if many_series else cells.row // length
-        block = np.unique(block, return_inverse=True)[1]
+        block = self.panel.series[cells.row] if self.by_series else cells.row // length
+        return np.unique(block, return_inverse=True)[1]
+
+    @property
+    def by_series(self) -> bool:
+        """Whether whole series are held out."""
+        return holds_out_series(self.panel)
+
+    def losses(self, cells: HeldOut, gap_share: float = GAP_SHARE) -> Losses:
+        """The mean loss of forecasts plus a share of that in gaps, by `blocks`."""
+        # Bare dynamics are slow to fill one channel from the others, and on many series that should not rule them out.
+        gaps = cells.in_gap & (cells.distance > 0) if self.by_series else cells.in_gap
+        # Where inputs drive a system, a model is wanted for its response to them, which gaps hardly test.
+        gap_share = 0.0 if self.panel.drive.inputs and cells.forecast.any() else gap_share
+        weight = cells.forecast / max(cells.forecast.sum(), 1) + gap_share * gaps / max(gaps.sum(), 1)
+        block = self.blocks(cells)
         if not np.isfinite(cells.components).all():
-            return Losses(*np.full((2, block.max() + 1), np.nan))
-        if many_series:
+            return Losses(np.full(block.max() + 1, np.nan))
+        if self.by_series:
             weight = weight * self._weights_of_series(cells.channels)[self.panel.series[cells.row]]
-        loss = weight * cells.losses()
-        return Losses(np.bincount(block, loss), np.bincount(block, loss * cells.unavoidable()))
+        return Losses(np.bincount(block, weight * cells.losses()))
+
+    def forecasts(self) -> tuple[Panel, Query]:
+        """The series of which something is forecast, each with its whole history; and the cuts' forecasts in turn."""
+        panel, origins, times = self.panel, [], []
+        for cut in self.cuts:
+            point = cut.point[cut.points.kind[cut.point] == Kind.AHEAD]
+            origins.append(cut.windows.rows[cut.points.window[point], cut.points.anchor[point]])
+            times.append(cut.points.time[point])
+        origin = np.concatenate(origins)
+        asked, series = np.unique(panel.series[origin], return_inverse=True)
+        first, stop = panel.offsets[asked], panel.offsets[asked + 1]
+        histories = panel.of_rows(ragged.ranges(first, stop), np.append(0, np.cumsum(stop - first)))
+        return histories, Query(series, np.concatenate(times), panel.time[origin])
 
 
-def as_queries(cut: Cut, panel: Panel) -> tuple[Panel, list[tuple[Array, Query]]]:
-    """What a cut shows, with each window as a series; and its forecasts and its other cells, with their places."""
-    windows, points = cut.windows, cut.points
-    inside = windows.inside()
-    hidden = np.zeros((*inside.shape, panel.values.shape[1]), bool) if windows.hidden is None else windows.hidden
+def gaps_of(cut: Cut, panel: Panel) -> tuple[Panel, Query]:
+    """What a cut shows, with each window as a series; and the queries for its cells that are no forecasts."""
+    windows, points, before = cut.windows, cut.points, cut.windows.before[:, -RUN_UP:]
+    rows, inside = np.hstack([before, windows.rows]), np.hstack([before >= 0, windows.inside()])
+    hidden = np.zeros((*rows.shape, panel.values.shape[1]), bool)
+    if windows.hidden is not None and windows.silent is not None:
+        hidden[:, : before.shape[1]], hidden[:, before.shape[1] :] = windows.silent[:, None], windows.hidden
     until = panel.time[windows.rows[:, -1]]
     np.maximum.at(until, points.window, points.time)
-    shown = panel.excerpts(windows.rows[inside], np.append(0, windows.length.cumsum()), hidden[inside], until)
-    query = Query(points.window, points.time, panel.time[windows.rows[points.window, points.anchor]]).where(cut.point)
-    ahead = points.kind[cut.point] == Kind.AHEAD
-    parts = (np.flatnonzero(ahead), query), (np.flatnonzero(~ahead), query._replace(origin=None))
-    return shown, [(cells, asked.where(cells)) for cells, asked in parts if len(cells)]
+    shown = panel.excerpts(rows[inside], np.append(0, inside.sum(1).cumsum()), hidden[inside], until)
+    return shown, Query(points.window, points.time).where(cut.point[points.kind[cut.point] != Kind.AHEAD])

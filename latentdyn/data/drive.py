@@ -94,6 +94,13 @@ class Drive:
         rows, offsets = ragged.ranges(first, stop), np.append(0, np.cumsum(stop - first))
         return Drive(offsets, self.time[rows], self.held[rows], self.areas[rows], self.known_until[series], self.pulse)
 
+    def with_levels(self, held: np.ndarray) -> "Drive":
+        """The drive whose inputs are other step functions, `held` (rows, inputs) from the same times."""
+        held, areas = np.array(held, float, order="C"), np.zeros(held.shape)
+        _integrate(self.offsets, self.time, held, areas)
+        known_until = np.full((len(self.offsets) - 1, held.shape[1]), np.inf)
+        return Drive(self.offsets, self.time, held, areas, known_until, self.pulse)
+
     def levels(self, series: np.ndarray, at: np.ndarray) -> np.ndarray:
         """The inputs (queries, inputs) in force at `at`. The first value also holds before its row."""
         return self.held[self._rows(series, at), : self.inputs] if self.inputs else np.empty((len(at), 0))

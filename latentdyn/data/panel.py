@@ -173,6 +173,11 @@ class Panel:
         by_row = self.time[rows], self.stamps[rows], readings, self.source[rows]
         return Panel(offsets, *by_row, drive, jumps, self.static[series], self.given[series])
 
+    def of_rows(self, rows: Array, offsets: Array) -> "Panel":
+        """Runs of `rows` as series of their own, with the drive up to the end of each."""
+        hidden = np.zeros((len(rows), self.values.shape[1]), bool)
+        return self.excerpts(rows, offsets, hidden, self.time[rows[offsets[1:] - 1]])
+
     def observed(self, row: Array, channel: Array | int) -> Observed[Array]:
         """The readings in some cells."""
 

@@ -14,10 +14,12 @@ from latentdyn.models.base import Model, Posterior, Predicted, Sampling
 from latentdyn.readings import Reading, guesses
 from latentdyn.readings.base import Asked
 from latentdyn.readings.mixture import Mixture
+from latentdyn.schema.starts import Starts
 
 Array = np.ndarray
 MOST_NUMBERS = 4_000_000  # components times queries times channels at a time
 FEWEST_AT_ONCE = 250  # paths, which share the cost of filtering their series
+MOST_STARTS = 50  # first readings that are drawn for the paths of a new series
 FARTHEST_LEVEL = 1e-6  # no sample is drawn further out in a tail
 
 
@@ -100,6 +102,8 @@ def summarise(model: Model, question: Question, levels: Array) -> dict[str, Arra
 def simulate(model: Model, question: Question, count: int, seed: int, without_data: bool = False) -> dict[str, Array]:
     """By column, samples (count, queries). A path has one draw of the latent path and one path of errors about it."""
     rng, cells = np.random.default_rng([seed, _digest(question)]), len(question.time) * len(model.schema.channels)
+    if without_data and not model.knows_starts and (starts := model.schema.starts):
+        return _from_starts(model, question, starts, count, rng)
     result = {reading.name: np.empty((count, len(question.time))) for reading in model.schema.readings}
     order = np.argsort(question.series, kind="stable")
     whole_series = np.searchsorted(question.series[order], question.series[order])
@@ -112,6 +116,26 @@ def simulate(model: Model, question: Question, count: int, seed: int, without_da
             ).items():
                 result[name][done : done + size, places] = paths
     return result
+
+
+def _from_starts(
+    model: Model, question: Question, starts: Starts, count: int, rng: np.random.Generator
+) -> dict[str, Array]:
+    """Samples of new series, as forecasts from first readings that are drawn like those of the training series."""
+    records, panel, parts = question.records, question.posterior.panel, []
+    for paths in np.array_split(np.arange(count), min(count, MOST_STARTS)):
+        values, columns = panel.values.copy(), dict(records.columns)
+        for place, first in zip(starts.channels, starts.drawn(len(records.names), rng).T):
+            values[panel.offsets[:-1], place] = first
+            if (channel := model.schema.channels[place]).kind == "total":  # It never falls below a known reading.
+                columns[channel.name] = np.full(len(records.time), np.nan)
+                columns[channel.name][records.offsets[:-1]] = channel.decode(first)
+        read = dataclasses.replace(panel, readings=panel.readings._replace(values=values))
+        posterior = model.condition(read, question.posterior.solver)
+        begun = question._replace(records=dataclasses.replace(records, columns=columns), posterior=posterior)
+        parts.append(simulate(model, begun, len(paths), int(rng.integers(2**32))))
+    order = rng.permutation(count)
+    return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
 
 def _digest(question: Question) -> int:

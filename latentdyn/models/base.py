@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from latentdyn.cuts.cut import Cut
+from latentdyn.cuts.cut import Kind
 from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.validation import Validation, as_queries
+from latentdyn.cuts.validation import Validation, gaps_of
 from latentdyn.data.panel import Panel, Query
 from latentdyn.data.records import Records
 from latentdyn.models.training import Spec
@@ -31,6 +31,7 @@ FAR = 3.0  # in widths of the training range; readings this far outside it get a
 KINDS = {  # where each is defined; a module is loaded only when it is needed
     "structural": "structural.model.Structural",
     "law": "laws.model.Law",
+    "mixed": "mixed.Mixed",
     "neural": "neural.model.NeuralModel",
     "equations": "equations.model.EquationModel",
     "diffusion": "equations.diffusion.DiffusionModel",
@@ -139,6 +140,11 @@ class Model:
         """The kind of distribution that those components make."""
         return Mixture
 
+    @property
+    def knows_starts(self) -> bool:
+        """Whether its own paths of series without readings begin as the training series do."""
+        return True
+
     def degrees(self) -> Array:
         """The degrees of freedom (channels,) of the components."""
         return np.full(len(self.schema.channels), GAUSSIAN_DEGREES)
@@ -156,15 +162,27 @@ class Model:
         return (self,)
 
     def held_out(self, validation: Validation) -> HeldOut:
-        """What the model predicts of the held-out cells, from the readings that their cuts show."""
-        return HeldOut.joined([self._at_cut(validation.panel, cut) for cut in validation.cuts])
+        """What the model predicts of the held-out cells. A forecast knows all earlier readings of its series."""
+        cuts, panel = validation.cuts, validation.panel
+        ahead = np.concatenate([cut.points.kind[cut.point] == Kind.AHEAD for cut in cuts])
+        channel = np.concatenate([cut.channel for cut in cuts])
+        owner = np.repeat(np.arange(len(cuts)), [len(cut.point) for cut in cuts])
+        predicted = np.empty((4, self.components, len(channel)))
+        if ahead.any():
+            predicted[..., ahead] = self._at_cells(*validation.forecasts(), channel[ahead])
+        for number, cut in enumerate(cuts):
+            if (cells := (owner == number) & ~ahead).any():
+                predicted[..., cells] = self._at_cells(*gaps_of(cut, panel), channel[cells])
+        kinds = self.schema.channels, self.degrees(), self.mixture
+        return HeldOut.joined(
+            [HeldOut.of(panel, cut, *kinds, predicted[..., owner == k]) for k, cut in enumerate(cuts)]
+        )
 
-    def _at_cut(self, panel: Panel, cut: Cut) -> HeldOut:
-        shown, parts = as_queries(cut, panel)
-        posterior, predicted = self.condition(shown), np.empty((4, self.components, len(cut.point)))
-        for cells, query in parts:
-            predicted[..., cells] = np.array(posterior.marginals(query))[..., np.arange(len(cells)), cut.channel[cells]]
-        return HeldOut.of(panel, cut, self.schema.channels, self.degrees(), self.mixture, predicted)
+    def _at_cells(self, panel: Panel, query: Query, channel: Array) -> Array:
+        """The fields of `Predicted` (4, components, cells) for one `channel` at each query."""
+        asked = np.array([query.series, query.time, *([] if query.origin is None else [query.origin])])
+        _, first, back = np.unique(asked, axis=1, return_index=True, return_inverse=True)
+        return np.array(self.condition(panel).marginals(query.where(first)))[..., back.ravel(), channel]
 
     @classmethod
     def restored(cls, state: dict[str, Any], arrays: codec.Arrays, schema: Schema, spec: Spec) -> "Model":

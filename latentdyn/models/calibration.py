@@ -4,8 +4,10 @@ import dataclasses
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from latentdyn.cuts.held_out import HeldOut
 from latentdyn.errors import warn
@@ -18,8 +20,18 @@ Curve = list[list[float]]
 LOG_FACTORS = np.linspace(math.log(0.6), math.log(6), 13)
 TAIL, MOST_CELLS = 0.05, 12_000
 ROWS_PER_KNOT, MOST_KNOTS = 60, 5
-ROWS_TO_WIDEN, ROWS_TO_NARROW = 10, 100  # with so many held-out rows, half of the measured change is made
 CALM = 0.75  # new data whose errors are under this share of what an earlier fit expects are unusually calm
+
+
+class Trust(NamedTuple):
+    """How far a model's own spreads are trusted: with so many held-out rows, half of a measured change is made."""
+
+    to_widen: float
+    to_narrow: float
+
+
+LEARNED = Trust(10, 100)  # A law or a network is sure of a form that may be wrong.
+ESTIMATED = Trust(300, 300)  # The structural model's spreads are estimates from all rows, which a few should not undo.
 
 
 @dataclass(frozen=True)
@@ -50,22 +62,22 @@ class Calibration:
         return cls([[1.0, log_factor]], [[1.0, log_factor]])
 
     @classmethod
-    def fit(cls, held_out: HeldOut | None, by_channel: bool) -> "Calibration":
+    def fit(cls, held_out: HeldOut | None, by_channel: bool, trust: Trust) -> "Calibration":
         """The calibration that suits the members' held-out cells, if there are any."""
         if held_out is None:
             return cls.constant(_allowance(0))
         ahead, gaps = held_out.where(~held_out.in_gap), held_out.where(held_out.in_gap)
         if by_channel:
             gaps = dataclasses.replace(gaps, distance=gaps.channel_distance)
-        return cls(curve(ahead), curve(gaps), by_channel)
+        return cls(curve(ahead, trust), curve(gaps, trust), by_channel)
 
 
 def _allowance(rows: int) -> float:
-    """The log factor that allows for a model and a spread that were estimated from few rows, as a Student-t does."""
-    return 0.5 * math.log1p(8 / (rows + 4))
+    """The log factor by which a Student-t is wider than a Gaussian, when its spread was checked on so few rows."""
+    return math.log(special.stdtrit(max(rows, 2), TAIL) / special.ndtri(TAIL))
 
 
-def curve(cells: HeldOut) -> Curve:
+def curve(cells: HeldOut, trust: Trust = LEARNED) -> Curve:
     """The log factors by distance under which the cells are covered. Few rows say little, so they move it less."""
     cells = cells.where(np.array([channel.calibrated for channel in cells.channels])[cells.channel])
     cells = cells.where(np.arange(0, len(cells.row), 1 + len(cells.row) // MOST_CELLS))
@@ -84,22 +96,24 @@ def curve(cells: HeldOut) -> Curve:
     ):
         coverage = np.maximum.accumulate(covered[:, part].mean(1)) + 0.004 * LOG_FACTORS  # This makes it rise strictly.
         best = float(np.interp(1 - 2 * TAIL, coverage, LOG_FACTORS))
-        shrunk = best * rows / (rows + (ROWS_TO_WIDEN if best > 0 else ROWS_TO_NARROW))
-        knots.append([float(cells.distance[part].mean()) + 1e-9, shrunk + _allowance(rows)])
+        shrunk = best * rows / (rows + (trust.to_widen if best > 0 else trust.to_narrow))
+        # A widening that the rows themselves ask for is part of the allowance for their being few.
+        log_factor = max(shrunk, _allowance(rows)) if best > 0 else shrunk + _allowance(rows)
+        knots.append([float(cells.distance[part].mean()) + 1e-9, log_factor])
     return knots
 
 
 def calibrated(
-    training: Training, cells: Iterable[HeldOut], start: Model | None, by_channel: bool = True
+    training: Training, cells: Iterable[HeldOut], start: Model | None, by_channel: bool = True, trust: Trust = LEARNED
 ) -> Calibration:
     """The calibration of a fit with these held-out cells. Unusually calm data do not narrow that of a `start`."""
     if not training.spec.calibrate:
         return Calibration.constant()
     parts = distributed.joined_lists(cells)
-    fitted = Calibration.fit(HeldOut.joined(parts) if parts else None, by_channel)
+    fitted = Calibration.fit(HeldOut.joined(parts) if parts else None, by_channel, trust)
     if start is None or start.schema.readings != training.schema.readings:
         return fitted
-    earlier = distributed.joined_lists(start.held_out(validation) for validation in training.validations().values())
+    earlier = distributed.joined_lists([start.held_out(training.forward)] if training.forward.cuts else [])
     if not earlier or (calmness := HeldOut.joined(earlier).typical_score()) > CALM:
         return fitted
     warn(

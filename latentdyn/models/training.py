@@ -1,14 +1,14 @@
 """`Training`: the data and the settings that a fit works on."""
 
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from latentdyn.cuts import sampling
+from latentdyn.cuts import forward, sampling
 from latentdyn.cuts.cut import Reach
 from latentdyn.cuts.validation import Validation
 from latentdyn.data import ragged
@@ -23,8 +23,10 @@ from latentdyn.training import distributed
 
 Array = np.ndarray
 Factory = Callable[[int, int], Any]
+FORWARD = -1  # the fold of the held-out rows
+MOST_SEEN = 0.8  # of the readings
 MOST_MEMBERS, MOST_LATENT = 64, 1024
-FEW_READINGS = 3000  # Little data is easily overfitted, so it is validated on more folds, and gets more members.
+FEW_READINGS = 3000  # Little data is easily overfitted, so it gets more members.
 
 
 @dataclass(frozen=True)
@@ -54,12 +56,25 @@ class Spec:
     seed: int
     device: str
 
+    @property
+    def insists_on_networks(self) -> bool:
+        """Whether the settings leave no other kind of model to choose."""
+        takes_laws = self.variant == "sde" and not (self.background or self.steps or self.shapes_networks)
+        chooses_basis = self.background is None and self.variant != "elbo" and self.equations is None
+        return not (self.discover or takes_laws or chooses_basis)
+
+    @property
+    def shapes_networks(self) -> bool:
+        """Whether the user has said what the networks are to be like."""
+        return bool(self.latent_size or self.decoder or self.encoder != "ode-rnn")
+
 
 @dataclass(frozen=True, eq=False)
 class Training:
     """This rank's `records` and their `panel`. `readings` counts those of all ranks.
 
     Attributes:
+        held_out: (rows,) whether each row is kept from the trial fits, which are judged on those rows.
         progress: Whether to show a bar.
         checkpoint: Makes the fit's checkpoint, or None, from the arrays that it trains on.
         shared: What several candidates need alike, by name, so that it is computed once.
@@ -73,6 +88,7 @@ class Training:
     records: Records
     panel: Panel
     readings: int
+    held_out: Array
     shared: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -82,7 +98,10 @@ class Training:
         panel = schema.panel(records, Watch.of(records, spec.columns.observed))
         if not (readings := int(np.isfinite(panel.values).sum())):
             raise DataError(f"{records.source} has no readings of {schema.roles.targets}")
-        return cls(spec, schema, records=records, panel=panel, readings=readings, **session)
+        # Networks never learn from their held-out rows, so where they have no rival those are few.
+        share = forward.LEAST_SHARE if spec.insists_on_networks else forward.MOST_SHARE
+        held_out = forward.held_out_rows(panel, schema.plan, spec.seed, share)
+        return cls(spec, schema, records=records, panel=panel, readings=readings, held_out=held_out, **session)
 
     def of_this_rank(self) -> "Training":
         """The same with only this rank's series. With too few series to deal out, every rank keeps them all."""
@@ -92,13 +111,31 @@ class Training:
         mine, offsets = np.sort(np.argsort(-rows, kind="stable")[distributed.rank() :: ranks]), self.records.offsets
         records = self.records.take(ragged.ranges(offsets[mine], offsets[mine + 1]))
         panel = self.schema.panel(records, Watch.of(records, self.spec.columns.observed))
-        return dataclasses.replace(self, records=records, panel=panel)
+        held_out = self.held_out[ragged.ranges(self.panel.offsets[mine], self.panel.offsets[mine + 1])]
+        return dataclasses.replace(self, records=records, panel=panel, held_out=held_out)
 
     @cached_property
-    def folds(self) -> Array:
-        """Each row's fold; -1 for a row without readings."""
+    def earlier(self) -> Panel:
+        """The rows that the trial fits see."""
+        return forward.without(self.panel, self.held_out)
+
+    @property
+    def trial_sees_most(self) -> bool:
+        """Whether the trial fits see so much of every channel that the served ones may go on from them."""
+        read = np.isfinite(self.panel.values)
+        return bool((read[~self.held_out].sum(0) >= MOST_SEEN * read.sum(0)).all())
+
+    @cached_property
+    def forward(self) -> Validation:
+        """The cuts on the `held_out` rows, by which all candidates are judged."""
+        return self._drawn(forward.ForwardSampler, FORWARD, forward.reach(self.schema.plan))
+
+    def rows_of(self, fold: int) -> Array:
+        """Whether each row (rows,) is in a fold. `FORWARD` has the held-out rows, and the others spread evenly."""
+        if fold == FORWARD:
+            return self.held_out
         folds = sampling.folds(self.panel, self.schema.plan, self.spec.seed)
-        return np.where(np.isnan(self.panel.values).all(1), -1, folds)
+        return (folds == fold) & ~np.isnan(self.panel.values).all(1)
 
     @property
     def members(self) -> int:
@@ -115,20 +152,10 @@ class Training:
         return self.checkpoint([panel.offsets, panel.time, *panel.readings, panel.drive.held, panel.static])
 
     def validation(self, fold: int) -> Validation:
-        """The held-out cuts of a fold, which are the same for all candidates."""
-        if fold not in self._validations:
-            plan, held = self.schema.plan, np.flatnonzero(self.folds == fold)
-            reach, driven = Reach.of(plan.window), bool(self.schema.drive.scale)
-            sampler = sampling.Sampler(self.panel, plan, held, asks_past=not driven, margins=reach[:2])
-            self._validations[fold] = Validation.drawn(sampler, self.spec.seed)
-        return self._validations[fold]
+        """The cuts on the rows of a fold."""
+        return self.forward if fold == FORWARD else self._drawn(sampling.Sampler, fold, 1.0)
 
-    @cached_property
-    def _validations(self) -> dict[int, Validation]:
-        return {}
-
-    def validations(self) -> Mapping[int, Validation]:
-        """By fold, the cuts on which a model is judged that is not an ensemble. Folds without any are left out."""
-        count = 4 if self.readings < FEW_READINGS else 2
-        folds = (self.fold_of(number, count) for number in range(count))
-        return {fold: self.validation(fold) for fold in folds if self.validation(fold).cuts}
+    def _drawn(self, kind: type[sampling.Sampler], fold: int, reach: float) -> Validation:
+        plan, scored, driven = self.schema.plan, np.flatnonzero(self.rows_of(fold)), bool(self.schema.drive.scale)
+        sampler = kind(self.panel, plan, scored, asks_past=not driven, margins=Reach.of(plan.window)[:2], reach=reach)
+        return Validation.drawn(sampler, self.spec.seed)

@@ -15,7 +15,8 @@ from latentdyn.compilation import compiled
 Array = np.ndarray
 GAUSSIAN_DEGREES = 1e6  # a Student-t with this many degrees of freedom is a Gaussian
 TAIL = 1e-3  # moments take what lies beyond this share at each end to lie at it, or heavy tails would dominate
-TABLE_POINTS, BISECTIONS = 8193, 18
+TABLE_POINTS, BISECTIONS, MOST_BISECTIONS = 8193, 18, 150
+PRECISION = 0.01  # of a quantile at the least, in scales of the narrowest component
 
 
 class Quadrature(NamedTuple):
@@ -160,7 +161,12 @@ def _bisect(weight: Array, location: Array, scale: Array, table: Array, level: A
         for k in range(weight.shape[1]):
             component_quantile = location[cell, k] + scale[cell, k] * edge[q]
             low, high = min(low, component_quantile), max(high, component_quantile)
-        for _ in range(BISECTIONS):
+        finest = (high - low) / 2**BISECTIONS
+        for k in range(weight.shape[1]):  # One component may be narrower than another by many orders of magnitude.
+            finest = min(finest, PRECISION * scale[cell, k])
+        for _ in range(MOST_BISECTIONS):
+            if high - low <= finest:
+                break
             middle, chance = (low + high) / 2, 0.0
             for k in range(weight.shape[1]):
                 offset = middle - location[cell, k]

@@ -23,6 +23,7 @@ from latentdyn.readings import Channel, Column, Reading, guesses
 from latentdyn.schema.columns import Columns, fit_readings, read_column
 from latentdyn.schema.covariates import Covariate
 from latentdyn.schema.familiar import Familiar
+from latentdyn.schema.starts import Starts
 
 Array = np.ndarray
 LATE_INPUT = 5  # usual gaps; for no longer does an input's first value hold before its row
@@ -38,6 +39,7 @@ class Schema:
         familiar: By target, what its training readings looked like.
         bin_width: With events, the width of the bins in which they are counted, in the user's time.
         network: If the series are stations of one network, how they are joined. All else describes the joined series.
+        starts: Where the series begin, if that is much alike in some channel.
     """
 
     clock: Clock
@@ -50,6 +52,7 @@ class Schema:
     familiar: dict[str, Familiar]
     bin_width: float | None
     network: Network | None
+    starts: Starts | None = None
 
     @classmethod
     def fit(cls, records: Records, asked: Columns) -> "Schema":
@@ -73,7 +76,8 @@ class Schema:
         attributes = {name: _plain(records.attributes[name]) for name in roles.targets}
         plain = [name for name in roles.targets if name not in roles.events]
         familiar = {name: Familiar.fit(read_column(records, roles, name)) for name in plain}
-        return cls(clock, roles, readings, plan, drive, covariates, attributes, familiar, width, network)
+        starts = Starts.fit(offsets, encoded.values)
+        return cls(clock, roles, readings, plan, drive, covariates, attributes, familiar, width, network, starts)
 
     def __post_init__(self) -> None:
         if not 0 < self.plan.window <= 32 * MOST_ROWS:
@@ -116,7 +120,8 @@ class Schema:
                 column = self.column(records, reading.name).without_gaps()
                 if len(column.values) and np.mean(np.abs(reading.scaled(column.values)) > 4) > 0.05:
                     readings[number], familiar[reading.name] = reading.standardised(column.values), Familiar.fit(column)
-        return dataclasses.replace(self, readings=readings, familiar=familiar)
+        starts = self.starts if readings == self.readings else None
+        return dataclasses.replace(self, readings=readings, familiar=familiar, starts=starts)
 
     def column(self, records: Records, name: str) -> Column:
         """A target's readings in the `records`."""

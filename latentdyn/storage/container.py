@@ -14,7 +14,7 @@ from latentdyn._version import __version__
 from latentdyn.errors import ModelFileError
 from latentdyn.io.atomic import PathLike, replacing
 
-FORMAT_VERSION = 4
+FORMAT_VERSION = 5
 
 
 def _checksum(document: str, tensors: Mapping[str, np.ndarray]) -> str:

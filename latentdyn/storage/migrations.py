@@ -232,10 +232,20 @@ def _from_3_to_4(document: Document, tensors: dict[str, np.ndarray]) -> None:
     document["state"] = kept | {"habits": state["reading"], "gains": state.get("gains", {}), "model": model}
 
 
+def _from_4_to_5(document: Document, tensors: dict[str, np.ndarray]) -> None:
+    """Format 5 has mixtures and a law's allowance for a wrong form, and judges models on rows that they have not seen.
+
+    What it adds to a law or a channel defaults to what format 4 did.
+    """
+    if document["estimator"] in ("LatentODE", "LatentSDE"):
+        document["state"]["is_held_out"] = False
+
+
 MIGRATIONS: dict[int, Callable[[Document, dict[str, np.ndarray]], None]] = {
     1: _from_1_to_2,
     2: _from_2_to_3,
     3: _from_3_to_4,
+    4: _from_4_to_5,
 }
 
 

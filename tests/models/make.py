@@ -14,7 +14,9 @@ import torch
 import latentdyn as ld
 from latentdyn.labels import learners, views
 from latentdyn.models import fitted
+from latentdyn.models.laws.linear import LinearSystem
 from latentdyn.models.laws.neural import NeuralField
+from latentdyn.models.weighing import Weighed
 from latentdyn.storage.container import FORMAT_VERSION
 
 STEP = np.arange(120)
@@ -99,6 +101,14 @@ def only_field(model, data):
         return model.fit(data)
 
 
+def only_linear(model, data):
+    def candidates(training):
+        yield Weighed(training, [LinearSystem(training, contested=False)])
+
+    with mock.patch.object(fitted, "candidates", candidates):
+        return model.fit(data)
+
+
 @mock.patch.object(learners, "TREES", 5)
 @mock.patch.object(views, "MOST_KERNELS", 32)
 def models():
@@ -107,6 +117,7 @@ def models():
     marks = {"angles": "wind", "impulses": "dose", "errors": {"level": "bar"}, "exposure": "hours", "events": "alarm"}
     equations = {"dynamics": Decay(), "states": ["level"], "remainder": True, "positive": "rate"}
     noise = SERIES.assign(level=np.random.default_rng(0).normal(2, 1, len(STEP)))
+    walk = noise.assign(level=9 + 0.1 * (noise.level - 2).cumsum())
     labels = np.where(ROWS[:, 0] > 0, "up", "down")
     return {
         "LatentODE": ld.LatentODE(**usual, background=True).fit(SERIES),
@@ -124,6 +135,8 @@ def models():
         "network": ld.LatentODE(targets="level", network=True, background=True, **small).fit(SERIES),
         "law": ld.LatentODE(targets="level", dynamics="discover").fit(SERIES),
         "field": only_field(ld.LatentODE(targets="level", inputs="pump", members=2), SERIES),
+        "mixed": ld.LatentODE(targets="level").fit(walk),
+        "linear": only_linear(ld.LatentODE(targets="level", inputs="pump"), SERIES),
         "text": ld.LatentODE(dynamics="level' = rate * (pump - level); rate = 1", time_unit="1d").fit(SERIES),
         "SeriesClassifier": ld.SeriesClassifier(static="kind", targets="level", steps=5).fit(PIECES, STEP[:12] % 2),
         "images": ld.ODENetClassifier(width=4, steps=30).fit(IMAGES, labels),

@@ -11,7 +11,10 @@ import latentdyn as ld
 from latentdyn.api.settings import fitted_model
 from latentdyn.models import fitted
 from latentdyn.models.base import KINDS
+from latentdyn.models.laws.linear import LinearSystem
 from latentdyn.models.laws.neural import NeuralField
+from latentdyn.models.structural.fit import StructuralFit
+from latentdyn.models.weighing import Weighed
 
 TIME = np.sort(np.random.default_rng(0).uniform(0, 30, 90))
 TABLE = pd.DataFrame({"time": TIME, "x": 5 + 4 * np.exp(-TIME / 9) + np.random.default_rng(1).normal(0, 0.1, 90)})
@@ -20,20 +23,30 @@ WAYS = {
     "structural": lambda: ld.LatentODE(),
     "law": lambda: ld.LatentODE(dynamics="discover"),
     "law with a network": lambda: ld.LatentODE(members=1, inputs="dial"),
+    "law with a hidden chain": lambda: ld.LatentODE(inputs="dial"),
+    "mixed": lambda: ld.LatentODE(),
     "neural": lambda: ld.LatentODE(background=True, **NETWORKS),
     "neural and bare": lambda: ld.LatentODE(background=False, **NETWORKS),
     "equations": lambda: ld.LatentODE(dynamics=TEXT),
     "diffusion": lambda: ld.LatentSDE(dynamics=TEXT),
 }
-ONLY = {"structural": fitted.StructuralFit, "law with a network": NeuralField}
+ONLY = {
+    "structural": lambda training: Weighed(training, [StructuralFit(training)]),
+    "law with a network": NeuralField,
+    "law with a hidden chain": lambda training: Weighed(training, [LinearSystem(training, contested=False)]),
+}
 
 
 @pytest.fixture(scope="module", params=WAYS)
 def pair(request):
     """A fitted model of each kind, and its data."""
     table = TABLE
-    if request.param == "law with a network":
+    if request.param.startswith("law with"):
         table = pd.concat([TABLE, pd.DataFrame({"time": [99.0]})]).assign(dial=np.arange(91) // 9 % 2)
+    if request.param == "law with a hidden chain":
+        table = table.assign(x=table.x + np.sin(table.time))
+    if request.param == "mixed":  # A random walk is a structural model, and a law without terms too.
+        table = TABLE.assign(x=5 + 0.1 * np.random.default_rng(2).normal(size=90).cumsum())
     with pytest.MonkeyPatch.context() as patch:
         if request.param in ONLY:
             patch.setattr(fitted, "candidates", lambda training: iter([ONLY[request.param](training)]))

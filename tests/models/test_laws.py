@@ -12,10 +12,12 @@ from scipy.integrate import solve_ivp
 
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
+from latentdyn.models import fitted
 from latentdyn.models.laws import field, network
 from latentdyn.models.laws.filtering import Legs, Steps, Track, errors_with_gains, filtered, simulated
 from latentdyn.models.laws.fitting import Fit, Problem
 from latentdyn.models.laws.forms import Factor, Form, Term, library
+from latentdyn.models.laws.neural import NeuralField
 from latentdyn.models.laws.torch_field import LawField
 from latentdyn.models.laws.units import Units
 from latentdyn.models.laws.wording import Variables, equations
@@ -56,7 +58,8 @@ def hares():
 @pytest.fixture(params=["every term", "network"])
 def law(request, rng):
     """A law on two states, with random weights."""
-    form = Form(2, 0, terms=tuple(library(Form(2, 0), units(2))))
+    frictions = Term(0, (Factor(field.SIGN, 1),)), Term(1, (Factor(field.PLAIN, 0), Factor(field.ABSOLUTE, 0)))
+    form = Form(2, 0, terms=(*library(Form(2, 0), units(2)), *frictions))
     form = Form(2, 0, terms=form.terms[:3], units=5) if request.param == "network" else form
     return Fit(form, rng.normal(0, 0.3 if form.units else 0.02, form.weights), np.log([0.1] * 4 + [1e-9] * 2), 0.05)
 
@@ -165,6 +168,37 @@ def test_one_channel_of_a_driven_oscillator_gets_a_law_of_the_second_order(rng):
     assert found.to_dict() == pytest.approx({"x_rate: x": -4, "x_rate: x_rate": -0.3, "x_rate: push": 1}, rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("friction", "term"), [(lambda v: 0.1 * v * abs(v), "x_rate*abs(x_rate)"), (lambda v: 0.1 * np.sign(v), "tanh(")]
+)
+def test_dry_and_quadratic_friction_are_told_from_each_other_and_from_viscous(rng, friction, term):
+    time = np.arange(250) / 10
+    run = solve_ivp(lambda t, z: [z[1], -4 * z[0] - friction(z[1])], (0, 25), [1.5, 0], t_eval=time, max_step=0.01)
+    table = pd.DataFrame({"time": time, "x": run.y[0] + rng.normal(0, 0.003, 250)})
+    found = ld.LatentODE().fit(table).estimates_.value
+    assert found.tolist() == pytest.approx([-4, -0.1], rel=0.05)
+    assert term in found.index[1]
+
+
+def test_a_pendulum_that_was_let_go_from_rest_is_followed_from_the_middle_of_a_swing(rng):
+    time = np.arange(200) / 10
+    table = pd.DataFrame({"time": time, "x": np.cos(2 * time) + rng.normal(0, 0.002, 200)})
+    ahead = ld.LatentODE().fit(table).predict(table[8:10], [1.5]).x.sel(statistic="q50").item()
+    assert ahead == pytest.approx(np.cos(3.0), abs=0.05)
+
+
+def test_a_neural_field_follows_readings_beyond_its_range_and_does_not_run_away(rng, monkeypatch):
+    monkeypatch.setattr(fitted, "candidates", lambda training: iter([NeuralField(training)]))
+    time = np.arange(200.0)
+    table = pd.DataFrame({"time": time, "y": np.sin(time / 4) + rng.normal(0, 0.02, 200), "dial": time // 50 % 2})
+    model = ld.LatentODE(inputs="dial", members=1).fit(table)
+    raised = table.assign(y=table.y + 3)
+    filled = model.impute(raised.assign(y=raised.y.mask(time == 107))).y[107]
+    assert filled == pytest.approx(raised.y[107], abs=0.3)
+    far = model.predict(raised.assign(y=raised.y.mask(time > 20)), [199.0]).y.sel(statistic=["mean", "q05", "q95"])
+    assert (np.abs(far) < 8).all()
+
+
 def test_random_walks_get_no_confident_curve(rng):
     covered = []
     for walk in 50 + rng.normal(size=(8, 120)).cumsum(1):
@@ -206,11 +240,12 @@ def test_a_network_with_a_hidden_state_learns_a_driven_system_that_no_line_fits(
     rates = lambda t, z: [np.tanh(2 * z[1]) - z[0], push[min(int(4 * t), 499)] - z[1]]  # noqa: E731
     truth = solve_ivp(rates, (0, 125), [0, 0], t_eval=time, max_step=0.02).y[0] + 0.2 * push
     drive = Steps(np.array([0, 500]), time, push[:, None].copy())
-    problem = Problem(units(1, 1), track(time, (truth + rng.normal(0, 0.01, 500))[:, None], drive), 0.25, time > 100)
+    readings = (truth + rng.normal(0, 0.01, 500))[:, None]
+    problem = Problem(units(1, 1), track(time[:401], readings[:401], drive), 0.25)
     fit = network.first_guess(problem, 1, rng)
     for share in (1, 0.1):
         fit = network.refined(problem, network.loosened(problem, fit, share), 40)
-    blind = problem.track._replace(value=np.where(time[:, None] > 100, np.nan, problem.track.value))
+    blind = track(time, np.where(time[:, None] > 100, np.nan, readings), drive)
     simulation = filtered(fit.dynamics(problem.units), blind, keep=np.arange(401, 500)).kept[:, 0, 0]
     assert np.std(simulation - truth[401:]) < 0.05 * truth.std()
 

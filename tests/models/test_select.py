@@ -10,9 +10,15 @@ NOISE = np.tile([0.1, -0.1], 8)  # A paired difference of these has a standard e
 
 
 class Given(Candidate):
-    def __init__(self, name, *stages, noisy=False, hope=1.0, **flags):
+    def __init__(self, name, *stages, noisy=False, hope=1.0, only_noise=False):
         self.name, self.stages, self.noise, self.hoped, self.taken = name, stages, NOISE * noisy, hope, 0
-        vars(self).update(flags)
+        self.only_noise = only_noise
+
+    def has_model(self):
+        return self.taken > 0
+
+    def leaves_only_noise(self):
+        return self.only_noise
 
     def advance(self):
         if self.stages[self.taken] == "Ctrl-C":
@@ -21,7 +27,7 @@ class Given(Candidate):
         self.finished, self.spent = self.taken == len(self.stages), self.taken
 
     def losses(self):
-        return {0: Losses(self.stages[self.taken - 1] + self.noise, 0 * NOISE)} if self.taken else None
+        return Losses(self.stages[self.taken - 1] + self.noise) if self.taken else None
 
     def hope(self):
         return self.hoped
@@ -30,12 +36,9 @@ class Given(Candidate):
         return Result(self.name)
 
 
-@pytest.mark.parametrize(
-    ("loss", "favoured", "winner"),
-    [(0.98, False, "cheap"), (0.96, False, "dear"), (1.04, True, "dear"), (1.07, True, "cheap")],
-)
-def test_a_dearer_candidate_must_win_by_a_standard_error_unless_evidence_favours_it(loss, favoured, winner):
-    choice = select([Given("cheap", 1.0), Given("dear", loss, noisy=True, favoured=favoured)])
+@pytest.mark.parametrize(("loss", "winner"), [(1.04, "cheap"), (0.98, "cheap"), (0.96, "dear")])
+def test_a_dearer_candidate_must_win_by_a_standard_error(loss, winner):
+    choice = select([Given("cheap", 1.0), Given("dear", loss, noisy=True)])
     assert choice.result.model == winner
     assert abs(next(iter(choice.over.values())).share) == pytest.approx(abs(1 - loss), rel=0.1)
 
@@ -46,9 +49,15 @@ def test_a_candidate_trains_on_only_while_it_may_win(hope, stages, winner):
     assert (select([Given("cheap", 1.0), slow]).result.model, slow.taken) == (winner, stages)
 
 
-def test_a_conclusive_leader_ends_the_race():
+def test_a_candidate_that_starts_far_behind_and_unevenly_still_gets_its_training():
+    slow = Given("slow", 20.0, 0.5, hope=0.0)
+    slow.losses = lambda: Losses(slow.stages[slow.taken - 1] * (1 + 9 * NOISE))
+    assert select([Given("cheap", 1.0), slow]).result.model == "slow"
+
+
+def test_a_leader_that_leaves_only_noise_ends_the_race():
     last = Given("last", 0.1)
-    assert select([Given("cheap", 1.0), Given("law", 0.5, conclusive=True), last]).result.model == "law"
+    assert select([Given("cheap", 1.0), Given("law", 0.5, only_noise=True), last]).result.model == "law"
     assert not last.taken
 
 

@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import math
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ import pandas as pd
 
 from latentdyn.cuts import rivals
 from latentdyn.cuts.held_out import WORST
-from latentdyn.cuts.validation import Losses
 from latentdyn.data.panel import Query
 from latentdyn.errors import DataError, SolverError, warn
 from latentdyn.models.base import balanced_noise
@@ -51,8 +49,8 @@ class DirectFit(Candidate):
         self.counter = Evaluations()
         self.fits: list[Any] = []
 
-    def losses(self) -> Mapping[int, Losses] | None:
-        return {} if self.fits else None
+    def has_model(self) -> bool:
+        return bool(self.fits)
 
     def advance(self) -> None:
         training, equations, earlier = self.training, self.training.spec.equations, self.start
@@ -104,7 +102,7 @@ class DirectFit(Candidate):
             fit = max(self.fits, key=Estimation.log_likelihood)
             model, losses = _model(self.training, fit), fit.history
         history = pd.DataFrame({"member": 0, "step": range(len(losses)), "loss": losses, "validation": math.nan})
-        return Result(model, (), _one_step_errors(model, self.training), history, self.counter)
+        return Result(model, None, _one_step_errors(model, self.training), history, self.counter)
 
 
 def _model(training: Training, fit: Estimation) -> EquationModel:

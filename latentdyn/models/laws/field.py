@@ -12,8 +12,9 @@ import numpy as np
 from latentdyn.compilation import inner_vectorised, vectorised
 
 Array = np.ndarray
-ONE, PLAIN, SINE, COSINE, LOG, ROOT, SATURATION, HILL, EXPONENTIAL = range(9)  # the kinds of factor
-FARTHEST = 1e3  # no scaled state goes further, so that no answer is infinite
+ONE, PLAIN, SINE, COSINE, LOG, ROOT, SATURATION, HILL, EXPONENTIAL, ABSOLUTE, SIGN = range(11)  # the kinds of factor
+BLOWN_UP = 1e30  # a scaled state that gets so far has blown up. It stays there, so that its cube is still a number.
+SLIP = 0.03  # the scaled rate within which dry friction changes its sign; a sharper change would make the field stiff
 TINY = 1e-6  # logs and roots are not taken of less
 LONGEST_TURN, FINEST = 0.4, 1 / 128  # the most that a rate times a step may be, and the least share of a usual step
 
@@ -87,6 +88,11 @@ def _factors(field: Field, weights: Array, point: Array, basis: Array) -> None:
         elif kind == ROOT:
             value = math.sqrt(max(x, TINY))
             slope = 0.5 / value if x > TINY else 0.0
+        elif kind == ABSOLUTE:
+            value, slope = abs(x), math.copysign(1.0, x)
+        elif kind == SIGN:
+            value = math.tanh(x / SLIP)
+            slope = (1 - value * value) / SLIP
         elif kind == EXPONENTIAL:
             value = math.exp(min(weights[field.parameter[k]] * x, 30.0))
             slope, by_parameter = weights[field.parameter[k]] * value, x * value
@@ -251,8 +257,8 @@ def solve(
         escaped = False
         for i in range(size):
             moved = state[i] + signed / 6 * (stages[0, i] + 2 * (stages[1, i] + stages[2, i]) + stages[3, i])
-            escaped |= not abs(moved) < FARTHEST
-            state[i] = moved if abs(moved) < FARTHEST else math.copysign(FARTHEST, state[i])
+            escaped |= not abs(moved) < BLOWN_UP
+            state[i] = moved if abs(moved) < BLOWN_UP else math.copysign(BLOWN_UP, state[i])
         if escaped:
             return
         if linearised:

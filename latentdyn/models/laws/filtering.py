@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from latentdyn.compilation import inner_vectorised, vectorised
-from latentdyn.models.laws.field import FARTHEST, Field, Room, solve, transform
+from latentdyn.models.laws.field import BLOWN_UP, Field, Room, solve, transform
 from latentdyn.statespace.filtering import update_rule
 
 Array = np.ndarray
@@ -53,6 +53,8 @@ class Dynamics(NamedTuple):
         start: (2, states) the mean and the standard deviation of a series' first state, unless it is read there.
         follows: (states,) the earlier state whose start is added to each one's own, or -1.
         step: The longest step of the solver.
+        trusted: (2, channels) the range within which the field is believed. Beyond it, each state gets more process
+            noise: the distance times the `doubt`.
     """
 
     field: Field
@@ -63,6 +65,8 @@ class Dynamics(NamedTuple):
     start: Array
     follows: Array
     step: float
+    trusted: Array
+    doubt: float = 0.0
 
 
 class Filtered(NamedTuple):
@@ -142,6 +146,16 @@ def _advance(
 
 
 @inner_vectorised
+def _doubted(dynamics: Dynamics, state: Array) -> float:
+    """The process noise that is added because the `state` lies where the field is not believed."""
+    distance = 0.0
+    for channel in range(dynamics.trusted.shape[1]):
+        beyond = max(dynamics.trusted[0, channel] - state[channel], state[channel] - dynamics.trusted[1, channel])
+        distance = beyond if beyond > distance else distance  # This passes over a channel that is not read.
+    return dynamics.doubt * min(distance, VAGUE)
+
+
+@inner_vectorised
 def _begin(dynamics: Dynamics, first: Array, mean: Array, room: Room) -> None:
     """Write a series' first mean, with its covariance as the disturbance, given its `first` row of readings."""
     for i in range(len(mean)):
@@ -177,6 +191,9 @@ def _filter(
                 start, end = track.time[row - 1], track.time[row]
                 _advance(dynamics, dynamics.weights, track.drive, series, start, end, mean, dynamics.diffusion, room)
                 transform(carried, covariance, room.scratch)
+                doubted = max(_doubted(dynamics, cross), _doubted(dynamics, track.value[row - 1]))
+                for i in range(size):
+                    room.disturbance[i, i] += doubted**2 * (end - start)
             for i in range(size):
                 for j in range(size):
                     covariance[i, j] += room.disturbance[i, j]
@@ -203,7 +220,7 @@ def _filter(
                             out.linear[row, i, 1 + size + i] += doubt**2
                     variance += error**2
                     pull, weight = error / variance, 1 / variance
-                if abs(mean[channel]) >= FARTHEST:
+                if abs(mean[channel]) >= BLOWN_UP:
                     misfit = math.inf
                 for k, entry in enumerate((misfit, error, variance, pull, weight)):
                     out.cells[k, cell] = entry
@@ -302,14 +319,15 @@ def _simulate(
                     legs.start[leg] + math.copysign(taken * dynamics.step, lead),
                 )
                 kick, kicks = math.sqrt(length / 2), normals[taken % len(normals)]
+                doubted = _doubted(dynamics, state)
                 for i in range(size):
-                    moved[i] = state[i] + kick * dynamics.diffusion[i] * kicks[0, draw, i]
+                    moved[i] = state[i] + kick * (dynamics.diffusion[i] + doubted) * kicks[0, draw, i]
                 end = now + math.copysign(length, lead)
                 _advance(
                     dynamics, weights[draw], drive, legs.series[leg], now, end, moved, dynamics.diffusion[:0], room
                 )
                 for i in range(size):
-                    moved[i] += kick * dynamics.diffusion[i] * kicks[1, draw, i]
+                    moved[i] += kick * (dynamics.diffusion[i] + doubted) * kicks[1, draw, i]
                     if left <= dynamics.step * (1 + 1e-9):
                         out[draw, query, i] = moved[i]
                     if left >= dynamics.step * (1 - 1e-9):

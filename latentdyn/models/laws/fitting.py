@@ -7,11 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
-from latentdyn.models.laws.field import Field
+from latentdyn.models.laws.field import ABSOLUTE, PLAIN, Field
 from latentdyn.models.laws.filtering import OUTLIER, Dynamics, Track, filtered
 from latentdyn.models.laws.forms import Form
 from latentdyn.models.laws.units import Units
 from latentdyn.models.newton import Quadratic, minimised
+from latentdyn.schema.starts import FEWEST_STARTS
 
 Array = np.ndarray
 NUDGE = 1e-4  # of the log of a spread
@@ -49,6 +50,20 @@ class Fit:
         if (self.weights.shape, self.spreads.shape) != sizes or not (drawn and self.step > 0):
             raise ValueError("its law has impossible sizes")
 
+    def in_units(self, old: Units, new: Units) -> "Fit":
+        """A start for the same law on another scale. It is exact for products of variables whose centres stay."""
+        form, ratio = self.form, new.scale / old.scale
+        order, channel = np.divmod(np.arange(form.moving), form.channels)
+        states = ratio[channel] * (old.tempo / new.tempo) ** order
+        variables, weights = np.append(states, ratio[form.channels :]), self.weights.copy()
+        for place, term in enumerate(form.all_terms):
+            plain = [factor.variable for factor in term.factors if factor.kind in (PLAIN, ABSOLUTE)]
+            weights[place] *= variables[plain].prod() / states[term.target]
+        spreads = self.spreads.copy()
+        spreads[: form.moving] -= np.log(states)
+        spreads[form.size :][: form.channels] -= np.log(states[: form.channels])
+        return Fit(form, weights, spreads, self.step)
+
     def dynamics(self, units: Units, field: Field | None = None) -> Dynamics:
         """The law as the compiled code takes it."""
         form, spreads = self.form, np.exp(self.spreads) + LEAST_SPREAD
@@ -56,17 +71,17 @@ class Fit:
         start, follows = np.zeros((2, size)), np.full(size, -1)
         start[:, :channels] = units.start
         start[0, form.moving :], start[1, channels:] = 1, spreads[size + 2 * channels :]
-        if not form.second_order:
+        if not form.is_chain:
             follows[channels : form.moving] = np.arange(form.hidden) % channels
         noise, zero = spreads[size : size + 2 * channels].reshape(2, -1), (-units.centre / units.scale)[:channels]
-        return Dynamics(
-            field or form.field(units), self.weights, spreads[:size], noise, zero, start, follows, self.step
-        )
+        noise[0] += units.resolution
+        field, everywhere = field or form.field(units), np.empty((2, 0))
+        return Dynamics(field, self.weights, spreads[:size], noise, zero, start, follows, self.step, everywhere)
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The readings on a `track`, to which laws are fitted. Rows that are `held_out` (rows,) are seen but not scored.
+    """The readings on a `track`, to which laws are fitted.
 
     The `tally` (1,) of the solver's steps times the states measures the work that its fits have taken.
     """
@@ -74,7 +89,6 @@ class Problem:
     units: Units
     track: Track
     step: float
-    held_out: Array | None = None
     tally: Array = dataclasses.field(default_factory=lambda: np.zeros(1))
 
     @cached_property
@@ -86,8 +100,7 @@ class Problem:
     @cached_property
     def scored(self) -> Array:
         """Whether each reading counts. In a series' first row nothing is foreseen."""
-        later = ~np.isin(self.cells[0], self.track.offsets)
-        return later if self.held_out is None else later & ~self.held_out[self.cells[0]]
+        return ~np.isin(self.cells[0], self.track.offsets)
 
     def blank(self, form: Form) -> Fit:
         """The law of a form whose free weights are 0. Its noises are guessed from the readings' changes."""
@@ -97,9 +110,9 @@ class Problem:
         columns = (np.abs(np.diff(column[np.isfinite(column)])) for column in self.track.value.T)
         changes = np.array([column.mean() if len(column) else 0.1 for column in columns]).clip(min=1e-4)
         diffusion = np.full(form.size, 1e-3 / math.sqrt(tempo))
-        diffusion[: form.channels] = changes / math.sqrt(self.step) * (0.03 if form.second_order else 0.5)
-        if form.second_order:
-            diffusion[form.channels : form.moving] = 0.3 / math.sqrt(tempo)
+        diffusion[: form.channels] = changes / math.sqrt(self.step) * (0.03 if form.hidden and form.is_chain else 0.5)
+        if form.hidden and form.is_chain:
+            diffusion[form.hidden : form.moving] = 0.3 / math.sqrt(tempo)
         starts = [1.0] * form.hidden + [0.2] * (form.size - form.moving)
         return Fit(form, weights, np.log([*diffusion, *changes / 2, *changes / 3, *starts]), self.step)
 
@@ -143,6 +156,40 @@ class Problem:
         without = np.where(np.arange(len(spreads)) < form.size, -np.inf, fit.spreads)
         return self.cost(Fit(form, fit.weights, without, fit.step)) < fit.cost + math.log(len(self.scored))
 
+    def leaves_only_noise(self, fit: Fit) -> bool:
+        """Whether a law that was fitted to other readings needs no process noise here, and errs as noise would.
+
+        Its errors must be no larger than it expects, and each channel's uncorrelated, within three standard errors.
+        """
+        misfit, error, variance, _, _ = filtered(fit.dynamics(self.units), self.track).cells[:, self.scored]
+        standard = (error / np.sqrt(variance)).clip(-OUTLIER, OUTLIER)
+        in_turn = standard[np.argsort(self.cells[1][self.scored], kind="stable")]
+        chance = 3 / math.sqrt(len(standard))
+        is_white = abs(in_turn[1:] @ in_turn[:-1]) < chance * (standard @ standard)
+        is_small = np.mean(standard**2) < 1 + math.sqrt(2) * chance
+        return bool(is_white and is_small and self.is_deterministic(dataclasses.replace(fit, cost=float(misfit.sum()))))
+
+    def with_any_start(self, fit: Fit) -> Fit:
+        """The fit whose hidden states may start at any of their usual sizes, unless many series show how they start."""
+        form, rows = fit.form, len(self.track.time)
+        if not (form.hidden and form.is_chain) or len(self.track.offsets) > FEWEST_STARTS:
+            return fit
+        states = filtered(fit.dynamics(self.units), self.track, keep=np.arange(rows)).kept[..., 0]
+        usual = np.sqrt(np.mean(states[:, form.channels : form.moving] ** 2, 0))
+        spreads = fit.spreads.copy()
+        starts = spreads[form.size + 2 * form.channels :][: form.hidden]
+        starts[:] = np.maximum(starts, np.log(usual + LEAST_SPREAD))
+        return dataclasses.replace(fit, spreads=spreads)
+
+    def _unbiased(self, fit: Fit, covariance: Array) -> Fit:
+        """The fit with its noises and its errors widened by √(n / (n - k)), for k weights fitted to n readings."""
+        readings, form = int(self.scored.sum()), fit.form
+        factor = math.sqrt(readings / max(readings - len(form.free) - form.hidden, 1))
+        is_noise = np.arange(len(fit.spreads)) < form.size + 2 * form.channels
+        scales = np.where(np.arange(len(covariance)) < len(form.free), factor, 1)
+        spreads = fit.spreads + math.log(factor) * is_noise
+        return dataclasses.replace(fit, spreads=spreads, covariance=covariance * np.outer(scales, scales))
+
     def with_draws(self, fit: Fit) -> Fit:
         """The fit with the `root` of its weights' errors.
 
@@ -152,14 +199,16 @@ class Problem:
         free, field = fit.form.free, fit.form.field(self.units)
         if fit.covariance is None or not len(free):
             return fit
-        covariance, root = fit.covariance[: len(free), : len(free)], np.zeros((len(fit.weights), len(free)))
+        fit = self._unbiased(fit, fit.covariance)
+        lowest, root = self.cost(fit, field), np.zeros((len(fit.weights), len(free)))
+        covariance = np.asarray(fit.covariance)[: len(free), : len(free)]
         spread = np.sqrt(np.diag(covariance))
         sizes, directions = np.linalg.eigh(covariance / np.outer(spread, spread))
         root[free] = spread[:, None] * directions * np.sqrt(sizes.clip(min=0))
         for axis in root.T:
             for _ in range(20):
                 ends = (Fit(fit.form, fit.weights + side * axis, fit.spreads, fit.step) for side in (-2, 2))
-                if all(self.cost(end, field) < fit.cost + MOST_RISE for end in ends):
+                if all(self.cost(end, field) < lowest + MOST_RISE for end in ends):
                     break
                 axis *= 0.7
         return dataclasses.replace(fit, root=root)

@@ -45,7 +45,7 @@ class Form:
     """The states are the `channels`, the `hidden` ones, and then the effects by which series differ.
 
     Attributes:
-        second_order: Whether the hidden states are the channels' rates of change.
+        second_order: Whether the hidden states are exactly the channels' rates of change, as in Newton's second law.
         varies: "pace" if each series runs at a pace of its own, "terms" if each of its weights differs too, or "".
         units: Those of a network that is added to the terms. With one, a step of an input may also make the states
             jump, which stands for whatever is faster than the sampling.
@@ -77,11 +77,16 @@ class Form:
         """The number of states. An effect is a constant one, about 1."""
         return self.moving + bool(self.varies) + (len(self.terms) if self.varies == "terms" else 0)
 
+    @property
+    def is_chain(self) -> bool:
+        """Whether each hidden state adds to the rate of the state that lies `channels` places before it."""
+        return not self.units
+
     @cached_property
     def all_terms(self) -> tuple[Term, ...]:
-        """The `terms`, and then those that say that a hidden state is a channel's rate. Their weights are fixed."""
-        rates = range(self.channels) if self.second_order else ()
-        return *self.terms, *(Term(k, (Factor(kinds.PLAIN, self.channels + k),)) for k in rates)
+        """The `terms`, and then the links of the chain, whose weights are fixed."""
+        links = range(self.hidden) if self.is_chain else ()
+        return *self.terms, *(Term(k, (Factor(kinds.PLAIN, self.channels + k),)) for k in links)
 
     @cached_property
     def parametric(self) -> list[Factor]:
@@ -151,20 +156,37 @@ def _functions(form: Form, units: Units) -> list[tuple[Factor, ...]]:
     return [*products, *zip(waves), *itertools.combinations(waves if form.channels <= 2 else (), 2)]
 
 
+def _frictions(form: Form) -> list[tuple[Factor, ...]]:
+    """Quadratic and dry friction, in each rate of a law of the second order."""
+    rates = range(form.channels, form.moving) if form.second_order else ()
+    quadratic = [(Factor(kinds.PLAIN, rate), Factor(kinds.ABSOLUTE, rate)) for rate in rates]
+    return [*quadratic, *((Factor(kinds.SIGN, rate),) for rate in rates)]
+
+
 def library(form: Form, units: Units) -> list[Term]:
-    """The terms that a law with the states of this form may have."""
+    """The terms that a sparse law with the states of this form may have."""
     variables = form.moving + form.inputs
-    products = monomials(variables, 3 if variables <= CUBIC_VARIABLES else 2) + _functions(form, units)
-    targets = range(form.channels if form.second_order else 0, form.moving)
-    return [Term(target, product) for target in targets for product in products]
+    products = monomials(variables, 3 if variables <= CUBIC_VARIABLES else 2)
+    products += _functions(form, units) + _frictions(form)
+    return [Term(target, product) for target in range(form.hidden, form.moving) for product in products]
 
 
-def prices(terms: Sequence[Term], readings: int) -> Array:
-    """What each term of a library must add to the log-likelihood to be worth having.
+def linear_system(channels: int, inputs: int, order: int) -> Form:
+    """A linear system in companion form, in which each input may act on every state of the chain."""
+    moving, hidden = order * channels, (order - 1) * channels
+    driving = [(Factor(kinds.PLAIN, moving + number),) for number in range(inputs)]
+    early = [Term(target, product) for target in range(hidden) for product in driving]
+    last = [Term(target, product) for target in range(hidden, moving) for product in monomials(moving + inputs, 1)]
+    return Form(channels, inputs, hidden, terms=(*early, *last))
 
-    That is Schwarz's price for each of its numbers, and the price of naming it among the terms that are as simple.
-    """
+
+def naming_prices(terms: Sequence[Term]) -> Array:
+    """Minus the log prior (terms,) of each term of a library: the price of naming it among those that are as simple."""
     ranks = np.array([term.rank for term in terms])
-    as_simple = (ranks[:, None] >= ranks).sum(1) / len({term.target for term in terms})
+    return np.log((ranks[:, None] >= ranks).sum(1) / len({term.target for term in terms})).clip(min=0)
+
+
+def bic_prices(terms: Sequence[Term], readings: int) -> Array:
+    """The BIC penalty (terms,) for the numbers of each term."""
     numbers = 1 + np.array([sum(factor.kind in PARAMETRIC for factor in term.factors) for term in terms])
-    return 0.5 * math.log(readings) * numbers + np.log(as_simple)
+    return 0.5 * math.log(readings) * numbers

@@ -14,12 +14,14 @@ from scipy import special
 from latentdyn.cuts.held_out import HeldOut
 from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel, Query
+from latentdyn.errors import warn
 from latentdyn.io.text import identifier
 from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField, white_noise
 from latentdyn.models.calibration import Calibration
 from latentdyn.models.estimates import Estimates, with_errors
-from latentdyn.models.laws import wording
-from latentdyn.models.laws.field import slopes
+from latentdyn.models.laws import strays, wording
+from latentdyn.models.laws.discrepancy import Discrepancy, Leads
+from latentdyn.models.laws.field import BLOWN_UP, slopes
 from latentdyn.models.laws.filtering import Track
 from latentdyn.models.laws.fitting import Fit
 from latentdyn.models.laws.posterior import Draws
@@ -33,7 +35,6 @@ Array = np.ndarray
 DRAWS, FEW_DRAWS = 256, 24
 MOST_COMPONENTS, DRAWS_PER_COMPONENT = 16, 6
 MOST_STATES = 8_000_000  # draws times queries times states at a time
-RUNAWAY, NETWORK_RUNAWAY = 30.0, 0.75  # from the middle of the data's range, in widths of it
 AS_GOOD = 0.1  # the odds against the likeliest law from which another is named beside it
 
 
@@ -45,6 +46,7 @@ class Law(Model):
         log_likelihood: Of the training readings under the first, in the user's units.
         time_unit: The length of the equations' unit of time on the data's clock.
         draws: The fixed paths behind a prediction.
+        discrepancy: The allowance for a wrong form, if it has one.
     """
 
     kind: ClassVar[str] = "law"
@@ -56,6 +58,7 @@ class Law(Model):
     time_unit: float = 1.0
     draws: int = DRAWS
     calibration: Calibration = field(default_factory=Calibration.constant)
+    discrepancy: Discrepancy | None = None
 
     def __post_init__(self) -> None:
         sizes = {(fit.form.channels, fit.form.inputs) for fit in self.fits}
@@ -75,10 +78,22 @@ class Law(Model):
         """Whether the field is only a few terms, without a network."""
         return not self.fits[0].form.units
 
+    @property
+    def is_linear_system(self) -> bool:
+        """Whether inputs drive it, and each of its laws is linear and the same for all series."""
+        forms = [fit.form for fit in self.fits]
+        is_linear = all(term.rank <= 1 for form in forms for term in form.terms)
+        is_plain = not any(form.varies or form.second_order or form.units for form in forms)
+        return bool(self.schema.roles.inputs) and is_linear and is_plain
+
     def in_words(self) -> str:
         form = self.fits[0].form
         if not self.is_sparse:
             return f"a neural field on {form.moving} states, {form.hidden} of them hidden"
+        if self.is_linear_system:
+            return "a linear system" + (
+                f" with {form.hidden} hidden state{'s' * (form.hidden > 1)}" * bool(form.hidden)
+            )
         return "a sparse law" + (", whose rates differ between series" if form.varies else "")
 
     def equations(self) -> list[dict[str, str]]:
@@ -131,11 +146,6 @@ class Law(Model):
         """How many of so many draws each law gets, in pairs."""
         return 2 * np.diff(np.round(np.append(0, self.chances.cumsum()) * draws / 2)).astype(int)
 
-    def has_escaped(self, states: Array) -> Array:
-        """Whether each of the `states` (..., states) lies so far from the data that its path has blown up."""
-        span, reach = self.units.span, RUNAWAY if self.is_sparse else NETWORK_RUNAWAY
-        return (np.abs(states[..., : span.shape[1]] - span.mean(0)) > reach * np.ptp(span, axis=0) + 1e-6).any(-1)
-
     def _noise(self, fit: Fit, states: Array) -> Array:
         """The sensors' standard deviations (..., channels) at some `states`, on the law's scale."""
         dynamics = fit.dynamics(self.units)
@@ -143,9 +153,6 @@ class Law(Model):
 
     def on_model_scale(self, fit: Fit, states: Array) -> tuple[Array, Array]:
         """The locations (..., channels) of some `states` (..., states), and the variances of readings about them."""
-        if fit.form.units:  # A network knows nothing of states far outside the data.
-            middle, reach = self.units.span.mean(0), NETWORK_RUNAWAY * np.ptp(self.units.span, axis=0)
-            states = states[..., : fit.form.channels].clip(middle - reach, middle + reach)
         (signals, stretch), locations, variances = self.units.values(states), [], []
         noise = stretch * self._noise(fit, states)
         for k, channel in enumerate(self.schema.channels):
@@ -154,7 +161,7 @@ class Law(Model):
                 signal = np.maximum(signal, 0.1 * channel.shift)  # type: ignore[attr-defined]
                 slope = 1 / (channel.scale * (signal + spread))
             else:
-                slope = channel.slope(np.maximum(signal, spread))  # type: ignore[attr-defined]
+                slope = channel.slope(np.maximum(np.abs(signal), spread))  # type: ignore[attr-defined]
             locations.append(channel.location_of(signal))
             variances.append((slope * spread) ** 2)
         return np.stack(locations, -1), np.stack(variances, -1)
@@ -228,38 +235,63 @@ class Followed(Posterior):
     def draws(self, fit: Fit, count: int, rng: np.random.Generator | None = None) -> Draws:
         """So many draws under one of the laws."""
         root = np.zeros((len(fit.weights), 0)) if fit.root is None else fit.root
-        return Draws(fit.dynamics(self.model.units), root, self._track, count, rng)
+        model, dynamics = self.model, fit.dynamics(self.model.units)
+        if not model.is_sparse and model.discrepancy:
+            dynamics = strays.with_doubt(dynamics, model.units)
+        return Draws(dynamics, root, self._track, count, rng)
+
+    def excursions(self, query: Query) -> Array:
+        """How far (paths, queries) some paths of the likeliest law lie beyond the data's range, in widths of it.
+
+        One that has blown up lies infinitely far.
+        """
+        low, high = self.model.units.span
+        states = self.draws(self.model.fits[0], 32).states(query)[..., : len(low)]
+        beyond = np.maximum(low - states, states - high).clip(min=0) / (high - low + 1e-6)
+        return np.where(np.abs(states) < BLOWN_UP / 2, beyond, np.inf).max(-1)
 
     def _drawn(self, query: Query, counts: Array, rng: np.random.Generator | None) -> tuple[Array, Array]:
         """The locations and the noise's variances (draws, queries, channels), from so many draws of each law."""
-        fits = [(fit, count) for fit, count in zip(self.model.fits, counts) if count]
-        states = [self.draws(fit, count, rng).states(query) for fit, count in fits]
-        parts = [self.model.on_model_scale(fit, drawn) for (fit, _), drawn in zip(fits, states)]
+        model, channels = self.model, len(self.model.schema.channels)
+        fits = [(fit, count) for fit, count in zip(model.fits, counts) if count]
+        states = np.concatenate([self.draws(fit, count, rng).states(query)[..., :channels] for fit, count in fits])
+        if model.is_sparse:
+            strayed = strays.of_sparse_law(states, model.units.span)
+            if model.draws == DRAWS and (np.abs(np.median(states, 0)) > BLOWN_UP / 4).any():
+                warn("the law blows up before some of these times, so its huge results there stand for infinity")
+        else:
+            bounds = strays.network_range(model.units.span, self._track, query)
+            strayed = strays.outside(states, bounds)
+            # A file of format 4 has no allowance for a wrong form, and holds its strays at the edge.
+            unknown = strays.anywhere(bounds, len(states)) if model.discrepancy else states.clip(*bounds)
+            states = np.where(strayed[..., None], unknown, states)
+        by_law = np.split(states, np.cumsum([count for _, count in fits])[:-1])
+        parts = [model.on_model_scale(fit, drawn) for (fit, _), drawn in zip(fits, by_law)]
         location, variance = map(np.concatenate, zip(*parts))
-        escaped = np.concatenate([self.model.has_escaped(drawn) for drawn in states])
-        if not escaped.any():
+        if not strayed.any():
             return location, variance
-        # While most paths stay, those that have blown up are replaced by others.
-        staying, draw = (~escaped).sum(0), np.arange(len(escaped))[:, None]
-        others = np.take_along_axis(np.argsort(escaped, 0, kind="stable"), draw % staying.clip(min=1), 0)
-        chosen = np.where(escaped & (2 * staying > len(escaped)), others, draw)[..., None]
+        chosen = strays.stand_ins(strayed)[..., None]
         return np.take_along_axis(location, chosen, 0), np.take_along_axis(variance, chosen, 0)
 
-    def _widening(self, query: Query, variance: Array) -> Array:
-        """The calibration's factor (queries, channels) for states of this `variance` on the model's scale.
+    def _widening(self, query: Query, location: Array) -> tuple[Array, Array]:
+        """The calibration's factor and the discrepancy's standard deviation, each (queries, channels).
 
-        It was fitted on cuts that the weights saw, so it may only widen. It fades as the paths spread as far as the
+        The factor only widens. It fades as the draws of the `location` (draws, queries, channels) spread as far as the
         data do, so that a long run keeps to its attractor.
         """
-        panel = self.panel
+        model, panel, variance = self.model, self.panel, location.var(0)
         first, last = panel.offsets[query.series], panel.last_rows(query.series)
         after = panel.first_after(query.series, query.time if query.origin is None else query.origin)
         since = np.abs(query.time - panel.time[np.maximum(after - 1, first)])
         until = panel.time[np.minimum(after, last)] - query.time
         in_gap = (after > first) & (after <= last) & (query.origin is None)
         distance = np.where(in_gap, since * until / np.where(in_gap, since + until, 1), since)
-        excess = np.maximum(self.model.calibration.factor(distance, in_gap) - 1, 0)
-        return 1 + excess[:, None] * (1 - 2 * variance).clip(min=0)
+        excess = np.maximum(model.calibration.factor(distance, in_gap) - 1, 0)
+        factor = 1 + excess[:, None] * (1 - 2 * variance).clip(min=0)
+        if model.discrepancy is None or not model.discrepancy.rates.any():
+            return factor, np.zeros_like(factor)
+        leads = Leads(query.series, query.time - distance, query.time)
+        return factor, model.discrepancy.deviations(model.schema, panel, leads, np.median(location, 0), variance)
 
     def marginals(self, query: Query) -> Predicted:
         """The draws are sorted into equal shares, and each share becomes a Gaussian."""
@@ -269,18 +301,18 @@ class Followed(Posterior):
         order = np.lexsort((query.time, query.series))
         for part in np.array_split(order, -(-len(order) * size * model.draws // MOST_STATES)):
             location, noise = self._drawn(query.where(part), counts, None)
+            factor, deviation = self._widening(query.where(part), location)
             ranks = np.argsort(location, 0)
             location, noise = (
                 np.take_along_axis(table, ranks, 0).reshape(model.components, -1, *ranks.shape[1:])
                 for table in (location, noise)
             )
             middle, white = np.median(location, (0, 1)), noise.mean(1)
-            factor = self._widening(query.where(part), location.var((0, 1)))
             centres = middle + factor * (location.mean(1) - middle)
             result[:, :, part] = (
                 np.isfinite(centres) / model.components,
                 centres,
-                factor**2 * (location.var(1) + white),
+                factor**2 * (location.var(1) + white) + deviation**2,
                 factor**2 * white,
             )
         return Predicted(*np.nan_to_num(result)).with_usual_spread()
@@ -289,8 +321,11 @@ class Followed(Posterior):
         rng = sampling.rng
         location, noise = self._drawn(query, rng.multinomial(sampling.paths, self.model.chances), rng)
         usual = self._drawn(query, self.model.shares(FEW_DRAWS), None)[0]
-        factor, middle = self._widening(query, usual.var(0)), np.median(usual, 0)
+        (factor, deviation), middle = self._widening(query, usual), np.median(usual, 0)
         location = middle + factor * (location - middle)
+        if deviation.any() and not sampling.without_data:
+            series = np.unique(query.series, return_inverse=True)[1]
+            location += deviation * rng.standard_normal((sampling.paths, series.max() + 1, noise.shape[2]))[:, series]
         drawn = Predicted(*np.array([np.ones_like(noise), location, factor**2 * noise, factor**2 * noise])[:, None])
         return Paths(drawn, special.ndtr(white_noise(query, noise.shape, rng)))
 

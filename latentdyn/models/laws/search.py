@@ -7,12 +7,13 @@ The search starts from the law without terms, whose filter follows the readings 
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from latentdyn.models.laws import forms
+from latentdyn.models.laws.familiar import familiar_laws
 from latentdyn.models.laws.fitting import Fit, Problem
 from latentdyn.models.laws.forms import Form
 
@@ -22,6 +23,8 @@ PROPOSALS, ITERATIONS = 4, 12  # sets that are fitted after each expansion, and 
 MOST_WORK = 1e7  # as a problem tallies it; that takes a few seconds
 NEAR = 20.0  # in nats; a search that trails by less goes on
 MOST_TERMS = 6  # per equation
+FEW_READINGS = 60  # with so few, every familiar law is fitted, and not only those that look promising
+UNFAMILIAR = 2.0  # in nats; a familiar law is about seven times as likely beforehand as another with as simple terms
 
 
 class Scored(NamedTuple):
@@ -34,6 +37,20 @@ class Scored(NamedTuple):
     def price(self) -> float:
         """What the law pays for its terms."""
         return self.score - self.fit.cost
+
+
+def bic_penalty(form: Form, problem: Problem) -> float:
+    """The BIC penalty for the weights and the unread states of a form, with a correction for few readings.
+
+    That is k (k + 1) / (n - k) for each channel's k numbers and n readings, much as in the corrected AIC.
+    """
+    owners = np.array([*(term.target for term in form.terms), *range(form.channels, form.moving)], int) % form.channels
+    numbers = np.bincount(owners, minlength=form.channels) + len(form.parametric) / form.channels
+    readings = np.bincount(problem.cells[1][problem.scored], minlength=form.channels)
+    if (numbers >= np.maximum(readings, 1)).any():
+        return math.inf
+    correction = (numbers * (numbers + 1) / (np.maximum(readings, 1) - numbers)).sum()
+    return (len(form.free) + form.size - form.channels) * math.log(max(readings.sum(), 2)) / 2 + float(correction)
 
 
 class _Regression(NamedTuple):
@@ -72,29 +89,51 @@ class _Regression(NamedTuple):
 
 
 class Search:
-    """The laws with the states and the effects of a `base` form that have been fitted so far."""
+    """The laws with the states and the effects of a `base` form that have been fitted so far.
 
-    def __init__(self, problem: Problem, base: Form) -> None:
+    Those of the `seeds` that are of this kind are fitted first.
+    """
+
+    def __init__(self, problem: Problem, base: Form, seeds: Sequence[Fit] = ()) -> None:
         self.problem, self.base = problem, dataclasses.replace(base, terms=())
-        self.library = forms.library(base, problem.units)
-        self.prices = forms.prices(self.library, max(int(problem.scored.sum()), 2))
-        self.ranks = np.array([term.rank for term in self.library])
+        self.library = library = forms.library(base, problem.units)
+        self.readings = int(problem.scored.sum())
+        self.naming = forms.naming_prices(library)
+        self.prices = self.naming + forms.bic_prices(library, max(self.readings, 2))
+        self.ranks = np.array([term.rank for term in library])
+        self.familiar = {
+            tuple(sorted(map(library.index, law))): law for law in familiar_laws(base) if set(law) <= set(library)
+        }
+        self.seeds = [seed for seed in seeds if self._is_of_kind(seed.form)]
         self.found: dict[tuple[int, ...], Scored] = {}
         self.expanded: set[tuple[int, ...]] = set()
+
+    def _is_of_kind(self, form: Form) -> bool:
+        return dataclasses.replace(form, terms=()) == self.base and set(form.terms) <= set(self.library)
+
+    def _places(self, form: Form) -> tuple[int, ...]:
+        return tuple(sorted(map(self.library.index, form.terms)))
 
     def ranked(self) -> list[Scored]:
         """The fits, the best first."""
         return sorted((law for law in self.found.values() if math.isfinite(law.score)), key=lambda law: law.score)
 
     def scored(self, fit: Fit) -> Scored:
-        """A fit of terms from the library, beside its score. Each state that is not read has a price too."""
-        terms = self.prices[[self.library.index(term) for term in fit.form.terms]].sum()
-        return Scored(fit.cost + terms + (fit.form.size - fit.form.channels) * self.prices.min(), fit)
+        """A fit of terms from the library, beside its score. A familiar law need not name its terms."""
+        naming = self.naming[list(self._places(fit.form))].sum()
+        if self._is_familiar(fit):
+            naming = 0.0
+        elif self.familiar and fit.form.terms:
+            naming += UNFAMILIAR
+        return Scored(float(fit.cost + bic_penalty(fit.form, self.problem) + naming), fit)
+
+    def _is_familiar(self, fit: Fit) -> bool:
+        signs = self.familiar.get(self._places(fit.form))
+        return signs is not None and all(signs[term] * weight >= 0 for term, weight in zip(fit.form.terms, fit.weights))
 
     def add(self, start: Fit, iterations: int = ITERATIONS) -> None:
         """Fit the terms of a `start`."""
-        chosen = tuple(self.library.index(term) for term in start.form.terms)
-        law = self.scored(self.problem.fitted(start, iterations))
+        chosen, law = self._places(start.form), self.scored(self.problem.fitted(start, iterations))
         if chosen not in self.found or law.score < self.found[chosen].score:
             self.found[chosen] = law
 
@@ -113,6 +152,7 @@ class Search:
 
     def _proposals(self, present: tuple[int, ...], regression: _Regression) -> Iterator[tuple[int, ...]]:
         """Good sets in libraries of rising rank, and those that do without one of the `present` terms."""
+        yield from self.familiar
         most = MOST_TERMS * len({term.target for term in self.library})
         for rank in np.unique(self.ranks)[1:]:
             allowed = self.ranks <= rank
@@ -130,31 +170,36 @@ class Search:
         self.expanded.add(present)
         fit = self.found[present].fit
         regression = self._regression(fit)
-        new = {
-            chosen: regression.solved(list(chosen))
-            for chosen in self._proposals(present, regression)
-            if chosen not in self.found
-        }
-        for chosen in sorted(new, key=lambda chosen: new[chosen][1])[:PROPOSALS]:
-            start = self.problem.moved(fit, self._form(chosen))
-            start.weights[: len(chosen)] = new[chosen][0]
-            start.spreads[: self.base.moving] = np.maximum(start.spreads, self.found[()].fit.spreads - 4)[
-                : self.base.moving
-            ]
-            self.add(start)
+        new = set(self._proposals(present, regression)) - set(self.found)
+        for chosen in sorted(sorted(new), key=lambda chosen: regression.solved(list(chosen))[1])[:PROPOSALS]:
+            self._add_from(fit, chosen, regression)
+
+    def _add_from(self, fit: Fit, chosen: tuple[int, ...], regression: _Regression) -> None:
+        """Fit some terms, starting from the weights that the `regression` about a `fit` gives them."""
+        start, moving = self.problem.moved(fit, self._form(chosen)), self.base.moving
+        start.weights[: len(chosen)] = regression.solved(list(chosen))[0]
+        start.spreads[:moving] = np.maximum(start.spreads, self.found[()].fit.spreads - 4)[:moving]
+        self.add(start)
 
     def begin(self) -> None:
-        """Fit the law without terms, and the one with all linear terms."""
+        """Fit the law without terms, the one with all linear terms, and on few readings the familiar ones."""
         self.add(self.problem.blank(self.base))
-        self.add(self.problem.moved(self.found[()].fit, self._form(tuple(np.flatnonzero(self.ranks <= 1).tolist()))))
+        blank = self.found[()].fit
+        self.add(self.problem.moved(blank, self._form(tuple(np.flatnonzero(self.ranks <= 1).tolist()))))
+        if self.readings <= FEW_READINGS and math.isfinite(blank.cost):
+            regression = self._regression(blank)
+            for chosen in self.familiar:
+                self._add_from(blank, chosen, regression)
 
     def run(self, bar: float = math.inf, expansions: int = EXPANSIONS) -> float:
         """Expand the best laws while that finds better ones, and give the best score.
 
         A search whose pace would not bring it under the `bar` is given up.
         """
-        if not self.found:
+        if () not in self.found:
             self.begin()
+        while self.seeds:
+            self.add(self.seeds.pop())
         scores = [min(law.score for law in self.found.values())]
         while len(scores) <= expansions:
             waiting = [

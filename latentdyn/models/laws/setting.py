@@ -1,21 +1,28 @@
-"""What both kinds of law need of the training data: whether those can hold one, and the likelihood to beat."""
+"""What every kind of law needs of the training data: whether those can hold one, and the likelihood to beat."""
 
 import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from latentdyn.cuts.held_out import HeldOut
 from latentdyn.data.panel import Panel
+from latentdyn.models.base import Model
+from latentdyn.models.calibration import calibrated
+from latentdyn.models.laws.discrepancy import Discrepancy
 from latentdyn.models.laws.field import slopes
 from latentdyn.models.laws.fitting import Fit, Problem
 from latentdyn.models.laws.model import Law
 from latentdyn.models.laws.units import KINDS, Units
-from latentdyn.models.structural import account
-from latentdyn.models.structural.fit import structural_of
 from latentdyn.models.structural.fitting import stretches
+from latentdyn.models.structural.process import Background
 from latentdyn.models.training import Training
 
 Array = np.ndarray
-MOST_CHANNELS, MOST_INPUTS, FEWEST_ROWS = 6, 4, 8
+MOST_CHANNELS, MOST_INPUTS = 6, 4
+FEWEST_ROWS = 3  # after the first of each series
 
 
 def obstacle(training: Training) -> str | None:
@@ -32,39 +39,64 @@ def obstacle(training: Training) -> str | None:
     return None
 
 
-def is_seasonal(training: Training) -> bool:
-    """Whether a channel follows the clock or the calendar, which no law of the state alone does."""
-    schema, background = training.schema, structural_of(training).background
-    names = {account.period_name(schema.plan, period, schema.clock.calendar) for period in schema.plan.periods}
-    cycles = account.part_names(background, schema.plan, schema.clock.calendar)
-    return bool(names & set(cycles))
+def can_fit(panel: Panel) -> bool:
+    """Whether a panel has a reading of each channel, and more than one row to foresee."""
+    return bool(np.isfinite(panel.values).any(0).all() and len(panel.time) > len(panel.offsets))
 
 
-def excerpt(panel: Panel, most: int) -> tuple[Panel, Array]:
-    """About `most` rows of a panel, in whole series or in a few long stretches; and which rows those are."""
+def excerpt(panel: Panel, most: int) -> Panel:
+    """About `most` rows of a panel, in whole series or in a few long stretches."""
     if len(panel.time) <= most:
-        return panel, np.arange(len(panel.time))
+        return panel
     rows, edges = stretches(panel.offsets, max(most // 4, 300), most)
-    edges = np.unique(edges)
-    hidden = np.zeros((len(rows), panel.values.shape[1]), bool)
-    return panel.excerpts(rows, edges, hidden, panel.time[rows[edges[1:] - 1]]), rows
+    return panel.of_rows(rows, np.unique(edges))
 
 
-def problem_of(training: Training, units: Units, panel: Panel) -> Problem:
-    """The fit of a law to a `panel` of the training data."""
-    return Problem(units, units.track(training.schema, panel), min(training.schema.plan.gap, units.tempo / 2) * 2)
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The rows of a `panel` that a law may learn from, of which it reads at `most` so many, in some `units`."""
 
+    training: Training
+    panel: Panel
+    units: Units
+    most: int
 
-def structural_cost(training: Training, problem: Problem, panel: Panel) -> float:
-    """The `Fit.cost` of the structural model, on the panel from which the problem was made."""
-    schema, (row, channel) = training.schema, problem.cells
-    background, units = structural_of(training).background, problem.units
-    misfits, value = background.misfits(panel, schema.plan), problem.track.value
-    signal, nudged = units.values(value)[0], units.values(value + 1e-6)[0]
-    for k, kind in enumerate(schema.channels):
-        slope = (kind.scaled(nudged[:, k]) - kind.scaled(signal[:, k])) / 1e-6
-        misfits[:, k] -= np.log(slope) * (problem.track.censoring[:, k] == 0)
-    return float(misfits[row, channel][problem.scored].sum())
+    @cached_property
+    def read(self) -> Panel:
+        """The rows that are read."""
+        return excerpt(self.panel, self.most)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The fit of a law to those."""
+        schema, units = self.training.schema, self.units
+        return Problem(units, units.track(schema, self.read), min(2 * schema.plan.gap, units.tempo))
+
+    def structural_cost(self, background: Background) -> float:
+        """What `Fit.cost` would be for the structural model."""
+        schema, problem = self.training.schema, self.problem
+        misfits, value = background.misfits(self.read, schema.plan), problem.track.value
+        signal, nudged = self.units.values(value)[0], self.units.values(value + 1e-6)[0]
+        for k, kind in enumerate(schema.channels):
+            slope = (kind.scaled(nudged[:, k]) - kind.scaled(signal[:, k])) / 1e-6
+            misfits[:, k] -= np.log(slope) * (problem.track.censoring[:, k] == 0)
+        return float(misfits[problem.cells][problem.scored].sum())
+
+    def law(self, fits: Sequence[Fit], chances: Array) -> Law:
+        """The model of some fits. Each takes steps that are short beside its rates, as simulated noise needs."""
+        schema, spec, problem = self.training.schema, self.training.spec, self.problem
+        stretches = self.units.values(problem.track.value)[1][problem.cells][problem.scored]
+        turns = [(1.0 if fit.form.units else 0.5) / usual_rate(fit, problem) for fit in fits]
+        steps = np.clip(turns, problem.step / 8, problem.step)
+        return Law(
+            schema=schema,
+            units=self.units,
+            fits=[dataclasses.replace(problem.with_any_start(fit), step=float(step)) for fit, step in zip(fits, steps)],
+            chances=chances,
+            log_likelihood=-fits[0].cost - float(np.log(stretches).sum()),
+            time_unit=1.0 if spec.time_unit is None else schema.clock.duration(spec.time_unit, "time_unit"),
+            discrepancy=Discrepancy.none(schema, self.panel),
+        )
 
 
 def usual_rate(fit: Fit, problem: Problem) -> float:
@@ -81,12 +113,13 @@ def usual_rate(fit: Fit, problem: Problem) -> float:
     return float(np.median(np.abs(np.linalg.eigvals(np.nan_to_num(np.stack(columns, -1)) / 1e-5)).max(1))) + 1e-12
 
 
-def law_of(training: Training, problem: Problem, fits: list[Fit], chances: Array) -> Law:
-    """The model of some fits. Each takes steps that are short beside its rates, as simulated process noise needs."""
-    schema, units = training.schema, problem.units
-    in_units = -fits[0].cost - float(np.log(units.values(problem.track.value)[1][problem.cells])[problem.scored].sum())
-    time_unit = 1.0 if training.spec.time_unit is None else schema.clock.duration(training.spec.time_unit, "time_unit")
-    turns = [(1.0 if fit.form.units else 0.5) / usual_rate(fit, problem) for fit in fits]
-    steps = np.clip(turns, problem.step / 8, problem.step)
-    stepped = [dataclasses.replace(fit, step=float(step)) for fit, step in zip(fits, steps)]
-    return Law(schema=schema, units=units, fits=stepped, chances=chances, log_likelihood=in_units, time_unit=time_unit)
+def calibrated_law(training: Training, law: Law, trial: Law | None, cells: HeldOut | None, start: Model | None) -> Law:
+    """The `law`, with intervals that allow for what its `trial` fit missed of the held-out `cells`."""
+    calibration = calibrated(training, [cells] if cells else [], start)
+    discrepancy = law.discrepancy
+    if training.spec.calibrate and cells and trial and trial.discrepancy and discrepancy:
+        factor = np.maximum(calibration.factor(cells.distance, cells.in_gap), 1)
+        rates = trial.discrepancy.likely_rates(training.schema, training.forward, cells, factor)
+        # The served law has seen a longer record than the trial fit, so it holds for longer in proportion.
+        discrepancy = dataclasses.replace(discrepancy, rates=rates * (1 - training.held_out.mean()))
+    return dataclasses.replace(law, calibration=calibration, discrepancy=discrepancy)

@@ -34,6 +34,8 @@ class LawField(FittedField):
             kinds.ROOT: lambda: x.clamp(min=kinds.TINY).sqrt(),
             kinds.SATURATION: lambda: x / (parameter.exp() + x.abs()),
             kinds.HILL: lambda: x**2 / ((2 * parameter).exp() + x**2),
+            kinds.ABSOLUTE: x.abs,
+            kinds.SIGN: (x / kinds.SLIP).tanh,
             kinds.EXPONENTIAL: lambda: (parameter * x).exp(),
         }[field.kind[number]]()
 

@@ -1,5 +1,6 @@
 """`Units`: between the panel's scale, the user's units and the scale on which a law is fitted."""
 
+import dataclasses
 import math
 from dataclasses import dataclass
 
@@ -9,11 +10,15 @@ import pandas as pd
 from latentdyn.data import ragged
 from latentdyn.data.panel import Panel
 from latentdyn.models.laws.filtering import Steps, Track
+from latentdyn.readings import Channel
 from latentdyn.schema.schema import Schema
+from latentdyn.schema.starts import FEWEST_STARTS
 
 Array = np.ndarray
 KINDS = ("continuous", "bounded", "total", "count")  # of the readings that can be states
-FEWEST_STARTS = 8  # series; fewer say too little of how one begins, so it may begin anywhere in their range
+LEAST_START = 1e-3  # the least spread of the starts, in widths of the range
+# Smaller errors are those of the solver and of rounding. A law that took them for data would gain terms and states.
+RESOLUTION = 1e-4
 FAR_FROM_ZERO = 10.0  # in widths of its range; a variable that lies further away is measured from its own level
 
 
@@ -25,6 +30,11 @@ def signals(schema: Schema, panel: Panel) -> Array:
 def linked(values: Array, shift: Array) -> Array:
     """The `values` (..., channels) after the links that a `shift` stands for."""
     return np.where(shift > 0, np.log(np.maximum(values + shift, shift / 10 + 1e-300)), values)
+
+
+def _shift_of(channel: Channel) -> float:
+    """The shift of a channel's log link; 0 if it has none, or takes either sign."""
+    return 0.0 if getattr(channel, "mirrored", False) else getattr(channel, "shift", 0.0)
 
 
 def drive_of(schema: Schema, panel: Panel) -> Array:
@@ -42,6 +52,7 @@ class Units:
         span: (2, channels) the range of the states that was seen.
         start: (2, channels) the mean and the standard deviation of the state with which a series begins.
         tempo: A time, in model time, over which the states change much.
+        resolution: The least noise of a reading, on the law's scale.
     """
 
     centre: Array
@@ -50,6 +61,7 @@ class Units:
     span: Array
     start: Array
     tempo: float
+    resolution: float = 0.0
 
     @classmethod
     def fit(cls, schema: Schema, panel: Panel, centred: bool) -> "Units":
@@ -57,7 +69,7 @@ class Units:
 
         A network wants its variables `centred`, and on a log scale where their channel is.
         """
-        shift = np.array([getattr(channel, "shift", 0.0) * centred for channel in schema.channels])
+        shift = np.array([_shift_of(channel) if centred else 0.0 for channel in schema.channels])
         columns = [*linked(signals(schema, panel), shift).T, *drive_of(schema, panel).T]
         low, high = np.array([np.nanquantile(column, [0.005, 0.995]) for column in columns]).T
         width = np.where(high > low, high - low, np.maximum(np.abs(high), 1.0))
@@ -67,11 +79,18 @@ class Units:
         else:
             centre = np.where(np.abs(middle) > FAR_FROM_ZERO * width, middle, 0.0)
             scale = np.maximum(np.maximum(high - centre, centre - low), width / 2)
-        span = ((np.array([low, high]) - centre) / scale)[:, : len(schema.channels)]
-        states = pd.DataFrame((np.transpose(columns[: len(shift)]) - centre[: len(shift)]) / scale[: len(shift)])
-        first = states.groupby(panel.series).first() if len(panel.offsets) > FEWEST_STARTS else states
-        start = np.array([first.mean(), np.fmax(first.std(), 0.05 * np.ptp(span, axis=0))])
-        return cls(centre, scale, shift, span, start, max(schema.plan.cycle / math.tau, schema.plan.gap))
+        tempo, unknown = max(schema.plan.cycle / math.tau, schema.plan.gap), np.zeros((2, len(shift)))
+        return cls(centre, scale, shift, unknown, unknown, tempo, RESOLUTION).covering(schema, panel)
+
+    def covering(self, schema: Schema, panel: Panel) -> "Units":
+        """The same scales, with the `span` and the `start` of the states in a panel."""
+        states = pd.DataFrame(self.states(signals(schema, panel)))
+        span = states.quantile([0.005, 0.995]).to_numpy()
+        count = len(panel.offsets) - 1  # With too few series to show how one begins, it may begin anywhere.
+        first = states.groupby(panel.series).first() if count >= FEWEST_STARTS else states
+        # The spread of a new series' start, which allows for the error of the mean.
+        spread = np.fmax(first.std() * math.sqrt(1 + 1 / len(first)), LEAST_START * np.ptp(span, axis=0))
+        return dataclasses.replace(self, span=span, start=np.array([first.mean(), spread]))
 
     def states(self, values: Array) -> Array:
         """From `values` (..., channels) in the user's units to the law's scale."""

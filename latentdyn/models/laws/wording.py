@@ -40,6 +40,9 @@ class Variables(NamedTuple):
             )
         else:
             hidden, scales = [f"hidden_{number + 1}" for number in range(form.hidden)], np.ones(form.hidden)
+        if form.is_chain and not form.second_order:
+            order, channel = np.divmod(np.arange(form.hidden), count)
+            scales = units.scale[channel] / (units.tempo * tick) ** (order + 1)
         centre, scale = np.insert(units.centre, count, np.zeros(form.hidden)), np.insert(units.scale, count, scales)
         return cls([*channels, *hidden, *schema.drive_names], centre, scale, tick)
 
@@ -68,6 +71,8 @@ class Variables(NamedTuple):
             kinds.ROOT: (f"sqrt({x})", np.sqrt(scale)),
             kinds.SATURATION: (f"{x}/({constant} + {x})", 1.0),
             kinds.HILL: (f"{x}**2/({constant}**2 + {x}**2)", 1.0),
+            kinds.ABSOLUTE: (f"abs({x})", scale),
+            kinds.SIGN: (f"tanh({x}/{kinds.SLIP * scale:.5g})", 1.0),
             kinds.EXPONENTIAL: (f"exp({constant}*{x})", 1.0),
         }[factor.kind]
 

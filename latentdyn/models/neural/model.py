@@ -72,6 +72,10 @@ class NeuralModel(Model):
         return "latent dynamics alone"
 
     @property
+    def knows_starts(self) -> bool:
+        return not self.ensemble.design.basis.uses_background
+
+    @property
     def components(self) -> int:
         return self.ensemble.components
 

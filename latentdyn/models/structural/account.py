@@ -17,7 +17,8 @@ from latentdyn.statespace import Component, Process, estimate
 Array = np.ndarray
 NAMED_PERIODS = {"day": DAY, "week": 7 * DAY, "year": YEAR}
 TREND = "trend"
-LEAST_AMPLITUDE = 0.05  # of a cycle that is named, in standard deviations of what is neither trend nor cycle
+LEAST_AMPLITUDE = 0.1  # of a season that is named, in standard deviations of what else happens within a period
+LEAST_COHERENCE = 2.0  # periods, for which a drifting season must keep its phase to be named
 LEAST_CORRELATION = 0.2  # of two channels' surprises, from which one is said to inform the other
 
 
@@ -55,6 +56,12 @@ def part_names(background: Background, plan: Plan, dated: bool) -> list[str]:
     return list(dict.fromkeys([TREND, *cycles]))
 
 
+def follows_known_period(background: Background, schema: Schema) -> bool:
+    """Whether a channel follows the clock, the calendar or another period that is known."""
+    plan, dated = schema.plan, schema.clock.calendar
+    return any(period_name(plan, period, dated) in part_names(background, plan, dated) for period in plan.periods)
+
+
 def parts(background: Background, plan: Plan, dated: bool, sequences: Sequences, requests: Requests) -> Array:
     """The expected value (parts, cells) of each of the `part_names`."""
     names, (_, rows, channels) = part_names(background, plan, dated), sequences.value.shape
@@ -87,14 +94,20 @@ def amplitudes(background: Background, plan: Plan, dated: bool, channel: int) ->
     """By cycle, half of its usual range from trough to peak. Cycles that are too small to notice are left out."""
     process, variances = background.marginals[channel], dict[str | None, float]()
     for part, owner in zip(process.components, _owners(process, plan, dated)):
+        if part.kind == "cycle" and part.name != CYCLE and part.time < LEAST_COHERENCE * part.period:
+            owner = None  # A season that forgets its phase so soon is only more noise.
         variances[owner] = variances.get(owner, 0.0) + part.covariance.item()
-    scatter = math.sqrt(variances.get(None, 0.0) + process.noise.item())
-    shapes = zip(plan.periods, background.shapes[channel])
-    fixed = {period_name(plan, period, dated): float(np.ptp(shape)) / 2 for period, shape in shapes}
-    drifting = {name: math.sqrt(2 * variance) for name, variance in variances.items() if name and name != TREND}
-    # A season that has no fixed shape must stand out, because its drifting harmonics take up some of any wandering.
-    sizes = {name: size for name, size in drifting.items() if name not in fixed or size > scatter}
-    return sizes | {name: size for name, size in fixed.items() if size > LEAST_AMPLITUDE * scatter}
+    trend = [part for part, owner in zip(process.components, _owners(process, plan, dated)) if owner == TREND]
+    sizes = {name: math.sqrt(2 * variance) for name, variance in variances.items() if name and name != TREND}
+    for period, shape in zip(plan.periods, background.shapes[channel]):
+        wandering = sum(part.unforeseen(period) * part.covariance.item() for part in trend)
+        scatter = math.sqrt(variances.get(None, 0.0) + process.noise.item() + wandering)
+        name, fixed = period_name(plan, period, dated), float(np.ptp(shape)) / 2
+        if fixed > LEAST_AMPLITUDE * scatter:
+            sizes[name] = fixed
+        elif sizes.get(name, 0.0) <= scatter:  # Drifting harmonics take up some of any wandering.
+            sizes.pop(name, None)
+    return sizes
 
 
 def memory(process: Process, plan: Plan, dated: bool) -> float:

@@ -5,41 +5,59 @@ import dataclasses
 import numpy as np
 
 from latentdyn.cuts.cut import Reach
+from latentdyn.data.panel import Panel
 from latentdyn.models.base import Model, Predicted
-from latentdyn.models.select import AtOnce, Result, select
+from latentdyn.models.calibration import ESTIMATED, calibrated
+from latentdyn.models.select import gain_on
 from latentdyn.models.structural import dependence_fit
 from latentdyn.models.structural.model import Structural
 from latentdyn.models.structural.process import Background
 from latentdyn.models.training import Training
+from latentdyn.models.weighing import AtOnce
 from latentdyn.training import distributed, workers
 
 
-def structural_of(training: Training, start: Model | None = None) -> Structural:
-    """The uncalibrated structural model of the training data, on which other candidates build.
+def _fitted(training: Training, panel: Panel, start: Background | None) -> Structural:
+    with workers.pool() as pool:
+        return _model(training, Background.fit(panel, training.schema.plan, pool.map, start))
 
-    That of a model to `start` from stays as it is, unless fitting it further is clearly better on the new data.
+
+def _model(training: Training, background: Background) -> Structural:
+    return Structural(schema=training.schema, background=background, reach=Reach.of(training.schema.plan.window))
+
+
+def _background_of(start: Model | None, training: Training) -> Background | None:
+    """That of a model to `start` from, unless its channels have been given other scales since."""
+    return start.part(Background) if start and start.schema.readings == training.schema.readings else None
+
+
+def trial_structural(training: Training, start: Model | None = None) -> Structural:
+    """The uncalibrated structural model of the earlier rows, on which other candidates' trial fits build.
+
+    That of a model to `start` from stays as it is, unless fitting it further is clearly better on the held-out rows.
     """
+    if "trial structural" not in training.shared:
+        earlier, validation = _background_of(start, training), training.forward
+        model = _fitted(training, training.earlier, earlier)
+        if earlier is not None:
+            unchanged = _model(training, earlier)
+            losses = [
+                validation.losses(own.held_out(validation)) if validation.cuts else None for own in (model, unchanged)
+            ]
+            gain = gain_on(*losses)
+            model = model if gain.share > gain.error else unchanged
+        training.shared["trial structural"] = model
+    return training.shared["trial structural"]
+
+
+def structural_of(training: Training, start: Model | None = None) -> Structural:
+    """The uncalibrated structural model of all rows, on which other candidates build."""
     if "structural" not in training.shared:
-        schema = training.schema
-        earlier = start.part(Background) if start and start.schema.readings == schema.readings else None
-        with workers.pool() as pool:
-            fitted = Background.fit(training.panel, schema.plan, pool.map, earlier)
-        reach = Reach.of(schema.plan.window)
-        models = [Structural(schema=schema, background=option, reach=reach) for option in (earlier, fitted) if option]
-        training.shared["structural"] = (
-            select(_Given(training, model) for model in models).result.model if earlier else models[0]
-        )
+        model, earlier = trial_structural(training, start), _background_of(start, training)
+        if model.background is not earlier and training.held_out.any():
+            model = _fitted(training, training.panel, model.background if training.trial_sees_most else earlier)
+        training.shared["structural"] = model
     return training.shared["structural"]
-
-
-class _Given(AtOnce):
-    name = "a structural model"
-
-    def fit(self) -> Model | None:
-        return self.start
-
-    def result(self) -> Result:
-        return Result(self.model)
 
 
 class StructuralFit(AtOnce):
@@ -47,17 +65,21 @@ class StructuralFit(AtOnce):
 
     name = "the structural model"
 
-    def fit(self) -> Model:
+    def fit_trial(self) -> Model:
+        return trial_structural(self.training, self.start)
+
+    def fit_all(self) -> Model:
         return structural_of(self.training, self.start)
 
-    def result(self) -> Result:
-        tracks = []
-        for fold, cells in self.cells.items():
-            validation, first = self.training.validation(fold), 0
-            for cut in validation.cuts:
-                of_cut = cells.where(np.arange(first, first := first + len(cut.point)))
-                drawn = Predicted(*of_cut.components[:, :, None])
-                tracks.append(dependence_fit.tracks_of(self.model.background, validation, cut, drawn, of_cut))
-        dependence = dependence_fit.fit_dependence(distributed.joined_lists(tracks))
-        self.model = dataclasses.replace(self.model, dependence=dependence)
-        return super().result()
+    def calibrated(self, model: Structural) -> Structural:
+        training, tracks, first = self.training, [], 0
+        background, judged = trial_structural(training).background, [self.cells] if self.cells else []
+        for cut in training.forward.cuts:
+            cells = judged[0].where(np.arange(first, first := first + len(cut.point)))
+            drawn = Predicted(*cells.components[:, :, None])
+            tracks.append(dependence_fit.tracks_of(background, training.forward, cut, drawn, cells))
+        return dataclasses.replace(
+            model,
+            dependence=dependence_fit.fit_dependence(distributed.joined_lists(tracks)),
+            calibration=calibrated(training, judged, self.start, trust=ESTIMATED),
+        )

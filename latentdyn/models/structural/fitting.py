@@ -241,6 +241,9 @@ def fit_process(
     lead, is added to it. From a `start`, fewer steps are taken.
     """
     channels = residuals.value.shape[1]
+    if not len(residuals.time):  # A trial fit may end before a sensor's first reading.
+        unread = _Family(candidates(plan, plan.gap, plan.lead, variance, channels), Range(*[variance] * 3), channels)
+        return unread.process(unread.limit(0))
     most_rows = int(budget * len(residuals.time) / np.isfinite(residuals.value).sum())
     rows, edges = stretches(residuals.offsets, STRETCH // min(channels, 2), most_rows)
     gaps = np.delete(np.diff(residuals.time[rows]), edges[1:-1] - 1)
@@ -297,14 +300,16 @@ def _unknown_means(terms: Sequence[Term], channels: int) -> tuple[Component, ...
 def _without_false_cycle(
     family: _Family, fitted: _Parameters, samples: Sequence[_Sample], iterations: int
 ) -> tuple[_Family, _Parameters]:
-    """The fit without the cycle that was found in the data, unless that pays for the search among all periods."""
+    """The fit without the cycle that was found in the data, unless that pays for the search among all periods.
+
+    Only the plain likelihood judges that. Each thinned series tells the same story again, so theirs is no evidence.
+    """
     if CYCLE not in family.names:
         return family, fitted
     plain = dataclasses.replace(family, terms=[term for term in family.terms if term.name != CYCLE])
     refitted = plain.best(plain.limit(0), samples, iterations)
-    gain = plain.misfit(plain.process(refitted), samples) - family.misfit(family.process(fitted), samples)
+    gain = plain.misfit(plain.process(refitted), samples[:1]) - family.misfit(family.process(fitted), samples[:1])
     price = CYCLE_EVIDENCE + math.log(len(samples[0].readings.time))
-    price *= sum(sample.weight for sample in samples)
     return (family, fitted) if gain > price else (plain, refitted)
 
 

@@ -64,6 +64,10 @@ class Structural(Model):
         return self, self.background
 
     @property
+    def knows_starts(self) -> bool:
+        return False
+
+    @property
     def state_names(self) -> Sequence[Any]:
         return account.state_names(self.background, self.schema)
 

@@ -63,7 +63,7 @@ class Elbo(Variant):
         return ReconstructionSampler(panel, plan, scored)
 
     def validation(self, training: Training, fold: int) -> Validation:
-        held = np.flatnonzero(training.folds == fold)
+        held = np.flatnonzero(training.rows_of(fold))
         return Validation.drawn(ExtrapolationSampler(training.panel, training.schema.plan, held), training.spec.seed)
 
     def loss(self, member: LatentModel, assembled: Assembled, rng: np.random.Generator) -> Tensor:

@@ -1,0 +1,62 @@
+"""The forward split: which rows a trial fit may not see, and the cuts that ask about them.
+
+Every candidate is judged on these rows. With many series they are whole series, and else the end of each series.
+"""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+
+from latentdyn.cuts import sampling
+from latentdyn.cuts.cut import Windows
+from latentdyn.cuts.sampling import FOLDS, Sampler
+from latentdyn.data import ragged
+from latentdyn.data.panel import Panel
+from latentdyn.data.plan import Plan
+
+Array = np.ndarray
+LEAST_SHARE, MOST_SHARE = 1 / FOLDS, 0.3  # of the rows that are held out
+ENOUGH_ROWS, ENOUGH_SERIES = 300, 12  # with so many held out, the share falls below the most
+FEWEST_LEFT = 2  # rows of a series that the trial fit keeps
+FARTHEST_LEAD = 3.0  # in training leads; a longer horizon is checked only so far, because long solves are slow
+LEAST_HISTORY = 0.2  # the share of a held-out series that its forecasts know at least
+
+
+def held_out_rows(panel: Panel, plan: Plan, seed: int, most_share: float) -> Array:
+    """Whether each row (rows,) is held out. About `most_share` of them are, or less where that is plenty."""
+    sizes = np.diff(panel.offsets)
+    if sampling.holds_out_series(panel):
+        folds = sampling.folds(panel, plan, seed)[panel.offsets[:-1]]
+        count = max(min(ENOUGH_SERIES, round(most_share * len(sizes))), np.count_nonzero(folds == 0))
+        held = np.isin(panel.series, np.argsort(folds, kind="stable")[:count])
+    else:
+        share = np.clip(ENOUGH_ROWS / len(panel.time), LEAST_SHARE, most_share)
+        counts = np.minimum(np.maximum(np.round(share * sizes), 1), sizes - FEWEST_LEFT)
+        held = np.arange(len(panel.time)) >= (panel.offsets[1:] - counts)[panel.series]
+    return held & ~np.isnan(panel.values).all(1)
+
+
+def without(panel: Panel, held: Array) -> Panel:
+    """The panel of the rows that are not `held` (rows,) out."""
+    rows = np.flatnonzero(~held)
+    return panel.of_rows(rows, np.unique(ragged.offsets_of(panel.series[rows], len(panel.offsets) - 1)))
+
+
+def reach(plan: Plan) -> float:
+    """How many training leads ahead the held-out rows are forecast: to the user's horizon, within limits."""
+    return float(np.clip(plan.horizon / plan.unit / plan.lead, 1, FARTHEST_LEAD))
+
+
+@dataclass(frozen=True)
+class ForwardSampler(Sampler):
+    """Forecasts as a user would ask for them: from where the trial's data end or later, with no history hidden."""
+
+    cold_share: ClassVar[float] = 0.0
+    leg_shares: ClassVar[tuple[float, float]] = (0.0, 2.0)
+
+    def anchors(self, windows: Windows) -> Array:
+        panel, rows = self.panel, windows.rows
+        usable = windows.inside() & (self.is_scored(rows) | self.is_scored(rows + 1))
+        first, stop = panel.offsets[windows.series, None], panel.offsets[windows.series + 1, None]
+        return usable & (rows - first + 1 >= np.floor(LEAST_HISTORY * (stop - first)))

@@ -1,0 +1,187 @@
+"""`Mixed`: models of several kinds that the data cannot part, each with its weight."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+from scipy import special
+
+from latentdyn.cuts.held_out import HeldOut
+from latentdyn.data.panel import Panel, Query
+from latentdyn.data.records import Records
+from latentdyn.models import base
+from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField
+from latentdyn.models.training import Spec, Training
+from latentdyn.readings.mixture import Mixture
+from latentdyn.schema.schema import Schema
+from latentdyn.solver_settings import Solver
+from latentdyn.storage import codec
+from latentdyn.training import distributed
+
+if TYPE_CHECKING:
+    from latentdyn.nn.fitted import FittedField
+
+Array = np.ndarray
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Mixed(Model):
+    """A reading follows each of the `members` with the chance in `weights` (members,).
+
+    The first is the heaviest, and answers about states and equations. All components get the heaviest tails that a
+    member has, with scales that keep their 90% intervals.
+    """
+
+    kind: ClassVar[str] = "mixed"
+
+    members: Sequence[Model]
+    weights: Array
+
+    def __post_init__(self) -> None:
+        if self.weights.shape != (len(self.members),) or not np.isclose(self.weights.sum(), 1):
+            raise ValueError("its mixture has impossible sizes")
+
+    def condition(self, panel: Panel, solver: Solver | None = None) -> "Pooled":
+        return Pooled(self, panel, solver)
+
+    def parts(self) -> tuple[Any, ...]:
+        return self, *self.members[0].parts()
+
+    def in_words(self) -> str:
+        return self.members[0].in_words()
+
+    def details(self) -> list[str]:
+        shares = ", ".join(f"{weight:.0%} {member.in_words()}" for member, weight in zip(self.members, self.weights))
+        return [*self.members[0].details(), f"the data do not rule out the others, so answers mix {shares}"]
+
+    @property
+    def components(self) -> int:
+        return sum(member.components for member in self.members)
+
+    @property
+    def knows_starts(self) -> bool:
+        return self.members[0].knows_starts
+
+    def degrees(self) -> Array:
+        return np.min([member.degrees() for member in self.members], 0)
+
+    @property
+    def state_names(self) -> Sequence[Any]:
+        return self.members[0].state_names
+
+    @property
+    def feature_names(self) -> list[str]:
+        return self.members[0].feature_names
+
+    def state_range(self) -> Array:
+        return self.members[0].state_range()
+
+    def sensor_noise(self) -> Array:
+        return self.members[0].sensor_noise()
+
+    def correlation(self) -> Array:
+        return self.members[0].correlation()
+
+    def vector_field(self) -> VectorField:
+        return self.members[0].vector_field()
+
+    def torch_field(self) -> "FittedField":
+        return self.members[0].torch_field()
+
+    @classmethod
+    def restored(cls, state: dict[str, Any], arrays: codec.Arrays, schema: Schema, spec: Spec) -> Model:
+        members = [base.restored(member, arrays, schema, spec) for member in state["members"]]
+        return codec.decode(cls, state, arrays, schema=schema, members=members)
+
+
+def mixed(models: Sequence[Model], weights: Array) -> Model:
+    """The mixture of some models with their `weights` (models,), the heaviest first; or the only one."""
+    members: list[tuple[Model, float]] = []
+    for model, weight in zip(models, weights):
+        members += zip(model.members, weight * model.weights) if isinstance(model, Mixed) else [(model, weight)]
+    members.sort(key=lambda member: -member[1])
+    if len(members) == 1:
+        return members[0][0]
+    return Mixed(
+        schema=models[0].schema, members=[one for one, _ in members], weights=np.array([w for _, w in members])
+    )
+
+
+def can_mix(training: Training, cells: HeldOut, others: HeldOut) -> bool:
+    """Whether two candidates can be served together. A checkpoint holds one, and each rank would choose its own."""
+    is_plain = cells.mixture is Mixture and others.mixture is Mixture
+    return is_plain and distributed.size() == 1 and training.checkpoint_file() is None
+
+
+def pooled_cells(cells: HeldOut, others: HeldOut, weight: float) -> HeldOut:
+    """What the mixture of two models predicts of the same cells, if the `others` have this `weight`."""
+    degrees, parts = np.minimum(cells.degrees, others.degrees), []
+    for own, share in ((cells, 1 - weight), (others, weight)):
+        stretch = _stretch(np.array(own.degrees), degrees)[own.channel]
+        parts.append(np.array(_as_part(Predicted(*own.components), share, stretch)))
+    return dataclasses.replace(cells, degrees=degrees.tolist(), components=np.concatenate(parts, 1))
+
+
+def _stretch(degrees: Array, wanted: Array) -> Array:
+    """The factor (channels,) on a Student-t's squared scale that keeps its 90% interval under the `wanted` degrees."""
+    return (special.stdtrit(degrees, 0.95) / special.stdtrit(wanted, 0.95)) ** 2
+
+
+def _as_part(predicted: Predicted, weight: float, stretch: Array) -> Predicted:
+    return Predicted(
+        weight * predicted.weight, predicted.location, stretch * predicted.variance, stretch * predicted.white
+    )
+
+
+def _with_components(predicted: Predicted, count: int) -> Predicted:
+    """The same distribution in `count` components, of which the added ones have no weight."""
+    places = np.arange(count)
+    repeated = Predicted(*(part[places % len(part)] for part in predicted))
+    return repeated._replace(weight=repeated.weight * (places < len(predicted.weight))[:, None, None, None])
+
+
+class Pooled(Posterior):
+    """The members' posteriors side by side. A sampled path follows one member throughout."""
+
+    model: Mixed
+
+    @cached_property
+    def _members(self) -> list[Posterior]:
+        posteriors = [member.condition(self.panel, self.solver) for member in self.model.members]
+        return [dataclasses.replace(posterior, evaluations=self.evaluations) for posterior in posteriors]
+
+    @cached_property
+    def _stretches(self) -> list[Array]:
+        return [_stretch(member.degrees(), self.model.degrees()) for member in self.model.members]
+
+    def marginals(self, query: Query) -> Predicted:
+        members = zip(self._members, self.model.weights, self._stretches)
+        parts = [_as_part(member.marginals(query), weight, stretch) for member, weight, stretch in members]
+        return Predicted(*map(np.concatenate, zip(*parts)))
+
+    def paths(self, query: Query, sampling: Sampling) -> Paths:
+        """New series follow the heaviest member, because the weights were earned by forecasts from readings."""
+        chances = np.eye(len(self._members))[0] if sampling.without_data else self.model.weights
+        parts, levels = [], []
+        for member, stretch, count in zip(
+            self._members, self._stretches, sampling.rng.multinomial(sampling.paths, chances)
+        ):
+            if count:
+                paths = member.paths(query, sampling._replace(paths=int(count)))
+                parts.append(_as_part(paths.predicted, 1.0, stretch))
+                levels.append(paths.levels)
+        most = max(len(part.weight) for part in parts)
+        fields = zip(*(_with_components(part, most) for part in parts))
+        return Paths(Predicted(*(np.concatenate(field, 1) for field in fields)), np.concatenate(levels))
+
+    def doubts(self, records: Records) -> Iterator[str]:
+        return self._members[0].doubts(records)
+
+    def states(self, query: Query) -> Array:
+        return self._members[0].states(query)
+
+    def features(self) -> Array:
+        return self._members[0].features()
