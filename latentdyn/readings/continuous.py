@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
+import pandas as pd
 
 from latentdyn.data.panel import Encoded, Observed
 from latentdyn.errors import DataError
@@ -16,6 +17,8 @@ from latentdyn.readings.mixture import SMOOTH, Mixture, Quadrature
 Array = np.ndarray
 LINKS = ("identity", "log")
 STRAY_SHARE = 0.002  # of the readings, which may be entry errors
+WIDE = 4.0  # the ratio of high to low values below which a log is nearly straight
+FEWEST_SERIES, FAR_SMALLER = 4, 10.0  # of a collection, and the factor by which its least series is unlike most
 LOG_HANDICAP = 0.02  # nats per reading by which a log must fit better than no link
 
 
@@ -30,6 +33,8 @@ class Continuous(Channel):
         error: The usual error bar, on the model's scale.
         error_is_scale: Whether error bars are a Student-t's scale and not its standard deviation.
         signed: Whether predictions on a log scale may be negative.
+        relative: Whether the series are of unlike sizes, so that errors count relative to each one's own.
+        mirrored: Whether the log link is mirrored about zero, for series of unlike sizes that have either sign.
         floored: Whether predictions are cut off at zero, without the likelihood's knowing.
         censored: Whether any training reading was known only to lie beyond a limit.
     """
@@ -42,6 +47,8 @@ class Continuous(Channel):
     error: float = 0.0
     error_is_scale: bool = False
     signed: bool = False
+    relative: bool = False
+    mirrored: bool = False
     floored: bool = False
     censored: bool = False
 
@@ -70,29 +77,59 @@ class Continuous(Channel):
         return dataclasses.replace(channel, error=error, censored=censoring is not None and bool(censoring.any()))
 
     def _with_link(self, column: Column, link: str | None) -> Self:
-        """A skewed positive channel takes the shifted log under which its changes are the most even in size."""
+        """The link under which the changes are the most even in size.
+
+        A shifted log is tried on a skewed positive channel, and on a collection whose series are of unlike sizes.
+        """
         values = column.values
         if link == "log" and not (values.min() >= 0 and values.max() > 0):
             raise DataError(f"{self.name!r} has negative or only zero readings, so it cannot take link='log'")
-        lowest, low, middle, high, highest = np.quantile(values, [STRAY_SHARE, 0.05, 0.5, 0.95, 0.999])
-        skewed = high - middle > 1.5 * (middle - low)
-        wide = lowest >= 0 and high > 4 * low  # over a narrower range a log is nearly straight
-        if column.censoring is not None and (values[column.censoring < 0] <= 0).any():
-            wide = False  # Readings below a limit of zero are negative.
-        if link == "identity" or (link is None and not (skewed and wide and len(values) >= 20)):
+        if link == "identity":
             return self
-        usual = float(np.median(values[values > 0]))
-        shares = (0.1, 0.3, 1.0) if low <= 0 else (0.003, 0.03, 0.1, 0.3, 1.0)
-        top = 2 * max(float(highest), usual)
-        logs = [dataclasses.replace(self, link="log", shift=share * usual, top=top) for share in shares]
-        tame = np.clip(values, max(lowest, 0), highest)
+        lowest, highest = np.quantile(values, [STRAY_SHARE, 0.999])
+        relative = self._relative_log(column)
+        tame = np.clip(values, lowest if relative and relative.mirrored else max(lowest, 0), highest)
 
         def misfit(channel: Continuous) -> float:
             changes = np.abs(dataclasses.replace(column, values=channel.scaled(tame)).changes())
             size = math.log(changes.mean() + 1e-300) if len(changes) else 0.0
-            return size - np.log(channel.slope(tame)).mean() + LOG_HANDICAP * (channel.link == "log")
+            return size - np.log(channel.slope(tame)).mean()
 
-        return min(logs if link else [self, *logs], key=misfit)
+        logs = self._skewed_logs(column, insisted=link == "log")
+        options = logs if link else [self, *logs]
+        best = min(options, key=lambda option: misfit(option) + LOG_HANDICAP * (option is not self)) if logs else self
+        return relative if relative and misfit(relative) + LOG_HANDICAP < misfit(best) else best
+
+    def _skewed_logs(self, column: Column, insisted: bool) -> list[Self]:
+        """Log links with shifts that suit the usual reading, if the readings are positive, skewed and far apart."""
+        values = column.values
+        lowest, low, middle, high, highest = np.quantile(values, [STRAY_SHARE, 0.05, 0.5, 0.95, 0.999])
+        skewed = high - middle > 1.5 * (middle - low)
+        wide = lowest >= 0 and high > WIDE * low
+        if column.censoring is not None and (values[column.censoring < 0] <= 0).any():
+            wide = False  # Readings below a limit of zero are negative.
+        if not insisted and not (skewed and wide and len(values) >= 20):
+            return []
+        usual = float(np.median(values[values > 0]))
+        shares = (0.1, 0.3, 1.0) if low <= 0 else (0.003, 0.03, 0.1, 0.3, 1.0)
+        top = 2 * max(float(highest), usual)
+        return [dataclasses.replace(self, link="log", shift=share * usual, top=top) for share in shares]
+
+    def _relative_log(self, column: Column) -> Self | None:
+        """The log link on which even the smallest series keeps its own size; None unless the sizes are unlike."""
+        if column.censoring is not None or len(np.unique(column.series)) < FEWEST_SERIES:
+            return None
+        by_series = pd.Series(np.abs(column.values)).groupby(column.series)
+        sizes = by_series.median()[by_series.size() > 2]
+        if len(sizes := sizes[sizes > 0]) < FEWEST_SERIES:
+            return None
+        signed, (small, large) = bool(really_negative(column).any()), sizes.quantile([0.05, 0.95])
+        if sizes.median() < FAR_SMALLER * sizes.min() and (signed or large < WIDE * small):
+            return None
+        shift, top = float(sizes.min()) / FAR_SMALLER, 2 * float(np.quantile(np.abs(column.values), 0.999))
+        return dataclasses.replace(
+            self, link="log", shift=shift, top=top, relative=True, signed=signed, mirrored=signed
+        )
 
     def describe(self) -> str:
         return ", ".join(["log scale"] * (self.link == "log") + ["censored"] * self.censored)
@@ -118,7 +155,7 @@ class Continuous(Channel):
 
     @property
     def emphasis(self) -> float | None:
-        return self.scale * (self.link == "log")
+        return None if self.relative else self.scale * (self.link == "log")
 
     @property
     def explosive(self) -> bool:
@@ -130,22 +167,32 @@ class Continuous(Channel):
 
     def scaled(self, readings: Array) -> Array:
         if self.link == "log":
-            inside = np.clip(readings, 0, self.top)
-            readings = np.log(inside + self.shift) + (readings - inside) / (inside + self.shift)
+            side = self._side(readings)
+            inside = np.clip(side * readings, 0, self.top)
+            logs = np.log(inside + self.shift) + (side * readings - inside) / (inside + self.shift)
+            readings = np.where(side > 0, logs, 2 * math.log(self.shift) - logs) if self.mirrored else logs
         return (readings - self.centre) / self.scale
+
+    def _side(self, values: Array) -> Array | int:
+        """-1 for the negative `values` of a mirrored link, and else 1."""
+        return np.where(values < 0, -1, 1) if self.mirrored else 1
 
     def decode(self, values: Array) -> Array:
         linked = self.centre + self.scale * np.asarray(values, float)
         if self.link != "log":
             return np.maximum(linked, 0) if self.floored else linked
-        inside = np.clip(linked, math.log(self.shift), math.log(self.top + self.shift))
-        readings = np.exp(inside) * (1 + linked - inside) - self.shift
+        zero = math.log(self.shift)
+        side = self._side(linked - zero)
+        linked = zero + np.abs(linked - zero) if self.mirrored else linked
+        inside = np.clip(linked, zero, math.log(self.top + self.shift))
+        readings = side * (np.exp(inside) * (1 + linked - inside) - self.shift)
         return readings if self.signed else np.maximum(readings, 0)
 
     def slope(self, readings: Array) -> Array:
         """The derivative of `scaled`."""
-        stretch = np.clip(readings, 0, self.top) + self.shift if self.link == "log" else np.ones_like(readings)
-        return 1 / (self.scale * stretch)
+        if self.link != "log":
+            return 1 / (self.scale * np.ones_like(readings))
+        return 1 / (self.scale * (np.clip(self._side(readings) * readings, 0, self.top) + self.shift))
 
     def encode(self, column: Column) -> Encoded:
         values, errors = self.scaled(column.values), None

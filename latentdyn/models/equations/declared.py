@@ -118,7 +118,7 @@ class Equations:
     def needs_direct_fit(self, schema: Schema) -> bool:
         """Whether something was declared that only a direct fit can honour."""
         plain = all(
-            channel.kind == "count" or (channel.kind == "continuous" and not channel.emphasis)
+            channel.kind == "count" or (channel.kind == "continuous" and channel.emphasis == 0)
             for channel in schema.channels
         )
         declared = self.initial or self.varies or self.positive or self.bounds or self.time_unit or self.process_noise
