@@ -49,11 +49,11 @@ class Plan:
     cyclic: bool
     calendar: Calendar
 
-    @property
-    def is_off_calendar(self) -> bool:
-        """Whether the `cycle` is far from all known periods, from their first harmonics, and from a trend."""
-        ratios = np.array(self.periods)[:, None] / np.arange(1, 5) / self.cycle
-        return bool(np.abs(np.log(ratios)).min(initial=1) > 0.15 and self.cycle < 2 * self.lead)
+    def is_off_calendar(self, span: float) -> bool:
+        """Whether readings over a `span` tell the `cycle` from the known periods, their harmonics, and a trend."""
+        harmonics = np.arange(1, 5) / np.array(self.periods)[:, None]
+        beats = span * np.abs(harmonics - 1 / self.cycle).min(initial=np.inf)
+        return bool(beats > 1 and self.cycle < max(2 * self.lead, span / 4))
 
     def model_time(self, time: np.ndarray) -> np.ndarray:
         """From the user's time."""
@@ -126,7 +126,7 @@ class Plan:
             window=window + window % 2,
             periods=sorted(period / unit for period in periods),
             cycle=rhythm.cycle / unit,
-            cyclic=rhythm.share > 0.2 or not (several or periods),
+            cyclic=rhythm.share > 0.2 or not several,
             calendar=Calendar.fit(clock, time, gap),
         )
 

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import fft
 
 BINS, MOST_ROWS, MOST_SERIES = 4096, 30_000, 200
+WANDERING = 0.6  # the correlation of successive readings from which they count as wandering
 
 
 class Rhythm(NamedTuple):
@@ -34,7 +35,9 @@ def find_rhythm(offsets: np.ndarray, time: np.ndarray, values: np.ndarray, gap: 
     power = (np.abs(fft.rfft(_detrended(level, read), size, 1)) ** 2).sum(0)
     spectrum, frequency = (power / (power.sum(0) + 1e-12)).mean(1), fft.rfftfreq(size)
     allowed = (frequency >= (1.5 if len(chosen) > 3 else 2.5) / bins) & (frequency <= 0.35)
-    peak = frequency[np.argmax(spectrum * np.sqrt(frequency) * allowed)] or 0.25
+    # In wandering readings the low frequencies are strong by chance, so they count for less. In white noise none is.
+    redness = np.clip(spectrum @ np.cos(2 * np.pi * frequency) / WANDERING, 0, 1) ** 2
+    peak = frequency[np.argmax(spectrum * frequency ** (redness / 2) * allowed)] or 0.25
     share = spectrum[np.abs(frequency - peak) < max(0.1 * peak, 0.7 / bins)].sum()
     return Rhythm(gap * _memory(level, read), float(gap / peak), float(share))
 

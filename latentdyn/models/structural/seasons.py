@@ -10,6 +10,7 @@ from latentdyn.data.plan import Plan
 
 BINS = 1024  # points at which a shape is stored
 LOW_HARMONICS, MOST_HARMONICS = 3, 168
+SIGNIFICANCE = 0.005  # a shape that noise would match more often is no shape
 RESTING_DEPTH = 3.0  # in standard deviations
 COMPLETIONS = 25  # rounds of expectation and maximisation for censored readings
 
@@ -106,7 +107,18 @@ def _harmonics(
     noise = (groups - 1) * fft.rfft(without).var(0)  # the jackknife
     strength = np.abs(spectrum) ** 2 / (noise + 1e-12) + 1e-12
     spectrum[0], spectrum[-1] = 0, spectrum[-1] / 2
-    return spectrum * BINS / bins, np.clip(1 - 1.5 / strength, 0, 1) * _supported(strength)
+    shares = np.clip(1 - 1.5 / strength, 0, 1) * _supported(strength)
+    return spectrum * BINS / bins, shares if _chance_in_noise(strength[1:], groups) < SIGNIFICANCE else 0 * shares
+
+
+def _chance_in_noise(strength: np.ndarray, groups: int) -> float:
+    """The p-value of a shape. Without one, each harmonic's `strength` follows an F distribution.
+
+    Fisher's method joins the first one, the low ones, and all; Bonferroni's rule allows for those three looks.
+    """
+    surprise = -2 * np.log(special.fdtrc(2, 2 * (groups - 1), strength) + 1e-300)
+    looks = [surprise[:count] for count in (1, LOW_HARMONICS, len(surprise))]
+    return len(looks) * min(special.chdtrc(2 * len(look), look.sum()) for look in looks)
 
 
 def _supported(strength: np.ndarray) -> np.ndarray:

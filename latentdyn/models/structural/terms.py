@@ -64,7 +64,7 @@ def candidates(plan: Plan, gap: float, span: float, variance: float, channels: i
         count = min(int(period / max(1.95 * gap, shortest)), MOST_HARMONICS, room)
         terms += _cycle(f"{SEASON} {number}", Range(period, period, period), count, variance, span)
         room -= count
-    if plan.cyclic and (not periods or plan.is_off_calendar):
+    if plan.cyclic and (not periods or plan.is_off_calendar(span)):
         terms += _cycle(
             CYCLE, Range(plan.cycle, plan.cycle / PERIOD_RANGE, plan.cycle * PERIOD_RANGE), 2, variance, span
         )
