@@ -10,8 +10,7 @@ from latentdyn.models.laws.linear import LinearSystem
 from latentdyn.models.laws.neural import NeuralField
 from latentdyn.models.laws.sparse import SparseLaw
 from latentdyn.models.select import Candidate
-from latentdyn.models.structural import account
-from latentdyn.models.structural.fit import StructuralFit, trial_structural
+from latentdyn.models.structural.fit import StructuralFit
 from latentdyn.models.training import Training
 from latentdyn.models.weighing import AtOnce, Weighed
 from latentdyn.training import distributed
@@ -89,8 +88,7 @@ def _against_networks(training: Training) -> str | None:
     switching = any(channel.kind == "on_off" for channel in schema.channels)  # A linear filter only approximates it.
     if holds_out_series(training.panel) or schema.drive.scale or switching:
         return None
-    is_seasonal = account.follows_known_period(trial_structural(training).background, schema)
-    fewest = FEW_SEASONAL_ROWS if is_seasonal else FEW_ROWS
+    fewest = FEW_SEASONAL_ROWS if setting.follows_calendar(training) else FEW_ROWS
     if max(distributed.gather(len(training.panel.time))) > fewest:
         return None
     return f"they need eight series, inputs or over {fewest:,} rows; thorough=True tries them anyway"

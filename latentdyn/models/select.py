@@ -196,7 +196,8 @@ def _partner(winner: Candidate, entered: Sequence[Candidate]) -> _Partner | None
     The medians must gain too. Mixing also widens intervals that are too narrow, but calibration does that for less.
     """
     options, cells = [], winner.cells()
-    for rival in (rival for rival in entered if rival is not winner):
+    # Only one of the two may need training, because each is trained to its end.
+    for rival in (rival for rival in entered if rival is not winner and not (rival.spent and winner.spent)):
         theirs = rival.cells()
         if cells is None or theirs is None or not can_mix(winner.training, cells, theirs):
             continue

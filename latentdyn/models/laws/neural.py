@@ -42,6 +42,8 @@ def obstacle(training: Training) -> str | None:
         return f"it takes at most {MOST_CHANNELS} channels, and no counts"
     if len(training.panel.time) < FEWEST_ROWS or not setting.can_fit(training.earlier):
         return f"it needs {FEWEST_ROWS} rows, with early readings of each channel"
+    if setting.follows_calendar(training):
+        return "the readings have a season, which a field of the state alone cannot keep to"
     return None
 
 

@@ -16,6 +16,8 @@ from latentdyn.models.laws.field import slopes
 from latentdyn.models.laws.fitting import Fit, Problem
 from latentdyn.models.laws.model import Law
 from latentdyn.models.laws.units import KINDS, Units
+from latentdyn.models.structural import account
+from latentdyn.models.structural.fit import trial_structural
 from latentdyn.models.structural.fitting import stretches
 from latentdyn.models.structural.process import Background
 from latentdyn.models.training import Training
@@ -37,6 +39,12 @@ def obstacle(training: Training) -> str | None:
     if len(training.panel.time) - len(training.panel.offsets) + 1 < FEWEST_ROWS:
         return f"a law needs at least {FEWEST_ROWS} rows after the first of each series"
     return None
+
+
+def follows_calendar(training: Training) -> bool:
+    """Whether the readings have a season that no input explains. A field of the state alone seldom matches one."""
+    schema = training.schema
+    return not schema.roles.inputs and account.follows_known_period(trial_structural(training).background, schema)
 
 
 def can_fit(panel: Panel) -> bool:

@@ -10,7 +10,7 @@ from latentdyn.models.laws.fitting import Fit, Problem
 from latentdyn.models.laws.forms import Form
 from latentdyn.models.laws.model import Law
 from latentdyn.models.laws.search import MOST_WORK, NEAR, Scored, Search
-from latentdyn.models.laws.setting import usual_rate
+from latentdyn.models.laws.setting import follows_calendar, usual_rate
 from latentdyn.models.select import gain_on
 from latentdyn.models.training import Training
 
@@ -47,7 +47,8 @@ class SparseLaw(LawCandidate):
     def searched(self, problem: Problem, bar: float, seeds: Sequence[Fit]) -> Iterator[Scored]:
         """The laws of the first order, of the second, and for a fleet those whose rates differ between series.
 
-        A law of the second order that is too fast for the sampling is one of the first in disguise.
+        A law of the second order that is too fast for the sampling is one of the first in disguise. Beside a season,
+        the search goes on only if the linear terms already reach the bar.
         """
         channels, inputs = problem.track.value.shape[1], problem.track.drive.held.shape[1]
         bases = [Form(channels, inputs)]
@@ -55,6 +56,8 @@ class SparseLaw(LawCandidate):
             bases.append(Form(channels, inputs, channels, second_order=True))
         for base in bases:
             search = Search(problem, base, seeds)
+            if self.contested and follows_calendar(self.training) and search.run(bar, 0) > bar:
+                continue
             bar = min(bar, search.run(bar))
             in_fleet = len(problem.track.offsets) > FEWEST_IN_FLEET and search.ranked()
             for law in (*search.ranked(), *(_of_fleet(search, bar, seeds) if in_fleet else ())):
