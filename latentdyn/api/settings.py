@@ -138,7 +138,10 @@ class SeriesSettings(Columns, Estimator):
 
     @property
     def validation_(self) -> dict[str, float]:
-        """The mean absolute error of held-out forecasts, in units of each channel's spread, beside its rivals'."""
+        """The mean absolute error of held-out forecasts, in units of each channel's spread, beside its rivals'.
+
+        After `warm_start`, and for your own equations, the fit may have seen those rows.
+        """
         return dict(self._fit.validation)
 
     @property

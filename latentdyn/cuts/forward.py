@@ -20,6 +20,7 @@ LEAST_SHARE, MOST_SHARE = 1 / FOLDS, 0.3  # of the rows that are held out
 ENOUGH_ROWS, ENOUGH_SERIES = 300, 12  # with so many held out, the share falls below the most
 FEWEST_LEFT = 2  # rows of a series that the trial fit keeps
 FARTHEST_LEAD = 3.0  # in training leads; a longer horizon is checked only so far, because long solves are slow
+LEAST_LEAD = 0.75  # the share of the longest lead that a forecast of a held-out series must have room for
 LEAST_HISTORY = 0.2  # the share of a held-out series that its forecasts know at least
 
 
@@ -59,4 +60,9 @@ class ForwardSampler(Sampler):
         panel, rows = self.panel, windows.rows
         usable = windows.inside() & (self.is_scored(rows) | self.is_scored(rows + 1))
         first, stop = panel.offsets[windows.series, None], panel.offsets[windows.series + 1, None]
-        return usable & (rows - first + 1 >= np.floor(LEAST_HISTORY * (stop - first)))
+        usable &= rows - first + 1 >= np.floor(LEAST_HISTORY * (stop - first))
+        if not sampling.holds_out_series(panel):
+            return usable
+        # A series' last rows allow only short leads, which would count for more than they do in the user's horizon.
+        end, span = panel.time[stop - 1], panel.time[stop - 1] - panel.time[first]
+        return usable & (end - panel.time[rows] >= np.minimum(self.reach * self.plan.lead, span / 2) * LEAST_LEAD)

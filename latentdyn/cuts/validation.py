@@ -71,7 +71,9 @@ class Validation:
             sizes = spreads.mean(axis=1).to_numpy()
             ratios = sizes / np.median(sizes[sizes > 0]) if (sizes > 0).any() else sizes
             ratios = np.where(ratios > 0, ratios, 1)
-            self.shared["weights"] = ratios.clip(1 / UNLIKE, UNLIKE) / ratios
+            # A small series counts for more only in a collection of unlike sizes. Elsewhere it is one at rest.
+            least = 1 / UNLIKE if any(getattr(channel, "relative", False) for channel in channels) else 0
+            self.shared["weights"] = ratios.clip(least, UNLIKE) / ratios
         return self.shared["weights"]
 
     def blocks(self, cells: HeldOut) -> Array:

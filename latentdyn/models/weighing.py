@@ -83,7 +83,7 @@ class Weighed(Candidate):
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return (self._heaviest if self.fitted else self.options[0]).name
+        return (self._judged if self.fitted else self.options[0]).name
 
     @property
     def _heaviest(self) -> AtOnce:

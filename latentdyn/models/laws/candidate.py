@@ -91,9 +91,9 @@ class LawCandidate(AtOnce):
         setting = self._setting(training.earlier)
         self._laws = self._search(setting, trial_structural(training) if self.contested else None, ())
         self.trial_evidence = -self._laws[0].score if self._laws else -math.inf
-        if not self._laws and self.contested:
+        if (law := self._law(setting, self._laws)) is None and self.contested:
             self.remark = "another kind of model was far likelier on the earlier rows"
-        return self._law(setting, self._laws)
+        return law
 
     def fit_all(self) -> Law | None:
         training = self.training
