@@ -19,8 +19,8 @@ from latentdyn.readings import Channel
 Array = np.ndarray
 UNLIKE = 2.0  # the factor within which two series count as of one size
 STEADY = 0.05  # a series that hardly moves has this share of its level as its size
-# The weight of the loss in gaps, beside that of forecasts. It is low because bare dynamics refine their gaps later.
-GAP_SHARE = 0.25
+GAP_SHARE = 0.5  # the weight of the loss in gaps, beside that of forecasts, while a network is trained
+RACE_GAP_SHARE = 0.25  # and between candidates, where it is lower because bare dynamics refine their gaps later
 RUN_UP = 32  # rows before a window, from which a filter finds the hidden states
 ROWS_PER_CUT, MOST_CUTS, FEWEST_BLOCKS = 60, 6, 4
 
@@ -71,8 +71,8 @@ class Validation:
             sizes = spreads.mean(axis=1).to_numpy()
             ratios = sizes / np.median(sizes[sizes > 0]) if (sizes > 0).any() else sizes
             ratios = np.where(ratios > 0, ratios, 1)
-            # A small series counts for more only in a collection of unlike sizes. Elsewhere it is one at rest.
-            least = 1 / UNLIKE if any(getattr(channel, "relative", False) for channel in channels) else 0
+            # A small series counts for more only on a log scale. Elsewhere it is one at rest.
+            least = 1 / UNLIKE if any(getattr(channel, "link", None) == "log" for channel in channels) else 0
             self.shared["weights"] = ratios.clip(least, UNLIKE) / ratios
         return self.shared["weights"]
 
@@ -87,7 +87,7 @@ class Validation:
         """Whether whole series are held out."""
         return holds_out_series(self.panel)
 
-    def losses(self, cells: HeldOut, gap_share: float = GAP_SHARE) -> Losses:
+    def losses(self, cells: HeldOut, gap_share: float = RACE_GAP_SHARE) -> Losses:
         """The mean loss of forecasts plus a share of that in gaps, by `blocks`."""
         # Bare dynamics are slow to fill one channel from the others, and on many series that should not rule them out.
         gaps = cells.in_gap & (cells.distance > 0) if self.by_series else cells.in_gap

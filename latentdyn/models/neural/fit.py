@@ -10,7 +10,7 @@ from torch import Tensor
 
 from latentdyn.cuts import sampling
 from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.validation import Losses
+from latentdyn.cuts.validation import GAP_SHARE, Losses
 from latentdyn.models import calibration
 from latentdyn.models.base import Model, balanced_noise
 from latentdyn.models.neural import solutions
@@ -38,7 +38,6 @@ VALIDATION_DRAWS, FINAL_DRAWS = 8, 48  # how many times fewer draws a check take
 LUCKY_ROWS = 6  # the best of many states scores better by chance, as if so many held-out rows had no error
 MANY_ROWS, MOST_EFFORT = 25_000, 4.0  # more rows take longer to go through, and make small gains certain
 LONG_TRAINING = 0.3  # of the limit on steps; half of the members are enough if together they gain for so long
-GAP_SHARE = 0.5  # the weight of gaps, beside forecasts, in the score that chooses the best state
 THOROUGH = 6  # times the steps that a run may take, and the patience that it has
 SLOW_START = 100  # steps in which bare dynamics often stall, so that their gain says little of what is to come
 
@@ -195,7 +194,7 @@ class Networks(Candidate):
         if checkpoint := training.checkpoint_file():
             checkpoint.choice = self.name
         by_series, trial = sampling.holds_out_series(training.panel), self.runs[0]
-        if not (by_series or checkpoint or training.trial_sees_most):
+        if not all(distributed.gather(bool(by_series or checkpoint or training.trial_sees_most))):
             self.runs = []  # The trial has missed too much of the record to be a member.
         may_halve = not design.basis.uses_background or design.members > 2
         if self.spent > 0 and may_halve and by_series and not (checkpoint or spec.members or spec.steps):
