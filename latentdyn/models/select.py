@@ -175,6 +175,7 @@ def select(candidates: Iterable[Candidate]) -> Choice:
         if partner is None:
             return _choice(winner, winner.result(), entered, settled, complete=True)
         partner.candidate.complete()
+        partner = _partner(winner, [partner.candidate]) or partner  # Further training may have earned it more weight.
         heavier, lighter = (partner.candidate, winner) if partner.weight > 0.5 else (winner, partner.candidate)
         result = _mixed(heavier.result(), lighter.result(), min(partner.weight, 1 - partner.weight))
         return _choice(heavier, result, entered, settled, complete=True)

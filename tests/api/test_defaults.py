@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 import latentdyn as ld
+from latentdyn.data.rhythm import find_rhythm
 from latentdyn.models import fitted
 from latentdyn.models.structural.fit import StructuralFit
 from latentdyn.models.weighing import Weighed
@@ -173,6 +174,13 @@ def test_a_slow_weak_cycle_in_white_noise_is_named(rng):
     time = np.arange(200.0)
     found = [cycles_of(time, 0.8 * np.sin(time / 3 + phase) + rng.normal(size=200)) for phase in range(12)]
     assert [[float(name) for name in cycles] for cycles in found] == [[pytest.approx(6 * np.pi, rel=0.1)]] * 12
+
+
+def test_in_white_noise_a_slow_cycle_is_not_passed_over_for_a_quick_accident(rng):
+    time = np.arange(120.0)
+    waves = 0.8 * np.sin(2 * np.pi * time / 35 + rng.uniform(0, 6, (30, 1))) + rng.normal(size=(30, 120))
+    found = [find_rhythm(np.array([0, 120]), time, wave[:, None], 1.0, 119.0).cycle for wave in waves]
+    assert np.isclose(found, 35, rtol=0.15).mean() > 0.9
 
 
 def test_a_cycle_a_little_longer_than_a_week_is_not_taken_for_the_week(rng):

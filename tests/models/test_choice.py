@@ -13,7 +13,7 @@ from latentdyn.data.panel import Query
 from latentdyn.data.sources import open_source
 from latentdyn.models import entrants, fitted
 from latentdyn.models.base import Model, Posterior, Predicted
-from latentdyn.models.laws.discrepancy import Discrepancy
+from latentdyn.models.laws.discrepancy import Discrepancy, Extent, Leads
 from latentdyn.models.laws.model import Law
 from latentdyn.models.laws.sparse import SparseLaw
 from latentdyn.models.mixed import mixed
@@ -246,6 +246,17 @@ def test_the_allowance_for_a_wrong_form_grows_beyond_the_inputs_of_the_training_
         added.append(np.sqrt(with_it**2 - np.ptp(step(level)[0]) ** 2))
         model._fitted = fit
     assert added[1] > 10 * added[0] > 0
+
+
+def test_the_allowance_counts_the_time_that_an_input_spends_outside_its_range():
+    time = np.arange(21.0)
+    table = pd.DataFrame({"time": time, "y": np.sin(time), "power": np.where(time < 15, 0.5 * (time % 2), 7.0)})
+    training = training_of(table, inputs="power")
+    schema, panel, unit = training.schema, training.panel, Extent(np.zeros(1), np.ones(1), np.full(1, 2.0))
+    leads = Leads(np.zeros(2, int), panel.time[[0, 10]], panel.time[[10, 20]])
+    discrepancy = Discrepancy(np.array([0.01 * schema.plan.unit]), unit, unit)
+    found = discrepancy.deviations(schema, panel, leads, np.full((2, 1), 0.5), np.zeros((2, 1)))
+    np.testing.assert_allclose(found.ravel(), [0.1 * 2, 0.1 * 2 * (1 + 3 / 2)])  # 3 spreads out, for half of the lead
 
 
 @pytest.mark.parametrize("with_allowance", [True, False])

@@ -193,6 +193,7 @@ class Networks(Candidate):
         logger.info("%s; %s", training.schema.plan, design)
         if checkpoint := training.checkpoint_file():
             checkpoint.choice = self.name
+        self._losses = None  # The trial may train further.
         by_series, trial = sampling.holds_out_series(training.panel), self.runs[0]
         if not all(distributed.gather(bool(by_series or checkpoint or training.trial_sees_most))):
             self.runs = []  # The trial has missed too much of the record to be a member.
@@ -207,7 +208,6 @@ class Networks(Candidate):
         if checkpoint:  # A resumed run has not scored its best state in this process.
             with torch.no_grad():
                 trial.objective.score(trial.best)
-        self._losses = None
 
     def result(self) -> Result:
         """The model with all its parts. Its calibration and its dependence come from each member's held-out cells."""
