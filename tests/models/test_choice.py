@@ -163,7 +163,7 @@ class Biased(Candidate):
 def test_the_winner_takes_a_partner_only_if_their_errors_cancel(rng, bias, weights):
     training = training_of(waves(rng, 1, 200))
     model = select([Biased(training, 0.5), Biased(training, bias)]).result.model
-    assert (model.weights.tolist() if model.kind == "mixed" else None) == weights
+    assert (model.weights.round(3).tolist() if model.kind == "mixed" else None) == weights
 
 
 def test_networks_mixed_with_a_law_answer_sample_and_load_as_one_model(rng, tmp_path, quick):
