@@ -176,6 +176,13 @@ def test_a_slow_weak_cycle_in_white_noise_is_named(rng):
     assert [[float(name) for name in cycles] for cycles in found] == [[pytest.approx(6 * np.pi, rel=0.1)]] * 12
 
 
+def test_a_weak_steady_cycle_is_mostly_named_in_a_hundred_rows_that_also_wander(rng):
+    time = np.arange(100.0)
+    records = 0.8 * np.sin(time / 2 + rng.uniform(0, 6, (30, 1))) + rng.normal(size=(30, 100))
+    found = [cycles_of(time, record + rng.normal(0, 0.1, 100).cumsum()) for record in records]
+    assert sum(any(abs(float(name) / (4 * np.pi) - 1) < 0.1 for name in cycles) for cycles in found) >= 24
+
+
 def test_in_white_noise_a_slow_cycle_is_not_passed_over_for_a_quick_accident(rng):
     time = np.arange(120.0)
     waves = 0.8 * np.sin(2 * np.pi * time / 35 + rng.uniform(0, 6, (30, 1))) + rng.normal(size=(30, 120))

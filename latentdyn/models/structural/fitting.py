@@ -24,7 +24,8 @@ THINNED_PER_LEAD, THINNED_WEIGHT = 4, 3.0
 FIRMNESS, MIXING_FIRMNESS = 0.04, 1.0  # the prior's precision for each log, and for the factors of the correlations
 PERIOD_STRETCH = 10.0  # the likelihood is so much sharper in the log of a period than in the other logs
 LEAST_EVIDENCE = 1.0  # in nats, that an optional component must add
-CYCLE_EVIDENCE = 1.0  # and one of unknown period, beyond the log of the number of readings
+CYCLE_PRICE = 0.5  # in nats, for a cycle of unknown period, beyond the log of the number of readings
+WANDERING_PRICE = 2.5  # and for its second harmonic and the drift of its phase
 ITERATIONS, JOINT_ITERATIONS = 50, 22  # for one channel, and for each of the two fits of a group
 FURTHER_EFFORT = 0.3  # the share of those that a fit takes from an earlier process
 COLLINEAR = 0.06  # an eigenvalue of the correlations, below which their fit converges ever more slowly
@@ -302,15 +303,31 @@ def _without_false_cycle(
 ) -> tuple[_Family, _Parameters]:
     """The fit without the cycle that was found in the data, unless that pays for the search among all periods.
 
-    Only the plain likelihood judges that. Each thinned series tells the same story again, so theirs is no evidence.
+    The price grows with the readings. It is higher for a cycle that may wander, which fits noise more easily.
+    So one that falls short gets a second chance as a steady wave. Only the plain likelihood judges them: each thinned
+    series tells the same story again, so theirs is no evidence.
     """
     if CYCLE not in family.names:
         return family, fitted
     plain = dataclasses.replace(family, terms=[term for term in family.terms if term.name != CYCLE])
-    refitted = plain.best(plain.limit(0), samples, iterations)
-    gain = plain.misfit(plain.process(refitted), samples[:1]) - family.misfit(family.process(fitted), samples[:1])
-    price = CYCLE_EVIDENCE + math.log(len(samples[0].readings.time))
-    return (family, fitted) if gain > price else (plain, refitted)
+    refitted, whole = plain.best(plain.limit(0), samples, iterations), samples[:1]
+    gain = plain.misfit(plain.process(refitted), whole) - family.misfit(family.process(fitted), whole)
+    price = CYCLE_PRICE + math.log(len(samples[0].readings.time))
+    if gain > price + WANDERING_PRICE or (
+        gain > LEAST_EVIDENCE and _steady_gain(family, plain, refitted, whole) > price
+    ):
+        return family, fitted
+    return plain, refitted
+
+
+def _steady_gain(family: _Family, plain: _Family, start: _Parameters, samples: Sequence[_Sample]) -> float:
+    """The nats by which one wave of fixed size and phase improves on the `plain` family, whose fit has this `start`."""
+    wave = next(term for term in family.terms if term.name == CYCLE)
+    steady = dataclasses.replace(plain, terms=[*plain.terms, wave._replace(time=Range(*[wave.time.high] * 3))])
+    first = steady.limit(0)
+    first.variance[[term.name == "smooth" for term in steady.terms]] -= 3  # That term would take the wave's place.
+    without = plain.misfit(plain.process(plain.best(start, samples, JOINT_ITERATIONS)), samples)
+    return without - steady.misfit(steady.process(steady.best(first, samples, JOINT_ITERATIONS)), samples)
 
 
 def _supported(family: _Family, fitted: _Parameters, samples: Sequence[_Sample]) -> tuple[_Family, _Parameters]:
