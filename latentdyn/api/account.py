@@ -60,7 +60,7 @@ def _signal(reading: Reading, locations: list[Array]) -> Array:
 
 def describe(fitted: Fitted) -> pd.DataFrame:
     """As `LatentODE.describe`."""
-    model, structural = fitted.model, fitted.model.part(Structural)
+    model, structural = fitted.model, fitted.model.part_of_any_member(Structural)
     schema, noise, rows = model.schema, model.sensor_noise(), {}
     owner = [reading.name for reading, channels in schema.by_reading() for _ in channels]
     for reading, (first, *_) in schema.by_reading():

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -25,12 +26,6 @@ RUN_UP = 32  # rows before a window, from which a filter finds the hidden states
 ROWS_PER_CUT, MOST_CUTS, FEWEST_BLOCKS = 60, 6, 4
 
 
-class Losses(NamedTuple):
-    """A `loss` by parts (blocks,) whose errors are about independent."""
-
-    loss: Array
-
-
 @dataclass(frozen=True, eq=False)
 class Validation:
     """The `cuts` of one fold of a `panel`. `shared` holds what several candidates compute from them alike."""
@@ -47,12 +42,12 @@ class Validation:
         cuts = (sampler(np.random.default_rng([seed, number])) for number in range(count))
         return cls(sampler.panel, sampler.plan, [cut for cut in cuts if len(cut.point)])
 
-    @property
+    @cached_property
     def rows(self) -> int:
         """How many distinct rows are scored."""
         return len(np.unique([row for cut in self.cuts for row in np.unique(cut.scored().row)]))
 
-    @property
+    @cached_property
     def stretches(self) -> float:
         """About how many independent forecasts the scored rows make: one for each series and longest lead."""
         rows = np.unique(np.concatenate([cut.scored().row for cut in self.cuts]))
@@ -77,7 +72,10 @@ class Validation:
         return self.shared["weights"]
 
     def blocks(self, cells: HeldOut) -> Array:
-        """The part (cells,) of each cell, counted from 0: its series, or else a stretch of about a lead."""
+        """The part (cells,) of each cell, counted from 0: its series, or else a stretch of about a lead.
+
+        The errors of different parts are about independent.
+        """
         length = min(math.ceil(self.plan.lead / self.plan.gap), math.ceil(len(np.unique(cells.row)) / FEWEST_BLOCKS))
         block = self.panel.series[cells.row] if self.by_series else cells.row // length
         return np.unique(block, return_inverse=True)[1]
@@ -87,8 +85,8 @@ class Validation:
         """Whether whole series are held out."""
         return holds_out_series(self.panel)
 
-    def losses(self, cells: HeldOut, gap_share: float = RACE_GAP_SHARE) -> Losses:
-        """The mean loss of forecasts plus a share of that in gaps, by `blocks`."""
+    def losses(self, cells: HeldOut, gap_share: float = RACE_GAP_SHARE) -> Array:
+        """The mean loss of forecasts plus a share of that in gaps, split into the `blocks` (blocks,)."""
         # Bare dynamics are slow to fill one channel from the others, and on many series that should not rule them out.
         gaps = cells.in_gap & (cells.distance > 0) if self.by_series else cells.in_gap
         # Where inputs drive a system, a model is wanted for its response to them, which gaps hardly test.
@@ -96,10 +94,10 @@ class Validation:
         weight = cells.forecast / max(cells.forecast.sum(), 1) + gap_share * gaps / max(gaps.sum(), 1)
         block = self.blocks(cells)
         if not np.isfinite(cells.components).all():
-            return Losses(np.full(block.max() + 1, np.nan))
+            return np.full(block.max() + 1, np.nan)
         if self.by_series:
             weight = weight * self._weights_of_series(cells.channels)[self.panel.series[cells.row]]
-        return Losses(np.bincount(block, weight * cells.losses()))
+        return np.bincount(block, weight * cells.losses())
 
     def forecasts(self) -> tuple[Panel, Query]:
         """The series of which something is forecast, each with its whole history; and the cuts' forecasts in turn."""

@@ -21,10 +21,7 @@ def sharp_cycles(offsets: Array, time: Array, values: Array, gap: float, known: 
     One line without any other period is left to the background's own cycle, which may wander. Harmonics of the `known`
     periods are in those periods' shapes already.
     """
-    longest = np.diff(offsets).argmax()
-    rows = np.arange(offsets[longest], offsets[longest + 1])
-    rows = rows[time[rows] > time[rows[-1]] - (MOST_BINS - 1) * gap]
-    place = (time[rows] - time[rows[0]]) / gap
+    rows, place = _stretch(offsets, time, gap)
     if place[-1] < 4 * FEWEST_CYCLES:
         return []
     strong: list[float] = []
@@ -40,6 +37,30 @@ def sharp_cycles(offsets: Array, time: Array, values: Array, gap: float, known: 
         if own and _residual(at, tame, np.array(own[:1])).var() < (1 - STRONG) * _residual(at, tame, lines[:0]).var():
             strong.append(own[0])
     return [gap / line for line in strong] if len(strong) + len(known) > 1 else []
+
+
+def refitted_cycles(offsets: Array, time: Array, values: Array, gap: float, periods: Array) -> Array:
+    """The periods of sharp lines that fit these rows best, each near one of the given `periods`."""
+    rows, place = _stretch(offsets, time, gap)
+    columns = [(place[~np.isnan(column)], column[~np.isnan(column)]) for column in values[rows, :MOST_CHANNELS].T]
+    return gap / _refined([(at, read.clip(-5, 5)) for at, read in columns if len(at) > 1], gap / periods, place[-1])
+
+
+def _stretch(offsets: Array, time: Array, gap: float) -> tuple[Array, Array]:
+    """The latest rows of the longest series, and their times in gaps from the first of them."""
+    longest = np.diff(offsets).argmax()
+    rows = np.arange(offsets[longest], offsets[longest + 1])
+    rows = rows[time[rows] > time[rows[-1]] - (MOST_BINS - 1) * gap]
+    return rows, (time[rows] - time[rows[0]]) / gap
+
+
+def _refined(columns: Sequence[tuple[Array, Array]], lines: Array, span: float) -> Array:
+    """The frequencies that best fit columns of (places, values), within half a cycle over the `span` of the `lines`."""
+
+    def residuals(moves: Array) -> Array:
+        return np.concatenate([_residual(place, values, lines + moves / span) for place, values in columns])
+
+    return lines + optimize.least_squares(residuals, 0 * lines, bounds=(-0.5, 0.5)).x / span
 
 
 def _is_harmonic(line: float, base: float, span: float) -> bool:
@@ -68,8 +89,5 @@ def _lines(place: Array, values: Array) -> Array:
         if not (apart & strong & sharp).any():
             break
         start = np.append(lines, frequency[np.argmax(power * (apart & strong & sharp))])
-        moves = optimize.least_squares(
-            lambda move, start=start: _residual(place, values, start + move / span), 0 * start, bounds=(-0.5, 0.5)
-        )
-        lines = start + moves.x / span
+        lines = _refined([(place, values)], start, span)
     return lines

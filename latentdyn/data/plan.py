@@ -10,7 +10,7 @@ import numpy as np
 from latentdyn.data import ragged
 from latentdyn.data.calendar import Calendar
 from latentdyn.data.clock import DAY, YEAR, Clock
-from latentdyn.data.lines import sharp_cycles
+from latentdyn.data.lines import refitted_cycles, sharp_cycles
 from latentdyn.data.rhythm import find_rhythm
 from latentdyn.errors import DataError
 
@@ -73,6 +73,16 @@ class Plan:
         lead = float(np.clip(horizon / self.unit, min(8 * self.gap, self.lead), MOST_STEPS * self.step))
         return dataclasses.replace(self, horizon=horizon, lead=lead)
 
+    def with_cycles_of(self, offsets: np.ndarray, time: np.ndarray, values: np.ndarray, declared: bool) -> "Plan":
+        """The plan whose cycles are measured on other rows, with `time` in model time. `declared` periods stay."""
+        spans = _gap_and_spans(offsets, time)[1]
+        rhythm = find_rhythm(offsets, time, values, self.gap, _usual_span(spans))
+        periods = np.array(self.periods)
+        of_calendar = np.isclose(self.unit * periods[:, None], [period for period, _ in KNOWN_PERIODS], 1e-9).any(1)
+        if not declared and not of_calendar.all():
+            periods[~of_calendar] = refitted_cycles(offsets, time, values, self.gap, periods[~of_calendar])
+        return dataclasses.replace(self, periods=periods.tolist(), cycle=rhythm.cycle)
+
     def phases(self, time: np.ndarray) -> np.ndarray:
         """The cosines and sines (times, 4 periods) of the first two harmonics of each known period."""
         angles = (self.turns(time) % 1)[..., None] * [2 * math.pi, 4 * math.pi]
@@ -95,7 +105,7 @@ class Plan:
         """
         gap, spans = _gap_and_spans(offsets, time)
         several = len(spans) >= SEVERAL_SERIES
-        span = float(np.quantile(spans, 0.9) if several else spans.max())
+        span = _usual_span(spans)
         rhythm = find_rhythm(offsets, time, values, gap, span)
         if periods is None:
             covered, known = min(spans.sum(), np.ptp(time)), KNOWN_PERIODS if clock.calendar else ()
@@ -142,6 +152,11 @@ def _gap_and_spans(offsets: np.ndarray, time: np.ndarray) -> tuple[float, np.nda
     gap = max(float(np.median(positive)), float(np.minimum(positive, longest).mean()) / 4)  # bursts
     spans = np.bincount(series[1:], np.minimum(gaps, longest))
     return gap, spans[spans > 0]
+
+
+def _usual_span(spans: np.ndarray) -> float:
+    """The length of a long series, among these."""
+    return float(np.quantile(spans, 0.9) if len(spans) >= SEVERAL_SERIES else spans.max())
 
 
 def _seasons_read(time: np.ndarray, period: float) -> int:

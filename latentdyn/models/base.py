@@ -32,6 +32,8 @@ KINDS = {  # where each is defined; a module is loaded only when it is needed
     "structural": "structural.model.Structural",
     "law": "laws.model.Law",
     "mixed": "mixed.Mixed",
+    "with_course": "course.model.WithCourse",
+    "course": "course.model.Course",
     "neural": "neural.model.NeuralModel",
     "equations": "equations.model.EquationModel",
     "diffusion": "equations.diffusion.DiffusionModel",
@@ -156,6 +158,10 @@ class Model:
     def part(self, kind: type) -> Any:
         """The part of the model that is of this class or protocol, if it has one. Optional questions ask for it."""
         return next((part for part in self.parts() if isinstance(part, kind)), None)
+
+    def part_of_any_member(self, kind: type) -> Any:
+        """As `part`, but a mixture whose heaviest member has none looks in the others too."""
+        return self.part(kind)
 
     def parts(self) -> tuple[Any, ...]:
         """The model itself, and whatever it holds that can answer an optional question."""

@@ -10,7 +10,8 @@ from latentdyn.models.laws.linear import LinearSystem
 from latentdyn.models.laws.neural import NeuralField
 from latentdyn.models.laws.sparse import SparseLaw
 from latentdyn.models.select import Candidate
-from latentdyn.models.structural.fit import StructuralFit
+from latentdyn.models.structural.account import follows_known_period
+from latentdyn.models.structural.fit import StructuralFit, trial_structural
 from latentdyn.models.training import Training
 from latentdyn.models.weighing import AtOnce, Weighed
 from latentdyn.training import distributed
@@ -29,7 +30,7 @@ def candidates(training: Training) -> Iterator[Candidate]:
         yield candidate(training) or next(_networks(training, ["bare"]))
     elif spec.discover:
         yield Weighed(training, [SparseLaw(training, contested=False)])
-    elif spec.background is not None or spec.variant == "elbo":
+    elif not spec.leaves_choice:
         if not spec.insists_on_networks and not _against_laws(training):
             yield Weighed(training, [SparseLaw(training, contested=False)])
         yield from _networks(training, ["background" if spec.background else "bare"])
@@ -46,8 +47,7 @@ def candidates(training: Training) -> Iterator[Candidate]:
 
 def not_tried(training: Training, settled: bool) -> dict[str, str]:
     """By kind of model that a free choice left out, the reason. The race may have been `settled` before its turn."""
-    spec = training.spec
-    if spec.equations is not None or spec.discover or spec.background is not None or spec.variant == "elbo":
+    if not training.spec.leaves_choice:
         return {}
     early = "the law leaves only the sensors' noise in the held-out rows" if settled else None
     reasons = {
@@ -57,6 +57,12 @@ def not_tried(training: Training, settled: bool) -> dict[str, str]:
         NETWORKS: _against_networks(training) or early,
     }
     return {name: reason for name, reason in reasons.items() if reason}
+
+
+def tries_course(training: Training) -> bool:
+    """Whether there are many series, and the settings allow a course that they share."""
+    spec = training.spec
+    return spec.leaves_choice and not (spec.steps or spec.shapes_networks) and holds_out_series(training.panel)
 
 
 def _laws(training: Training) -> list[AtOnce]:
@@ -88,7 +94,8 @@ def _against_networks(training: Training) -> str | None:
     switching = any(channel.kind == "on_off" for channel in schema.channels)  # A linear filter only approximates it.
     if holds_out_series(training.panel) or schema.drive.scale or switching:
         return None
-    fewest = FEW_SEASONAL_ROWS if setting.follows_calendar(training) else FEW_ROWS
+    is_seasonal = follows_known_period(trial_structural(training).background, schema)
+    fewest = FEW_SEASONAL_ROWS if is_seasonal else FEW_ROWS
     if max(distributed.gather(len(training.panel.time))) > fewest:
         return None
     return f"they need eight series, inputs or over {fewest:,} rows; thorough=True tries them anyway"
@@ -116,6 +123,7 @@ def _networks(training: Training, bases: list[str], start: Model | None = None) 
 def continued(training: Training, start: Model) -> Candidate:
     """The candidate that fits a model further. Of a mixture, that is the one that made its heaviest member."""
     model: Any = getattr(start, "readings", start)
+    model = model.members[0] if model.kind == "with_course" else model
     members: list[Any] = getattr(model, "members", [model])
     model = members[0]
     if _is_at_once(model):

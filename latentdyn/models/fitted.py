@@ -9,7 +9,8 @@ import pandas as pd
 
 from latentdyn.cuts import rivals
 from latentdyn.models.base import Model
-from latentdyn.models.entrants import candidates, continued, not_tried
+from latentdyn.models.course import fit as course
+from latentdyn.models.entrants import candidates, continued, not_tried, tries_course
 from latentdyn.models.select import Gain, Result, select
 from latentdyn.models.structural.fit import trial_structural
 from latentdyn.models.training import Training
@@ -55,6 +56,11 @@ def fit(training: Training, habits: Mapping[str, Any], start: Model | None) -> F
         entered = (candidate for candidate in entered if candidate.name == stored[0]["choice"])
     result, over, remarks, settled, complete = select(entered)
     model, passed_over = result.model, remarks | (not_tried(training, settled) if start is None else {})
+    if complete and tries_course(training):
+        model, reason = course.with_course(training, result, is_held_out=start is None)
+        passed_over |= {course.NAME: reason} if reason else {}
+    elif start is not None:
+        model = course.with_earlier_course(model, start)
     if complete and training.schema.roles.events and training.spec.variant != "elbo":
         from latentdyn.models.events.fitting import fit_point_process
         from latentdyn.models.events.model import EventModel, PointProcess
@@ -83,7 +89,7 @@ def _judged(training: Training, result: Result) -> dict[str, Any]:
     if (served := result.cells) is not None:
         alone = trial_structural(training).held_out(training.forward)
         forecasts = served.where(served.forecast)
-        by_rival = rivals.errors(forecasts, training.panel, schema.plan)
+        by_rival = rivals.errors(forecasts, training.panel, training.trial_schema.plan)
         errors.append({"model": forecasts.errors(), **by_rival, "background": alone.where(alone.forecast).errors()})
         losses.append([np.bincount(column[cells.channel], cells.losses(), column[-1] + 1) for cells in (served, alone)])
         leads.append(float(served.distance[~served.in_gap].max(initial=0)))

@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-from scipy import special
 
 from latentdyn.cuts.held_out import HeldOut
 from latentdyn.data.panel import Panel, Query
@@ -15,7 +14,7 @@ from latentdyn.data.records import Records
 from latentdyn.models import base
 from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField
 from latentdyn.models.training import Spec, Training
-from latentdyn.readings.mixture import Mixture
+from latentdyn.readings.mixture import Mixture, scale_for_tails
 from latentdyn.schema.schema import Schema
 from latentdyn.solver_settings import Solver
 from latentdyn.storage import codec
@@ -49,6 +48,9 @@ class Mixed(Model):
 
     def parts(self) -> tuple[Any, ...]:
         return self, *self.members[0].parts()
+
+    def part_of_any_member(self, kind: type) -> Any:
+        return next(filter(None, (member.part_of_any_member(kind) for member in self.members)), None)
 
     def in_words(self) -> str:
         return self.members[0].in_words()
@@ -116,21 +118,19 @@ def can_mix(training: Training, cells: HeldOut, others: HeldOut) -> bool:
     return is_plain and distributed.size() == 1 and training.checkpoint_file() is None
 
 
-def pooled_cells(cells: HeldOut, others: HeldOut, weight: float) -> HeldOut:
-    """What the mixture of two models predicts of the same cells, if the `others` have this `weight`."""
-    degrees, parts = np.minimum(cells.degrees, others.degrees), []
-    for own, share in ((cells, 1 - weight), (others, weight)):
-        stretch = _stretch(np.array(own.degrees), degrees)[own.channel]
-        parts.append(np.array(_as_part(Predicted(*own.components), share, stretch)))
-    return dataclasses.replace(cells, degrees=degrees.tolist(), components=np.concatenate(parts, 1))
+def pooled_cells(members: Sequence[HeldOut], weights: Sequence[float | Array]) -> HeldOut:
+    """What a mixture predicts of some cells, from what each of its `members` does.
+
+    A weight is one number, or one for each cell.
+    """
+    degrees, parts = np.min([cells.degrees for cells in members], 0), []
+    for cells, weight in zip(members, weights):
+        stretch = scale_for_tails(np.array(cells.degrees), degrees)[cells.channel]
+        parts.append(np.array(_as_part(Predicted(*cells.components), weight, stretch)))
+    return dataclasses.replace(members[0], degrees=degrees.tolist(), components=np.concatenate(parts, 1))
 
 
-def _stretch(degrees: Array, wanted: Array) -> Array:
-    """The factor (channels,) on a Student-t's squared scale that keeps its 90% interval under the `wanted` degrees."""
-    return (special.stdtrit(degrees, 0.95) / special.stdtrit(wanted, 0.95)) ** 2
-
-
-def _as_part(predicted: Predicted, weight: float, stretch: Array) -> Predicted:
+def _as_part(predicted: Predicted, weight: float | Array, stretch: Array) -> Predicted:
     return Predicted(
         weight * predicted.weight, predicted.location, stretch * predicted.variance, stretch * predicted.white
     )
@@ -143,45 +143,55 @@ def _with_components(predicted: Predicted, count: int) -> Predicted:
     return repeated._replace(weight=repeated.weight * (places < len(predicted.weight))[:, None, None, None])
 
 
+def joined_paths(parts: Sequence[Paths]) -> Paths:
+    """The paths of all `parts` in turn."""
+    most = max(len(part.predicted.weight) for part in parts)
+    fields = zip(*(_with_components(part.predicted, most) for part in parts))
+    levels = np.concatenate([part.levels for part in parts])
+    return Paths(Predicted(*(np.concatenate(field, 1) for field in fields)), levels)
+
+
 class Pooled(Posterior):
     """The members' posteriors side by side. A sampled path follows one member throughout."""
 
     model: Mixed
 
     @cached_property
-    def _members(self) -> list[Posterior]:
+    def members(self) -> list[Posterior]:
+        """The posterior of each member."""
         posteriors = [member.condition(self.panel, self.solver) for member in self.model.members]
         return [dataclasses.replace(posterior, evaluations=self.evaluations) for posterior in posteriors]
 
     @cached_property
     def _stretches(self) -> list[Array]:
-        return [_stretch(member.degrees(), self.model.degrees()) for member in self.model.members]
+        return [scale_for_tails(member.degrees(), self.model.degrees()) for member in self.model.members]
+
+    def weights(self, query: Query) -> Array:
+        """The weight (members, queries) of each member at each query."""
+        return np.outer(self.model.weights, np.ones(len(query.time)))
 
     def marginals(self, query: Query) -> Predicted:
-        members = zip(self._members, self.model.weights, self._stretches)
-        parts = [_as_part(member.marginals(query), weight, stretch) for member, weight, stretch in members]
+        members = zip(self.members, self.weights(query), self._stretches)
+        parts = [_as_part(member.marginals(query), weight[:, None], stretch) for member, weight, stretch in members]
         return Predicted(*map(np.concatenate, zip(*parts)))
 
     def paths(self, query: Query, sampling: Sampling) -> Paths:
-        """New series follow the heaviest member, because the weights were earned by forecasts from readings."""
-        chances = np.eye(len(self._members))[0] if sampling.without_data else self.model.weights
-        parts, levels = [], []
-        for member, stretch, count in zip(
-            self._members, self._stretches, sampling.rng.multinomial(sampling.paths, chances)
-        ):
-            if count:
-                paths = member.paths(query, sampling._replace(paths=int(count)))
-                parts.append(_as_part(paths.predicted, 1.0, stretch))
-                levels.append(paths.levels)
-        most = max(len(part.weight) for part in parts)
-        fields = zip(*(_with_components(part, most) for part in parts))
-        return Paths(Predicted(*(np.concatenate(field, 1) for field in fields)), np.concatenate(levels))
+        """New series follow the first member, because the weights were earned by forecasts from readings."""
+        chances = np.eye(len(self.members))[0] if sampling.without_data else self.model.weights
+        counts = sampling.rng.multinomial(sampling.paths, chances)
+        shares = {number: sampling._replace(paths=int(count)) for number, count in enumerate(counts) if count}
+        return joined_paths([self.paths_of(number, query, share) for number, share in shares.items()])
+
+    def paths_of(self, number: int, query: Query, sampling: Sampling) -> Paths:
+        """Paths of one member, with the mixture's tails."""
+        predicted, levels = self.members[number].paths(query, sampling)
+        return Paths(_as_part(predicted, 1.0, self._stretches[number]), levels)
 
     def doubts(self, records: Records) -> Iterator[str]:
-        return self._members[0].doubts(records)
+        return self.members[0].doubts(records)
 
     def states(self, query: Query) -> Array:
-        return self._members[0].states(query)
+        return self.members[0].states(query)
 
     def features(self) -> Array:
-        return self._members[0].features()
+        return self.members[0].features()

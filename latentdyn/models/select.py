@@ -2,13 +2,12 @@
 
 The leader is the cheapest candidate that no dearer one has beaten by more than the standard error of their paired
 difference. Another is trained further only while the score that it may yet reach would be lower than the leader's.
-The winner is then mixed with the rival that lowers its held-out loss the most, if any does so by enough.
+The winner is then mixed with one rival, if the held-out rows cannot part the two or show that they do better together.
 """
 
-import dataclasses
 import logging
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -16,16 +15,16 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.validation import Losses
+from latentdyn.models import stacking
 from latentdyn.models.base import Model
 from latentdyn.models.mixed import can_mix, mixed, pooled_cells
 from latentdyn.models.training import Training
 from latentdyn.solver_settings import Evaluations
 from latentdyn.training import distributed
 
+Array = np.ndarray
 logger = logging.getLogger("latentdyn")
 LEAST_GAIN = 0.02  # a share of the loss that is worth further training, or a second model, however unsure it is
-PARTNER_WEIGHTS = (0.25, 0.5, 0.75)
 PARTNER_LOSS = 1.5  # times the winner's; a rival that loses more is not tried as its partner
 HISTORY = ["member", "step", "loss", "validation"]
 
@@ -44,7 +43,7 @@ class Result:
     Attributes:
         cells: What its trial fit predicted of the held-out rows, if it had both.
         validation: The errors that a model states itself, if it was fitted to all rows without a trial.
-        over: Its gain on each other kind of model that the same candidate tried.
+        rivals: The held-out losses (blocks,) of each other kind of model that the same candidate tried, or mixed in.
     """
 
     model: Model
@@ -52,7 +51,7 @@ class Result:
     validation: Mapping[str, float] = field(default_factory=dict)
     history: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=HISTORY))
     evaluations: Evaluations = field(default_factory=Evaluations)
-    over: Mapping[str, Gain] = field(default_factory=dict)
+    rivals: Mapping[str, Array | None] = field(default_factory=dict)
 
 
 class Candidate:
@@ -84,8 +83,8 @@ class Candidate:
         """What it predicts of the held-out rows, which neither its weights nor its search saw; None without any."""
         return None
 
-    def losses(self) -> Losses | None:
-        """The losses of those cells."""
+    def losses(self) -> Array | None:
+        """The losses (blocks,) of those cells."""
         return None if (cells := self.cells()) is None else self.training.forward.losses(cells)
 
     def hope(self) -> float:
@@ -124,9 +123,9 @@ class Choice(NamedTuple):
     complete: bool
 
 
-def gain_on(losses: Losses | None, others: Losses | None) -> Gain:
+def gain_on(losses: Array | None, others: Array | None) -> Gain:
     """The gain of some held-out `losses` on `others`, over all ranks."""
-    pairs = [] if losses is None or others is None else [np.stack([losses.loss, others.loss])]
+    pairs = [] if losses is None or others is None else [np.stack([losses, others])]
     ours, theirs = np.hstack([np.empty((2, 0)), *distributed.joined_lists(pairs)])
     if len(ours) < 2 or not theirs.sum():
         return Gain(0.0, math.inf)
@@ -172,17 +171,19 @@ def select(candidates: Iterable[Candidate]) -> Choice:
         winner = leader or entered[-1]
         partner = _partner(winner, entered)
         winner.complete()
+        if partner is not None:
+            partner.candidate.complete()
+            # Further training has changed what each deserves.
+            partner = _partner(winner, [other for other in entered if other in (winner, partner.candidate)])
         if partner is None:
-            return _choice(winner, winner.result(), entered, settled, complete=True)
-        partner.candidate.complete()
-        partner = _partner(winner, [partner.candidate]) or partner  # Further training may have earned it more weight.
-        heavier, lighter = (partner.candidate, winner) if partner.weight > 0.5 else (winner, partner.candidate)
-        result = _mixed(heavier.result(), lighter.result(), min(partner.weight, 1 - partner.weight))
-        return _choice(heavier, result, entered, settled, complete=True)
+            return _choice(winner.result(), winner.losses(), [winner], entered, settled, complete=True)
+        result = _mixed(winner, partner)
+        losses = None if result.cells is None else winner.training.forward.losses(result.cells)
+        return _choice(result, losses, [winner, partner.candidate], entered, settled, complete=True)
     except KeyboardInterrupt:
         if (winner := winner or _leader(entered)) is None:
             raise
-        return _choice(winner, winner.result(), entered, settled, complete=False)
+        return _choice(winner.result(), winner.losses(), [winner], entered, settled, complete=False)
 
 
 class _Partner(NamedTuple):
@@ -192,48 +193,67 @@ class _Partner(NamedTuple):
 
 
 def _partner(winner: Candidate, entered: Sequence[Candidate]) -> _Partner | None:
-    """The rival with which the winner forecasts the held-out rows best, and its weight; None if none helps enough.
+    """The rival with which the winner forecasts the held-out rows best, if there is one that deserves a part.
 
-    The medians must gain too. Mixing also widens intervals that are too narrow, but calibration does that for less.
+    One that would have won a tie stays in as far as those rows fail to rule it out. Any other must lower the loss, and
+    the error of the medians too: mixing also widens intervals that are too narrow, but calibration does that for less.
     """
-    options, cells = [], winner.cells()
-    # Only one of the two may need training, because each is trained to its end.
-    for rival in (rival for rival in entered if rival is not winner and not (rival.spent and winner.spent)):
-        theirs = rival.cells()
-        if cells is None or theirs is None or not can_mix(winner.training, cells, theirs):
-            continue
-        if gain_on(rival.losses(), winner.losses()).share > 1 - PARTNER_LOSS:
-            for weight in PARTNER_WEIGHTS:
-                pooled = pooled_cells(cells, theirs, weight)
-                in_loss = gain_on(winner.training.forward.losses(pooled), winner.losses()).share
-                in_error = 1 - _forecast_error(pooled) / _forecast_error(cells)
-                options.append(_Partner(min(in_loss, in_error), rival, weight))
-    return max((option for option in options if option.gain > LEAST_GAIN), key=lambda option: option.gain, default=None)
+    partners = []
+    for rival in entered:
+        if (stacked := _stacked(winner, rival)) and stacked.weight >= stacking.LEAST_WEIGHT:
+            wins_tie = entered.index(rival) < entered.index(winner)
+            if wins_tie or min(stacked.in_loss, stacked.in_error) > LEAST_GAIN:
+                partners.append(_Partner(stacked.in_loss, rival, stacked.weight))
+    return max(partners, key=lambda partner: partner.gain, default=None)
 
 
-def _forecast_error(cells: HeldOut) -> float:
-    return float(cells.where(cells.forecast).errors().sum()) + 1e-30
+def _stacked(winner: Candidate, rival: Candidate) -> stacking.Stacked | None:
+    """The weight of a rival that can be served beside the winner. Only one of the two may need training."""
+    if rival is winner or (rival.spent and winner.spent):
+        return None
+    cells, theirs = winner.cells(), rival.cells()
+    if cells is None or theirs is None or not can_mix(winner.training, cells, theirs):
+        return None
+    is_near = gain_on(rival.losses(), winner.losses()).share > 1 - PARTNER_LOSS
+    return stacking.stacked(winner.training.forward, cells, theirs) if is_near else None
 
 
-def _mixed(heavier: Result, lighter: Result, weight: float) -> Result:
-    """Two results as one, in which the `lighter` has this `weight`. The held-out figures stay those of the heavier."""
-    histories = [result.history for result in (heavier, lighter) if len(result.history)]
-    evaluations = Evaluations(
-        heavier.evaluations.forward + lighter.evaluations.forward,
-        heavier.evaluations.backward + lighter.evaluations.backward,
+def _mixed(winner: Candidate, partner: _Partner) -> Result:
+    """The results of both as one, in which each alone counts as a rival of their mixture."""
+    candidates, weights = [winner, partner.candidate], [1 - partner.weight, partner.weight]
+    results = [candidate.result() for candidate in candidates]
+    cells = [result.cells for result in results if result.cells]
+    histories = [result.history for result in results if len(result.history)]
+    return Result(
+        model=mixed([result.model for result in results], np.array(weights)),
+        cells=pooled_cells(cells, weights) if len(cells) == len(results) else None,
+        history=histories[0] if histories else results[0].history,
+        evaluations=Evaluations(
+            sum(result.evaluations.forward for result in results),
+            sum(result.evaluations.backward for result in results),
+        ),
+        rivals={name: losses for one, result in zip(candidates, results) for name, losses in _alone(one, result)},
     )
-    return dataclasses.replace(
-        heavier,
-        model=mixed([heavier.model, lighter.model], np.array([1 - weight, weight])),
-        history=histories[0] if histories else heavier.history,
-        evaluations=evaluations,
-    )
 
 
-def _choice(winner: Candidate, result: Result, entered: Sequence[Candidate], settled: bool, complete: bool) -> Choice:
-    others = [other for other in entered if other is not winner and other.has_model()]
-    over = {**result.over, **{other.name: gain_on(winner.losses(), other.losses()) for other in others}}
+def _alone(candidate: Candidate, result: Result) -> Iterator[tuple[str, Array | None]]:
+    """The name and the losses of each kind of model that a candidate tried."""
+    yield candidate.name, candidate.losses()
+    yield from result.rivals.items()
+
+
+def _choice(
+    result: Result,
+    losses: Array | None,
+    served: Sequence[Candidate],
+    entered: Sequence[Candidate],
+    settled: bool,
+    complete: bool,
+) -> Choice:
+    """The choice of a `result` with these held-out `losses`, which the `served` candidates made."""
+    beaten = {other.name: other.losses() for other in entered if other not in served and other.has_model()}
+    over = {name: gain_on(losses, theirs) for name, theirs in {**result.rivals, **beaten}.items()}
     over = {name: gain for name, gain in over.items() if math.isfinite(gain.error)}
-    logger.info("%s wins: %s; steps %s", winner.name, over, [candidate.spent for candidate in entered])
+    logger.info("%s wins: %s; steps %s", served[0].name, over, [candidate.spent for candidate in entered])
     remarks = {name: remark for candidate in entered for name, remark in candidate.remarks().items()}
     return Choice(result, over, remarks, settled, complete)

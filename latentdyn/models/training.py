@@ -57,11 +57,15 @@ class Spec:
     device: str
 
     @property
+    def leaves_choice(self) -> bool:
+        """Whether the user has named no kind of model, so that the data choose among them."""
+        return self.equations is None and not self.discover and self.background is None and self.variant != "elbo"
+
+    @property
     def insists_on_networks(self) -> bool:
         """Whether the settings leave no other kind of model to choose."""
         takes_laws = self.variant == "sde" and not (self.background or self.steps or self.shapes_networks)
-        chooses_basis = self.background is None and self.variant != "elbo" and self.equations is None
-        return not (self.discover or takes_laws or chooses_basis)
+        return not (self.discover or takes_laws or self.leaves_choice)
 
     @property
     def shapes_networks(self) -> bool:
@@ -119,6 +123,15 @@ class Training:
         """The rows that the trial fits see."""
         return forward.without(self.panel, self.held_out)
 
+    @cached_property
+    def trial_schema(self) -> Schema:
+        """The schema of the trial fits, whose cycles are searched for in the `earlier` rows alone."""
+        earlier, declared = self.earlier, self.spec.columns.periods is not None
+        if not self.held_out.any() or len(earlier.time) < len(earlier.offsets):
+            return self.schema
+        plan = self.schema.plan.with_cycles_of(earlier.offsets, earlier.time, earlier.values, declared)
+        return dataclasses.replace(self.schema, plan=plan)
+
     @property
     def trial_sees_most(self) -> bool:
         """Whether the trial fits see so much of every channel that the served ones may go on from them."""
@@ -134,8 +147,11 @@ class Training:
         """Whether each row (rows,) is in a fold. `FORWARD` has the held-out rows, and the others spread evenly."""
         if fold == FORWARD:
             return self.held_out
-        folds = sampling.folds(self.panel, self.schema.plan, self.spec.seed)
-        return (folds == fold) & ~np.isnan(self.panel.values).all(1)
+        return (self._folds == fold) & ~np.isnan(self.panel.values).all(1)
+
+    @cached_property
+    def _folds(self) -> Array:
+        return sampling.folds(self.panel, self.schema.plan, self.spec.seed)
 
     @property
     def members(self) -> int:

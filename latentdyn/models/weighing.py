@@ -12,15 +12,14 @@ import numpy as np
 from scipy import special
 
 from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.validation import Losses
 from latentdyn.models.base import Model
-from latentdyn.models.mixed import mixed
-from latentdyn.models.select import Candidate, Result, gain_on
+from latentdyn.models.mixed import mixed, pooled_cells
+from latentdyn.models.select import Candidate, Result
+from latentdyn.models.stacking import power_of_loss
 from latentdyn.models.training import Training
 
 Array = np.ndarray
 EVIDENCE_SCALE, EVIDENCE_POWER = 6.0, 3.0  # Real noise is seldom as a model has it, so each further nat counts less.
-FEW_ROWS = 3  # held-out rows, whose loss counts half
 LEAST_WEIGHT = 0.03  # a lighter member would hardly move a 90% interval, and is left out
 
 
@@ -40,7 +39,7 @@ class AtOnce:
     trial: Model | None = None
     model: Model | None = None
     cells: HeldOut | None = None
-    losses: Losses | None = None
+    losses: Array | None = None
     evidence: float = 0.0
     remark: str = ""
 
@@ -74,16 +73,17 @@ class AtOnce:
 
 
 class Weighed(Candidate):
-    """Some `options` as one candidate, which mixes them. In the race it has the losses of the heaviest."""
+    """Some `options` as one candidate, which mixes them. In the race it is judged as that mixture."""
 
     def __init__(self, training: Training, options: Sequence[AtOnce]) -> None:
         super().__init__(training)
         self.options, self.fitted = options, list[AtOnce]()
         self.weights = np.empty(0)
+        self._cells: HeldOut | None = None
 
     @property
     def name(self) -> str:  # type: ignore[override]
-        return (self._judged if self.fitted else self.options[0]).name
+        return (self._heaviest if self.fitted else self.options[0]).name
 
     @property
     def _heaviest(self) -> AtOnce:
@@ -93,24 +93,16 @@ class Weighed(Candidate):
         for option in self.options:
             option.fit()
             if option.model is not None:
-                self.weights = weights_of([*self.fitted, option])
-                self.fitted.append(option)
+                fitted = [*self.fitted, option]
+                weights = weights_of(fitted)
+                self.fitted, self.weights, self._cells = fitted, weights, _cells_of(fitted, weights)
         self.finished = True
 
     def has_model(self) -> bool:
         return bool(self.fitted)
 
-    @property
-    def _judged(self) -> AtOnce:
-        """The heaviest of those whose trial fit could be judged."""
-        by_weight = [self.fitted[place] for place in np.argsort(-self.weights, kind="stable")]
-        return next((option for option in by_weight if option.cells is not None), by_weight[0])
-
     def cells(self) -> HeldOut | None:
-        return self._judged.cells if self.fitted else None
-
-    def losses(self) -> Losses | None:
-        return self._judged.losses if self.fitted else None
+        return self._cells
 
     def leaves_only_noise(self) -> bool:
         return self._heaviest.leaves_only_noise()
@@ -119,14 +111,19 @@ class Weighed(Candidate):
         return {option.name: option.remark for option in self.options if option.remark}
 
     def result(self) -> Result:
-        kept, heaviest = np.flatnonzero(self.weights), self._heaviest
+        kept = np.flatnonzero(self.weights)
         model = mixed([self.fitted[place].calibrated(self.fitted[place].model) for place in kept], self.weights[kept])
-        over = {
-            other.name: gain_on(heaviest.losses, other.losses)
-            for other in self.fitted
-            if other is not heaviest and heaviest.losses and other.losses
-        }
-        return Result(model, heaviest.cells, over=over)
+        rivals = {option.name: option.losses for option, weight in zip(self.fitted, self.weights) if weight < 1}
+        return Result(model, self.cells() if self._heaviest.cells else None, rivals=rivals)
+
+
+def _cells_of(options: Sequence[AtOnce], weights: Array) -> HeldOut | None:
+    """What the mixture of the trial fits predicts of the held-out rows. If all of its own failed, another stands in."""
+    judged = [(option.cells, weight) for option, weight in zip(options, weights) if option.cells]
+    if not (mixture := [(cells, weight) for cells, weight in judged if weight]):
+        return judged[0][0] if judged else None
+    members, shares = zip(*mixture)
+    return pooled_cells(members, [share / sum(shares) for share in shares])
 
 
 def weights_of(options: Sequence[AtOnce]) -> Array:
@@ -137,14 +134,13 @@ def weights_of(options: Sequence[AtOnce]) -> Array:
     the held-out loss on a long one. One whose trial fit failed has the loss of the worst.
     """
     evidence = np.array([option.evidence for option in options])
-    losses = np.array([np.nan if option.losses is None else option.losses.loss.sum() for option in options])
+    losses = np.array([np.nan if option.losses is None else option.losses.sum() for option in options])
     by_evidence = -EVIDENCE_POWER * np.log1p((evidence.max() - evidence) / EVIDENCE_SCALE)
     scores = np.log([option.odds for option in options])
     if np.isfinite(losses).any():
         validation = options[0].training.forward
-        power = (3 * validation.stretches - 2) * validation.rows / (validation.rows + FEW_ROWS)
         scores += by_evidence / np.sqrt(validation.stretches)
-        scores -= power * np.log(np.nan_to_num(losses, nan=np.nanmax(losses)) + 1e-12)
+        scores -= power_of_loss(validation) * np.log(np.nan_to_num(losses, nan=np.nanmax(losses)) + 1e-12)
     else:
         scores += by_evidence
     weights = special.softmax(scores)

@@ -175,3 +175,8 @@ def _bisect(weight: Array, location: Array, scale: Array, table: Array, level: A
                 chance += weight[cell, k] * (table[left] + (place - left) * (table[left + 1] - table[left]))
             low, high = (middle, high) if chance < level[q] else (low, middle)
         out[q] = (low + high) / 2
+
+
+def scale_for_tails(degrees: Array | float, wanted: Array) -> Array:
+    """The factor (channels,) on a Student-t's squared scale that keeps its 90% interval under the `wanted` degrees."""
+    return (special.stdtrit(degrees, 0.95) / special.stdtrit(wanted, 0.95)) ** 2

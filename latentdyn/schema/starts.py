@@ -12,6 +12,11 @@ FEWEST_STARTS = 3  # series; fewer say too little of how one begins
 ALIKE = 0.5  # of the spread of all readings; starts that spread more are like any other reading
 
 
+def spread_of_next(rows: pd.DataFrame) -> pd.Series:
+    """By column, the standard deviation of one more row about the mean of these, with the error of that mean."""
+    return rows.std() * math.sqrt(1 + 1 / len(rows))
+
+
 @dataclass(frozen=True)
 class Starts:
     """The `mean` and the `spread` of the first readings of some `channels`, on the model's scale."""
@@ -25,7 +30,7 @@ class Starts:
         """From the `values` (rows, channels) of series that lie end to end; None if their starts are not alike."""
         table = pd.DataFrame(values)
         first = table.groupby(ragged.owners(offsets)).first()
-        spread = first.std() * math.sqrt(1 + 1 / len(first))  # This allows for the error of the mean.
+        spread = spread_of_next(first)
         alike = (first.count() >= FEWEST_STARTS) & (spread < ALIKE * table.std())
         if not alike.any():
             return None

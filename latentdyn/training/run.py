@@ -32,10 +32,21 @@ Goal = TypeVar("Goal", bound=Objective)
 
 
 class Run(Generic[Goal]):
-    """Trains a copy of `module`, which itself always holds the best state so far."""
+    """Trains a copy of `module`, which itself always holds the best state so far.
 
-    def __init__(self, module: nn.Module, objective: Goal, schedule: Schedule, seed: tuple[int, ...]) -> None:
+    `kept` is whatever the objective remembers between its scores. A checkpoint holds that too.
+    """
+
+    def __init__(
+        self,
+        module: nn.Module,
+        objective: Goal,
+        schedule: Schedule,
+        seed: tuple[int, ...],
+        kept: nn.Module | None = None,
+    ) -> None:
         self.best: Any = module.eval()
+        self.kept = kept or nn.Module()
         self.objective, self.schedule, self.seed = objective, schedule, seed
         self.live, self.average = copy.deepcopy(module).train(), copy.deepcopy(module)
         self.weights: list[Tensor] = [p for p in self.live.parameters() if p.requires_grad]
@@ -141,7 +152,7 @@ class Run(Generic[Goal]):
             module.load_state_dict(self.best.state_dict())
 
     def _modules(self) -> nn.Module:
-        return nn.ModuleDict({"best": self.best, "live": self.live, "average": self.average})
+        return nn.ModuleDict({"best": self.best, "live": self.live, "average": self.average, "kept": self.kept})
 
     def snapshot(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
         """All that a resumed run needs, as a document and tensors."""

@@ -5,18 +5,21 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import signal, stats
+from scipy import integrate, signal, stats
 
 import latentdyn as ld
 from latentdyn.api.settings import fit_of, fitted_model
 from latentdyn.data.panel import Query
 from latentdyn.data.sources import open_source
-from latentdyn.models import entrants, fitted
+from latentdyn.models import calibration, entrants, fitted
 from latentdyn.models.base import Model, Posterior, Predicted
-from latentdyn.models.laws.discrepancy import Discrepancy, Extent, Leads
+from latentdyn.models.extent import Extent, Leads
+from latentdyn.models.laws.discrepancy import Discrepancy
 from latentdyn.models.laws.model import Law
 from latentdyn.models.laws.sparse import SparseLaw
 from latentdyn.models.mixed import mixed
+from latentdyn.models.neural.bases import Bare
+from latentdyn.models.neural.fit import Networks
 from latentdyn.models.select import Candidate, Result, select
 from latentdyn.models.structural.fit import StructuralFit
 from latentdyn.models.training import Training
@@ -90,7 +93,7 @@ def test_a_candidate_that_only_memorises_its_rows_loses(rng, series, rows):
     assert select([weighed]).result.model.in_words() == structural.model.in_words()
     assert weighed.weights[1] < 0.1
     on_rows_that_it_saw = training.forward.losses(memoriser.model.held_out(training.forward))
-    assert on_rows_that_it_saw.loss.sum() < 0.6 * structural.losses.loss.sum()
+    assert on_rows_that_it_saw.sum() < 0.6 * structural.losses.sum()
 
 
 @pytest.mark.parametrize(("series", "rows"), [(1, 60), (3, 40), (12, 20)])
@@ -156,7 +159,7 @@ class Biased(Candidate):
         return self.own
 
     def result(self):
-        return Result(self.model)
+        return Result(self.model, self.own)
 
 
 @pytest.mark.parametrize(("bias", "weights"), [(-0.5, [0.5, 0.5]), (0.55, None)])
@@ -164,6 +167,85 @@ def test_the_winner_takes_a_partner_only_if_their_errors_cancel(rng, bias, weigh
     training = training_of(waves(rng, 1, 200))
     model = select([Biased(training, 0.5), Biased(training, bias)]).result.model
     assert (model.weights.round(3).tolist() if model.kind == "mixed" else None) == weights
+
+
+@pytest.mark.parametrize(("rows", "bias", "is_kept"), [(20, 0.75, True), (20, 2.0, False), (3000, 0.75, False)])
+def test_a_beaten_cheaper_candidate_stays_in_until_enough_rows_rule_it_out(rng, rows, bias, is_kept):
+    training = training_of(waves(rng, 1, rows), horizon=4)
+    model = select([Biased(training, bias), Biased(training, 0.5)]).result.model
+    assert (model.kind == "mixed") == is_kept
+
+
+def test_a_mixture_reports_its_own_error_and_its_gain_on_each_member(rng, monkeypatch):
+    monkeypatch.setattr(fitted, "candidates", lambda training: iter([Biased(training, 0.5), Biased(training, -0.5)]))
+    model = ld.LatentODE().fit(waves(rng, 1, 200))
+    assert model.validation_["model"] < 0.01  # Each member alone is off by 0.5.
+    assert set(fit_of(model).over) == {"off by 0.5", "off by -0.5"}
+    assert all(gain.share > 0.05 for gain in fit_of(model).over.values())
+
+
+def test_quick_candidates_are_judged_as_their_mixture(rng):
+    class Shifted(Memoriser):
+        def fit(self):
+            biased = Biased(self.training, self.start)
+            self.model, self.cells, self.losses = biased.model, biased.own, biased.losses()
+
+    training = training_of(waves(rng, 1, 200))
+    result = select([Weighed(training, [Shifted(training, 0.5), Shifted(training, -0.5)])]).result
+    assert result.cells.errors().max() < 0.01
+
+
+def test_the_trial_fits_take_their_cycles_from_the_earlier_rows_alone(rng):
+    time, noise = np.arange(1000.0), rng.normal(0, 0.1, 1000)
+    tide = np.sin(2 * np.pi * time / 12.42) + 0.5 * np.sin(2 * np.pi * time / 11.6) + noise
+    trials, served = [], []
+    for later in (rng.normal(0, 0.5, 1000), rng.normal(0, 0.5, 1000)):
+        training = training_of(pd.DataFrame({"time": time, "y": tide + later * (time >= 700)}))
+        trials.append(np.array(training.trial_schema.plan.periods) * training.schema.plan.unit)
+        served.append(np.array(training.schema.plan.periods) * training.schema.plan.unit)
+    np.testing.assert_allclose(trials[0], [11.6, 12.42], atol=0.002)
+    assert np.ptp(trials, axis=0).max() < 1e-5 < 1e-4 < np.ptp(served, axis=0).max()
+    changed = np.where(time < 700, np.sin(time / 5), 4 * np.sin(time / 2))
+    trial = StructuralFit(training_of(pd.DataFrame({"time": time, "y": changed + noise}))).fit_trial()
+    cycle = max(part.period for part in trial.background.marginals[0].components if part.kind == "cycle")
+    assert cycle * trial.schema.plan.unit == pytest.approx(10 * np.pi, rel=0.02)
+
+
+def test_each_half_of_the_held_out_rows_is_judged_by_the_state_that_the_other_chose(rng, monkeypatch):
+    networks = Networks(training_of(waves(rng, 12, 20), horizon=4), Bare())
+    networks.advance()
+    trial, cells = networks.trial.objective, networks.cells()
+    is_odd = trial.validation.blocks(cells) % 2
+    for biases in (np.where(is_odd, 0.1, 0.0), np.where(is_odd, 0.0, 0.2)):  # Each state is right on one half.
+        components = (
+            np.ones_like(cells.components) * np.array([1 / len(cells.components[0]), 0, 1e-4, 0])[:, None, None]
+        )
+        components[1] = cells.observed[0] + biases
+        monkeypatch.setattr(trial, "cells_of", lambda _, own=components: dataclasses.replace(cells, components=own))
+        trial.score(networks.trial.best)
+    np.testing.assert_allclose(networks.cells().components[1, 0] - cells.observed[0], np.where(is_odd, 0.1, 0.2), 1e-4)
+
+
+@pytest.mark.parametrize("series", [1, 12])
+def test_networks_are_calibrated_on_the_held_out_rows_and_no_others(rng, series, monkeypatch):
+    table, seen = waves(rng, series, 120 // series + 10), []
+    fit = calibration.Calibration.fit
+    monkeypatch.setattr(calibration.Calibration, "fit", lambda cells, *rest: seen.append(cells) or fit(cells, *rest))
+    ld.LatentODE(background=True, steps=2, members=3).fit(table)
+    assert training_of(table, background=True).held_out[seen[-1].row].all()
+
+
+def test_a_law_is_found_though_its_cycle_looks_like_the_week(rng):
+    pace = 7.63 / 7.1  # The cycle of this van der Pol oscillator lasts 7.1 days.
+
+    def field(_, state):
+        return np.array([state[1], 2 * (1 - state[0] ** 2) * state[1] - state[0]]) * pace
+
+    day = np.arange(0, 70, 0.25)
+    states = integrate.solve_ivp(field, (0, 70), [2, 0], t_eval=day, rtol=1e-9).y + rng.normal(0, 0.03, (2, len(day)))
+    table = pd.DataFrame({"time": pd.Timestamp("2024") + pd.to_timedelta(day, "D"), "x": states[0], "v": states[1]})
+    model = ld.LatentODE(horizon="7D", time_unit="1D").fit(table)
+    np.testing.assert_allclose(np.sort(model.estimates_.value), pace * np.array([-2, -1, 1, 2]), rtol=0.05)
 
 
 def test_networks_mixed_with_a_law_answer_sample_and_load_as_one_model(rng, tmp_path, quick):
@@ -322,5 +404,5 @@ def test_a_small_series_among_large_ones_is_forecast_at_its_own_size(rng, large,
 def test_each_series_of_a_collection_is_judged_by_its_own_size(rng):
     table = waves(rng, 40, 20)
     training = training_of(table.assign(y=(3 + table.y) * 10.0 ** (table.series % 4)), horizon=5)
-    losses = training.forward.losses(StructuralFit(training).fit_trial().held_out(training.forward)).loss
+    losses = training.forward.losses(StructuralFit(training).fit_trial().held_out(training.forward))
     assert losses.max() < 30 * losses.min()

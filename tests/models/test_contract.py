@@ -25,6 +25,7 @@ WAYS = {
     "law with a network": lambda: ld.LatentODE(members=1, inputs="dial"),
     "law with a hidden chain": lambda: ld.LatentODE(inputs="dial"),
     "mixed": lambda: ld.LatentODE(),
+    "with_course": lambda: ld.LatentODE(),
     "neural": lambda: ld.LatentODE(background=True, **NETWORKS),
     "neural and bare": lambda: ld.LatentODE(background=False, **NETWORKS),
     "equations": lambda: ld.LatentODE(dynamics=TEXT),
@@ -32,9 +33,17 @@ WAYS = {
 }
 ONLY = {
     "structural": lambda training: Weighed(training, [StructuralFit(training)]),
+    "with_course": lambda training: Weighed(training, [StructuralFit(training)]),
     "law with a network": NeuralField,
     "law with a hidden chain": lambda training: Weighed(training, [LinearSystem(training, contested=False)]),
 }
+
+
+def trial():
+    """Twelve series about the course of the `TABLE`, each read at twenty times."""
+    rng, time = np.random.default_rng(3), np.tile(np.linspace(0, 30, 20), 12)
+    values = 5 + 4 * np.exp(-time / 9) + rng.normal(0, 0.3, 12).repeat(20) + rng.normal(0, 0.1, 240)
+    return pd.DataFrame({"series": np.arange(12).repeat(20), "time": time, "x": values})
 
 
 @pytest.fixture(scope="module", params=WAYS)
@@ -50,13 +59,13 @@ def pair(request):
     with pytest.MonkeyPatch.context() as patch:
         if request.param in ONLY:
             patch.setattr(fitted, "candidates", lambda training: iter([ONLY[request.param](training)]))
-        model = WAYS[request.param]().set_params(horizon=5).fit(table)
+        model = WAYS[request.param]().set_params(horizon=5).fit(trial() if request.param == "with_course" else table)
     assert fitted_model(model).kind == request.param.split()[0]
     return model, table
 
 
 def test_every_kind_is_held_to_the_contract():
-    assert {way.split()[0] for way in WAYS} == set(KINDS) - {"events"}  # That one holds one of the others.
+    assert {way.split()[0] for way in WAYS} == set(KINDS) - {"events", "course"}  # Those go with one of the others.
 
 
 def test_an_answer_does_not_depend_on_what_else_is_asked(pair):

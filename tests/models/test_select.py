@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 
-from latentdyn.cuts.validation import Losses
 from latentdyn.models.select import Candidate, Result, select
 
 NOISE = np.tile([0.1, -0.1], 8)  # A paired difference of these has a standard error of 2.6% of a loss of 1.
@@ -27,7 +26,7 @@ class Given(Candidate):
         self.finished, self.spent = self.taken == len(self.stages), self.taken
 
     def losses(self):
-        return Losses(self.stages[self.taken - 1] + self.noise) if self.taken else None
+        return self.stages[self.taken - 1] + self.noise if self.taken else None
 
     def hope(self):
         return self.hoped
@@ -51,7 +50,7 @@ def test_a_candidate_trains_on_only_while_it_may_win(hope, stages, winner):
 
 def test_a_candidate_that_starts_far_behind_and_unevenly_still_gets_its_training():
     slow = Given("slow", 20.0, 0.5, hope=0.0)
-    slow.losses = lambda: Losses(slow.stages[slow.taken - 1] * (1 + 9 * NOISE))
+    slow.losses = lambda: slow.stages[slow.taken - 1] * (1 + 9 * NOISE)
     assert select([Given("cheap", 1.0), slow]).result.model == "slow"
 
 

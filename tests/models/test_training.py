@@ -195,9 +195,10 @@ def test_a_killed_fit_resumes_and_ends_where_an_unbroken_one_would(quick, waves,
         at_step(patch, 28, sys.exit)
         quick(**settings, checkpoint=tmp_path / "state").fit(waves)
     at_step(monkeypatch, 3, sys.exit)  # a resumed fit never comes by here
-    assert (
-        quick(**settings, checkpoint=tmp_path / "state").fit(waves).forecast(waves).identical(unbroken.forecast(waves))
-    )
+    for _ in range(2):  # The second fit finds the training done, and scores no state itself.
+        resumed = quick(**settings, checkpoint=tmp_path / "state").fit(waves)
+        assert resumed.forecast(waves).identical(unbroken.forecast(waves))
+        assert resumed.validation_ == unbroken.validation_
     with pytest.raises(ld.ModelFileError, match="not a checkpoint of this fit"):
         quick(**settings, checkpoint=tmp_path / "state").fit(waves[1:])
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from latentdyn.cuts import forward
 from latentdyn.cuts.sampling import holds_out_series
 from latentdyn.data.panel import Panel, Query
 from latentdyn.errors import DataError
@@ -16,7 +17,7 @@ from latentdyn.models.base import Model
 from latentdyn.models.laws.fitting import Fit, Problem
 from latentdyn.models.laws.model import Law
 from latentdyn.models.laws.search import NEAR, Scored
-from latentdyn.models.laws.setting import Setting, calibrated_law, can_fit, obstacle
+from latentdyn.models.laws.setting import UNLIKELY, Setting, calibrated_law, can_fit, obstacle
 from latentdyn.models.laws.units import Units
 from latentdyn.models.structural.fit import structural_of, trial_structural
 from latentdyn.models.structural.model import Structural
@@ -59,7 +60,7 @@ class LawCandidate(AtOnce):
     def _search(self, setting: Setting, rival: Structural | None, seeds: Sequence[Fit]) -> list[Scored]:
         """The likeliest laws. The scores of these are less the structural model's, if that is their `rival`."""
         problem = setting.problem
-        level = setting.structural_cost(rival.background) if rival else 0.0
+        level = setting.structural_cost(rival) if rival else 0.0
         bar = level + self.bar(int(problem.scored.sum())) if rival else math.inf
         if self.earlier:
             starts = (dataclasses.replace(fit, step=problem.step) for fit in self.earlier.fits)
@@ -69,7 +70,7 @@ class LawCandidate(AtOnce):
             laws = list(self.searched(problem, bar, seeds))
         laws = sorted((law for law in laws if law.score < bar), key=lambda law: law.score)
         logger.info("%s scores %s, and the bar is %.1f", self.name, [round(law.score, 1) for law in laws[:4]], bar)
-        missed = float(np.nan_to_num(self.losses.loss.sum())) if self.losses else 0.0
+        missed = 0.0 if self.losses is None else float(np.nan_to_num(self.losses.sum()))
         return [Scored(law.score - level, law.fit) for law in _finished(setting, laws, missed)]
 
     def _law(self, setting: Setting, laws: list[Scored]) -> Law | None:
@@ -92,7 +93,7 @@ class LawCandidate(AtOnce):
         self._laws = self._search(setting, trial_structural(training) if self.contested else None, ())
         self.trial_evidence = -self._laws[0].score if self._laws else -math.inf
         if (law := self._law(setting, self._laws)) is None and self.contested:
-            self.remark = "another kind of model was far likelier on the earlier rows"
+            self.remark = UNLIKELY.format(rows="the earlier rows")
         return law
 
     def fit_all(self) -> Law | None:
@@ -112,7 +113,7 @@ class LawCandidate(AtOnce):
         if (law := self._law(setting, laws)) is None:
             if training.spec.discover or self.earlier:
                 raise DataError(f"no law could be fitted to {training.records.source}; fit it without dynamics=")
-            self.remark = "another kind of model was far likelier on all rows" if self.contested else "none was found"
+            self.remark = UNLIKELY.format(rows="all rows") if self.contested else "none was found"
             return None
         self.evidence = float(special.logsumexp([-law.score for law in laws]))
         return law
@@ -124,9 +125,8 @@ class LawCandidate(AtOnce):
         """Whether the trial law follows the held-out rows without process noise, and with errors of the usual size."""
         if self.trial is None:
             return False
-        training, rows = self.training, np.flatnonzero(self.training.held_out)
-        starts = np.flatnonzero(np.diff(training.panel.series[rows], prepend=-1))
-        later = training.panel.of_rows(rows, np.append(starts, len(rows)))
+        training = self.training
+        later = forward.without(training.panel, ~training.held_out)
         if not can_fit(later):
             return False
         return Setting(training, later, self.trial.units, SEARCHED_ROWS).problem.leaves_only_noise(self.trial.fits[0])

@@ -9,7 +9,6 @@ their range. The `rate` comes from what the trial fit missed on the held-out row
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from scipy import special
@@ -17,7 +16,7 @@ from scipy import special
 from latentdyn.cuts.held_out import HeldOut
 from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel
-from latentdyn.models.laws.units import drive_of
+from latentdyn.models.extent import Extent, Leads, drive_of, mean_over
 from latentdyn.readings.mixture import Mixture
 from latentdyn.schema.schema import Schema
 
@@ -25,32 +24,6 @@ Array = np.ndarray
 MOST_CELLS = 500  # of a channel, from which its rate is fitted
 SHARES = np.geomspace(1e-3, 1.5, 20)  # what the rate times the longest held-out lead may be, all as likely beforehand
 POINTS_PER_FORECAST = 3  # the errors along one forecast run together, and say as much as so many independent ones
-
-
-class Leads(NamedTuple):
-    """Forecasts in a `series` from the time `start` to the time `end`. Each field is (queries,)."""
-
-    series: Array
-    start: Array
-    end: Array
-
-
-class Extent(NamedTuple):
-    """The range and the standard deviation of some variables in the training data. Each field is (variables,)."""
-
-    low: Array
-    high: Array
-    spread: Array
-
-    @classmethod
-    def of(cls, values: Array) -> "Extent":
-        """That of `values` (rows, variables). A constant gets its own size as its spread."""
-        low, high, spread = np.nanmin(values, 0), np.nanmax(values, 0), np.nanstd(values, 0)
-        return cls(low, high, np.where(high > low, spread, np.maximum(np.abs(high), 1.0)))
-
-    def distance(self, values: Array) -> Array:
-        """How far `values` (..., variables) lie outside the range, in spreads."""
-        return np.maximum(self.low - values, values - self.high).clip(min=0) / self.spread
 
 
 @dataclass(frozen=True)
@@ -69,16 +42,14 @@ class Discrepancy:
     @classmethod
     def none(cls, schema: Schema, panel: Panel) -> "Discrepancy":
         """No allowance yet, for a law that was fitted to the `panel`."""
-        channels = Extent.of(panel.values.astype(float))
+        channels = Extent.of(panel.values)
         return cls(np.zeros(len(schema.channels)), channels, Extent.of(drive_of(schema, panel)))
 
     def _input_distance(self, schema: Schema, panel: Panel, leads: Leads) -> Array:
         """How far (queries,) the drive lies outside its range, in its own spreads, on average over each lead."""
         if not len(self.inputs.low):
             return np.zeros(len(leads.series))
-        outside = self.inputs.distance(drive_of(schema, panel))
-        drive = panel.drive.with_levels(outside.max(1, keepdims=True))
-        return drive.averages(leads.series, np.column_stack([leads.start, leads.end]))[:, 0, 0]
+        return mean_over(leads, panel, self.inputs.distance(drive_of(schema, panel)).max(1))
 
     def scales(self, schema: Schema, panel: Panel, leads: Leads, centre: Array, variance: Array) -> Array:
         """The most (queries, channels) that the error can be, for paths with this `centre` and `variance`.

@@ -19,8 +19,9 @@ from latentdyn.io.text import identifier
 from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField, white_noise
 from latentdyn.models.calibration import Calibration
 from latentdyn.models.estimates import Estimates, with_errors
+from latentdyn.models.extent import Leads
 from latentdyn.models.laws import strays, wording
-from latentdyn.models.laws.discrepancy import Discrepancy, Leads
+from latentdyn.models.laws.discrepancy import Discrepancy
 from latentdyn.models.laws.field import BLOWN_UP, slopes
 from latentdyn.models.laws.filtering import Track
 from latentdyn.models.laws.fitting import Fit

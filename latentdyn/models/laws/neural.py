@@ -9,12 +9,11 @@ import numpy as np
 
 from latentdyn.cuts.held_out import HeldOut
 from latentdyn.cuts.sampling import holds_out_series
-from latentdyn.cuts.validation import Losses
 from latentdyn.models.base import Model
 from latentdyn.models.laws import network, setting
 from latentdyn.models.laws.fitting import Fit, Problem
 from latentdyn.models.laws.model import Law
-from latentdyn.models.laws.setting import Setting, calibrated_law
+from latentdyn.models.laws.setting import UNLIKELY, Setting, calibrated_law
 from latentdyn.models.laws.units import Units
 from latentdyn.models.select import Candidate, Result
 from latentdyn.models.structural.fit import trial_structural
@@ -42,8 +41,6 @@ def obstacle(training: Training) -> str | None:
         return f"it takes at most {MOST_CHANNELS} channels, and no counts"
     if len(training.panel.time) < FEWEST_ROWS or not setting.can_fit(training.earlier):
         return f"it needs {FEWEST_ROWS} rows, with early readings of each channel"
-    if setting.follows_calendar(training):
-        return "the readings have a season, which a field of the state alone cannot keep to"
     return None
 
 
@@ -64,7 +61,7 @@ class NeuralField(Candidate):
         self.trials: list[Fit] = []
         self.members: list[Fit] = []
         self._cells: HeldOut | None = None
-        self._losses: Losses | None = None
+        self._losses: np.ndarray | None = None
 
     def _first_fit(self, setting: Setting, number: int) -> Fit:
         """A member after a short fit to some of the rows."""
@@ -80,7 +77,7 @@ class NeuralField(Candidate):
             return True
         short = dataclasses.replace(self.setting, most=FIRST_ROWS)
         cost = short.problem.fitted(first, 8, 0.5).cost
-        bar = short.structural_cost(trial_structural(self.training).background)
+        bar = short.structural_cost(trial_structural(self.training))
         logger.info("a neural field costs %.1f, and the structural model %.1f", cost, bar)
         return bool(cost + LEAST_PROMISE * short.problem.scored.sum() < bar)
 
@@ -103,15 +100,16 @@ class NeuralField(Candidate):
             self._cells = _ensemble(self.setting, self.trials).held_out(self.training.forward)
         return self._cells
 
-    def losses(self) -> Losses | None:
-        self._losses = self._losses or super().losses()
+    def losses(self) -> np.ndarray | None:
+        if self._losses is None:
+            self._losses = super().losses()
         return self._losses
 
     def hope(self) -> float:
         return HOPE
 
     def remarks(self) -> dict[str, str]:
-        return {} if self.trials else {self.name: "another kind of model was far likelier on the earlier rows"}
+        return {} if self.trials else {self.name: UNLIKELY.format(rows="the earlier rows")}
 
     @cached_property
     def _whole(self) -> Setting:

@@ -19,8 +19,11 @@ from latentdyn.models.laws.forms import Form
 
 Array = np.ndarray
 EXPANSIONS, PATIENCE = 16, 3  # the most, and the most in a row without a better law
+REACH = 4  # expansions, within which a search must come near its bar at the pace of the last two
 PROPOSALS, ITERATIONS = 4, 12  # sets that are fitted after each expansion, and the steps of each fit
 MOST_WORK = 1e7  # as a problem tallies it; that takes a few seconds
+TOLERANCE = 0.05  # in nats; a fit ends when a step promises less
+STEPS_TO_BAR = 40  # or when so many such steps would not reach the bar
 NEAR = 20.0  # in nats; a search that trails by less goes on
 MOST_TERMS = 6  # per equation
 FEW_READINGS = 60  # with so few, every familiar law is fitted, and not only those that look promising
@@ -106,6 +109,7 @@ class Search:
         }
         self.seeds = [seed for seed in seeds if self._is_of_kind(seed.form)]
         self.found: dict[tuple[int, ...], Scored] = {}
+        self.bar = math.inf
         self.expanded: set[tuple[int, ...]] = set()
 
     def _is_of_kind(self, form: Form) -> bool:
@@ -132,8 +136,10 @@ class Search:
         return signs is not None and all(signs[term] * weight >= 0 for term, weight in zip(fit.form.terms, fit.weights))
 
     def add(self, start: Fit, iterations: int = ITERATIONS) -> None:
-        """Fit the terms of a `start`."""
-        chosen, law = self._places(start.form), self.scored(self.problem.fitted(start, iterations))
+        """Fit the terms of a `start`. While the search trails its bar by far, small gains are not pursued."""
+        trails = min((law.score for law in self.found.values()), default=-math.inf) - self.bar
+        tolerance = max(TOLERANCE, trails / STEPS_TO_BAR if math.isfinite(trails) else 0.0)
+        chosen, law = self._places(start.form), self.scored(self.problem.fitted(start, iterations, tolerance))
         if chosen not in self.found or law.score < self.found[chosen].score:
             self.found[chosen] = law
 
@@ -196,6 +202,7 @@ class Search:
 
         A search whose pace would not bring it under the `bar` is given up.
         """
+        self.bar = bar
         if () not in self.found:
             self.begin()
         while self.seeds:
@@ -206,7 +213,7 @@ class Search:
                 chosen for chosen, law in self.found.items() if chosen not in self.expanded and math.isfinite(law.score)
             ]
             stalled = len(scores) > PATIENCE and scores[-1] > scores[-1 - PATIENCE] - 0.5
-            hopeless = len(scores) > 2 and scores[-1] - bar > 2 * (scores[-3] - scores[-1]) + NEAR
+            hopeless = len(scores) > 1 and scores[-1] - bar > NEAR - REACH * np.diff(scores[-3:]).mean()
             if stalled or hopeless or not waiting or self.problem.tally[0] > MOST_WORK:
                 break
             self.expand(min(waiting, key=lambda chosen: self.found[chosen].score))

@@ -16,15 +16,14 @@ from latentdyn.models.laws.field import slopes
 from latentdyn.models.laws.fitting import Fit, Problem
 from latentdyn.models.laws.model import Law
 from latentdyn.models.laws.units import KINDS, Units
-from latentdyn.models.structural import account
-from latentdyn.models.structural.fit import trial_structural
 from latentdyn.models.structural.fitting import stretches
-from latentdyn.models.structural.process import Background
+from latentdyn.models.structural.model import Structural
 from latentdyn.models.training import Training
 
 Array = np.ndarray
 MOST_CHANNELS, MOST_INPUTS = 6, 4
 FEWEST_ROWS = 3  # after the first of each series
+UNLIKELY = "another kind of model was far likelier on {rows}"  # why a search is given up
 
 
 def obstacle(training: Training) -> str | None:
@@ -39,12 +38,6 @@ def obstacle(training: Training) -> str | None:
     if len(training.panel.time) - len(training.panel.offsets) + 1 < FEWEST_ROWS:
         return f"a law needs at least {FEWEST_ROWS} rows after the first of each series"
     return None
-
-
-def follows_calendar(training: Training) -> bool:
-    """Whether the readings have a season that no input explains. A field of the state alone seldom matches one."""
-    schema = training.schema
-    return not schema.roles.inputs and account.follows_known_period(trial_structural(training).background, schema)
 
 
 def can_fit(panel: Panel) -> bool:
@@ -80,10 +73,10 @@ class Setting:
         schema, units = self.training.schema, self.units
         return Problem(units, units.track(schema, self.read), min(2 * schema.plan.gap, units.tempo))
 
-    def structural_cost(self, background: Background) -> float:
-        """What `Fit.cost` would be for the structural model."""
+    def structural_cost(self, model: Structural) -> float:
+        """What `Fit.cost` would be for a structural model."""
         schema, problem = self.training.schema, self.problem
-        misfits, value = background.misfits(self.read, schema.plan), problem.track.value
+        misfits, value = model.background.misfits(self.read, model.schema.plan), problem.track.value
         signal, nudged = self.units.values(value)[0], self.units.values(value + 1e-6)[0]
         for k, kind in enumerate(schema.channels):
             slope = (kind.scaled(nudged[:, k]) - kind.scaled(signal[:, k])) / 1e-6

@@ -10,7 +10,7 @@ from latentdyn.models.laws.fitting import Fit, Problem
 from latentdyn.models.laws.forms import Form
 from latentdyn.models.laws.model import Law
 from latentdyn.models.laws.search import MOST_WORK, NEAR, Scored, Search
-from latentdyn.models.laws.setting import follows_calendar, usual_rate
+from latentdyn.models.laws.setting import usual_rate
 from latentdyn.models.select import gain_on
 from latentdyn.models.training import Training
 
@@ -38,7 +38,7 @@ class SparseLaw(LawCandidate):
         return min(super().bar(readings), NEAR - self.linear.trial_evidence if self.linear else math.inf)
 
     def fit_all(self) -> Law | None:
-        if self.linear and self.linear.model and self.linear.losses and not self.remark:
+        if self.linear and self.linear.model and self.linear.losses is not None and not self.remark:
             gain = gain_on(self.losses, self.linear.losses)
             if not gain.share > gain.error:
                 self.remark = "it forecast the held-out rows no better than a linear system"
@@ -47,8 +47,7 @@ class SparseLaw(LawCandidate):
     def searched(self, problem: Problem, bar: float, seeds: Sequence[Fit]) -> Iterator[Scored]:
         """The laws of the first order, of the second, and for a fleet those whose rates differ between series.
 
-        A law of the second order that is too fast for the sampling is one of the first in disguise. Beside a season,
-        the search goes on only if the linear terms already reach the bar.
+        A law of the second order that is too fast for the sampling is one of the first in disguise.
         """
         channels, inputs = problem.track.value.shape[1], problem.track.drive.held.shape[1]
         bases = [Form(channels, inputs)]
@@ -56,8 +55,6 @@ class SparseLaw(LawCandidate):
             bases.append(Form(channels, inputs, channels, second_order=True))
         for base in bases:
             search = Search(problem, base, seeds)
-            if self.contested and follows_calendar(self.training) and search.run(bar, 0) > bar:
-                continue
             bar = min(bar, search.run(bar))
             in_fleet = len(problem.track.offsets) > FEWEST_IN_FLEET and search.ranked()
             for law in (*search.ranked(), *(_of_fleet(search, bar, seeds) if in_fleet else ())):

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from latentdyn.data import ragged
 from latentdyn.data.panel import Panel
+from latentdyn.models.extent import drive_of
 from latentdyn.models.laws.filtering import Steps, Track
 from latentdyn.readings import Channel
 from latentdyn.schema.schema import Schema
-from latentdyn.schema.starts import FEWEST_STARTS
+from latentdyn.schema.starts import FEWEST_STARTS, spread_of_next
 
 Array = np.ndarray
 KINDS = ("continuous", "bounded", "total", "count")  # of the readings that can be states
@@ -35,12 +35,6 @@ def linked(values: Array, shift: Array) -> Array:
 def _shift_of(channel: Channel) -> float:
     """The shift of a channel's log link; 0 if it has none, or takes either sign."""
     return 0.0 if getattr(channel, "mirrored", False) else getattr(channel, "shift", 0.0)
-
-
-def drive_of(schema: Schema, panel: Panel) -> Array:
-    """The inputs and the covariates (the drive's rows, inputs) in the user's units."""
-    usual, spread = (np.array(part)[panel.drive.inputs :] for part in schema.drive_units())
-    return np.hstack([panel.drive.held, (usual + spread * panel.static)[ragged.owners(panel.drive.offsets)]])
 
 
 @dataclass(frozen=True)
@@ -88,8 +82,7 @@ class Units:
         span = states.quantile([0.005, 0.995]).to_numpy()
         count = len(panel.offsets) - 1  # With too few series to show how one begins, it may begin anywhere.
         first = states.groupby(panel.series).first() if count >= FEWEST_STARTS else states
-        # The spread of a new series' start, which allows for the error of the mean.
-        spread = np.fmax(first.std() * math.sqrt(1 + 1 / len(first)), LEAST_START * np.ptp(span, axis=0))
+        spread = np.fmax(spread_of_next(first), LEAST_START * np.ptp(span, axis=0))
         return dataclasses.replace(self, span=span, start=np.array([first.mean(), spread]))
 
     def states(self, values: Array) -> Array:

@@ -23,6 +23,7 @@ from latentdyn.models.neural.variants.anchored import AnchoredEquations
 from latentdyn.models.neural.variants.elbo import Elbo
 from latentdyn.models.neural.variants.ode import Variant, new_member
 from latentdyn.models.neural.variants.sde import SDE
+from latentdyn.models.novelty import Allowance, Novelty
 from latentdyn.models.structural.dependence import Dependence
 from latentdyn.models.structural.model import Structural, estimates_of
 from latentdyn.models.structural.process import Background
@@ -53,6 +54,7 @@ class NeuralModel(Model):
     ensemble: Ensemble
     trajectory: Trajectory | None = None
     dependence: Dependence = field(default_factory=Dependence)
+    novelty: Novelty | None = None
 
     def condition(self, panel: Panel, solver: Solver | None = None) -> "Encoded":
         return Encoded(self, panel, solver)
@@ -64,7 +66,7 @@ class NeuralModel(Model):
 
     def parts(self) -> tuple[Any, ...]:
         corrected = (self.structural,) if self.ensemble.design.basis.uses_background else ()
-        return self, self.ensemble.background, *corrected
+        return self, self.ensemble.background, self.novelty, *corrected
 
     def in_words(self) -> str:
         if self.ensemble.design.basis.uses_background:
@@ -113,7 +115,8 @@ class NeuralModel(Model):
 
     def held_out(self, validation: Validation) -> HeldOut:
         ensemble, panel = self.ensemble, validation.panel
-        batches = map(ensemble.assembler(panel), validation.cuts, estimates_of(ensemble.background, validation))
+        estimates = estimates_of(ensemble.background, self.schema.plan, validation)
+        batches = map(ensemble.assembler(panel), validation.cuts, estimates)
         return HeldOut.joined([ensemble.held_out(panel, batch) for batch in batches])
 
     @classmethod
@@ -148,11 +151,19 @@ class Encoded(Posterior):
     def _recentred(self, trajectory: Trajectory, query: Query, anchored: Predicted) -> Predicted:
         return trajectory.recentred(self._ensemble, self.panel, query.series, query.time, anchored)
 
+    @cached_property
+    def _allowance(self) -> Allowance:
+        blind = self.model.structural.condition(self.panel)
+        return Allowance(self.model.novelty, self.model, self.panel, self._predicted, blind.marginals)
+
     def marginals(self, query: Query) -> Predicted:
-        anchored, trajectory = self._ensemble.predicted(self.panel, query), self.model.trajectory
-        return (
-            anchored if trajectory is None or query.origin is not None else self._recentred(trajectory, query, anchored)
-        )
+        return self._allowance.marginals(query)
+
+    def _predicted(self, query: Query) -> Predicted:
+        predicted, trajectory = self._ensemble.predicted(self.panel, query), self.model.trajectory
+        if trajectory is not None and query.origin is None:
+            predicted = self._recentred(trajectory, query, predicted)
+        return predicted
 
     def paths(self, query: Query, sampling: Sampling) -> Paths:
         model, drawn = self.model, self._ensemble.drawn(self.panel, query, sampling)
@@ -160,8 +171,8 @@ class Encoded(Posterior):
             anchored = self._ensemble.predicted(self.panel, query)
             moved = self._recentred(model.trajectory, query, anchored).centre() - anchored.centre()
             drawn = drawn._replace(location=drawn.location + moved)
-        background = model.ensemble.background
-        return Paths(drawn, model.dependence.levels(background, model.schema, self.panel, query, drawn, sampling))
+        levels = model.dependence.levels(model.ensemble.background, model.schema, self.panel, query, drawn, sampling)
+        return self._allowance.paths(query, Paths(drawn, levels), sampling.rng)
 
     def states(self, query: Query) -> Array:
         """Those of the first member."""

@@ -3,7 +3,6 @@
 import dataclasses
 import logging
 import math
-from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -103,45 +102,43 @@ def _scatter(errors: Array) -> list[float]:
     return np.where(count, np.nansum(errors, 0) / count.clip(min=1) * math.sqrt(math.pi / 2), 1).clip(min=1e-4).tolist()
 
 
-def gap_cells(model: NeuralModel, records: Records, validations: Sequence[Validation]) -> list[HeldOut]:
-    """The rows that each member's first cuts hid in gaps, as that member predicts them along its trajectory."""
-    parts = []
-    for number, validation in enumerate(validations):
-        panel, member = validation.panel, dataclasses.replace(model, ensemble=model.ensemble.only(number))
-        for cut in validation.cuts[:2]:
-            rows = np.unique(cut.scored().row[cut.points.kind[cut.point] == Kind.BETWEEN])
-            rows = rows[rows < panel.last_rows(panel.series[rows])]
-            if not len(rows):
-                continue
-            seen = model.schema.panel(
-                records.without(model.schema.roles.targets, np.isin(np.arange(len(records.time)), panel.source[rows]))
+def gap_cells(model: NeuralModel, records: Records, validation: Validation) -> list[HeldOut]:
+    """The rows that each of the first cuts hid in gaps, as the model predicts them along its trajectory."""
+    panel, parts = validation.panel, []
+    for cut in validation.cuts[:2]:
+        rows = np.unique(cut.scored().row[cut.points.kind[cut.point] == Kind.BETWEEN])
+        rows = rows[rows < panel.last_rows(panel.series[rows])]
+        if not len(rows):
+            continue
+        seen = model.schema.panel(
+            records.without(model.schema.roles.targets, np.isin(np.arange(len(records.time)), panel.source[rows]))
+        )
+        series, time = panel.series[rows], panel.time[rows]
+        after = seen.first_after(series, time)
+        left, right = (
+            time - seen.time[np.maximum(after - 1, seen.offsets[series])],
+            seen.time[np.minimum(after, seen.last_rows(series))] - time,
+        )
+        place, channel = np.nonzero(~np.isnan(panel.values[rows]))
+        predicted, everywhere = (
+            np.array(model.condition(seen, model.ensemble.solver).marginals(Query(series, time))),
+            np.ones(len(place), bool),
+        )
+        distance = np.abs(left * right) / (np.abs(left) + np.abs(right) + 1e-12)
+        observed = np.array(panel.observed(rows[place], channel))
+        kinds = model.schema.channels, model.degrees().tolist(), model.mixture
+        parts.append(
+            HeldOut(
+                *kinds,
+                components=predicted[..., place, channel],
+                observed=observed,
+                channel=channel,
+                row=rows[place],
+                origin=rows[place],
+                distance=distance[place],
+                channel_distance=distance[place],
+                in_gap=everywhere,
+                forecast=~everywhere,
             )
-            series, time = panel.series[rows], panel.time[rows]
-            after = seen.first_after(series, time)
-            left, right = (
-                time - seen.time[np.maximum(after - 1, seen.offsets[series])],
-                seen.time[np.minimum(after, seen.last_rows(series))] - time,
-            )
-            place, channel = np.nonzero(~np.isnan(panel.values[rows]))
-            predicted, everywhere = (
-                np.array(member.condition(seen, model.ensemble.solver).marginals(Query(series, time))),
-                np.ones(len(place), bool),
-            )
-            distance = np.abs(left * right) / (np.abs(left) + np.abs(right) + 1e-12)
-            observed = np.array(panel.observed(rows[place], channel))
-            kinds = model.schema.channels, member.degrees().tolist(), member.mixture
-            parts.append(
-                HeldOut(
-                    *kinds,
-                    components=predicted[..., place, channel],
-                    observed=observed,
-                    channel=channel,
-                    row=rows[place],
-                    origin=rows[place],
-                    distance=distance[place],
-                    channel_distance=distance[place],
-                    in_gap=everywhere,
-                    forecast=~everywhere,
-                )
-            )
+        )
     return parts

@@ -8,22 +8,25 @@ from latentdyn.cuts.cut import Reach
 from latentdyn.data.panel import Panel
 from latentdyn.models.base import Model, Predicted
 from latentdyn.models.calibration import ESTIMATED, calibrated
+from latentdyn.models.novelty import Novelty
 from latentdyn.models.select import gain_on
 from latentdyn.models.structural import dependence_fit
 from latentdyn.models.structural.model import Structural
 from latentdyn.models.structural.process import Background
 from latentdyn.models.training import Training
 from latentdyn.models.weighing import AtOnce
+from latentdyn.schema.schema import Schema
 from latentdyn.training import distributed, workers
 
 
-def _fitted(training: Training, panel: Panel, start: Background | None) -> Structural:
+def fitted_structural(schema: Schema, panel: Panel, start: Background | None) -> Structural:
+    """The uncalibrated structural model of a `panel`, which goes on from a `start` if there is one."""
     with workers.pool() as pool:
-        return _model(training, Background.fit(panel, training.schema.plan, pool.map, start))
+        return _model(schema, Background.fit(panel, schema.plan, pool.map, start))
 
 
-def _model(training: Training, background: Background) -> Structural:
-    return Structural(schema=training.schema, background=background, reach=Reach.of(training.schema.plan.window))
+def _model(schema: Schema, background: Background) -> Structural:
+    return Structural(schema=schema, background=background, reach=Reach.of(schema.plan.window))
 
 
 def _background_of(start: Model | None, training: Training) -> Background | None:
@@ -38,9 +41,9 @@ def trial_structural(training: Training, start: Model | None = None) -> Structur
     """
     if "trial structural" not in training.shared:
         earlier, validation = _background_of(start, training), training.forward
-        model = _fitted(training, training.earlier, earlier)
+        model = fitted_structural(training.schema if start else training.trial_schema, training.earlier, earlier)
         if earlier is not None:
-            unchanged = _model(training, earlier)
+            unchanged = _model(training.schema, earlier)
             losses = [
                 validation.losses(own.held_out(validation)) if validation.cuts else None for own in (model, unchanged)
             ]
@@ -55,7 +58,8 @@ def structural_of(training: Training, start: Model | None = None) -> Structural:
     if "structural" not in training.shared:
         model, earlier = trial_structural(training, start), _background_of(start, training)
         if model.background is not earlier and training.held_out.any():
-            model = _fitted(training, training.panel, model.background if training.trial_sees_most else earlier)
+            nearby = model.background if training.trial_sees_most else earlier
+            model = fitted_structural(training.schema, training.panel, nearby)
         training.shared["structural"] = model
     return training.shared["structural"]
 
@@ -82,4 +86,5 @@ class StructuralFit(AtOnce):
             model,
             dependence=dependence_fit.fit_dependence(distributed.joined_lists(tracks)),
             calibration=calibrated(training, judged, self.start, trust=ESTIMATED),
+            novelty=Novelty.of(training, with_channels=False, start=self.start),
         )

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
@@ -14,9 +15,11 @@ from latentdyn.cuts.held_out import HeldOut
 from latentdyn.cuts.tiles import Tiling
 from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel, Query
+from latentdyn.data.plan import Plan
 from latentdyn.errors import warn
 from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField
 from latentdyn.models.calibration import Calibration
+from latentdyn.models.novelty import Allowance, Novelty
 from latentdyn.models.structural import account
 from latentdyn.models.structural.dependence import Dependence
 from latentdyn.models.structural.process import Background, Local
@@ -30,11 +33,10 @@ Array = np.ndarray
 WIDEST = 1.25  # the most that a spread on a log scale may be, over the training data's; the mean explodes with it
 
 
-def estimates_of(background: Background, validation: Validation) -> list[Local]:
+def estimates_of(background: Background, plan: Plan, validation: Validation) -> list[Local]:
     """The background's estimate of each held-out cut. All candidates that need it share one."""
     if background not in validation.shared:
-        panel, plan = validation.panel, validation.plan
-        validation.shared[background] = [background.at_cut(panel, plan, cut) for cut in validation.cuts]
+        validation.shared[background] = [background.at_cut(validation.panel, plan, cut) for cut in validation.cuts]
     return validation.shared[background]
 
 
@@ -48,6 +50,7 @@ class Structural(Model):
     reach: Reach
     calibration: Calibration = field(default_factory=Calibration.constant)
     dependence: Dependence = field(default_factory=Dependence)
+    novelty: Novelty | None = None
 
     def __post_init__(self) -> None:
         self.reach.check()
@@ -61,7 +64,7 @@ class Structural(Model):
         return "the structural model (the background process alone)"
 
     def parts(self) -> tuple[Any, ...]:
-        return self, self.background
+        return self, self.background, self.novelty
 
     @property
     def knows_starts(self) -> bool:
@@ -118,7 +121,7 @@ class Structural(Model):
 
     def held_out(self, validation: Validation) -> HeldOut:
         panel, parts = validation.panel, []
-        for cut, local in zip(validation.cuts, estimates_of(self.background, validation)):
+        for cut, local in zip(validation.cuts, estimates_of(self.background, self.schema.plan, validation)):
             predicted = self.at_cells(panel, cut, local)
             cells = HeldOut.of(panel, cut, self.schema.channels, self.degrees(), self.mixture, predicted)
             parts.append(dataclasses.replace(cells, channel_distance=local.distance))
@@ -145,14 +148,20 @@ class Filtered(Posterior):
 
         return Predicted(*self._gathered(query, job, (4, 1), len(model.schema.channels))).with_usual_spread()
 
+    @cached_property
+    def _allowance(self) -> Allowance:
+        plain = partial(self._predicted, without_data=False)
+        return Allowance(self.model.novelty, self.model, self.panel, plain, plain)
+
     def marginals(self, query: Query) -> Predicted:
-        return self._predicted(query, False)
+        return self._allowance.marginals(query)
 
     def paths(self, query: Query, sampling: Sampling) -> Paths:
         model, predicted = self.model, self._predicted(query, sampling.without_data)
         shape = (1, sampling.paths, *predicted.location.shape[1:])
         drawn = Predicted(*(np.broadcast_to(part[:, None], shape) for part in predicted))
-        return Paths(drawn, model.dependence.levels(model.background, model.schema, self.panel, query, drawn, sampling))
+        levels = model.dependence.levels(model.background, model.schema, self.panel, query, drawn, sampling)
+        return self._allowance.paths(query, Paths(drawn, levels), sampling.rng)
 
     def states(self, query: Query) -> Array:
         background, plan = self.model.background, self.model.schema.plan

@@ -1,0 +1,90 @@
+"""Networks and the structural model widen their intervals for inputs and states that they never saw."""
+
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import latentdyn as ld
+from latentdyn.api.settings import fit_of, fitted_model
+from latentdyn.data.panel import Query
+from latentdyn.data.sources import open_source
+from latentdyn.models import fitted
+from latentdyn.models.base import Predicted
+from latentdyn.models.novelty import Allowance
+from latentdyn.models.structural.fit import StructuralFit
+from latentdyn.models.weighing import Weighed
+
+TIME = np.arange(120.0)
+POWER = TIME // 10 % 2  # Its spread is 0.5.
+TABLE = pd.DataFrame(
+    {"time": TIME, "power": POWER, "y": np.roll(POWER, 2) + np.random.default_rng(0).normal(0, 0.1, 120)}
+)
+NETWORKS = {"steps": 5, "members": 1}
+
+
+def planned(power):
+    return pd.concat([TABLE, pd.DataFrame({"time": [119.0001, 130], "power": power})])
+
+
+def spreads(model, table, at):
+    """The standard deviation at a time, with the allowance and without it."""
+    fit, found = fit_of(model), []
+    for novelty in (fit.model.novelty, None):
+        model._fitted = dataclasses.replace(fit, model=dataclasses.replace(fit.model, novelty=novelty))
+        found.append(model.predict(table, [at]).y.sel(statistic="std").item())
+    model._fitted = fit
+    return found
+
+
+@pytest.fixture(scope="module", params=["structural", "background", "bare"])
+def model(request):
+    if request.param != "structural":
+        return ld.LatentODE(inputs="power", background=request.param == "background", **NETWORKS).fit(TABLE)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fitted, "candidates", lambda training: iter([Weighed(training, [StructuralFit(training)])]))
+        return ld.LatentODE(inputs="power").fit(TABLE)
+
+
+def test_intervals_widen_only_for_inputs_outside_the_training_range(model):
+    assert np.ptp(spreads(model, planned(0.7), 129.0)) == 0
+    with_it, without = spreads(model, planned(41.0), 129.0)
+    assert with_it > 2 * without
+
+
+def test_sampled_paths_widen_as_the_intervals_do_and_keep_the_errors_sign(model):
+    paths = model.sample(planned(41.0), [125.0, 129.0], n=2000).y.values.reshape(2000, 2)
+    low, high = model.predict(planned(41.0), [129.0]).y.sel(statistic=["q05", "q95"]).values.ravel()
+    assert np.mean((low < paths[:, 1]) & (paths[:, 1] < high)) == pytest.approx(0.9, abs=0.025)
+    assert np.corrcoef(paths.T)[0, 1] > 0.9
+
+
+@pytest.mark.parametrize(("own", "effect_squared"), [(1.0, 3.0), (4.0, 0.3**2 * 4)])
+def test_the_error_is_the_distance_times_what_the_inputs_explain(model, own, effect_squared):
+    def gaussian(variance):
+        return Predicted(*np.array([1.0, 0.0, variance, 0.0])[:, None, None, None])
+
+    schema, structural = fitted_model(model).schema, getattr(fitted_model(model), "structural", fitted_model(model))
+    panel = schema.panel(open_source(planned(3.0)).records)
+    allowance = Allowance(
+        fitted_model(model).novelty, structural, panel, lambda _: gaussian(own), lambda _: gaussian(4.0)
+    )
+    found = allowance.marginals(Query(np.zeros(1, int), schema.plan.model_time(np.array([129.0]))))
+    assert found.variance.item() == pytest.approx(own + 4**2 * effect_squared, rel=1e-3)  # 3 lies 4 spreads above 1.
+
+
+@pytest.mark.filterwarnings("ignore:.*far outside the fitted range")
+def test_only_bare_dynamics_widen_for_readings_outside_the_training_range(model):
+    higher = planned(0.0).assign(y=lambda table: table.y + 10)
+    with_it, without = spreads(model, higher, 122.0)
+    excess = higher.y.iloc[119] - TABLE.y.max() if "alone" in model.summary()[:30] else 0
+    assert np.sqrt(with_it**2 - without**2) == pytest.approx(excess, rel=0.2)
+
+
+def test_a_larger_dose_than_any_in_training_widens_what_follows_it():
+    table = TABLE.assign(power=np.where(TIME % 20 == 5, 2.0, np.nan))
+    model = ld.LatentODE(impulses="power", background=True, **NETWORKS).fit(table)
+    assert np.ptp(spreads(model, table, 119.5)) == 0
+    with_it, without = spreads(model, table.assign(power=table.power.mask(TIME == 105, 20.0)), 119.5)
+    assert with_it > 2 * without
