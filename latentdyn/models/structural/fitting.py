@@ -267,7 +267,8 @@ def fit_process(
         family = dataclasses.replace(family, terms=terms)
     effort = 1.0 if start is None else FURTHER_EFFORT
     fitted = family.best(family.limit(0) if start is None else family.near(start), samples, round(effort * iterations))
-    family, fitted = _supported(*_without_false_cycle(family, fitted, samples, round(effort * iterations)), samples)
+    family, fitted = _without_false_cycle(family, fitted, samples, round(effort * iterations), start)
+    family, fitted = _supported(family, fitted, samples)
     if channels > 1:
         root = _correlation_root(residuals.value[rows])
         slowness = np.clip(COLLINEAR / np.linalg.eigvalsh(root @ root.T)[0], 1, 3)
@@ -299,7 +300,7 @@ def _unknown_means(terms: Sequence[Term], channels: int) -> tuple[Component, ...
 
 
 def _without_false_cycle(
-    family: _Family, fitted: _Parameters, samples: Sequence[_Sample], iterations: int
+    family: _Family, fitted: _Parameters, samples: Sequence[_Sample], iterations: int, start: Process | None
 ) -> tuple[_Family, _Parameters]:
     """The fit without the cycle that was found in the data, unless that pays for the search among all periods.
 
@@ -310,7 +311,10 @@ def _without_false_cycle(
     if CYCLE not in family.names:
         return family, fitted
     plain = dataclasses.replace(family, terms=[term for term in family.terms if term.name != CYCLE])
-    refitted, whole = plain.best(plain.limit(0), samples, iterations), samples[:1]
+    first = plain.limit(0)
+    if start is not None and all(part.name != CYCLE for part in start.components):
+        first = plain.near(start)
+    refitted, whole = plain.best(first, samples, iterations), samples[:1]
     gain = plain.misfit(plain.process(refitted), whole) - family.misfit(family.process(fitted), whole)
     price = CYCLE_PRICE + math.log(len(samples[0].readings.time))
     if gain > price + WANDERING_PRICE or (
