@@ -222,6 +222,10 @@ class Channel(Reading):
         """From the model's scale to the user's units. It never falls."""
         raise NotImplementedError
 
+    def location_given(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        """The mean and the variance of the location, given those of what the `scaled` readings are on average."""
+        return mean, variance
+
     def location_of(self, signal: Array) -> Array:
         """The location at which the noise-free signal has the given value."""
         return self.scaled(signal)

@@ -11,13 +11,14 @@ import scipy
 from scipy import special
 
 from latentdyn.data.panel import Encoded, Observed
+from latentdyn.readings import shifted_log
 from latentdyn.readings.base import Asked, Channel, Choice, Column, Tails
 from latentdyn.readings.mixture import Mixture
 
 Array = np.ndarray
-COUNT_SHIFT = 0.5  # keeps the log of a zero count finite
 MOST_POISSON_DISPERSION = 1.3  # a variance up to this many times a Poisson's is put down to chance
 SMALL_COUNT = 3  # below this mean, the shifted log is a biased guess of the log rate
+RARE = 0.2  # where a smaller share of the counts is above zero, the background takes some of those for spikes
 LEAST_SCALE = 0.05
 LOG_RATE_RANGE = (-30, 20)  # about the usual log rate; beyond it a rate is zero or overflows
 
@@ -40,8 +41,12 @@ class Gamma(NamedTuple):
 class Count(Channel):
     """A Poisson whose log rate is the location. With the rate uncertain, it predicts a negative binomial.
 
-    The encoders and the background read log(count / exposure + `shift`). `lift` undoes the bias that this has
-    as a log rate when counts are small.
+    The encoders and the background read log(count / exposure + `shift`). For small counts that is a biased log rate.
+
+    Attributes:
+        lift: Undoes that bias at the usual rate.
+        clustering: The log of the mean rate over that of Poisson counts with the same shifted logs. With it the bias of
+            the background's estimates is undone at every rate. It is None for large counts, and for `RARE` ones.
     """
 
     kind: ClassVar[str] = "count"
@@ -50,16 +55,23 @@ class Count(Channel):
     may_repeat: ClassVar[bool] = True
     shift: float = 0.0
     lift: float = 0.0
+    clustering: float | None = None
 
     @classmethod
     def fit(cls, column: Column, choice: Choice) -> "Count":
         exposure = _exposures(column)
-        rates, shift, lift = column.values / exposure, COUNT_SHIFT / float(np.median(exposure)), 0.0
+        rates, usual = column.values / exposure, float(np.median(exposure))
+        shift, lift, clustering = shifted_log.SHIFT / usual, 0.0, None
         if 0 < column.values.mean() < SMALL_COUNT:
-            smooth = scipy.ndimage.uniform_filter1d(np.log(rates + shift), 9)
-            lift = math.log(np.average(rates, weights=exposure) / np.exp(smooth).mean())
+            smooth = scipy.ndimage.uniform_filter1d(np.log(usual * (rates + shift)), 9)
+            mean = usual * np.average(rates, weights=exposure)
+            lift = math.log(mean / np.exp(smooth).mean())
+            if np.mean(column.values > 0) >= RARE:
+                clustering = math.log(mean / np.exp(shifted_log.log_expected(smooth)).mean())
         family = choice.family or ("poisson" if _dispersion(column) < MOST_POISSON_DISPERSION else "negative_binomial")
-        channel = cls(name=column.name, family=family, shift=shift, lift=lift).standardised(rates)
+        channel = cls(name=column.name, family=family, shift=shift, lift=lift, clustering=clustering).standardised(
+            rates
+        )
         return dataclasses.replace(channel, scale=max(channel.scale, LEAST_SCALE))
 
     @property
@@ -71,6 +83,16 @@ class Count(Channel):
 
     def decode(self, values: Array) -> Array:
         return np.exp(self.centre + self.scale * np.asarray(values, float)) - self.shift
+
+    def location_given(self, mean: Array, variance: Array) -> tuple[Array, Array]:
+        if self.clustering is None:
+            return mean, variance
+        log_exposure = math.log(shifted_log.SHIFT / self.shift)
+        log_count, doubt = shifted_log.log_expected_given(
+            self.centre + self.scale * mean.astype(float) + log_exposure, self.scale**2 * variance.astype(float)
+        )
+        log_rate = log_count - log_exposure + self.clustering
+        return (log_rate - self.log_rate[0]) / self.scale, doubt / self.scale**2
 
     def location_of(self, signal: Array) -> Array:
         """The signal is the rate. One that is not positive is taken as very small."""

@@ -100,7 +100,7 @@ class Assembler:
         if windows.hidden is not None:
             values[windows.hidden] = np.nan
         if local is None and (self.design.basis.uses_background or (route.trust < 1).any()):
-            local = self.background.at_cut(self.panel, self.schema.plan, cut)
+            local = self.background.at_cut(self.panel, self.schema, cut)
         scores, baseline = self.design.basis.inputs(local, windows.rows.shape)
         nodes = _Nodes.of(route, windows)
         before, after = self._rows(windows, values, scores, nodes)

@@ -35,7 +35,7 @@ class Member:
         self.variant, self.predictor = variant, predictor
         self.sampler = variant.sampler(panel, training.schema.plan, predictor.design, scored)
         self.assemble, self.validation = predictor.assembler(panel), variant.validation(training, fold)
-        estimates = estimates_of(predictor.background, predictor.schema.plan, self.validation)
+        estimates = estimates_of(predictor.background, predictor.schema, self.validation)
         self.batches = list(map(self.assemble, self.validation.cuts, estimates))
         self.evaluations = Evaluations()
 

@@ -115,7 +115,7 @@ class NeuralModel(Model):
 
     def held_out(self, validation: Validation) -> HeldOut:
         ensemble, panel = self.ensemble, validation.panel
-        estimates = estimates_of(ensemble.background, self.schema.plan, validation)
+        estimates = estimates_of(ensemble.background, self.schema, validation)
         batches = map(ensemble.assembler(panel), validation.cuts, estimates)
         return HeldOut.joined([ensemble.held_out(panel, batch) for batch in batches])
 

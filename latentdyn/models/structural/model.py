@@ -15,7 +15,6 @@ from latentdyn.cuts.held_out import HeldOut
 from latentdyn.cuts.tiles import Tiling
 from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel, Query
-from latentdyn.data.plan import Plan
 from latentdyn.errors import warn
 from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField
 from latentdyn.models.calibration import Calibration
@@ -23,6 +22,7 @@ from latentdyn.models.novelty import Allowance, Novelty
 from latentdyn.models.structural import account
 from latentdyn.models.structural.dependence import Dependence
 from latentdyn.models.structural.process import Background, Local
+from latentdyn.schema.schema import Schema
 from latentdyn.solver_settings import Solver
 from latentdyn.statespace import estimate
 
@@ -33,10 +33,10 @@ Array = np.ndarray
 WIDEST = 1.25  # the most that a spread on a log scale may be, over the training data's; the mean explodes with it
 
 
-def estimates_of(background: Background, plan: Plan, validation: Validation) -> list[Local]:
+def estimates_of(background: Background, schema: Schema, validation: Validation) -> list[Local]:
     """The background's estimate of each held-out cut. All candidates that need it share one."""
     if background not in validation.shared:
-        validation.shared[background] = [background.at_cut(validation.panel, plan, cut) for cut in validation.cuts]
+        validation.shared[background] = [background.at_cut(validation.panel, schema, cut) for cut in validation.cuts]
     return validation.shared[background]
 
 
@@ -121,7 +121,7 @@ class Structural(Model):
 
     def held_out(self, validation: Validation) -> HeldOut:
         panel, parts = validation.panel, []
-        for cut, local in zip(validation.cuts, estimates_of(self.background, self.schema.plan, validation)):
+        for cut, local in zip(validation.cuts, estimates_of(self.background, self.schema, validation)):
             predicted = self.at_cells(panel, cut, local)
             cells = HeldOut.of(panel, cut, self.schema.channels, self.degrees(), self.mixture, predicted)
             parts.append(dataclasses.replace(cells, channel_distance=local.distance))
@@ -144,7 +144,7 @@ class Filtered(Posterior):
 
         def job(cut: Cut) -> Array:
             new = panel.unread[cut.windows.series[cut.points.window[cut.point]]] & without_data
-            return np.array(model.at_cells(panel, cut, model.background.at_cut(panel, model.schema.plan, cut), new))
+            return np.array(model.at_cells(panel, cut, model.background.at_cut(panel, model.schema, cut), new))
 
         return Predicted(*self._gathered(query, job, (4, 1), len(model.schema.channels))).with_usual_spread()
 

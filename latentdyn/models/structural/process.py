@@ -15,6 +15,7 @@ from latentdyn.data.panel import Encoded, Panel
 from latentdyn.data.plan import Plan
 from latentdyn.models.structural import fitting, grouping, neighbours, seasons, windows
 from latentdyn.models.structural.windows import Group, Requests, Sequences
+from latentdyn.schema.schema import Schema
 from latentdyn.statespace import Process, estimate
 
 Array = np.ndarray
@@ -149,9 +150,13 @@ class Background:
         distance = neighbours.distance_of(features, plan.gap)
         return Local(season + mean, variance, white, np.column_stack([season, features]), scores, distance)
 
-    def at_cut(self, panel: Panel, plan: Plan, cut: Cut) -> Local:
-        """The estimate of a cut's cells, with the one-step errors in its windows themselves."""
-        local, windows = self.condition(plan, *self.laid_out(panel, plan, cut)), cut.windows
+    def at_cut(self, panel: Panel, schema: Schema, cut: Cut) -> Local:
+        """The estimate of the locations of a cut's cells, with the one-step errors in its windows themselves."""
+        local, windows = self.condition(schema.plan, *self.laid_out(panel, schema.plan, cut)), cut.windows
+        for number, channel in enumerate(schema.channels):
+            if channel.log_rate[1]:
+                own = cut.channel == number
+                local.mean[own], local.variance[own] = channel.location_given(local.mean[own], local.variance[own])
         inside = (windows.before >= 0).sum(1)[:, None] + np.arange(windows.rows.shape[1])
         each = np.arange(len(inside))[:, None]
         return local._replace(scores=local.scores[each, inside.clip(max=local.scores.shape[1] - 1)])
