@@ -56,6 +56,10 @@ class Calibration:
         ahead, gaps = ([[at, log + math.log(factor)] for at, log in curve] for curve in (self.ahead, self.gaps))
         return Calibration(ahead, gaps, self.by_channel)
 
+    def at_least(self, other: "Calibration") -> "Calibration":
+        """The calibration that has the larger of the two factors at each of their knots."""
+        return Calibration(_higher(self.ahead, other.ahead), _higher(self.gaps, other.gaps), self.by_channel)
+
     @classmethod
     def constant(cls, log_factor: float = 0.0) -> "Calibration":
         """The same factor everywhere; by default 1."""
@@ -70,6 +74,12 @@ class Calibration:
         if by_channel:
             gaps = dataclasses.replace(gaps, distance=gaps.channel_distance)
         return cls(curve(ahead, trust), curve(gaps, trust), by_channel)
+
+
+def _higher(*curves: Curve) -> Curve:
+    knots = sorted({distance for curve in curves for distance, _ in curve})
+    highest = np.max([np.interp(knots, *np.transpose(curve)) for curve in curves], 0)
+    return np.column_stack([knots, highest]).tolist()
 
 
 def _allowance(rows: int) -> float:

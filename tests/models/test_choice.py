@@ -195,7 +195,7 @@ def test_quick_candidates_are_judged_as_their_mixture(rng):
     assert result.cells.errors().max() < 0.01
 
 
-def test_the_trial_fits_take_their_cycles_from_the_earlier_rows_alone(rng):
+def test_the_trial_fits_measure_sharp_lines_on_the_earlier_rows_alone(rng):
     time, noise = np.arange(1000.0), rng.normal(0, 0.1, 1000)
     tide = np.sin(2 * np.pi * time / 12.42) + 0.5 * np.sin(2 * np.pi * time / 11.6) + noise
     trials, served = [], []
@@ -205,10 +205,14 @@ def test_the_trial_fits_take_their_cycles_from_the_earlier_rows_alone(rng):
         served.append(np.array(training.schema.plan.periods) * training.schema.plan.unit)
     np.testing.assert_allclose(trials[0], [11.6, 12.42], atol=0.002)
     assert np.ptp(trials, axis=0).max() < 1e-5 < 1e-4 < np.ptp(served, axis=0).max()
-    changed = np.where(time < 700, np.sin(time / 5), 4 * np.sin(time / 2))
-    trial = StructuralFit(training_of(pd.DataFrame({"time": time, "y": changed + noise}))).fit_trial()
+
+
+def test_a_cycle_that_begins_in_the_held_out_rows_is_unknown_to_the_trial_fit(rng):
+    time = np.arange(100.0)
+    changed = np.where(time < 70, np.sin(time / 2), 4 * np.sin(time)) + rng.normal(0, 0.1, 100)
+    trial = StructuralFit(training_of(pd.DataFrame({"time": time, "y": changed}))).fit_trial()
     cycle = max(part.period for part in trial.background.marginals[0].components if part.kind == "cycle")
-    assert cycle * trial.schema.plan.unit == pytest.approx(10 * np.pi, rel=0.02)
+    assert cycle * trial.schema.plan.unit == pytest.approx(4 * np.pi, rel=0.02)
 
 
 def test_each_half_of_the_held_out_rows_is_judged_by_the_state_that_the_other_chose(rng, monkeypatch):
@@ -227,12 +231,30 @@ def test_each_half_of_the_held_out_rows_is_judged_by_the_state_that_the_other_ch
 
 
 @pytest.mark.parametrize("series", [1, 12])
-def test_networks_are_calibrated_on_the_held_out_rows_and_no_others(rng, series, monkeypatch):
+def test_networks_are_first_calibrated_on_the_held_out_rows_and_no_others(rng, series, monkeypatch):
     table, seen = waves(rng, series, 120 // series + 10), []
     fit = calibration.Calibration.fit
     monkeypatch.setattr(calibration.Calibration, "fit", lambda cells, *rest: seen.append(cells) or fit(cells, *rest))
     ld.LatentODE(background=True, steps=2, members=3).fit(table)
-    assert training_of(table, background=True).held_out[seen[-1].row].all()
+    assert training_of(table, background=True).held_out[seen[0].row].all()
+
+
+@pytest.mark.parametrize(("by_folds", "served"), [(0.5, [0.5, 0.5]), (0.2, [0.2, 0.3]), (-0.4, [0.1, 0.3])])
+def test_the_other_members_folds_widen_the_intervals_and_never_narrow_them(rng, monkeypatch, by_folds, served):
+    curve = [[1.0, 0.1], [2.0, 0.3]]
+    found = iter([calibration.Calibration(curve, curve), calibration.Calibration.constant(by_folds)])
+    monkeypatch.setattr(calibration.Calibration, "fit", lambda *_: next(found))
+    model = fitted_model(ld.LatentODE(background=True, steps=2, members=2).fit(waves(rng, 12, 20)))
+    factor = model.ensemble.calibration.factor(np.array([1.0, 2.0, 1.0, 2.0]), np.arange(4) > 1)
+    np.testing.assert_allclose(np.log(factor), served * 2)
+
+
+def test_the_served_structural_model_is_as_well_fitted_as_its_trial(rng):
+    level = signal.lfilter([np.sqrt(1 - 0.9**2)], [1, -0.9], rng.standard_normal(6000))
+    model = StructuralFit(training_of(pd.DataFrame({"time": np.arange(6000.0), "y": level}), horizon=30)).fit_all()
+    assert model.background.marginals[0].variances().sum() == pytest.approx(
+        1, abs=0.1
+    )  # The readings are standardised.
 
 
 def test_a_law_is_found_though_its_cycle_looks_like_the_week(rng):

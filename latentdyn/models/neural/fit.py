@@ -161,7 +161,8 @@ class Networks(Candidate):
         ensemble = self._ensemble([run.best for run in runs], fixed_noise(design), design, base)
         model = NeuralModel(schema=training.schema, variant=self.variant, ensemble=ensemble)
         model = solutions.with_solutions(model, training.records, training.panel)
-        model, cells = calibrating.calibrated(training, model, self.trial.objective, self.start)
-        counts = [run.objective.evaluations for run in runs]
+        members = [run.objective for run in runs]
+        model, cells = calibrating.calibrated(training, model, self.trial.objective, members, self.start)
+        counts = [member.evaluations for member in members]
         evaluations = Evaluations(sum(count.forward for count in counts), sum(count.backward for count in counts))
         return Result(model, cells, history=loop.history(runs), evaluations=evaluations)

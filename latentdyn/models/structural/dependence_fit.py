@@ -19,13 +19,14 @@ from latentdyn.statespace import Process
 Array = np.ndarray
 CELLS, FEWEST_CELLS, HISTORY = 16, 3, 24  # of a track, and the readings before it that shape the background's errors
 TRACKS_PER_BATCH, FEWEST_TRACKS = 60, 10
-FIRST_GUESS = np.array([-2.0, -2.0, 0.0, np.log(10)])  # the free parameters of `_dependence`, and their prior's centre
+FIRST_GUESS = np.array([-3.0, -3.0, 0.0, np.log(10)])  # the free parameters of `_dependence`, and their prior's centre
 
 
 class Tracks(NamedTuple):
     """Forecasts of one channel from one origin, padded to `CELLS` cells. Fields are (tracks, cells) unless stated.
 
     Attributes:
+        weight: (tracks,) under 1 where tracks overlap, so that each stretch of a channel counts once.
         level: Of the reading in its predicted distribution.
         lag: (tracks, cells, cells) the time between two cells, in leads.
         latent: (tracks, cells, cells) the part of their correlation that comes from the latent draws.
@@ -34,6 +35,7 @@ class Tracks(NamedTuple):
     """
 
     used: Array
+    weight: Array
     level: Array
     lag: Array
     latent: Array
@@ -72,7 +74,9 @@ def tracks_of(process: Background, validation: Validation, cut: Cut, drawn: Pred
         between / np.sqrt(total[..., None] * total[:, None]),
     )
     levels = cells.where(cell.ravel()).levels().reshape(cell.shape)
-    return Tracks(used, levels, lag, latent, background, noise / total, drawn.white_share()[cell])
+    independent = validation.stretches * len(np.unique(channel)) / len(validation.cuts)
+    weight = np.full(len(chosen), min(independent / max(len(chosen), 1), 1))
+    return Tracks(used, weight, levels, lag, latent, background, noise / total, drawn.white_share()[cell])
 
 
 def _counting_variance(cells: HeldOut, location: Array, cell: Array) -> Array:
@@ -137,7 +141,8 @@ def fit_dependence(parts: Sequence[Tracks]) -> Dependence:
         distance = (values * np.linalg.solve(correlation, values[..., None])[..., 0]).sum(1).clip(min=0)
         joint = _student(distance, count, degrees) - 0.5 * np.linalg.slogdet(correlation)[1]
         alone = np.where(tracks.used, _student(values**2, 1, degrees), 0)
-        return float(alone.sum() - joint.sum() + 0.1 * ((free - FIRST_GUESS) ** 2).sum()) / len(count)
+        misfit = tracks.weight @ (alone.sum(1) - joint)
+        return float(misfit + 0.1 * ((free - FIRST_GUESS) ** 2).sum()) / tracks.weight.sum()
 
     bounds = [(-6, 6), (-6, 6), (-3, 3), (0, 5)]
     options = {"maxfun": 80, "ftol": 1e-4, "eps": 1e-4}
