@@ -12,10 +12,12 @@ import pandas as pd
 import torch
 
 import latentdyn as ld
+from latentdyn.api.settings import fitted_model
 from latentdyn.labels import learners, views
 from latentdyn.models import fitted
 from latentdyn.models.laws.linear import LinearSystem
 from latentdyn.models.laws.neural import NeuralField
+from latentdyn.models.structural.fit import StructuralFit
 from latentdyn.models.weighing import Weighed
 from latentdyn.storage.container import FORMAT_VERSION
 
@@ -47,6 +49,9 @@ KINDS = {
 }
 EVERYTHING = MARKED.assign(**KINDS)
 PIECES = SERIES.assign(series=STEP // 10)
+TRIAL = pd.DataFrame(
+    {"series": STEP // 10, "time": STEP % 10, "level": np.cos(STEP % 10) + np.sin(STEP // 10) / 2 + ROWS[:, 1] / 9}
+)
 IMAGES = np.sin(np.arange(120 * 36)).reshape(120, 1, 6, 6)
 
 
@@ -63,6 +68,11 @@ def load(path):
     return ld.load(path, **({"dynamics": Decay()} if path.stem in ("equations", "population", "diffusion") else {}))
 
 
+def has_course(model):
+    """Such a model has numbers for times, so it is asked about the `TRIAL`."""
+    return fitted_model(model).kind == "with_course"
+
+
 def answers(model):
     if isinstance(model, ld.SeriesClassifier):
         return model.predict_proba(PIECES).ravel()
@@ -70,6 +80,8 @@ def answers(model):
         return model.score_samples(ROWS[:5], context=STEP[:5] % 2 if model.field == "planar" else None)
     if isinstance(model, ld.ODENetClassifier):
         return model.predict_proba((ROWS if model.n_features_in_ == 2 else IMAGES)[:5]).ravel()
+    if has_course(model):
+        return model.predict(TRIAL[TRIAL.time < 5], [-1, 2.5, 7, 9.5, 12]).level.values.ravel()
     result = model.predict(EVERYTHING, ["2024-01-03 01:00"]), model.forecast(EVERYTHING, "6h", origin="2024-01-06")
     return np.concatenate([part.sel(statistic=["mean", "std"]).to_dataarray().values.ravel() for part in result])
 
@@ -109,6 +121,11 @@ def only_linear(model, data):
         return model.fit(data)
 
 
+def only_structural(model, data):
+    with mock.patch.object(fitted, "candidates", lambda training: iter([Weighed(training, [StructuralFit(training)])])):
+        return model.fit(data)
+
+
 @mock.patch.object(learners, "TREES", 5)
 @mock.patch.object(views, "MOST_KERNELS", 32)
 def models():
@@ -137,6 +154,7 @@ def models():
         "field": only_field(ld.LatentODE(targets="level", inputs="pump", members=2), SERIES),
         "mixed": ld.LatentODE(targets="level").fit(walk),
         "linear": only_linear(ld.LatentODE(targets="level", inputs="pump"), SERIES),
+        "course": only_structural(ld.LatentODE(), TRIAL),
         "text": ld.LatentODE(dynamics="level' = rate * (pump - level); rate = 1", time_unit="1d").fit(SERIES),
         "SeriesClassifier": ld.SeriesClassifier(static="kind", targets="level", steps=5).fit(PIECES, STEP[:12] % 2),
         "images": ld.ODENetClassifier(width=4, steps=30).fit(IMAGES, labels),
@@ -150,5 +168,5 @@ if __name__ == "__main__":
     for name, model in saved.items():
         model.save(folder / f"{name}.ldm")
     (folder / "answers.json").write_text(json.dumps({name: answers(model).tolist() for name, model in saved.items()}))
-    series = {name: details(model) for name, model in saved.items() if hasattr(model, "forecast")}
-    (folder / "details.json").write_text(json.dumps(series))
+    series = {name: model for name, model in saved.items() if hasattr(model, "forecast") and not has_course(model)}
+    (folder / "details.json").write_text(json.dumps({name: details(model) for name, model in series.items()}))
