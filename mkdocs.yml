@@ -21,6 +21,7 @@ nav:
       - model-structural.md
       - model-laws.md
       - model-latent.md
+      - model-course.md
       - api.md
       - model-file.md
       - architecture.md
