@@ -92,6 +92,20 @@ def test_the_mean_does_not_jump_when_the_largest_series_end(rng):
     np.testing.assert_allclose(np.diff(mean), np.diff(COURSE), atol=0.4)  # Plain means fall by 8 at the time 6.
 
 
+@pytest.mark.parametrize("side", ["<", ">"])
+def test_the_chart_goes_on_beyond_a_limit_that_hides_most_readings(rng, side):
+    truth = np.linspace(3, -0.7, 12) * (1 if side == "<" else -1)
+    values = (truth + rng.normal(size=(400, 12))).ravel()
+    is_hidden = values < 0 if side == "<" else values > 0
+    table = plants(rng, 400).assign(y=np.where(is_hidden, side + "0", values.round(4).astype(str)))
+    records = open_source(table).records
+    schema = Schema.fit(records, ld.LatentODE(link="identity")._spec().columns)
+    panel, channel = schema.panel(records), schema.channels[0]
+    chart = Chart.fit(panel, knots_of(panel))
+    np.testing.assert_allclose(channel.decode(chart.mean[:, 0]), truth, atol=0.2)
+    np.testing.assert_allclose(channel.scale * chart.spread[:, 0], 1, atol=0.2)
+
+
 def test_series_that_share_no_course_get_none(rng):
     assert "a course that the series share: their mean does not change" in quickly(plants(rng, 40, 20)).summary()
 

@@ -15,6 +15,7 @@ from latentdyn.data.panel import Panel
 Array = np.ndarray
 FEWEST_SERIES = 4  # that must be read at a time for the chart to cover it
 MOST_KNOTS = 24
+EM_STEPS = 30
 NOISE = 0.03  # of the largest spread
 LEAST_SPREAD = 0.05  # of the largest; series that all start at one value would otherwise have infinite scores there
 
@@ -110,12 +111,14 @@ class _Readings(NamedTuple):
 
     Attributes:
         basis: (readings, knots) the weights with which each reading's time interpolates between the knots.
-        value: (readings,).
+        value: (readings,); that of a censored reading is its limit.
+        censoring: (readings,) -1 below a limit, 1 above one, and else 0.
         follows: (readings,) whether the reading before it is of the same series.
     """
 
     basis: Array
     value: Array
+    censoring: Array
     follows: Array
 
     @classmethod
@@ -123,7 +126,10 @@ class _Readings(NamedTuple):
         inside = (panel.time >= knots[0]) & (panel.time <= knots[-1])
         rows = np.flatnonzero(inside & ~np.isnan(panel.values[:, channel]))
         basis = interpolate.make_interp_spline(knots, np.eye(len(knots)), k=1)(panel.time[rows])
-        return cls(basis, panel.values[rows, channel].astype(float), np.diff(panel.series[rows], prepend=-1) == 0)
+        sides = panel.readings.censoring
+        censoring = np.zeros(len(rows)) if sides is None else sides[rows, channel]
+        follows = np.diff(panel.series[rows], prepend=-1) == 0
+        return cls(basis, panel.values[rows, channel].astype(float), censoring, follows)
 
     def whitened(self) -> tuple[Array, Array]:
         """The basis and the values after the Prais-Winsten transform, which removes the correlation along a series.
@@ -140,8 +146,22 @@ class _Readings(NamedTuple):
 
 
 def _curves(readings: _Readings) -> tuple[Array, Array]:
-    """The mean and the spread (knots,) of one channel."""
+    """The mean and the spread (knots,) of one channel. Censored readings are filled in by the EM algorithm."""
+    mean, spread = _curves_of_exact(readings, np.zeros(len(readings.value)))
+    side = readings.censoring
+    for _ in range(EM_STEPS if side.any() else 0):
+        centre, scale = readings.basis @ mean, readings.basis @ spread
+        limit = (side * (readings.value - centre) / scale).clip(max=30)
+        beyond = np.exp(stats.norm.logpdf(limit) - stats.norm.logsf(limit))  # the mean score of a normal's tail
+        value = np.where(side, centre + side * scale * beyond, readings.value)
+        variance = np.where(side, scale**2 * (1 + beyond * (limit - beyond)), 0)
+        mean, spread = _curves_of_exact(readings._replace(value=value), variance)
+    return mean, spread
+
+
+def _curves_of_exact(readings: _Readings, variance: Array) -> tuple[Array, Array]:
+    """As `_curves`, for readings that are known up to a `variance` (readings,)."""
     mean = np.linalg.lstsq(*readings.whitened())[0]
-    squares = (readings.value - readings.basis @ mean) ** 2
+    squares = (readings.value - readings.basis @ mean) ** 2 + variance
     spread = np.sqrt(squares @ readings.basis / readings.basis.sum(0))
     return mean, np.maximum(spread, LEAST_SPREAD * spread.max() + 1e-6)
