@@ -24,14 +24,24 @@ CALM = 0.75  # new data whose errors are under this share of what an earlier fit
 
 
 class Trust(NamedTuple):
-    """How far a model's own spreads are trusted: with so many held-out rows, half of a measured change is made."""
+    """How far a model's own spreads are trusted: with so many held-out rows, half of a measured change is made.
+
+    The errors along one forecast run together. So beyond that half, its rows count as at most `per_forecast`.
+    """
 
     to_widen: float
     to_narrow: float
+    per_forecast: float = math.inf
+
+    def share(self, change: float, rows: int, rows_ahead: float) -> float:
+        """The share that is made of a `change` of the log factor, measured on `rows` that lay so many `rows_ahead`."""
+        half = self.to_widen if change > 0 else self.to_narrow
+        counted = max(min(rows, half), rows * min(self.per_forecast / max(rows_ahead, 1), 1))
+        return counted / (counted + half)
 
 
 LEARNED = Trust(10, 100)  # A law or a network is sure of a form that may be wrong.
-ESTIMATED = Trust(300, 300)  # The structural model's spreads are estimates from all rows, which a few should not undo.
+ESTIMATED = Trust(300, 300, 4)  # The structural model's spreads come from all rows, and a few should not undo that.
 
 
 @dataclass(frozen=True)
@@ -106,7 +116,7 @@ def curve(cells: HeldOut, trust: Trust = LEARNED) -> Curve:
     ):
         coverage = np.maximum.accumulate(covered[:, part].mean(1)) + 0.004 * LOG_FACTORS  # This makes it rise strictly.
         best = float(np.interp(1 - 2 * TAIL, coverage, LOG_FACTORS))
-        shrunk = best * rows / (rows + (trust.to_widen if best > 0 else trust.to_narrow))
+        shrunk = best * trust.share(best, rows, float(np.abs(cells.row - cells.origin)[part].mean()))
         # A widening that the rows themselves ask for is part of the allowance for their being few.
         log_factor = max(shrunk, _allowance(rows)) if best > 0 else shrunk + _allowance(rows)
         knots.append([float(cells.distance[part].mean()) + 1e-9, log_factor])

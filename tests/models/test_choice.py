@@ -249,6 +249,28 @@ def test_the_other_members_folds_widen_the_intervals_and_never_narrow_them(rng, 
     np.testing.assert_allclose(np.log(factor), served * 2)
 
 
+@pytest.mark.parametrize(("rows_ahead", "share"), [(1, 3000 / 3300), (1000, 0.5)])
+def test_a_few_long_forecasts_move_the_structural_models_spread_only_halfway(rng, rows_ahead, share):
+    training, count = training_of(waves(rng, 1, 200)), 3000
+    cells = StructuralFit(training).fit_trial().held_out(training.forward).where(np.zeros(count, int))
+    cells.components[:] = np.array([1.0, 0.0, 1.0, 0.0])[:, None, None]
+    cells.observed[0] = 2 * stats.t.ppf(rng.permutation(count) / count + 0.5 / count, cells.degrees[0])
+    cells = dataclasses.replace(cells, row=np.arange(count), origin=np.arange(count) - rows_ahead)
+    found = np.mean(calibration.curve(cells, calibration.ESTIMATED), 0)[1]
+    assert found == pytest.approx(share * np.log(2), abs=0.03)
+
+
+def test_the_served_structural_model_keeps_the_correlations_that_its_trial_found(rng):
+    quick, slow = (
+        signal.lfilter([np.sqrt(1 - keep**2)], [1, -keep], rng.standard_normal(3000)) for keep in (0.5, 0.99)
+    )
+    readings = np.column_stack([quick + slow, quick - slow, slow]) + rng.normal(0, 0.1, (3000, 3))
+    training = training_of(pd.DataFrame(readings, columns=list("abc")).assign(time=np.arange(3000.0)))
+    fit, panel, plan = StructuralFit(training), training.panel, training.schema.plan
+    trial, served = (model.background.misfits(panel, plan).sum() for model in (fit.fit_trial(), fit.fit_all()))
+    assert served < trial + 10
+
+
 def test_the_served_structural_model_is_as_well_fitted_as_its_trial(rng):
     level = signal.lfilter([np.sqrt(1 - 0.9**2)], [1, -0.9], rng.standard_normal(6000))
     model = StructuralFit(training_of(pd.DataFrame({"time": np.arange(6000.0), "y": level}), horizon=30)).fit_all()

@@ -136,9 +136,21 @@ class _Family:
         for number, term in enumerate(self.terms):
             alike = [part for part in process.components if part.name == term.name]
             if len(alike) >= term.harmonic:
-                at.variance[number] = np.log(np.diag(alike[term.harmonic - 1].covariance) + 1e-30)
+                covariance = alike[term.harmonic - 1].covariance
+                at.variance[number] = np.log(np.diag(covariance) + 1e-30)
                 at.time[self.names.index(term.name)] = math.log(alike[0].time)
+                at.mixing[number] = self._mixing_of(covariance)
         return at.filled(at.flat().clip(self.limit(1).flat(), self.limit(2).flat()))
+
+    def _mixing_of(self, covariance: Array) -> Array:
+        """The `mixing` (entries,) with which a term has the correlations of this `covariance`."""
+        if self.correlation_root is None:
+            return np.empty(0)
+        size = np.sqrt(np.diag(covariance) + 1e-30)
+        root = np.linalg.cholesky(covariance / np.outer(size, size) + 1e-9 * np.eye(self.channels))
+        factor = np.linalg.solve(self.correlation_root, root)
+        np.fill_diagonal(factor, np.log(np.diag(factor)))
+        return factor[np.tri(self.channels, dtype=bool)]
 
     def roots(self, at: _Parameters) -> tuple[Array, Array]:
         """diag(√variance) S and F, each (terms, channels, channels)."""
@@ -273,8 +285,10 @@ def fit_process(
         root = _correlation_root(residuals.value[rows])
         slowness = np.clip(COLLINEAR / np.linalg.eigvalsh(root @ root.T)[0], 1, 3)
         family = dataclasses.replace(family, correlation_root=root)
-        unmixed = fitted._replace(mixing=family.limit(0).mixing)
-        fitted = family.best(unmixed, samples, round(effort * slowness * JOINT_ITERATIONS))
+        first = fitted._replace(mixing=family.limit(0).mixing)
+        if start is not None:
+            first = family.near(start)._replace(period=fitted.period)
+        fitted = family.best(first, samples, round(effort * slowness * JOINT_ITERATIONS))
     return family.process(fitted)
 
 
