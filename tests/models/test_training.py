@@ -171,7 +171,8 @@ def test_training_further_on_a_calm_stretch_does_not_narrow_the_intervals(quick,
     model = quick(horizon=5, steps=40).fit(rough)
     with pytest.warns(ld.LatentdynWarning, match="intervals stay as wide"):
         model.set_params(warm_start=True).fit(calm)
-    assert model.forecast(rough).x.sel(statistic="q95").mean() > 0.8 * 1.645
+    low, high = model.forecast(rough).x.sel(statistic=["q05", "q95"]).mean("time")
+    assert (high - low) / 2 > 0.8 * 1.645
 
 
 def test_fits_in_threads_give_the_model_of_their_seed(quick, waves):
