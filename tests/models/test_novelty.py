@@ -57,7 +57,9 @@ def test_sampled_paths_widen_as_the_intervals_do_and_keep_the_errors_sign(model)
     paths = model.sample(planned(41.0), [125.0, 129.0], n=2000).y.values.reshape(2000, 2)
     low, high = model.predict(planned(41.0), [129.0]).y.sel(statistic=["q05", "q95"]).values.ravel()
     assert np.mean((low < paths[:, 1]) & (paths[:, 1] < high)) == pytest.approx(0.9, abs=0.025)
-    assert np.corrcoef(paths.T)[0, 1] > 0.9
+    with_it, without = np.transpose([spreads(model, planned(41.0), time) for time in (125.0, 129.0)])
+    of_the_error_alone = np.sqrt(np.prod(1 - (without / with_it) ** 2))
+    assert np.corrcoef(paths.T)[0, 1] > of_the_error_alone - 0.02 > 0.8
 
 
 @pytest.mark.parametrize(("own", "effect_squared"), [(1.0, 3.0), (4.0, 0.3**2 * 4)])
