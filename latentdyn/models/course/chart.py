@@ -103,7 +103,7 @@ def chance_of_no_course(panel: Panel, knots: Array) -> float:
 
 
 def _unexplained(terms: Array, value: Array) -> float:
-    return float(np.square(value - terms @ np.linalg.lstsq(terms, value)[0]).sum())
+    return float(np.square(value - terms @ np.linalg.lstsq(terms, value, rcond=None)[0]).sum())
 
 
 class _Readings(NamedTuple):
@@ -136,7 +136,7 @@ class _Readings(NamedTuple):
 
         Least squares on these follow the changes within series. So the mean does not jump where a series ends.
         """
-        rest = self.value - self.basis @ np.linalg.lstsq(self.basis, self.value)[0]
+        rest = self.value - self.basis @ np.linalg.lstsq(self.basis, self.value, rcond=None)[0]
         now, before = rest[self.follows], np.roll(rest, 1)[self.follows]
         correlation = np.clip(now @ before / (np.linalg.norm(now) * np.linalg.norm(before) + 1e-30), 0, 0.999)
         table = np.column_stack([self.basis, self.value])
@@ -161,7 +161,7 @@ def _curves(readings: _Readings) -> tuple[Array, Array]:
 
 def _curves_of_exact(readings: _Readings, variance: Array) -> tuple[Array, Array]:
     """As `_curves`, for readings that are known up to a `variance` (readings,)."""
-    mean = np.linalg.lstsq(*readings.whitened())[0]
+    mean = np.linalg.lstsq(*readings.whitened(), rcond=None)[0]
     squares = (readings.value - readings.basis @ mean) ** 2 + variance
     spread = np.sqrt(squares @ readings.basis / readings.basis.sum(0))
     return mean, np.maximum(spread, LEAST_SPREAD * spread.max() + 1e-6)
