@@ -117,7 +117,7 @@ def test_the_commands_that_ask_a_model_give_what_its_methods_do(run, waves):
     chance = model.crossing(waves, above={"b": 53}).b.values[0, 0, -1]
     assert f"b in series s0: {chance:.1%}" in run("crossing m.ldm waves.csv --above b=53 -o chance.csv")[1]
     assert run("aggregate m.ldm waves.csv --period 1 --how max -o most.nc")[0] == 0
-    xr.testing.assert_allclose(xr.load_dataset("most.nc"), model.aggregate(waves, 1, "max"))
+    xr.testing.assert_allclose(xr.load_dataset("most.nc"), model.aggregate("waves.csv", 1, "max"))
     assert run("sample m.ldm waves.csv -n 3 -o paths.csv")[0] == 0
     assert set(pd.read_csv("paths.csv")["sample"]) == {0, 1, 2}
     Path("at.csv").write_text("time\n0\n1\n")
