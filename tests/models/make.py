@@ -108,22 +108,18 @@ def details(model):
     return {name: np.ravel(values).tolist() for name, values in by_question.items()}
 
 
-def only_field(model, data):
-    with mock.patch.object(fitted, "candidates", lambda training: iter([NeuralField(training)])):
+def fit_only(candidate, model, data):
+    """The fit whose race has this one `candidate`, which is made from the training data."""
+    with mock.patch.object(fitted, "candidates", lambda training: iter([candidate(training)])):
         return model.fit(data)
 
 
-def only_linear(model, data):
-    def candidates(training):
-        yield Weighed(training, [LinearSystem(training, contested=False)])
-
-    with mock.patch.object(fitted, "candidates", candidates):
-        return model.fit(data)
+def linear(training):
+    return Weighed(training, [LinearSystem(training, contested=False)])
 
 
-def only_structural(model, data):
-    with mock.patch.object(fitted, "candidates", lambda training: iter([Weighed(training, [StructuralFit(training)])])):
-        return model.fit(data)
+def structural(training):
+    return Weighed(training, [StructuralFit(training)])
 
 
 @mock.patch.object(learners, "TREES", 5)
@@ -151,10 +147,10 @@ def models():
         "kinds": ld.LatentODE(targets=["level", *KINDS], background=True, **small).fit(EVERYTHING),
         "network": ld.LatentODE(targets="level", network=True, background=True, **small).fit(SERIES),
         "law": ld.LatentODE(targets="level", dynamics="discover").fit(SERIES),
-        "field": only_field(ld.LatentODE(targets="level", inputs="pump", members=2), SERIES),
+        "field": fit_only(NeuralField, ld.LatentODE(targets="level", inputs="pump", members=2), SERIES),
         "mixed": ld.LatentODE(targets="level").fit(walk),
-        "linear": only_linear(ld.LatentODE(targets="level", inputs="pump"), SERIES),
-        "course": only_structural(ld.LatentODE(), TRIAL),
+        "linear": fit_only(linear, ld.LatentODE(targets="level", inputs="pump"), SERIES),
+        "course": fit_only(structural, ld.LatentODE(), TRIAL),
         "text": ld.LatentODE(dynamics="level' = rate * (pump - level); rate = 1", time_unit="1d").fit(SERIES),
         "SeriesClassifier": ld.SeriesClassifier(static="kind", targets="level", steps=5).fit(PIECES, STEP[:12] % 2),
         "images": ld.ODENetClassifier(width=4, steps=30).fit(IMAGES, labels),

@@ -6,15 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from make import linear, structural
 
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
 from latentdyn.models import fitted
 from latentdyn.models.base import KINDS
-from latentdyn.models.laws.linear import LinearSystem
 from latentdyn.models.laws.neural import NeuralField
-from latentdyn.models.structural.fit import StructuralFit
-from latentdyn.models.weighing import Weighed
 
 TIME = np.sort(np.random.default_rng(0).uniform(0, 30, 90))
 TABLE = pd.DataFrame({"time": TIME, "x": 5 + 4 * np.exp(-TIME / 9) + np.random.default_rng(1).normal(0, 0.1, 90)})
@@ -32,10 +30,10 @@ WAYS = {
     "diffusion": lambda: ld.LatentSDE(dynamics=TEXT),
 }
 ONLY = {
-    "structural": lambda training: Weighed(training, [StructuralFit(training)]),
-    "with_course": lambda training: Weighed(training, [StructuralFit(training)]),
+    "structural": structural,
+    "with_course": structural,
     "law with a network": NeuralField,
-    "law with a hidden chain": lambda training: Weighed(training, [LinearSystem(training, contested=False)]),
+    "law with a hidden chain": linear,
 }
 
 

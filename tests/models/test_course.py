@@ -5,14 +5,12 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
+from make import fit_only, structural
 
 import latentdyn as ld
 from latentdyn.api.settings import fit_of, fitted_model
 from latentdyn.data.sources import open_source
-from latentdyn.models import fitted
 from latentdyn.models.course.chart import Chart, knots_of
-from latentdyn.models.structural.fit import StructuralFit
-from latentdyn.models.weighing import Weighed
 from latentdyn.schema.schema import Schema
 
 TIME = np.arange(12.0)
@@ -29,9 +27,7 @@ def plants(rng, count, course=COURSE):
 
 
 def quickly(table):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitted, "candidates", lambda training: iter([Weighed(training, [StructuralFit(training)])]))
-        return ld.LatentODE().fit(table)
+    return fit_only(structural, ld.LatentODE(), table)
 
 
 @pytest.fixture(scope="module")

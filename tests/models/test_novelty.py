@@ -5,16 +5,14 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
+from make import fit_only, structural
 
 import latentdyn as ld
 from latentdyn.api.settings import fit_of, fitted_model
 from latentdyn.data.panel import Query
 from latentdyn.data.sources import open_source
-from latentdyn.models import fitted
 from latentdyn.models.base import Predicted
 from latentdyn.models.novelty import Allowance
-from latentdyn.models.structural.fit import StructuralFit
-from latentdyn.models.weighing import Weighed
 
 TIME = np.arange(120.0)
 POWER = TIME // 10 % 2  # Its spread is 0.5.
@@ -42,9 +40,7 @@ def spreads(model, table, at):
 def model(request):
     if request.param != "structural":
         return ld.LatentODE(inputs="power", background=request.param == "background", **NETWORKS).fit(TABLE)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitted, "candidates", lambda training: iter([Weighed(training, [StructuralFit(training)])]))
-        return ld.LatentODE(inputs="power").fit(TABLE)
+    return fit_only(structural, ld.LatentODE(inputs="power"), TABLE)
 
 
 def test_intervals_widen_only_for_inputs_outside_the_training_range(model):
@@ -67,11 +63,9 @@ def test_the_error_is_the_distance_times_what_the_inputs_explain(model, own, eff
     def gaussian(variance):
         return Predicted(*np.array([1.0, 0.0, variance, 0.0])[:, None, None, None])
 
-    schema, structural = fitted_model(model).schema, getattr(fitted_model(model), "structural", fitted_model(model))
+    schema, base = fitted_model(model).schema, getattr(fitted_model(model), "structural", fitted_model(model))
     panel = schema.panel(open_source(planned(3.0)).records)
-    allowance = Allowance(
-        fitted_model(model).novelty, structural, panel, lambda _: gaussian(own), lambda _: gaussian(4.0)
-    )
+    allowance = Allowance(fitted_model(model).novelty, base, panel, lambda _: gaussian(own), lambda _: gaussian(4.0))
     found = allowance.marginals(Query(np.zeros(1, int), schema.plan.model_time(np.array([129.0]))))
     assert found.variance.item() == pytest.approx(own + 4**2 * effect_squared, rel=1e-3)  # 3 lies 4 spreads above 1.
 

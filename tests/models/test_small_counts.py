@@ -3,24 +3,17 @@
 import numpy as np
 import pandas as pd
 import pytest
+from make import fit_only, structural
 from scipy import stats
 
 import latentdyn as ld
-from latentdyn.models import fitted
-from latentdyn.models.structural.fit import StructuralFit
-from latentdyn.models.weighing import Weighed
 from latentdyn.readings import shifted_log
 
 TIME = np.arange(1200.0)
 
 
-@pytest.fixture(autouse=True)
-def only_structural(monkeypatch):
-    monkeypatch.setattr(fitted, "candidates", lambda training: iter([Weighed(training, [StructuralFit(training)])]))
-
-
 def rates(table, **settings):
-    model = ld.LatentODE(counts="y", **settings).fit(table)
+    model = fit_only(structural, ld.LatentODE(counts="y", **settings), table)
     return model.predict(table, TIME + 0.5, noise=False).y.sel(statistic="mean").values
 
 
