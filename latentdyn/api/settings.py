@@ -21,7 +21,6 @@ from latentdyn.io.table import listed
 from latentdyn.models import base, fitted
 from latentdyn.models.base import Model
 from latentdyn.models.fitted import Fitted
-from latentdyn.models.structural import links
 from latentdyn.models.structural.fit import structural_of
 from latentdyn.models.structural.model import Structural
 from latentdyn.models.training import MOST_LATENT, MOST_MEMBERS, Factory, Spec, Training
@@ -80,7 +79,8 @@ class SeriesSettings(Columns, Estimator):
         spec = self._further_spec() if earlier else self._spec()
         session: dict[str, Any] = {"solver": self._solver, "progress": self.progress, "checkpoint": self._checkpoint}
         with compilation.announced(self._announce_compiling):
-            training = Training.of(spec, _schema(spec, source.records, start), source.records, **session)
+            schema = _schema(spec, source.records, start)
+            training = Training.of(spec, schema, source.records, start is not None, **session)
             del data, source  # So under torchrun a rank drops the series of the others.
             if distributed.size() > 1 and spec.equations is None:
                 structural_of(training, start)
@@ -234,7 +234,7 @@ def _schema(spec: Spec, records: Records, start: Model | None) -> Schema:
         return schema.rescaled(records) if start.part(Structural) else schema
     if spec.equations is not None:
         return spec.equations.schema(records, spec.columns)
-    return links.with_likeliest_links(Schema.fit(records, spec.columns), records, spec.columns)
+    return Schema.fit(records, spec.columns)
 
 
 def _differs(value: Any, default: Any) -> bool:

@@ -39,13 +39,6 @@ def sharp_cycles(offsets: Array, time: Array, values: Array, gap: float, known: 
     return [gap / line for line in strong] if len(strong) + len(known) > 1 else []
 
 
-def refitted_cycles(offsets: Array, time: Array, values: Array, gap: float, periods: Array) -> Array:
-    """The periods of sharp lines that fit these rows best, each near one of the given `periods`."""
-    rows, place = _stretch(offsets, time, gap)
-    columns = [(place[~np.isnan(column)], column[~np.isnan(column)]) for column in values[rows, :MOST_CHANNELS].T]
-    return gap / _refined([(at, read.clip(-5, 5)) for at, read in columns if len(at) > 1], gap / periods, place[-1])
-
-
 def _stretch(offsets: Array, time: Array, gap: float) -> tuple[Array, Array]:
     """The latest rows of the longest series, and their times in gaps from the first of them."""
     longest = np.diff(offsets).argmax()
@@ -54,11 +47,11 @@ def _stretch(offsets: Array, time: Array, gap: float) -> tuple[Array, Array]:
     return rows, (time[rows] - time[rows[0]]) / gap
 
 
-def _refined(columns: Sequence[tuple[Array, Array]], lines: Array, span: float) -> Array:
-    """The frequencies that best fit columns of (places, values), within half a cycle over the `span` of the `lines`."""
+def _refined(place: Array, values: Array, lines: Array, span: float) -> Array:
+    """The frequencies that fit the values best, within half a cycle over the `span` of the given `lines`."""
 
     def residuals(moves: Array) -> Array:
-        return np.concatenate([_residual(place, values, lines + moves / span) for place, values in columns])
+        return _residual(place, values, lines + moves / span)
 
     return lines + optimize.least_squares(residuals, 0 * lines, bounds=(-0.5, 0.5)).x / span
 
@@ -89,5 +82,5 @@ def _lines(place: Array, values: Array) -> Array:
         if not (apart & strong & sharp).any():
             break
         start = np.append(lines, frequency[np.argmax(power * (apart & strong & sharp))])
-        lines = _refined([(place, values)], start, span)
+        lines = _refined(place, values, start, span)
     return lines

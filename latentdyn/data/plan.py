@@ -10,7 +10,7 @@ import numpy as np
 from latentdyn.data import ragged
 from latentdyn.data.calendar import Calendar
 from latentdyn.data.clock import DAY, YEAR, Clock
-from latentdyn.data.lines import refitted_cycles, sharp_cycles
+from latentdyn.data.lines import sharp_cycles
 from latentdyn.data.rhythm import find_rhythm
 from latentdyn.errors import DataError
 
@@ -18,7 +18,9 @@ STEP = 0.25  # the unit of model time is chosen so that the solver's step is thi
 USUAL_STEPS, MOST_STEPS = 24, 96  # in a training forecast
 FEWEST_ROWS, MOST_ROWS = 16, 128  # in a window
 SEVERAL_SERIES = 8
+CYCLIC_SHARE = 0.2  # of the variance of several series, that a cycle needs to be modelled
 KNOWN_PERIODS = ((DAY, 3), (7 * DAY, 6), (YEAR, 3))  # each with the cycles that a record must cover
+SAME_PERIOD = 0.01  # the share by which two measurements of one period may differ
 READINGS_PER_PERIOD = 2.9  # three, with room for uneven days
 
 
@@ -74,14 +76,24 @@ class Plan:
         return dataclasses.replace(self, horizon=horizon, lead=lead)
 
     def with_cycles_of(self, offsets: np.ndarray, time: np.ndarray, values: np.ndarray, declared: bool) -> "Plan":
-        """The plan whose cycles are measured on other rows, with `time` in model time. `declared` periods stay."""
+        """The plan whose cycles are sought in other rows, with `time` in model time.
+
+        The periods of the calendar stay, because the times alone chose them. So do `declared` ones.
+        """
         spans = _gap_and_spans(offsets, time)[1]
+        several = len(spans) >= SEVERAL_SERIES
         rhythm = find_rhythm(offsets, time, values, self.gap, _usual_span(spans))
-        periods = np.array(self.periods)
-        of_calendar = np.isclose(self.unit * periods[:, None], [period for period, _ in KNOWN_PERIODS], 1e-9).any(1)
-        if not declared and not of_calendar.all():
-            periods[~of_calendar] = refitted_cycles(offsets, time, values, self.gap, periods[~of_calendar])
-        return dataclasses.replace(self, periods=periods.tolist(), cycle=rhythm.cycle)
+        periods = self.periods
+        if not declared:
+            of_calendar = [length / self.unit for length, _ in KNOWN_PERIODS]
+            periods = [period for period in periods if period in of_calendar]
+            periods += [] if several else sharp_cycles(offsets, time, values, self.gap, periods)
+        cyclic = rhythm.share > CYCLIC_SHARE or not several
+        return dataclasses.replace(self, periods=sorted(periods), cycle=rhythm.cycle, cyclic=cyclic)
+
+    def has_periods_of(self, other: "Plan") -> bool:
+        """Whether two searches have found the same periods, within the error of their measurement."""
+        return len(self.periods) == len(other.periods) and np.allclose(self.periods, other.periods, rtol=SAME_PERIOD)
 
     def phases(self, time: np.ndarray) -> np.ndarray:
         """The cosines and sines (times, 4 periods) of the first two harmonics of each known period."""
@@ -136,7 +148,7 @@ class Plan:
             window=window + window % 2,
             periods=sorted(period / unit for period in periods),
             cycle=rhythm.cycle / unit,
-            cyclic=rhythm.share > 0.2 or not several,
+            cyclic=rhythm.share > CYCLIC_SHARE or not several,
             calendar=Calendar.fit(clock, time, gap),
         )
 

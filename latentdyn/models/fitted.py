@@ -57,7 +57,7 @@ def fit(training: Training, habits: Mapping[str, Any], start: Model | None) -> F
     result, over, remarks, settled, complete = select(entered)
     model, passed_over = result.model, remarks | (not_tried(training, settled) if start is None else {})
     if complete and tries_course(training):
-        model, reason = course.with_course(training, result, is_held_out=start is None)
+        model, reason = course.with_course(training, result)
         passed_over |= {course.NAME: reason} if reason else {}
     elif start is not None:
         model = course.with_earlier_course(model, start)
@@ -70,7 +70,7 @@ def fit(training: Training, habits: Mapping[str, Any], start: Model | None) -> F
     return Fitted(
         model=model,
         habits=habits,
-        is_held_out=start is None and not result.validation,  # An earlier fit may have seen these very rows.
+        is_held_out=training.is_blind and not result.validation,
         over=over,
         passed_over=passed_over,
         complete=complete,
@@ -89,7 +89,7 @@ def _judged(training: Training, result: Result) -> dict[str, Any]:
     if (served := result.cells) is not None:
         alone = trial_structural(training).held_out(training.forward)
         forecasts = served.where(served.forecast)
-        by_rival = rivals.errors(forecasts, training.panel, training.trial_schema.plan)
+        by_rival = rivals.errors(forecasts, training.trial.panel, training.trial_schema.plan)
         errors.append({"model": forecasts.errors(), **by_rival, "background": alone.where(alone.forecast).errors()})
         losses.append([np.bincount(column[cells.channel], cells.losses(), column[-1] + 1) for cells in (served, alone)])
         leads.append(float(served.distance[~served.in_gap].max(initial=0)))

@@ -16,8 +16,11 @@ from latentdyn.data.events import Watch
 from latentdyn.data.panel import Panel
 from latentdyn.data.records import Records
 from latentdyn.errors import DataError
+from latentdyn.models import trial_scales
+from latentdyn.models.structural.links import with_likeliest_links
 from latentdyn.schema.columns import Columns
 from latentdyn.schema.schema import Schema
+from latentdyn.schema.starts import Starts
 from latentdyn.solver_settings import Solver
 from latentdyn.training import distributed
 
@@ -79,6 +82,8 @@ class Training:
 
     Attributes:
         held_out: (rows,) whether each row is kept from the trial fits, which are judged on those rows.
+        trial_schema: That of the trial fits, with the kinds, the scales and the cycles of the other rows.
+        is_blind: Whether nothing of the trial fits comes from a held-out reading.
         progress: Whether to show a bar.
         checkpoint: Makes the fit's checkpoint, or None, from the arrays that it trains on.
         shared: What several candidates need alike, by name, so that it is computed once.
@@ -93,11 +98,17 @@ class Training:
     panel: Panel
     readings: int
     held_out: Array
+    trial_schema: Schema
+    is_blind: bool
     shared: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, spec: Spec, schema: Schema, records: Records, **session: Any) -> "Training":
-        """The training of a model with this schema on all the records. `session` holds the other fields."""
+    def of(cls, spec: Spec, schema: Schema, records: Records, is_further: bool, **session: Any) -> "Training":
+        """The training of a model with this schema on all the records. `session` holds the other fields.
+
+        If the fit `is_further`, the schema is that of the earlier fit, and the trial fits go on from that one too.
+        """
+        given = records
         records = schema.network.joined(records)[0] if schema.network else schema.with_all_kinds(records)
         panel = schema.panel(records, Watch.of(records, spec.columns.observed))
         if not (readings := int(np.isfinite(panel.values).sum())):
@@ -105,7 +116,42 @@ class Training:
         # Networks never learn from their held-out rows, so where they have no rival those are few.
         share = forward.LEAST_SHARE if spec.insists_on_networks else forward.MOST_SHARE
         held_out = forward.held_out_rows(panel, schema.plan, spec.seed, share)
-        return cls(spec, schema, records=records, panel=panel, readings=readings, held_out=held_out, **session)
+        training = cls(
+            spec=spec,
+            schema=schema,
+            records=records,
+            panel=panel,
+            readings=readings,
+            held_out=held_out,
+            trial_schema=schema,
+            is_blind=not is_further,
+            **session,
+        )
+        # The user's equations leave no kind, link or cycle to be sought, and their states are in the user's units.
+        return training if is_further or spec.equations is not None else training._with_scales_sought(given)
+
+    def _with_scales_sought(self, records: Records) -> "Training":
+        """The same with the likeliest links, and with trial fits that have a schema of their own."""
+        asked = self.spec.columns
+        if not self.held_out.any():
+            served = self._under(with_likeliest_links(self.schema, records, asked))
+            return dataclasses.replace(served, trial_schema=served.schema)
+        trial_schema, is_blind = trial_scales.of_earlier_rows(self.schema, records, asked, self.panel, self.held_out)
+        training = dataclasses.replace(self, trial_schema=trial_schema, is_blind=is_blind)
+        is_near = self.trial_sees_most or sampling.holds_out_series(self.panel)
+        training = training._under(with_likeliest_links(self.schema, records, asked, trial_schema if is_near else None))
+        if is_near and trial_scales.distance(training.panel, training.trial.panel) < trial_scales.NEAR:
+            sharing = training._under(trial_scales.shared(training.schema, trial_schema))
+            return sharing if sharing.trial_is_alike else training
+        return training
+
+    def _under(self, schema: Schema) -> "Training":
+        """The same rows under a schema with other scales."""
+        if schema.readings == self.schema.readings:
+            return dataclasses.replace(self, schema=schema)
+        encoded = schema.panel(self.records, Watch.of(self.records, self.spec.columns.observed)).readings
+        schema = dataclasses.replace(schema, starts=Starts.fit(self.panel.offsets, encoded.values))
+        return dataclasses.replace(self, schema=schema, panel=dataclasses.replace(self.panel, readings=encoded))
 
     def of_this_rank(self) -> "Training":
         """The same with only this rank's series. With too few series to deal out, every rank keeps them all."""
@@ -119,18 +165,27 @@ class Training:
         return dataclasses.replace(self, records=records, panel=panel, held_out=held_out)
 
     @cached_property
-    def earlier(self) -> Panel:
-        """The rows that the trial fits see."""
-        return forward.without(self.panel, self.held_out)
+    def trial(self) -> "Training":
+        """The same rows under the `trial_schema`. Trial fits are made and judged there."""
+        if self.trial_schema is self.schema:
+            return self
+        trial = self._under(self.trial_schema)
+        return dataclasses.replace(trial, schema=self.trial_schema)
 
     @cached_property
-    def trial_schema(self) -> Schema:
-        """The schema of the trial fits, whose cycles are searched for in the `earlier` rows alone."""
-        earlier, declared = self.earlier, self.spec.columns.periods is not None
-        if not self.held_out.any() or len(earlier.time) < len(earlier.offsets):
-            return self.schema
-        plan = self.schema.plan.with_cycles_of(earlier.offsets, earlier.time, earlier.values, declared)
-        return dataclasses.replace(self.schema, plan=plan)
+    def earlier(self) -> Panel:
+        """The rows that the trial fits see, on their scales."""
+        return forward.without(self.panel, self.held_out) if self.trial is self else self.trial.earlier
+
+    @cached_property
+    def trial_is_alike(self) -> bool:
+        """Whether the trial fits have the periods and the scales of the served ones, so that networks of both mix."""
+        families = [[channel.family for channel in schema.channels] for schema in (self.schema, self.trial_schema)]
+        return (
+            self.schema.plan.has_periods_of(self.trial_schema.plan)
+            and families[0] == families[1]
+            and trial_scales.distance(self.panel, self.trial.panel) < trial_scales.ALIKE
+        )
 
     @property
     def trial_sees_most(self) -> bool:
@@ -141,6 +196,8 @@ class Training:
     @cached_property
     def forward(self) -> Validation:
         """The cuts on the `held_out` rows, by which all candidates are judged."""
+        if self.trial is not self:
+            return self.trial.forward
         return self._drawn(forward.ForwardSampler, FORWARD, forward.reach(self.schema.plan))
 
     def rows_of(self, fold: int) -> Array:

@@ -54,6 +54,10 @@ class Angle(Reading):
     def channels(self) -> tuple[Channel, ...]:
         return self.cosine, self.sine
 
+    def with_scales_of(self, other: Reading) -> "Angle":
+        cosine, sine = other.channels
+        return dataclasses.replace(self, cosine=self.cosine.with_scales_of(cosine), sine=self.sine.with_scales_of(sine))
+
     def encoded(self, column: Column) -> Sequence[Encoded]:
         radians = column.values * (math.tau / self.turn)
         return Encoded(self.cosine.scaled(np.cos(radians))), Encoded(self.sine.scaled(np.sin(radians)))

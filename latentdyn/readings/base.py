@@ -142,6 +142,14 @@ class Reading:
         """This kind for a signal that is known exactly, so that its link shapes only the noise."""
         return self
 
+    def with_spread_of(self, other: "Reading") -> Self:
+        """This reading with its errors measured in the unit of an `other` one of the same column."""
+        return self
+
+    def with_scales_of(self, other: "Reading") -> Self:
+        """This reading with the centre and the scale of an `other` one of the same column."""
+        raise NotImplementedError
+
     def encoded(self, column: Column) -> Sequence[Encoded]:
         """The column on the model's scale, for each of the `channels`."""
         raise NotImplementedError
@@ -283,6 +291,12 @@ class Channel(Reading):
 
     def log_densities(self, predicted: Sequence[Mixture], observed: Sequence[Observed]) -> Array:
         return self.log_density(predicted[0], observed[0])
+
+    def with_spread_of(self, other: Reading) -> Self:
+        return dataclasses.replace(self, spread=other.channels[0].spread)
+
+    def with_scales_of(self, other: Reading) -> Self:
+        return dataclasses.replace(self, centre=other.channels[0].centre, scale=other.channels[0].scale)
 
     def standardised(self, readings: Array) -> Self:
         """This channel with the centre, the scale and the spread of the `readings`."""

@@ -11,7 +11,7 @@ import pandas as pd
 
 from latentdyn.data.panel import Encoded, Observed
 from latentdyn.errors import DataError
-from latentdyn.readings.base import Channel, Choice, Column, Contradiction, Tails
+from latentdyn.readings.base import Channel, Choice, Column, Contradiction, Reading, Tails
 from latentdyn.readings.mixture import SMOOTH, Mixture, Quadrature
 
 Array = np.ndarray
@@ -68,6 +68,13 @@ class Continuous(Channel):
         """This channel on the log scale of a positive `column` that may go on growing."""
         usual, highest = np.quantile(column.values, [0.5, 0.999]).tolist()
         return dataclasses.replace(self, link="log", shift=0.003 * usual, top=4 * highest)._with_scales(column)
+
+    def with_scales_of(self, other: Reading) -> Self:
+        """On a log scale the shift goes with them, unless the smallest series of a collection depends on it."""
+        channel = super().with_scales_of(other)
+        if not isinstance(other, Continuous) or other.link != self.link:
+            return channel
+        return dataclasses.replace(channel, error=other.error, shift=self.shift if self.relative else other.shift)
 
     def _with_scales(self, column: Column) -> Self:
         channel, error = self.standardised(column.values), 0.0

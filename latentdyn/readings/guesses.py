@@ -33,6 +33,13 @@ def overruled(reading: Reading, column: Column) -> list[Overruled]:
     return verdicts
 
 
+def relaxed_for(reading: Reading, column: Column) -> Reading:
+    """The reading without each guess that any series of the column contradicts."""
+    while verdicts := overruled(reading, column):
+        reading = verdicts[0].reading
+    return reading
+
+
 def serving(reading: Reading, column: Column, series: Array) -> list[tuple[Reading, Array]]:
     """Each reading that serves some of the `series` (queries,), with the places of those queries."""
     verdicts, choice = overruled(reading, column), np.zeros(len(series), int)

@@ -113,13 +113,14 @@ def _with_limits(records: Records, roles: Roles, name: str) -> tuple[np.ndarray,
 def fit_readings(records: Records, roles: Roles, asked: Columns) -> list[Reading]:
     """One fitted kind of reading for each target."""
     _check_choices(roles, asked)
-    readings = []
-    for name in roles.targets:
-        column = read_column(records, roles, name)
-        rows = np.flatnonzero(~np.isnan(column.values))
-        rows = rows[(np.arange(len(rows)) // SAMPLE_RUN) % math.ceil(len(rows) / SAMPLE) == 0]
-        readings.append(fit_reading(column.take(rows), _choice(roles, asked, name)))
-    return readings
+    return [reading_of(read_column(records, roles, name), roles, asked) for name in roles.targets]
+
+
+def reading_of(column: Column, roles: Roles, asked: Columns) -> Reading:
+    """The fitted kind of reading of a column that has some."""
+    rows = np.flatnonzero(~np.isnan(column.values))
+    rows = rows[(np.arange(len(rows)) // SAMPLE_RUN) % math.ceil(len(rows) / SAMPLE) == 0]
+    return fit_reading(column.take(rows), _choice(roles, asked, column.name))
 
 
 def _for(setting: Any, name: str) -> Any:

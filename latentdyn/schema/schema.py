@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,29 @@ from latentdyn.schema.starts import Starts
 
 Array = np.ndarray
 LATE_INPUT = 5  # usual gaps; for no longer does an input's first value hold before its row
+
+
+class Modelled(NamedTuple):
+    """The `records` and the `asked` settings with the stations of a `network` joined, and with events in bins."""
+
+    records: Records
+    roles: Roles
+    asked: Columns
+    network: Network | None
+    bin_width: float | None
+
+    @classmethod
+    def of(cls, records: Records, asked: Columns) -> "Modelled":
+        """From the user's own."""
+        roles, network, width = Roles.assign(records, vars(asked)), None, None
+        if asked.network:
+            network, records, asked = _as_network(records, roles, asked)
+            roles = Roles.assign(records, vars(asked))
+        if roles.events:
+            watch = events.Watch.of(records, asked.observed)
+            width = events.bin_width(records, roles, watch)
+            records = events.binned(records, roles, watch, width)
+        return cls(records, roles, asked, network, width)
 
 
 @dataclass(frozen=True)
@@ -57,16 +80,9 @@ class Schema:
     @classmethod
     def fit(cls, records: Records, asked: Columns) -> "Schema":
         """Take the roles, the kinds of reading and all scales from the training data."""
-        roles, network, width = Roles.assign(records, vars(asked)), None, None
-        if asked.network:
-            network, records, asked = _as_network(records, roles, asked)
-            roles = Roles.assign(records, vars(asked))
-        if roles.events:
-            watch = events.Watch.of(records, asked.observed)
-            width = events.bin_width(records, roles, watch)
-            records = events.binned(records, roles, watch, width)
+        records, roles, asked, network, width = Modelled.of(records, asked)
         clock, readings = records.clock, fit_readings(records, roles, asked)
-        rows, encoded = _encoded(records, roles, readings)
+        rows, encoded = encoded_rows(records, roles, readings)
         horizon = None if asked.horizon is None else clock.duration(asked.horizon, "horizon")
         periods = None if asked.periods is None else [clock.duration(p, "a period") for p in _several(asked.periods)]
         offsets = ragged.offsets_of(records.series[rows], len(records.names))
@@ -174,7 +190,7 @@ class Schema:
         return records.without(self.roles.targets, early)
 
     def _of_readings(self, records: Records) -> Panel:
-        rows, encoded = _encoded(self._while_driven(records), self.roles, self.readings)
+        rows, encoded = encoded_rows(self._while_driven(records), self.roles, self.readings)
         count, stamps, drive = len(records.names), records.time[rows], Drive.of(records, self.roles, self.plan)
         given = [
             covariate.as_given(records) for covariate in (*self.covariates, *map(Covariate, self.roles.starts or ()))
@@ -326,7 +342,7 @@ def _several(values: Any) -> Sequence[Any]:
     return values if np.ndim(values) else [values]
 
 
-def _encoded(records: Records, roles: Roles, readings: Sequence[Reading]) -> tuple[Array, Encoded]:
+def encoded_rows(records: Records, roles: Roles, readings: Sequence[Reading]) -> tuple[Array, Encoded]:
     """The rows of the records that the panel keeps, and their readings on the model's scale."""
     columns = [read_column(records, roles, reading.name) for reading in readings]
     keep, firsts = np.zeros(len(records.time), bool), records.offsets[:-1]

@@ -13,12 +13,15 @@ import torch
 
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
+from latentdyn.data.sources import open_source
 from latentdyn.labels import learners, views
 from latentdyn.models import fitted
 from latentdyn.models.laws.linear import LinearSystem
 from latentdyn.models.laws.neural import NeuralField
 from latentdyn.models.structural.fit import StructuralFit
+from latentdyn.models.training import Training
 from latentdyn.models.weighing import Weighed
+from latentdyn.schema.schema import Schema
 from latentdyn.storage.container import FORMAT_VERSION
 
 STEP = np.arange(120)
@@ -112,6 +115,13 @@ def fit_only(candidate, model, data):
     """The fit whose race has this one `candidate`, which is made from the training data."""
     with mock.patch.object(fitted, "candidates", lambda training: iter([candidate(training)])):
         return model.fit(data)
+
+
+def training_of(table, **settings):
+    model = ld.LatentODE(**settings)
+    records, spec = open_source(table).records, model._spec()
+    schema = Schema.fit(records, spec.columns)
+    return Training.of(spec, schema, records, False, solver=None, progress=False, checkpoint=lambda _: None)
 
 
 def linear(training):

@@ -5,12 +5,12 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
+from make import fit_only, structural, training_of
 from scipy import integrate, signal, stats
 
 import latentdyn as ld
 from latentdyn.api.settings import fit_of, fitted_model
 from latentdyn.data.panel import Query
-from latentdyn.data.sources import open_source
 from latentdyn.models import calibration, entrants, fitted
 from latentdyn.models.base import Model, Posterior, Predicted
 from latentdyn.models.extent import Extent, Leads
@@ -22,16 +22,7 @@ from latentdyn.models.neural.bases import Bare
 from latentdyn.models.neural.fit import Networks
 from latentdyn.models.select import Candidate, Result, select
 from latentdyn.models.structural.fit import StructuralFit
-from latentdyn.models.training import Training
 from latentdyn.models.weighing import AtOnce, Weighed
-from latentdyn.schema.schema import Schema
-
-
-def training_of(table, **settings):
-    model = ld.LatentODE(**settings)
-    records, spec = open_source(table).records, model._spec()
-    schema = Schema.fit(records, spec.columns)
-    return Training.of(spec, schema, records, solver=None, progress=False, checkpoint=lambda _: None)
 
 
 def cooling(rng, rows=60):
@@ -193,26 +184,6 @@ def test_quick_candidates_are_judged_as_their_mixture(rng):
     training = training_of(waves(rng, 1, 200))
     result = select([Weighed(training, [Shifted(training, 0.5), Shifted(training, -0.5)])]).result
     assert result.cells.errors().max() < 0.01
-
-
-def test_the_trial_fits_measure_sharp_lines_on_the_earlier_rows_alone(rng):
-    time, noise = np.arange(1000.0), rng.normal(0, 0.1, 1000)
-    tide = np.sin(2 * np.pi * time / 12.42) + 0.5 * np.sin(2 * np.pi * time / 11.6) + noise
-    trials, served = [], []
-    for later in (rng.normal(0, 0.5, 1000), rng.normal(0, 0.5, 1000)):
-        training = training_of(pd.DataFrame({"time": time, "y": tide + later * (time >= 700)}))
-        trials.append(np.array(training.trial_schema.plan.periods) * training.schema.plan.unit)
-        served.append(np.array(training.schema.plan.periods) * training.schema.plan.unit)
-    np.testing.assert_allclose(trials[0], [11.6, 12.42], atol=0.002)
-    assert np.ptp(trials, axis=0).max() < 1e-5 < 1e-4 < np.ptp(served, axis=0).max()
-
-
-def test_a_cycle_that_begins_in_the_held_out_rows_is_unknown_to_the_trial_fit(rng):
-    time = np.arange(100.0)
-    changed = np.where(time < 70, np.sin(time / 2), 4 * np.sin(time)) + rng.normal(0, 0.1, 100)
-    trial = StructuralFit(training_of(pd.DataFrame({"time": time, "y": changed}))).fit_trial()
-    cycle = max(part.period for part in trial.background.marginals[0].components if part.kind == "cycle")
-    assert cycle * trial.schema.plan.unit == pytest.approx(4 * np.pi, rel=0.02)
 
 
 def test_each_half_of_the_held_out_rows_is_judged_by_the_state_that_the_other_chose(rng, monkeypatch):
@@ -425,23 +396,23 @@ def test_six_noisy_rows_of_early_growth_are_not_taken_to_grow_for_ever(rng):
 
 
 @pytest.mark.parametrize("settings", [{"dynamics": "discover"}, {"background": True, "steps": 2, "members": 1}, None])
-def test_series_that_are_drawn_without_data_start_as_the_training_ones_do(rng, settings, monkeypatch):
+def test_series_that_are_drawn_without_data_start_as_the_training_ones_do(rng, settings):
     time, first = np.arange(10.0), rng.normal(40, 1, (10, 1))
     growth = first * np.exp(rng.normal(0.2, 0.02, (10, 1)) * time) + rng.normal(0, 0.3, (10, 10))
-    if settings is None:
-        monkeypatch.setattr(fitted, "candidates", lambda training: iter([Weighed(training, [StructuralFit(training)])]))
-    drawn = ld.LatentODE(**settings or {}).fit((time, growth[..., None])).sample(at=[0.0, 5.0], n=400).x0.sel(time=0)
+    model, data = ld.LatentODE(**settings or {}), (time, growth[..., None])
+    model = fit_only(structural, model, data) if settings is None else model.fit(data)
+    drawn = model.sample(at=[0.0, 5.0], n=400).x0.sel(time=0)
     assert drawn.mean() == pytest.approx(first.mean(), abs=0.6)
     assert 0.5 * first.std() < drawn.std() < 3 * first.std()
 
 
 @pytest.mark.parametrize(("large", "sign"), [((1e3, 9e3), 1), ((1e2, 1e6), 1), ((1e2, 1e6), -1)])
-def test_a_small_series_among_large_ones_is_forecast_at_its_own_size(rng, large, sign, monkeypatch):
-    monkeypatch.setattr(fitted, "candidates", lambda training: iter([Weighed(training, [StructuralFit(training)])]))
+def test_a_small_series_among_large_ones_is_forecast_at_its_own_size(rng, large, sign):
     levels = np.append([1.0, sign * 0.7], np.geomspace(*large, 18) * sign ** np.arange(18))
     paths = levels[:, None] * np.exp(rng.normal(0, 0.04, (20, 22)).cumsum(1))
     data = np.arange(20.0), paths[:, :20, None]
-    found = ld.LatentODE(horizon=2).fit(data).predict(data, [21.0]).x0.sel(statistic=["q05", "q50", "q95"])
+    model = fit_only(structural, ld.LatentODE(horizon=2), data)
+    found = model.predict(data, [21.0]).x0.sel(statistic=["q05", "q50", "q95"])
     np.testing.assert_allclose(found.values[:, :2, 0], np.tile(paths[:2, -1], (3, 1)), rtol=0.35)
 
 

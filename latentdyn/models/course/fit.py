@@ -27,7 +27,7 @@ MOST_SERIES = 500  # that are read
 SIGNIFICANCE = 1e-3  # of the test that the mean changes with time
 
 
-def with_course(training: Training, result: Result, is_held_out: bool) -> tuple[Model, str | None]:
+def with_course(training: Training, result: Result) -> tuple[Model, str | None]:
     """The model of a `result` mixed with the course, and None; or that model alone, and the reason.
 
     The course's gain is reported only if the result's cells are truly held out.
@@ -50,7 +50,7 @@ def with_course(training: Training, result: Result, is_held_out: bool) -> tuple[
     course = dataclasses.replace(course, departures=dataclasses.replace(course.departures, calibration=calibration))
     members, weights = [result.model, course], np.array([1 - weight, weight])
     return WithCourse(
-        schema=training.schema, members=members, weights=weights, gain=gain if is_held_out else None
+        schema=training.schema, members=members, weights=weights, gain=gain if training.is_blind else None
     ), None
 
 
@@ -102,6 +102,6 @@ def _fitted(schema: Schema, panel: Panel, start: Course | None) -> Course:
 
 def _applies(training: Training, trial: Course, cells: HeldOut) -> np.ndarray:
     """How far the course applies to each of the held-out cells (cells,)."""
-    panel = training.panel
+    panel = training.trial.panel
     query = Query(panel.series[cells.row], panel.time[cells.row], panel.time[cells.origin])
     return trial.condition(panel).applies(query)

@@ -53,9 +53,9 @@ class LawCandidate(AtOnce):
         """The score, beside the structural model's on so many readings, from which a law is given up."""
         return NEAR + MAY_TRAIL * readings
 
-    def _setting(self, panel: Panel, units: Units | None = None) -> Setting:
-        units = self.earlier.units if self.earlier else units or Units.fit(self.training.schema, panel, centred=False)
-        return Setting(self.training, panel, units, SEARCHED_ROWS)
+    def _setting(self, training: Training, panel: Panel, units: Units | None = None) -> Setting:
+        units = self.earlier.units if self.earlier else units or Units.fit(training.schema, panel, centred=False)
+        return Setting(training, panel, units, SEARCHED_ROWS)
 
     def _search(self, setting: Setting, rival: Structural | None, seeds: Sequence[Fit]) -> list[Scored]:
         """The likeliest laws. The scores of these are less the structural model's, if that is their `rival`."""
@@ -89,7 +89,7 @@ class LawCandidate(AtOnce):
             raise DataError(f"no law can be fitted to {training.records.source}: {reason}")
         if not training.held_out.any() or not can_fit(training.earlier):
             return None
-        setting = self._setting(training.earlier)
+        setting = self._setting(training.trial, training.earlier)
         self._laws = self._search(setting, trial_structural(training) if self.contested else None, ())
         self.trial_evidence = -self._laws[0].score if self._laws else -math.inf
         if (law := self._law(setting, self._laws)) is None and self.contested:
@@ -102,12 +102,10 @@ class LawCandidate(AtOnce):
             return None
         is_enough = holds_out_series(training.panel) and len(training.earlier.time) > SEARCHED_ROWS
         if self.trial and is_enough:  # More series of the same kind would show no other terms.
-            setting, laws = (
-                self._setting(training.panel, self.trial.units.covering(training.schema, training.panel)),
-                self._laws,
-            )
+            units = self.trial.units.covering(training.schema, training.panel)
+            setting, laws = self._setting(training, training.panel, units), self._laws
         else:
-            setting = self._setting(training.panel)
+            setting = self._setting(training, training.panel)
             seeds = [law.fit.in_units(self.trial.units, setting.units) for law in self._laws] if self.trial else []
             laws = self._search(setting, structural_of(training) if self.contested else None, seeds)
         if (law := self._law(setting, laws)) is None:
@@ -125,7 +123,7 @@ class LawCandidate(AtOnce):
         """Whether the trial law follows the held-out rows without process noise, and with errors of the usual size."""
         if self.trial is None:
             return False
-        training = self.training
+        training = self.training.trial
         later = forward.without(training.panel, ~training.held_out)
         if not can_fit(later):
             return False

@@ -52,8 +52,8 @@ class NeuralField(Candidate):
     def __init__(self, training: Training, start: Model | None = None) -> None:
         super().__init__(training, start)
         self.earlier: Law | None = start.part(Law) if start else None
-        units = self.earlier.units if self.earlier else Units.fit(training.schema, training.earlier, centred=True)
-        self.setting = Setting(training, training.earlier, units, MOST_ROWS)
+        units = self.earlier.units if self.earlier else Units.fit(training.trial_schema, training.earlier, centred=True)
+        self.setting = Setting(training.trial, training.earlier, units, MOST_ROWS)
         rows = min(len(training.panel.time), MOST_ROWS)
         usual = int(np.clip(MEMBER_ROWS * (1 + 3 * training.spec.thorough) // rows, 2, 8))
         self.count = len(self.earlier.fits) if self.earlier else training.spec.members or usual
@@ -113,14 +113,18 @@ class NeuralField(Candidate):
 
     @cached_property
     def _whole(self) -> Setting:
-        training = self.training
-        return Setting(
-            training, training.panel, self.setting.units.covering(training.schema, training.panel), MOST_ROWS
-        )
+        """All rows, in the trial's units unless the two differ in which channels have a log scale."""
+        training, units = self.training, self.setting.units
+        own = Units.fit(training.schema, training.panel, centred=True)
+        if self.earlier or np.array_equal(own.shift > 0, units.shift > 0):
+            own = units.covering(training.schema, training.panel)
+        return Setting(training, training.panel, own, MOST_ROWS)
 
     def complete(self) -> None:
         """Fit the members to all rows. The trial ones go on from where they are, unless they have missed too much."""
-        problem, goes_on = self._whole.problem, self.annealed if self.training.trial_sees_most else []
+        problem = self._whole.problem
+        has_same_units = np.array_equal(self._whole.units.shift, self.setting.units.shift)
+        goes_on = self.annealed if self.training.trial_sees_most and has_same_units else []
         for number in range(self.count):
             if number < len(goes_on):
                 fit = network.refined(problem, goes_on[number], ITERATIONS // 2)
@@ -131,7 +135,10 @@ class NeuralField(Candidate):
 
     def result(self) -> Result:
         trial = _ensemble(self.setting, self.trials)
-        law = _ensemble(self._whole, self.members) if self.members else trial
+        if self.members:
+            law = _ensemble(self._whole, self.members)
+        else:  # The trial's fields work in their own `Units`, whatever the schema's scales.
+            law = _ensemble(dataclasses.replace(self._whole, units=self.setting.units), self.trials)
         return Result(calibrated_law(self.training, law, trial, self.cells(), self.start), self.cells())
 
 

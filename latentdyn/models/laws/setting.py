@@ -120,7 +120,7 @@ def calibrated_law(training: Training, law: Law, trial: Law | None, cells: HeldO
     discrepancy = law.discrepancy
     if training.spec.calibrate and cells and trial and trial.discrepancy and discrepancy:
         factor = np.maximum(calibration.factor(cells.distance, cells.in_gap), 1)
-        rates = trial.discrepancy.likely_rates(training.schema, training.forward, cells, factor)
+        rates = trial.discrepancy.likely_rates(trial.schema, training.forward, cells, factor)
         # The served law has seen a longer record than the trial fit, so it holds for longer in proportion.
         discrepancy = dataclasses.replace(discrepancy, rates=rates * (1 - training.held_out.mean()))
     return dataclasses.replace(law, calibration=calibration, discrepancy=discrepancy)

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from latentdyn.cuts.held_out import HeldOut
 from latentdyn.data.panel import Panel
@@ -19,6 +20,7 @@ from latentdyn.models.neural.batches import Assembled
 from latentdyn.models.neural.ensemble import Ensemble
 from latentdyn.models.neural.member import Member, Trial
 from latentdyn.models.neural.model import NeuralModel
+from latentdyn.models.neural.trajectory import Trajectory
 from latentdyn.models.novelty import Novelty
 from latentdyn.models.structural.dependence_fit import Tracks, fit_dependence, tracks_of
 from latentdyn.models.training import Training
@@ -47,7 +49,8 @@ def calibrated(
         pooled = HeldOut.joined(distributed.joined_lists(part.cells for part in [*judged, *of_folds]))
         fitted = fitted.at_least(calibration.Calibration.fit(pooled, fitted.by_channel, calibration.LEARNED))
     if training.spec.calibrate and model.trajectory is not None:
-        alone = [dataclasses.replace(model, ensemble=judge) for judge in judges]
+        trajectory = _on_trials_scale(model.trajectory, training)
+        alone = [dataclasses.replace(model, schema=one.schema, ensemble=one, trajectory=trajectory) for one in judges]
         by_state = [solutions.gap_cells(one, training.records, trial.validation) for one in alone]
         if gaps := distributed.joined_lists(map(trial.crossed_cells, zip(*by_state))):
             fitted = dataclasses.replace(fitted, gaps=calibration.curve(HeldOut.joined(gaps)))
@@ -59,6 +62,13 @@ def calibrated(
         novelty=Novelty.of(training, with_channels=is_bare, start=start),
     )
     return model, HeldOut.joined(cells) if cells else None
+
+
+def _on_trials_scale(trajectory: Trajectory, training: Training) -> Trajectory:
+    """The served model's `trajectory`, with its scatter in the units of the trial's channels."""
+    served, trial = (pd.DataFrame(own.panel.values).std() for own in (training, training.trial))
+    stretch = (trial / served).where(served > 0, 1.0).to_numpy()
+    return dataclasses.replace(trajectory, scatter=(stretch * trajectory.scatter).tolist())
 
 
 def _fewer_draws(served: Ensemble) -> np.ndarray:

@@ -49,7 +49,7 @@ class Networks(Candidate):
             self.design = self.variant.design(Design.usual(training, basis), training.spec, training.schema)
         self.name = "networks on the structural model" if self.design.basis.uses_background else "latent dynamics"
         self.trial: Run[Trial] | None = None
-        self.runs: list[Run] = []
+        self.runs: list[Run] = []  # of the members that are served
         self._losses: np.ndarray | None = None
 
     def _ensemble(self, members: list[LatentModel], noise: np.ndarray, design: Design, base: Structural) -> Ensemble:
@@ -73,7 +73,7 @@ class Networks(Candidate):
 
     def _new_trial(self) -> Run[Trial]:
         predictor = self._predictor(0, trial_structural(self.training, self.start))
-        trial = Trial(self.training, self.variant, predictor)
+        trial = Trial(self.training.trial, self.variant, predictor)
         return Run(predictor.members[0], trial, self._schedule(trial), (self.training.spec.seed, 0), trial.best)
 
     def _add_runs(self, count: int) -> None:
@@ -102,7 +102,7 @@ class Networks(Candidate):
         if self.trial is None:
             trial = self._new_trial()
             trial.score_start()
-            self.trial, self.runs, self._losses = trial, [trial], None
+            self.trial, self._losses = trial, None
             return
         try:
             loop.train([self.trial], self.training.progress, label="choose", until=[self.trial.next_stop()])
@@ -123,7 +123,8 @@ class Networks(Candidate):
 
     def hope(self) -> float:
         """It may gain, in each of two more doublings of its steps, what it did in the last."""
-        run = self.runs[0]
+        if (run := self.trial) is None:
+            return 0.0
         earlier = [row for row in run.history if 0 < row["step"] <= run.step / 2]
         if not earlier or not math.isfinite(run.best_score):
             return 0.0
@@ -138,8 +139,10 @@ class Networks(Candidate):
             checkpoint.choice = self.name
         self._losses = None  # The trial may train further.
         by_series = sampling.holds_out_series(training.panel)
-        if not all(distributed.gather(bool(by_series or checkpoint or training.trial_sees_most))):
-            self.runs = []  # The trial has missed too much of the record to be a member.
+        trials = [self.trial] if self.trial else []
+        has_seen_enough = bool(by_series or checkpoint or training.trial_sees_most)
+        is_member = all(distributed.gather(has_seen_enough and training.trial_is_alike))
+        self.runs = trials.copy() if is_member else []
         may_halve = not design.basis.uses_background or design.members > 2
         if self.spent > 0 and may_halve and by_series and not (checkpoint or spec.members or spec.steps):
             self._add_runs(design.members // 2)
@@ -147,7 +150,17 @@ class Networks(Candidate):
             if sum(run.step for run in self.runs) > LONG_TRAINING * self.runs[0].schedule.steps:
                 return
         self._add_runs(design.members)
-        loop.train(self.runs, training.progress, checkpoint)
+        # A trial that is no member still calibrates the others, so it is trained here unless a race has done that.
+        beside = trials if not is_member and (checkpoint or not self.spent) else []
+        loop.train(beside + self.runs, training.progress, checkpoint)
+
+    def _served(self, run: Run, base: Structural) -> LatentModel:
+        """The best state of a run. That of the trial moves to modules for the channels of the `base`."""
+        if run is not self.trial:
+            return run.best
+        member = new_member(self.variant, self.training.spec, base.schema, base.background, self.design, 0)
+        member.load_state_dict(run.best.state_dict())
+        return member.eval()
 
     def result(self) -> Result:
         """The model with all its parts."""
@@ -156,9 +169,12 @@ class Networks(Candidate):
         runs = [run for run in self.runs if run.has_result] or [self.trial]
         if not runs[0].has_result:
             raise KeyboardInterrupt
-        training, design = self.training, dataclasses.replace(self.design, members=len(runs))
-        base = structural_of(training, self.start)
-        ensemble = self._ensemble([run.best for run in runs], fixed_noise(design), design, base)
+        if self.trial in runs and not self.training.trial_is_alike:  # Ctrl-C came before any other member.
+            training, base = self.training.trial, trial_structural(self.training, self.start)
+        else:
+            training, base = self.training, structural_of(self.training, self.start)
+        design = dataclasses.replace(self.design, members=len(runs))
+        ensemble = self._ensemble([self._served(run, base) for run in runs], fixed_noise(design), design, base)
         model = NeuralModel(schema=training.schema, variant=self.variant, ensemble=ensemble)
         model = solutions.with_solutions(model, training.records, training.panel)
         members = [run.objective for run in runs]

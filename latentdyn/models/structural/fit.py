@@ -41,7 +41,7 @@ def trial_structural(training: Training, start: Model | None = None) -> Structur
     """
     if "trial structural" not in training.shared:
         earlier, validation = _background_of(start, training), training.forward
-        model = fitted_structural(training.schema if start else training.trial_schema, training.earlier, earlier)
+        model = fitted_structural(training.trial_schema, training.earlier, earlier)
         if earlier is not None:
             unchanged = _model(training.schema, earlier)
             losses = [
@@ -58,7 +58,8 @@ def structural_of(training: Training, start: Model | None = None) -> Structural:
     if "structural" not in training.shared:
         model, earlier = trial_structural(training, start), _background_of(start, training)
         if model.background is not earlier and training.held_out.any():
-            nearby = model.background if training.trial_sees_most else earlier
+            has_same_periods = training.schema.plan.has_periods_of(training.trial_schema.plan)
+            nearby = model.background if training.trial_sees_most and has_same_periods else earlier
             model = fitted_structural(training.schema, training.panel, nearby)
         training.shared["structural"] = model
     return training.shared["structural"]

@@ -21,10 +21,11 @@ MOST_ROWS, MOST_CELLS = 1500, 3000  # the latest readings that are judged, of on
 FEWEST_ROWS = 150  # that are judged of each channel, however wide the table
 
 
-def with_likeliest_links(schema: Schema, records: Records, asked: Columns) -> Schema:
+def with_likeliest_links(schema: Schema, records: Records, asked: Columns, like: Schema | None = None) -> Schema:
     """The schema, with a log scale for each positive channel whose cycles and noise grow with its level.
 
     The readings' own skew, by which their kind chose its link, does not show that where a trend spreads them out.
+    The verdicts of a schema of most of the same rows may be taken over from `like`, which saves the fits.
     """
     if not schema.plan.periods or schema.network or schema.roles.events:
         return schema
@@ -40,8 +41,11 @@ def with_likeliest_links(schema: Schema, records: Records, asked: Columns) -> Sc
         column = schema.column(records, plain.name).without_gaps()
         low, high = np.quantile(column.values, [0.02, 0.98])
         if column.values.min() > CLEARANCE * np.median(column.values) > 0 and high > LEAST_RANGE * low:
-            panel = panel or schema.panel(records)
             logged, latest = plain.on_log_scale(column), column.take(np.arange(len(column.time))[-rows:])
+            if like is not None:
+                readings[number] = logged if getattr(like.readings[number], "link", None) == "log" else plain
+                continue
+            panel = panel or schema.panel(records)
             plain_evidence, log_evidence = (
                 _evidence(channel, latest, panel, schema.plan) for channel in (plain, logged)
             )
