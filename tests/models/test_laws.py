@@ -17,6 +17,7 @@ from latentdyn.models.laws import field, network
 from latentdyn.models.laws.filtering import Legs, Steps, Track, errors_with_gains, filtered, simulated
 from latentdyn.models.laws.fitting import Fit, Problem
 from latentdyn.models.laws.forms import Factor, Form, Term, library
+from latentdyn.models.laws.model import Law
 from latentdyn.models.laws.neural import NeuralField
 from latentdyn.models.laws.torch_field import LawField
 from latentdyn.models.laws.units import Units
@@ -275,3 +276,20 @@ def test_a_clean_cooling_curve_gives_newtons_law_and_no_lookalike(seed, noise):
     model = ld.LatentODE().fit(pd.DataFrame({"time": time, "T (C)": heat}))
     np.testing.assert_allclose(model.estimates_["value"], [20 / 25, -1 / 25], rtol=0.03)
     assert "d T_C/dt = " in model.summary()
+
+
+@pytest.mark.parametrize("onset", [[1, 0, 2, 3, 5, 8, 14, 15, 28, 46], [1, 2, 1, 3, 5, 4, 6, 9, 5, 6]])
+def test_counts_that_begin_after_many_zeros_are_not_taken_for_noise_about_zero(onset):
+    table = pd.DataFrame({"time": np.arange(60.0), "cases": [0] * 50 + onset})
+    model = ld.LatentODE(counts="cases", dynamics="discover").fit(table)
+    rate = model.predict(table, [59.0], noise=False).cases.sel(statistic="mean").item()
+    assert rate == pytest.approx(onset[-1], abs=2 * np.sqrt(onset[-1]))
+
+
+def test_a_run_of_zero_counts_is_no_evidence_for_or_against_a_law(rng):
+    time = np.arange(120.0)
+    counts = rng.poisson(200 * np.exp(-time / 3))
+    model = ld.LatentODE(counts="x0").fit((time, counts))
+    assert model.summary().startswith("served: a sparse law")
+    exact = stats.poisson.logpmf(counts, 200 * np.exp(-time / 3))[1:].sum()
+    assert fitted_model(model).part(Law).log_likelihood == pytest.approx(exact, abs=6)

@@ -15,6 +15,8 @@ from latentdyn.statespace.filtering import update_rule
 Array = np.ndarray
 OUTLIER = 5.0  # the standard deviations beyond which a lone reading counts for less
 SAME_TIME = 1e-6  # in steps of the solver
+# The least variance of a count. Under a smaller one, the density of a zero would stand for a chance above 1.
+LEAST_COUNT = 1 / math.tau
 VAGUE = 10.0  # the standard deviation of a scaled state before its first reading
 
 
@@ -32,7 +34,7 @@ class Track(NamedTuple):
     Attributes:
         time: (rows,) in model time.
         value: (rows, channels), NaN where unread, with the variance of its `error` bar and its `censoring`.
-        counting: (rows, channels) for counts, the variance that counting adds per unit of the state; else 0.
+        counting: (rows, channels) for counts, the size of one count, which is also the variance per unit of the state.
     """
 
     offsets: Array
@@ -207,7 +209,8 @@ def _filter(
                     continue
                 level, error = mean[channel] - dynamics.zero[channel], track.value[row, channel] - mean[channel]
                 variance = dynamics.noise[0, channel] ** 2 + (dynamics.noise[1, channel] * level) ** 2
-                variance += track.error[row, channel] + track.counting[row, channel] * abs(level)
+                one_count = track.counting[row, channel]
+                variance += track.error[row, channel] + one_count * max(abs(level), LEAST_COUNT * one_count)
                 variance += max(covariance[channel, channel], 0.0)
                 side = track.censoring[row, channel]
                 misfit, pull, weight = update_rule(error, variance, side, OUTLIER)

@@ -21,6 +21,8 @@ WEIGHT_PRIOR, PARAMETER_PRIOR = 300.0, 2.0  # standard deviations of a rate time
 SLIGHT = 0.15  # process noise over a tempo, as a share of the sensors' noise
 MOST_RISE = 8.0  # in the cost at two standard errors, where a parabola rises by 2
 SPREAD_PRIOR = 0.02  # the curvature that keeps the log of a vanished spread finite
+# Of the level. With more noise than this, a state that stays next to zero could pass for any readings at all.
+MOST_PROPORTIONAL = 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,6 +77,7 @@ class Fit:
             follows[channels : form.moving] = np.arange(form.hidden) % channels
         noise, zero = spreads[size : size + 2 * channels].reshape(2, -1), (-units.centre / units.scale)[:channels]
         noise[0] += units.resolution
+        noise[1] = np.minimum(noise[1], MOST_PROPORTIONAL)
         field, everywhere = field or form.field(units), np.empty((2, 0))
         return Dynamics(field, self.weights, spreads[:size], noise, zero, start, follows, self.step, everywhere)
 

@@ -81,6 +81,8 @@ class Setting:
         for k, kind in enumerate(schema.channels):
             slope = (kind.scaled(nudged[:, k]) - kind.scaled(signal[:, k])) / 1e-6
             misfits[:, k] -= np.log(slope) * (problem.track.censoring[:, k] == 0)
+        with np.errstate(divide="ignore"):  # No count has a chance above 1.
+            misfits = np.maximum(misfits, np.log(problem.track.counting))
         return float(misfits[problem.cells][problem.scored].sum())
 
     def law(self, fits: Sequence[Fit], chances: Array) -> Law:
