@@ -10,14 +10,12 @@ from latentdyn.models.laws.linear import LinearSystem
 from latentdyn.models.laws.neural import NeuralField
 from latentdyn.models.laws.sparse import SparseLaw
 from latentdyn.models.select import Candidate
-from latentdyn.models.structural.account import follows_known_period
-from latentdyn.models.structural.fit import StructuralFit, trial_structural
+from latentdyn.models.structural.fit import StructuralFit
 from latentdyn.models.training import Training
 from latentdyn.models.weighing import AtOnce, Weighed
 from latentdyn.training import distributed
 
-# On a shorter record without inputs, held-out rows are too few to show what networks add. To seasons they add less.
-FEW_ROWS, FEW_SEASONAL_ROWS = 1500, 4000
+FEW_ROWS = 1500  # On a shorter record without inputs, held-out rows are too few to show what networks add.
 NETWORKS = "latent networks"
 
 
@@ -94,11 +92,9 @@ def _against_networks(training: Training) -> str | None:
     switching = any(channel.kind == "on_off" for channel in schema.channels)  # A linear filter only approximates it.
     if holds_out_series(training.panel) or schema.drive.scale or switching:
         return None
-    is_seasonal = follows_known_period(trial_structural(training).background, schema)
-    fewest = FEW_SEASONAL_ROWS if is_seasonal else FEW_ROWS
-    if max(distributed.gather(len(training.panel.time))) > fewest:
+    if max(distributed.gather(len(training.panel.time))) > FEW_ROWS:
         return None
-    return f"they need eight series, inputs or over {fewest:,} rows; thorough=True tries them anyway"
+    return f"they need eight series, inputs or over {FEW_ROWS:,} rows; thorough=True tries them anyway"
 
 
 def _bases(training: Training) -> list[str]:

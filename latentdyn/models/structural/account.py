@@ -56,12 +56,6 @@ def part_names(background: Background, plan: Plan, dated: bool) -> list[str]:
     return list(dict.fromkeys([TREND, *cycles]))
 
 
-def follows_known_period(background: Background, schema: Schema) -> bool:
-    """Whether a channel follows the clock, the calendar or another period that is known."""
-    plan, dated = schema.plan, schema.clock.calendar
-    return any(period_name(plan, period, dated) in part_names(background, plan, dated) for period in plan.periods)
-
-
 def parts(background: Background, plan: Plan, dated: bool, sequences: Sequences, requests: Requests) -> Array:
     """The expected value (parts, cells) of each of the `part_names`."""
     names, (_, rows, channels) = part_names(background, plan, dated), sequences.value.shape
