@@ -25,7 +25,7 @@ WAYS = {
     "mixed": lambda: ld.LatentODE(),
     "with_course": lambda: ld.LatentODE(),
     "neural": lambda: ld.LatentODE(background=True, **NETWORKS),
-    "neural and bare": lambda: ld.LatentODE(background=False, **NETWORKS),
+    "neural and bare": lambda: ld.LatentODE(background=False, steps=25, members=1),
     "equations": lambda: ld.LatentODE(dynamics=TEXT),
     "diffusion": lambda: ld.LatentSDE(dynamics=TEXT),
 }
