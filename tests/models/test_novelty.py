@@ -1,5 +1,6 @@
 """Networks and the structural model widen their intervals for inputs and states that they never saw."""
 
+import copy
 import dataclasses
 
 import numpy as np
@@ -11,7 +12,7 @@ import latentdyn as ld
 from latentdyn.api.settings import fit_of, fitted_model
 from latentdyn.data.panel import Query
 from latentdyn.data.sources import open_source
-from latentdyn.models.base import Predicted
+from latentdyn.models.base import Paths, Predicted
 from latentdyn.models.novelty import Allowance
 
 TIME = np.arange(120.0)
@@ -26,14 +27,15 @@ def planned(power):
     return pd.concat([TABLE, pd.DataFrame({"time": [119.0001, 130], "power": power})])
 
 
+def without_allowance(model):
+    plain, fit = copy.copy(model), fit_of(model)
+    plain._fitted = dataclasses.replace(fit, model=dataclasses.replace(fit.model, novelty=None))
+    return plain
+
+
 def spreads(model, table, at):
     """The standard deviation at a time, with the allowance and without it."""
-    fit, found = fit_of(model), []
-    for novelty in (fit.model.novelty, None):
-        model._fitted = dataclasses.replace(fit, model=dataclasses.replace(fit.model, novelty=novelty))
-        found.append(model.predict(table, [at]).y.sel(statistic="std").item())
-    model._fitted = fit
-    return found
+    return [own.predict(table, [at]).y.sel(statistic="std").item() for own in (model, without_allowance(model))]
 
 
 @pytest.fixture(scope="module", params=["structural", "background", "bare"])
@@ -44,18 +46,30 @@ def model(request):
 
 
 def test_intervals_widen_only_for_inputs_outside_the_training_range(model):
-    assert np.ptp(spreads(model, planned(0.7), 129.0)) == 0
+    usual = spreads(model, planned(0.7), 129.0)
+    assert np.ptp(usual) == 0
     with_it, without = spreads(model, planned(41.0), 129.0)
-    assert with_it > 2 * without
+    assert np.sqrt(with_it**2 - without**2) > 2 * usual[0]
 
 
-def test_sampled_paths_widen_as_the_intervals_do_and_keep_the_errors_sign(model):
+def test_sampled_paths_widen_as_the_intervals_do(model):
     paths = model.sample(planned(41.0), [125.0, 129.0], n=2000).y.values.reshape(2000, 2)
     low, high = model.predict(planned(41.0), [129.0]).y.sel(statistic=["q05", "q95"]).values.ravel()
     assert np.mean((low < paths[:, 1]) & (paths[:, 1] < high)) == pytest.approx(0.9, abs=0.025)
-    with_it, without = np.transpose([spreads(model, planned(41.0), time) for time in (125.0, 129.0)])
-    of_the_error_alone = np.sqrt(np.prod(1 - (without / with_it) ** 2))
-    assert np.corrcoef(paths.T)[0, 1] > of_the_error_alone - 0.02 > 0.8
+
+
+def test_each_path_keeps_the_sign_and_the_size_of_its_error(model, rng):
+    def unit_gaussian(query):
+        return Predicted(*np.ones((4, 1, len(query.time), 1)))
+
+    served = fitted_model(model)
+    panel = served.schema.panel(open_source(planned(41.0)).records)
+    allowance = Allowance(served.novelty, served, panel, unit_gaussian, unit_gaussian)
+    query = Query(np.zeros(2, int), served.schema.plan.model_time(np.array([125.0, 129.0])))
+    still = Paths(Predicted(*np.zeros((4, 1, 2000, 2, 1))), np.zeros((2000, 2, 1)))
+    errors = allowance.paths(query, still, rng).predicted.location.reshape(2000, 2)
+    np.testing.assert_allclose(errors.std(0), 0.3 * 80, rtol=0.05)  # 41 lies 80 spreads above 1.
+    assert np.corrcoef(errors.T)[0, 1] == pytest.approx(1)
 
 
 @pytest.mark.parametrize(("own", "effect_squared"), [(1.0, 3.0), (4.0, 0.3**2 * 4)])
