@@ -14,7 +14,7 @@ from latentdyn.models.laws.sparse import SparseLaw
 from latentdyn.models.neural.bases import OnBackground
 from latentdyn.models.neural.fit import Networks
 from latentdyn.models.select import select
-from latentdyn.models.structural.fit import StructuralFit
+from latentdyn.models.structural.fit import StructuralFit, fitted_structural
 from latentdyn.training.run import Run
 
 STEP = np.arange(200.0)
@@ -117,6 +117,15 @@ def test_the_trial_network_is_served_only_where_all_rows_agree_with_its_scales_a
     assert len(model.ensemble.members) == 2
     scaled_by = table.y[:2100] if late_rise < 1 else table.y
     assert model.schema.channels[0].centre == pytest.approx(scaled_by.mean(), abs=0.005)
+
+
+def test_the_served_structural_model_starts_afresh_where_the_trial_had_other_scales(rng):
+    time = np.arange(2400.0)
+    table = pd.DataFrame({"time": time, "y": rng.normal(0, 1, 2400) + rng.normal(0, 9 * (time >= 2100)).cumsum()})
+    training = training_of(table)
+    models = StructuralFit(training).fit_all(), fitted_structural(training.schema, training.panel, None)
+    served, fresh = (model.background.misfits(training.panel, training.schema.plan).sum() for model in models)
+    assert served == pytest.approx(fresh, abs=0.01)
 
 
 def test_a_trial_that_is_no_member_is_trained_all_the_same_and_resumed_exactly(rng, tmp_path, monkeypatch):

@@ -58,8 +58,7 @@ def structural_of(training: Training, start: Model | None = None) -> Structural:
     if "structural" not in training.shared:
         model, earlier = trial_structural(training, start), _background_of(start, training)
         if model.background is not earlier and training.held_out.any():
-            has_same_periods = training.schema.plan.has_periods_of(training.trial_schema.plan)
-            nearby = model.background if training.trial_sees_most and has_same_periods else earlier
+            nearby = model.background if training.trial_sees_most and training.trial_is_alike else earlier
             model = fitted_structural(training.schema, training.panel, nearby)
         training.shared["structural"] = model
     return training.shared["structural"]
