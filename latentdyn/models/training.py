@@ -140,7 +140,7 @@ class Training:
         training = dataclasses.replace(self, trial_schema=trial_schema, is_blind=is_blind)
         is_near = self.trial_sees_most or sampling.holds_out_series(self.panel)
         training = training._under(with_likeliest_links(self.schema, records, asked, trial_schema if is_near else None))
-        if is_near and trial_scales.distance(training.panel, training.trial.panel) < trial_scales.NEAR:
+        if is_near and training.trial_is_alike:
             sharing = training._under(trial_scales.shared(training.schema, trial_schema))
             return sharing if sharing.trial_is_alike else training
         return training

@@ -1,7 +1,7 @@
 """The kinds of reading, the scales and the cycles of the trial fits, which are sought without the held-out rows.
 
-The served model has those of all rows. Where the two agree, it takes over the trial's centres and scales. Those only
-say what counts as 0 and 1, and sharing them lets a trial network be a member of the served ensemble.
+The served model has those of all rows. Where the two agree, it takes over the trial's centres and scales. Then a
+trial network sees the same numbers as the others, and can be a member of the served ensemble.
 """
 
 import dataclasses
@@ -18,8 +18,7 @@ from latentdyn.schema.columns import Columns, read_column, reading_of
 from latentdyn.schema.schema import Modelled, Schema, encoded_rows
 
 Array = np.ndarray
-NEAR = 0.3  # in spreads; with readings that differ by less, the trial's centre and scale suit all rows too
-ALIKE = 0.1  # in spreads; a network does not mind readings that differ by less from those that it learned
+ALIKE = 0.1  # in spreads; a record that has drifted further is forecast better about the centre of all its rows
 WILD = 5.0  # in spreads; a gross error counts as no more than this
 
 
