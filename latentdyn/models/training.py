@@ -1,6 +1,7 @@
 """`Training`: the data and the settings that a fit works on."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -138,11 +139,12 @@ class Training:
             return dataclasses.replace(served, trial_schema=served.schema)
         trial_schema, is_blind = trial_scales.of_earlier_rows(self.schema, records, asked, self.panel, self.held_out)
         training = dataclasses.replace(self, trial_schema=trial_schema, is_blind=is_blind)
-        is_near = self.trial_sees_most or sampling.holds_out_series(self.panel)
-        training = training._under(with_likeliest_links(self.schema, records, asked, trial_schema if is_near else None))
-        if is_near and training.trial_is_alike:
+        sees_enough = self.trial_sees_most or sampling.holds_out_series(self.panel)
+        linked = with_likeliest_links(self.schema, records, asked, trial_schema if sees_enough else None)
+        training = training._under(linked)
+        if sees_enough and training.trial_distance < trial_scales.ALIKE:
             sharing = training._under(trial_scales.shared(training.schema, trial_schema))
-            return sharing if sharing.trial_is_alike else training
+            return sharing if sharing.trial_distance < trial_scales.ALIKE else training
         return training
 
     def _under(self, schema: Schema) -> "Training":
@@ -178,14 +180,12 @@ class Training:
         return forward.without(self.panel, self.held_out) if self.trial is self else self.trial.earlier
 
     @cached_property
-    def trial_is_alike(self) -> bool:
-        """Whether the trial fits have the periods and the scales of the served ones, so that networks of both mix."""
+    def trial_distance(self) -> float:
+        """How far the trial's scales lie from the served ones; infinitely far under other periods or likelihoods."""
         families = [[channel.family for channel in schema.channels] for schema in (self.schema, self.trial_schema)]
-        return (
-            self.schema.plan.has_periods_of(self.trial_schema.plan)
-            and families[0] == families[1]
-            and trial_scales.distance(self.panel, self.trial.panel) < trial_scales.ALIKE
-        )
+        if families[0] != families[1] or not self.schema.plan.has_periods_of(self.trial_schema.plan):
+            return math.inf
+        return trial_scales.distance(self.panel, self.trial.panel)
 
     @property
     def trial_sees_most(self) -> bool:

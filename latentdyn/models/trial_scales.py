@@ -19,6 +19,7 @@ from latentdyn.schema.schema import Modelled, Schema, encoded_rows
 
 Array = np.ndarray
 ALIKE = 0.1  # in spreads; a record that has drifted further is forecast better about the centre of all its rows
+NEAR = 0.3  # in spreads; within this, the structural model and its corrections may still go on from their trials
 WILD = 5.0  # in spreads; a gross error counts as no more than this
 
 

@@ -15,6 +15,7 @@ from latentdyn.models.neural.bases import OnBackground
 from latentdyn.models.neural.fit import Networks
 from latentdyn.models.select import select
 from latentdyn.models.structural.fit import StructuralFit, fitted_structural
+from latentdyn.models.trial_scales import ALIKE
 from latentdyn.training.run import Run
 
 STEP = np.arange(200.0)
@@ -101,7 +102,8 @@ def test_a_cycle_that_begins_in_the_held_out_rows_is_unknown_to_the_trial_fit(rn
 
 
 @pytest.mark.parametrize(
-    ("late_rise", "trial_periods", "is_member"), [(0.6, [], True), (8.0, [], False), (0.6, [7.0], False)]
+    ("late_rise", "trial_periods", "is_member"),
+    [(0.6, [], True), (1.3, [], True), (8.0, [], False), (0.6, [7.0], False)],
 )
 def test_the_trial_network_is_served_only_where_all_rows_agree_with_its_scales_and_cycles(
     rng, late_rise, trial_periods, is_member
@@ -132,7 +134,7 @@ def test_a_trial_that_is_no_member_is_trained_all_the_same_and_resumed_exactly(r
     table = pd.DataFrame({"time": STEP, "y": np.sin(STEP / 2) + 3 * (STEP >= 190) + rng.normal(0, 0.05, 200)})
     settings, take_step = {"background": False, "steps": 40, "members": 1, "horizon": 6}, Run.take_step
     whole = ld.LatentODE(**settings).fit(table)
-    assert not training_of(table, **settings).trial_is_alike
+    assert training_of(table, **settings).trial_distance > ALIKE
 
     def until_step_30(run):
         if run.step == 30:

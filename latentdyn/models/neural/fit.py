@@ -20,6 +20,7 @@ from latentdyn.models.select import Candidate, Result
 from latentdyn.models.structural.fit import structural_of, trial_structural
 from latentdyn.models.structural.model import Structural
 from latentdyn.models.training import Training
+from latentdyn.models.trial_scales import ALIKE, NEAR
 from latentdyn.nn.latent import LatentModel
 from latentdyn.solver_settings import Evaluations
 from latentdyn.training import distributed, loop
@@ -132,6 +133,11 @@ class Networks(Candidate):
         hope = share ** (2 / math.log2(run.step / earlier[-1]["step"]))
         return min(hope, 0.8) if run.step < SLOW_START and not self.design.basis.uses_background else hope
 
+    @property
+    def _trial_suits(self) -> bool:
+        """Whether the trial's weights hold on the served scales. Bare dynamics are the more particular about those."""
+        return self.training.trial_distance < (NEAR if self.design.basis.uses_background else ALIKE)
+
     def complete(self) -> None:
         training, spec, design = self.training, self.training.spec, self.design
         logger.info("%s; %s", training.schema.plan, design)
@@ -141,7 +147,7 @@ class Networks(Candidate):
         by_series = sampling.holds_out_series(training.panel)
         trials = [self.trial] if self.trial else []
         has_seen_enough = bool(by_series or checkpoint or training.trial_sees_most)
-        is_member = all(distributed.gather(has_seen_enough and training.trial_is_alike))
+        is_member = all(distributed.gather(has_seen_enough and self._trial_suits))
         self.runs = trials.copy() if is_member else []
         may_halve = not design.basis.uses_background or design.members > 2
         if self.spent > 0 and may_halve and by_series and not (checkpoint or spec.members or spec.steps):
@@ -169,7 +175,7 @@ class Networks(Candidate):
         runs = [run for run in self.runs if run.has_result] or [self.trial]
         if not runs[0].has_result:
             raise KeyboardInterrupt
-        if self.trial in runs and not self.training.trial_is_alike:  # Ctrl-C came before any other member.
+        if self.trial in runs and not self._trial_suits:  # Ctrl-C came before any other member.
             training, base = self.training.trial, trial_structural(self.training, self.start)
         else:
             training, base = self.training, structural_of(self.training, self.start)

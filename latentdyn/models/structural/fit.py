@@ -14,6 +14,7 @@ from latentdyn.models.structural import dependence_fit
 from latentdyn.models.structural.model import Structural
 from latentdyn.models.structural.process import Background
 from latentdyn.models.training import Training
+from latentdyn.models.trial_scales import NEAR
 from latentdyn.models.weighing import AtOnce
 from latentdyn.schema.schema import Schema
 from latentdyn.training import distributed, workers
@@ -58,7 +59,8 @@ def structural_of(training: Training, start: Model | None = None) -> Structural:
     if "structural" not in training.shared:
         model, earlier = trial_structural(training, start), _background_of(start, training)
         if model.background is not earlier and training.held_out.any():
-            nearby = model.background if training.trial_sees_most and training.trial_is_alike else earlier
+            goes_on = training.trial_sees_most and training.trial_distance < NEAR
+            nearby = model.background if goes_on else earlier
             model = fitted_structural(training.schema, training.panel, nearby)
         training.shared["structural"] = model
     return training.shared["structural"]
