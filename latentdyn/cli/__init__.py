@@ -1,6 +1,7 @@
 """The `latentdyn` command. Heavy imports wait inside the commands, so that `--help` is instant."""
 
 import atexit
+import functools
 import gc
 import sys
 import warnings
@@ -17,8 +18,11 @@ def _say(kind: str, message: object) -> None:
     click.echo(f"{kind}: {printable(message)}", err=True)
 
 
-def _show_warning(message: object, *_: Any, **__: Any) -> None:
-    _say("warning", message)
+def _show_warning(said: set[str], message: object, *_: Any, **__: Any) -> None:
+    """Say each warning once, though a fit reads its data several times."""
+    if str(message) not in said:
+        said.add(str(message))
+        _say("warning", message)
 
 
 def _collect_seldom() -> None:
@@ -32,7 +36,7 @@ def main(arguments: list[str] | None = None) -> None:
     if arguments is None:  # The process is ours, and not a caller's.
         _collect_seldom()
     with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
+        warnings.showwarning = functools.partial(_show_warning, set())
         try:
             sys.exit(commands.main(arguments, "latentdyn", standalone_mode=False))
         except click.exceptions.NoArgsIsHelpError as error:

@@ -135,3 +135,12 @@ def test_netcdf_that_we_wrote_reads_back_for_any_year_and_has_no_valid_range(run
     run("convert far.nc -o tidy.nc")
     np.testing.assert_array_equal(ld.read("tidy.nc").time, time)
     assert "valid_range" not in xr.load_dataset("tidy.nc", decode_times=False).x.attrs
+
+
+@pytest.mark.filterwarnings("always")
+def test_a_warning_is_said_once_however_often_the_fit_meets_its_cause(tmp_path, capsys, rng):
+    table = pd.DataFrame({"time": np.arange(20.0), "y": rng.normal(size=20), "spare": np.nan})
+    table.to_csv(tmp_path / "record.csv", index=False)
+    with pytest.raises(SystemExit):
+        main(["fit", str(tmp_path / "record.csv"), "-o", str(tmp_path / "model.ldm")])
+    assert capsys.readouterr().err.count("has no readings in ['spare']") == 1
