@@ -139,7 +139,7 @@ class Training:
             return dataclasses.replace(served, trial_schema=served.schema)
         trial_schema, is_blind = trial_scales.of_earlier_rows(self.schema, records, asked, self.panel, self.held_out)
         training = dataclasses.replace(self, trial_schema=trial_schema, is_blind=is_blind)
-        sees_enough = self.trial_sees_most or sampling.holds_out_series(self.panel)
+        sees_enough = self.trial_sees_enough
         linked = with_likeliest_links(self.schema, records, asked, trial_schema if sees_enough else None)
         training = training._under(linked)
         if sees_enough and training.trial_distance < trial_scales.ALIKE:
@@ -177,7 +177,7 @@ class Training:
     @cached_property
     def earlier(self) -> Panel:
         """The rows that the trial fits see, on their scales."""
-        return forward.without(self.panel, self.held_out) if self.trial is self else self.trial.earlier
+        return forward.without(self.trial.panel, self.held_out)
 
     @cached_property
     def trial_distance(self) -> float:
@@ -192,6 +192,11 @@ class Training:
         """Whether the trial fits see so much of every channel that the served ones may go on from them."""
         read = np.isfinite(self.panel.values)
         return bool((read[~self.held_out].sum(0) >= MOST_SEEN * read.sum(0)).all())
+
+    @property
+    def trial_sees_enough(self) -> bool:
+        """Whether the trial fits see most rows, or whole series like the held-out ones."""
+        return self.trial_sees_most or sampling.holds_out_series(self.panel)
 
     @cached_property
     def forward(self) -> Validation:

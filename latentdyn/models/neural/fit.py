@@ -146,7 +146,7 @@ class Networks(Candidate):
         self._losses = None  # The trial may train further.
         by_series = sampling.holds_out_series(training.panel)
         trials = [self.trial] if self.trial else []
-        has_seen_enough = bool(by_series or checkpoint or training.trial_sees_most)
+        has_seen_enough = bool(checkpoint) or training.trial_sees_enough
         is_member = all(distributed.gather(has_seen_enough and self._trial_suits))
         self.runs = trials.copy() if is_member else []
         may_halve = not design.basis.uses_background or design.members > 2
