@@ -110,6 +110,7 @@ class Training:
         If the fit `is_further`, the schema is that of the earlier fit, and the trial fits go on from that one too.
         """
         given = records
+        keeps_schema = is_further or spec.equations is not None  # Equations bring their own kinds and links.
         records = schema.network.joined(records)[0] if schema.network else schema.with_all_kinds(records)
         panel = schema.panel(records, Watch.of(records, spec.columns.observed))
         if not (readings := int(np.isfinite(panel.values).sum())):
@@ -125,11 +126,10 @@ class Training:
             readings=readings,
             held_out=held_out,
             trial_schema=schema,
-            is_blind=not is_further,
+            is_blind=not keeps_schema,
             **session,
         )
-        # The user's equations leave no kind, link or cycle to be sought, and their states are in the user's units.
-        return training if is_further or spec.equations is not None else training._with_scales_sought(given)
+        return training if keeps_schema else training._with_scales_sought(given)
 
     def _with_scales_sought(self, records: Records) -> "Training":
         """The same with the likeliest links, and with trial fits that have a schema of their own."""

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
-from make import training_of
+from make import Decay, training_of
 
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
@@ -71,6 +71,13 @@ def test_no_figures_are_called_held_out_if_a_sensor_was_first_read_in_those_rows
     table = pd.DataFrame({"time": STEP, "old": rng.normal(size=200), "new": rng.normal(50, 1, 200)})
     assert "held-out error" in ld.LatentODE().fit(table.assign(new=table.new.where(STEP > 100))).summary()
     assert "no held-out figures" in ld.LatentODE().fit(table.assign(new=table.new.where(STEP > 160))).summary()
+
+
+def test_no_figures_are_called_held_out_where_equations_took_their_scales_from_all_rows(rng, monkeypatch):
+    monkeypatch.setattr("latentdyn.models.equations.fit.MOST_UNKNOWNS", 0)  # So an encoder is trained.
+    table = pd.DataFrame({"time": STEP[:40], "y": np.exp(-STEP[:40] / 20) + rng.normal(0, 0.01, 40)})
+    model = ld.LatentODE(dynamics=Decay(), states=["y"], steps=2, members=1).fit(table)
+    assert "no held-out figures" in model.summary()
 
 
 def test_sharp_lines_that_begin_in_the_held_out_rows_are_unknown_to_the_trial_fit(rng):
