@@ -12,8 +12,8 @@ import pandas as pd
 from latentdyn.api.series import SeriesEstimator, as_scipy_function
 from latentdyn.errors import DataError
 from latentdyn.io.table import Names, listed
-from latentdyn.models.estimates import Estimates, HasEstimates, with_errors
-from latentdyn.models.laws.model import Law
+from latentdyn.models.fields.discovered.model import Law
+from latentdyn.models.fields.estimates import Estimates, HasEstimates, with_errors
 
 DESCRIBING = ("states", "observes", "initial", "varies", "positive", "remainder", "increments")
 DISCOVER = "discover"
@@ -132,7 +132,7 @@ class EquationEstimator(SeriesEstimator):
         It fits all else again several times. A side that the data leave open is given as the parameter's bound, or as
         an infinity, with a warning. A model file holds no readings, so after `load` give the training `data` again.
         """
-        from latentdyn.models.equations import profile
+        from latentdyn.models.fields.stated import profile
 
         model = self._equations
         if (panel := model.training if data is None else self._inquiry(data).panel) is None:
@@ -188,7 +188,7 @@ class EquationEstimator(SeriesEstimator):
         """The `equations`, `discover` and `time_unit` of the `Spec`."""
         if self.dynamics in (None, DISCOVER):
             return {"equations": None, "discover": self.dynamics == DISCOVER, "time_unit": self.time_unit}
-        from latentdyn.models.equations.declared import Equations
+        from latentdyn.models.fields.stated.declared import Equations
 
         equations = Equations.of(
             self.dynamics,

@@ -30,13 +30,13 @@ VectorField = Callable[[Array, Array, Array], Array]
 FAR = 3.0  # in widths of the training range; readings this far outside it get a warning
 KINDS = {  # where each is defined; a module is loaded only when it is needed
     "structural": "structural.model.Structural",
-    "law": "laws.model.Law",
+    "law": "fields.discovered.model.Law",
     "mixed": "mixed.Mixed",
     "with_course": "course.model.WithCourse",
     "course": "course.model.Course",
     "neural": "neural.model.NeuralModel",
-    "equations": "equations.model.EquationModel",
-    "diffusion": "equations.diffusion.DiffusionModel",
+    "equations": "fields.stated.model.EquationModel",
+    "diffusion": "fields.stated.diffusion.DiffusionModel",
     "events": "events.model.EventModel",
 }
 

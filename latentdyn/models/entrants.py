@@ -5,10 +5,10 @@ from typing import Any
 
 from latentdyn.cuts.sampling import holds_out_series
 from latentdyn.models.base import Model
-from latentdyn.models.laws import neural, setting
-from latentdyn.models.laws.linear import LinearSystem
-from latentdyn.models.laws.neural import NeuralField
-from latentdyn.models.laws.sparse import SparseLaw
+from latentdyn.models.fields.discovered import neural, setting
+from latentdyn.models.fields.discovered.linear import LinearSystem
+from latentdyn.models.fields.discovered.neural import NeuralField
+from latentdyn.models.fields.discovered.sparse import SparseLaw
 from latentdyn.models.select import Candidate
 from latentdyn.models.structural.fit import StructuralFit
 from latentdyn.models.training import Training
@@ -23,7 +23,7 @@ def candidates(training: Training) -> Iterator[Candidate]:
     """What the settings and the data allow, with the one that wins a tie first. Each is imported when it is reached."""
     spec = training.spec
     if spec.equations is not None:
-        from latentdyn.models.equations.fit import candidate
+        from latentdyn.models.fields.stated.fit import candidate
 
         yield candidate(training) or next(_networks(training, ["bare"]))
     elif spec.discover:
@@ -129,7 +129,7 @@ def continued(training: Training, start: Model) -> Candidate:
         return NeuralField(training, model)
     if model.kind == "neural":
         return next(_networks(training, [model.ensemble.design.basis.kind], model))
-    from latentdyn.models.equations.fit import candidate
+    from latentdyn.models.fields.stated.fit import candidate
 
     return candidate(training, model)
 

@@ -16,8 +16,8 @@ from latentdyn.api.settings import fitted_model
 from latentdyn.data.sources import open_source
 from latentdyn.labels import learners, views
 from latentdyn.models import fitted
-from latentdyn.models.laws.linear import LinearSystem
-from latentdyn.models.laws.neural import NeuralField
+from latentdyn.models.fields.discovered.linear import LinearSystem
+from latentdyn.models.fields.discovered.neural import NeuralField
 from latentdyn.models.structural.fit import StructuralFit
 from latentdyn.models.training import Training
 from latentdyn.models.weighing import Weighed

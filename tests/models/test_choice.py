@@ -14,9 +14,9 @@ from latentdyn.data.panel import Query
 from latentdyn.models import calibration, entrants, fitted
 from latentdyn.models.base import Model, Posterior, Predicted
 from latentdyn.models.extent import Extent, Leads
-from latentdyn.models.laws.discrepancy import Discrepancy
-from latentdyn.models.laws.model import Law
-from latentdyn.models.laws.sparse import SparseLaw
+from latentdyn.models.fields.discovered.discrepancy import Discrepancy
+from latentdyn.models.fields.discovered.model import Law
+from latentdyn.models.fields.discovered.sparse import SparseLaw
 from latentdyn.models.mixed import mixed
 from latentdyn.models.neural.bases import Bare
 from latentdyn.models.neural.fit import Networks

@@ -12,7 +12,7 @@ import latentdyn as ld
 from latentdyn.api.settings import fitted_model
 from latentdyn.models import fitted
 from latentdyn.models.base import KINDS
-from latentdyn.models.laws.neural import NeuralField
+from latentdyn.models.fields.discovered.neural import NeuralField
 
 TIME = np.sort(np.random.default_rng(0).uniform(0, 30, 90))
 TABLE = pd.DataFrame({"time": TIME, "x": 5 + 4 * np.exp(-TIME / 9) + np.random.default_rng(1).normal(0, 0.1, 90)})

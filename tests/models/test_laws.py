@@ -13,15 +13,15 @@ from scipy.integrate import solve_ivp
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
 from latentdyn.models import fitted
-from latentdyn.models.laws import field, network
-from latentdyn.models.laws.filtering import Legs, Steps, Track, errors_with_gains, filtered, simulated
-from latentdyn.models.laws.fitting import Fit, Problem
-from latentdyn.models.laws.forms import Factor, Form, Term, library
-from latentdyn.models.laws.model import Law
-from latentdyn.models.laws.neural import NeuralField
-from latentdyn.models.laws.torch_field import LawField
-from latentdyn.models.laws.units import Units
-from latentdyn.models.laws.wording import Variables, equations
+from latentdyn.models.fields.discovered import field, network
+from latentdyn.models.fields.discovered.filtering import Legs, Steps, Track, errors_with_gains, filtered, simulated
+from latentdyn.models.fields.discovered.fitting import Fit, Problem
+from latentdyn.models.fields.discovered.forms import Factor, Form, Term, library
+from latentdyn.models.fields.discovered.model import Law
+from latentdyn.models.fields.discovered.neural import NeuralField
+from latentdyn.models.fields.discovered.torch_field import LawField
+from latentdyn.models.fields.discovered.units import Units
+from latentdyn.models.fields.discovered.wording import Variables, equations
 
 NO_DRIVE = Steps(np.array([0, 1]), np.zeros(1), np.empty((1, 0)))
 

@@ -10,7 +10,7 @@ from make import Decay, training_of
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
 from latentdyn.data.panel import Query
-from latentdyn.models.laws.sparse import SparseLaw
+from latentdyn.models.fields.discovered.sparse import SparseLaw
 from latentdyn.models.neural.bases import OnBackground
 from latentdyn.models.neural.fit import Networks
 from latentdyn.models.select import select
@@ -74,7 +74,7 @@ def test_no_figures_are_called_held_out_if_a_sensor_was_first_read_in_those_rows
 
 
 def test_no_figures_are_called_held_out_where_equations_took_their_scales_from_all_rows(rng, monkeypatch):
-    monkeypatch.setattr("latentdyn.models.equations.fit.MOST_UNKNOWNS", 0)  # So an encoder is trained.
+    monkeypatch.setattr("latentdyn.models.fields.stated.fit.MOST_UNKNOWNS", 0)  # So an encoder is trained.
     table = pd.DataFrame({"time": STEP[:40], "y": np.exp(-STEP[:40] / 20) + rng.normal(0, 0.01, 40)})
     model = ld.LatentODE(dynamics=Decay(), states=["y"], steps=2, members=1).fit(table)
     assert "no held-out figures" in model.summary()

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from latentdyn.errors import SolverError
-from latentdyn.models.equations.declared import Equations
+from latentdyn.models.fields.stated.declared import Equations
 from latentdyn.models.neural.bases import Bare
 from latentdyn.models.neural.design import Design
 from latentdyn.models.neural.variants.ode import Parts, States, Variant

@@ -1,0 +1,342 @@
+"""`Law`: a mixture of the fields that the readings cannot tell apart, the likeliest first."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from latentdyn.cuts.held_out import HeldOut
+from latentdyn.cuts.validation import Validation
+from latentdyn.data.panel import Panel, Query
+from latentdyn.errors import warn
+from latentdyn.io.text import identifier
+from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField, white_noise
+from latentdyn.models.calibration import Calibration
+from latentdyn.models.extent import Leads
+from latentdyn.models.fields.discovered import strays, wording
+from latentdyn.models.fields.discovered.discrepancy import Discrepancy
+from latentdyn.models.fields.discovered.field import BLOWN_UP, slopes
+from latentdyn.models.fields.discovered.filtering import Track
+from latentdyn.models.fields.discovered.fitting import Fit
+from latentdyn.models.fields.discovered.posterior import Draws
+from latentdyn.models.fields.discovered.units import Units
+from latentdyn.models.fields.estimates import Estimates, with_errors
+from latentdyn.solver_settings import Solver
+
+if TYPE_CHECKING:
+    from latentdyn.nn.fitted import FittedField
+
+Array = np.ndarray
+DRAWS, FEW_DRAWS = 256, 24
+MOST_COMPONENTS, DRAWS_PER_COMPONENT = 16, 6
+MOST_STATES = 8_000_000  # draws times queries times states at a time
+AS_GOOD = 0.1  # the odds against the likeliest law from which another is named beside it
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Law(Model):
+    """Each of the `fits` has the chance in `chances` (fits,) of being the true one.
+
+    Attributes:
+        log_likelihood: Of the training readings under the first, in the user's units.
+        time_unit: The length of the equations' unit of time on the data's clock.
+        draws: The fixed paths behind a prediction.
+        discrepancy: The allowance for a wrong form, if it has one.
+    """
+
+    kind: ClassVar[str] = "law"
+
+    units: Units
+    fits: list[Fit]
+    chances: Array
+    log_likelihood: float
+    time_unit: float = 1.0
+    draws: int = DRAWS
+    calibration: Calibration = field(default_factory=Calibration.constant)
+    discrepancy: Discrepancy | None = None
+
+    def __post_init__(self) -> None:
+        sizes = {(fit.form.channels, fit.form.inputs) for fit in self.fits}
+        if sizes != {(len(self.schema.channels), self.schema.drive_size)} or self.draws not in (DRAWS, FEW_DRAWS):
+            raise ValueError("its law has impossible sizes")
+
+    def condition(self, panel: Panel, solver: Solver | None = None) -> "Followed":
+        return Followed(self, panel)
+
+    @cached_property
+    def variables(self) -> wording.Variables:
+        """The names and the units of the likeliest law."""
+        return wording.Variables.of(self.fits[0].form, self.units, self.schema, self.time_unit)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether the field is only a few terms, without a network."""
+        return not self.fits[0].form.units
+
+    @property
+    def is_linear_system(self) -> bool:
+        """Whether inputs drive it, and each of its laws is linear and the same for all series."""
+        forms = [fit.form for fit in self.fits]
+        is_linear = all(term.rank <= 1 for form in forms for term in form.terms)
+        is_plain = not any(form.varies or form.second_order or form.units for form in forms)
+        return bool(self.schema.roles.inputs) and is_linear and is_plain
+
+    def in_words(self) -> str:
+        form = self.fits[0].form
+        if not self.is_sparse:
+            return f"a neural field on {form.moving} states, {form.hidden} of them hidden"
+        if self.is_linear_system:
+            return "a linear system" + (
+                f" with {form.hidden} hidden state{'s' * (form.hidden > 1)}" * bool(form.hidden)
+            )
+        return "a sparse law" + (", whose rates differ between series" if form.varies else "")
+
+    def equations(self) -> list[dict[str, str]]:
+        """By state, its rate of change: under the likeliest law, and under each other that fits about as well."""
+        if not self.is_sparse:
+            raise AttributeError("the model is a neural field, which has no equations to print; see vector_field")
+        return [
+            wording.equations(fit, wording.Variables.of(fit.form, self.units, self.schema, self.time_unit))
+            for fit, chance in zip(self.fits, self.chances)
+            if chance >= AS_GOOD * self.chances[0]
+        ]
+
+    def details(self) -> list[str]:
+        if not self.is_sparse:
+            return []
+        best, *others = (
+            [f"d {identifier(name)}/dt = {text}" for name, text in law.items()] for law in self.equations()
+        )
+        if self.schema.clock.calendar:
+            best.append(f"time is in units of {self.schema.clock.spell(self.time_unit)}")
+        if others:
+            best.append(f"{len(others) + 1} laws fit about equally well, and forecasts mix them; the others are:")
+        return best + [f"  {'; '.join(law)}" for law in others]
+
+    @property
+    def state_names(self) -> Sequence[Any]:
+        return self.variables.names[: self.fits[0].form.moving]
+
+    @property
+    def feature_names(self) -> list[str]:
+        form = self.fits[0].form
+        return [*self.state_names, *(f"effect {number}" for number in range(form.size - form.moving))]
+
+    def state_range(self) -> Array:
+        hidden = np.outer([-2.0, 2.0], np.ones(self.fits[0].form.hidden))
+        return self.in_users_units(np.hstack([self.units.span, hidden]))
+
+    def in_users_units(self, states: Array) -> Array:
+        """The `states` (points, states) of the likeliest law. Effects stay as they are."""
+        form, result = self.fits[0].form, states.copy()
+        result[:, : form.moving] *= self.variables.scale[: form.moving]
+        result[:, : form.channels] = self.units.values(states)[0]
+        return result
+
+    @property
+    def components(self) -> int:
+        return min(self.draws // DRAWS_PER_COMPONENT, MOST_COMPONENTS)
+
+    def shares(self, draws: int) -> Array:
+        """How many of so many draws each law gets, in pairs."""
+        return 2 * np.diff(np.round(np.append(0, self.chances.cumsum()) * draws / 2)).astype(int)
+
+    def _noise(self, fit: Fit, states: Array) -> Array:
+        """The sensors' standard deviations (..., channels) at some `states`, on the law's scale."""
+        dynamics = fit.dynamics(self.units)
+        return np.hypot(dynamics.noise[0], dynamics.noise[1] * (states[..., : fit.form.channels] - dynamics.zero))
+
+    def on_model_scale(self, fit: Fit, states: Array) -> tuple[Array, Array]:
+        """The locations (..., channels) of some `states` (..., states), and the variances of readings about them."""
+        (signals, stretch), locations, variances = self.units.values(states), [], []
+        noise = stretch * self._noise(fit, states)
+        for k, channel in enumerate(self.schema.channels):
+            signal, spread = signals[..., k], noise[..., k]
+            if channel.kind == "count":
+                signal = np.maximum(signal, 0.1 * channel.shift)  # type: ignore[attr-defined]
+                slope = 1 / (channel.scale * (signal + spread))
+            else:
+                slope = channel.slope(np.maximum(np.abs(signal), spread))  # type: ignore[attr-defined]
+            locations.append(channel.location_of(signal))
+            variances.append((slope * spread) ** 2)
+        return np.stack(locations, -1), np.stack(variances, -1)
+
+    def sensor_noise(self) -> Array:
+        typical = np.array([channel.signal_at(np.array(0.0)) for channel in self.schema.channels])
+        return np.sqrt(self.on_model_scale(self.fits[0], self.units.states(typical))[1])
+
+    def vector_field(self) -> VectorField:
+        fit, (_, centre, scale, tick) = self.fits[0], self.variables
+        compiled, count, channels = fit.form.field(self.units), fit.form.moving, fit.form.channels
+
+        def field(time: Array, states: Array, drive: Array) -> Array:
+            scaled, effects = (np.hstack([states, drive]) - centre) / scale, np.ones((len(time), fit.form.size - count))
+            scaled[:, :channels] = self.units.states(states[:, :channels])
+            rates = slopes(compiled, fit.weights, np.hstack([scaled[:, :count], effects]), scaled[:, count:])
+            stretch = np.hstack([self.units.values(scaled)[1], np.tile(scale[channels:count], (len(time), 1))])
+            return rates[:, :count] * stretch / tick
+
+        return field
+
+    def torch_field(self) -> "FittedField":
+        from latentdyn.models.fields.discovered.torch_field import LawField
+
+        return LawField(self.fits[0], self.units, self.variables, self.schema.drive_units()[0])
+
+    def estimates(self) -> Estimates:
+        """The report on the likeliest law, which takes its terms as given."""
+        fit, form, variables = self.fits[0], self.fits[0].form, self.variables
+        if not self.is_sparse or fit.covariance is None:
+            raise AttributeError("the model is a neural field, whose weights have no meaning of their own")
+        names, value, slope = wording.weights(fit, variables)
+        count, (error, spread) = len(names), (np.sqrt(np.diag(fit.covariance)), np.exp(fit.spreads))
+        std, between = error[:count] * np.abs(slope), np.full(count, np.nan)
+        if form.varies:
+            effects = spread[form.size + form.channels + form.moving :]
+            between[: len(form.terms)] = np.hypot(effects[0], effects[1:] if form.varies == "terms" else 0)
+        columns = {
+            "value": value,
+            "std": std,
+            "between": between,
+            "lower": value - 1.96 * std,
+            "upper": value + 1.96 * std,
+        }
+        channels = self.schema.channels
+        noise = self.sensor_noise() * [channel.scale for channel in channels]
+        diffusion = (spread[: form.moving] * variables.scale[: form.moving]) / math.sqrt(variables.tick)
+        noise_errors = error[count + form.size :][: 2 * form.channels].reshape(2, -1).min(0)
+        return Estimates(
+            pd.DataFrame(columns, pd.Index(names, name="parameter")),
+            fit.covariance[:count, :count] * np.outer(slope, slope),
+            with_errors(noise, noise_errors, [channel.name for channel in channels], "channel"),
+            with_errors(diffusion, error[count:][: form.moving], list(self.state_names), "state"),
+            self.log_likelihood,
+            len(error),
+        )
+
+    def held_out(self, validation: Validation) -> HeldOut:
+        return Model.held_out(dataclasses.replace(self, draws=FEW_DRAWS), validation)
+
+
+class Followed(Posterior):
+    """Paths of each law from its filtered state, in numbers that follow its chance."""
+
+    model: Law
+
+    @cached_property
+    def _track(self) -> Track:
+        return self.model.units.track(self.model.schema, self.panel)
+
+    def draws(self, fit: Fit, count: int, rng: np.random.Generator | None = None) -> Draws:
+        """So many draws under one of the laws."""
+        root = np.zeros((len(fit.weights), 0)) if fit.root is None else fit.root
+        model, dynamics = self.model, fit.dynamics(self.model.units)
+        if not model.is_sparse and model.discrepancy:
+            dynamics = strays.with_doubt(dynamics, model.units)
+        return Draws(dynamics, root, self._track, count, rng)
+
+    def excursions(self, query: Query) -> Array:
+        """How far (paths, queries) some paths of the likeliest law lie beyond the data's range, in widths of it.
+
+        One that has blown up lies infinitely far.
+        """
+        low, high = self.model.units.span
+        states = self.draws(self.model.fits[0], 32).states(query)[..., : len(low)]
+        beyond = np.maximum(low - states, states - high).clip(min=0) / (high - low + 1e-6)
+        return np.where(np.abs(states) < BLOWN_UP / 2, beyond, np.inf).max(-1)
+
+    def _drawn(self, query: Query, counts: Array, rng: np.random.Generator | None) -> tuple[Array, Array]:
+        """The locations and the noise's variances (draws, queries, channels), from so many draws of each law."""
+        model, channels = self.model, len(self.model.schema.channels)
+        fits = [(fit, count) for fit, count in zip(model.fits, counts) if count]
+        states = np.concatenate([self.draws(fit, count, rng).states(query)[..., :channels] for fit, count in fits])
+        if model.is_sparse:
+            strayed = strays.of_sparse_law(states, model.units.span)
+            if model.draws == DRAWS and (np.abs(np.median(states, 0)) > BLOWN_UP / 4).any():
+                warn("the law blows up before some of these times, so its huge results there stand for infinity")
+        else:
+            bounds = strays.network_range(model.units.span, self._track, query)
+            strayed = strays.outside(states, bounds)
+            # A file of format 4 has no allowance for a wrong form, and holds its strays at the edge.
+            unknown = strays.anywhere(bounds, len(states)) if model.discrepancy else states.clip(*bounds)
+            states = np.where(strayed[..., None], unknown, states)
+        by_law = np.split(states, np.cumsum([count for _, count in fits])[:-1])
+        parts = [model.on_model_scale(fit, drawn) for (fit, _), drawn in zip(fits, by_law)]
+        location, variance = map(np.concatenate, zip(*parts))
+        if not strayed.any():
+            return location, variance
+        chosen = strays.stand_ins(strayed)[..., None]
+        return np.take_along_axis(location, chosen, 0), np.take_along_axis(variance, chosen, 0)
+
+    def _widening(self, query: Query, location: Array) -> tuple[Array, Array]:
+        """The calibration's factor and the discrepancy's standard deviation, each (queries, channels).
+
+        The factor only widens. It fades as the draws of the `location` (draws, queries, channels) spread as far as the
+        data do, so that a long run keeps to its attractor.
+        """
+        model, panel, variance = self.model, self.panel, location.var(0)
+        first, last = panel.offsets[query.series], panel.last_rows(query.series)
+        after = panel.first_after(query.series, query.time if query.origin is None else query.origin)
+        since = np.abs(query.time - panel.time[np.maximum(after - 1, first)])
+        until = panel.time[np.minimum(after, last)] - query.time
+        in_gap = (after > first) & (after <= last) & (query.origin is None)
+        distance = np.where(in_gap, since * until / np.where(in_gap, since + until, 1), since)
+        excess = np.maximum(model.calibration.factor(distance, in_gap) - 1, 0)
+        factor = 1 + excess[:, None] * (1 - 2 * variance).clip(min=0)
+        if model.discrepancy is None or not model.discrepancy.rates.any():
+            return factor, np.zeros_like(factor)
+        leads = Leads(query.series, query.time - distance, query.time)
+        return factor, model.discrepancy.deviations(model.schema, panel, leads, np.median(location, 0), variance)
+
+    def marginals(self, query: Query) -> Predicted:
+        """The draws are sorted into equal shares, and each share becomes a Gaussian."""
+        model, size = self.model, max(fit.form.size for fit in self.model.fits)
+        counts = model.shares(model.draws)
+        result = np.zeros((4, model.components, len(query.time), len(model.schema.channels)))
+        order = np.lexsort((query.time, query.series))
+        for part in np.array_split(order, -(-len(order) * size * model.draws // MOST_STATES)):
+            location, noise = self._drawn(query.where(part), counts, None)
+            factor, deviation = self._widening(query.where(part), location)
+            ranks = np.argsort(location, 0)
+            location, noise = (
+                np.take_along_axis(table, ranks, 0).reshape(model.components, -1, *ranks.shape[1:])
+                for table in (location, noise)
+            )
+            middle, white = np.median(location, (0, 1)), noise.mean(1)
+            centres = middle + factor * (location.mean(1) - middle)
+            result[:, :, part] = (
+                np.isfinite(centres) / model.components,
+                centres,
+                factor**2 * (location.var(1) + white) + deviation**2,
+                factor**2 * white,
+            )
+        return Predicted(*np.nan_to_num(result)).with_usual_spread()
+
+    def paths(self, query: Query, sampling: Sampling) -> Paths:
+        rng = sampling.rng
+        location, noise = self._drawn(query, rng.multinomial(sampling.paths, self.model.chances), rng)
+        usual = self._drawn(query, self.model.shares(FEW_DRAWS), None)[0]
+        (factor, deviation), middle = self._widening(query, usual), np.median(usual, 0)
+        location = middle + factor * (location - middle)
+        if deviation.any() and not sampling.without_data:
+            series = np.unique(query.series, return_inverse=True)[1]
+            location += deviation * rng.standard_normal((sampling.paths, series.max() + 1, noise.shape[2]))[:, series]
+        drawn = Predicted(*np.array([np.ones_like(noise), location, factor**2 * noise, factor**2 * noise])[:, None])
+        return Paths(drawn, special.ndtr(white_noise(query, noise.shape, rng)))
+
+    def _likeliest(self, query: Query) -> Array:
+        """The states (queries, states) of the likeliest law, with the moving ones in the user's units."""
+        return self.model.in_users_units(self.draws(self.model.fits[0], 1).states(query)[0])
+
+    def states(self, query: Query) -> Array:
+        return self._likeliest(query)[:, : len(self.model.state_names)]
+
+    def features(self) -> Array:
+        """The last state of each series, with its own effects."""
+        return self._likeliest(self.last_readings())

@@ -1,0 +1,161 @@
+"""The neural field as a candidate: two trial members run in the race, and the winner fits all members to all rows."""
+
+import dataclasses
+import logging
+import math
+from functools import cached_property
+
+import numpy as np
+
+from latentdyn.cuts.held_out import HeldOut
+from latentdyn.cuts.sampling import holds_out_series
+from latentdyn.models.base import Model
+from latentdyn.models.fields.discovered import network, setting
+from latentdyn.models.fields.discovered.fitting import Fit, Problem
+from latentdyn.models.fields.discovered.model import Law
+from latentdyn.models.fields.discovered.setting import UNLIKELY, Setting, calibrated_law
+from latentdyn.models.fields.discovered.units import Units
+from latentdyn.models.select import Candidate, Result
+from latentdyn.models.structural.fit import trial_structural
+from latentdyn.models.training import Training
+
+logger = logging.getLogger("latentdyn")
+STATES, MOST_CHANNELS = 4, 3
+FEWEST_ROWS, FIRST_ROWS, MOST_ROWS = 500, 1500, 16_000
+MEMBER_ROWS = 16_000  # that all members go through together, though there are at least two and at most eight
+SHARES, ITERATIONS = (1.0, 0.3, 0.1, 0.03, 0.01), 40  # of the process noise in each stage, and the steps of one
+SLACK, BEHIND = 0.1, 0.4  # in nats per reading: what a stage may lose, and by what a member may trail the best
+LEAST_PROMISE = 0.05  # in nats per reading, by which a short fit must beat the structural model
+TRIAL_MEMBERS = 2
+HOPE = 0.8  # the share of one member's loss that may be left with the others
+
+
+def obstacle(training: Training) -> str | None:
+    """Why the data do not suit a neural field, in words; None if they do."""
+    channels = training.schema.channels
+    if reason := setting.obstacle(training):
+        return reason
+    if holds_out_series(training.panel):
+        return "it is for a few long records, and not for many series"
+    if len(channels) > MOST_CHANNELS or any(channel.kind == "count" for channel in channels):
+        return f"it takes at most {MOST_CHANNELS} channels, and no counts"
+    if len(training.panel.time) < FEWEST_ROWS or not setting.can_fit(training.earlier):
+        return f"it needs {FEWEST_ROWS} rows, with early readings of each channel"
+    return None
+
+
+class NeuralField(Candidate):
+    """Unless inputs drive the data, a short fit must already foresee each reading better than the structural model."""
+
+    name = "a neural field"
+
+    def __init__(self, training: Training, start: Model | None = None) -> None:
+        super().__init__(training, start)
+        self.earlier: Law | None = start.part(Law) if start else None
+        units = self.earlier.units if self.earlier else Units.fit(training.trial_schema, training.earlier, centred=True)
+        self.setting = Setting(training.trial, training.earlier, units, MOST_ROWS)
+        rows = min(len(training.panel.time), MOST_ROWS)
+        usual = int(np.clip(MEMBER_ROWS * (1 + 3 * training.spec.thorough) // rows, 2, 8))
+        self.count = len(self.earlier.fits) if self.earlier else training.spec.members or usual
+        self.annealed: list[Fit] = []
+        self.trials: list[Fit] = []
+        self.members: list[Fit] = []
+        self._cells: HeldOut | None = None
+        self._losses: np.ndarray | None = None
+
+    def _first_fit(self, setting: Setting, number: int) -> Fit:
+        """A member after a short fit to some of the rows."""
+        if self.earlier:
+            return dataclasses.replace(self.earlier.fits[number], step=setting.problem.step)
+        problem = dataclasses.replace(setting, most=FIRST_ROWS).problem
+        rng = np.random.default_rng([self.training.spec.seed, number])
+        fit = network.first_guess(problem, STATES - len(self.training.schema.channels), rng)
+        return network.refined(problem, network.loosened(problem, fit, SHARES[0]), ITERATIONS // 2)
+
+    def _has_promise(self, first: Fit) -> bool:
+        if self.earlier or self.annealed or self.training.schema.roles.inputs:
+            return True
+        short = dataclasses.replace(self.setting, most=FIRST_ROWS)
+        cost = short.problem.fitted(first, 8, 0.5).cost
+        bar = short.structural_cost(trial_structural(self.training))
+        logger.info("a neural field costs %.1f, and the structural model %.1f", cost, bar)
+        return bool(cost + LEAST_PROMISE * short.problem.scored.sum() < bar)
+
+    def advance(self) -> None:
+        """Fit one more trial member to the earlier rows."""
+        problem, first = self.setting.problem, self._first_fit(self.setting, len(self.annealed))
+        if self._has_promise(first):
+            self.annealed.append(_annealed(problem, first))
+            if math.isfinite((fit := problem.fitted(self.annealed[-1], 12, 0.5)).cost):
+                self.trials.append(fit)
+                self._cells = self._losses = None
+        self.spent = 100.0 * len(self.annealed)
+        self.finished = len(self.annealed) == min(self.count, TRIAL_MEMBERS) or not self.trials
+
+    def has_model(self) -> bool:
+        return bool(self.trials)
+
+    def cells(self) -> HeldOut | None:
+        if self._cells is None and self.trials and self.training.forward.cuts:
+            self._cells = _ensemble(self.setting, self.trials).held_out(self.training.forward)
+        return self._cells
+
+    def losses(self) -> np.ndarray | None:
+        if self._losses is None:
+            self._losses = super().losses()
+        return self._losses
+
+    def hope(self) -> float:
+        return HOPE
+
+    def remarks(self) -> dict[str, str]:
+        return {} if self.trials else {self.name: UNLIKELY.format(rows="the earlier rows")}
+
+    @cached_property
+    def _whole(self) -> Setting:
+        """All rows, in the trial's units unless the two differ in which channels have a log scale."""
+        training, units = self.training, self.setting.units
+        own = Units.fit(training.schema, training.panel, centred=True)
+        if self.earlier or np.array_equal(own.shift > 0, units.shift > 0):
+            own = units.covering(training.schema, training.panel)
+        return Setting(training, training.panel, own, MOST_ROWS)
+
+    def complete(self) -> None:
+        """Fit the members to all rows. The trial ones go on from where they are, unless they have missed too much."""
+        problem = self._whole.problem
+        has_same_units = np.array_equal(self._whole.units.shift, self.setting.units.shift)
+        goes_on = self.annealed if self.training.trial_sees_most and has_same_units else []
+        for number in range(self.count):
+            if number < len(goes_on):
+                fit = network.refined(problem, goes_on[number], ITERATIONS // 2)
+            else:
+                fit = _annealed(problem, self._first_fit(self._whole, number))
+            if math.isfinite((fit := problem.fitted(fit, 12, 0.5)).cost):
+                self.members.append(fit)
+
+    def result(self) -> Result:
+        trial = _ensemble(self.setting, self.trials)
+        if self.members:
+            law = _ensemble(self._whole, self.members)
+        else:  # The trial's fields work in their own `Units`, whatever the schema's scales.
+            law = _ensemble(dataclasses.replace(self._whole, units=self.setting.units), self.trials)
+        return Result(calibrated_law(self.training, law, trial, self.cells(), self.start), self.cells())
+
+
+def _annealed(problem: Problem, fit: Fit) -> Fit:
+    """The fit with the least process noise under which it still follows the readings."""
+    best, lowest = fit, math.inf
+    for share in SHARES:
+        fit = network.refined(problem, network.loosened(problem, fit, share), ITERATIONS)
+        if not fit.cost < lowest + SLACK * len(problem.scored):
+            break
+        best, lowest = fit, min(lowest, fit.cost)
+    return best
+
+
+def _ensemble(setting: Setting, fits: list[Fit]) -> Law:
+    """The law that mixes those of the fits that are near the best."""
+    ranked = sorted(fits, key=lambda fit: fit.cost)
+    worst = ranked[0].cost + BEHIND * len(setting.problem.scored)
+    kept = [dataclasses.replace(fit, covariance=None) for fit in ranked if fit.cost <= worst]
+    return setting.law(kept, np.full(len(kept), 1 / len(kept)))

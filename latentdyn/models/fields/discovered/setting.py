@@ -1,0 +1,128 @@
+"""What every kind of law needs of the training data: whether those can hold one, and the likelihood to beat."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from latentdyn.cuts.held_out import HeldOut
+from latentdyn.data.panel import Panel
+from latentdyn.models.base import Model
+from latentdyn.models.calibration import calibrated
+from latentdyn.models.fields.discovered.discrepancy import Discrepancy
+from latentdyn.models.fields.discovered.field import slopes
+from latentdyn.models.fields.discovered.fitting import Fit, Problem
+from latentdyn.models.fields.discovered.model import Law
+from latentdyn.models.fields.discovered.units import KINDS, Units
+from latentdyn.models.structural.fitting import stretches
+from latentdyn.models.structural.model import Structural
+from latentdyn.models.training import Training
+
+Array = np.ndarray
+MOST_CHANNELS, MOST_INPUTS = 6, 4
+FEWEST_ROWS = 3  # after the first of each series
+UNLIKELY = "another kind of model was far likelier on {rows}"  # why a search is given up
+
+
+def obstacle(training: Training) -> str | None:
+    """Why these data cannot hold a law, in words; None if they can."""
+    schema = training.schema
+    if unfit := [reading.name for reading in schema.readings if reading.kind not in KINDS]:
+        return f"{unfit[0]!r} is no continuous channel or count; leave it out with targets=, or declare its kind"
+    if schema.roles.impulses:
+        return "a law takes no impulses; write the equations, as in dynamics='d x/dt = dose - rate * x'"
+    if len(schema.channels) > MOST_CHANNELS or schema.drive_size > MOST_INPUTS:
+        return f"a law has at most {MOST_CHANNELS} channels, and {MOST_INPUTS} inputs and covariates; name fewer"
+    if len(training.panel.time) - len(training.panel.offsets) + 1 < FEWEST_ROWS:
+        return f"a law needs at least {FEWEST_ROWS} rows after the first of each series"
+    return None
+
+
+def can_fit(panel: Panel) -> bool:
+    """Whether a panel has a reading of each channel, and more than one row to foresee."""
+    return bool(np.isfinite(panel.values).any(0).all() and len(panel.time) > len(panel.offsets))
+
+
+def excerpt(panel: Panel, most: int) -> Panel:
+    """About `most` rows of a panel, in whole series or in a few long stretches."""
+    if len(panel.time) <= most:
+        return panel
+    rows, edges = stretches(panel.offsets, max(most // 4, 300), most)
+    return panel.of_rows(rows, np.unique(edges))
+
+
+@dataclass(frozen=True, eq=False)
+class Setting:
+    """The rows of a `panel` that a law may learn from, of which it reads at `most` so many, in some `units`."""
+
+    training: Training
+    panel: Panel
+    units: Units
+    most: int
+
+    @cached_property
+    def read(self) -> Panel:
+        """The rows that are read."""
+        return excerpt(self.panel, self.most)
+
+    @cached_property
+    def problem(self) -> Problem:
+        """The fit of a law to those."""
+        schema, units = self.training.schema, self.units
+        return Problem(units, units.track(schema, self.read), min(2 * schema.plan.gap, units.tempo))
+
+    def structural_cost(self, model: Structural) -> float:
+        """What `Fit.cost` would be for a structural model."""
+        schema, problem = self.training.schema, self.problem
+        misfits, value = model.background.misfits(self.read, model.schema.plan), problem.track.value
+        signal, nudged = self.units.values(value)[0], self.units.values(value + 1e-6)[0]
+        for k, kind in enumerate(schema.channels):
+            slope = (kind.scaled(nudged[:, k]) - kind.scaled(signal[:, k])) / 1e-6
+            misfits[:, k] -= np.log(slope) * (problem.track.censoring[:, k] == 0)
+        with np.errstate(divide="ignore"):  # No count has a chance above 1.
+            misfits = np.maximum(misfits, np.log(problem.track.counting))
+        return float(misfits[problem.cells][problem.scored].sum())
+
+    def law(self, fits: Sequence[Fit], chances: Array) -> Law:
+        """The model of some fits. Each takes steps that are short beside its rates, as simulated noise needs."""
+        schema, spec, problem = self.training.schema, self.training.spec, self.problem
+        stretches = self.units.values(problem.track.value)[1][problem.cells][problem.scored]
+        turns = [(1.0 if fit.form.units else 0.5) / usual_rate(fit, problem) for fit in fits]
+        steps = np.clip(turns, problem.step / 8, problem.step)
+        return Law(
+            schema=schema,
+            units=self.units,
+            fits=[dataclasses.replace(problem.with_any_start(fit), step=float(step)) for fit, step in zip(fits, steps)],
+            chances=chances,
+            log_likelihood=-fits[0].cost - float(np.log(stretches).sum()),
+            time_unit=1.0 if spec.time_unit is None else schema.clock.duration(spec.time_unit, "time_unit"),
+            discrepancy=Discrepancy.none(schema, self.panel),
+        )
+
+
+def usual_rate(fit: Fit, problem: Problem) -> float:
+    """The median, over the readings, of the largest size of an eigenvalue of the field's Jacobian."""
+    form, track = fit.form, problem.track
+    states = np.ones((min(len(track.value), 200), form.size))
+    states[:, : form.moving] = 0
+    states[:, : form.channels] = np.nan_to_num(
+        track.value[np.linspace(0, len(track.value) - 1, len(states)).astype(int)]
+    )
+    field, drive = form.field(problem.units), np.tile(track.drive.held.mean(0), (len(states), 1))
+    rates = slopes(field, fit.weights, states, drive)
+    columns = [slopes(field, fit.weights, states + nudge, drive) - rates for nudge in 1e-5 * np.eye(form.size)]
+    return float(np.median(np.abs(np.linalg.eigvals(np.nan_to_num(np.stack(columns, -1)) / 1e-5)).max(1))) + 1e-12
+
+
+def calibrated_law(training: Training, law: Law, trial: Law | None, cells: HeldOut | None, start: Model | None) -> Law:
+    """The `law`, with intervals that allow for what its `trial` fit missed of the held-out `cells`."""
+    calibration = calibrated(training, [cells] if cells else [], start)
+    discrepancy = law.discrepancy
+    if training.spec.calibrate and cells and trial and trial.discrepancy and discrepancy:
+        factor = np.maximum(calibration.factor(cells.distance, cells.in_gap), 1)
+        rates = trial.discrepancy.likely_rates(trial.schema, training.forward, cells, factor)
+        # The served law has seen a longer record than the trial fit, so it holds for longer in proportion.
+        discrepancy = dataclasses.replace(discrepancy, rates=rates * (1 - training.held_out.mean()))
+    return dataclasses.replace(law, calibration=calibration, discrepancy=discrepancy)

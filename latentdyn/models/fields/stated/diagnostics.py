@@ -1,0 +1,69 @@
+"""The warnings of a direct fit: no convergence, unknowns that cannot be told apart, and residuals with a pattern."""
+
+import numpy as np
+
+from latentdyn.errors import warn
+from latentdyn.models.fields.stated.estimation import LEAST_NOISE, Estimation
+
+Array = np.ndarray
+# Of successive residuals: below the first, standard errors are hardly affected, and the second suggests a poor optimum.
+MATERIAL_CORRELATION, STRONG_CORRELATION = 0.15, 0.5
+SIGNIFICANCE = 2.33  # in standard errors, for a one-sided test at 1%
+COLLINEAR = 2e-3  # an eigenvalue of the information's correlation matrix; for a pair, a correlation of 0.998
+LOOSE, UNSEEN = 0.3, 20.0  # standard errors of a coordinate: about a third of its size, and no information at all
+
+
+def correlations(fit: Estimation) -> Array:
+    """That of successive residuals (channels,), where it is material and more than noise would give; else 0.
+
+    As in Durbin and Watson's test, each smooth function that was fitted lowers the expected correlation by one over n.
+    """
+    problem, residual = fit.problem, fit.normal().residual.clip(-4, 4)
+    unknowns, found = min(len(problem.system.names), 3), np.zeros(len(fit.spreads.noise))
+    for column in range(len(found)):
+        cells = (problem.channel == column) & (problem.observed.censoring == 0)
+        values, successive = residual[cells], np.diff(problem.series[cells]) == 0
+        if (pairs := successive.sum()) > 3 and fit.spreads.noise[column] > 1000 * LEAST_NOISE:
+            correlation = (values[1:] * values[:-1])[successive].mean() / (values**2).mean()
+            if correlation > max(MATERIAL_CORRELATION, min(SIGNIFICANCE / pairs**0.5 - unknowns / pairs, 0.7)):
+                found[column] = min(correlation + (1 + unknowns * correlation) / pairs, 1 - 2 / pairs)
+    return found
+
+
+def inflations(fit: Estimation) -> Array:
+    """How many readings (channels,) say as much as one would by itself, if errors follow an autoregression."""
+    correlation = correlations(fit)
+    return (1 + correlation) / (1 - correlation)
+
+
+def confounded(names: list[str], covariance: Array) -> list[str]:
+    """The unknowns that have no effect, or whose effect others can undo. `covariance` is that of their coordinates."""
+    error = np.sqrt(np.diag(covariance))
+    information = np.linalg.pinv(covariance / np.outer(error, error), rcond=1e-15, hermitian=True)
+    inflated = np.diag(information) > 1 / (2 * COLLINEAR)
+    return [name for name, size, tied in zip(names, error, inflated) if size > UNSEEN or (tied and size > LOOSE)]
+
+
+def check_optimum(converged: bool, unknowns: list[str], covariance: Array) -> None:
+    """Warn if the search did not end, or if it ended on a ridge."""
+    if not converged:
+        warn("the fit of the equations did not converge; start their parameters nearer to the truth, or bound them")
+    if unknowns and (names := confounded(unknowns, covariance)):
+        warn(
+            f"the data cannot tell {', '.join(map(repr, names))} {'apart' if names[1:] else 'at all'}, so those values "
+            "mean little; fix one with requires_grad=False or initial=, or read more states"
+        )
+
+
+def check(fit: Estimation, reported: Array) -> None:
+    """Warn of whatever the fit cannot stand behind. `reported` holds the places of the unknowns that users see."""
+    system = fit.problem.system
+    check_optimum(
+        fit.converged, [system.names[k] for k in reported], fit.normal().eliminated()[0][np.ix_(reported, reported)]
+    )
+    if names := [channel.name for channel, found in zip(system.schema.channels, correlations(fit)) if found]:
+        warn(
+            f"the residuals of {', '.join(map(repr, names))} follow a pattern, for which the standard errors allow: "
+            "the errors are correlated, the equations miss something, or the fit ended in a poor optimum; check the "
+            "equations and the starting values, add process noise with LatentSDE, or add remainder=True"
+        )

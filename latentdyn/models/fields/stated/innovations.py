@@ -1,0 +1,102 @@
+"""Maximum likelihood for equations with process noise, by Fisher scoring on the Kalman filter's innovations."""
+
+import dataclasses
+from dataclasses import dataclass
+
+import numpy as np
+
+from latentdyn.errors import SolverError
+from latentdyn.models.fields.stated.coordinates import Coordinates
+from latentdyn.models.fields.stated.inference import LONGEST_STEP
+from latentdyn.models.fields.stated.linearised import Smoother
+from latentdyn.models.newton import Quadratic, minimised
+from latentdyn.statespace import estimate
+
+Array = np.ndarray
+NUDGE = 1e-5  # of a coordinate, for the slopes of the innovations
+DONE, SETTLED = 1e-4, 1e-2  # falls in the misfit: at which a search ends, and at which the path is not smoothed again
+MOST_ROUNDS, MOST_ITERATIONS = 15, 60
+FLAT, WIDE = 1e-6, 1e-2  # the curvatures that keep unseen parameters, and the logs of vanished noises, finite
+
+
+@dataclass(frozen=True)
+class InnovationFit:
+    """A fit at one `point`, which holds the parameters' coordinates and the logs of the diffusions and of the noises.
+
+    `x` (unknowns,) supplies the coordinates of the open starts, about which their vague prior is centred.
+    """
+
+    smoother: Smoother
+    coordinates: Coordinates
+    x: Array
+    point: Array
+    path: Array
+    converged: bool = False
+    history: tuple[float, ...] = ()
+
+    @property
+    def parameters(self) -> int:
+        """How many entries of the point are parameters."""
+        return len(self.smoother.stepper.system.parameters)
+
+    def parts(self, point: Array) -> tuple[Array, Array, Array]:
+        """The coordinates (unknowns,), the diffusions (states,) and the noises (channels,) at a point."""
+        diffusion, noise = np.split(np.exp(point[self.parameters :].clip(-25, 25)), [self.path.shape[1]])
+        return np.append(point[: self.parameters], self.x[self.parameters :]), diffusion, noise
+
+    def curvature(self, point: Array) -> Quadratic:
+        """The likelihood about a point, with the equations linearised about the present path."""
+        points = [
+            self.parts(nudged) for nudged in point + NUDGE * np.vstack([np.zeros(len(point)), np.eye(len(point))])
+        ]
+        values = self.coordinates.values(np.array([x for x, _, _ in points[: 1 + self.parameters]]))
+        about, runs = self.smoother.linearised(values, self.path), []
+        for number, (_, diffusion, noise) in enumerate(points):
+            runs.append(estimate(*self.smoother.model(about, number if number < len(values) else 0, diffusion, noise)))
+        error, variance, exact = runs[0].error, runs[0].error_variance, self.smoother.cells[2].censoring == 0
+        by_error = np.array([run.error - error for run in runs[1:]]) / NUDGE
+        by_log_variance = np.log([run.error_variance / variance for run in runs[1:]]) / NUDGE
+        pull = runs[0].score / np.sqrt(variance)
+        gradient = by_error @ pull + by_log_variance @ (exact - pull * error) / 2
+        information = by_error / variance @ by_error.T + by_log_variance * exact @ by_log_variance.T / 2
+        floor = np.where(np.arange(len(point)) < self.parameters, FLAT, WIDE)
+        if not np.isfinite(runs[0].misfit + information.sum()):
+            raise SolverError("the filter diverged; check the equations, their starting values and states=")
+        return Quadratic(runs[0].misfit, gradient, information * (1 + 1e-10 * np.eye(len(point))) + np.diag(floor))
+
+    def with_smoothed_path(self) -> "InnovationFit":
+        """The fit with the likeliest path at its point."""
+        x, diffusion, noise = self.parts(self.point)
+        return dataclasses.replace(
+            self, path=self.smoother.smoothed(self.coordinates.values(x), diffusion, noise, self.path)
+        )
+
+    def optimised(self, fixed: int | None = None) -> "InnovationFit":
+        """The fit at the likeliest point, with one entry `fixed` if given. Searching and smoothing take turns."""
+        fit, free = self, np.arange(len(self.point)) != fixed
+        for _ in range(MOST_ROUNDS):
+            fit = fit.with_smoothed_path()
+            point, before, after = fit.searched(free)
+            settled = before.cost - after.cost < SETTLED
+            fit = dataclasses.replace(
+                fit, point=point, converged=settled and after.promise() < 1, history=(*fit.history, after.cost)
+            )
+            if settled:
+                break
+        return fit
+
+    def searched(self, free: Array) -> tuple[Array, Quadratic, Quadratic]:
+        """The best point about the present path, and the likelihood's forms before and after."""
+        point, before = self.point.copy(), self.curvature(self.point)
+
+        def at(entries: Array) -> Quadratic:
+            point[free] = entries
+            try:
+                misfit, gradient, information = before if (point == self.point).all() else self.curvature(point)
+            except SolverError:
+                return before._replace(cost=np.inf)
+            return Quadratic(misfit, gradient[free], information[np.ix_(free, free)])
+
+        best, after = minimised(at, point[free], tolerance=DONE, iterations=MOST_ITERATIONS, longest=LONGEST_STEP)
+        point[free] = best
+        return point, before, after

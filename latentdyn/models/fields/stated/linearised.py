@@ -1,0 +1,233 @@
+"""Equations with process noise, linearised about a path into a model for the state-space engine.
+
+All intervals between nodes are solved as one batch from the path's states, so the cost is linear in the rows.
+Smoothing the linearised model gives a better path, and repeating that is the iterated extended Kalman smoother.
+States are in units of their typical sizes, and times are model times.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from latentdyn.data import ragged
+from latentdyn.data.drive import SortedTimes
+from latentdyn.data.panel import Observed, Panel
+from latentdyn.errors import SolverError
+from latentdyn.models.fields.stated.solution import Accuracy, Flow, Segments, first_states, with_ladder
+from latentdyn.models.fields.stated.system import System
+from latentdyn.solver_settings import Evaluations
+from latentdyn.statespace import Estimates, Readings, StateSpace, Targets, estimate
+
+Array = np.ndarray
+NUDGE = 1e-4  # of a state, for its slopes
+MOST_SMOOTHINGS, SETTLED = 25, 1e-4  # the second is the largest change of a state at which they end
+
+
+class Steps(NamedTuple):
+    """Some steps of the equations: where they `end` (variants, rows, states), and the `jacobian` in their middle."""
+
+    end: Array
+    jacobian: Array
+    length: Array
+
+    def moments(self, variant: int | slice, diffusion: Array) -> tuple[Array, Array]:
+        """The transitions, and the covariances of the process noise, for a `diffusion` (..., states).
+
+        Both are series for a short part of each step, which is then doubled. That is stable for stiff equations too.
+        """
+        scaled = self.jacobian[variant] * self.length[:, None, None]
+        doublings = max(math.ceil(math.log2(np.abs(scaled).sum(-1).max(initial=0) / 0.01 + 1e-9)), 0)
+        part, identity = scaled / 2**doublings, np.eye(scaled.shape[-1])
+        transition = power = np.broadcast_to(identity, part.shape)
+        noise = term = np.broadcast_to(
+            diffusion[..., None] ** 2 * identity * self.length[:, None, None] / 2**doublings, part.shape
+        )
+        for order in range(1, 5):
+            power, half = power @ part / order, part @ term / (order + 1)
+            term = half + half.swapaxes(-1, -2)
+            transition, noise = transition + power, noise + term
+        for _ in range(doublings):
+            transition, noise = transition @ transition, noise + transition @ noise @ transition.swapaxes(-1, -2)
+        return transition, noise
+
+
+@dataclass(frozen=True, eq=False)
+class Stepper:
+    """Takes steps of the equations on the drive of a `panel`. No step may pass the start of a segment."""
+
+    system: System
+    panel: Panel
+    accuracy: Accuracy
+    counter: Evaluations
+
+    @cached_property
+    def segments(self) -> Segments:
+        """The panel's stretches of constant input."""
+        return Segments.of(self.system, self.panel)
+
+    @torch.no_grad()
+    def __call__(self, values: Array, state: Array, series: Array, start: Array, end: Array) -> Steps:
+        """The steps from each `state` (variants, rows, states), for the unknowns `values` (variants, unknowns)."""
+        segment, (variants, rows, size) = self.segments.starts.first_after(series, start) - 1, state.shape
+        dosed, each = self.segments.starts.time[segment] == start, np.repeat(values[:, None], rows, 1)
+        times = np.column_stack([(start + end) / 2, end])
+        path = with_ladder(
+            self.accuracy,
+            lambda solver: Flow(self.system, self.segments, solver, self.counter).states(
+                each, state, segment, start, times, dosed
+            ),
+        )[0]
+        slope = self.system.scaled_field(each.reshape(variants * rows, -1))
+        time, drive = (
+            torch.from_numpy(np.concatenate([part] * variants)) for part in (times[:, 0], self.segments.drive[segment])
+        )
+        middle = torch.from_numpy(path[:, :, 0].reshape(-1, size))
+        columns = [
+            slope(time, middle + nudge, drive) - slope(time, middle - nudge, drive)
+            for nudge in NUDGE * torch.eye(size).double()
+        ]
+        return Steps(
+            path[:, :, 1],
+            (torch.stack(columns, -1) / (2 * NUDGE)).numpy().reshape(variants, rows, size, size),
+            end - start,
+        )
+
+
+class Linearised(NamedTuple):
+    """The equations about a path, for some variants of the unknowns.
+
+    Attributes:
+        start: (variants, series, states) the mean of each series' first state.
+        offset: (variants, nodes, channels) a channel's location is this plus its `slopes` times the state.
+    """
+
+    path: Array
+    steps: Steps
+    start: Array
+    offset: Array
+    slopes: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Smoother:
+    """The states at the `nodes`, given the panel's readings. Node k is the engine's time k + 1."""
+
+    stepper: Stepper
+    nodes: SortedTimes
+
+    @classmethod
+    def of(cls, stepper: Stepper, longest: float, series: Array, time: Array) -> "Smoother":
+        """With nodes at the rows, at the segments' starts and at some queries, no more than `longest` apart."""
+        panel, starts, count = stepper.panel, stepper.segments.starts, len(stepper.panel.offsets) - 1
+        inside = starts.time < panel.time[panel.last_rows(stepper.segments.series)]
+        nodes = SortedTimes.of(
+            np.append(panel.series, stepper.segments.series[inside]), np.append(panel.time, starts.time[inside]), count
+        )
+        owner, gaps = ragged.owners(nodes.offsets), np.diff(nodes.time, append=0)
+        gaps[nodes.offsets[1:] - 1] = 0
+        parts = np.ceil(gaps / longest - 0.01).clip(1, 1000).astype(int)
+        filled = np.repeat(nodes.time, parts) + np.repeat(gaps / parts, parts) * ragged.ranges(
+            np.zeros_like(parts), parts
+        )
+        return cls(stepper, SortedTimes.of(np.append(np.repeat(owner, parts), series), np.append(filled, time), count))
+
+    @cached_property
+    def series(self) -> Array:
+        """The series of each node."""
+        return ragged.owners(self.nodes.offsets)
+
+    @cached_property
+    def cells(self) -> tuple[Array, Array, Observed[Array]]:
+        """The node and the channel of each reading, and the readings."""
+        panel = self.stepper.panel
+        row, channel = np.nonzero(~np.isnan(panel.values))
+        return self.node(panel.series[row], panel.time[row]), channel, panel.observed(row, channel)
+
+    def node(self, series: Array, time: Array) -> Array:
+        """The node at each of some times that have one."""
+        return self.nodes.first_after(series, time) - 1
+
+    def first_path(self, values: Array) -> Array:
+        """A guess of the path (nodes, states): the readings where a state is read, and else the start."""
+        system, (node, channel, observed) = self.stepper.system, self.cells
+        path = self._starts(values[None])[0, self.series]
+        for column, state in system.equations.read_states(system.schema).items():
+            known, read = (
+                node[channel == column],
+                system.schema.channels[column].decode(observed.value[channel == column]),
+            )
+            for series in np.unique(self.series[known]):
+                nodes, in_series = slice(*self.nodes.offsets[series : series + 2]), self.series[known] == series
+                path[nodes, state] = (
+                    np.interp(self.nodes.time[nodes], self.nodes.time[known[in_series]], read[in_series])
+                    / system.sizes[state]
+                )
+        return path
+
+    def _starts(self, values: Array) -> Array:
+        each = np.repeat(values[:, None], len(self.nodes.offsets) - 1, 1)
+        return first_states(self.stepper.system, self.stepper.panel, each) / self.stepper.system.sizes
+
+    def linearised(self, values: Array, path: Array) -> Linearised:
+        """The equations about a `path` (nodes, states), for the unknowns `values` (variants, unknowns)."""
+        system, time, size = self.stepper.system, self.nodes.time, path.shape[1]
+        end = np.where(np.diff(self.series, append=-1) == 0, np.roll(time, -1), time)
+        steps = self.stepper(values, np.repeat(path[None], len(values), 0), self.series, time, end)
+        nudged = (path + NUDGE * np.vstack([np.zeros(size), np.eye(size)])[:, None, None]) * system.sizes
+        states = np.broadcast_to(nudged, (size + 1, len(values), *path.shape))
+        locations = system.locations(system.signals(values[:, None], time, states))
+        slopes = np.moveaxis(locations[1:] - locations[0], 0, -1) / NUDGE
+        return Linearised(path, steps, self._starts(values), locations[0] - (slopes @ path[..., None])[..., 0], slopes)
+
+    def model(self, about: Linearised, variant: int, diffusion: Array, noise: Array) -> tuple[StateSpace, Readings]:
+        """One variant as the engine takes it. An open start is vague: its standard deviation is its typical size.
+
+        Row k channels + c of the loading is channel c at node k. Then come the rows of `pair_row`.
+        """
+        (node, channel, observed), first, size = self.cells, self.nodes.offsets[:-1], about.path.shape[1]
+        transitions, disturbances = about.steps.moments(variant, diffusion)
+        shifts = about.steps.end[variant] - (transitions @ about.path[..., None])[..., 0]
+        transitions, shifts, disturbances = (np.roll(part, 1, 0) for part in (transitions, shifts, disturbances))
+        vague = np.diag(np.isin(np.arange(size), self.stepper.system.open_starts).astype(float))
+        transitions[first], shifts[first], disturbances[first] = 0, about.start[variant], vague
+        pairs = (np.eye(size)[:, None] + np.eye(size)).reshape(-1, size) / 2
+        model = StateSpace.time_varying(
+            transitions, shifts, disturbances, np.vstack([about.slopes[variant].reshape(-1, size), pairs])
+        )
+        value, variance = observed.value - about.offset[variant, node, channel], noise[channel] ** 2 + observed.error**2
+        return model, Readings.of(node + 1, node * len(noise) + channel, value, variance, observed.censoring)
+
+    def pair_row(self, first: Array, second: Array) -> Array:
+        """The row of the loading that reads the mean of two states, which for equal ones is that state."""
+        system = self.stepper.system
+        return len(self.nodes.time) * len(system.schema.channels) + first * len(system.sizes) + second
+
+    def estimated(
+        self, model: StateSpace, readings: Readings, node: Array, row: Array, last_known: Array | None = None
+    ) -> Estimates:
+        """The `row`s of the loading at their nodes, given all readings or only those up to the nodes `last_known`."""
+        node, row, last = (
+            part.ravel() for part in np.broadcast_arrays(node, row, node if last_known is None else last_known)
+        )
+        known, smoothed = np.searchsorted(readings.time, last + 1, "right"), np.full(len(node), last_known is None)
+        return estimate(model, readings, Targets(np.zeros_like(node), node + 1.0, row, known, smoothed))
+
+    def smoothed(self, values: Array, diffusion: Array, noise: Array, path: Array) -> Array:
+        """The likeliest path (nodes, states) for the `values` (unknowns,), found from a guess."""
+        system, states = self.stepper.system, np.arange(path.shape[1])
+        low, high = np.transpose([system.bounds(name) for name in system.equations.sizes]) / system.sizes
+        for number in range(MOST_SMOOTHINGS):
+            model, readings = self.model(self.linearised(values[None], path), 0, diffusion, noise)
+            mean = self.estimated(model, readings, np.arange(len(path))[:, None], self.pair_row(states, states)).mean
+            move = mean.reshape(path.shape).clip(low, high) - path
+            if not np.isfinite(move).all():
+                raise SolverError("the smoother diverged; check the equations, their starting values and states=")
+            reach = 1 + np.abs(path).max()
+            path = path + move * min(reach / max(np.abs(move).max(), 1e-300), 1 if number < 8 else 0.5)
+            if np.abs(move).max() < SETTLED:
+                break
+        return path
