@@ -12,8 +12,7 @@ from latentdyn.models import answers
 from latentdyn.models.answers import Question
 from latentdyn.models.base import Model
 from latentdyn.models.fitted import Fitted
-from latentdyn.models.structural import account
-from latentdyn.models.structural.model import Structural
+from latentdyn.models.protocols import HasComponents
 from latentdyn.readings import Channel, Reading
 
 Array = np.ndarray
@@ -24,22 +23,22 @@ COLUMNS = ["kind", "noise", "cycles", "memory", "informed_by", "network_gain"]
 def components(inquiry: Inquiry, at: Any) -> xr.Dataset:
     """As `LatentODE.components`."""
     model, asked = inquiry.model, inquiry.at(at)
-    if (structural := model.part(Structural)) is None:
+    if (structural := model.part(HasComponents)) is None:
         warn("this model's dynamics stand alone, so it has no trend or cycles to tell apart; latent() gives its states")
         medians = {name: rows[-1:] for name, rows in inquiry.statistics(asked, MEDIAN, noise=False).items()}
         return inquiry.result(asked, medians, "component", ["dynamics"])
-    names = [*account.part_names(structural.background, model.schema.plan, model.schema.clock.calendar), "rest"]
+    names = [*structural.component_names(), "rest"]
     parts = inquiry.answered(asked, False, 2 * len(names), lambda question: _components(model, structural, question))
     return inquiry.result(asked, parts, "component", names)
 
 
-def _components(model: Model, structural: Structural, question: Question) -> dict[str, Array]:
+def _components(model: Model, structural: HasComponents, question: Question) -> dict[str, Array]:
     """By column, the components (components, queries), which add up to the median.
 
     They add up on the model's scale. In the user's units, each cycle is what it adds to those before it.
     """
     schema = model.schema
-    sums = structural.condition(question.posterior.panel).components(question.query).cumsum(0)
+    sums = structural.component_values(question.posterior.panel, question.query).cumsum(0)
     medians, result = answers.summarise(model, question, MEDIAN), {}
     for reading, channels in schema.by_reading():
         levels = np.array([_signal(reading, list(stage.T[channels])) for stage in sums])
@@ -60,19 +59,18 @@ def _signal(reading: Reading, locations: list[Array]) -> Array:
 
 def describe(fitted: Fitted) -> pd.DataFrame:
     """As `LatentODE.describe`."""
-    model, structural = fitted.model, fitted.model.part_of_any_member(Structural)
+    model, structural = fitted.model, fitted.model.part_of_any_member(HasComponents)
     schema, noise, rows = model.schema, model.sensor_noise(), {}
     owner = [reading.name for reading, channels in schema.by_reading() for _ in channels]
     for reading, (first, *_) in schema.by_reading():
         row = {"kind": reading.describe() or reading.kind, "noise": _in_units(reading, noise[first])}
         row["network_gain"] = fitted.gains.get(reading.name, np.nan)
         if structural is not None:
-            background, plan, dated = structural.background, schema.plan, schema.clock.calendar
-            sizes = account.amplitudes(background, plan, dated, first)
-            row["cycles"] = {name: float(f"{_in_units(reading, size):.3g}") for name, size in sizes.items()}
-            length = account.memory(background.marginals[first], plan, dated) * plan.unit
-            row["memory"] = _duration(length) if dated else length
-            others = (owner[k] for k in account.informants(background, plan)[first])
+            traits = structural.traits(first)
+            row["cycles"] = {name: float(f"{_in_units(reading, size):.3g}") for name, size in traits.cycles.items()}
+            length = traits.memory * schema.plan.unit
+            row["memory"] = _duration(length) if schema.clock.calendar else length
+            others = (owner[k] for k in traits.informants)
             row["informed_by"] = [name for name in dict.fromkeys(others) if name != reading.name]
         rows[reading.name] = row
     table = pd.DataFrame(list(rows.values()), pd.Index(list(rows), name="channel"), COLUMNS)

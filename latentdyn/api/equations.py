@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NoReturn, Self
@@ -12,8 +13,8 @@ import pandas as pd
 from latentdyn.api.series import SeriesEstimator, as_scipy_function
 from latentdyn.errors import DataError
 from latentdyn.io.table import Names, listed
-from latentdyn.models.fields.discovered.model import Law
-from latentdyn.models.fields.estimates import Estimates, HasEstimates, with_errors
+from latentdyn.models.fields import declaring, returned
+from latentdyn.models.fields.estimates import Estimates, HasEstimates, HasParameters, HasRemainder
 
 DESCRIBING = ("states", "observes", "initial", "varies", "positive", "remainder", "increments")
 DISCOVER = "discover"
@@ -36,9 +37,10 @@ class EquationEstimator(SeriesEstimator):
     """The settings with which either estimator fits your own equations.
 
     Args:
-        dynamics: Equations as text, such as "d x/dt = -rate * x; rate = 1"; or a module `(t, state)` or
-            `(t, state, inputs)` that gives d state/dt in your units, and is copied. "discover" insists on a sparse law.
-        states: The names of a module's states, in order; or a mapping to their typical sizes.
+        dynamics: Equations as text, such as "d x/dt = -rate * x; rate = 1", in which `...` stands for terms to be
+            found; the `equations_` of a fit; or a module `(t, state)` or `(t, state, inputs)` that gives d state/dt in
+            your units, and is copied. "discover" insists on a sparse law.
+        states: The names of a module's states, in order; or a mapping to the typical sizes of hidden states.
         observes: From channel to state, or to a named expression or a method `(t, state)` that gives what the channel
             reads. By default channels observe the states and expressions of the same name.
         initial: The states that are known at each series' first row: each a number, a column or a parameter.
@@ -61,29 +63,20 @@ class EquationEstimator(SeriesEstimator):
 
     @property
     def parameters_(self) -> dict[str, Any]:
-        """The fitted parameters of `dynamics` by name. It is read-only."""
-        model: Any = self._model
-        if self._fitted_spec.equations is None:
-            raise AttributeError("only a model that was fitted with dynamics= has parameters_")
-        if model.kind == "neural":
-            each = [member.paths.values() for member in model.ensemble.members]
-            values = {name: np.mean([member[name].detach().cpu().numpy() for member in each], 0) for name in each[0]}
-        else:
-            values = model.system.named(model.values())
+        """The fitted parameters by name. The weight of a found term is called after it. It is read-only."""
+        if (model := self._model.part(HasParameters)) is None:
+            raise self._lacks("named parameters")
+        values = model.parameter_values()
         return _Parameters({name: _frozen(value) if value.ndim else value.item() for name, value in values.items()})
 
     @property
     def equations_(self) -> dict[str, str]:
-        """By state, its rate of change under the law that was found: a Python expression with NumPy's function names.
+        """By state, its rate of change with the fitted numbers in it: a Python expression with NumPy's function names.
 
         It is in your names and units, with time as in `vector_field`. A name that Python would not take has `_` in
-        place of its other signs. Give the mapping, or an edited one, as `dynamics=` to fit it again.
+        place of its other signs. Give the mapping, or an edited one, as `dynamics=` to fit its numbers again.
         """
-        if (law := self._model.part(Law)) is None:
-            raise AttributeError(
-                f"the model is {self._model.in_words()}; to insist on a law, fit with dynamics='discover'"
-            )
-        return law.equations()[0]
+        return self._equations.equations()
 
     @property
     def estimates_(self) -> pd.DataFrame:
@@ -104,8 +97,9 @@ class EquationEstimator(SeriesEstimator):
 
         A model file holds no names, so after loading the series are numbered in their order.
         """
-        report = self._equations.report
-        return _frozen_table(pd.DataFrame(report.individuals, report.series).rename_axis("series"))
+        if (by_series := self._estimates.by_series) is None:
+            raise AttributeError("a found law keeps no values by series; fit its equations_ again with varies=")
+        return _frozen_table(by_series)
 
     @property
     def noise_(self) -> pd.DataFrame:
@@ -113,11 +107,9 @@ class EquationEstimator(SeriesEstimator):
 
         On a log scale, and for a negative binomial, it is relative. Poisson counts have none of their own.
         """
-        model = self._model
-        if model.kind != "neural" or self._fitted_spec.equations is None:
-            return _frozen_table(self._estimates.noise)
-        scales = [np.nan if channel.family == "poisson" else channel.scale for channel in model.schema.channels]
-        return _frozen_table(with_errors(model.sensor_noise() * scales, np.nan, model.schema.roles.targets, "channel"))
+        if (model := self._model.part(HasParameters)) is None:
+            raise self._lacks("fitted noise of its own")
+        return _frozen_table(model.noise_table())
 
     @property
     def diffusion_(self) -> pd.DataFrame:
@@ -132,16 +124,15 @@ class EquationEstimator(SeriesEstimator):
         It fits all else again several times. A side that the data leave open is given as the parameter's bound, or as
         an infinity, with a warning. A model file holds no readings, so after `load` give the training `data` again.
         """
-        from latentdyn.models.fields.stated import profile
-
-        model = self._equations
-        if (panel := model.training if data is None else self._inquiry(data).panel) is None:
-            raise DataError("a model file holds no readings; give the training data again: profile(name, data=...)")
-        return profile.interval(model, panel, self._solver, name, level)
+        model, panel = self._equations, None if data is None else self._inquiry(data).panel
+        return model.profile(name, panel, self._solver).interval(level)
 
     @property
     def log_likelihood_(self) -> float:
-        """The log-likelihood of the training data under the fitted equations, in the data's units."""
+        """The log-likelihood of the training data under the fitted equations, in the data's units.
+
+        Every reading counts, and a start that is not given is taken at its estimate.
+        """
         return self._estimates.log_likelihood
 
     @property
@@ -152,50 +143,51 @@ class EquationEstimator(SeriesEstimator):
     @property
     def remainder_(self) -> Callable[..., np.ndarray]:
         """What the network adds to your equations, as a function like `vector_field`."""
-        model = self._model
-        if not self._fitted_with["remainder"]:
+        if (model := self._model.part(HasRemainder)) is None or not self._fitted_with["remainder"]:
             raise AttributeError("only a model that was fitted with remainder=True has remainder_")
-        return as_scipy_function(model, model.torch_field().on_arrays("remainder"))
+        return as_scipy_function(self._model, model.remainder())
 
     def what_if(self, **parameters: float) -> Self:
-        """A copy of the fitted model in which some parameters of `dynamics` have other values.
+        """A copy of the fitted model in which some of `parameters_` have other values.
 
         The other parameters keep their uncertainty, and each series keeps what its readings say of its own start.
+        Of a mixture, only the equations remain.
         """
         other = copy.copy(self)
         other._fitted = dataclasses.replace(self._fit, model=self._equations.changed(parameters))
         return other
 
+    def _lacks(self, what: str) -> AttributeError:
+        return AttributeError(
+            f"the model is {self._model.in_words()}, which has no {what}; see describe(). Fit with dynamics='discover' "
+            "or your own equations, and for a module with over 200 unknowns give initial= or positive="
+        )
+
     @property
-    def _equations(self) -> Any:
-        if (model := self._model).kind not in ("equations", "diffusion"):
-            raise AttributeError(
-                "only equations that were fitted directly have this; fit with dynamics=, and with over 200 unknowns "
-                "ask for the direct fit with initial= or positive="
-            )
+    def _equations(self) -> HasEstimates:
+        if (model := self._model.part(HasEstimates)) is None:
+            raise self._lacks("equations with estimates")
         return model
 
     @property
     def _estimates(self) -> Estimates:
-        if (model := self._model.part(HasEstimates)) is None:
-            raise AttributeError(
-                f"the model is {self._model.in_words()}, which has no named parameters; see describe(). Fit with "
-                "dynamics='discover' or your own equations, and with over 200 unknowns give initial= or positive="
-            )
-        return model.estimates()
+        return self._equations.estimates()
+
+    def _settings(self) -> dict[str, Any]:
+        """A mapping of rates is saved as the text that it stands for."""
+        as_text = {"dynamics": returned.text_of(self.dynamics)} if isinstance(self.dynamics, Mapping) else {}
+        return super()._settings() | as_text
 
     def _declared(self, process_noise: bool) -> dict[str, Any]:
         """The `equations`, `discover` and `time_unit` of the `Spec`."""
         if self.dynamics in (None, DISCOVER):
             return {"equations": None, "discover": self.dynamics == DISCOVER, "time_unit": self.time_unit}
-        from latentdyn.models.fields.stated.declared import Equations
-
-        equations = Equations.of(
+        equations = declaring.equations_of(
             self.dynamics,
-            self.states,
+            sizes=dict(self.states) if isinstance(self.states, Mapping) else dict.fromkeys(self.states or ()),
             observes=self.observes,
             remainder=self.remainder,
-            initial=self.initial,
+            initial=dict(self.initial or {}),
             varies=listed(self.varies),
             positive=listed(self.positive),
             bounds=dict(self.bounds or {}),
@@ -213,8 +205,11 @@ class EquationEstimator(SeriesEstimator):
             if given := [name for name in DESCRIBING if getattr(self, name)]:
                 raise DataError(f"{', '.join(given)} describe your own equations; pass those as dynamics=")
             return
-        is_module = hasattr(self.dynamics, "state_dict") and self.states
-        if isinstance(self.states, str) or not (is_module or isinstance(self.dynamics, str | Mapping)):
+        if isinstance(self.dynamics, os.PathLike):
+            declaring.refuse_path(os.fspath(self.dynamics))
+        if isinstance(self.states, str):
+            raise DataError(f"states must be a list of names or a mapping to their sizes, got {self.states!r}")
+        if not ((hasattr(self.dynamics, "state_dict") and self.states) or isinstance(self.dynamics, str | Mapping)):
             raise DataError("dynamics must be equations as text, or a torch module with a list of names in states=")
         if self.background:
             raise DataError("the background process does not go with dynamics=; leave it off")

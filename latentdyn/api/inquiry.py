@@ -28,6 +28,7 @@ from latentdyn.models import answers
 from latentdyn.models.answers import Question
 from latentdyn.models.base import Model, Posterior
 from latentdyn.models.fitted import Fitted
+from latentdyn.models.protocols import HasIntensity
 from latentdyn.solver_settings import Solver
 
 Array = np.ndarray
@@ -56,7 +57,8 @@ class Inquiry:
     @property
     def process(self) -> Any:
         """The model's `PointProcess`, if it has one."""
-        return getattr(self.model, "process", None)
+        model = self.model.part(HasIntensity)
+        return None if model is None else model.point_process()
 
     @cached_property
     def _joined(self) -> tuple[Records, Array]:

@@ -59,7 +59,7 @@ def _against_past(inquiry: Inquiry, rows: Array) -> dict[str, Array]:
     panel, records, posterior = inquiry.panel, inquiry.records, inquiry.posterior
     nearest, further = _scores(inquiry, answers.from_the_past(records, posterior, rows))[0], []
     age = panel.time[rows] - panel.time[panel.offsets[panel.series[rows]]]
-    for lead in inquiry.model.schema.plan.lead * LEADS if inquiry.model.kind != "equations" else ():
+    for lead in inquiry.model.schema.plan.lead * LEADS if inquiry.model.forgets else ():
         further.append(_scores(inquiry, answers.from_the_past(records, posterior, rows[age > 1.5 * lead], lead))[0])
     for name, own in nearest.items():
         others = np.reshape([scores[name] for scores in further], (-1, len(own)))

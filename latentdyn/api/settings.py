@@ -21,14 +21,12 @@ from latentdyn.io.table import listed
 from latentdyn.models import base, fitted
 from latentdyn.models.base import Model
 from latentdyn.models.fitted import Fitted
-from latentdyn.models.structural.fit import structural_of
-from latentdyn.models.structural.model import Structural
+from latentdyn.models.protocols import HasComponents
 from latentdyn.models.training import MOST_LATENT, MOST_MEMBERS, Factory, Spec, Training
 from latentdyn.schema.columns import Columns
 from latentdyn.schema.schema import Schema
 from latentdyn.solver_settings import Evaluations, Solver
 from latentdyn.storage import codec
-from latentdyn.training import distributed
 from latentdyn.training.workers import is_shown
 
 logger = logging.getLogger("latentdyn")
@@ -82,9 +80,7 @@ class SeriesSettings(Columns, Estimator):
             schema = _schema(spec, source.records, start)
             training = Training.of(spec, schema, source.records, start is not None, **session)
             del data, source  # So under torchrun a rank drops the series of the others.
-            if distributed.size() > 1 and spec.equations is None:
-                structural_of(training, start)
-                training = training.of_this_rank()
+            training = fitted.of_this_rank(training, start)
             self._fitted: Fitted = fitted.fit(training, habits, start)
         self._fitted_spec, self.evaluations_ = spec, self._fitted.evaluations
         self._warn_of_unused(self._fitted.model)
@@ -96,7 +92,7 @@ class SeriesSettings(Columns, Estimator):
 
     def _warn_of_unused(self, model: Model) -> None:
         """Name each setting that was given, and that this fit had no use for."""
-        dynamics, is_direct = getattr(self, "dynamics", None), model.kind in ("equations", "diffusion")
+        dynamics, is_direct = getattr(self, "dynamics", None), model.is_solved_directly
         unused = {
             "a direct fit of equations trains no networks": FOR_NETWORKS if is_direct else (),
             "dynamics='discover' trains no networks": (*FOR_TRAINED, "objective") if self._fitted_spec.discover else (),
@@ -231,7 +227,7 @@ def _schema(spec: Spec, records: Records, start: Model | None) -> Schema:
     """A new schema, or that of a model to `start` from. Only one with a structural part can take new scales."""
     if start is not None:
         schema = start.schema.with_horizon(spec.columns.horizon)
-        return schema.rescaled(records) if start.part(Structural) else schema
+        return schema.rescaled(records) if start.part(HasComponents) else schema
     if spec.equations is not None:
         return spec.equations.schema(records, spec.columns)
     return Schema.fit(records, spec.columns)

@@ -9,7 +9,6 @@ from sklearn.base import clone
 from latentdyn.api.base import check_count
 from latentdyn.api.series import provenance
 from latentdyn.api.settings import fit_of, fitted_model
-from latentdyn.cuts.cut import Reach
 from latentdyn.cuts.sampling import FOLDS
 from latentdyn.data.sources import open_source
 from latentdyn.errors import DataError
@@ -18,8 +17,7 @@ from latentdyn.evaluation.events import backtest_events
 from latentdyn.evaluation.origins import held_out_end, held_out_series, trials
 from latentdyn.evaluation.scores import scores
 from latentdyn.io.table import listed
-from latentdyn.models.structural.model import Structural
-from latentdyn.models.structural.process import Background
+from latentdyn.models.protocols import HasBaseline
 
 
 def backtest(
@@ -76,9 +74,8 @@ def backtest(
     fitted = ~held if refit else held
     test, past = (trials(schema, records, rows, count, outages) for rows in (held, fitted))
     forecasts = {"model": forecasters.modelled(model, test, getattr(estimator, "solver", None))}
-    if background := model.part(Background):
-        alone = Structural(schema=schema, background=background, reach=Reach.of(schema.plan.window))
-        forecasts["background"] = forecasters.modelled(alone, test, None)
+    if holder := model.part(HasBaseline):
+        forecasts["background"] = forecasters.modelled(holder.baseline(), test, None)
     forecasts |= forecasters.naive(schema, test, past)
     if outages:
         forecasts["regression"] = forecasters.regressed(schema, records.take(np.flatnonzero(fitted)), test)

@@ -88,9 +88,16 @@ class Sampling(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Model:
-    """An immutable fitted model. Its file holds its fields."""
+    """An immutable fitted model. Its file holds its fields.
+
+    Attributes:
+        is_solved_directly: Whether it is equations that were fitted without an encoder, by the user's solver if any.
+        forgets: Whether its state follows the readings, so that a slow departure shows only at longer leads.
+    """
 
     kind: ClassVar[str]
+    is_solved_directly: ClassVar[bool] = False
+    forgets: ClassVar[bool] = True
 
     schema: Schema = field(metadata=codec.UNSAVED)
 

@@ -12,7 +12,7 @@ from latentdyn.models.base import Model
 from latentdyn.models.course import fit as course
 from latentdyn.models.entrants import candidates, continued, not_tried, tries_course
 from latentdyn.models.select import Gain, Result, select
-from latentdyn.models.structural.fit import trial_structural
+from latentdyn.models.structural.fit import structural_of, trial_structural
 from latentdyn.models.training import Training
 from latentdyn.solver_settings import Evaluations
 from latentdyn.storage.codec import UNSAVED
@@ -47,6 +47,14 @@ class Fitted:
     history: pd.DataFrame = field(metadata=UNSAVED)
     complete: bool = field(default=True, metadata=UNSAVED)
     evaluations: Evaluations = field(default_factory=Evaluations, metadata=UNSAVED)
+
+
+def of_this_rank(training: Training, start: Model | None) -> Training:
+    """Under torchrun, this rank's share of the training data, once the structural model has seen all of them."""
+    if distributed.size() == 1 or training.spec.equations is not None:
+        return training
+    structural_of(training, start)
+    return training.of_this_rank()
 
 
 def fit(training: Training, habits: Mapping[str, Any], start: Model | None) -> Fitted:

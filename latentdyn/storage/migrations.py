@@ -3,7 +3,11 @@
 A migration works on the plain document and tensors, and uses no other code of the package, so it cannot drift.
 """
 
+import ast
+import keyword
 import math
+import re
+import unicodedata
 from collections.abc import Callable
 from typing import Any
 
@@ -232,13 +236,61 @@ def _from_3_to_4(document: Document, tensors: dict[str, np.ndarray]) -> None:
     document["state"] = kept | {"habits": state["reading"], "gains": state.get("gains", {}), "model": model}
 
 
+class _LogicOfFormat4(ast.NodeTransformer):
+    """Format 4 bound & and | as tightly as Python does. As `and` and `or` they get the brackets that say so."""
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        if not isinstance(node.op, ast.BitAnd | ast.BitOr):
+            return node
+        return ast.BoolOp(ast.And() if isinstance(node.op, ast.BitAnd) else ast.Or(), [node.left, node.right])
+
+
+def _statement_of_format_4(statement: str) -> str:
+    """In format 4, x(0) held at the first row, and arithmetic on numbers was a constant and no parameter."""
+    left, _, right = (part.strip() for part in statement.partition("="))
+    tree = ast.parse(right.replace("^", "**").replace("\u2212", "-"), mode="eval").body
+    functions = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    names = {node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in functions}
+    is_signed = isinstance(tree, ast.UnaryOp) and not isinstance(tree.op, ast.Not)
+    is_plain = isinstance(tree.operand if is_signed else tree, ast.Constant)  # type: ignore[attr-defined]
+    right = ast.unparse(_LogicOfFormat4().visit(tree))
+    if re.fullmatch(r"\w+", left) and names <= {"pi"} and not is_plain:
+        right = f"fixed({right})"
+    return re.sub(r"\s*\(\s*0\s*\)", "(start)", left) + f" = {right}"
+
+
+def _text_of_format_4(dynamics: str | Document) -> str:
+    """The text that means today what this one did. The numbers in a mapping of rates were fixed, as in any text."""
+    if not isinstance(dynamics, str):
+        dynamics = "\n".join(f"d {_identifier_of_format_4(str(key))}/dt = {rate}" for key, rate in dynamics["items"])
+    lines = (line.partition("#")[0] for line in unicodedata.normalize("NFKC", dynamics).splitlines())
+    return "\n".join(_statement_of_format_4(part) for line in lines for part in line.split(";") if part.strip())
+
+
+def _identifier_of_format_4(name: str) -> str:
+    word = re.sub(r"\W+", "_", unicodedata.normalize("NFKC", name)).strip("_")
+    return word if word.isidentifier() and not keyword.iskeyword(word) else f"x_{word}"
+
+
 def _from_4_to_5(document: Document, tensors: dict[str, np.ndarray]) -> None:
     """Format 5 has mixtures and a law's allowance for a wrong form, and judges models on rows that they have not seen.
 
-    What it adds to a law or a channel defaults to what format 4 did.
+    What it adds to a law or a channel defaults to what format 4 did. Typed equations are no torch module any more, and
+    some of their spellings have another meaning.
     """
-    if document["estimator"] in ("LatentODE", "LatentSDE"):
-        document["state"]["is_held_out"] = False
+    if document["estimator"] not in ("LatentODE", "LatentSDE"):
+        return
+    document["state"]["is_held_out"] = False
+    model, settings = document["state"]["model"], document["settings"]
+    if model["$kind"] in ("equations", "diffusion"):
+        model["spreads"]["log_degrees"] = {"$array": model.pop("likelihood")["$module"] + ".log_degrees"}
+        if settings["dynamics"] != {"$": "user part"}:
+            settings["dynamics"] = _text_of_format_4(settings["dynamics"])
+            del model["system"]["module"]
+    law = model.get("readings", model)
+    if law["$kind"] == "law" and (covariance := law["fits"][0]["covariance"]):
+        law["freedom"] = len(tensors[covariance["$array"]])
 
 
 MIGRATIONS: dict[int, Callable[[Document, dict[str, np.ndarray]], None]] = {

@@ -13,15 +13,16 @@ from scipy.integrate import solve_ivp
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
 from latentdyn.models import fitted
-from latentdyn.models.fields.discovered import field, network
+from latentdyn.models.fields import tape
+from latentdyn.models.fields.discovered import factors, field, network
 from latentdyn.models.fields.discovered.filtering import Legs, Steps, Track, errors_with_gains, filtered, simulated
 from latentdyn.models.fields.discovered.fitting import Fit, Problem
 from latentdyn.models.fields.discovered.forms import Factor, Form, Term, library
 from latentdyn.models.fields.discovered.model import Law
 from latentdyn.models.fields.discovered.neural import NeuralField
-from latentdyn.models.fields.discovered.torch_field import LawField
 from latentdyn.models.fields.discovered.units import Units
 from latentdyn.models.fields.discovered.wording import Variables, equations
+from latentdyn.models.fields.torch_tape import TapeModule
 
 NO_DRIVE = Steps(np.array([0, 1]), np.zeros(1), np.empty((1, 0)))
 
@@ -59,7 +60,7 @@ def hares():
 @pytest.fixture(params=["every term", "network"])
 def law(request, rng):
     """A law on two states, with random weights."""
-    frictions = Term(0, (Factor(field.SIGN, 1),)), Term(1, (Factor(field.PLAIN, 0), Factor(field.ABSOLUTE, 0)))
+    frictions = Term(0, (Factor(factors.SIGN, 1),)), Term(1, (Factor(factors.PLAIN, 0), Factor(factors.ABSOLUTE, 0)))
     form = Form(2, 0, terms=(*library(Form(2, 0), units(2)), *frictions))
     form = Form(2, 0, terms=form.terms[:3], units=5) if request.param == "network" else form
     return Fit(form, rng.normal(0, 0.3 if form.units else 0.02, form.weights), np.log([0.1] * 4 + [1e-9] * 2), 0.05)
@@ -71,7 +72,11 @@ def test_the_compiled_solver_is_torchdiffeq_on_the_torch_field(law):
     ours = simulated(
         law.dynamics(units(2)), NO_DRIVE, legs, law.weights[None], start[None, None], np.zeros((1, 2, 1, 2))
     )
-    module = LawField(law, units(2), Variables(["x", "y"], np.zeros(2), np.ones(2), 1.0), [])
+    states, weights = tape.variables(2), tape.variables(len(law.weights))
+    rates = law.form.rates(states, [], weights, ([0, 0], [1, 1]))
+    if law.form.units:
+        rates = [rate + added for rate, added in zip(rates, law.form.network(states, weights))]
+    module = TapeModule(tape.TapeField(tape.Tape.of(rates, [tape.Node(), *states, *weights]), law.weights), [])
     theirs = torchdiffeq.odeint(module, torch.tensor(start), torch.tensor([0, *times]), rtol=1e-10)[1:]
     np.testing.assert_allclose(ours[0], theirs.detach(), rtol=1e-6)
 
@@ -95,7 +100,7 @@ def test_the_likelihood_of_a_linear_law_is_that_of_its_gaussian_process(rng):
     covariance = diffusion**2 / (2 * rate) * (np.exp(-rate * lags) - np.outer(decay, decay)) + noise**2 * np.eye(40)
     values = np.linalg.cholesky(covariance) @ rng.standard_normal(40)
     whole = stats.multivariate_normal(values[0] * decay, covariance + 100 * np.outer(decay, decay)).logpdf(values)
-    form = Form(1, 0, terms=(Term(0, (Factor(field.PLAIN, 0),)),))
+    form = Form(1, 0, terms=(Term(0, (Factor(factors.PLAIN, 0),)),))
     fit = Fit(form, np.array([-rate]), np.log([diffusion, noise, 1e-12]), 0.02)
     cost = Problem(units(1), track(time, values[:, None]), 0.02).cost(fit)
     assert -cost == pytest.approx(whole - stats.norm(0, np.hypot(10, noise)).logpdf(0), abs=2e-3)
@@ -135,9 +140,9 @@ def test_a_law_runs_from_a_new_start_and_differentiates_through_torchdiffeq(hare
 def test_what_is_printed_can_be_fitted_again_and_drawn(hares):
     table, model = hares
     edited = model.equations_ | {"hare": "birth*hare - 0.028*hare*lynx_k; birth = 0.5"}
-    assert ld.LatentODE(dynamics=edited, likelihood="gaussian").fit(table[:30]).parameters_["birth"] == pytest.approx(
-        0.55, rel=0.03
-    )
+    found = ld.LatentODE(dynamics=edited, likelihood="gaussian").fit(table).parameters_
+    truth = {"birth": 0.55, "hare: hare*lynx_k": -0.028, "lynx_k: lynx_k": -0.8, "lynx_k: hare*lynx_k": 0.024}
+    assert found == pytest.approx(truth, rel=0.03)
     drawn = {line.get_label(): line.get_xydata() for line in ld.plot.phase(model, table).lines}
     np.testing.assert_allclose(drawn["not stable"], model.fixed_points().iloc[:, :2])
     np.testing.assert_allclose(drawn["readings"], table.iloc[:, 1:])

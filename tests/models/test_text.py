@@ -44,7 +44,7 @@ def test_the_command_gives_nists_values_and_a_file_that_needs_no_class_and_holds
         ("a\na = b\nb = a + 1", "by itself"),
         ("1\nO2(0) = 2", "line 2"),
         ("-" * 500 + "1", "nested"),
-        ("1" + "\n#" * 20_000, "20,000"),
+        ("1" + "\n#" * 100_000, "100,000"),
     ],
     ids=range(10),
 )

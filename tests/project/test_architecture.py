@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import latentdyn
+from latentdyn.models.base import KINDS
 
 PACKAGE = Path(latentdyn.__file__).parent
 MAY_IMPORT = {
@@ -85,6 +86,28 @@ def test_nothing_outside_the_estimators_uses_private_members(layer):
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Attribute) and node.attr[0] == "_" != node.attr[1] and node.attr not in public:
                 assert ast.unparse(node.value) == "self", f"{path.name} uses {ast.unparse(node)}"
+
+
+@pytest.mark.parametrize("layer", ["api", "evaluation", "cli", "plot"])
+def test_the_upper_layers_ask_for_protocols_and_never_for_a_kind_of_model(layer):
+    classes = {place.rpartition(".")[2] for place in KINDS.values()}
+    assert not classes & {name[-1] for name in imports(layer) if name[:2] == ["latentdyn", "models"]}
+    for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Attribute) and node.attr == "kind":
+                assert "model" not in ast.unparse(node.value).rpartition(".")[2], f"{path.name}: {ast.unparse(node)}"
+            if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in ("part", "part_of_any_member"):
+                assert ast.unparse(node.args[0]).startswith("Has"), f"{path.name}: {ast.unparse(node)}"
+
+
+def test_typed_equations_load_no_torch(tmp_path):
+    script = (
+        "import sys, latentdyn as ld; table = ld.datasets.predator_prey()[:40];"
+        "text = 'd hare/dt = a * hare - b * hare * lynx; d lynx/dt = -c * lynx + ...; a = 0.5; b = 0.03; c = 1';"
+        "ld.LatentSDE(dynamics=ld.LatentODE(dynamics=text).fit(table).equations_).fit(table).save('model.ldm');"
+        "model = ld.load('model.ldm'); model.forecast(table); model.fixed_points(); sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
 
 
 def test_a_fit_and_a_forecast_without_networks_load_no_torch(record, tmp_path):

@@ -37,6 +37,10 @@ class EventModel(Model):
     def parts(self) -> tuple[Any, ...]:
         return self, self.process, *self.readings.parts()
 
+    def point_process(self) -> PointProcess:
+        """As in `HasIntensity`."""
+        return self.process
+
     def in_words(self) -> str:
         return f"a point process, beside {self.readings.in_words()}"
 

@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +17,7 @@ from latentdyn.data.panel import Panel, Query
 from latentdyn.data.records import Records
 from latentdyn.errors import warn
 from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField
+from latentdyn.models.fields.estimates import noise_by_channel
 from latentdyn.models.neural.design import Design
 from latentdyn.models.neural.ensemble import Ensemble
 from latentdyn.models.neural.trajectory import Trajectory
@@ -64,9 +66,14 @@ class NeuralModel(Model):
         """The uncalibrated background as a model of its own."""
         return Structural(schema=self.schema, background=self.ensemble.background, reach=self.ensemble.design.reach)
 
+    def baseline(self) -> Structural:
+        """As in `HasBaseline`."""
+        return self.structural.baseline()
+
     def parts(self) -> tuple[Any, ...]:
         corrected = (self.structural,) if self.ensemble.design.basis.uses_background else ()
-        return self, self.ensemble.background, self.novelty, *corrected
+        stated = (_Stated(self),) if isinstance(self.variant, AnchoredEquations) else ()
+        return self, self.ensemble.background, self.novelty, *corrected, *stated
 
     def in_words(self) -> str:
         if self.ensemble.design.basis.uses_background:
@@ -188,6 +195,26 @@ class Encoded(Posterior):
 
     def doubts(self, records: Records) -> Iterator[str]:
         return self.model.schema.doubts(records, self._ensemble.design.basis.reach)
+
+
+@dataclass(frozen=True)
+class _Stated:
+    """What a `model` whose dynamics are the user's module says of that module."""
+
+    model: NeuralModel
+
+    def parameter_values(self) -> dict[str, Array]:
+        """The mean of the members' parameters, by name."""
+        each = [cast(Any, member.paths).values() for member in self.model.ensemble.members]
+        return {name: np.mean([member[name].detach().cpu().numpy() for member in each], 0) for name in each[0]}
+
+    def noise_table(self) -> pd.DataFrame:
+        """The noise by channel, without standard errors."""
+        return noise_by_channel(self.model, np.nan)
+
+    def remainder(self) -> VectorField:
+        """What a network adds to the equations."""
+        return self.model.torch_field().on_arrays("remainder")
 
 
 class _LatentField(FittedField):

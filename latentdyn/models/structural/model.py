@@ -19,6 +19,7 @@ from latentdyn.errors import warn
 from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField
 from latentdyn.models.calibration import Calibration
 from latentdyn.models.novelty import Allowance, Novelty
+from latentdyn.models.protocols import Traits
 from latentdyn.models.structural import account
 from latentdyn.models.structural.dependence import Dependence
 from latentdyn.models.structural.process import Background, Local
@@ -80,6 +81,27 @@ class Structural(Model):
 
     def correlation(self) -> Array:
         return self.background.correlation(self.schema.plan.lead)
+
+    def component_names(self) -> list[str]:
+        """As in `HasComponents`."""
+        return account.part_names(self.background, self.schema.plan, self.schema.clock.calendar)
+
+    def component_values(self, panel: Panel, query: Query) -> Array:
+        """As in `HasComponents`."""
+        return self.condition(panel).components(query)
+
+    def traits(self, channel: int) -> Traits:
+        """As in `HasComponents`."""
+        background, plan, dated = self.background, self.schema.plan, self.schema.clock.calendar
+        return Traits(
+            cycles=account.amplitudes(background, plan, dated, channel),
+            memory=account.memory(background.marginals[channel], plan, dated),
+            informants=account.informants(background, plan)[channel],
+        )
+
+    def baseline(self) -> "Structural":
+        """As in `HasBaseline`."""
+        return Structural(schema=self.schema, background=self.background, reach=Reach.of(self.schema.plan.window))
 
     def _generator(self) -> Array:
         return (

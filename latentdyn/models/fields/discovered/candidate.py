@@ -16,16 +16,24 @@ from latentdyn.errors import DataError
 from latentdyn.models.base import Model
 from latentdyn.models.fields.discovered.fitting import Fit, Problem
 from latentdyn.models.fields.discovered.model import Law
-from latentdyn.models.fields.discovered.search import NEAR, Scored
-from latentdyn.models.fields.discovered.setting import UNLIKELY, Setting, calibrated_law, can_fit, obstacle
+from latentdyn.models.fields.discovered.setting import (
+    FITTED_ROWS,
+    SEARCHED_ROWS,
+    UNLIKELY,
+    Setting,
+    calibrated_law,
+    can_fit,
+    obstacle,
+    with_likelihood,
+)
 from latentdyn.models.fields.discovered.units import Units
+from latentdyn.models.fields.selection import NEAR, Scored
 from latentdyn.models.structural.fit import structural_of, trial_structural
 from latentdyn.models.structural.model import Structural
 from latentdyn.models.training import Training
 from latentdyn.models.weighing import AtOnce
 
 logger = logging.getLogger("latentdyn")
-SEARCHED_ROWS, FITTED_ROWS = 600, 8000  # the most on which terms are chosen, and on which their weights are fitted
 MOST_LAWS, LEAST_ODDS = 6, 0.02  # in a mixture, and against the best
 MAY_TRAIL = 0.1  # in nats per reading; a law that foresees the next reading worse may still forecast better far ahead
 BLOW_UP_ODDS = 1e-5  # beforehand, of a path that becomes infinite
@@ -117,7 +125,7 @@ class LawCandidate(AtOnce):
         return law
 
     def calibrated(self, model: Any) -> Law:
-        return calibrated_law(self.training, model, self.trial, self.cells, self.start)
+        return with_likelihood(self.training, calibrated_law(self.training, model, self.trial, self.cells, self.start))
 
     def leaves_only_noise(self) -> bool:
         """Whether the trial law follows the held-out rows without process noise, and with errors of the usual size."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from latentdyn.models.fields.discovered import field as kinds
+from latentdyn.models.fields.discovered import factors as kinds
 from latentdyn.models.fields.discovered.forms import Factor, Form, Term
 
 Familiar = Mapping[Term, int]  # by term, the sign that its weight must have, or 0 for either

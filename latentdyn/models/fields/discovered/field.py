@@ -1,7 +1,7 @@
-"""A small vector field, and its compiled solver with sensitivities.
+"""A law's field, and the Runge-Kutta steps that carry its linearisation along for the filter.
 
-The field is a sum of terms, each a weight times a product of factors, plus an optional network with one hidden layer.
-It is data and not code, so one compilation serves every law. Its variables are the states and then the drive.
+The field is a tape of terms, plus an optional network with one hidden layer. The variables of the tape are the states,
+the drive, and the weights of the terms.
 """
 
 import math
@@ -10,12 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from latentdyn.compilation import inner_vectorised, vectorised
+from latentdyn.models.fields.interpreter import differentiate, run
 
 Array = np.ndarray
-ONE, PLAIN, SINE, COSINE, LOG, ROOT, SATURATION, HILL, EXPONENTIAL, ABSOLUTE, SIGN = range(11)  # the kinds of factor
 BLOWN_UP = 1e30  # a scaled state that gets so far has blown up. It stays there, so that its cube is still a number.
-SLIP = 0.03  # the scaled rate within which dry friction changes its sign; a sharper change would make the field stiff
-TINY = 1e-6  # logs and roots are not taken of less
 LONGEST_TURN, FINEST = 0.4, 1 / 128  # the most that a rate times a step may be, and the least share of a usual step
 
 
@@ -23,20 +21,16 @@ class Field(NamedTuple):
     """The weights of a field are those of its terms, its factors' own parameters, its jumps, and the network's layers.
 
     Attributes:
-        kind: (factors,) with the `variable` of each, and the place of its `parameter` among the weights, or -1.
-        stretch: (factors,) a sine's argument is `offset` plus this times the variable.
-        target: (terms,) the state that each term moves, and `factors` (terms, 5) its factors; the first is `ONE`.
+        code: That of the tape, with its first `registers` and those of its `rates`.
+        taped: How many of the weights are variables of the tape.
         jumps: The place of the weights (states, inputs) by which a step of an input moves the states at once, or -1.
         units: Of the network, whose layers are (units, variables + 1) and (states, units).
     """
 
-    kind: Array
-    variable: Array
-    parameter: Array
-    offset: Array
-    stretch: Array
-    target: Array
-    factors: Array
+    code: Array
+    registers: Array
+    rates: Array
+    taped: int
     jumps: int
     units: int
 
@@ -45,7 +39,8 @@ class Room(NamedTuple):
     """What compiled code works in, as it allocates nothing.
 
     Attributes:
-        point: (variables,) where the field is evaluated, and `basis` (3, factors) the factors with their two slopes.
+        registers: Of the tape, with their `adjoints` (states, registers).
+        point: (variables,) the first of those, which hold the states and the drive.
         stages: (5, states) those of a Runge-Kutta step.
         jacobian: (states, states) in the states, and `forcing` (states, columns) in the weights.
         carried: (states, states + columns) the transition so far, and the state's slopes in the weights.
@@ -53,8 +48,9 @@ class Room(NamedTuple):
         tally: (1,) the steps that were tried.
     """
 
+    registers: Array
     point: Array
-    basis: Array
+    adjoints: Array
     stages: Array
     jacobian: Array
     forcing: Array
@@ -68,57 +64,24 @@ class Room(NamedTuple):
     def of(cls, field: Field, states: int, inputs: int, columns: int) -> "Room":
         """Room for slopes in so many weights: all of them, or none."""
         square, wide = (states, states), (states, states + columns)
-        shapes = [(states + inputs,), (3, len(field.kind)), (5, states), square, (states, columns)]
-        return cls(*map(np.zeros, [*shapes, square, wide, square, wide, (1,)]))
+        registers = field.registers.copy()
+        shapes = [(states, len(registers)), (5, states), square, (states, columns), square, wide, square, wide, (1,)]
+        return cls(registers, registers[: states + inputs], *map(np.zeros, shapes))
 
 
 @inner_vectorised
-def _factors(field: Field, weights: Array, point: Array, basis: Array) -> None:
-    """Write each factor, its slope in its variable, and its slope in its parameter."""
-    for k in range(1, len(field.kind)):
-        kind, x = field.kind[k], point[field.variable[k]]
-        value, slope, by_parameter = x, 1.0, 0.0
-        if kind == PLAIN:
-            pass
-        elif kind in (SINE, COSINE):
-            angle = field.offset[k] + field.stretch[k] * x + (math.pi / 2 if kind == COSINE else 0.0)
-            value, slope = math.sin(angle), field.stretch[k] * math.cos(angle)
-        elif kind == LOG:
-            value, slope = math.log(field.stretch[k] * max(x, TINY)), 1 / x if x > TINY else 0.0
-        elif kind == ROOT:
-            value = math.sqrt(max(x, TINY))
-            slope = 0.5 / value if x > TINY else 0.0
-        elif kind == ABSOLUTE:
-            value, slope = abs(x), math.copysign(1.0, x)
-        elif kind == SIGN:
-            value = math.tanh(x / SLIP)
-            slope = (1 - value * value) / SLIP
-        elif kind == EXPONENTIAL:
-            value = math.exp(min(weights[field.parameter[k]] * x, 30.0))
-            slope, by_parameter = weights[field.parameter[k]] * value, x * value
-        else:
-            half = math.exp(weights[field.parameter[k]])
-            if kind == SATURATION:
-                value, slope = x / (half + abs(x)), half / (half + abs(x)) ** 2
-            else:
-                value, slope = x * x / (half * half + x * x), 2 * x * (half / (half * half + x * x)) ** 2
-            by_parameter = -x * slope
-        basis[0, k], basis[1, k], basis[2, k] = value, slope, by_parameter
-    basis[0, 0] = 1.0
+def _load_weights(field: Field, weights: Array, point: Array, registers: Array) -> None:
+    for k in range(field.taped):
+        registers[len(point) + k] = weights[k]
 
 
 @inner_vectorised
-def _slope(field: Field, weights: Array, point: Array, basis: Array, out: Array) -> None:
-    """Write the field at a point."""
-    _factors(field, weights, point, basis)
+def _slope(field: Field, weights: Array, point: Array, registers: Array, out: Array) -> None:
+    """Write the field at a point, whose `registers` have the weights."""
     size, width = len(out), len(point) + 1
+    run(field.code, registers)
     for i in range(size):
-        out[i] = 0.0
-    for term in range(len(field.target)):
-        product = weights[term]
-        for place in range(field.factors.shape[1]):
-            product *= basis[0, field.factors[term, place]]
-        out[field.target[term]] += product
+        out[i] = registers[field.rates[i]]
     first = len(weights) - field.units * (width + size)
     for unit in range(field.units):
         total = weights[first + unit * width + width - 1]
@@ -130,29 +93,16 @@ def _slope(field: Field, weights: Array, point: Array, basis: Array, out: Array)
 
 
 @inner_vectorised
-def _linearise(field: Field, weights: Array, point: Array, basis: Array, jacobian: Array, forcing: Array) -> None:
-    """Write the field's slopes in the states and, if there is room, in the weights. `basis` is that of the point."""
+def _linearise(field: Field, weights: Array, room: Room) -> None:
+    """Write the field's derivatives in the states and, if there is room, in the weights, where it was last run."""
+    point, adjoints, jacobian, forcing = room.point, room.adjoints, room.jacobian, room.forcing
     size, width, wanted = len(jacobian), len(point) + 1, forcing.shape[1] > 0
+    differentiate(field.code, room.registers, field.rates, adjoints)
     for i in range(size):
         for j in range(size):
-            jacobian[i, j] = 0.0
-        for j in range(forcing.shape[1]):
-            forcing[i, j] = 0.0
-    for term in range(len(field.target)):
-        target, whole = field.target[term], 1.0
-        for place in range(field.factors.shape[1]):
-            factor = field.factors[term, place]
-            whole *= basis[0, factor]
-            if factor and weights[term] != 0:
-                others = weights[term]
-                for other in range(field.factors.shape[1]):
-                    others *= basis[0, field.factors[term, other]] if other != place else 1.0
-                if field.variable[factor] < size:
-                    jacobian[target, field.variable[factor]] += others * basis[1, factor]
-                if wanted and field.parameter[factor] >= 0:
-                    forcing[target, field.parameter[factor]] += others * basis[2, factor]
-        if wanted:
-            forcing[target, term] = whole
+            jacobian[i, j] = adjoints[i, j]
+        for k in range(field.taped if wanted else 0):
+            forcing[i, k] = adjoints[i, len(point) + k]
     first = len(weights) - field.units * (width + size)
     for unit in range(field.units):
         row = first + unit * width
@@ -229,6 +179,7 @@ def solve(
     linearisation along.
     """
     point, stages, size, linearised = room.point, room.stages, len(state), len(diffusion) > 0
+    _load_weights(field, weights, point, room.registers)
     left = abs(length)
     step = left / max(math.ceil(left / longest - 1e-6), 1)
     while left > 1e-9 * longest:
@@ -238,13 +189,13 @@ def solve(
         for stage in range(3):
             for i in range(size):
                 point[i] = state[i] + (signed / 2 * stages[stage - 1, i] if stage else 0.0)
-            _slope(field, weights, point, room.basis, stages[stage])
+            _slope(field, weights, point, room.registers, stages[stage])
         for i in range(size):
             change = max(change, abs(stages[1, i] - stages[0, i]))
             turn = max(turn, 2 * abs(stages[2, i] - stages[1, i]))
         rate = turn / (change + 1e-7 / step)
         if linearised:
-            _linearise(field, weights, point, room.basis, room.jacobian, room.forcing)
+            _linearise(field, weights, room)
             for i in range(size):
                 for j in range(size):
                     rate = max(rate, step / 3 * math.sqrt(abs(room.jacobian[i, j] * room.jacobian[j, i])))
@@ -253,7 +204,7 @@ def solve(
             continue
         for i in range(size):
             point[i] = state[i] + signed * stages[2, i]
-        _slope(field, weights, point, room.basis, stages[3])
+        _slope(field, weights, point, room.registers, stages[3])
         escaped = False
         for i in range(size):
             moved = state[i] + signed / 6 * (stages[0, i] + 2 * (stages[1, i] + stages[2, i]) + stages[3, i])
@@ -269,13 +220,17 @@ def solve(
 
 
 @vectorised
-def _slopes(field: Field, weights: Array, points: Array, basis: Array, out: Array) -> None:
+def _slopes(field: Field, weights: Array, points: Array, registers: Array, out: Array) -> None:
+    point = registers[: points.shape[1]]
+    _load_weights(field, weights, point, registers)
     for row in range(len(points)):
-        _slope(field, weights, points[row], basis, out[row])
+        for k in range(len(point)):
+            point[k] = points[row, k]
+        _slope(field, weights, point, registers, out[row])
 
 
 def slopes(field: Field, weights: Array, states: Array, drive: Array) -> Array:
     """The field (points, states) at `states` (points, states) under a `drive` (points, inputs)."""
     out = np.empty(states.shape)
-    _slopes(field, weights, np.ascontiguousarray(np.hstack([states, drive])), np.zeros((3, len(field.kind))), out)
+    _slopes(field, weights, np.ascontiguousarray(np.hstack([states, drive])), field.registers.copy(), out)
     return out

@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from latentdyn.models.fields.discovered.field import ABSOLUTE, PLAIN, Field
+from latentdyn.models.fields.discovered.factors import ABSOLUTE, PLAIN
+from latentdyn.models.fields.discovered.field import Field
 from latentdyn.models.fields.discovered.filtering import OUTLIER, Dynamics, Track, filtered
 from latentdyn.models.fields.discovered.forms import Form
 from latentdyn.models.fields.discovered.units import Units
@@ -241,11 +242,15 @@ class Problem:
             return Quadratic(math.inf, np.zeros(len(gradient)), np.eye(len(gradient)))
         return Quadratic(float(misfit.sum()), gradient, information)
 
-    def fitted(self, start: Fit, iterations: int, tolerance: float = 0.05) -> Fit:
-        """The likeliest fit of the form of a `start`. Of a network only the spreads are fitted here."""
+    def fitted(self, start: Fit, iterations: int, tolerance: float = 0.05, held: int | None = None) -> Fit:
+        """The likeliest fit of the form of a `start`, with the weight at the place `held` left as it is.
+
+        Of a network only the spreads are fitted here.
+        """
         form, field = start.form, start.form.field(self.units)
-        free = form.free[:0] if form.units else form.free
-        (mean, precision), count = (part[: len(free)] for part in self.prior(form)), len(free)
+        is_fitted = (form.free != held) & (not form.units)
+        free, count = form.free[is_fitted], int(is_fitted.sum())
+        mean, precision = (part[is_fitted] for part in self.prior(form))
 
         def at(point: Array) -> Fit:
             weights = start.weights.copy()

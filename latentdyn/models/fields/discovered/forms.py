@@ -1,5 +1,6 @@
 """The form of a law, which is its terms without their weights; and the library from which terms are drawn."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -9,22 +10,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentdyn.models.fields.discovered import field as kinds
+from latentdyn.models.fields import tape
+from latentdyn.models.fields.discovered import factors as kinds
+from latentdyn.models.fields.discovered.factors import PARAMETRIC, Factor
 from latentdyn.models.fields.discovered.field import Field
 from latentdyn.models.fields.discovered.units import Units
+from latentdyn.models.fields.tape import Node, Tape
 
 Array = np.ndarray
-MOST_FACTORS = 5  # three of a term's own, a series' pace, and its effect on that term
-PARAMETRIC = (kinds.SATURATION, kinds.HILL, kinds.EXPONENTIAL)
 CUBIC_VARIABLES = 4  # with more, the library stops at products of two
-
-
-class Factor(NamedTuple):
-    """A function of one `variable`: a moving state or, after those, an input. Its parameter begins at `start`."""
-
-    kind: int
-    variable: int
-    start: float = 0.0
 
 
 class Term(NamedTuple):
@@ -97,39 +91,56 @@ class Form:
     def weights(self) -> int:
         """How many weights the field has."""
         network = self.size * self.inputs + self.units * (2 * self.size + self.inputs + 1)
-        return len(self.all_terms) + len(self.parametric) + (network if self.units else 0)
+        return self.taped + (network if self.units else 0)
 
     @cached_property
     def free(self) -> Array:
         """The places of the weights that are fitted."""
         return np.delete(np.arange(self.weights), np.arange(len(self.terms), len(self.all_terms)))
 
+    @property
+    def taped(self) -> int:
+        """How many of the weights belong to the terms."""
+        return len(self.all_terms) + len(self.parametric)
+
     def field(self, units: Units) -> Field:
         """The form as the compiled code takes it."""
-        own = sorted({factor for term in self.all_terms for factor in term.factors})
-        effects = [Factor(kinds.PLAIN, state) for state in range(self.moving, self.size)]
-        variable = [factor.variable + len(effects) * (factor.variable >= self.moving) for factor in own]
-        table = np.zeros((len(self.all_terms), MOST_FACTORS), np.int64)
-        for number, term in enumerate(self.all_terms):
-            table[number, : len(term.factors)] = [1 + own.index(factor) for factor in term.factors]
-        if self.varies:
-            table[: len(self.terms), 3] = 1 + len(own)
-        if self.varies == "terms":
-            table[: len(self.terms), 4] = 2 + len(own) + np.arange(len(self.terms))
-        places = {factor: len(self.all_terms) + number for number, factor in enumerate(self.parametric)}
-        factors = [Factor(kinds.ONE, 0), *own, *effects]
-        channel = np.minimum([factor.variable for factor in factors], self.channels - 1)
-        return Field(
-            np.array([factor.kind for factor in factors]),
-            np.array([0, *variable, *(effect.variable for effect in effects)]),
-            np.array([places.get(factor, -1) for factor in factors]),
-            units.centre[channel],
-            units.scale[channel],
-            np.array([term.target for term in self.all_terms], np.int64),
-            np.ascontiguousarray(table[:, : max(np.flatnonzero(table.any(0)), default=0) + 1]),
-            len(self.all_terms) + len(self.parametric) if self.units else -1,
-            self.units,
-        )
+        return _field(self, tuple(units.centre), tuple(units.scale))
+
+    def rates(
+        self, states: Sequence[Node], drive: Sequence[Node], weights: Sequence[Node], scales: Sequence[Sequence[float]]
+    ) -> list[Node]:
+        """What the terms add to the rate of each of the `states`. `scales` is the centres and the scales of `Units`."""
+        variables, effects = [*states[: self.moving], *drive], states[self.moving :]
+        parameters = dict(zip(self.parametric, weights[len(self.all_terms) :]))
+
+        @functools.cache
+        def value(factor: Factor) -> Node:
+            centre, scale = (part[min(factor.variable, self.channels - 1)] for part in scales)
+            return factor.node(variables[factor.variable], parameters.get(factor, tape.as_node(0)), centre, scale)
+
+        rates = [tape.as_node(0)] * self.size
+        for number, (term, weight) in enumerate(zip(self.all_terms, weights)):
+            own_effects = [*effects[:1], *effects[1 + number : 2 + number]] if number < len(self.terms) else []
+            rates[term.target] += weight * tape.product([*map(value, term.factors), *own_effects])
+        return rates
+
+    def network(self, point: Sequence[Node], weights: Sequence[Node]) -> list[Node]:
+        """What the network adds to the rates at a `point` of states and inputs. `field` has its faster twin."""
+        layers = iter(weights[self.taped + self.size * self.inputs :])
+        totals = [
+            tape.total(next(layers) * variable for variable in (*point, tape.as_node(1))) for _ in range(self.units)
+        ]
+        active = [total * (total**2 + 1) ** -0.5 for total in totals]
+        return [tape.total(next(layers) * unit for unit in active) for _ in range(self.size)]
+
+
+@functools.lru_cache(maxsize=256)
+def _field(form: Form, centre: tuple[float, ...], scale: tuple[float, ...]) -> Field:
+    states, drive, weights = map(tape.variables, (form.size, form.inputs, form.taped))
+    compiled = Tape.of(form.rates(states, drive, weights, (centre, scale)), [*states, *drive, *weights])
+    jumps = form.taped if form.units else -1
+    return Field(compiled.code, compiled.registers, compiled.outputs, form.taped, jumps, form.units)
 
 
 def monomials(variables: int, degree: int) -> list[tuple[Factor, ...]]:

@@ -12,10 +12,11 @@ import numpy as np
 
 from latentdyn.models.fields.discovered import forms
 from latentdyn.models.fields.discovered.candidate import LawCandidate
-from latentdyn.models.fields.discovered.field import PLAIN
+from latentdyn.models.fields.discovered.factors import PLAIN
 from latentdyn.models.fields.discovered.fitting import Fit, Problem
 from latentdyn.models.fields.discovered.forms import Factor, Form, Term
-from latentdyn.models.fields.discovered.search import MOST_WORK, Scored, bic_penalty
+from latentdyn.models.fields.discovered.search import MOST_WORK, bic_penalty
+from latentdyn.models.fields.selection import Scored
 
 HIGHEST_ORDER, MOST_STATES = 3, 6
 ITERATIONS = 25

@@ -11,7 +11,7 @@ import math
 
 import numpy as np
 
-from latentdyn.models.fields.discovered.field import PLAIN
+from latentdyn.models.fields.discovered.factors import PLAIN
 from latentdyn.models.fields.discovered.filtering import errors_with_gains, filtered
 from latentdyn.models.fields.discovered.fitting import Fit, Problem
 from latentdyn.models.fields.discovered.forms import Factor, Form, Term, monomials

@@ -1,8 +1,9 @@
 """A law given readings: the smoother inside a record, and simulated paths beyond either end of it."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
@@ -39,6 +40,10 @@ class Draws:
 
     Without an `rng` the draws are fixed and balanced, and inside a record each time is drawn by itself. A single such
     draw is the likeliest path.
+
+    Attributes:
+        changes: By place, the weights that a what-if question gives. The states are inferred as fitted, and paths go on
+            under these: `from_start` from each series' first row, and otherwise from its last.
     """
 
     dynamics: Dynamics
@@ -46,6 +51,8 @@ class Draws:
     track: Track
     count: int
     rng: np.random.Generator | None = None
+    changes: Mapping[int, float] = field(default_factory=dict)
+    from_start: bool = False
 
     def _normals(self, stream: int, leading: tuple[int, ...], size: int) -> Array:
         if self.rng is None:
@@ -64,7 +71,7 @@ class Draws:
         first, stop = track.offsets[series], track.offsets[series + 1]
         result = np.full((self.count, len(time), len(self.dynamics.diffusion)), np.nan)
         if query.origin is None:
-            row, ahead = stop - 1, time >= track.time[stop - 1]
+            row, ahead = stop - 1, (time >= track.time[stop - 1]) & (not self.from_start)
             if not ahead.all():
                 result[:, ~ahead] = self._within_or_before(series[~ahead], time[~ahead])
         else:
@@ -92,54 +99,83 @@ class Draws:
         legs = Legs(series, start, ragged.offsets_of(leg, len(rows)), time[order])
         normals = self._normals(1, (min(steps, NOISE_STEPS), 2), starts.shape[2])
         weights = self.dynamics.weights + self._moves[0]
+        weights[:, list(self.changes)] = list(self.changes.values())
         return simulated(self.dynamics, self.track.drive, legs, weights, starts, normals)[:, np.argsort(order)]
 
     def _within_or_before(self, series: Array, time: Array) -> Array:
         """States up to each series' last row. A time before its first is reached backward from there."""
         first = self.track.offsets[series]
-        early = time < self.track.time[first]
-        states = self._smoothed(series, np.maximum(time, self.track.time[first]), early.any())
-        if early.any():
-            rows, example, leg = np.unique(first[early], return_index=True, return_inverse=True)
-            states[:, early] = self._from(rows, states[:, early][:, example], leg, time[early])
+        is_simulated = (time < self.track.time[first]) | self.from_start
+        states = self._smoothed(series, np.where(is_simulated, self.track.time[first], time), is_simulated.any())
+        for side in (is_simulated & (time < self.track.time[first]), is_simulated & (time > self.track.time[first])):
+            if side.any():
+                rows, example, leg = np.unique(first[side], return_index=True, return_inverse=True)
+                states[:, side] = self._from(rows, states[:, side][:, example], leg, time[side])
         return states
 
     def _smoothed(self, series: Array, time: Array, jointly: bool) -> Array:
-        """The state-space engine on the filter's own linearisation, with a row at each query.
-
-        Fixed draws respect the correlations between states only if they are wanted `jointly`.
-        """
-        track, node = _with_rows(self.track, series, time)
-        run, size = filtered(self.dynamics, track, linear=True), len(self.dynamics.diffusion)
-        pairs = ((np.eye(size)[:, None] + np.eye(size)) / 2).reshape(-1, size)  # Row (size + 1) k reads state k.
-        model = StateSpace.time_varying(
-            run.linear[..., 1 : 1 + size], run.linear[..., 0], run.linear[..., 1 + size :], pairs
-        )
-        row, channel = np.nonzero(np.isfinite(track.value))
-        _, error, _, pull, weight = run.cells
-        # These Gaussian readings update the state just as the true ones did, outliers and limits included.
-        value, noise = (
-            track.value[row, channel] - error + pull / weight,
-            1 / weight - run.cells[2] + _noise(self.dynamics, track, row, channel, error),
-        )
-        readings = Readings.of(row + 1.0, channel * (size + 1), value, noise.clip(min=1e-16))
-        wanted = np.arange(size * size) if jointly else np.arange(size) * (size + 1)
-        at, loading = np.repeat(node + 1.0, len(wanted)), np.tile(wanted, len(node))
-        known = np.searchsorted(readings.time, at, "right")
-        estimates = estimate(model, readings, Targets(np.zeros_like(known), at, loading, known, np.ones(len(at), bool)))
-        mean, variance = (part.reshape(len(node), -1) for part in estimates[:2])
-        own = slice(None, None, size + 1 if jointly else 1)
+        """Fixed draws respect the correlations between states only if they are wanted `jointly`."""
+        smoothing = Smoothing.of(self.dynamics, self.track, series, time)
         if self.rng is not None:
-            at, loading = np.repeat(node + 1.0, size), np.tile(wanted[own], len(node))
-            return mean[:, own] + draw_errors(model, readings, at, loading, self.count, self.rng)[0].reshape(
-                self.count, -1, size
-            )
-        if not jointly:
-            scores = special.ndtri((np.arange(self.count) + 0.5) / self.count)
-            return mean + np.sqrt(variance.clip(min=0)) * (scores / (scores.std() or 1))[:, None, None]
-        alone = variance[:, own]
-        covariance = 2 * variance.reshape(-1, size, size) - (alone[:, None] + alone[..., None]) / 2
-        return mean[:, own] + np.einsum("qij,dj->dqi", _roots(covariance), self._moves[1])
+            return smoothing.marginals()[0] + smoothing.errors(self.count, self.rng)
+        if jointly:
+            mean, covariance = smoothing.joint()
+            return mean + np.einsum("qij,dj->dqi", _roots(covariance), self._moves[1])
+        mean, variance = smoothing.marginals()
+        scores = special.ndtri((np.arange(self.count) + 0.5) / self.count)
+        return mean + np.sqrt(variance.clip(min=0)) * (scores / (scores.std() or 1))[:, None, None]
+
+
+class Smoothing(NamedTuple):
+    """The state-space engine's `model` of the filter's own linearisation, with a `node` (queries,) at each query.
+
+    Row `size` i + j of its loading reads the mean of the states i and j.
+    """
+
+    model: StateSpace
+    readings: Readings
+    node: Array
+    size: int
+
+    @classmethod
+    def of(cls, dynamics: Dynamics, track: Track, series: Array, time: Array) -> "Smoothing":
+        """For queries from each series' first row on."""
+        track, node = _with_rows(track, series, time)
+        run, size = filtered(dynamics, track, linear=True), len(dynamics.diffusion)
+        pairs = ((np.eye(size)[:, None] + np.eye(size)) / 2).reshape(-1, size)
+        shifts, transitions, disturbances = np.split(run.linear, [1, 1 + size], -1)
+        model = StateSpace.time_varying(transitions, shifts[..., 0], disturbances, pairs)
+        row, channel = np.nonzero(np.isfinite(track.value))
+        _, error, variance, pull, weight = run.cells
+        # These Gaussian readings update the state just as the true ones did, outliers and limits included.
+        value = track.value[row, channel] - error + pull / weight
+        noise = 1 / weight - variance + _noise(dynamics, track, row, channel, error)
+        return cls(model, Readings.of(row + 1.0, channel * (size + 1), value, noise.clip(min=1e-16)), node, size)
+
+    def _asked(self, rows: Array) -> tuple[Array, Array]:
+        return np.repeat(self.node + 1.0, len(rows)), np.tile(rows, len(self.node))
+
+    def _moments(self, rows: Array) -> tuple[Array, Array]:
+        at, loading = self._asked(rows)
+        known = np.searchsorted(self.readings.time, at, "right")
+        targets = Targets(np.zeros_like(known), at, loading, known, np.ones(len(at), bool))
+        mean, variance = estimate(self.model, self.readings, targets)[:2]
+        return mean.reshape(len(self.node), -1), variance.reshape(len(self.node), -1)
+
+    def marginals(self) -> tuple[Array, Array]:
+        """The means and the variances (queries, states)."""
+        return self._moments(np.arange(self.size) * (self.size + 1))
+
+    def joint(self) -> tuple[Array, Array]:
+        """The means (queries, states) and the covariances (queries, states, states)."""
+        means, of_means = (part.reshape(-1, self.size, self.size) for part in self._moments(np.arange(self.size**2)))
+        variance = np.diagonal(of_means, 0, 1, 2)
+        return np.diagonal(means, 0, 1, 2), 2 * of_means - (variance[:, None] + variance[..., None]) / 2
+
+    def errors(self, count: int, rng: np.random.Generator) -> Array:
+        """Joint draws (count, queries, states) about the means."""
+        asked = self._asked(np.arange(self.size) * (self.size + 1))
+        return draw_errors(self.model, self.readings, *asked, count, rng)[0].reshape(count, -1, self.size)
 
 
 def _noise(dynamics: Dynamics, track: Track, row: Array, channel: Array, error: Array) -> Array:

@@ -11,6 +11,7 @@ from latentdyn.cuts.held_out import HeldOut
 from latentdyn.data.panel import Panel
 from latentdyn.models.base import Model
 from latentdyn.models.calibration import calibrated
+from latentdyn.models.fields.discovered import likelihood
 from latentdyn.models.fields.discovered.discrepancy import Discrepancy
 from latentdyn.models.fields.discovered.field import slopes
 from latentdyn.models.fields.discovered.fitting import Fit, Problem
@@ -22,6 +23,7 @@ from latentdyn.models.training import Training
 
 Array = np.ndarray
 MOST_CHANNELS, MOST_INPUTS = 6, 4
+SEARCHED_ROWS, FITTED_ROWS = 600, 8000  # the most on which terms are chosen, and on which their weights are fitted
 FEWEST_ROWS = 3  # after the first of each series
 UNLIKELY = "another kind of model was far likelier on {rows}"  # why a search is given up
 
@@ -88,7 +90,6 @@ class Setting:
     def law(self, fits: Sequence[Fit], chances: Array) -> Law:
         """The model of some fits. Each takes steps that are short beside its rates, as simulated noise needs."""
         schema, spec, problem = self.training.schema, self.training.spec, self.problem
-        stretches = self.units.values(problem.track.value)[1][problem.cells][problem.scored]
         turns = [(1.0 if fit.form.units else 0.5) / usual_rate(fit, problem) for fit in fits]
         steps = np.clip(turns, problem.step / 8, problem.step)
         return Law(
@@ -96,7 +97,6 @@ class Setting:
             units=self.units,
             fits=[dataclasses.replace(problem.with_any_start(fit), step=float(step)) for fit, step in zip(fits, steps)],
             chances=chances,
-            log_likelihood=-fits[0].cost - float(np.log(stretches).sum()),
             time_unit=1.0 if spec.time_unit is None else schema.clock.duration(spec.time_unit, "time_unit"),
             discrepancy=Discrepancy.none(schema, self.panel),
         )
@@ -126,3 +126,11 @@ def calibrated_law(training: Training, law: Law, trial: Law | None, cells: HeldO
         # The served law has seen a longer record than the trial fit, so it holds for longer in proportion.
         discrepancy = dataclasses.replace(discrepancy, rates=rates * (1 - training.held_out.mean()))
     return dataclasses.replace(law, calibration=calibration, discrepancy=discrepancy)
+
+
+def with_likelihood(training: Training, law: Law) -> Law:
+    """A sparse `law` with what it reports of the training data, and the rows that its profiles need."""
+    fit, setting = law.fits[0], Setting(training, training.panel, law.units, FITTED_ROWS)
+    reported = likelihood.of_law(fit, law.units, law.units.track(law.schema, training.panel), law.schema.plan.gap)
+    wanders = not setting.problem.is_deterministic(dataclasses.replace(fit, cost=setting.problem.cost(fit)))
+    return dataclasses.replace(law, **reported._asdict(), wanders=wanders, training=setting.read)

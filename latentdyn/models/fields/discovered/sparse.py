@@ -9,8 +9,9 @@ from latentdyn.models.fields.discovered.candidate import LawCandidate
 from latentdyn.models.fields.discovered.fitting import Fit, Problem
 from latentdyn.models.fields.discovered.forms import Form
 from latentdyn.models.fields.discovered.model import Law
-from latentdyn.models.fields.discovered.search import MOST_WORK, NEAR, Scored, Search
+from latentdyn.models.fields.discovered.search import MOST_WORK, Search
 from latentdyn.models.fields.discovered.setting import usual_rate
+from latentdyn.models.fields.selection import NEAR, Scored
 from latentdyn.models.select import gain_on
 from latentdyn.models.training import Training
 

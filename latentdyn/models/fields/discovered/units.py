@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,6 +38,23 @@ def _shift_of(channel: Channel) -> float:
     return 0.0 if getattr(channel, "mirrored", False) else getattr(channel, "shift", 0.0)
 
 
+def scales_of(columns: Sequence[Array], centred: bool) -> tuple[Array, Array]:
+    """The centres and the scales (columns,) of some variables. Unless they are `centred`, most keep their zero."""
+    low, high = np.array([np.nanquantile(column, [0.005, 0.995]) for column in columns]).T
+    width = np.where(high > low, high - low, np.maximum(np.abs(high), 1.0))
+    if centred:
+        return (low + high) / 2, width / 4
+    grain = 10 ** np.floor(np.log10(width))
+    middle = np.round((low + high) / 2 / grain) * grain
+    centre = np.where(np.abs(middle) > FAR_FROM_ZERO * width, middle, 0.0)
+    return centre, np.maximum(np.maximum(high - centre, centre - low), width / 2)
+
+
+def tempo_of(schema: Schema) -> float:
+    """A time, in model time, over which the readings change much."""
+    return max(schema.plan.cycle / math.tau, schema.plan.gap)
+
+
 @dataclass(frozen=True)
 class Units:
     """A channel, after its link, is `centre + scale *` its state. The inputs follow the channels in both.
@@ -65,15 +83,8 @@ class Units:
         """
         shift = np.array([_shift_of(channel) if centred else 0.0 for channel in schema.channels])
         columns = [*linked(signals(schema, panel), shift).T, *drive_of(schema, panel).T]
-        low, high = np.array([np.nanquantile(column, [0.005, 0.995]) for column in columns]).T
-        width = np.where(high > low, high - low, np.maximum(np.abs(high), 1.0))
-        middle = np.round((low + high) / 2 / (grain := 10 ** np.floor(np.log10(width)))) * grain
-        if centred:
-            centre, scale = (low + high) / 2, width / 4
-        else:
-            centre = np.where(np.abs(middle) > FAR_FROM_ZERO * width, middle, 0.0)
-            scale = np.maximum(np.maximum(high - centre, centre - low), width / 2)
-        tempo, unknown = max(schema.plan.cycle / math.tau, schema.plan.gap), np.zeros((2, len(shift)))
+        centre, scale = scales_of(columns, centred)
+        tempo, unknown = tempo_of(schema), np.zeros((2, len(shift)))
         return cls(centre, scale, shift, unknown, unknown, tempo, RESOLUTION).covering(schema, panel)
 
     def covering(self, schema: Schema, panel: Panel) -> "Units":

@@ -1,14 +1,19 @@
 """A law in the user's names and units: its equations as Python expressions, and its weights with their errors."""
 
+import ast
+import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from latentdyn.io.text import identifier
-from latentdyn.models.fields.discovered import field as kinds
+from latentdyn.models.fields import expression, returned
+from latentdyn.models.fields.discovered import factors as kinds
 from latentdyn.models.fields.discovered.fitting import Fit
 from latentdyn.models.fields.discovered.forms import Factor, Form
 from latentdyn.models.fields.discovered.units import Units
+from latentdyn.models.fields.text import Expression, Text
 from latentdyn.schema.schema import Schema
 
 Array = np.ndarray
@@ -46,37 +51,22 @@ class Variables(NamedTuple):
         centre, scale = np.insert(units.centre, count, np.zeros(form.hidden)), np.insert(units.scale, count, scales)
         return cls([*channels, *hidden, *schema.drive_names], centre, scale, tick)
 
-    def shifted(self, variable: int) -> str:
-        """The expression that is the law's variable times its scale."""
-        name, centre = identifier(self.names[variable]), self.centre[variable]
-        return f"({name} {'-' if centre > 0 else '+'} {abs(centre):.12g})" if centre else name
-
     def parameter(self, factor: Factor, weight: float) -> tuple[float, float]:
         """A factor's parameter in the user's units, and its slope in the law's own."""
         scale = self.scale[factor.variable]
         return (weight / scale, 1 / scale) if factor.kind == kinds.EXPONENTIAL else (scale * np.exp(weight),) * 2
 
+    def own_parameter(self, factor: Factor, value: float) -> float:
+        """The inverse of `parameter`."""
+        scale = self.scale[factor.variable]
+        return value * scale if factor.kind == kinds.EXPONENTIAL else math.log(value / scale)
+
     def spelled(self, factor: Factor, constant: str) -> tuple[str, float]:
         """A factor as text, with this `constant` for its parameter; and the multiple of the law's that it is."""
-        x, name, scale = (
-            self.shifted(factor.variable),
-            identifier(self.names[factor.variable]),
-            self.scale[factor.variable],
-        )
-        return {
-            kinds.PLAIN: (x, scale),
-            kinds.SINE: (f"sin({name})", 1.0),
-            kinds.COSINE: (f"cos({name})", 1.0),
-            kinds.LOG: (f"log({x})", 1.0),
-            kinds.ROOT: (f"sqrt({x})", np.sqrt(scale)),
-            kinds.SATURATION: (f"{x}/({constant} + {x})", 1.0),
-            kinds.HILL: (f"{x}**2/({constant}**2 + {x}**2)", 1.0),
-            kinds.ABSOLUTE: (f"abs({x})", scale),
-            kinds.SIGN: (f"tanh({x}/{kinds.SLIP * scale:.5g})", 1.0),
-            kinds.EXPONENTIAL: (f"exp({constant}*{x})", 1.0),
-        }[factor.kind]
+        place = factor.variable
+        return factor.spelled(identifier(self.names[place]), constant, self.centre[place], self.scale[place])
 
-    def product(self, factors: tuple[Factor, ...], constants: dict[Factor, str]) -> tuple[str, float]:
+    def product(self, factors: tuple[Factor, ...], constants: Mapping[Factor, str]) -> tuple[str, float]:
         """As `spelled`, for the factors of a term."""
         texts, multiple = [], 1.0
         for factor in dict.fromkeys(factors):
@@ -86,21 +76,24 @@ class Variables(NamedTuple):
         return "*".join(texts), multiple
 
 
+def text(fit: Fit, variables: Variables) -> Text:
+    """The law as typed equations, whose parameters have no names. A series' own effects are taken as 1."""
+    form, states = fit.form, [identifier(name) for name in variables.names[: fit.form.moving]]
+    parameters = dict(zip(returned.unused_names([]), weights(fit, variables)[1].tolist()))
+    names = list(parameters)
+    constants = dict(zip(form.parametric, names[len(form.terms) :]))
+    terms: dict[str, list[tuple[int, ast.expr]]] = {state: [] for state in states}
+    for number, term in enumerate(form.all_terms):
+        # In the user's units, each link of a chain has the weight 1.
+        factors = [names[number] if number < len(form.terms) else "", variables.product(term.factors, constants)[0]]
+        terms[states[term.target]].append((1, ast.parse("*".join(filter(None, factors)), mode="eval").body))
+    rates = {state: Expression(line, expression.summed(terms[state])) for line, state in enumerate(states, 1)}
+    return Text(rates, {}, parameters, {})
+
+
 def equations(fit: Fit, variables: Variables) -> dict[str, str]:
-    """By state, its rate of change. A series' own effects are taken as 1."""
-    form, sums = fit.form, dict.fromkeys(variables.names[: fit.form.moving], "")
-    parameters = zip(form.parametric, fit.weights[len(form.all_terms) :])
-    constants = {factor: f"{variables.parameter(factor, weight)[0]:.5g}" for factor, weight in parameters}
-    for term, weight in zip(form.all_terms, fit.weights):
-        text, multiple = variables.product(term.factors, constants)
-        value = weight * variables.scale[term.target] / (multiple * variables.tick)
-        size = f"{abs(value):.5g}"
-        sums[variables.names[term.target]] += (
-            f" {'-' if value < 0 else '+'} {f'{size}*{text}'.removeprefix('1*').removesuffix('*') or size}"
-        )
-    return {
-        name: text.replace(" - ", "-", 1) if text.startswith(" -") else text[3:] or "0" for name, text in sums.items()
-    }
+    """By state, its rate of change."""
+    return returned.rates_of(text(fit, variables), variables.names[: fit.form.moving])
 
 
 def weights(fit: Fit, variables: Variables) -> tuple[list[str], Array, Array]:

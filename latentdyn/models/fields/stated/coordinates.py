@@ -1,6 +1,7 @@
 """Unbounded coordinates for quantities that may have bounds."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -21,13 +22,26 @@ class Coordinates:
     size: Array
     linear: Array
 
+    @cached_property
+    def _kinds(self) -> tuple[Array, ...]:
+        """The places of those with both bounds, with only a lower or an upper one, and with a sinh."""
+        has_low, has_high = np.isfinite(self.low), np.isfinite(self.high)
+        kinds = has_low & has_high, has_low & ~has_high, ~has_low & has_high, ~self.bounded & ~self.linear
+        return tuple(map(np.flatnonzero, kinds))
+
     def values(self, x: Array) -> Array:
         """From coordinates (..., quantities) to the user's units."""
-        has_low, has_high, tame = np.isfinite(self.low), np.isfinite(self.high), x.clip(-300, 300)
-        low, high = np.where(has_low, self.low, 0), np.where(has_high, self.high, 0)
-        bounded = [low + (high - low) * special.expit(x), low + np.exp(tame), high - np.exp(-tame)]
-        free = self.size * np.where(self.linear, x, np.sinh(tame))
-        return np.select([has_low & has_high, has_low, has_high], bounded, free)
+        (between, above, below, free), tame = self._kinds, np.minimum(np.maximum(x, -300), 300)
+        values = self.size * x
+        if len(between):
+            values[..., between] = self.low[between] + (self.high - self.low)[between] * special.expit(x[..., between])
+        if len(above):
+            values[..., above] = self.low[above] + np.exp(tame[..., above])
+        if len(below):
+            values[..., below] = self.high[below] - np.exp(-tame[..., below])
+        if len(free):
+            values[..., free] = self.size[free] * np.sinh(tame[..., free])
+        return values
 
     def of(self, values: Array) -> Array:
         """The inverse of `values`. A value on or beyond a bound is taken to lie just inside it."""

@@ -3,7 +3,9 @@
 import numpy as np
 
 from latentdyn.errors import warn
-from latentdyn.models.fields.stated.estimation import LEAST_NOISE, Estimation
+from latentdyn.models.fields.stated.estimation import Estimation
+from latentdyn.models.fields.stated.spreads import LEAST_NOISE
+from latentdyn.models.fields.stated.system import System
 
 Array = np.ndarray
 # Of successive residuals: below the first, standard errors are hardly affected, and the second suggests a poor optimum.
@@ -44,23 +46,22 @@ def confounded(names: list[str], covariance: Array) -> list[str]:
     return [name for name, size, tied in zip(names, error, inflated) if size > UNSEEN or (tied and size > LOOSE)]
 
 
-def check_optimum(converged: bool, unknowns: list[str], covariance: Array) -> None:
+def check_optimum(system: System, converged: bool, unknowns: list[str], covariance: Array) -> None:
     """Warn if the search did not end, or if it ended on a ridge."""
     if not converged:
         warn("the fit of the equations did not converge; start their parameters nearer to the truth, or bound them")
     if unknowns and (names := confounded(unknowns, covariance)):
         warn(
             f"the data cannot tell {', '.join(map(repr, names))} {'apart' if names[1:] else 'at all'}, so those values "
-            "mean little; fix one with requires_grad=False or initial=, or read more states"
+            f"mean little; {system.equations.how_to_fix}, or read more states"
         )
 
 
 def check(fit: Estimation, reported: Array) -> None:
     """Warn of whatever the fit cannot stand behind. `reported` holds the places of the unknowns that users see."""
     system = fit.problem.system
-    check_optimum(
-        fit.converged, [system.names[k] for k in reported], fit.normal().eliminated()[0][np.ix_(reported, reported)]
-    )
+    covariance = fit.normal().eliminated().covariance[np.ix_(reported, reported)]
+    check_optimum(system, fit.converged, [system.names[k] for k in reported], covariance)
     if names := [channel.name for channel, found in zip(system.schema.channels, correlations(fit)) if found]:
         warn(
             f"the residuals of {', '.join(map(repr, names))} follow a pattern, for which the standard errors allow: "

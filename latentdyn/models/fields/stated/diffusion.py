@@ -20,7 +20,8 @@ from latentdyn.models.base import Paths, Posterior, Predicted, Sampling, white_n
 from latentdyn.models.fields.estimates import Estimates, with_errors
 from latentdyn.models.fields.stated.innovations import InnovationFit
 from latentdyn.models.fields.stated.linearised import Smoother, Stepper
-from latentdyn.models.fields.stated.model import EquationModel, Solved
+from latentdyn.models.fields.stated.model import EquationModel
+from latentdyn.models.fields.stated.solved import Solved
 from latentdyn.solver_settings import Solver
 from latentdyn.statespace import Readings, StateSpace, draw_errors
 
@@ -46,12 +47,13 @@ class DiffusionModel(EquationModel):
     """`diffusion` (states,) is g, in typical sizes per root of model time, and `step` () the longest step."""
 
     kind: ClassVar[str] = "diffusion"
+    forgets: ClassVar[bool] = True
 
     diffusion: Array
     step: Array
 
     def in_words(self) -> str:
-        return "your own equations with process noise"
+        return super().in_words().replace("equations", "equations with process noise")
 
     def condition(self, panel: Panel, solver: Solver | None = None) -> "Smoothed":
         return Smoothed(self, panel, solver)
@@ -85,7 +87,7 @@ class Smoothed(Solved):
     def doubts(self, records: Records) -> Iterator[str]:
         """Also whether a series' first readings contradict its declared start."""
         yield from Posterior.doubts(self, records)
-        if self.model.system.equations.initial and np.isfinite(self.panel.values).any():
+        if self.model.system.equations.given_starts and np.isfinite(self.panel.values).any():
             smoother, _, _, model, readings = self.smoothed(np.empty(0, int), np.empty(0))
             (node, channel, _), none = smoother.cells, np.empty(0, int)
             series, first = np.unique(smoother.series[node], return_index=True)
@@ -94,21 +96,17 @@ class Smoothed(Solved):
                 yield (
                     f"{self.model.schema.channels[channel[first[misses.argmax()]]].name!r} of series "
                     f"{str(records.names[series[misses.argmax()]])!r} starts {misses.max():.0f} standard deviations "
-                    "from where initial= leads; check that, or leave the start open"
+                    "from where its given start, as in initial=, leads; check that, or leave the start open"
                 )
 
     def smoothed(self, series: Array, time: Array) -> _Smoothed:
         """The panel smoothed as fitted, with nodes at some queries too."""
-        if (time < self.panel.time[self.panel.offsets[series]]).any():
+        if (time < self.flow.segments.starts.time[self.flow.segments.first[series]]).any():
             raise DataError(
                 "with process noise a series starts at its first row; add an empty row at the earliest time"
             )
-        smoother = Smoother.of(
-            Stepper(self.model.system, self.panel, self.accuracy, self.evaluations),
-            float(self.model.step),
-            series,
-            time,
-        )
+        stepper = Stepper(self.model.system, self.panel, self.flow, self.accuracy)
+        smoother = Smoother.of(stepper, float(self.model.step), series, time)
         values = self.model.coordinates.values(self.model.x)
         path = smoother.smoothed(values, self.model.diffusion, self.model.spreads.noise, smoother.first_path(values))
         about = smoother.linearised(values[None], path)
@@ -139,25 +137,15 @@ class Smoothed(Solved):
         location = np.empty((count, len(time), channels))
         location[:, inside] = mean + np.sqrt(variance) * special.ndtri((np.arange(count) + 0.5) / count)[:, None, None]
         if not inside.all():
-            location[:, ~inside] = self._locations(
-                *self._forecast(smoothed, series[~inside], time[~inside]), time[~inside]
-            )
+            values, states = self._forecast(smoothed, series[~inside], time[~inside])
+            location[:, ~inside] = smoother.stepper.locations(values, series[~inside], time[~inside], states)
         return self._as_predicted(location)
-
-    def _locations(self, values: Array, states: Array, time: Array) -> Array:
-        """What the channels read of states (draws, queries, states), given each draw's `values` (draws, unknowns)."""
-        return self.model.system.locations(
-            self.model.system.signals(values[:, None], time, states * self.model.system.sizes)
-        )
 
     def _forecast(self, smoothed: _Smoothed, series: Array, time: Array) -> tuple[Array, Array]:
         """The fixed draws of the unknowns, and their states (draws, queries, states) beyond the last readings."""
         smoother, path, _, model, readings = smoothed
         last, size, count = smoother.nodes.offsets[1:] - 1, path.shape[1], len(self.model.noise)
-        pairs = smoother.estimated(model, readings, last[:, None, None], smoother.pair_row(*np.indices((size, size))))
-        of_means = pairs.variance.reshape(-1, size, size)
-        variance = np.diagonal(of_means, 0, 1, 2)
-        root = _roots(2 * of_means - (variance[:, None] + variance[..., None]) / 2)
+        root = _roots(smoother.joint(model, readings, last)[1])
         start = path[last] + np.einsum(
             "sij,dj->dsi", root, self.model.noise[:, len(self.model.x) : len(self.model.x) + size]
         )
@@ -193,7 +181,7 @@ class Smoothed(Solved):
                 lambda _, rows: rng.standard_normal((count, rows, len(size))),
                 True,
             )
-        locations = self._locations(values, states, time)
+        locations = smoother.stepper.locations(values, series, time, states)
         return Paths(self._as_predicted(locations[None]), special.ndtr(white_noise(query, locations.shape, rng)))
 
     def states(self, query: Query) -> Array:
@@ -242,10 +230,7 @@ class Smoothed(Solved):
             np.empty((len(start), len(time), start.shape[2])),
             np.ones(len(time), bool),
         )
-        low, high = (
-            np.transpose([self.model.system.bounds(name) for name in self.model.system.equations.sizes])
-            / self.model.system.sizes
-        )
+        low, high = self.model.system.state_bounds / self.model.system.sizes
         for number in itertools.count():
             if not len(live := np.unique(series[waiting])):
                 break
@@ -259,7 +244,7 @@ class Smoothed(Solved):
             reached = np.flatnonzero(waiting & (time <= end[series]))
             aside = reached[time[reached] < end[series[reached]]]
             rows = np.append(live, series[aside])
-            steps = stepper(values, state[:, rows], rows, now[rows], np.append(end[live], time[aside]))
+            steps = stepper(values, state[:, rows], rows, now[rows], np.append(end[live], time[aside]), False)
             noise = _roots(steps.moments(slice(None), self.model.diffusion)[1]) @ normals(number, len(rows))[..., None]
             moved = (steps.end + noise[..., 0]).clip(low, high)
             state[:, live], now[live], waiting[reached] = moved[:, : len(live)], end[live], False

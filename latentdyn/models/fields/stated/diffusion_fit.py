@@ -1,76 +1,158 @@
-"""From the user's equations and the training data to a `DiffusionModel`."""
+"""The fit of equations with process noise."""
 
 import dataclasses
 import math
+from collections.abc import Callable
 
 import numpy as np
 
+from latentdyn.data.panel import Panel
 from latentdyn.errors import DataError, warn
+from latentdyn.models.fields import starts
 from latentdyn.models.fields.stated import diagnostics
-from latentdyn.models.fields.stated.coordinates import Coordinates
 from latentdyn.models.fields.stated.diffusion import DiffusionModel
 from latentdyn.models.fields.stated.estimation import FLAT, VAGUE
+from latentdyn.models.fields.stated.flow import Accuracy
+from latentdyn.models.fields.stated.guess import Guess
 from latentdyn.models.fields.stated.inference import Spreads
 from latentdyn.models.fields.stated.innovations import InnovationFit
 from latentdyn.models.fields.stated.linearised import Smoother, Stepper
 from latentdyn.models.fields.stated.model import Report
-from latentdyn.models.fields.stated.solution import Accuracy
+from latentdyn.models.fields.stated.restarts import Restarts
 from latentdyn.models.fields.stated.system import System
-from latentdyn.models.likelihood import ChannelLikelihood
 from latentdyn.models.training import Training
-from latentdyn.readings import Continuous
+from latentdyn.readings import Channel, Continuous
 from latentdyn.solver_settings import Evaluations
 from latentdyn.statespace import estimate
 
 Array = np.ndarray
 DRAWS, TOLERANCE = 1024, 1e-6
 BENDING, MOST_SUBSTEPS = 0.3, 8  # the most that the Jacobian may vary, times a step; and the steps to a usual gap
+SECONDS_PER_PASS, SECONDS_PER_ROW = 5e-4, 1e-6  # roughly, of the filter; the second is for each state
+NO_QUERIES = np.empty(0, int), np.empty(0)
 
 
-def fitted(
-    training: Training, system: System, coordinates: Coordinates, x: Array, counter: Evaluations
-) -> tuple[InnovationFit, float]:
-    """The fit from `x`, and its longest step. Equations that are far from linear are fitted again with shorter ones."""
-    schema = training.schema
-    for channel in schema.channels:
-        if (
-            not isinstance(channel, Continuous)
-            or channel.kind not in ("continuous", "bounded")
-            or channel.family != "gaussian"
-        ):
-            raise DataError(
-                f"equations with process noise take continuous readings with Gaussian noise, and {channel.name!r} has "
-                "another kind or likelihood; leave that setting out, or use LatentODE"
-            )
-    stepper, step = (
-        Stepper(system, training.panel, Accuracy(TOLERANCE, solver=training.solver), counter),
-        schema.plan.gap,
+def takes_process_noise(channel: Channel) -> bool:
+    """Whether the filter can take a channel's readings."""
+    return (
+        isinstance(channel, Continuous) and channel.kind in ("continuous", "bounded") and channel.family == "gaussian"
     )
-    smoother = Smoother.of(stepper, step, np.empty(0, int), np.empty(0))
-    path = smoother.first_path(coordinates.values(x))
-    point = np.append(x[: len(system.parameters)], _first_spreads(training, system))
-    fit = InnovationFit(smoother, coordinates, x, point, path).optimised()
-    jacobian = smoother.linearised(coordinates.values(fit.parts(fit.point)[0])[None], fit.path).steps.jacobian[0]
-    bending = np.quantile(np.abs(np.linalg.eigvals(jacobian - np.median(jacobian, 0))).max(1), 0.9)
-    if (substeps := min(math.ceil(bending * step / BENDING), MOST_SUBSTEPS)) > 1:
-        step /= substeps
-        finer = Smoother.of(stepper, step, np.empty(0, int), np.empty(0))
-        fit = dataclasses.replace(
-            fit, smoother=finer, path=fit.path[smoother.node(finer.series, finer.nodes.time)]
-        ).optimised()
-    return fit, step
 
 
-def _first_spreads(training: Training, system: System) -> Array:
+def starting(guess: Guess, panel: Panel, stepper: Stepper) -> InnovationFit:
+    """The fit that begins at a guess, with steps of one usual gap."""
+    system, coordinates, x = guess
+    smoother = Smoother.of(stepper, system.schema.plan.gap, *NO_QUERIES)
+    point = np.append(x[: len(system.parameters)], _first_spreads(panel, system))
+    return InnovationFit(smoother, coordinates, x, point, smoother.first_path(coordinates.values(x)))
+
+
+class DiffusionFit(Restarts[InnovationFit]):
+    """The fit to a `panel`, from the user's start and others. `on_step` is called at each step."""
+
+    def __init__(
+        self, training: Training, panel: Panel, guess: Guess, counter: Evaluations, on_step: Callable[[], object]
+    ) -> None:
+        super().__init__(guess, training.spec.seed)
+        for channel in training.schema.channels:
+            if not takes_process_noise(channel):
+                raise DataError(
+                    f"equations with process noise take continuous readings with Gaussian noise, and {channel.name!r} "
+                    "has another kind or likelihood; leave that setting out, or use LatentODE"
+                )
+        self.training, self.counter, self.on_step, self.steps = training, counter, on_step, 0
+        self.evaluations_before, self.step = counter.forward, training.schema.plan.gap
+        flow = guess.system.flow(panel, training.solver, counter)
+        self.stepper = Stepper(guess.system, panel, flow, Accuracy(TOLERANCE))
+        self.start = dataclasses.replace(starting(guess, panel, self.stepper), on_step=self._count_step)
+
+    def _count_step(self) -> None:
+        self.steps += 1
+        self.on_step()
+
+    def fitted(self, x: Array, in_stages: bool) -> tuple[InnovationFit, float]:
+        """The filter follows the readings, so it needs no stages. Only the parameters begin anew."""
+        point = self.start.point.copy()
+        point[: self.start.parameters] = x[: self.start.parameters]
+        fit = dataclasses.replace(self.start, point=point).optimised()
+        return fit, fit.history[-1]
+
+    def leaves_pattern(self, fit: InnovationFit) -> bool:
+        return not fit.converged
+
+    def seconds(self) -> float:
+        per_pass = SECONDS_PER_PASS + SECONDS_PER_ROW * self.start.path.size
+        per_evaluation = self.guess.system.seconds_per_evaluation(self.training.solver)
+        evaluations = self.counter.forward - self.evaluations_before
+        return evaluations * per_evaluation + self.steps * len(self.start.point) * per_pass
+
+    def complete(self) -> None:
+        """Find the best optimum. Equations that are far from linear are then fitted again with shorter steps."""
+        fit = self.run()
+        jacobian = fit.linearised().steps.jacobian[0]
+        bending = np.quantile(np.abs(np.linalg.eigvals(jacobian - np.median(jacobian, 0))).max(1), 0.9)
+        if (substeps := min(math.ceil(bending * self.step / BENDING), MOST_SUBSTEPS)) > 1:
+            finer = Smoother.of(self.stepper, self.step / substeps, *NO_QUERIES)
+            path = fit.path[fit.smoother.node(finer.series, finer.nodes.time)]
+            self.best, self.step = dataclasses.replace(fit, smoother=finer, path=path).optimised(), self.step / substeps
+
+    def history(self) -> list[float]:
+        """The cost per reading after each round of the best fit."""
+        return [cost / self.training.readings for cost in self.best.history] if self.best else []
+
+    def model(self) -> DiffusionModel:
+        """The model of the best fit so far."""
+        fit: InnovationFit = self.best  # type: ignore[assignment]
+        system, count = self.guess.system, fit.parameters
+        (x, diffusion, noise), best = fit.parts(fit.point), fit.curvature(fit.point)
+        everything, covariance = np.linalg.inv(best.information), np.zeros((len(x), len(x)))
+        covariance[:count, :count], errors = everything[:count, :count], np.sqrt(np.diag(everything))[count:]
+        diagnostics.check_optimum(system, fit.converged, system.parameters, everything[:count, :count])
+        _, column, observed = fit.smoother.cells
+        _warn_of_patterns(fit, system, column)
+        to_users_units = sum(
+            channel.log_slopes(observed.where(column == k)).sum() for k, channel in enumerate(system.schema.channels)
+        )
+        own_starts = _estimated_starts(fit, system)
+        report = Report(
+            log_likelihood=float(to_users_units - best.cost + own_starts.log_likelihood),
+            freedom=float((1 - fit.floor * np.diag(everything)).sum() + own_starts.freedom),
+            residual_freedom=max(len(column) - len(fit.point), 1),
+            diffusion_errors=errors[: len(diffusion)].tolist(),
+            noise_errors=errors[len(diffusion) :].tolist(),
+            reported=list(range(count)),
+            learned=[False] * len(system.varied),
+            confirmation=self.confirmation,
+            series=[str(name) for name in self.training.records.names],
+        )
+        half = np.random.default_rng(0).standard_normal((DRAWS // 2, len(x) + len(diffusion)))
+        half = np.linalg.qr(half)[0] * math.sqrt(len(half))
+        return DiffusionModel(
+            schema=self.training.schema,
+            system=system,
+            coordinates=fit.coordinates,
+            x=x,
+            covariance=covariance,
+            spreads=Spreads(noise, np.full(len(system.varied), VAGUE), np.full(len(x), FLAT), np.zeros(len(noise))),
+            noise=np.concatenate([half, -half]),
+            rung=0,
+            report=report,
+            training=self.stepper.panel,
+            diffusion=diffusion,
+            step=np.array(self.step),
+        )
+
+
+def _first_spreads(panel: Panel, system: System) -> Array:
     """The logs of the diffusions and of the noises from which the search starts, from the readings' changes."""
     changes = np.array(
         [
             np.abs(np.diff(column[~np.isnan(column)])).mean() if np.isfinite(column).sum() > 1 else 1.0
-            for column in training.panel.values.T
+            for column in panel.values.T
         ]
     ).clip(min=1e-3)
-    spread = np.array(system.equations.units(system.schema).scale) / system.sizes
-    read = np.isin(np.arange(len(spread)), list(system.equations.read_states(system.schema).values()))
+    spread = np.array(system.units.scale) / system.sizes
+    read = np.isin(np.arange(len(spread)), list(system.read_states.values()))
     diffusion = (
         np.where(read, spread, spread[read].mean() if read.any() else 0.3)
         * changes.mean()
@@ -79,54 +161,19 @@ def _first_spreads(training: Training, system: System) -> Array:
     return np.log(0.3 * np.append(diffusion, changes))
 
 
-def model(training: Training, fit: InnovationFit, step: float) -> DiffusionModel:
-    """The model of a finished fit."""
-    system, panel, count = fit.smoother.stepper.system, training.panel, fit.parameters
-    (x, diffusion, noise), best = fit.parts(fit.point), fit.curvature(fit.point)
-    everything, covariance = np.linalg.inv(best.information), np.zeros((len(x), len(x)))
-    covariance[:count, :count], errors = everything[:count, :count], np.sqrt(np.diag(everything))[count:]
-    diagnostics.check_optimum(fit.converged, system.parameters, everything[:count, :count])
-    system.adopt(fit.coordinates.values(x))
-    (row, column), observed = np.nonzero(~np.isnan(panel.values)), fit.smoother.cells[2]
-    _warn_of_patterns(fit, system, column)
-    slopes = sum(
-        channel.log_slopes(observed.where(column == k)).sum() for k, channel in enumerate(system.schema.channels)
-    )
-    report = Report(
-        log_likelihood=float(slopes - best.cost),
-        freedom=len(fit.point),
-        residual_freedom=max(len(row) - len(fit.point), 1),
-        diffusion_errors=errors[: len(diffusion)].tolist(),
-        noise_errors=errors[len(diffusion) :].tolist(),
-        reported=list(range(count)),
-        learned=[False] * len(system.varied),
-        series=[str(name) for name in training.records.names],
-        individuals={},
-    )
-    half = np.random.default_rng(0).standard_normal((DRAWS // 2, len(x) + len(diffusion)))
-    half = np.linalg.qr(half)[0] * math.sqrt(len(half))
-    return DiffusionModel(
-        schema=training.schema,
-        system=system,
-        coordinates=fit.coordinates,
-        likelihood=ChannelLikelihood(system.schema.channels).double(),
-        x=x,
-        covariance=covariance,
-        spreads=Spreads(noise, np.full(len(system.varied), VAGUE), np.full(len(x), FLAT)),
-        noise=np.concatenate([half, -half]),
-        rung=0,
-        report=report,
-        training=panel,
-        diffusion=diffusion,
-        step=np.array(step),
-    )
+def _estimated_starts(fit: InnovationFit, system: System) -> starts.Estimated:
+    """The filter gives each open start a prior that is as wide as its state's typical size."""
+    (_, diffusion, noise), about, smoother = fit.parts(fit.point), fit.linearised(), fit.smoother
+    mean, covariance = smoother.joint(*smoother.model(about, 0, diffusion, noise), smoother.nodes.offsets[:-1])
+    places, wandering = system.open_starts, diffusion**2 * system.schema.plan.gap
+    offset, covariance = (mean - about.start[0])[:, places], covariance[:, places][:, :, places]
+    return starts.estimated(offset, covariance, np.ones(len(places)), wandering[places])
 
 
 def _warn_of_patterns(fit: InnovationFit, system: System, column: Array) -> None:
     """Under the right equations, successive errors of the filter are independent."""
-    x, diffusion, noise = fit.parts(fit.point)
-    about = fit.smoother.linearised(fit.coordinates.values(x)[None], fit.path)
-    scores = estimate(*fit.smoother.model(about, 0, diffusion, noise)).score.clip(-4, 4)
+    _, diffusion, noise = fit.parts(fit.point)
+    scores = estimate(*fit.smoother.model(fit.linearised(), 0, diffusion, noise)).score.clip(-4, 4)
     for k, channel in enumerate(system.schema.channels):
         errors = scores[column == k]
         least = max(2 * diagnostics.MATERIAL_CORRELATION, diagnostics.SIGNIFICANCE / math.sqrt(max(len(errors), 1)))

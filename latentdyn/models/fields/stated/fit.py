@@ -1,30 +1,28 @@
-"""From the user's equations and the training data to an `EquationModel`."""
+"""From the user's equations and the training data to a fitted model."""
 
-import copy
 import dataclasses
 import math
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from tqdm.auto import tqdm
 
 from latentdyn.cuts import rivals
 from latentdyn.cuts.held_out import WORST
 from latentdyn.data.panel import Query
-from latentdyn.errors import DataError, SolverError, warn
-from latentdyn.models.base import balanced_noise
-from latentdyn.models.fields.stated import diagnostics, diffusion_fit
-from latentdyn.models.fields.stated.coordinates import Coordinates
-from latentdyn.models.fields.stated.estimation import FEWEST_FOR_STARTS, FIXED, VAGUE, Estimation
-from latentdyn.models.fields.stated.inference import Problem
-from latentdyn.models.fields.stated.model import UNUSED_INCREMENT, EquationModel, Report
+from latentdyn.errors import DataError
+from latentdyn.models.fields.partial.completion import completed
+from latentdyn.models.fields.stated.diffusion_fit import DiffusionFit
+from latentdyn.models.fields.stated.guess import Guess, first_guess
+from latentdyn.models.fields.stated.model import EquationModel
+from latentdyn.models.fields.stated.path_fit import PathFit
 from latentdyn.models.fields.stated.system import System
-from latentdyn.models.likelihood import ChannelLikelihood
 from latentdyn.models.select import Candidate, Result
 from latentdyn.models.training import Training
 from latentdyn.solver_settings import Evaluations
+from latentdyn.training import workers
 
-DRAWS = 256
 MOST_UNKNOWNS, MOST_PATHS = 200, 400_000  # beyond these, a direct fit would be slow
 
 
@@ -47,103 +45,44 @@ class DirectFit(Candidate):
     def __init__(self, training: Training, start: EquationModel | None) -> None:
         super().__init__(training, start)
         self.counter = Evaluations()
-        self.fits: list[Any] = []
+        self.fit: Any = None
 
     def has_model(self) -> bool:
-        return bool(self.fits)
+        return self.fit is not None and self.fit.best is not None
 
     def advance(self) -> None:
-        training, equations, earlier = self.training, self.training.spec.equations, self.start
-        equations.jacobians(training.schema)
+        training, equations = self.training, self.training.spec.equations
         if equations.varies and len(training.panel.offsets) < 3:
             raise DataError(f"varies= needs several series, and {training.records.source} has one; leave it out")
-        system = System.of(equations, training.schema, training.spec.seed)
-        if earlier is not None:
-            system = dataclasses.replace(
-                system, module=copy.deepcopy(earlier.system.module), hidden=earlier.system.hidden
-            )
-        coordinates, x = (earlier.coordinates, earlier.x) if earlier else system.first_guess()
-        try:
-            if equations.process_noise:
-                self.fits.append(diffusion_fit.fitted(training, system, coordinates, x, self.counter))
-            else:
-                self._fit_paths(system, coordinates, x)
-        except SolverError as error:
-            raise SolverError(f"the equations cannot be solved at their starting values: {error}") from error
+        with tqdm(desc="fit", unit="step", leave=False, disable=not workers.is_shown(training.progress)) as bar:
+
+            def on_step() -> None:
+                if self.fit is not None and not bar.disable:
+                    bar.set_postfix(start=len(self.fit.misfits) + 1, refresh=False)
+                bar.update()
+
+            guess = self._guess()
+            if guess.system.equations.has_open_terms:
+                guess = completed(training, guess, self.counter, on_step)
+            route = DiffusionFit if equations.process_noise else PathFit
+            self.fit = route(training, training.panel, guess, self.counter, on_step)
+            self.fit.complete()
         self.finished = True
 
-    def _fit_paths(self, system: System, coordinates: Coordinates, x: np.ndarray) -> None:
-        """Fit all the data at once; if that fails or leaves a pattern, fit them in stages too."""
+    def _guess(self) -> Guess:
         training = self.training
-        for run in (Estimation.run, Estimation.run_in_stages):
-            likelihood = ChannelLikelihood(training.schema.channels).double()
-            problem = Problem.of(system, coordinates, likelihood, training.panel, self.counter)
-            fit = Estimation.starting(problem, x, training.solver)
-            try:
-                run(fit)
-            except SolverError:
-                if run is Estimation.run_in_stages and not self.fits:
-                    raise
-                continue
-            except KeyboardInterrupt:
-                if fit.problem is problem and len(fit.point.location) == len(problem.row):
-                    self.fits.append(fit)
-                raise
-            self.fits.append(fit)
-            if fit.converged and diagnostics.correlations(fit).max() <= diagnostics.STRONG_CORRELATION:
-                return
+        if self.start is not None:
+            system = dataclasses.replace(self.start.system, schema=training.schema)
+            return Guess(system, self.start.coordinates, self.start.x)
+        system = System.of(training.spec.equations, training.schema, training.spec.seed)
+        return first_guess(system, training.panel, system.flow(training.panel, training.solver, self.counter))
 
     def result(self) -> Result:
-        if self.training.spec.equations.process_noise:
-            fit, step = self.fits[0]
-            model: EquationModel = diffusion_fit.model(self.training, fit, step)
-            losses = np.divide(fit.history, self.training.readings)
-        else:
-            fit = max(self.fits, key=Estimation.log_likelihood)
-            model, losses = _model(self.training, fit), fit.history
+        model, losses = self.fit.model(), self.fit.history()
+        if self.training.spec.equations.has_open_terms:
+            model = dataclasses.replace(model, completed=str(model.system.equations.text))
         history = pd.DataFrame({"member": 0, "step": range(len(losses)), "loss": losses, "validation": math.nan})
         return Result(model, None, _one_step_errors(model, self.training), history, self.counter)
-
-
-def _model(training: Training, fit: Estimation) -> EquationModel:
-    system, coordinates, panel = fit.problem.system, fit.problem.coordinates, training.panel
-    series, covariance = len(np.unique(fit.problem.series)), fit.normal().eliminated()[0]
-    reported = np.arange(len(system.parameters if 1 < series < FEWEST_FOR_STARTS else system.names))
-    diagnostics.check(fit, reported)
-    if len(fit.problem.row) < np.isfinite(panel.values).sum():
-        warn(UNUSED_INCREMENT)
-    noises = sum(channel.family != "poisson" and channel.kind != "on_off" for channel in training.schema.channels)
-    used = float((1 - np.diag(covariance) / fit.spreads.prior**2).sum())
-    by_series = coordinates.values(fit.problem.series_coordinates(fit.point.x, fit.point.effects))
-    inflation = diagnostics.inflations(fit)
-    if inflation.max() > 1:
-        covariance = fit.normal(credit=1 / inflation[fit.problem.channel]).eliminated()[0]
-    report = Report(
-        inflation=float(inflation.max()),
-        log_likelihood=fit.log_likelihood(),
-        freedom=used + noises + int(fit.learned.sum()),
-        residual_freedom=max(series - 1 if system.equations.varies else len(fit.problem.row) - used, 1),
-        noise_errors=fit.noise_errors().tolist(),
-        reported=reported.tolist(),
-        learned=fit.learned.tolist(),
-        series=[str(name) for name in training.records.names],
-        individuals={system.names[k]: by_series[:, k].tolist() for k in system.varied},
-    )
-    system.adopt(coordinates.values(fit.point.x))
-    size = len(fit.point.x) + len(system.varied)
-    return EquationModel(
-        schema=training.schema,
-        system=system,
-        coordinates=coordinates,
-        likelihood=fit.problem.likelihood,
-        x=fit.point.x,
-        covariance=covariance,
-        spreads=fit.spreads._replace(between=np.where(fit.spreads.between == FIXED, VAGUE, fit.spreads.between)),
-        noise=balanced_noise(DRAWS, size, 0) if size else np.zeros((2, 0)),
-        rung=fit.point.rung,
-        report=report,
-        training=panel,
-    )
 
 
 def _one_step_errors(model: EquationModel, training: Training) -> dict[str, float]:
@@ -156,11 +95,8 @@ def _one_step_errors(model: EquationModel, training: Training) -> dict[str, floa
     row, column = row[later], column[later]
     series, time = panel.series[row], panel.time[row]
     posterior = model.condition(panel, training.solver)
-    guesses = {
-        "model": posterior.marginals(Query(series, time, np.nextafter(time, -np.inf))).location[
-            0, np.arange(len(row)), column
-        ]
-    }
+    predicted = posterior.marginals(Query(series, time, np.nextafter(time, -np.inf)))
+    guesses = {"model": predicted.location[0, np.arange(len(row)), column]}
     guesses |= rivals.naive(panel, model.schema.plan, series, panel.time[row - 1], time, column)
     errors = np.zeros((len(guesses), len(row)))
     for k, channel in enumerate(model.schema.channels):

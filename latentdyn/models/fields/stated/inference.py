@@ -1,38 +1,43 @@
-"""The likelihood of the solved paths, linearised, and the likeliest unknowns by the Levenberg-Marquardt method.
+"""`Problem`: the likelihood of the solved paths, and its linearisation.
 
 The unknowns of series i are x, with `effects[i]` added to those that differ between series. The effects have a Gaussian
-prior. Each series' are eliminated from the normal equations by themselves, so a step costs linear time in the series.
+prior. Derivatives are finite differences between solutions that share the solver's steps.
 """
 
 import dataclasses
-import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from scipy import optimize, sparse
+from scipy import sparse
 
 from latentdyn.data.panel import Observed, Panel, Query
 from latentdyn.errors import SolverError
 from latentdyn.models.fields.stated.coordinates import Coordinates
-from latentdyn.models.fields.stated.solution import Accuracy, solve
+from latentdyn.models.fields.stated.densities import Densities, Misfits
+from latentdyn.models.fields.stated.flow import Accuracy, Flow
+from latentdyn.models.fields.stated.normal import Normal
 from latentdyn.models.fields.stated.system import System
-from latentdyn.models.likelihood import ChannelLikelihood
-from latentdyn.solver_settings import Evaluations
 
 Array = np.ndarray
+Reader = Callable[[Array, Accuracy], tuple[Array, int]]
 NUDGE = 1e-6  # the step of the finite differences
 LONGEST_STEP = 1.5  # in any coordinate that moves a quantity by factors
+FARTHEST = 1e12  # on the model's scale; a path that goes further has blown up, and its squares could overflow
 
 
 class Spreads(NamedTuple):
-    """Standard deviations: of the `noise` (channels,), `between` series (effects,), and of x's prior (unknowns,)."""
+    """Standard deviations: of the `noise` (channels,), `between` series (effects,), and of x's prior (unknowns,).
+
+    `log_degrees` (channels,) gives the tails of a Student-t's noise.
+    """
 
     noise: Array
     between: Array
     prior: Array
+    log_degrees: Array
 
 
 class Point(NamedTuple):
@@ -48,85 +53,29 @@ class Point(NamedTuple):
     rung: int
 
 
-class Normal(NamedTuple):
-    """The Gauss-Newton form of the `cost` (series,), to which the prior of x adds its `penalty`.
-
-    Attributes:
-        gradient: (unknowns,) with its `hessian` (unknowns, unknowns).
-        effect_gradient: (series, effects) with its `effect_hessian` (series, effects, effects).
-        cross: (series, effects, unknowns).
-        residual: (cells,) in standard deviations.
-    """
-
-    cost: Array
-    penalty: float
-    gradient: Array
-    hessian: Array
-    effect_gradient: Array
-    effect_hessian: Array
-    cross: Array
-    residual: Array
-
-    def eliminated(self, damping: float = 0.0, restraint: Array | float = 0.0) -> tuple[Array, Array, Array]:
-        """The covariances of x and of the effects given x, and their slopes in x (series, effects, unknowns).
-
-        `damping` is relative to the curvature of each unknown, and `restraint` (unknowns,) is added to it.
-        """
-        effect_covariance = np.linalg.inv(self.effect_hessian * (1 + damping * np.eye(self.effect_hessian.shape[1])))
-        follow = -effect_covariance @ self.cross
-        hessian = self.hessian * (1 + damping * np.eye(len(self.hessian))) + np.einsum(
-            "seu,sev->uv", self.cross, follow
-        )
-        hessian, size = hessian + restraint * np.eye(len(hessian)), np.sqrt(np.diag(self.hessian) + restraint)
-        sizes, directions = np.linalg.eigh(hessian / np.outer(size, size))
-        return (directions / sizes.clip(min=1e-13)) @ directions.T / np.outer(size, size), effect_covariance, follow
-
-    def step(self, damping: float = 0.0, restraint: Array | float = 0.0) -> tuple[Array, Array, float]:
-        """The step in x and in the effects, and the fall in cost that it promises."""
-        covariance, effect_covariance, follow = self.eliminated(damping, restraint)
-        move = -covariance @ (self.gradient + np.einsum("seu,se->u", follow, self.effect_gradient))
-        effects = follow @ move - np.einsum("sef,sf->se", effect_covariance, self.effect_gradient)
-        return move, effects, -0.5 * float(move @ self.gradient + (effects * self.effect_gradient).sum())
-
-    def bounded_step(self, damping: float, limited: Array) -> tuple[Array, Array]:
-        """A step that moves none of the `limited` (unknowns,) by much more than `LONGEST_STEP`, as in a trust region.
-
-        Only the flat directions are held back. Shortening the whole step would let one of them stall all the others.
-        """
-
-        def excess(log_restraint: float) -> float:
-            return (
-                np.abs(self.step(damping, math.exp(log_restraint) * limited)[0][limited]).max(initial=0) - LONGEST_STEP
-            )
-
-        restraint = math.exp(optimize.brentq(excess, -30, 60, xtol=0.1)) if excess(-30) > 0 > excess(60) else 0.0
-        move, effects, _ = self.step(damping, restraint * limited)
-        share = min(2 * LONGEST_STEP / np.abs(effects).max(initial=1e-9), 1)
-        return share * move, share * effects
-
-
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """The readings in the panel's cells at `row` and `channel` (cells,), which are sorted by row."""
+    """The readings in the panel's cells at `row` and `channel` (cells,), which are sorted by row.
+
+    The unknowns at the places `varied` have an effect in each series.
+    """
 
     system: System
     coordinates: Coordinates
-    likelihood: ChannelLikelihood
     panel: Panel
+    flow: Flow
     row: Array
     channel: Array
-    counter: Evaluations
+    varied: Array
 
     @classmethod
-    def of(
-        cls, system: System, coordinates: Coordinates, likelihood: ChannelLikelihood, panel: Panel, counter: Evaluations
-    ) -> "Problem":
+    def of(cls, system: System, coordinates: Coordinates, panel: Panel, flow: Flow) -> "Problem":
         """All readings of the panel, but for increments that have no previous row."""
         read = ~np.isnan(panel.values)
         for column, periods in panel.periods.items():
             read[:, column] &= periods.previous(panel.series, panel.time) < panel.time
         row, channel = np.nonzero(read)
-        return cls(system, coordinates, likelihood, panel, row, channel, counter)
+        return cls(system, coordinates, panel, flow, row, channel, system.varied)
 
     def early(self, share: float) -> "Problem":
         """Only the first `share` of each series' rows."""
@@ -145,111 +94,130 @@ class Problem:
         return self.panel.observed(self.row, self.channel)
 
     @cached_property
+    def densities(self) -> Densities:
+        """Their likelihood."""
+        return Densities(self.system.schema.channels, self.channel, self.observed)
+
+    @cached_property
     def _summing(self) -> sparse.csr_array:
         cells = np.arange(len(self.row))
         return sparse.csr_array((np.ones(len(cells)), (self.series, cells)), (len(self.panel.offsets) - 1, len(cells)))
 
     def by_series(self, values: Array) -> Array:
         """The sums (series, ...) of values (cells, ...)."""
-        flat = values.reshape(len(values), int(np.prod(values.shape[1:])))
-        return (self._summing @ flat).reshape(self._summing.shape[0], *values.shape[1:])
+        shape = (len(self.panel.offsets) - 1, *values.shape[1:])
+        if not values.size:
+            return np.zeros(shape)
+        if values.ndim == 1:
+            return np.bincount(self.series, values, shape[0])
+        return (self._summing @ values.reshape(len(values), -1)).reshape(shape)
 
     def series_coordinates(self, x: Array, effects: Array) -> Array:
         """Each series' unknowns (..., series, unknowns), from x (..., unknowns) and effects (..., series, effects)."""
         by_series = np.repeat(x[..., None, :], effects.shape[-2], -2)
-        by_series[..., self.system.varied] += effects
+        by_series[..., self.varied] += effects
         return by_series
 
-    def locations(self, values: Array, query: Query, accuracy: Accuracy) -> tuple[Array, int]:
-        """What the channels read (variants, queries, channels) on the model's scale, and the rung that solved it.
+    def reader(self, query: Query) -> Reader:
+        """The function that gives the locations (variants, queries, channels) at some queries, and the solver's rung.
 
-        `values` is (variants, series, unknowns).
+        It takes the values (variants, series, unknowns). An increment is the difference of two signals.
         """
-        count, starts = (
-            len(query.time),
-            [times.previous(query.series, query.time) for times in self.panel.periods.values()],
-        )
+        system, segments, count = self.system, self.flow.segments, len(query.time)
+        starts = [times.previous(query.series, query.time) for times in self.panel.periods.values()]
         if query.since is not None:
             starts = [np.where(np.isnan(query.since), start, query.since) for start in starts]
         series, time = np.tile(query.series, 1 + len(starts)), np.concatenate([query.time, *starts])
-        states, rung = solve(self.system, self.panel, values, series, time, accuracy, self.counter)
-        functions = not set(self.system.equations.observed(self.system.schema)) <= set(self.system.equations.sizes)
-        signals = self.system.signals(values[:, series if functions else series[:1]], time, states)
-        for number, column in enumerate(self.panel.periods, 1):
-            signals[:, :count, column] -= signals[:, number * count : (number + 1) * count, column]
-        return self.system.locations(signals[:, :count]), rung
+        solution = self.flow.at(series, time)
+        owners = series if system.reads_functions and len(segments.first) > 1 else series[:1]
+
+        def locations(values: Array, accuracy: Accuracy) -> tuple[Array, int]:
+            states, rung = solution(values, system.first_states(self.panel, segments, values), accuracy)
+            signals = system.signals(values[:, owners], segments, series, time, states)
+            for number, column in enumerate(self.panel.periods, 1):
+                signals[:, :count, column] -= signals[:, number * count : (number + 1) * count, column]
+            return system.locations(signals[:, :count]), rung
+
+        return locations
 
     def linearised(
-        self, x: Array, effects: Array, series: Array, time: Array, accuracy: Accuracy, wanted: Array
+        self, reader: Reader, x: Array, effects: Array, accuracy: Accuracy, wanted: Array | slice
     ) -> tuple[Array, Array, int]:
         """Locations (queries, channels), their `wanted` derivatives (queries, channels, unknowns), and the rung."""
-        nudges = NUDGE * np.vstack([np.zeros(len(x)), np.eye(len(x))[wanted]])
+        nudges = np.concatenate([np.zeros((1, len(x))), NUDGE * np.eye(len(x))[wanted]])
         values = self.coordinates.values(self.series_coordinates(x, effects) + nudges[:, None])
-        locations, rung = self.locations(values, Query(series, time), accuracy)
-        slopes = np.zeros((len(time), self.panel.values.shape[1], len(x)))
-        slopes[..., wanted] = np.moveaxis(locations[1:] - locations[0], 0, -1) / NUDGE
+        locations, rung = reader(values, accuracy._replace(are_near=True))
+        if not np.abs(locations).max(initial=0) < FARTHEST:
+            raise SolverError("the solution grows far beyond all readings; check the sizes and the signs of the rates")
+        slopes = np.zeros((*locations.shape[1:], len(x)))
+        slopes[..., wanted] = (locations[1:] - locations[0]).transpose(1, 2, 0) / NUDGE
         return locations[0], slopes, rung
 
-    def at(self, x: Array, effects: Array, accuracy: Accuracy, wanted: Array | None = None) -> Point:
-        """Solve for all cells, with derivatives in the `wanted` unknowns, which are all by default."""
+    @cached_property
+    def _of_cells(self) -> tuple[Reader, Array]:
+        """The reader of the rows that have a cell, and each cell's place among those."""
         rows, place = np.unique(self.row, return_inverse=True)
-        wanted = np.arange(len(x)) if wanted is None else wanted
-        locations, slopes, rung = self.linearised(
-            x, effects, self.panel.series[rows], self.panel.time[rows], accuracy, wanted
-        )
+        return self.reader(Query(self.panel.series[rows], self.panel.time[rows])), place
+
+    def at(self, x: Array, effects: Array, accuracy: Accuracy, wanted: Array | slice = slice(None)) -> Point:
+        """Solve for all cells, with derivatives in the `wanted` unknowns."""
+        reader, place = self._of_cells
+        locations, slopes, rung = self.linearised(reader, x, effects, accuracy, wanted)
         return Point(x, effects, locations[place, self.channel], slopes[place, self.channel], rung)
 
-    def quadratic(self, location: Array, noise: Array) -> tuple[Array, Array, Array]:
-        """Per cell: minus the log density, its slope in the location, and its expected curvature."""
-        observed, channel = Observed(*map(torch.from_numpy, self.observed)), torch.from_numpy(self.channel)
-        centre, scale = torch.from_numpy(location), torch.from_numpy(noise[self.channel])
-        with torch.no_grad():
-            misfit, slope, curvature = self.likelihood.quadratic(observed, channel, centre, scale)
-        return misfit.numpy(), slope.numpy(), curvature.numpy()
+    def misfits(self, location: Array, spreads: Spreads) -> Misfits:
+        """Those of the cells about their `location` (cells,)."""
+        return self.densities(location, spreads.noise, spreads.log_degrees)
 
-    def misses(self, location: Array, noise: Array) -> Array:
+    def misses(self, location: Array, spreads: Spreads) -> Array:
         """How far each reading (cells,) lies from its `location`, in standard deviations of the noise."""
-        _, slope, curvature = self.quadratic(location, noise)
+        _, slope, curvature = self.misfits(location, spreads)
         counted = np.array([bool(channel.log_rate[1]) for channel in self.system.schema.channels])[self.channel]
-        offset = (self.observed.value - location) / np.hypot(noise[self.channel], self.observed.error)
+        offset = (self.observed.value - location) / np.hypot(spreads.noise[self.channel], self.observed.error)
         offset = np.where(offset * self.observed.censoring < 0, 0, offset)
         return np.abs(np.where(counted, slope / np.sqrt(curvature + 1), offset))
 
+    def cost(self, point: Point, spreads: Spreads, centre: Array) -> float:
+        """Minus the log density of the readings, the effects and x, whose prior has the `centre` (unknowns,)."""
+        priors = ((point.effects / spreads.between) ** 2).sum() + (((point.x - centre) / spreads.prior) ** 2).sum()
+        return float(self.misfits(point.location, spreads).misfit.sum() + priors / 2)
+
     def normal(self, point: Point, spreads: Spreads, centre: Array, credit: Array | float = 1.0) -> Normal:
-        """`centre` (unknowns,) is that of the prior of x."""
-        misfit, slope, curvature = self.quadratic(point.location, spreads.noise)
-        effect_slopes, weighted = point.slopes[:, self.system.varied], (credit * curvature)[:, None] * point.slopes
+        """The Gauss-Newton form of the `cost`. Each cell's curvature has some `credit`."""
+        misfit, slope, curvature = self.misfits(point.location, spreads)
+        effect_slopes, weighted = point.slopes[:, self.varied], (credit * curvature)[:, None] * point.slopes
         cross = self.by_series(effect_slopes[:, :, None] * weighted[:, None])
+        precision, offset = spreads.prior**-2.0, point.x - centre
         return Normal(
             cost=self.by_series(misfit) + 0.5 * ((point.effects / spreads.between) ** 2).sum(1),
-            penalty=0.5 * float((((point.x - centre) / spreads.prior) ** 2).sum()),
-            gradient=slope @ point.slopes + (point.x - centre) / spreads.prior**2,
-            hessian=point.slopes.T @ weighted + np.diag(spreads.prior**-2.0),
+            penalty=0.5 * float(precision @ offset**2),
+            gradient=slope @ point.slopes + precision * offset,
+            hessian=point.slopes.T @ weighted + np.diag(precision),
             effect_gradient=self.by_series(slope[:, None] * effect_slopes) + point.effects / spreads.between**2,
-            effect_hessian=cross[:, :, self.system.varied] + np.diag(spreads.between**-2.0),
+            effect_hessian=cross[:, :, self.varied] + np.diag(spreads.between**-2.0),
             cross=cross,
             residual=-slope / np.sqrt(curvature + 1e-300),
         )
 
-    def first_effects(self, x: Array) -> Array:
-        """Effects that put each open start at the first reading of its state, where the series has one."""
-        system, effects = self.system, np.zeros((len(self.panel.offsets) - 1, len(self.system.varied)))
-        values = self.coordinates.values(self.series_coordinates(x, effects))
-        for column, state in reversed(system.equations.read_states(system.schema).items()):
+    def first_coordinates(self, x: Array) -> Array:
+        """Each series' unknowns (series, unknowns), with an open start at its state's early first reading."""
+        system, offsets = self.system, self.panel.offsets
+        values = np.tile(self.coordinates.values(x), (len(offsets) - 1, 1))
+        is_moved = np.zeros(values.shape, bool)
+        for column, state in reversed(system.read_states.items()):
             if state in system.open_starts:
                 cells = np.flatnonzero(self.channel == column)
                 series, first = np.unique(self.series[cells], return_index=True)
-                read = system.schema.channels[column].decode(self.panel.values[self.row[cells[first]], column])
-                early = (
-                    self.row[cells[first]] - self.panel.offsets[series] <= 0.25 * np.diff(self.panel.offsets)[series]
-                )
-                values[series[early], len(system.parameters) + system.open_starts.index(state)] = read[early]
-        return (self.coordinates.of(values) - x)[:, system.varied]
+                rows, place = self.row[cells[first]], len(system.parameters) + system.open_starts.index(state)
+                early = rows - offsets[series] <= 0.25 * np.diff(offsets)[series]
+                read = system.schema.channels[column].decode(self.panel.values[rows, column])
+                values[series[early], place], is_moved[series[early], place] = read[early], True
+        return np.where(is_moved, self.coordinates.of(values), x)
 
     def best_effects(self, x: Array, spreads: Spreads, accuracy: Accuracy, most: int = 40) -> tuple[Point, Normal]:
         """The likeliest effects for a fixed x. Each series has its own damping, so none depends on another."""
-        varied = self.system.varied
-        point = self.at(x, self.first_effects(x), accuracy, varied)
+        varied = self.varied
+        point = self.at(x, (self.first_coordinates(x) - x)[:, varied], accuracy, varied)
         normal, damping = self.normal(point, spreads, x), np.full(len(point.effects), 1e-3)
         for _ in range(most * bool(len(varied))):
             damped = normal.effect_hessian * (1 + damping[:, None, None] * np.eye(len(varied)))
@@ -264,10 +232,8 @@ class Problem:
                 continue
             better = self.normal(tried, spreads, x).cost <= normal.cost
             effects, cells = np.where(better[:, None], tried.effects, point.effects), better[self.series]
-            location, slopes = (
-                np.where(cells, tried.location, point.location),
-                np.where(cells[:, None], tried.slopes, point.slopes),
-            )
+            location = np.where(cells, tried.location, point.location)
+            slopes = np.where(cells[:, None], tried.slopes, point.slopes)
             point, damping = Point(x, effects, location, slopes, tried.rung), damping * np.where(better, 0.2, 10)
             normal = self.normal(point, spreads, x)
         point = self.at(x, point.effects, accuracy._replace(rung=point.rung))

@@ -1,6 +1,7 @@
 """Maximum likelihood for equations with process noise, by Fisher scoring on the Kalman filter's innovations."""
 
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from latentdyn.errors import SolverError
 from latentdyn.models.fields.stated.coordinates import Coordinates
 from latentdyn.models.fields.stated.inference import LONGEST_STEP
-from latentdyn.models.fields.stated.linearised import Smoother
+from latentdyn.models.fields.stated.linearised import Linearised, Smoother
 from latentdyn.models.newton import Quadratic, minimised
 from latentdyn.statespace import estimate
 
@@ -24,6 +25,7 @@ class InnovationFit:
     """A fit at one `point`, which holds the parameters' coordinates and the logs of the diffusions and of the noises.
 
     `x` (unknowns,) supplies the coordinates of the open starts, about which their vague prior is centred.
+    `on_step` is called each time that the likelihood is linearised.
     """
 
     smoother: Smoother
@@ -33,11 +35,21 @@ class InnovationFit:
     path: Array
     converged: bool = False
     history: tuple[float, ...] = ()
+    on_step: Callable[[], object] = lambda: None
 
     @property
     def parameters(self) -> int:
         """How many entries of the point are parameters."""
         return len(self.smoother.stepper.system.parameters)
+
+    @property
+    def floor(self) -> Array:
+        """The least curvature in each entry of the point."""
+        return np.where(np.arange(len(self.point)) < self.parameters, FLAT, WIDE)
+
+    def linearised(self) -> Linearised:
+        """The equations about the present path, at the present point."""
+        return self.smoother.linearised(self.coordinates.values(self.parts(self.point)[0])[None], self.path)
 
     def parts(self, point: Array) -> tuple[Array, Array, Array]:
         """The coordinates (unknowns,), the diffusions (states,) and the noises (channels,) at a point."""
@@ -46,6 +58,7 @@ class InnovationFit:
 
     def curvature(self, point: Array) -> Quadratic:
         """The likelihood about a point, with the equations linearised about the present path."""
+        self.on_step()
         points = [
             self.parts(nudged) for nudged in point + NUDGE * np.vstack([np.zeros(len(point)), np.eye(len(point))])
         ]
@@ -59,10 +72,9 @@ class InnovationFit:
         pull = runs[0].score / np.sqrt(variance)
         gradient = by_error @ pull + by_log_variance @ (exact - pull * error) / 2
         information = by_error / variance @ by_error.T + by_log_variance * exact @ by_log_variance.T / 2
-        floor = np.where(np.arange(len(point)) < self.parameters, FLAT, WIDE)
         if not np.isfinite(runs[0].misfit + information.sum()):
             raise SolverError("the filter diverged; check the equations, their starting values and states=")
-        return Quadratic(runs[0].misfit, gradient, information * (1 + 1e-10 * np.eye(len(point))) + np.diag(floor))
+        return Quadratic(runs[0].misfit, gradient, information * (1 + 1e-10 * np.eye(len(point))) + np.diag(self.floor))
 
     def with_smoothed_path(self) -> "InnovationFit":
         """The fit with the likeliest path at its point."""
@@ -71,13 +83,16 @@ class InnovationFit:
             self, path=self.smoother.smoothed(self.coordinates.values(x), diffusion, noise, self.path)
         )
 
-    def optimised(self, fixed: int | None = None) -> "InnovationFit":
-        """The fit at the likeliest point, with one entry `fixed` if given. Searching and smoothing take turns."""
+    def optimised(self, fixed: int | None = None, done: float = DONE) -> "InnovationFit":
+        """The fit at the likeliest point, with one entry `fixed` if given. Searching and smoothing take turns.
+
+        A search ends when a step promises less than `done`.
+        """
         fit, free = self, np.arange(len(self.point)) != fixed
         for _ in range(MOST_ROUNDS):
             fit = fit.with_smoothed_path()
-            point, before, after = fit.searched(free)
-            settled = before.cost - after.cost < SETTLED
+            point, before, after = fit.searched(free, done)
+            settled = before.cost - after.cost < max(SETTLED, 10 * done)
             fit = dataclasses.replace(
                 fit, point=point, converged=settled and after.promise() < 1, history=(*fit.history, after.cost)
             )
@@ -85,7 +100,7 @@ class InnovationFit:
                 break
         return fit
 
-    def searched(self, free: Array) -> tuple[Array, Quadratic, Quadratic]:
+    def searched(self, free: Array, done: float) -> tuple[Array, Quadratic, Quadratic]:
         """The best point about the present path, and the likelihood's forms before and after."""
         point, before = self.point.copy(), self.curvature(self.point)
 
@@ -97,6 +112,6 @@ class InnovationFit:
                 return before._replace(cost=np.inf)
             return Quadratic(misfit, gradient[free], information[np.ix_(free, free)])
 
-        best, after = minimised(at, point[free], tolerance=DONE, iterations=MOST_ITERATIONS, longest=LONGEST_STEP)
+        best, after = minimised(at, point[free], tolerance=done, iterations=MOST_ITERATIONS, longest=LONGEST_STEP)
         point[free] = best
         return point, before, after

@@ -11,15 +11,14 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-import torch
 
 from latentdyn.data import ragged
 from latentdyn.data.drive import SortedTimes
 from latentdyn.data.panel import Observed, Panel
 from latentdyn.errors import SolverError
-from latentdyn.models.fields.stated.solution import Accuracy, Flow, Segments, first_states, with_ladder
+from latentdyn.models.fields.stated.flow import Accuracy, Flow
+from latentdyn.models.fields.stated.segments import Segments
 from latentdyn.models.fields.stated.system import System
-from latentdyn.solver_settings import Evaluations
 from latentdyn.statespace import Estimates, Readings, StateSpace, Targets, estimate
 
 Array = np.ndarray
@@ -61,40 +60,23 @@ class Stepper:
 
     system: System
     panel: Panel
+    flow: Flow
     accuracy: Accuracy
-    counter: Evaluations
 
-    @cached_property
+    @property
     def segments(self) -> Segments:
         """The panel's stretches of constant input."""
-        return Segments.of(self.system, self.panel)
+        return self.flow.segments
 
-    @torch.no_grad()
-    def __call__(self, values: Array, state: Array, series: Array, start: Array, end: Array) -> Steps:
+    def __call__(self, values: Array, state: Array, series: Array, start: Array, end: Array, are_near: bool) -> Steps:
         """The steps from each `state` (variants, rows, states), for the unknowns `values` (variants, unknowns)."""
-        segment, (variants, rows, size) = self.segments.starts.first_after(series, start) - 1, state.shape
-        dosed, each = self.segments.starts.time[segment] == start, np.repeat(values[:, None], rows, 1)
-        times = np.column_stack([(start + end) / 2, end])
-        path = with_ladder(
-            self.accuracy,
-            lambda solver: Flow(self.system, self.segments, solver, self.counter).states(
-                each, state, segment, start, times, dosed
-            ),
-        )[0]
-        slope = self.system.scaled_field(each.reshape(variants * rows, -1))
-        time, drive = (
-            torch.from_numpy(np.concatenate([part] * variants)) for part in (times[:, 0], self.segments.drive[segment])
-        )
-        middle = torch.from_numpy(path[:, :, 0].reshape(-1, size))
-        columns = [
-            slope(time, middle + nudge, drive) - slope(time, middle - nudge, drive)
-            for nudge in NUDGE * torch.eye(size).double()
-        ]
-        return Steps(
-            path[:, :, 1],
-            (torch.stack(columns, -1) / (2 * NUDGE)).numpy().reshape(variants, rows, size, size),
-            end - start,
-        )
+        accuracy = self.accuracy._replace(are_near=are_near)
+        return Steps(*self.flow.step(values, state, series, start, end, accuracy), end - start)
+
+    def locations(self, values: Array, series: Array, time: Array, states: Array) -> Array:
+        """What the channels read of `states` (..., variants, queries, states), on the model's scale."""
+        system = self.system
+        return system.locations(system.signals(values[:, None], self.segments, series, time, states * system.sizes))
 
 
 class Linearised(NamedTuple):
@@ -155,7 +137,7 @@ class Smoother:
         """A guess of the path (nodes, states): the readings where a state is read, and else the start."""
         system, (node, channel, observed) = self.stepper.system, self.cells
         path = self._starts(values[None])[0, self.series]
-        for column, state in system.equations.read_states(system.schema).items():
+        for column, state in system.read_states.items():
             known, read = (
                 node[channel == column],
                 system.schema.channels[column].decode(observed.value[channel == column]),
@@ -170,16 +152,17 @@ class Smoother:
 
     def _starts(self, values: Array) -> Array:
         each = np.repeat(values[:, None], len(self.nodes.offsets) - 1, 1)
-        return first_states(self.stepper.system, self.stepper.panel, each) / self.stepper.system.sizes
+        system = self.stepper.system
+        return system.first_states(self.stepper.panel, self.stepper.segments, each) / system.sizes
 
     def linearised(self, values: Array, path: Array) -> Linearised:
         """The equations about a `path` (nodes, states), for the unknowns `values` (variants, unknowns)."""
-        system, time, size = self.stepper.system, self.nodes.time, path.shape[1]
+        time, size = self.nodes.time, path.shape[1]
         end = np.where(np.diff(self.series, append=-1) == 0, np.roll(time, -1), time)
-        steps = self.stepper(values, np.repeat(path[None], len(values), 0), self.series, time, end)
-        nudged = (path + NUDGE * np.vstack([np.zeros(size), np.eye(size)])[:, None, None]) * system.sizes
+        steps = self.stepper(values, np.repeat(path[None], len(values), 0), self.series, time, end, are_near=True)
+        nudged = path + NUDGE * np.vstack([np.zeros(size), np.eye(size)])[:, None, None]
         states = np.broadcast_to(nudged, (size + 1, len(values), *path.shape))
-        locations = system.locations(system.signals(values[:, None], time, states))
+        locations = self.stepper.locations(values, self.series, time, states)
         slopes = np.moveaxis(locations[1:] - locations[0], 0, -1) / NUDGE
         return Linearised(path, steps, self._starts(values), locations[0] - (slopes @ path[..., None])[..., 0], slopes)
 
@@ -216,10 +199,18 @@ class Smoother:
         known, smoothed = np.searchsorted(readings.time, last + 1, "right"), np.full(len(node), last_known is None)
         return estimate(model, readings, Targets(np.zeros_like(node), node + 1.0, row, known, smoothed))
 
+    def joint(self, model: StateSpace, readings: Readings, nodes: Array) -> tuple[Array, Array]:
+        """The means (nodes, states) and the covariances (nodes, states, states) at some nodes, given all readings."""
+        size = len(self.stepper.system.sizes)
+        pairs = self.estimated(model, readings, nodes[:, None, None], self.pair_row(*np.indices((size, size))))
+        means, of_means = (part.reshape(-1, size, size) for part in (pairs.mean, pairs.variance))
+        variance = np.diagonal(of_means, 0, 1, 2)
+        return np.diagonal(means, 0, 1, 2), 2 * of_means - (variance[:, None] + variance[..., None]) / 2
+
     def smoothed(self, values: Array, diffusion: Array, noise: Array, path: Array) -> Array:
         """The likeliest path (nodes, states) for the `values` (unknowns,), found from a guess."""
         system, states = self.stepper.system, np.arange(path.shape[1])
-        low, high = np.transpose([system.bounds(name) for name in system.equations.sizes]) / system.sizes
+        low, high = system.state_bounds / system.sizes
         for number in range(MOST_SMOOTHINGS):
             model, readings = self.model(self.linearised(values[None], path), 0, diffusion, noise)
             mean = self.estimated(model, readings, np.arange(len(path))[:, None], self.pair_row(states, states)).mean

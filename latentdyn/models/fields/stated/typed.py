@@ -1,130 +1,149 @@
-"""`TypedModule`: equations that were typed as text, as the torch module that a user might have written."""
+"""Equations that the user typed as text: which columns their names mean, and when their starts hold."""
 
 import ast
-import copy
 import dataclasses
 import difflib
-import functools
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
 
-import torch
-from torch import Tensor, nn
+import numpy as np
 
 from latentdyn.data.records import Records
+from latentdyn.errors import DataError
 from latentdyn.io.table import listed
 from latentdyn.io.text import identifier
-from latentdyn.models.fields.stated.text import Expression, Text, refusal
+from latentdyn.models.fields import returned
+from latentdyn.models.fields.expression import refusal
+from latentdyn.models.fields.stated.declared import Equations
+from latentdyn.models.fields.stated.taped import TapedSystem, meant_by
+from latentdyn.models.fields.text import Expression, Text
 from latentdyn.schema.columns import Columns
-
-OPERATIONS: dict[Any, Any] = {
-    ast.Add: torch.add,
-    ast.Sub: torch.sub,
-    ast.Mult: torch.mul,
-    ast.Div: torch.div,
-    ast.Pow: torch.pow,
-    ast.Mod: torch.remainder,
-    ast.USub: torch.neg,
-    ast.UAdd: torch.positive,
-    ast.Not: torch.logical_not,
-    ast.And: torch.logical_and,
-    ast.BitAnd: torch.logical_and,
-    ast.Or: torch.logical_or,
-    ast.BitOr: torch.logical_or,
-    ast.Lt: torch.lt,
-    ast.LtE: torch.le,
-    ast.Gt: torch.gt,
-    ast.GtE: torch.ge,
-    "min": torch.minimum,
-    "max": torch.maximum,
-    "where": lambda condition, then, otherwise: torch.where(condition != 0, then, otherwise),
-}
+from latentdyn.schema.schema import Schema
 
 
-def _value(node: Any, known: Mapping[str, Tensor]) -> Tensor:
-    """The value of a checked tree. What is true is 1, and what is false is 0."""
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TypedEquations(Equations):
+    """The `text` has the starts of `initial` too."""
 
-    def applied(operation: Any, *operands: ast.expr) -> Tensor:
-        function = OPERATIONS.get(operation) or getattr(torch, operation)
-        return function(*(_value(operand, known) for operand in operands)).to(known["pi"].dtype)
+    how_to_fix: ClassVar[str] = "fix one, as in 'k = fixed(0.5)' or 'x(0) = 1'"
 
-    match node:
-        case ast.Constant():
-            return torch.full_like(known["pi"], float(node.value))  # type: ignore[arg-type]
-        case ast.Name():
-            return known[node.id]
-        case ast.UnaryOp():
-            return applied(type(node.op), node.operand)
-        case ast.BinOp():
-            return applied(type(node.op), node.left, node.right)
-        case ast.BoolOp():
-            truths = (_value(operand, known) for operand in node.values)
-            return functools.reduce(OPERATIONS[type(node.op)], truths).to(known["pi"].dtype)
-        case ast.Compare():
-            links = zip(map(type, node.ops), [node.left, *node.comparators], node.comparators)
-            return functools.reduce(torch.mul, (applied(*link) for link in links))
-        case ast.IfExp():
-            return applied("where", node.test, node.body, node.orelse)
-    return applied(node.func.id, *node.args)
+    text: Text
+
+    @classmethod
+    def of(cls, source: str, sizes: Mapping[str, float | None], **settings: Any) -> "TypedEquations":
+        """From the text, which names its own states, and from the other settings."""
+        text = Text.parsed(source)
+        if unknown := [name for name in sizes if name not in text.rates]:
+            raise DataError(f"states= names {unknown[0]!r}, which is not among {list(text.rates)}; leave it out")
+        equations = cls(text=text, sizes={name: sizes.get(name) for name in text.rates}, **settings)
+        starts = {
+            name: Expression(0, ast.Name(identifier(start)) if isinstance(start, str) else ast.Constant(float(start)))
+            for name, start in equations.initial.items()
+        }
+        at_zero = tuple(name for name in text.at_zero if name not in starts)
+        return dataclasses.replace(
+            equations, text=dataclasses.replace(text, starts=text.starts | starts, at_zero=at_zero)
+        )
+
+    @cached_property
+    def parameters(self) -> list[str]:
+        return returned.labels(self.text)
+
+    @property
+    def constants(self) -> list[str]:
+        return [*self.text.parameters, *self.text.named]
+
+    @property
+    def functions(self) -> list[str]:
+        return list(self.text.named)
+
+    @property
+    def given_starts(self) -> Collection[str]:
+        return self.text.starts
+
+    @property
+    def self_named(self) -> list[str]:
+        return [*self.sizes, *self.text.named]
+
+    @property
+    def has_open_terms(self) -> bool:
+        return bool(self.text.open_rates)
+
+    def system(self, schema: Schema, **fields: Any) -> TapedSystem:
+        self._check_names(schema)
+        return TapedSystem(equations=self, schema=schema, text=self.text, **fields)
+
+    def start_columns(self, records: Records) -> list[str]:
+        """In a start, the name of a state means its column too, as in x(start) = x."""
+        super().start_columns(records)
+        read, columns = self.text.read_by(self.text.starts.values()), list(records.columns)
+        read = {name: line for name, line in read.items() if name not in (*self.constants, "pi")}
+        return [columns[place] for name in _not_called(read, self.text) for place in meant_by(name, columns)]
+
+    def schema(self, records: Records, asked: Columns) -> Schema:
+        """Each column that the rates or the readings use gets a role. By default it is an input or a covariate."""
+        text, roles = self.text, {role: listed(getattr(asked, role)) for role in ("inputs", "static")}
+        of_starts = text.needed(text.starts.values()).keys() - self._observed(records.channels).values()
+        read = text.columns_of([*text.rates.values(), *(text.named[name] for name in text.named.keys() - of_starts)])
+        for name in records.columns:
+            has_role = name in (*roles["inputs"], *roles["static"], *listed(asked.impulses))
+            if (name in read or identifier(name) in read) and not has_role:
+                roles["static" if records.is_constant(name) else "inputs"].append(name)
+        self._check_time_zero(records)
+        return super().schema(records, dataclasses.replace(asked, **roles))  # type: ignore[arg-type]
+
+    def _check_time_zero(self, records: Records) -> None:
+        """Years, or the hours of a logger's clock, are seldom counted from the start of the experiment."""
+        if not self.text.at_zero or records.clock.calendar:
+            return
+        first, last = records.time[records.offsets[:-1]], records.time[records.offsets[1:] - 1]
+        for series in np.flatnonzero(first > last.max() - first.min())[:1]:
+            name = self.text.at_zero[0]
+            raise refusal(
+                self.text.starts[name].line,
+                f"{name}(0) holds at time 0, but series {str(records.names[series])!r} of {records.source} begins long "
+                f"after that, at {records.spell_time(first[series])}; write {name}(start) for its first row, or add an "
+                "empty row at time 0",
+            )
+
+    def _check_names(self, schema: Schema) -> None:
+        """Refuse a name without a meaning, and a column where it can have none."""
+        text, roles, drive = self.text, schema.roles, schema.drive_names
+        read = [text.named[name] for name in self.observed(schema) if name in text.named]
+        of_starts = text.needed(text.starts.values())
+        others = [part for name, part in text.named.items() if name not in of_starts]
+        for name, line in text.columns_of([*text.rates.values(), *read, *others]).items():
+            if len(meant_by(name, drive)) != 1:
+                raise self._unknown(name, line, drive)
+        in_starts = text.read_by(text.starts.values())
+        for name in _not_called(in_starts, text):
+            if name in (*self.constants, "pi") or len(meant_by(name, roles.starts or drive)) == 1:
+                continue
+            if name in text.rates:
+                raise refusal(in_starts[name], f"{name!r} is no column; write {name}(0) for the start of that state")
+            if len(meant_by(name, drive)) != 1:
+                raise self._unknown(name, in_starts[name], drive)
+        for name, line in text.columns_of(read).items():
+            if meant_by(name, roles.impulses):
+                raise refusal(line, f"a channel cannot read the dose {name!r}, which lasts no time; add it to a rate")
+        for name, line in text.columns_of(lag for _, lag in text.delays.values()).items():
+            if meant_by(name, roles.inputs + roles.impulses):
+                raise refusal(line, f"a dead time must be constant, but reads {name!r}; name that column in static=")
+
+    def _unknown(self, name: str, line: int, drive: Sequence[str]) -> DataError:
+        if name == "e":
+            return refusal(line, "'e' is no state, parameter or column; write exp(...) for the exponential function")
+        near = difflib.get_close_matches(name, [*self.sizes, *self.constants, *map(identifier, drive)], 1)
+        remedy = f"write {near[0]!r} if you mean that, or " if near and near[0] != name else ""
+        fault = f"{name!r} is no state, parameter or single column"
+        return refusal(line, f"{fault}; {remedy}add '{name} = 1' with a starting value")
 
 
-class TypedModule(nn.Module):
-    """Each named expression is a method `(t, state)`, so that a channel can read it."""
-
-    def __init__(self, text: Text) -> None:
-        super().__init__()
-        self._text, self._drive = text, list[str]()
-        self._used = text.needed(text.rates.values())
-        for name, value in text.parameters.items():
-            self._parameters[name] = nn.Parameter(torch.tensor(value, dtype=torch.float64))
-        for name, expression in text.named.items():
-            if hasattr(type(self), name) or name == "training":
-                raise refusal(expression.line, f"{name!r} has a meaning in torch; choose another name")
-            vars(self)[name] = functools.partial(self._observed, name)
-
-    def get_parameter(self, target: str) -> Any:
-        """It may have the name of a method, such as `half`."""
-        return self._parameters[target]
-
-    def _values(
-        self, expressions: Sequence[Expression], named: Mapping[str, Expression], t: Tensor, *columns: Tensor
-    ) -> Tensor:
-        """The `expressions` (batch, expressions), given the columns of the states and of the drive."""
-        known: dict[str, Any] = dict(zip([*self._text.rates, *self._drive], columns))
-        known |= {"t": t, "pi": columns[0].new_tensor(math.pi), **self._parameters}
-        for name, expression in named.items():
-            known[name] = _value(expression.tree, known)
-        return torch.stack([_value(part.tree, known).expand_as(columns[0]) for part in expressions], -1)
-
-    def forward(self, t: Tensor, state: Tensor, inputs: Tensor | None = None) -> Tensor:
-        drive = () if inputs is None else inputs.unbind(-1)
-        return self._values(list(self._text.rates.values()), self._used, t, *state.unbind(-1), *drive)
-
-    def _observed(self, name: str, t: Tensor, state: Tensor) -> Tensor:
-        wanted = [self._text.named[name]]
-        return self._values(wanted, self._text.needed(wanted), t, *state.unbind(-1))[..., 0]
-
-
-def with_inputs(module: TypedModule, records: Records, asked: Columns) -> Columns:
-    """The settings in which each column that the text reads has a role. By default it is an input or a covariate."""
-    outside, roles = module._text.outside(), {role: listed(getattr(asked, role)) for role in ("inputs", "static")}
-    for name in records.columns:
-        if identifier(name) in outside and name not in (*roles["inputs"], *roles["static"], *listed(asked.impulses)):
-            roles["static" if records.is_constant(name) else "inputs"].append(name)
-    return dataclasses.replace(asked, **roles)  # type: ignore[arg-type]
-
-
-def bound(module: TypedModule, drive: Sequence[str], observed: Sequence[str]) -> TypedModule:
-    """A copy that takes the columns of the `drive`, once it is sure that each name has a meaning."""
-    module, text = copy.deepcopy(module), module._text
-    module._drive = [identifier(name) if identifier(name) not in text.rates else "" for name in drive]
-    for name, line in text.outside().items():
-        if module._drive.count(name) != 1:
-            near = difflib.get_close_matches(name, [*text.rates, *text.parameters, *text.named, *module._drive], 1)
-            remedy = f"write {near[0]!r} if you mean that, or " if near and near[0] != name else ""
-            fault = f"{name!r} is no state, parameter or single column; {remedy}add '{name} = 1' with a starting value"
-            raise refusal(line, fault)
-    for name, line in text.outside([text.named[name] for name in observed if name in text.named]).items():
-        raise refusal(line, f"what a channel reads cannot depend on the column {name!r}; put that into a state's rate")
-    return module
+def _not_called(names: Collection[str], text: Text) -> list[str]:
+    """Of the names that the starts read, all but the states that stand only in calls such as x(0)."""
+    nodes = [node for start in text.starts.values() for node in ast.walk(start.tree)]
+    called = {node.func for node in nodes if isinstance(node, ast.Call)}
+    bare = {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
+    return [name for name in names if name in bare or name not in text.rates]

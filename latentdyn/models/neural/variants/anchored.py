@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from latentdyn.errors import SolverError
-from latentdyn.models.fields.stated.declared import Equations
+from latentdyn.models.fields.stated.module import ModuleEquations
 from latentdyn.models.neural.bases import Bare
 from latentdyn.models.neural.design import Design
 from latentdyn.models.neural.variants.ode import Parts, States, Variant
@@ -30,7 +30,7 @@ class AnchoredEquations(Variant):
     deterministic: ClassVar[bool] = False  # Where one path can explain the data, they are fitted directly.
     effort: ClassVar[float] = 2.0
 
-    equations: Equations
+    equations: ModuleEquations
 
     def design(self, usual: Design, spec: Spec, schema: Schema) -> Design:
         """The solver's steps per knot follow the fastest rate at typical states."""

@@ -1,0 +1,102 @@
+"""From equations with `...` in their rates to equations that have the terms that the data support.
+
+A first search has process noise, and finds terms under which the readings follow one another. If the equations are to
+have none, a second search on solved paths goes on from the best of those, and decides.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from latentdyn.data import ragged
+from latentdyn.data.panel import Panel
+from latentdyn.errors import SolverError
+from latentdyn.models.fields.partial.library import Library, values_of
+from latentdyn.models.fields.partial.searches import DONE, Context, OnPaths, ThroughFilter, Trial
+from latentdyn.models.fields.stated import diagnostics, guess
+from latentdyn.models.fields.stated.guess import Guess
+from latentdyn.models.fields.stated.taped import TapedSystem
+from latentdyn.models.training import Training
+from latentdyn.solver_settings import Evaluations
+
+Array = np.ndarray
+SEARCHED_ROWS, LEAST_SHARE = 600, 75  # on which terms are chosen, and of those the least that a long series gets
+SEEDS = 3  # fits of the first search from which the second begins
+
+
+def completed(training: Training, base: Guess, counter: Evaluations, on_step: Callable[[], object]) -> Guess:
+    """The equations of a `base` guess with the terms that were found, at the values that the search gave them."""
+    on_paths = Context(_beginnings(training.panel), training.solver, counter, on_step)
+    filtered = dataclasses.replace(on_paths, panel=_as_continuous(on_paths.panel))
+    base, path = _without_terms(base, filtered)
+    library = Library.of(base, path, on_paths.flow(base).segments.drive)
+    trials = _through_filter(library, filtered)
+    if not base.system.equations.process_noise:
+        trials = _on_paths(library, on_paths, trials[:SEEDS]) or trials
+    if not trials:
+        raise SolverError("the known part of the equations cannot be solved at its starting values; check those")
+    return _as_stated(library.guess(trials[0].chosen, trials[0].values), base)
+
+
+def _beginnings(panel: Panel) -> Panel:
+    """About `SEARCHED_ROWS` rows, from the starts of the first series."""
+    if len(panel.time) <= SEARCHED_ROWS or panel.periods:
+        return panel
+    sizes = np.minimum(np.diff(panel.offsets), max(SEARCHED_ROWS // (len(panel.offsets) - 1), LEAST_SHARE))
+    sizes = sizes[np.cumsum(sizes) - sizes < SEARCHED_ROWS]
+    first = panel.offsets[: len(sizes)]
+    return panel.of_rows(ragged.ranges(first, first + sizes), np.append(0, np.cumsum(sizes)))
+
+
+def _as_continuous(panel: Panel) -> Panel:
+    """The filter takes counts by their logs."""
+    return dataclasses.replace(panel, readings=panel.readings._replace(counts=None, exposures=None))
+
+
+def _without_terms(base: Guess, context: Context) -> tuple[Guess, Array]:
+    """The known part, with the sizes that its hidden states need to follow the readings; and its path."""
+    fit = context.filtering(base)
+    with contextlib.suppress(SolverError):
+        fit = fit if context.panel.periods else fit.optimised(done=DONE)
+    path = fit.path * base.system.sizes
+    if context.panel.periods or np.ptp(path, axis=0).min() == 0:  # The filter takes no increments.
+        solved = guess.first_path(base.system, context.panel, context.flow(base), path[0])
+        return base, np.vstack([path, solved])
+    return guess.sized_by(base.system, path, path[0]), path
+
+
+def _through_filter(library: Library, context: Context) -> list[Trial]:
+    """The trials of the first search, the best first."""
+    if context.panel.periods:
+        return []
+    search = ThroughFilter(library, context)
+    search.add((), values_of(library.base, library.base.x), None)
+    if search.ranked():
+        search.explore()
+    return [scored.fit for scored in search.ranked()]
+
+
+def _on_paths(library: Library, context: Context, seeds: list[Trial]) -> list[Trial]:
+    """The trials of the second search, the best first; none if it has `seeds` but no path follows the readings."""
+    search = OnPaths(library, context)
+    search.add((), values_of(library.base, library.base.x), None)
+    for seed in seeds:
+        search.add(seed.chosen, seed.values, seed)
+    if search.ranked():
+        search.explore()
+    trials = [scored.fit for scored in search.ranked()]
+    strays = trials and diagnostics.correlations(trials[0].fit).max() > diagnostics.STRONG_CORRELATION
+    return [] if seeds and strays else trials
+
+
+def _as_stated(found: Guess, base: Guess) -> Guess:
+    """The same equations as if they had been typed so, with the user's parameters first."""
+    system: TapedSystem = found.system  # type: ignore[assignment]
+    text, values = system.text, values_of(found, found.x)
+    order = [*(name for name in values_of(base, base.x) if name in text.parameters), *text.parameters]
+    stated = system.with_text(dataclasses.replace(text, parameters={name: values[name] for name in order}))
+    starts = np.zeros(len(system.states))
+    starts[system.open_starts] = found.coordinates.values(found.x)[len(system.parameters) :]
+    return Guess(stated, *stated.first_guess(starts))

@@ -1,0 +1,93 @@
+"""`CompiledFlow`: typed equations solved by the compiled integrator."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from latentdyn.data import ragged
+from latentdyn.errors import SolverError, TooManySteps
+from latentdyn.models.fields import integrator
+from latentdyn.models.fields.integrator import Control, Drive, Legs
+from latentdyn.models.fields.stated.flow import Accuracy, Solution
+from latentdyn.models.fields.stated.segments import Segments
+from latentdyn.solver_settings import Evaluations
+
+Array = np.ndarray
+FIRST_BUDGET, RUNG_FACTOR = 500, 6  # the steps of a leg on the first rung, and how many times more each next one has
+FEWEST_STEPS = 512  # through a record whose equations read the time, if one for each usual gap would be more
+STEPS_PER_GAP = 8  # of equations that switch in time; a window shorter than one such step may be missed
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledFlow:
+    """The `Flow` of a `TapedSystem`."""
+
+    system: Any
+    segments: Segments
+    counter: Evaluations
+
+    @cached_property
+    def _drive(self) -> Drive:
+        starts, held, doses, _ = self.segments
+        return Drive(np.array(starts.offsets), np.array(starts.time), np.array(held), np.array(doses))
+
+    def _longest_step(self, span: float) -> float:
+        """In model time. A solver at rest would take ever longer steps, and might miss a pulse altogether."""
+        if not self.system.reads_time:
+            return math.inf
+        step = max(self.system.schema.plan.gap, span / FEWEST_STEPS)
+        return step / STEPS_PER_GAP if len(self.system.program.switches) else step
+
+    def _solved(self, legs: Legs, longest: float, values: Array, starts: Array, accuracy: Accuracy) -> Solution:
+        system, unit = self.system, self.system.clock[1]
+        budget = float(FIRST_BUDGET * RUNG_FACTOR**accuracy.last_rung)
+        first_step = unit * system.schema.plan.gap
+        control = Control(unit, first_step, unit * longest, float(accuracy.tolerance), system.sizes, budget)
+        width = len(values) if accuracy.are_near else 1
+        outcome = integrator.solved(system.program, self._drive, legs, values, starts, control, width)
+        self.counter.forward += outcome.evaluations
+        if outcome.status == integrator.TOO_MANY_STEPS:
+            raise TooManySteps(
+                f"the solve needs more than {budget:,.0f} steps; check the sizes of the rates and the unit of time, "
+                "which for dates is the second unless time_unit= says otherwise, or ask about nearer times"
+            )
+        if outcome.status == integrator.NOT_FINITE:
+            raise SolverError(
+                "the solution becomes NaN or infinite; check the rates at the start, and name in positive= any state "
+                "whose root or logarithm is taken"
+            )
+        rung = math.ceil(math.log(max(outcome.hardest / FIRST_BUDGET, 1), RUNG_FACTOR))
+        return Solution(outcome.states, rung)
+
+    def at(self, series: Array, time: Array) -> Callable[[Array, Array, Accuracy], Solution]:
+        """Each series has one leg for its later times, and one for those before its start."""
+        first = self.segments.starts.time[self.segments.first]
+        lead = time - first[series]
+        sides, leg = np.unique(2 * series + (lead < 0), return_inverse=True)
+        order, owners = np.lexsort((np.abs(lead), leg)), sides // 2
+        edges = ragged.offsets_of(leg, len(sides))
+        legs = Legs(owners, first[owners], self.system.own_time(first[owners]), edges, np.array(time[order], float))
+        longest, back = self._longest_step(np.abs(lead).max(initial=0)), np.argsort(order)
+        low, high = self.system.state_bounds
+
+        def solution(values: Array, starts: Array, accuracy: Accuracy) -> Solution:
+            states, rung = self._solved(legs, longest, values[:, owners], starts[:, owners], accuracy)
+            return Solution(np.minimum(np.maximum(states[:, back], low), high), rung)
+
+        return solution
+
+    def step(
+        self, values: Array, states: Array, series: Array, start: Array, end: Array, accuracy: Accuracy
+    ) -> tuple[Array, Array]:
+        """As in `Flow`."""
+        system, middle = self.system, (start + end) / 2
+        times, edges = np.column_stack([middle, end]).ravel(), 2 * np.arange(len(series) + 1)
+        legs = Legs(np.array(series), np.array(start), system.own_time(start), edges, times)
+        each = np.broadcast_to(values[:, None], (*states.shape[:2], values.shape[1]))
+        path = self._solved(legs, self._longest_step(0.0), each, states * system.sizes, accuracy).states
+        jacobians = system.jacobians(values[:, None], self.segments, series, middle, path[:, ::2])
+        return path[:, 1::2] / system.sizes, jacobians * (system.clock[1] * system.sizes / system.sizes[:, None])

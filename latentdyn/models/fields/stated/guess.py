@@ -1,0 +1,68 @@
+"""Where a fit begins: the user's values, and what a first solve says of the states that no channel reads."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+
+from latentdyn.data.panel import Panel
+from latentdyn.errors import SolverError
+from latentdyn.models.fields.stated.coordinates import Coordinates
+from latentdyn.models.fields.stated.flow import Accuracy, Flow
+from latentdyn.models.fields.stated.inference import Problem
+from latentdyn.models.fields.stated.system import System
+
+Array = np.ndarray
+ROWS, SERIES = 200, 20  # of the first solve
+SANE = 30.0  # on the model's scale; where a channel is further off, the path says nothing of the states' sizes
+HARMLESS = (1e-3, 1.0)  # A state that reaches such a size keeps the size 1, because too large a size costs little.
+
+
+class Guess(NamedTuple):
+    """The coordinates `x` (unknowns,) from which the unknowns of a `system` are fitted."""
+
+    system: System
+    coordinates: Coordinates
+    x: Array
+
+
+def first_guess(system: System, panel: Panel, flow: Flow) -> Guess:
+    """An open start that no channel reads begins at the median of its first path from 0, or else at its size."""
+    centre, is_unsized = np.array(system.units.centre), _is_unsized(system)
+    starts = np.where(centre, centre, system.sizes)
+    if not is_unsized.any() or not len(path := first_path(system, panel, flow, np.where(is_unsized, 0, starts))):
+        return Guess(system, *system.first_guess(starts))
+    is_open = np.isin(np.arange(len(starts)), system.open_starts)
+    path[:, is_open & (np.abs(path).max(0) <= 10 * np.abs(path[0]))] = 0  # Those have shown nothing.
+    return sized_by(system, path, np.where(is_unsized & path.any(0), np.median(path, 0), starts))
+
+
+def sized_by(system: System, path: Array, starts: Array) -> Guess:
+    """The guess in which each hidden state without a stated size has the largest that it has on a `path`."""
+    reached = np.abs(path).max(0)
+    is_harmless = (HARMLESS[0] < reached) & (reached < HARMLESS[1])
+    system = dataclasses.replace(system, reached=np.where(_is_unsized(system) & ~is_harmless, reached, 0.0))
+    return Guess(system, *system.first_guess(starts))
+
+
+def _is_unsized(system: System) -> Array:
+    """Whether each state (states,) is hidden, and has no stated size."""
+    is_unsized = np.array([size is None for size in system.equations.sizes.values()])
+    is_unsized[list(system.read_states.values())] = False
+    return is_unsized
+
+
+def first_path(system: System, panel: Panel, flow: Flow, starts: Array) -> Array:
+    """The states (rows, states) in some early rows at the user's values, as far as the channels stay sane."""
+    coordinates, x = system.first_guess(starts)
+    values = coordinates.values(Problem.of(system, coordinates, panel, flow).first_coordinates(x))[None]
+    place = np.arange(len(panel.time)) - panel.offsets[panel.series]
+    rows = np.flatnonzero((place < ROWS) & (panel.series < SERIES))
+    series, time = panel.series[rows], panel.time[rows]
+    try:
+        first = system.first_states(panel, flow.segments, values)
+        path = flow.at(series, time)(values, first, Accuracy(1e-4, tries=2)).states
+        locations = system.locations(system.signals(values[:, series], flow.segments, series, time, path))
+    except SolverError:
+        return np.empty((0, len(starts)))
+    return path[0, np.abs(locations[0]).max(1) < SANE]

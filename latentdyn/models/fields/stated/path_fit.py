@@ -1,0 +1,129 @@
+"""The fit of equations without process noise, in which every path is a solution."""
+
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from latentdyn.data.panel import Panel
+from latentdyn.errors import warn
+from latentdyn.models.base import balanced_noise
+from latentdyn.models.fields import starts
+from latentdyn.models.fields.stated import diagnostics, spreads
+from latentdyn.models.fields.stated.estimation import FEWEST_FOR_STARTS, VAGUE, Estimation
+from latentdyn.models.fields.stated.guess import Guess
+from latentdyn.models.fields.stated.inference import Problem
+from latentdyn.models.fields.stated.model import EquationModel, Report
+from latentdyn.models.fields.stated.restarts import Restarts
+from latentdyn.models.fields.stated.solved import UNUSED_INCREMENT
+from latentdyn.models.training import Training
+from latentdyn.solver_settings import Evaluations
+
+Array = np.ndarray
+DRAWS = 256
+ROUGHLY_DONE = 1e-2  # the promised fall in cost at which a fit from one start ends; the best is then taken further
+SECONDS_PER_STEP, SECONDS_PER_DERIVATIVE = 5e-4, 3e-8  # roughly, beside the solver's own work
+
+
+class PathFit(Restarts[Estimation]):
+    """The fit to a `panel`, from the user's start and others. `on_step` is called at each step."""
+
+    def __init__(
+        self, training: Training, panel: Panel, guess: Guess, counter: Evaluations, on_step: Callable[[], object]
+    ) -> None:
+        super().__init__(guess, training.spec.seed)
+        self.training, self.counter, self.on_step, self.steps = training, counter, on_step, 0
+        self.evaluations_before = counter.forward
+        flow = guess.system.flow(panel, training.solver, counter)
+        self.problem = Problem.of(guess.system, guess.coordinates, panel, flow)
+
+    def _count_step(self) -> None:
+        self.steps += 1
+        self.on_step()
+
+    def fitted(self, x: Array, in_stages: bool) -> tuple[Estimation, float]:
+        fit = dataclasses.replace(Estimation.starting(self.problem, x), on_step=self._count_step)
+        try:
+            if in_stages:
+                fit.run_early_stages()
+            fit.run(done=ROUGHLY_DONE, bar=self.lowest)
+        except KeyboardInterrupt:
+            if self.best is None and fit.has_paths:
+                self.best = fit
+            raise
+        return fit, fit.misfit()
+
+    def leaves_pattern(self, fit: Estimation) -> bool:
+        return not fit.converged or diagnostics.correlations(fit).max() > diagnostics.STRONG_CORRELATION
+
+    def seconds(self) -> float:
+        system, evaluations = self.guess.system, self.counter.forward - self.evaluations_before
+        per_step = SECONDS_PER_STEP + SECONDS_PER_DERIVATIVE * len(self.problem.row) * (len(self.guess.x) + 1)
+        return evaluations * system.seconds_per_evaluation(self.training.solver) + self.steps * per_step
+
+    def complete(self) -> None:
+        """Find the best optimum, and fit it to the end."""
+        self.run().run()
+
+    def history(self) -> list[float]:
+        """The cost per reading at each step of the best fit."""
+        return self.best.history if self.best else []
+
+    def model(self) -> EquationModel:
+        """The model of the best fit so far."""
+        fit: Estimation = self.best  # type: ignore[assignment]
+        problem, system = fit.problem, fit.problem.system
+        series = len(np.unique(problem.series))
+        reported = np.arange(len(system.parameters if 1 < series < FEWEST_FOR_STARTS else system.names))
+        diagnostics.check(fit, reported)
+        if len(problem.row) < np.isfinite(problem.panel.values).sum():
+            warn(UNUSED_INCREMENT)
+        inflation = diagnostics.inflations(fit)
+        between, learned = fit.spreads.between, fit.learned
+        if series == 1:  # It had no effects, but a new series has starts of its own.
+            between, learned = np.full(len(system.varied), VAGUE), np.zeros(len(system.varied), bool)
+        by_series = problem.coordinates.values(problem.series_coordinates(fit.point.x, fit.point.effects))
+        log_likelihood, freedom, shared_freedom = _likelihood(fit)
+        report = Report(
+            inflation=float(inflation.max()),
+            log_likelihood=log_likelihood,
+            freedom=freedom,
+            residual_freedom=max(series - 1 if system.equations.varies else len(problem.row) - shared_freedom, 1),
+            noise_errors=spreads.noise_errors(problem, fit.point.location, fit.spreads).tolist(),
+            reported=reported.tolist(),
+            learned=learned.tolist(),
+            confirmation=self.confirmation,
+            series=[str(name) for name in self.training.records.names],
+            individuals={system.names[k]: by_series[:, k].tolist() for k in system.varied},
+        )
+        size = len(fit.point.x) + len(system.varied)
+        return EquationModel(
+            schema=self.training.schema,
+            system=system,
+            coordinates=problem.coordinates,
+            x=fit.point.x,
+            covariance=fit.normal(credit=1 / inflation[problem.channel]).eliminated().covariance,
+            spreads=fit.spreads._replace(between=between),
+            noise=balanced_noise(DRAWS, size, 0) if size else np.zeros((2, 0)),
+            rung=fit.point.rung,
+            report=report,
+            training=problem.panel,
+        )
+
+
+def _likelihood(fit: Estimation) -> tuple[float, float, float]:
+    """The log-likelihood in the user's units; the number of parameters in effect; and that of the shared unknowns."""
+    problem, channels = fit.problem, fit.problem.system.schema.channels
+    covariance, effect_covariance, _ = fit.normal().eliminated()
+    shares = 1 - np.diag(covariance) / fit.spreads.prior**2
+    is_start = problem.varied >= len(problem.system.parameters)
+    own_starts = starts.estimated(
+        fit.point.effects[:, is_start], effect_covariance[:, is_start][:, :, is_start], fit.spreads.between[is_start]
+    )
+    noises = sum(channel.family != "poisson" and channel.kind != "on_off" for channel in channels)
+    freedom = np.delete(shares, problem.varied[is_start]).sum() + own_starts.freedom + noises + np.sum(~is_start)
+    to_users_units = sum(
+        channel.log_slopes(problem.observed.where(problem.channel == column)).sum()
+        for column, channel in enumerate(channels)
+    )
+    return float(to_users_units - fit.misfit() + own_starts.log_likelihood), float(freedom), float(shares.sum())
