@@ -91,16 +91,18 @@ class Library:
             )
         return cls(base, terms, candidates)
 
-    def guess(self, chosen: Sequence[int], values: Mapping[str, float]) -> Guess:
+    def guess(self, chosen: Sequence[int], values: Mapping[str, float], guarded: bool = False) -> Guess:
         """The equations with some terms, whose weights come first among the unknowns, in their own `unit`s.
 
-        `values` holds those of any unknowns, by the names that `values_of` gives. Other weights start at 0.
+        `values` holds those of any unknowns, by the names that `values_of` gives. Other weights start at 0. If
+        the terms are `guarded`, none gives NaN where a state is negative, which would spoil all the others.
         """
         system: TapedSystem = self.base.system  # type: ignore[assignment]
         candidates, rates = [self.candidates[place] for place in chosen], dict(system.text.rates)
         for state in system.text.open_rates:
             known = [(sign, term) for sign, term in expression.terms(rates[state].tree) if ast.unparse(term) != "0"]
-            found = [(1, candidate.tree) for candidate in candidates if candidate.state == state]
+            trees = (candidate.tree for candidate in candidates if candidate.state == state)
+            found = [(1, expression.replaced(tree, _guard) if guarded else tree) for tree in trees]
             rates[state] = rates[state]._replace(tree=_balanced([*known, *found]))
         weights = {candidate.weight: 0.0 for candidate in candidates}
         constants = {name: start for candidate in candidates for name, start in candidate.constants.items()}
@@ -123,6 +125,12 @@ def values_of(guess: Guess, x: Array) -> dict[str, float]:
     system: TapedSystem = guess.system  # type: ignore[assignment]
     names = [*system.text.parameters, *system.names[len(system.parameters) :]]
     return dict(zip(names, guess.coordinates.values(x).tolist()))
+
+
+def _guard(node: ast.expr) -> ast.expr | None:
+    if not isinstance(node, ast.Call) or expression.called(node) not in ("log", "sqrt"):
+        return None
+    return ast.Call(node.func, [ast.Call(ast.Name("maximum"), [node.args[0], ast.Constant(1e-300)], [])], [])
 
 
 def _balanced(terms: list[tuple[int, ast.expr]]) -> ast.expr:

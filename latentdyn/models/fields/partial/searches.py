@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ from latentdyn.solver_settings import Evaluations, Solver
 
 Array = np.ndarray
 DONE, ITERATIONS = 0.05, 30  # the promised fall in cost at which a fit ends, and its most steps
+TOLERANCE = 1e-4  # of the solver between two readings
 MOST_STEPS = 3000  # of all the fits of one search
 WEIGHT_PRIOR = 300.0  # the standard deviation of a weight in its own unit, which keeps the regression regular
 REDUNDANT, PROHIBITIVE = 1e-7, 1e6  # the share of a term that is new, under which it gets that price
@@ -45,7 +46,7 @@ class Context:
 
     def filtering(self, guess: Guess) -> InnovationFit:
         """Their fit with process noise, at its beginning."""
-        stepper = Stepper(guess.system, self.panel, self.flow(guess), Accuracy(diffusion_fit.TOLERANCE, tries=1))
+        stepper = Stepper(guess.system, self.panel, self.flow(guess), Accuracy(TOLERANCE, tries=0))
         return dataclasses.replace(diffusion_fit.starting(guess, self.panel, stepper), on_step=self.on_step)
 
 
@@ -98,7 +99,7 @@ class Completing(TermSearch[Trial]):
     def regression(self, fit: Trial) -> Regression | None:
         """A term whose work the known parameters can do, as `x` beside `k*x`, is never chosen."""
         count = len(self.ranks)
-        whole = self.library.guess(range(count), fit.values)
+        whole = self.library.guess(range(count), fit.values, guarded=True)
         try:
             gradient, information = self.form(whole, fit)
         except SolverError:
@@ -109,6 +110,14 @@ class Completing(TermSearch[Trial]):
         is_redundant = np.diag(regression.information) - prior[:count] < REDUNDANT * alone[:count]
         is_redundant[list(fit.chosen)] = False
         return regression._replace(prices=np.where(is_redundant, PROHIBITIVE, self.prices))
+
+    def proposals(self, present: Chosen, regression: Regression) -> Iterator[Chosen]:
+        """A fit that is far off hides what terms would gain, so all the simplest ones are proposed together too."""
+        yield from super().proposals(present, regression)
+        for rank in (1, 2):
+            simple = np.flatnonzero((self.ranks <= rank) & (regression.prices < PROHIBITIVE))
+            if len(simple) <= 2 * self.most:
+                yield tuple(simple.tolist())
 
     def add_from(self, fit: Trial, chosen: Chosen, regression: Regression) -> None:
         candidates, weights = self.library.candidates, regression.solved(list(chosen))[0]

@@ -4,6 +4,7 @@ The unknowns of series i are x, with `effects[i]` added to those that differ bet
 prior. Derivatives are finite differences between solutions that share the solver's steps.
 """
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -214,10 +215,33 @@ class Problem:
                 values[series[early], place], is_moved[series[early], place] = read[early], True
         return np.where(is_moved, self.coordinates.of(values), x)
 
+    def _merged(self, is_first: Array, first: Point, second: Point) -> Point:
+        """The paths of the `first` point in the series (series,) where it `is_first`, and else those of the second."""
+        cells = is_first[self.series]
+        return first._replace(
+            effects=np.where(is_first[:, None], first.effects, second.effects),
+            location=np.where(cells, first.location, second.location),
+            slopes=np.where(cells[:, None], first.slopes, second.slopes),
+        )
+
+    def _first_point(self, x: Array, spreads: Spreads, accuracy: Accuracy) -> Point:
+        """Each series starts at its first readings or as fitted, whichever is likelier. Noise may spoil the first."""
+        as_read, points = (self.first_coordinates(x) - x)[:, self.varied], []
+        if as_read.any():
+            with contextlib.suppress(SolverError):
+                points.append(self.at(x, as_read, accuracy, self.varied))
+        try:
+            points.append(self.at(x, np.zeros_like(as_read), accuracy, self.varied))
+        except SolverError:
+            if not points:
+                raise
+        first, last = (self.normal(point, spreads, x).cost for point in (points[0], points[-1]))
+        return self._merged(first <= last, points[0], points[-1])
+
     def best_effects(self, x: Array, spreads: Spreads, accuracy: Accuracy, most: int = 40) -> tuple[Point, Normal]:
         """The likeliest effects for a fixed x. Each series has its own damping, so none depends on another."""
         varied = self.varied
-        point = self.at(x, (self.first_coordinates(x) - x)[:, varied], accuracy, varied)
+        point = self._first_point(x, spreads, accuracy)
         normal, damping = self.normal(point, spreads, x), np.full(len(point.effects), 1e-3)
         for _ in range(most * bool(len(varied))):
             damped = normal.effect_hessian * (1 + damping[:, None, None] * np.eye(len(varied)))
@@ -231,10 +255,7 @@ class Problem:
                 damping = 10 * damping + 1
                 continue
             better = self.normal(tried, spreads, x).cost <= normal.cost
-            effects, cells = np.where(better[:, None], tried.effects, point.effects), better[self.series]
-            location = np.where(cells, tried.location, point.location)
-            slopes = np.where(cells[:, None], tried.slopes, point.slopes)
-            point, damping = Point(x, effects, location, slopes, tried.rung), damping * np.where(better, 0.2, 10)
+            point, damping = self._merged(better, tried, point), damping * np.where(better, 0.2, 10)
             normal = self.normal(point, spreads, x)
         point = self.at(x, point.effects, accuracy._replace(rung=point.rung))
         return point, self.normal(point, spreads, x)

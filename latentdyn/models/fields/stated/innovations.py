@@ -90,11 +90,16 @@ class InnovationFit:
         """
         fit, free = self, np.arange(len(self.point)) != fixed
         for _ in range(MOST_ROUNDS):
-            fit = fit.with_smoothed_path()
-            point, before, after = fit.searched(free, done)
+            try:
+                smoothed = fit.with_smoothed_path()
+                point, before, after = smoothed.searched(free, done)
+            except SolverError:
+                if fit is self:
+                    raise
+                break
             settled = before.cost - after.cost < max(SETTLED, 10 * done)
             fit = dataclasses.replace(
-                fit, point=point, converged=settled and after.promise() < 1, history=(*fit.history, after.cost)
+                smoothed, point=point, converged=settled and after.promise() < 1, history=(*fit.history, after.cost)
             )
             if settled:
                 break

@@ -5,7 +5,6 @@ Smoothing the linearised model gives a better path, and repeating that is the it
 States are in units of their typical sizes, and times are model times.
 """
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from latentdyn.data.drive import SortedTimes
 from latentdyn.data.panel import Observed, Panel
 from latentdyn.errors import SolverError
 from latentdyn.models.fields.stated.flow import Accuracy, Flow
+from latentdyn.models.fields.stated.moments import moments
 from latentdyn.models.fields.stated.segments import Segments
 from latentdyn.models.fields.stated.system import System
 from latentdyn.statespace import Estimates, Readings, StateSpace, Targets, estimate
@@ -34,24 +34,8 @@ class Steps(NamedTuple):
     length: Array
 
     def moments(self, variant: int | slice, diffusion: Array) -> tuple[Array, Array]:
-        """The transitions, and the covariances of the process noise, for a `diffusion` (..., states).
-
-        Both are series for a short part of each step, which is then doubled. That is stable for stiff equations too.
-        """
-        scaled = self.jacobian[variant] * self.length[:, None, None]
-        doublings = max(math.ceil(math.log2(np.abs(scaled).sum(-1).max(initial=0) / 0.01 + 1e-9)), 0)
-        part, identity = scaled / 2**doublings, np.eye(scaled.shape[-1])
-        transition = power = np.broadcast_to(identity, part.shape)
-        noise = term = np.broadcast_to(
-            diffusion[..., None] ** 2 * identity * self.length[:, None, None] / 2**doublings, part.shape
-        )
-        for order in range(1, 5):
-            power, half = power @ part / order, part @ term / (order + 1)
-            term = half + half.swapaxes(-1, -2)
-            transition, noise = transition + power, noise + term
-        for _ in range(doublings):
-            transition, noise = transition @ transition, noise + transition @ noise @ transition.swapaxes(-1, -2)
-        return transition, noise
+        """The transitions, and the covariances of the process noise, for a `diffusion` (states,)."""
+        return moments(self.jacobian[variant], self.length, diffusion)
 
 
 @dataclass(frozen=True, eq=False)
@@ -166,6 +150,14 @@ class Smoother:
         slopes = np.moveaxis(locations[1:] - locations[0], 0, -1) / NUDGE
         return Linearised(path, steps, self._starts(values), locations[0] - (slopes @ path[..., None])[..., 0], slopes)
 
+    @cached_property
+    def _constants(self) -> tuple[Array, Array]:
+        """The covariance of a series' start, and the rows of the loading that read pairs of states."""
+        system = self.stepper.system
+        identity = np.eye(len(system.sizes))
+        open_starts = identity[system.open_starts]
+        return open_starts.T @ open_starts, (identity[:, None] + identity).reshape(-1, len(identity)) / 2
+
     def model(self, about: Linearised, variant: int, diffusion: Array, noise: Array) -> tuple[StateSpace, Readings]:
         """One variant as the engine takes it. An open start is vague: its standard deviation is its typical size.
 
@@ -173,11 +165,10 @@ class Smoother:
         """
         (node, channel, observed), first, size = self.cells, self.nodes.offsets[:-1], about.path.shape[1]
         transitions, disturbances = about.steps.moments(variant, diffusion)
-        shifts = about.steps.end[variant] - (transitions @ about.path[..., None])[..., 0]
-        transitions, shifts, disturbances = (np.roll(part, 1, 0) for part in (transitions, shifts, disturbances))
-        vague = np.diag(np.isin(np.arange(size), self.stepper.system.open_starts).astype(float))
+        shifts = about.steps.end[variant] - np.einsum("nij,nj->ni", transitions, about.path)
+        before, (vague, pairs) = np.arange(-1, len(shifts) - 1), self._constants
+        transitions, shifts, disturbances = transitions[before], shifts[before], disturbances[before]
         transitions[first], shifts[first], disturbances[first] = 0, about.start[variant], vague
-        pairs = (np.eye(size)[:, None] + np.eye(size)).reshape(-1, size) / 2
         model = StateSpace.time_varying(
             transitions, shifts, disturbances, np.vstack([about.slopes[variant].reshape(-1, size), pairs])
         )
@@ -208,11 +199,22 @@ class Smoother:
         return np.diagonal(means, 0, 1, 2), 2 * of_means - (variance[:, None] + variance[..., None]) / 2
 
     def smoothed(self, values: Array, diffusion: Array, noise: Array, path: Array) -> Array:
-        """The likeliest path (nodes, states) for the `values` (unknowns,), found from a guess."""
+        """The likeliest path (nodes, states) for the `values` (unknowns,), found from a guess.
+
+        A move to states from which the equations cannot be solved is halved.
+        """
         system, states = self.stepper.system, np.arange(path.shape[1])
         low, high = system.state_bounds / system.sizes
+        before = None
         for number in range(MOST_SMOOTHINGS):
-            model, readings = self.model(self.linearised(values[None], path), 0, diffusion, noise)
+            try:
+                about = self.linearised(values[None], path)
+            except SolverError:
+                if before is None:
+                    raise
+                path = (before + path) / 2
+                continue
+            before, (model, readings) = path, self.model(about, 0, diffusion, noise)
             mean = self.estimated(model, readings, np.arange(len(path))[:, None], self.pair_row(states, states)).mean
             move = mean.reshape(path.shape).clip(low, high) - path
             if not np.isfinite(move).all():
@@ -220,5 +222,5 @@ class Smoother:
             reach = 1 + np.abs(path).max()
             path = path + move * min(reach / max(np.abs(move).max(), 1e-300), 1 if number < 8 else 0.5)
             if np.abs(move).max() < SETTLED:
-                break
-        return path
+                return path
+        return path if before is None else before
