@@ -27,7 +27,9 @@ HIGHEST_ORDER = 6
 MOST_GROWTH, MOST_SHRINKING, SAFETY = 4.0, 0.1, 0.85  # of a step, against the one before
 # A state's error is relative to its value, but at least to these shares of its peak so far and of its typical size.
 OF_PEAK, OF_SIZE = 1e-3, 1e-6
-BETWEEN_LANES = 1e-9  # the relative error of the difference between nearby lanes; a thousandth of their own distance
+# The error of the difference between nearby lanes is held to this share of the tolerance, though not under a floor
+# that lies well above the rounding errors, and well below the step of a finite difference.
+BETWEEN_LANES, LEAST_BETWEEN = 1e-3, 1e-9
 OVERSHOOT = 1e-10  # in first steps, by which a lane passes a switch
 ARRIVED = -1.0  # in place of a lane's retries, once its step ends just past a switch
 STEPS_PER_STOP = 30  # that a query or a change of the drive adds to the budget
@@ -551,7 +553,7 @@ def _error(table: Array, state: Array, peak: Array, sizes: Array, tolerance: flo
 
     The differences between lanes are held to a tolerance of their own, because a lane at rest has no error at all.
     """
-    worst = 0.0
+    worst, allowed_between = 0.0, max(BETWEEN_LANES * tolerance, LEAST_BETWEEN)
     for i in range(len(state)):
         scale = max(abs(state[i, 0]), abs(table[0, i, 0])) + OF_PEAK * peak[i] + OF_SIZE * sizes[i]
         first = table[0, i, 0] - table[1, i, 0]
@@ -561,7 +563,7 @@ def _error(table: Array, state: Array, peak: Array, sizes: Array, tolerance: flo
             if not difference < math.inf:
                 return math.inf
             between = max(between, difference)
-        worst = max(worst, abs(first) / (tolerance * scale), between / (BETWEEN_LANES * scale))
+        worst = max(worst, abs(first) / (tolerance * scale), between / (allowed_between * scale))
     return worst
 
 

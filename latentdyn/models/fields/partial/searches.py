@@ -91,7 +91,7 @@ class Completing(TermSearch[Trial]):
             if numbers < self.readings - 1 or not chosen:
                 fit, x, cost = self.fitted(guess, near)
                 trial = Trial(chosen, values_of(guess, x), fit)
-        except SolverError:
+        except (SolverError, np.linalg.LinAlgError):
             pass
         correction = numbers * (numbers + 1) / max(self.readings - numbers - 1, 1)
         self.keep(chosen, Scored(cost + float(self.prices[list(chosen)].sum()) + correction, trial))
@@ -102,7 +102,7 @@ class Completing(TermSearch[Trial]):
         whole = self.library.guess(range(count), fit.values, guarded=True)
         try:
             gradient, information = self.form(whole, fit)
-        except SolverError:
+        except (SolverError, np.linalg.LinAlgError):
             return None
         alone = np.diag(information)
         prior = np.where(np.arange(len(alone)) < count, WEIGHT_PRIOR**-2, 0) + 1e-9 * alone

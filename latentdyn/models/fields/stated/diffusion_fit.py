@@ -70,15 +70,15 @@ class DiffusionFit(Restarts[InnovationFit]):
         self.steps += 1
         self.on_step()
 
-    def fitted(self, x: Array, in_stages: bool) -> tuple[InnovationFit, float]:
+    def fitted(self, x: Array, in_stages: bool) -> tuple[InnovationFit, Array, float]:
         """The filter follows the readings, so it needs no stages. Only the parameters begin anew."""
         point = self.start.point.copy()
         point[: self.start.parameters] = x[: self.start.parameters]
         fit = dataclasses.replace(self.start, point=point).optimised()
-        return fit, fit.history[-1]
+        return fit, fit.parts(fit.point)[0], fit.history[-1]
 
-    def leaves_pattern(self, fit: InnovationFit) -> bool:
-        return not fit.converged
+    def pattern_of(self, fit: InnovationFit) -> float:
+        return 1 if fit.converged else 2
 
     def seconds(self) -> float:
         per_pass = SECONDS_PER_PASS + SECONDS_PER_ROW * self.start.path.size

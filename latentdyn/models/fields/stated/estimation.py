@@ -16,7 +16,7 @@ from latentdyn.models.fields.stated import spreads as likeliest
 from latentdyn.models.fields.stated.densities import FIRST_LOG_DEGREES
 from latentdyn.models.fields.stated.flow import RUNGS, Accuracy
 from latentdyn.models.fields.stated.inference import Point, Problem, Spreads
-from latentdyn.models.fields.stated.normal import Normal, TrustRegion
+from latentdyn.models.fields.stated.normal import Normal, Step, TrustRegion
 from latentdyn.models.fields.stated.system import System
 
 Array = np.ndarray
@@ -26,18 +26,20 @@ NEAR, DONE = 1.0, 1e-6  # falls in cost: below the first all spreads are updated
 SETTLED = 4e-3  # the change in the log of every spread below which they count as found, unless the fit is rough
 PATIENCE, CREEPING = 8, 1e-3  # steps over which the pace of a fit is taken, and a fall over those that ends it
 FIRST_RADIUS, LARGEST_RADIUS, LEAST_RADIUS = 1.0, 3.0, 1e-7
+CURVED = 0.7  # a radius that has shrunk under this shows a valley that curves
 LINEAR_REACH = 10.0  # how much further a step may move a start or a weight than a coordinate that works by factors
 FLAT, VAGUE = 1e3, 3.0  # standard deviations: of no knowledge, and of an open start
 FIRST_BETWEEN, FIRST_WEIGHT = 0.4, 3.0
+LOOSEST, LOOSEST_WHILE_ROUGH = 1e-5, 1e-4  # of the solver's tolerances
 FEWEST_FOR_STARTS = 5  # series from which the spread of their open starts is learned
 
 
-def tolerance(system: System, noise: Array) -> float:
+def tolerance(system: System, noise: Array, loosest: float = LOOSEST) -> float:
     """The solver's relative tolerance, which keeps its error far below the noise."""
     relative = noise.copy()
     for column, state in system.read_states.items():
         relative[column] *= min(10 * system.units.scale[state] / system.sizes[state], 1)
-    return min(max(10.0 ** math.floor(math.log10(1e-3 * relative.min())), 1e-10), 1e-5)
+    return min(max(10.0 ** math.floor(math.log10(1e-3 * relative.min())), 1e-10), loosest)
 
 
 @dataclass
@@ -49,6 +51,8 @@ class Estimation:
         learned: (effects,) which spreads between series are fitted.
         reach: (unknowns,) how far a step of length 1 may move each; 0 for one that is held fixed.
         restricted: Whether the noise allows for the freedom that the shared unknowns have.
+        tries: How many rungs its first solve may climb.
+        loosest: Of the solver's tolerances.
         history: The cost per reading before each step.
         on_step: Is called before each step.
     """
@@ -61,6 +65,8 @@ class Estimation:
     point: Point
     converged: bool = False
     restricted: bool = True
+    tries: int = RUNGS
+    loosest: float = LOOSEST
     history: list[float] = field(default_factory=list)
     on_step: Callable[[], object] = lambda: None
 
@@ -94,21 +100,24 @@ class Estimation:
         """The Gauss-Newton form at the present point. Each cell's curvature has some `credit`."""
         return self.problem.normal(self.point, self.spreads, self.centre, credit)
 
-    def _solved(self, x: Array, effects: Array, tries: int) -> Point:
-        accuracy = Accuracy(tolerance(self.problem.system, self.spreads.noise), self.point.rung, tries)
-        return self.problem.at(x, effects, accuracy)
+    def _tolerance(self) -> float:
+        return tolerance(self.problem.system, self.spreads.noise, self.loosest)
+
+    def _solved(self, x: Array, effects: Array, tries: int, wanted: slice = slice(None)) -> Point:
+        accuracy = Accuracy(self._tolerance(), self.point.rung, tries)
+        return self.problem.at(x, effects, accuracy, wanted)
 
     def run(self, most: int = MOST_ITERATIONS, done: float = DONE, bar: float = math.inf) -> None:
         """Iterate until a step promises less than `done`, or until its pace would never reach the `bar`."""
-        system = self.problem.system
-        self.point, self.converged = self._solved(self.point.x, self.point.effects, RUNGS), False
-        precision, radius, is_near = tolerance(system, self.spreads.noise), FIRST_RADIUS, False
+        self.loosest = LOOSEST_WHILE_ROUGH if done > CREEPING else LOOSEST
+        self.point, self.converged = self._solved(self.point.x, self.point.effects, self.tries), False
+        precision, radius, is_near = self._tolerance(), FIRST_RADIUS, False
         falls: list[float] = []
         change = self._update_spreads(is_near)
         for _ in range(most):
             self.on_step()
-            if (needed := tolerance(system, self.spreads.noise)) < precision:
-                self.point, precision = self._solved(self.point.x, self.point.effects, RUNGS), needed
+            if (needed := self._tolerance()) < precision:
+                self.point, precision = self._solved(self.point.x, self.point.effects, self.tries), needed
             normal = self.normal()
             cost, region = float(normal.cost.sum() + normal.penalty), normal.trust_region(self.reach)
             self.history.append(cost / len(self.problem.row))
@@ -135,7 +144,8 @@ class Estimation:
             step, fall = region.step(radius), -math.inf
             try:
                 tries = 2 if self.point.rung == 0 else 1
-                tried = self._solved(self.point.x + step.move, self.point.effects + step.effects, tries)
+                move = self._bent(region, step, tries) if radius < CURVED and step.damping else step.move
+                tried = self._solved(self.point.x + move, self.point.effects + step.effects, tries)
                 fall = cost - self.problem.cost(tried, self.spreads, self.centre)
             except SolverError:
                 pass
@@ -147,6 +157,17 @@ class Estimation:
                 self.point = tried
                 return fall, radius
         return 0.0, radius
+
+    def _bent(self, region: TrustRegion, step: Step, tries: int) -> Array:
+        """The move that follows a curved valley, by geodesic acceleration (Transtrum and Sethna 2012)."""
+        if len(self.problem.varied):
+            return step.move
+        point = self.point
+        ahead = self._solved(point.x + step.move, point.effects, tries, wanted=slice(0)).location
+        bend = ahead - point.location - point.slopes @ step.move
+        curvature = self.problem.misfits(point.location, self.spreads).curvature
+        correction = region.correction(step, (curvature * bend) @ point.slopes)
+        return step.move if correction is None else step.move + correction
 
     def run_early_stages(self) -> None:
         """Fit ever longer beginnings of the series, so that no path has to be right for long before it can be."""

@@ -54,7 +54,8 @@ class DirectFit(Candidate):
         training, equations = self.training, self.training.spec.equations
         if equations.varies and len(training.panel.offsets) < 3:
             raise DataError(f"varies= needs several series, and {training.records.source} has one; leave it out")
-        with tqdm(desc="fit", unit="step", leave=False, disable=not workers.is_shown(training.progress)) as bar:
+        bar = tqdm(desc="fit", unit="step", leave=False, disable=not workers.is_shown(training.progress))
+        with bar, np.errstate(all="ignore"):  # Wild trials overflow, and are then refused for not being finite.
 
             def on_step() -> None:
                 if self.fit is not None and not bar.disable:

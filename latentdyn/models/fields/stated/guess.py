@@ -1,5 +1,6 @@
 """Where a fit begins: the user's values, and what a first solve says of the states that no channel reads."""
 
+import contextlib
 import dataclasses
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from latentdyn.models.fields.stated.system import System
 
 Array = np.ndarray
 ROWS, SERIES = 200, 20  # of the first solve
+TOLERANCE, EARLY = 1e-4, 0.1  # of the solver; and the share of each series in which a start must show
+UNSEEN, FAINT = 1e-8, 0.03  # effects of a start on the model's scale: one that may be rounding, and one that is small
 SANE = 30.0  # on the model's scale; where a channel is further off, the path says nothing of the states' sizes
 HARMLESS = (1e-3, 1.0)  # A state that reaches such a size keeps the size 1, because too large a size costs little.
 
@@ -33,8 +36,24 @@ def first_guess(system: System, panel: Panel, flow: Flow) -> Guess:
     if not is_unsized.any() or not len(path := first_path(system, panel, flow, np.where(is_unsized, 0, starts))):
         return Guess(system, *system.first_guess(starts))
     is_open = np.isin(np.arange(len(starts)), system.open_starts)
-    path[:, is_open & (np.abs(path).max(0) <= 10 * np.abs(path[0]))] = 0  # Those have shown nothing.
-    return sized_by(system, path, np.where(is_unsized & path.any(0), np.median(path, 0), starts))
+    is_still = is_unsized & is_open & (np.abs(path).max(0) <= 10 * np.abs(path[0]))
+    starts = np.where(is_unsized & ~is_still, np.median(path, 0), starts)
+    if is_still.any():
+        path[:, is_still] = _telling_sizes(system, panel, flow, starts)[is_still]
+    return sized_by(system, path, starts)
+
+
+def _telling_sizes(system: System, panel: Panel, flow: Flow, starts: Array) -> Array:
+    """The sizes (states,) at which open starts would show in the early readings, where a size of 1 hardly does."""
+    coordinates, x = system.first_guess(starts)
+    problem, sizes = Problem.of(system, coordinates, panel, flow).early(EARLY), np.zeros(len(starts))
+    with contextlib.suppress(SolverError):
+        effects = (problem.first_coordinates(x) - x)[:, problem.varied]
+        slopes = problem.at(x, effects, Accuracy(TOLERANCE, tries=2)).slopes
+        shown = np.abs(slopes[:, len(system.parameters) : len(system.names)]).max(0, initial=0)
+        is_faint = (shown > UNSEEN) & (shown < FAINT) & ~coordinates.bounded[len(system.parameters) : len(system.names)]
+        sizes[np.array(system.open_starts)[is_faint]] = 1 / shown[is_faint]
+    return sizes
 
 
 def sized_by(system: System, path: Array, starts: Array) -> Guess:
@@ -61,7 +80,7 @@ def first_path(system: System, panel: Panel, flow: Flow, starts: Array) -> Array
     series, time = panel.series[rows], panel.time[rows]
     try:
         first = system.first_states(panel, flow.segments, values)
-        path = flow.at(series, time)(values, first, Accuracy(1e-4, tries=2)).states
+        path = flow.at(series, time)(values, first, Accuracy(TOLERANCE, tries=2)).states
         locations = system.locations(system.signals(values[:, series], flow.segments, series, time, path))
     except SolverError:
         return np.empty((0, len(starts)))

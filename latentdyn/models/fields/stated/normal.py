@@ -20,12 +20,16 @@ class Eliminated(NamedTuple):
 
 
 class Step(NamedTuple):
-    """A `move` of x and of the `effects`, its `length` in the trust region, and the fall in cost that it promises."""
+    """A `move` of x and of the `effects`, its `length` in the trust region, the fall in cost that it promises.
+
+    `damping` is what was added to each curvature to keep it so short.
+    """
 
     move: Array
     effects: Array
     length: float
     promise: float
+    damping: float
 
 
 class Normal(NamedTuple):
@@ -93,6 +97,11 @@ class TrustRegion(NamedTuple):
     own: Array
     own_slope: Array
 
+    def correction(self, step: Step, gradient: Array) -> Array | None:
+        """The move of x that answers a further `gradient` at the end of a step; None if it is too long to trust."""
+        along = gradient @ self.directions / (self.curvatures + step.damping)
+        return -self.directions @ along if along @ along < (step.length / 2) ** 2 else None
+
     def step(self, radius: float) -> Step:
         """The best step that is about `radius` long at most, as in Moré's form of the Levenberg-Marquardt method."""
         damping = 0.0
@@ -104,8 +113,10 @@ class TrustRegion(NamedTuple):
             damping += (length / radius - 1) * length**2 / (along @ (along / (self.curvatures + damping)))
         move, promise = -self.directions @ along, float(along @ (self.gradients - self.curvatures * along / 2))
         if not self.own.size:
-            return Step(move, self.own, length, promise)
+            return Step(move, self.own, length, promise, damping)
         farthest = np.abs(self.own).max(1, keepdims=True)
         share = radius / np.maximum(farthest, radius)
         promise -= float((share * (1 - share / 2) * self.own_slope).sum())
-        return Step(move, self.follow @ move + share * self.own, max(length, min(farthest.max(), radius)), promise)
+        return Step(
+            move, self.follow @ move + share * self.own, max(length, min(farthest.max(), radius)), promise, damping
+        )

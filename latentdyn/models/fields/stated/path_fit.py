@@ -28,6 +28,8 @@ SECONDS_PER_STEP, SECONDS_PER_DERIVATIVE = 5e-4, 3e-8  # roughly, beside the sol
 class PathFit(Restarts[Estimation]):
     """The fit to a `panel`, from the user's start and others. `on_step` is called at each step."""
 
+    has_stages = True
+
     def __init__(
         self, training: Training, panel: Panel, guess: Guess, counter: Evaluations, on_step: Callable[[], object]
     ) -> None:
@@ -41,8 +43,10 @@ class PathFit(Restarts[Estimation]):
         self.steps += 1
         self.on_step()
 
-    def fitted(self, x: Array, in_stages: bool) -> tuple[Estimation, float]:
+    def fitted(self, x: Array, in_stages: bool) -> tuple[Estimation, Array, float]:
         fit = dataclasses.replace(Estimation.starting(self.problem, x), on_step=self._count_step)
+        if self.best is not None:  # A start that is far harder to solve than the best fit is not worth its time.
+            fit.tries = max(self.best.point.rung + 1, 2)
         try:
             if in_stages:
                 fit.run_early_stages()
@@ -51,10 +55,10 @@ class PathFit(Restarts[Estimation]):
             if self.best is None and fit.has_paths:
                 self.best = fit
             raise
-        return fit, fit.misfit()
+        return fit, fit.point.x, fit.misfit()
 
-    def leaves_pattern(self, fit: Estimation) -> bool:
-        return not fit.converged or diagnostics.correlations(fit).max() > diagnostics.STRONG_CORRELATION
+    def pattern_of(self, fit: Estimation) -> float:
+        return max(diagnostics.inflations(fit).max(), 1 if fit.converged else 2)
 
     def seconds(self) -> float:
         system, evaluations = self.guess.system, self.counter.forward - self.evaluations_before
@@ -92,7 +96,7 @@ class PathFit(Restarts[Estimation]):
             noise_errors=spreads.noise_errors(problem, fit.point.location, fit.spreads).tolist(),
             reported=reported.tolist(),
             learned=learned.tolist(),
-            confirmation=self.confirmation,
+            confirmation=self.confirmation if len(fit.point.x) else None,
             series=[str(name) for name in self.training.records.names],
             individuals={system.names[k]: by_series[:, k].tolist() for k in system.varied},
         )

@@ -1,7 +1,7 @@
 """Fits from one start after another, until the best optimum repeats."""
 
+import itertools
 import math
-from collections.abc import Iterator
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,9 +12,10 @@ from latentdyn.models.fields.stated.guess import Guess
 Array = np.ndarray
 Fit = TypeVar("Fit")
 ALIKE = 0.5  # in nats; optima that differ by less are one, and the earlier stands for both
-FACTOR = 10.0  # the most by which a new start differs from the user's in each parameter
-MOST_STARTS, MOST_FAILURES = 30, 8  # the second counts while no start has been solved
-MOST_SECONDS = 10.0  # of estimated work, after which no further start is begun
+WIDE, NARROW = 10.0, 3.0  # the most by which a parameter starts away from the user's value, or from the best so far
+MOST_STARTS, MOST_FAILURES = 40, 12  # the second counts while no start has been solved
+MOST_SECONDS = 15.0  # of estimated work, after which no further start is begun
+FEW_STARTS, FEW_SECONDS = 12, 2.0  # the same limits, once the best optimum has repeated
 
 
 class Confirmation(NamedTuple):
@@ -34,22 +35,25 @@ class Confirmation(NamedTuple):
 class Restarts(Generic[Fit]):
     """A search among the optima of a likelihood. A subclass fits from one start.
 
-    Where the best fit leaves a pattern in its residuals, it may be a poor optimum that many starts fall into. So it
-    must then repeat twice.
+    If the best fit leaves only noise, no other could gain much, and one repeat is enough. If it leaves a pattern, it
+    may be a poor optimum that many starts fall into. It must then repeat twice, among more starts the stronger the
+    pattern is.
     """
+
+    has_stages = False  # whether a fit can begin with the early part of each series
 
     def __init__(self, guess: Guess, seed: int) -> None:
         self.guess, self.rng = guess, np.random.default_rng(seed)
         self.best: Fit | None = None
-        self.lowest = math.inf
+        self.lowest, self.best_x, self.pattern = math.inf, guess.x, math.inf
         self.misfits: list[float] = []
 
-    def fitted(self, x: Array, in_stages: bool) -> tuple[Fit, float]:
-        """The fit from `x`, and minus its log-likelihood. It may stop early if it would never reach the `lowest`."""
+    def fitted(self, x: Array, in_stages: bool) -> tuple[Fit, Array, float]:
+        """The fit from `x`, where it ends, and its misfit. It may stop early if it would never reach the `lowest`."""
         raise NotImplementedError
 
-    def leaves_pattern(self, fit: Fit) -> bool:
-        """Whether successive residuals are much alike."""
+    def pattern_of(self, fit: Fit) -> float:
+        """How many of a fit's residuals say as much as one would by itself; 1 if they are independent."""
         raise NotImplementedError
 
     def seconds(self) -> float:
@@ -59,47 +63,52 @@ class Restarts(Generic[Fit]):
     @property
     def confirmation(self) -> Confirmation:
         """How often the best optimum has been reached."""
-        return Confirmation(
-            max(sum(misfit < self.lowest + ALIKE for misfit in self.misfits), 1), max(len(self.misfits), 1)
-        )
+        reached = sum(misfit < self.lowest + ALIKE for misfit in self.misfits)
+        return Confirmation(max(reached, 1), max(len(self.misfits), 1))
 
     def run(self) -> Fit:
         """The best fit. The user's own start is tried in stages too, however long it took, unless it fitted well."""
-        failures: list[SolverError] = []
-        is_doubtful = True
-        for x, in_stages in self._starts():
-            is_own = x is self.guess.x
-            if not is_own and (self.seconds() > MOST_SECONDS or (self.best is None and len(failures) >= MOST_FAILURES)):
+        failures = [*self._try(self.guess.x, in_stages=False)]
+        if self.pattern > 1 and self.has_stages:
+            failures += self._try(self.guess.x, in_stages=True)
+            if self.misfits[1] > self.misfits[0] - ALIKE:  # It is the same start, and so no repeat.
+                self.misfits.pop()
+        for number in itertools.count():
+            if self._is_done() or (self.best is None and len(failures) >= MOST_FAILURES):
                 break
-            if is_own and not is_doubtful:
-                continue
-            try:
-                fit, misfit = self.fitted(x, in_stages and is_doubtful)
-            except SolverError as error:
-                failures.append(error)
-                self.misfits.append(math.inf)
-                continue
-            self.misfits.append(misfit)
-            if self.best is None or misfit < self.lowest - ALIKE / 10:
-                self.best, self.lowest, is_doubtful = fit, misfit, self.leaves_pattern(fit)
-            if self.confirmation.reached >= (3 if is_doubtful else 2):
-                break
+            if self.best is None:  # Nothing near could be solved, so the starts lie ever further away.
+                x = self._scattered(self.guess.x, WIDE ** (1 + len(failures) / 4))
+            else:
+                x = self._scattered(self.best_x, NARROW) if number % 3 == 2 else self._scattered(self.guess.x, WIDE)
+            failures += self._try(x, in_stages=number % 3 > 0 and self.has_stages and len(self.misfits) > 1)
         if self.best is None:
             raise SolverError(f"the equations cannot be solved at or near their starting values: {failures[0]}")
         return self.best
 
-    def _starts(self) -> Iterator[tuple[Array, bool]]:
-        """Each start, and whether to fit it in stages if the best fit so far is in doubt."""
-        yield self.guess.x, False
-        yield self.guess.x, True
-        for number in range(MOST_STARTS - 2):
-            yield self._scattered(), number % 2 == 1
+    def _try(self, x: Array, in_stages: bool) -> list[Exception]:
+        """Fit from one more start. Gives the error, if it could not be solved."""
+        try:
+            fit, end, misfit = self.fitted(x, in_stages)
+        except (SolverError, np.linalg.LinAlgError) as error:
+            self.misfits.append(math.inf)
+            return [error]
+        self.misfits.append(misfit)
+        if self.best is None or misfit < self.lowest - ALIKE / 2:
+            self.best, self.best_x, self.lowest, self.pattern = fit, end, misfit, self.pattern_of(fit)
+        return []
 
-    def _scattered(self) -> Array:
-        """The user's start with each parameter and each hidden start times a factor of its own."""
-        system, coordinates, x = self.guess
-        logs = self.rng.uniform(-1, 1, len(x)) * math.log(FACTOR)
-        logs[system.weights] = 0
+    def _is_done(self) -> bool:
+        reached, starts = self.confirmation
+        if reached >= (3 if self.pattern > 1 else 2) and starts >= min(self.pattern, FEW_STARTS):
+            return True
+        return starts >= MOST_STARTS or self.seconds() > (FEW_SECONDS if reached > 1 else MOST_SECONDS)
+
+    def _scattered(self, x: Array, factor: float) -> Array:
+        """A point with each parameter and each open start times a factor of its own, up to the given one."""
+        system, coordinates, _ = self.guess
+        logs = self.rng.uniform(-1, 1, len(x)) * math.log(factor)
         values = coordinates.values(x)
         by_factors = coordinates.of(np.where(values == 0, coordinates.size * logs, values * np.exp(logs)))
-        return np.where(coordinates.bounded, x + logs, by_factors)
+        scattered = np.where(coordinates.bounded, x + logs, by_factors)
+        scattered[system.weights] = 0
+        return scattered

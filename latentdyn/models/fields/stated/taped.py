@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from latentdyn.nn.fitted import FittedField
 
 Array = np.ndarray
-SECONDS_PER_INSTRUCTION, INSTRUCTIONS_PER_CALL = 1e-9, 100  # in one lane; and what any evaluation costs beside them
+SECONDS_PER_INSTRUCTION, INSTRUCTIONS_PER_CALL = 4e-10, 100  # in one lane; and what any evaluation costs beside them
 
 
 def meant_by(name: str, column_names: Sequence[str]) -> list[int]:
