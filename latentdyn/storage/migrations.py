@@ -237,13 +237,25 @@ def _from_3_to_4(document: Document, tensors: dict[str, np.ndarray]) -> None:
 
 
 class _LogicOfFormat4(ast.NodeTransformer):
-    """Format 4 bound & and | as tightly as Python does. As `and` and `or` they get the brackets that say so."""
+    """Format 4 bound & and | as tightly as Python does, and took any number but 0 for true. Both are spelled out."""
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        self.generic_visit(node)
         if not isinstance(node.op, ast.BitAnd | ast.BitOr):
-            return node
-        return ast.BoolOp(ast.And() if isinstance(node.op, ast.BitAnd) else ast.Or(), [node.left, node.right])
+            return self.generic_visit(node)
+        return self.visit(
+            ast.BoolOp(ast.And() if isinstance(node.op, ast.BitAnd) else ast.Or(), [node.left, node.right])
+        )
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        return ast.BoolOp(node.op, [self._truth(operand) for operand in node.values])
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        return ast.UnaryOp(node.op, (self._truth if isinstance(node.op, ast.Not) else self.visit)(node.operand))
+
+    def _truth(self, operand: ast.expr) -> ast.expr:
+        operand = self.visit(operand)
+        is_arithmetic = isinstance(operand, ast.BinOp | ast.UnaryOp)
+        return ast.Compare(operand, [ast.NotEq()], [ast.Constant(0)]) if is_arithmetic else operand
 
 
 def _statement_of_format_4(statement: str) -> str:
@@ -257,6 +269,8 @@ def _statement_of_format_4(statement: str) -> str:
     right = ast.unparse(_LogicOfFormat4().visit(tree))
     if re.fullmatch(r"\w+", left) and names <= {"pi"} and not is_plain:
         right = f"fixed({right})"
+    elif isinstance(tree, ast.Compare):
+        right = f"where({right}, 1, 0)"
     return re.sub(r"\s*\(\s*0\s*\)", "(start)", left) + f" = {right}"
 
 

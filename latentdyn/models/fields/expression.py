@@ -84,6 +84,8 @@ def _check(line: int, node: ast.AST, depth: int) -> None:
         raise refusal(line, f"it is nested over {DEEPEST} deep; give names to its parts")
     if isinstance(node, ast.Call):
         _check_call(line, node)
+    if any(map(is_arithmetic, _conditions(node))):
+        raise refusal(line, "'and', 'or', & and | take conditions, not sums or products; write k*(a > 1 & b < 2)")
     if isinstance(node, ast.Constant) and node.value is not ...:
         if not (isinstance(node.value, int | float) and abs(node.value) < 1e308):
             raise refusal(line, f"{str(node.value)[:30]!r} is no finite number")
@@ -93,6 +95,18 @@ def _check(line: int, node: ast.AST, depth: int) -> None:
         raise refusal(line, f"it holds Python's {type(node).__name__}; use only arithmetic, comparisons and functions")
     for child in ast.iter_child_nodes(node):
         _check(line, child, depth + 1)
+
+
+def _conditions(node: ast.AST) -> list[ast.expr]:
+    """The operands of a node of logic."""
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+        return [node.operand]
+    return node.values if isinstance(node, ast.BoolOp) else []
+
+
+def is_arithmetic(tree: ast.expr) -> bool:
+    """Whether the last operation of an expression is one of arithmetic."""
+    return isinstance(tree, ast.BinOp) or (isinstance(tree, ast.UnaryOp) and not isinstance(tree.op, ast.Not))
 
 
 def _check_call(line: int, call: ast.Call) -> None:

@@ -5,8 +5,8 @@ taken in 1, 2, 3, ... substeps of
 
     (I - h J) (x' - x) = h f(t, x) + h² ∂f/∂t
 
-until the extrapolations to h = 0 agree. That is consistent with any matrix J, so all lanes share one Jacobian. They
-share the steps too, which makes the differences between nearby lanes smooth.
+until the extrapolations to h = 0 agree. That is consistent with any matrix J, so nearby lanes share one Jacobian. They
+share the steps too, which makes the differences between them smooth. Lanes that lie far apart take J = 0.
 
 No step passes a query or a change of the drive. Nor does it pass a switch, such as `t > onset` or `x < level`. Within a
 step each switch keeps its result, and a lane in which one would have changed takes the step again, up to that moment.
@@ -99,6 +99,7 @@ class Control(NamedTuple):
         tolerance: Relative.
         sizes: (states,) typical ones.
         budget: The steps that a leg may take, beside those for its stops.
+        are_near: Whether the lanes lie close together. If not, the method is explicit, and slow on stiff equations.
     """
 
     unit: float
@@ -107,6 +108,7 @@ class Control(NamedTuple):
     tolerance: float
     sizes: Array
     budget: float
+    are_near: bool = True
 
 
 class Outcome(NamedTuple):
@@ -173,7 +175,7 @@ def solved(
 ) -> Outcome:
     """The paths from the `starts` (variants, legs, states), given the `unknowns` (variants, legs, unknowns).
 
-    Each `width` variants in a row are the lanes of one solve. If that is more than one, they must lie close together.
+    Each `width` variants in a row are the lanes of one solve. The last lanes repeat the first variants.
     """
     size, lags, registers = len(program.rates), len(program.lags), len(program.registers)
     now, end, limit, slack, retries = np.zeros((5, width))
@@ -193,10 +195,12 @@ def solved(
         peak=np.zeros(size),
         tally=np.zeros(2),
     )
-    states = np.empty((len(starts), len(legs.time), size))
-    unknowns, starts = np.array(unknowns, float, order="C"), np.array(starts, float, order="C")
+    count = len(starts)
+    filled = np.arange(width * math.ceil(count / width)) % count
+    unknowns, starts = (np.ascontiguousarray(part[filled], float) for part in (unknowns, starts))
+    states = np.empty((len(filled), len(legs.time), size))
     status = _solve(program, drive, legs, unknowns, starts, control, lanes, workspace, states)
-    return Outcome(states, status, int(workspace.tally[0]), workspace.tally[1])
+    return Outcome(states[:count], status, int(workspace.tally[0]), workspace.tally[1])
 
 
 @compiled
@@ -429,7 +433,7 @@ def _try_step(
         lanes.end,
     )
     size, width = state.shape
-    length = _linearise(program, clock, direction, lanes, work)
+    length = _linearise(program, clock, direction, control.are_near, lanes, work)
     error = math.inf
     for order in range(1, HIGHEST_ORDER + 1):
         share = direction / order
@@ -452,14 +456,19 @@ def _try_step(
         work.tally[0] += order - 1
         _extrapolate(registers, order, table)
         if order > 1:
-            error = _error(table, state, work.peak, control.sizes, control.tolerance)
+            if control.are_near:
+                error = _error_of_near_lanes(table, state, work.peak, control.sizes, control.tolerance)
+            else:
+                error = _error(table, state, work.peak, control.sizes, control.tolerance)
             if error <= 1 or not error < 30.0 ** (HIGHEST_ORDER - order + 1):  # No higher order would save it.
                 return error, order, length
     return error, HIGHEST_ORDER, length
 
 
 @inner
-def _linearise(program: Program, clock: float, direction: float, lanes: Lanes, work: Workspace) -> float:
+def _linearise(
+    program: Program, clock: float, direction: float, with_jacobian: bool, lanes: Lanes, work: Workspace
+) -> float:
     """Set the switches, and write the rates and the Jacobian at the start of a step. Gives the longest lane's step."""
     registers, (size, width) = work.registers, lanes.state.shape
     _load(registers, lanes.state, clock, direction, lanes.now)
@@ -473,6 +482,8 @@ def _linearise(program: Program, clock: float, direction: float, lanes: Lanes, w
             lanes.guards[switch, lane] = registers[program.switches[switch, 1], lane]
         if lanes.end[lane] - lanes.now[lane] > lanes.end[longest] - lanes.now[longest]:
             longest = lane
+    if not with_jacobian:
+        return lanes.end[longest] - lanes.now[longest]
     for register in range(len(registers)):
         work.point[register] = registers[register, longest]
     differentiate(program.smooth, work.point, program.rates, work.adjoints)
@@ -549,7 +560,22 @@ def _extrapolate(registers: Array, order: int, table: Array) -> None:
 
 @inner
 def _error(table: Array, state: Array, peak: Array, sizes: Array, tolerance: float) -> float:
-    """The largest difference between the two best extrapolations, over what is allowed.
+    """The largest difference between the two best extrapolations in any lane, over what is allowed."""
+    worst = 0.0
+    for i in range(len(state)):
+        floor = OF_PEAK * peak[i] + OF_SIZE * sizes[i]
+        for lane in range(state.shape[1]):
+            scale = max(abs(state[i, lane]), abs(table[0, i, lane])) + floor
+            error = abs(table[0, i, lane] - table[1, i, lane]) / scale
+            if not error < math.inf:
+                return math.inf
+            worst = max(worst, error)
+    return worst / tolerance
+
+
+@inner
+def _error_of_near_lanes(table: Array, state: Array, peak: Array, sizes: Array, tolerance: float) -> float:
+    """As `_error`, with the first lane standing for all.
 
     The differences between lanes are held to a tolerance of their own, because a lane at rest has no error at all.
     """

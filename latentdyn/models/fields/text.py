@@ -71,6 +71,9 @@ class Text:
         for name, start in found.starts.items():
             if name not in found.rates:
                 raise refusal(start.line, f"{name!r} has a start, but is no state; add 'd {name}/dt = ...'")
+        for line, rate in found.rates.values():
+            if isinstance(rate, ast.Compare) and any(map(expression.is_arithmetic, [rate.left, *rate.comparators])):
+                raise refusal(line, "the whole rate is a comparison, and so 0 or 1; bracket it, as in flow*(t > 2)")
         parameters = {name: _value(part) for name, part in found.named.items() if _is_number(part.tree)}
         rates = {name: Expression(line, _known_part(tree)) for name, (line, tree) in found.rates.items()}
         named = {name: part for name, part in found.named.items() if name not in parameters}
@@ -223,7 +226,7 @@ def _why_unread(statement: str) -> str:
     fault = f"{statement[:60]!r} is none of 'd x/dt = ...', 'x(0) = ...', 'x(start) = ...' and 'name = ...'"
     if SECOND_ORDER.match(statement):
         return f"{fault}; write a second derivative as two states: x' = v; v' = ..."
-    return f"{fault}; {NO_RESETS}" if RESET.match(statement) else fault
+    return f"{fault}; {NO_RESETS}" if RESET.match(statement[:200]) else fault
 
 
 def _is_number(tree: ast.expr) -> bool:

@@ -14,6 +14,7 @@ from latentdyn.data import ragged
 from latentdyn.data.panel import Panel
 from latentdyn.errors import SolverError
 from latentdyn.models.fields.partial.library import Library, values_of
+from latentdyn.models.fields.partial.noise import with_proportional_noise
 from latentdyn.models.fields.partial.searches import DONE, Context, OnPaths, ThroughFilter, Trial
 from latentdyn.models.fields.stated import diagnostics, guess
 from latentdyn.models.fields.stated.guess import Guess
@@ -72,21 +73,24 @@ def _through_filter(library: Library, context: Context) -> list[Trial]:
     if context.panel.periods:
         return []
     search = ThroughFilter(library, context)
-    search.add((), values_of(library.base, library.base.x), None)
-    if search.ranked():
-        search.explore()
-    return [scored.fit for scored in search.ranked()]
+    search.begin([])
+    search.explore()
+    return search.trials()
 
 
 def _on_paths(library: Library, context: Context, seeds: list[Trial]) -> list[Trial]:
     """The trials of the second search, the best first; none if it has `seeds` but no path follows the readings."""
     search = OnPaths(library, context)
-    search.add((), values_of(library.base, library.base.x), None)
-    for seed in seeds:
-        search.add(seed.chosen, seed.values, seed)
-    if search.ranked():
+    search.begin(seeds)
+    if not seeds:
         search.explore()
-    trials = [scored.fit for scored in search.ranked()]
+    if trials := search.trials():
+        search = OnPaths(
+            library, dataclasses.replace(context, panel=with_proportional_noise(context.panel, trials[0].fit))
+        )
+        search.begin(trials[:SEEDS])
+        search.explore()
+    trials = search.trials()
     strays = trials and diagnostics.correlations(trials[0].fit).max() > diagnostics.STRONG_CORRELATION
     return [] if seeds and strays else trials
 

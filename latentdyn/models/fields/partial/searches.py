@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -95,6 +95,16 @@ class Completing(TermSearch[Trial]):
             pass
         correction = numbers * (numbers + 1) / max(self.readings - numbers - 1, 1)
         self.keep(chosen, Scored(cost + float(self.prices[list(chosen)].sum()) + correction, trial))
+
+    def begin(self, seeds: Sequence[Trial]) -> None:
+        """Fit the known part alone, and the terms of some `seeds`."""
+        self.add((), values_of(self.library.base, self.library.base.x), None)
+        for seed in seeds:
+            self.add(seed.chosen, seed.values, seed)
+
+    def trials(self) -> list[Trial]:
+        """Those that could be fitted, the best first."""
+        return [scored.fit for scored in self.ranked()]
 
     def regression(self, fit: Trial) -> Regression | None:
         """A term whose work the known parameters can do, as `x` beside `k*x`, is never chosen."""

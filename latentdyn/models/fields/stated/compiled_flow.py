@@ -11,13 +11,14 @@ import numpy as np
 from latentdyn.data import ragged
 from latentdyn.errors import SolverError, TooManySteps
 from latentdyn.models.fields import integrator
-from latentdyn.models.fields.integrator import Control, Drive, Legs
+from latentdyn.models.fields.integrator import Control, Drive, Legs, Outcome
 from latentdyn.models.fields.stated.flow import Accuracy, Solution
 from latentdyn.models.fields.stated.segments import Segments
 from latentdyn.solver_settings import Evaluations
 
 Array = np.ndarray
 FIRST_BUDGET, RUNG_FACTOR = 500, 6  # the steps of a leg on the first rung, and how many times more each next one has
+LANES, EXPLICIT_BUDGET = 64, 20_000.0  # draws that are solved at once, and the steps after which they count as stiff
 FEWEST_STEPS = 512  # through a record whose equations read the time, if one for each usual gap would be more
 STEPS_PER_GAP = 8  # of equations that switch in time; a window shorter than one such step may be missed
 
@@ -42,14 +43,26 @@ class CompiledFlow:
         step = max(self.system.schema.plan.gap, span / FEWEST_STEPS)
         return step / STEPS_PER_GAP if len(self.system.program.switches) else step
 
+    def _outcome(self, legs: Legs, values: Array, starts: Array, control: Control, accuracy: Accuracy) -> Outcome:
+        """Draws are solved many at once, unless they switch or turn out to be stiff. Each then needs its own steps."""
+        program = self.system.program
+        if not accuracy.are_near and len(values) > 1 and not len(program.switches):
+            explicit = control._replace(are_near=False, budget=min(control.budget, EXPLICIT_BUDGET))
+            outcome = integrator.solved(program, self._drive, legs, values, starts, explicit, min(len(values), LANES))
+            self.counter.forward += outcome.evaluations
+            if outcome.status == integrator.SOLVED:
+                return outcome
+        width = len(values) if accuracy.are_near else 1
+        outcome = integrator.solved(program, self._drive, legs, values, starts, control, width)
+        self.counter.forward += outcome.evaluations
+        return outcome
+
     def _solved(self, legs: Legs, longest: float, values: Array, starts: Array, accuracy: Accuracy) -> Solution:
         system, unit = self.system, self.system.clock[1]
         budget = float(FIRST_BUDGET * RUNG_FACTOR**accuracy.last_rung)
         first_step = unit * system.schema.plan.gap
         control = Control(unit, first_step, unit * longest, float(accuracy.tolerance), system.sizes, budget)
-        width = len(values) if accuracy.are_near else 1
-        outcome = integrator.solved(system.program, self._drive, legs, values, starts, control, width)
-        self.counter.forward += outcome.evaluations
+        outcome = self._outcome(legs, values, starts, control, accuracy)
         if outcome.status == integrator.TOO_MANY_STEPS:
             raise TooManySteps(
                 f"the solve needs more than {budget:,.0f} steps; check the sizes of the rates and the unit of time, "

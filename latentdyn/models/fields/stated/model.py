@@ -143,6 +143,8 @@ class EquationModel(Model):
         """By state, its rate of change."""
         if (text := self.system.fitted_text(self.values())) is None:
             raise AttributeError("the equations are a module, which has no text; see parameters_ and vector_field")
+        if self.system.equations.remainder:
+            raise AttributeError("the rates hold a network, which has no text; see parameters_ and remainder_")
         return returned.rates_of(text, self.system.states)
 
     def parameter_values(self) -> dict[str, Array]:

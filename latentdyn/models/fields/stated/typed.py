@@ -85,6 +85,9 @@ class TypedEquations(Equations):
     def schema(self, records: Records, asked: Columns) -> Schema:
         """Each column that the rates or the readings use gets a role. By default it is an input or a covariate."""
         text, roles = self.text, {role: listed(getattr(asked, role)) for role in ("inputs", "static")}
+        for name in (*roles["inputs"], *roles["static"], *listed(asked.impulses)):
+            if {name, identifier(name)} & {*self.constants, "t", "pi"}:
+                raise DataError(f"{name!r} is a column of the drive, but means something else in the text; rename one")
         of_starts = text.needed(text.starts.values()).keys() - self._observed(records.channels).values()
         read = text.columns_of([*text.rates.values(), *(text.named[name] for name in text.named.keys() - of_starts)])
         for name in records.columns:
