@@ -20,6 +20,7 @@ nav:
       - models.md
       - model-structural.md
       - model-laws.md
+      - model-equations.md
       - model-latent.md
       - model-course.md
       - api.md

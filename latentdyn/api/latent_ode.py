@@ -20,7 +20,8 @@ class LatentODE(EquationEstimator):
     Args:
         objective: "anchored" infers a state at many readings and scores what follows. "elbo" is the paper's:
             one state at the first time must explain the whole series, without the background process.
-        solver: In model time; by default fixed rk4 steps, which have a compiled form. It may be changed after fitting.
+        solver: In model time; by default fixed rk4 steps, which have a compiled form, and for your own equations
+            whatever they need. It may be changed after fitting.
     """
 
     objective: str = "anchored"

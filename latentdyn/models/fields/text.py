@@ -1,9 +1,11 @@
 """Equations as text: their statements, and what each defines."""
 
 import ast
+import dataclasses
 import graphlib
 import math
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -77,7 +79,6 @@ class Text:
         parameters = {name: _value(part) for name, part in found.named.items() if _is_number(part.tree)}
         rates = {name: Expression(line, _known_part(tree)) for name, (line, tree) in found.rates.items()}
         named = {name: part for name, part in found.named.items() if name not in parameters}
-        varying = {*rates, *named}
         text = cls(
             rates={name: _without_plain_times(part, parameters) for name, part in rates.items()},
             starts={name: _with_starts_spelled(part, rates) for name, part in found.starts.items()},
@@ -89,8 +90,8 @@ class Text:
         for part in (*text.rates.values(), *text.named.values(), *text.starts.values()):
             text._check_signs(part)
         for part in (*text.rates.values(), *text.named.values()):
-            text._check_delays(part, varying)
-        text._check_starts()
+            text._check_delays(part)
+        text.starts_in_order()
         return text
 
     def __str__(self) -> str:
@@ -114,16 +115,35 @@ class Text:
             wanted.update(self.named[name].names if name in wanted else ())
         return {name: part for name, part in self.named.items() if name in wanted}
 
-    def read_by(self, expressions: Iterable[Expression]) -> dict[str, int]:
-        """All names that these read, at first hand or not; each with a line that does."""
-        parts = list(expressions)
-        parts += self.needed(parts).values()
-        return {name: part.line for part in reversed(parts) for name in part.names}
-
     def columns_of(self, expressions: Iterable[Expression]) -> dict[str, int]:
-        """Of the names that these read, those that the text does not define."""
-        own = {*self.rates, *self.parameters, *self.named, *BUILT_IN}
-        return {name: line for name, line in self.read_by(expressions).items() if name not in own}
+        """The names that these read, at first hand or not, and the text does not define; each with a line."""
+        parts, own = list(expressions), {*self.rates, *self.parameters, *self.named, *BUILT_IN}
+        parts += self.needed(parts).values()
+        return {name: part.line for part in reversed(parts) for name in part.names if name not in own}
+
+    @cached_property
+    def varying(self) -> set[str]:
+        """The time, the states, and the named expressions that follow those."""
+        varying = {"t", *self.rates}
+        for name, part in self.named.items():
+            if varying.intersection(part.names) or expression.calls_at_a_time(part.tree):
+                varying.add(name)
+        return varying
+
+    @cached_property
+    def named_in_starts(self) -> dict[str, Expression]:
+        """The named expressions that the starts read. There, a name that varies can only mean its column."""
+        constant = {name: part for name, part in self.named.items() if name not in self.varying}
+        return dataclasses.replace(self, named=constant).needed(self.starts.values())
+
+    @cached_property
+    def columns_of_starts(self) -> dict[str, int]:
+        """The names in the starts that mean a column, each with a line."""
+        found, own = {}, {*self.parameters, *self.named_in_starts, "pi"}
+        for line, tree in (*self.starts.values(), *self.named_in_starts.values()):
+            bare = Counter(expression.names(tree)) - Counter(map(expression.called, expression.calls_at_a_time(tree)))
+            found |= {name: line for name in bare if name not in own}
+        return found
 
     @cached_property
     def delays(self) -> dict[str, tuple[str, Expression]]:
@@ -156,24 +176,15 @@ class Text:
                     fault = f"{moving[0]!r} equals a value for an instant only, which moves no state"
                     raise refusal(part.line, f"{fault}; compare with < or >, or give a dose in impulses=")
 
-    def _check_delays(self, part: Expression, varying: set[str]) -> None:
+    def _check_delays(self, part: Expression) -> None:
         for call in expression.calls_at_a_time(part.tree):
             name, lag = expression.called(call), Expression(part.line, _dead_time(part.line, call))
             if name in self.parameters or name in BUILT_IN:
                 raise expression.cannot_call(part.line, name)
-            if name in varying:
+            if name in self.rates or name in self.named:
                 raise refusal(part.line, NO_DELAYS)
-            if {"t", *self.rates}.intersection(self.read_by([lag])) or expression.calls_at_a_time(lag.tree):
+            if self.varying.intersection(lag.names) or expression.calls_at_a_time(lag.tree):
                 raise refusal(part.line, f"the dead time of {name!r} must be constant, such as a parameter")
-
-    def _check_starts(self) -> None:
-        for name, start in self.starts.items():
-            for other, part in self.needed([start]).items():
-                if {"t", *self.rates}.intersection(part.names) or expression.calls_at_a_time(part.tree):
-                    raise refusal(start.line, f"the start of {name!r} reads {other!r}, which changes with time")
-            if "t" in start.names:
-                raise refusal(start.line, f"the start of {name!r} cannot read t; give the time as a column")
-        self.starts_in_order()
 
 
 class Statements(NamedTuple):

@@ -1,5 +1,6 @@
 """The likelihood that a sparse law reports, by the convention that all equations share."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,8 @@ from latentdyn.models.fields.discovered.filtering import VAGUE, Dynamics, Track,
 from latentdyn.models.fields.discovered.fitting import SPREAD_PRIOR, Fit
 from latentdyn.models.fields.discovered.posterior import Smoothing
 from latentdyn.models.fields.discovered.units import Units
+
+MOST_ROWS = 100_000  # that are smoothed at once, unless one series has more
 
 
 class Likelihood(NamedTuple):
@@ -36,7 +39,9 @@ def of_law(fit: Fit, units: Units, track: Track, gap: float) -> Likelihood:
 def _estimated_starts(dynamics: Dynamics, track: Track, moving: int, gap: float) -> starts.Estimated:
     """The filter centres a vague prior on each state that is read in a series' first row."""
     first = track.offsets[:-1]
-    mean, covariance = Smoothing.of(dynamics, track, np.arange(len(first)), track.time[first]).joint()
+    groups = np.array_split(np.arange(len(first)), min(math.ceil(len(track.time) / MOST_ROWS), len(first)))
+    parts = [Smoothing.of(dynamics, track, series, track.time[first[series]]).joint() for series in groups]
+    mean, covariance = map(np.concatenate, zip(*parts))
     read = np.full((len(first), moving), np.nan)
     read[:, : track.value.shape[1]] = track.value[first]
     centre = np.where(np.isnan(read), dynamics.start[0, :moving], read)

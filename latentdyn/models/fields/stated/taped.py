@@ -172,8 +172,10 @@ class TapedSystem(System):
         names = self._columns(drive, self.schema.drive_names) | self._columns(firsts, start_names)
         starts = {f"{self.states[k]}(0)": node for k, node in zip(self.open_starts, unknowns[len(self.parameters) :])}
         scope = Scope(names | dict(zip(self.text.parameters, unknowns)), starts)
+        for name, part in self.text.named_in_starts.items():
+            scope.define(name, part.tree)
         for name in self.text.starts_in_order():
-            (starts[f"{name}(0)"],) = self._nodes(scope, [self.text.starts[name]])
+            starts[f"{name}(0)"] = scope.node(self.text.starts[name].tree)
         return Tape.of([starts[f"{name}(0)"] for name in self.states], [*firsts, *drive, *unknowns])
 
     def first_states(self, panel: Panel, segments: Segments, values: Array) -> Array:

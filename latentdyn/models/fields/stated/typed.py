@@ -18,7 +18,7 @@ from latentdyn.models.fields import returned
 from latentdyn.models.fields.expression import refusal
 from latentdyn.models.fields.stated.declared import Equations
 from latentdyn.models.fields.stated.taped import TapedSystem, meant_by
-from latentdyn.models.fields.text import Expression, Text
+from latentdyn.models.fields.text import BUILT_IN, Expression, Text
 from latentdyn.schema.columns import Columns
 from latentdyn.schema.schema import Schema
 
@@ -38,14 +38,16 @@ class TypedEquations(Equations):
         if unknown := [name for name in sizes if name not in text.rates]:
             raise DataError(f"states= names {unknown[0]!r}, which is not among {list(text.rates)}; leave it out")
         equations = cls(text=text, sizes={name: sizes.get(name) for name in text.rates}, **settings)
-        starts = {
-            name: Expression(0, ast.Name(identifier(start)) if isinstance(start, str) else ast.Constant(float(start)))
-            for name, start in equations.initial.items()
-        }
+        starts = {name: Expression(0, equations._tree_of(start)) for name, start in equations.initial.items()}
         at_zero = tuple(name for name in text.at_zero if name not in starts)
         return dataclasses.replace(
             equations, text=dataclasses.replace(text, starts=text.starts | starts, at_zero=at_zero)
         )
+
+    def _tree_of(self, start: float | str) -> ast.expr:
+        if isinstance(start, str):
+            return ast.Name(start if start in self.constants else identifier(start))
+        return ast.Constant(float(start))
 
     @cached_property
     def parameters(self) -> list[str]:
@@ -53,7 +55,7 @@ class TypedEquations(Equations):
 
     @property
     def constants(self) -> list[str]:
-        return [*self.text.parameters, *self.text.named]
+        return [*self.text.parameters, *(name for name in self.text.named if name not in self.text.varying)]
 
     @property
     def functions(self) -> list[str]:
@@ -78,24 +80,28 @@ class TypedEquations(Equations):
     def start_columns(self, records: Records) -> list[str]:
         """In a start, the name of a state means its column too, as in x(start) = x."""
         super().start_columns(records)
-        read, columns = self.text.read_by(self.text.starts.values()), list(records.columns)
-        read = {name: line for name, line in read.items() if name not in (*self.constants, "pi")}
-        return [columns[place] for name in _not_called(read, self.text) for place in meant_by(name, columns)]
+        columns = list(records.columns)
+        return [columns[place] for name in self.text.columns_of_starts for place in meant_by(name, columns)]
 
     def schema(self, records: Records, asked: Columns) -> Schema:
         """Each column that the rates or the readings use gets a role. By default it is an input or a covariate."""
         text, roles = self.text, {role: listed(getattr(asked, role)) for role in ("inputs", "static")}
         for name in (*roles["inputs"], *roles["static"], *listed(asked.impulses)):
-            if {name, identifier(name)} & {*self.constants, "t", "pi"}:
+            if {name, identifier(name)} & {*text.parameters, *text.named, *BUILT_IN}:
                 raise DataError(f"{name!r} is a column of the drive, but means something else in the text; rename one")
-        of_starts = text.needed(text.starts.values()).keys() - self._observed(records.channels).values()
-        read = text.columns_of([*text.rates.values(), *(text.named[name] for name in text.named.keys() - of_starts)])
+        read = self._columns_of_drive(self._observed(records.channels).values())
         for name in records.columns:
             has_role = name in (*roles["inputs"], *roles["static"], *listed(asked.impulses))
             if (name in read or identifier(name) in read) and not has_role:
                 roles["static" if records.is_constant(name) else "inputs"].append(name)
         self._check_time_zero(records)
         return super().schema(records, dataclasses.replace(asked, **roles))  # type: ignore[arg-type]
+
+    def _columns_of_drive(self, observed: Collection[str]) -> dict[str, int]:
+        """The columns that all but the starts read, each with a line."""
+        text = self.text
+        named = [part for name, part in text.named.items() if name in observed or name not in text.named_in_starts]
+        return text.columns_of([*text.rates.values(), *named])
 
     def _check_time_zero(self, records: Records) -> None:
         """Years, or the hours of a logger's clock, are seldom counted from the start of the experiment."""
@@ -115,19 +121,16 @@ class TypedEquations(Equations):
         """Refuse a name without a meaning, and a column where it can have none."""
         text, roles, drive = self.text, schema.roles, schema.drive_names
         read = [text.named[name] for name in self.observed(schema) if name in text.named]
-        of_starts = text.needed(text.starts.values())
-        others = [part for name, part in text.named.items() if name not in of_starts]
-        for name, line in text.columns_of([*text.rates.values(), *read, *others]).items():
+        for name, line in self._columns_of_drive(self.observed(schema)).items():
             if len(meant_by(name, drive)) != 1:
                 raise self._unknown(name, line, drive)
-        in_starts = text.read_by(text.starts.values())
-        for name in _not_called(in_starts, text):
-            if name in (*self.constants, "pi") or len(meant_by(name, roles.starts or drive)) == 1:
+        for name, line in text.columns_of_starts.items():
+            if len(meant_by(name, list({*(roles.starts or ()), *drive}))) == 1:
                 continue
-            if name in text.rates:
-                raise refusal(in_starts[name], f"{name!r} is no column; write {name}(0) for the start of that state")
-            if len(meant_by(name, drive)) != 1:
-                raise self._unknown(name, in_starts[name], drive)
+            if name in text.varying:
+                remedy = f"write {name}(0) for that state's start" if name in text.rates else "a start is a constant"
+                raise refusal(line, f"{name!r} changes with time, and is no column; {remedy}")
+            raise self._unknown(name, line, drive)
         for name, line in text.columns_of(read).items():
             if meant_by(name, roles.impulses):
                 raise refusal(line, f"a channel cannot read the dose {name!r}, which lasts no time; add it to a rate")
@@ -142,11 +145,3 @@ class TypedEquations(Equations):
         remedy = f"write {near[0]!r} if you mean that, or " if near and near[0] != name else ""
         fault = f"{name!r} is no state, parameter or single column"
         return refusal(line, f"{fault}; {remedy}add '{name} = 1' with a starting value")
-
-
-def _not_called(names: Collection[str], text: Text) -> list[str]:
-    """Of the names that the starts read, all but the states that stand only in calls such as x(0)."""
-    nodes = [node for start in text.starts.values() for node in ast.walk(start.tree)]
-    called = {node.func for node in nodes if isinstance(node, ast.Call)}
-    bare = {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
-    return [name for name in names if name in bare or name not in text.rates]

@@ -168,6 +168,13 @@ def test_starts_readings_and_conditions_may_use_a_column(text, rng):
     assert model.predict(other, [2.0]).c.sel(statistic="q50").item() == pytest.approx(1.5 * np.exp(-0.6), rel=0.01)
 
 
+def test_in_a_start_the_name_of_a_channel_is_its_first_reading():
+    text = "half' = -lambda * half; other' = 0; x = 2 * half; half(start) = x / 2; lambda = 1"
+    model = fitted(text, DECAY[2:], initial={"other": "lambda"})
+    states = model.latent(DECAY[2:], [1.0]).latent.values.ravel()
+    np.testing.assert_allclose(states, [DECAY.x[2] / 2, model.parameters_["lambda"]])
+
+
 def test_a_reading_may_use_an_input_as_it_is_in_its_own_row(rng):
     table = DECAY.assign(gain=rng.uniform(1, 2, 21)).assign(seen=lambda own: own.x * own.gain).drop(columns="x")
     model = fitted("x' = -k * x; seen = gain * x; k = 1", table)
