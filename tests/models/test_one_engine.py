@@ -141,6 +141,16 @@ def test_a_term_in_an_input_is_found_from_counts(rng):
     assert model.parameters_ == pytest.approx({"loss": 0.2, "n: feed": 60}, rel=0.06)
 
 
+def test_the_pelts_of_hudsons_bay_get_the_two_meetings_and_nothing_that_only_fits_their_past():
+    """The counts are those of Hewitt 1921, in thousands. Constants and stranger terms fit all rows better."""
+    hare = [30, 47.2, 70.2, 77.4, 36.3, 20.6, 18.1, 21.4, 22, 25.4, 27.1, 40.3, 57, 76.6, 52.3, 19.5, 11.2, 7.6, 14.6]
+    lynx = [4, 6.1, 9.8, 35.2, 59.4, 41.7, 19, 13, 8.3, 9.1, 7.4, 8, 12.3, 19.5, 45.7, 51.1, 29.7, 15.8, 9.7]
+    table = pd.DataFrame({"time": range(1900, 1921), "hare": [*hare, 16.2, 24.7], "lynx": [*lynx, 10.1, 8.6]})
+    model = ld.LatentODE(dynamics="hare' = a * hare + ...; lynx' = -b * lynx + ...; a = 1; b = 1").fit(table)
+    assert list(model.parameters_) == ["a", "b", "hare: hare*lynx", "lynx: hare*lynx"]
+    assert "other terms fit about as well" in model.summary()
+
+
 def test_no_term_is_added_to_equations_that_lack_none_and_a_remainder_is_refused():
     text = "y' = k * (rest - y) + ...; k = 1; rest = 15"
     assert ld.LatentODE(dynamics=text).fit(cups()).parameters_ == pytest.approx({"k": 0.3, "rest": 20}, rel=0.02)

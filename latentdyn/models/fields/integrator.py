@@ -601,6 +601,7 @@ def _passes_switch(
     registers, switches, is_passed = work.registers, program.switches, False
     _load(registers, work.table[0], clock, direction, lanes.end)
     run_lanes(program.smooth, registers)
+    work.tally[0] += 1
     for lane in range(len(lanes.now)):
         now, end, share = lanes.now[lane], lanes.end[lane], math.inf
         for switch in range(len(switches)):

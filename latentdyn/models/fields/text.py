@@ -139,7 +139,8 @@ class Text:
     @cached_property
     def columns_of_starts(self) -> dict[str, int]:
         """The names in the starts that mean a column, each with a line."""
-        found, own = {}, {*self.parameters, *self.named_in_starts, "pi"}
+        found: dict[str, int] = {}
+        own = {*self.parameters, *self.named_in_starts, "pi"}
         for line, tree in (*self.starts.values(), *self.named_in_starts.values()):
             bare = Counter(expression.names(tree)) - Counter(map(expression.called, expression.calls_at_a_time(tree)))
             found |= {name: line for name in bare if name not in own}

@@ -7,38 +7,49 @@ have none, a second search on solved paths goes on from the best of those, and d
 import contextlib
 import dataclasses
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from latentdyn.data import ragged
 from latentdyn.data.panel import Panel
 from latentdyn.errors import SolverError
-from latentdyn.models.fields.partial.library import Library, values_of
+from latentdyn.models.fields import returned
+from latentdyn.models.fields.partial.library import Library, taped, values_of
 from latentdyn.models.fields.partial.noise import with_proportional_noise
 from latentdyn.models.fields.partial.searches import DONE, Context, OnPaths, ThroughFilter, Trial
 from latentdyn.models.fields.stated import diagnostics, guess
 from latentdyn.models.fields.stated.guess import Guess
-from latentdyn.models.fields.stated.taped import TapedSystem
 from latentdyn.models.training import Training
 from latentdyn.solver_settings import Evaluations
 
 Array = np.ndarray
 SEARCHED_ROWS, LEAST_SHARE = 600, 75  # on which terms are chosen, and of those the least that a long series gets
-SEEDS = 3  # fits of the first search from which the second begins
+MOST_LISTED = 4  # sets of terms, with the best
 
 
-def completed(training: Training, base: Guess, counter: Evaluations, on_step: Callable[[], object]) -> Guess:
+class Completed(NamedTuple):
+    """The `guess` of the completed equations, and the open rates of the `rivals` that fit about as well."""
+
+    guess: Guess
+    rivals: list[str]
+
+
+def completed(training: Training, base: Guess, counter: Evaluations, on_step: Callable[[], object]) -> Completed:
     """The equations of a `base` guess with the terms that were found, at the values that the search gave them."""
     on_paths = Context(_beginnings(training.panel), training.solver, counter, on_step)
     filtered = dataclasses.replace(on_paths, panel=_as_continuous(on_paths.panel))
     base, path = _without_terms(base, filtered)
     library = Library.of(base, path, on_paths.flow(base).segments.drive)
-    trials = _through_filter(library, filtered)
-    if not base.system.equations.process_noise:
-        trials = _on_paths(library, on_paths, trials[:SEEDS]) or trials
-    if not trials:
+    first = ThroughFilter(library, filtered)
+    if not filtered.panel.periods:
+        first.begin([])
+        first.run()
+    trials = [] if base.system.equations.process_noise else _on_paths(library, on_paths, first.seeds())
+    if not (trials := trials or first.choice()):
         raise SolverError("the known part of the equations cannot be solved at its starting values; check those")
-    return _as_stated(library.guess(trials[0].chosen, trials[0].values), base)
+    best, *others = (_as_stated(library.guess(trial.chosen, trial.values), base) for trial in trials[:MOST_LISTED])
+    return Completed(best, [_open_rates(other, base) for other in others])
 
 
 def _beginnings(panel: Panel) -> Panel:
@@ -68,36 +79,31 @@ def _without_terms(base: Guess, context: Context) -> tuple[Guess, Array]:
     return guess.sized_by(base.system, path, path[0]), path
 
 
-def _through_filter(library: Library, context: Context) -> list[Trial]:
-    """The trials of the first search, the best first."""
-    if context.panel.periods:
-        return []
-    search = ThroughFilter(library, context)
-    search.begin([])
-    search.explore()
-    return search.trials()
-
-
 def _on_paths(library: Library, context: Context, seeds: list[Trial]) -> list[Trial]:
-    """The trials of the second search, the best first; none if it has `seeds` but no path follows the readings."""
+    """The choice of the second search; none if it has `seeds`, but no solved path follows the readings."""
     search = OnPaths(library, context)
     search.begin(seeds)
     if not seeds:
-        search.explore()
-    if trials := search.trials():
-        search = OnPaths(
-            library, dataclasses.replace(context, panel=with_proportional_noise(context.panel, trials[0].fit))
-        )
-        search.begin(trials[:SEEDS])
-        search.explore()
-    trials = search.trials()
+        search.run()
+    if rough := search.seeds():
+        panel = with_proportional_noise(context.panel, rough[0].fit)
+        search = OnPaths(library, dataclasses.replace(context, panel=panel))
+        search.begin(rough)
+        search.run()
+    trials = search.choice()
     strays = trials and diagnostics.correlations(trials[0].fit).max() > diagnostics.STRONG_CORRELATION
     return [] if seeds and strays else trials
 
 
+def _open_rates(found: Guess, base: Guess) -> str:
+    """The statements of the rates that had terms to be found."""
+    text, open_rates = taped(found).text, taped(base).text.open_rates
+    return "; ".join(line for state, line in zip(text.rates, returned.as_shown(text)) if state in open_rates)
+
+
 def _as_stated(found: Guess, base: Guess) -> Guess:
     """The same equations as if they had been typed so, with the user's parameters first."""
-    system: TapedSystem = found.system  # type: ignore[assignment]
+    system = taped(found)
     text, values = system.text, values_of(found, found.x)
     order = [*(name for name in values_of(base, base.x) if name in text.parameters), *text.parameters]
     stated = system.with_text(dataclasses.replace(text, parameters={name: values[name] for name in order}))

@@ -4,7 +4,7 @@ import ast
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -51,7 +51,7 @@ class Library:
     @classmethod
     def of(cls, base: Guess, path: Array, drive: Array) -> "Library":
         """For states that take a `path` (points, states) under a `drive` (segments, columns). Doses get no terms."""
-        system: TapedSystem = base.system  # type: ignore[assignment]
+        system = taped(base)
         schema, text = system.schema, system.text
         own = {*text.rates, *text.parameters, *text.named, "t", "pi"}
         inputs = {
@@ -97,7 +97,7 @@ class Library:
         `values` holds those of any unknowns, by the names that `values_of` gives. Other weights start at 0. If
         the terms are `guarded`, none gives NaN where a state is negative, which would spoil all the others.
         """
-        system: TapedSystem = self.base.system  # type: ignore[assignment]
+        system = taped(self.base)
         candidates, rates = [self.candidates[place] for place in chosen], dict(system.text.rates)
         for state in system.text.open_rates:
             known = [(sign, term) for sign, term in expression.terms(rates[state].tree) if ast.unparse(term) != "0"]
@@ -120,9 +120,14 @@ class Library:
         return Guess(system.with_text(text), coordinates, coordinates.of(np.array(list(starts.values()))))
 
 
+def taped(guess: Guess) -> TapedSystem:
+    """The system of a guess of typed equations."""
+    return cast(TapedSystem, guess.system)
+
+
 def values_of(guess: Guess, x: Array) -> dict[str, float]:
     """The unknowns at some coordinates, by their names in the text."""
-    system: TapedSystem = guess.system  # type: ignore[assignment]
+    system = taped(guess)
     names = [*system.text.parameters, *system.names[len(system.parameters) :]]
     return dict(zip(names, guess.coordinates.values(x).tolist()))
 

@@ -46,6 +46,7 @@ class DirectFit(Candidate):
         super().__init__(training, start)
         self.counter = Evaluations()
         self.fit: Any = None
+        self.rivals: list[str] = []
 
     def has_model(self) -> bool:
         return self.fit is not None and self.fit.best is not None
@@ -64,7 +65,7 @@ class DirectFit(Candidate):
 
             guess = self._guess()
             if guess.system.equations.has_open_terms:
-                guess = completed(training, guess, self.counter, on_step)
+                guess, self.rivals = completed(training, guess, self.counter, on_step)
             route = DiffusionFit if equations.process_noise else PathFit
             self.fit = route(training, training.panel, guess, self.counter, on_step)
             self.fit.complete()
@@ -81,7 +82,7 @@ class DirectFit(Candidate):
     def result(self) -> Result:
         model, losses = self.fit.model(), self.fit.history()
         if self.training.spec.equations.has_open_terms:
-            model = dataclasses.replace(model, completed=str(model.system.equations.text))
+            model = dataclasses.replace(model, completed=str(model.system.equations.text), rivals=self.rivals)
         history = pd.DataFrame({"member": 0, "step": range(len(losses)), "loss": losses, "validation": math.nan})
         return Result(model, None, _one_step_errors(model, self.training), history, self.counter)
 

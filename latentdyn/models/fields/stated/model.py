@@ -83,7 +83,7 @@ class EquationModel(Model):
         noise: (draws, unknowns + effects) the fixed draws behind a prediction.
         rung: The solver that suited the fit.
         changes: By the place of an unknown, the value that a what-if question gives it.
-        completed: If terms had to be found, the text that has them.
+        completed: If terms had to be found, the text that has them. `rivals` spells others that fit as well.
         training: The data of the fit, to which a profile fits again. A file does not hold them.
     """
 
@@ -101,6 +101,7 @@ class EquationModel(Model):
     report: Report
     changes: Mapping[int, float] = field(default_factory=dict)
     completed: str | None = None
+    rivals: Sequence[str] = ()
     training: Panel | None = field(default=None, metadata=codec.UNSAVED)
 
     @property
@@ -137,6 +138,8 @@ class EquationModel(Model):
             *(returned.as_shown(text) if text else ()),
             *(f"{name} = {value:.5g} ± {std:.2g}" for name, value, std in zip(table.index, table.value, table["std"])),
             *([confirmation.in_words()] if confirmation else ()),
+            *(["other terms fit about as well, and the intervals do not allow for them:"] if self.rivals else ()),
+            *(f"  {rival}" for rival in self.rivals),
         ]
 
     def equations(self) -> dict[str, str]:

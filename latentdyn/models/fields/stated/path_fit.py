@@ -45,8 +45,8 @@ class PathFit(Restarts[Estimation]):
 
     def fitted(self, x: Array, in_stages: bool) -> tuple[Estimation, Array, float]:
         fit = dataclasses.replace(Estimation.starting(self.problem, x), on_step=self._count_step)
-        if self.best is not None:  # A start that is far harder to solve than the best fit is not worth its time.
-            fit.tries = max(self.best.point.rung + 1, 2)
+        if self.misfits:  # A later start that is far harder to solve than the best fit is not worth its time.
+            fit.tries = 2 if self.best is None else max(self.best.point.rung + 1, 2)
         try:
             if in_stages:
                 fit.run_early_stages()
