@@ -5,7 +5,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, stats
+from scipy import optimize, signal, stats
 from scipy.integrate import solve_ivp
 from sklearn.base import clone
 
@@ -149,6 +149,22 @@ def test_the_pelts_of_hudsons_bay_get_the_two_meetings_and_nothing_that_only_fit
     model = ld.LatentODE(dynamics="hare' = a * hare + ...; lynx' = -b * lynx + ...; a = 1; b = 1").fit(table)
     assert list(model.parameters_) == ["a", "b", "hare: hare*lynx", "lynx: hare*lynx"]
     assert "other terms fit about as well" in model.summary()
+
+
+def test_a_term_that_shows_only_late_in_a_dense_record_is_found(rng):
+    time = np.linspace(0, 20, 8000)
+    table = pd.DataFrame({"time": time, "n": 1 / (1 + 999 * np.exp(-0.5 * time)) + rng.normal(0, 0.01, 8000)})
+    found = ld.LatentODE(dynamics="n' = r * n + ...; r = 0.3", likelihood="gaussian").fit(table).parameters_
+    assert found == pytest.approx({"r": 0.5, "n: n**2": -0.5}, rel=0.02)
+
+
+def test_an_input_that_moves_only_after_the_searched_rows_gets_its_term(rng):
+    drive = np.sign(np.sin(np.arange(1000) / 2))
+    late = np.append(np.zeros(700), rng.normal(size=60).repeat(5))
+    level = signal.lfilter([0, 1 - np.exp(-0.5)], [1, -np.exp(-0.5)], 2 * drive + 0.6 * late)
+    table = pd.DataFrame({"time": range(1000), "u": drive, "late": late, "x": level + rng.normal(0, 0.05, 1000)})
+    model = ld.LatentODE(dynamics="x' = g * u - k * x + ...; g = 2; k = 1", inputs=["u", "late"], likelihood="gaussian")
+    assert model.fit(table).parameters_ == pytest.approx({"g": 1, "k": 0.5, "x: late": 0.3}, rel=0.03)
 
 
 def test_no_term_is_added_to_equations_that_lack_none_and_a_remainder_is_refused():

@@ -8,10 +8,11 @@ from scipy import integrate, linalg
 
 import latentdyn as ld
 from latentdyn.data.panel import Observed
-from latentdyn.models.fields import expression, integrator, tape, torch_tape
-from latentdyn.models.fields.integrator import Control, Drive, Legs, Program
+from latentdyn.models.fields import expression, tape, torch_tape
 from latentdyn.models.fields.interpreter import Operation
 from latentdyn.models.fields.lowering import Scope
+from latentdyn.models.fields.solver import integrator
+from latentdyn.models.fields.solver.layout import Control, Drive, Legs, Program
 from latentdyn.models.fields.stated.densities import Densities
 from latentdyn.models.fields.stated.moments import moments
 from latentdyn.models.fields.tape import Tape

@@ -1,35 +1,32 @@
 """`Law`: a mixture of the fields that the readings cannot tell apart, the likeliest first."""
 
 import dataclasses
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
 from latentdyn.cuts.held_out import HeldOut
 from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel, Query
-from latentdyn.errors import DataError, warn
+from latentdyn.errors import warn
 from latentdyn.io.text import identifier
 from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, white_noise
 from latentdyn.models.calibration import Calibration
 from latentdyn.models.extent import Leads
 from latentdyn.models.fields import tape
-from latentdyn.models.fields.discovered import factors, strays, wording
+from latentdyn.models.fields.discovered import strays, wording
 from latentdyn.models.fields.discovered.discrepancy import Discrepancy
 from latentdyn.models.fields.discovered.field import BLOWN_UP
 from latentdyn.models.fields.discovered.filtering import Track
-from latentdyn.models.fields.discovered.fitting import Fit, Problem
+from latentdyn.models.fields.discovered.fitting import Fit
 from latentdyn.models.fields.discovered.posterior import Draws
+from latentdyn.models.fields.discovered.report import LawEstimates
 from latentdyn.models.fields.discovered.units import Units
-from latentdyn.models.fields.estimates import Estimates, place_of, training_panel, with_errors
 from latentdyn.models.fields.interpreter import Operation
-from latentdyn.models.fields.profile import Profile
 from latentdyn.models.fields.tape import Node, Tape, TapeField
 from latentdyn.solver_settings import Solver
 from latentdyn.storage.codec import UNSAVED
@@ -41,7 +38,6 @@ Array = np.ndarray
 DRAWS, FEW_DRAWS = 256, 24
 MOST_COMPONENTS, DRAWS_PER_COMPONENT = 16, 6
 MOST_STATES = 8_000_000  # draws times queries times states at a time
-LINEAR_ERRORS = 4.0  # standard errors about its estimate, beyond which a profile moves a weight by factors
 AS_GOOD = 0.1  # the odds against the likeliest law from which another is named beside it
 
 
@@ -111,21 +107,14 @@ class Law(Model):
         return "a sparse law" + (", whose rates differ between series" if form.varies else "")
 
     @cached_property
-    def _served(self) -> Fit:
+    def served(self) -> Fit:
         """The likeliest law, with the what-if changes made."""
         weights = self.fits[0].weights.copy()
         weights[list(self.changes)] = list(self.changes.values())
         return dataclasses.replace(self.fits[0], weights=weights)
 
-    @property
-    def _sparse(self) -> Fit:
-        if not self.is_sparse:
-            raise AttributeError("the model is a neural field, which has no equations or parameters; see vector_field")
-        return self._served
-
-    def equations(self) -> dict[str, str]:
-        """By state, its rate of change under the likeliest law."""
-        return wording.equations(self._sparse, self.variables)
+    def parts(self) -> tuple[Any, ...]:
+        return (self, LawEstimates(self)) if self.is_sparse else (self,)
 
     def details(self) -> list[str]:
         if not self.is_sparse:
@@ -133,7 +122,7 @@ class Law(Model):
         as_good = [fit for fit, chance in zip(self.fits, self.chances) if chance >= AS_GOOD * self.chances[0]]
         laws = [
             wording.equations(fit, wording.Variables.of(fit.form, self.units, self.schema, self.time_unit))
-            for fit in (self._served, *as_good[1:])
+            for fit in (self.served, *as_good[1:])
         ]
         best, *others = ([f"d {identifier(name)}/dt = {text}" for name, text in law.items()] for law in laws)
         if self.schema.clock.calendar:
@@ -210,89 +199,12 @@ class Law(Model):
         if form.units:
             rates = [rate + added for rate, added in zip(rates, form.network(scaled, weights))]
         outputs = [rate * factor for rate, factor in zip(rates[: form.moving], stretch)]
-        return TapeField(Tape.of(outputs, [Node(), *point, *weights]), self._served.weights)
+        return TapeField(Tape.of(outputs, [Node(), *point, *weights]), self.served.weights)
 
     def torch_field(self) -> "FittedField":
         from latentdyn.models.fields.torch_tape import TapeModule
 
         return TapeModule(self.vector_field(), self.schema.drive_units()[0])
-
-    def parameter_values(self) -> dict[str, Array]:
-        """The weights of the likeliest law by name."""
-        names, values, _ = wording.weights(self._sparse, self.variables)
-        return dict(zip(names, map(np.array, values)))
-
-    def changed(self, values: Mapping[str, float]) -> "Law":
-        """The likeliest law alone, in which some weights have other values."""
-        fit, changes = self._sparse, dict(self.changes)
-        names, _, slopes = wording.weights(fit, self.variables)
-        for name, value in values.items():
-            number = place_of(name, names)
-            factor = fit.form.parametric[number - len(fit.form.terms)] if number >= len(fit.form.terms) else None
-            lowest = 0 if factor and factor.kind != factors.EXPONENTIAL else -math.inf
-            if not lowest < value < math.inf:
-                raise DataError(f"{name!r} must be a number between {lowest:g} and inf, got {value!r}")
-            weight = self.variables.own_parameter(factor, value) if factor else value / slopes[number]
-            changes[int(fit.form.free[number])] = float(weight)
-        return dataclasses.replace(self, fits=self.fits[:1], chances=np.ones(1), changes=changes)
-
-    def profile(self, name: str, panel: Panel | None, solver: Solver | None) -> Profile:
-        """The profile of a weight, with the terms taken as given. Its coordinate is 0 at the estimate."""
-        number, best = place_of(name, list(self.parameter_values())), self.fits[0]
-        problem = Problem(self.units, self.units.track(self.schema, training_panel(panel, self.training)), best.step)
-        place, error = best.form.free[number], math.sqrt(np.asarray(best.covariance)[number, number])
-        fits = {0.0: best}
-
-        def moved(fit: Fit, coordinate: float) -> Fit:
-            weights = fit.weights.copy()
-            weights[place] = best.weights[place] + LINEAR_ERRORS * error * math.sinh(coordinate)
-            return dataclasses.replace(fit, weights=weights)
-
-        def misfit(coordinate: float) -> float:
-            nearest = fits[min(fits, key=lambda known: abs(known - coordinate))]
-            fits[coordinate] = problem.fitted(moved(nearest, coordinate), 50, 1e-4, held=place)
-            return min(fits[coordinate].cost, fits[0.0].cost + 1e6)  # It may have blown up.
-
-        def value(coordinate: float) -> float:
-            return wording.weights(moved(best, coordinate), self.variables)[1][number]
-
-        return Profile(name, 0.0, 1 / LINEAR_ERRORS, misfit, value)
-
-    def noise_table(self) -> pd.DataFrame:
-        """As `Estimates.noise`. Its error is that of the better known of its two parts."""
-        form = self._sparse.form
-        errors = np.sqrt(np.diag(np.asarray(self._sparse.covariance)))[len(form.free) + form.size :]
-        channels = self.schema.channels
-        noise = self.sensor_noise() * [channel.scale for channel in channels]
-        relative = errors[: 2 * form.channels].reshape(2, -1).min(0)
-        return with_errors(noise, relative, [channel.name for channel in channels], "channel")
-
-    def estimates(self) -> Estimates:
-        """The report on the likeliest law, which takes its terms as given."""
-        fit, form, variables = self.fits[0], self._sparse.form, self.variables
-        covariance = np.asarray(fit.covariance)
-        names, value, slope = wording.weights(fit, variables)
-        count, (error, spread) = len(names), (np.sqrt(np.diag(covariance)), np.exp(fit.spreads))
-        std, between = error[:count] * np.abs(slope), np.full(count, np.nan)
-        if form.varies:
-            effects = spread[form.size + form.channels + form.moving :]
-            between[: len(form.terms)] = np.hypot(effects[0], effects[1:] if form.varies == "terms" else 0)
-        columns = {
-            "value": value,
-            "std": std,
-            "between": between,
-            "lower": value - 1.96 * std,
-            "upper": value + 1.96 * std,
-        }
-        diffusion = (spread[: form.moving] * variables.scale[: form.moving]) / math.sqrt(variables.tick)
-        return Estimates(
-            table=pd.DataFrame(columns, pd.Index(names, name="parameter")),
-            covariance=covariance[:count, :count] * np.outer(slope, slope),
-            noise=self.noise_table(),
-            diffusion=with_errors(diffusion, error[count:][: form.moving], list(self.state_names), "state"),
-            log_likelihood=self.log_likelihood or 0.0,
-            freedom=self.freedom or 0.0,
-        )
 
     def held_out(self, validation: Validation) -> HeldOut:
         return Model.held_out(dataclasses.replace(self, draws=FEW_DRAWS), validation)

@@ -6,6 +6,7 @@ have none, a second search on solved paths goes on from the best of those, and d
 
 import contextlib
 import dataclasses
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -15,16 +16,21 @@ from latentdyn.data import ragged
 from latentdyn.data.panel import Panel
 from latentdyn.errors import SolverError
 from latentdyn.models.fields import returned
+from latentdyn.models.fields.discovered.units import tempo_of
 from latentdyn.models.fields.partial.library import Library, taped, values_of
 from latentdyn.models.fields.partial.noise import with_proportional_noise
-from latentdyn.models.fields.partial.searches import DONE, Context, OnPaths, ThroughFilter, Trial
+from latentdyn.models.fields.partial.on_paths import OnPaths
+from latentdyn.models.fields.partial.search import DONE, Context, Trial
+from latentdyn.models.fields.partial.through_filter import ThroughFilter
 from latentdyn.models.fields.stated import diagnostics, guess
 from latentdyn.models.fields.stated.guess import Guess
 from latentdyn.models.training import Training
 from latentdyn.solver_settings import Evaluations
 
 Array = np.ndarray
-SEARCHED_ROWS, LEAST_SHARE = 600, 75  # on which terms are chosen, and of those the least that a long series gets
+SEARCHED_ROWS, FEWEST_SERIES = 600, 8  # on which terms are chosen, and among which those rows are shared
+ROWS_PER_TEMPO = 5  # that thinning leaves at least
+WORSE = 0.1  # in nats per reading, by which the found terms may fit more rows worse
 MOST_LISTED = 4  # sets of terms, with the best
 
 
@@ -36,8 +42,46 @@ class Completed(NamedTuple):
 
 
 def completed(training: Training, base: Guess, counter: Evaluations, on_step: Callable[[], object]) -> Completed:
-    """The equations of a `base` guess with the terms that were found, at the values that the search gave them."""
-    on_paths = Context(_beginnings(training.panel), training.solver, counter, on_step)
+    """The equations of a `base` guess with the terms that were found, at the values that the search gave them.
+
+    A long record may do something later that the searched rows do not show. Ten times as many are then searched.
+    """
+    few, many = (_context(training, rows, counter, on_step) for rows in (SEARCHED_ROWS, 10 * SEARCHED_ROWS))
+    found = _searched(base, few)
+    if (
+        len(many.panel.time) > len(few.panel.time)
+        and not _misfit(found.guess, many) < _misfit(found.guess, few) + WORSE
+    ):
+        return _searched(base, many)
+    return found
+
+
+def _context(training: Training, most: int, counter: Evaluations, on_step: Callable[[], object]) -> Context:
+    """About `most` rows, from the starts of the first series. Rows that lie close beside the dynamics are thinned."""
+    panel, gap = training.panel, training.schema.plan.gap
+    if len(panel.time) <= most or panel.periods:
+        return Context(panel, gap, training.solver, counter, on_step)
+    lengths = np.diff(panel.offsets)
+    share = max(most // len(lengths), most // FEWEST_SERIES)
+    densest = max(int(tempo_of(training.schema) / gap / ROWS_PER_TEMPO), 1)
+    stride = min(math.ceil(np.median(lengths) / share), densest)
+    sizes = np.minimum(-(-lengths // stride), share)
+    sizes = sizes[np.cumsum(sizes) - sizes < most]
+    rows = np.repeat(panel.offsets[: len(sizes)], sizes) + stride * ragged.ranges(0 * sizes, sizes)
+    thinned = panel.of_rows(rows, np.append(0, np.cumsum(sizes)))
+    return Context(thinned, stride * gap, training.solver, counter, on_step)
+
+
+def _misfit(found: Guess, context: Context) -> float:
+    """The cost per reading of some equations with process noise."""
+    context = dataclasses.replace(context, panel=_as_continuous(context.panel))
+    try:
+        return context.filtering(found).optimised(done=DONE).history[-1] / np.isfinite(context.panel.values).sum()
+    except (SolverError, np.linalg.LinAlgError):
+        return math.inf
+
+
+def _searched(base: Guess, on_paths: Context) -> Completed:
     filtered = dataclasses.replace(on_paths, panel=_as_continuous(on_paths.panel))
     base, path = _without_terms(base, filtered)
     library = Library.of(base, path, on_paths.flow(base).segments.drive)
@@ -50,16 +94,6 @@ def completed(training: Training, base: Guess, counter: Evaluations, on_step: Ca
         raise SolverError("the known part of the equations cannot be solved at its starting values; check those")
     best, *others = (_as_stated(library.guess(trial.chosen, trial.values), base) for trial in trials[:MOST_LISTED])
     return Completed(best, [_open_rates(other, base) for other in others])
-
-
-def _beginnings(panel: Panel) -> Panel:
-    """About `SEARCHED_ROWS` rows, from the starts of the first series."""
-    if len(panel.time) <= SEARCHED_ROWS or panel.periods:
-        return panel
-    sizes = np.minimum(np.diff(panel.offsets), max(SEARCHED_ROWS // (len(panel.offsets) - 1), LEAST_SHARE))
-    sizes = sizes[np.cumsum(sizes) - sizes < SEARCHED_ROWS]
-    first = panel.offsets[: len(sizes)]
-    return panel.of_rows(ragged.ranges(first, first + sizes), np.append(0, np.cumsum(sizes)))
 
 
 def _as_continuous(panel: Panel) -> Panel:

@@ -10,8 +10,9 @@ import numpy as np
 
 from latentdyn.data import ragged
 from latentdyn.errors import SolverError, TooManySteps
-from latentdyn.models.fields import integrator
-from latentdyn.models.fields.integrator import Control, Drive, Legs, Outcome
+from latentdyn.models.fields.solver import integrator
+from latentdyn.models.fields.solver.integrator import Outcome
+from latentdyn.models.fields.solver.layout import Control, Drive, Legs
 from latentdyn.models.fields.stated.flow import Accuracy, Solution
 from latentdyn.models.fields.stated.segments import Segments
 from latentdyn.solver_settings import Evaluations

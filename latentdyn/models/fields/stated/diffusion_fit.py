@@ -39,11 +39,11 @@ def takes_process_noise(channel: Channel) -> bool:
     )
 
 
-def starting(guess: Guess, panel: Panel, stepper: Stepper) -> InnovationFit:
-    """The fit that begins at a guess, with steps of one usual gap."""
+def starting(guess: Guess, stepper: Stepper, step: float) -> InnovationFit:
+    """The fit that begins at a guess, with this longest `step`."""
     system, coordinates, x = guess
-    smoother = Smoother.of(stepper, system.schema.plan.gap, *NO_QUERIES)
-    point = np.append(x[: len(system.parameters)], _first_spreads(panel, system))
+    smoother = Smoother.of(stepper, step, *NO_QUERIES)
+    point = np.append(x[: len(system.parameters)], _first_spreads(stepper.panel, system))
     return InnovationFit(smoother, coordinates, x, point, smoother.first_path(coordinates.values(x)))
 
 
@@ -64,7 +64,7 @@ class DiffusionFit(Restarts[InnovationFit]):
         self.evaluations_before, self.step = counter.forward, training.schema.plan.gap
         flow = guess.system.flow(panel, training.solver, counter)
         self.stepper = Stepper(guess.system, panel, flow, Accuracy(TOLERANCE))
-        self.start = dataclasses.replace(starting(guess, panel, self.stepper), on_step=self._count_step)
+        self.start = dataclasses.replace(starting(guess, self.stepper, self.step), on_step=self._count_step)
 
     def _count_step(self) -> None:
         self.steps += 1

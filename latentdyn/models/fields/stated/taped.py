@@ -13,9 +13,9 @@ from latentdyn.data.panel import Panel
 from latentdyn.errors import DataError
 from latentdyn.io.text import identifier
 from latentdyn.models.fields import expression, tape
-from latentdyn.models.fields.integrator import Program
 from latentdyn.models.fields.interpreter import Operation
 from latentdyn.models.fields.lowering import Scope, value_of
+from latentdyn.models.fields.solver.layout import Program
 from latentdyn.models.fields.stated.compiled_flow import CompiledFlow
 from latentdyn.models.fields.stated.flow import Flow
 from latentdyn.models.fields.stated.segments import Segments

@@ -1,4 +1,4 @@
-"""Two searches for the terms that complete typed equations: through the filter, and on solved paths."""
+"""The search for the terms that complete typed equations, and the choice among what it found."""
 
 import dataclasses
 import functools
@@ -14,33 +14,35 @@ from latentdyn.errors import SolverError
 from latentdyn.models.fields.discovered import forms
 from latentdyn.models.fields.partial.library import Library, values_of
 from latentdyn.models.fields.selection import Chosen, Regression, Scored, TermSearch
-from latentdyn.models.fields.stated import diagnostics, diffusion_fit
-from latentdyn.models.fields.stated.estimation import Estimation, tolerance
+from latentdyn.models.fields.stated import diffusion_fit
 from latentdyn.models.fields.stated.flow import Accuracy, Flow
 from latentdyn.models.fields.stated.guess import Guess
-from latentdyn.models.fields.stated.inference import Problem
 from latentdyn.models.fields.stated.innovations import InnovationFit
-from latentdyn.models.fields.stated.linearised import Smoother, Stepper
+from latentdyn.models.fields.stated.linearised import Stepper
 from latentdyn.solver_settings import Evaluations, Solver
 
 Array = np.ndarray
-DONE, ITERATIONS = 0.05, 30  # the promised fall in cost at which a fit ends, and its most steps
+DONE = 0.05  # the promised fall in cost at which a fit ends
 TOLERANCE = 1e-4  # of the solver between two readings
-LINEAR_EXPANSIONS, SEEDS = 3, 3
+LINEAR_EXPANSIONS = 3  # among the linear terms alone
+SEEDS = 3  # of the best trials, from which another search goes on
 EARLIER = 0.7  # the share of each series to which a trial is fitted before it foresees the rest
 CLEAR_GAIN = 0.5  # in nats per reading, which is errors that are 40% smaller
 AS_GOOD = math.log(10)  # in nats; a trial that lies so near the best is named beside it
 MOST_STEPS = 3000  # of all the fits of one search
 WEIGHT_PRIOR = 300.0  # the standard deviation of a weight in its own unit, which keeps the regression regular
 REDUNDANT, PROHIBITIVE = 1e-7, 1e6  # the share of a term that is new, under which it gets that price
-MOST_CALMING = 4.0  # the log of the factor by which a new fit's process noise may start below that without terms
 
 
 @dataclass(frozen=True, eq=False)
 class Context:
-    """The readings of a `panel`, and how to solve on it. `on_step` is called at each step of any fit."""
+    """The readings of a `panel`, and how to solve on it.
+
+    `step` is the filter's longest, in model time. `on_step` is called at each step of any fit.
+    """
 
     panel: Panel
+    step: float
     solver: Solver | None
     counter: Evaluations
     on_step: Callable[[], object]
@@ -52,7 +54,7 @@ class Context:
     def filtering(self, guess: Guess) -> InnovationFit:
         """Their fit with process noise, at its beginning."""
         stepper = Stepper(guess.system, self.panel, self.flow(guess), Accuracy(TOLERANCE, tries=0))
-        return dataclasses.replace(diffusion_fit.starting(guess, self.panel, stepper), on_step=self.on_step)
+        return dataclasses.replace(diffusion_fit.starting(guess, stepper, self.step), on_step=self.on_step)
 
 
 class Trial(NamedTuple):
@@ -67,8 +69,9 @@ class Completing(TermSearch[Trial]):
     """A search in a `library`. A subclass says how its terms are fitted."""
 
     def __init__(self, library: Library, context: Context) -> None:
-        self.library, self.context, self.steps = library, dataclasses.replace(context, on_step=self._count_step), 0
-        self.on_step, self.readings = context.on_step, int(np.isfinite(context.panel.values).sum())
+        self.library, self.on_step, self.steps = library, context.on_step, 0
+        self.context = dataclasses.replace(context, on_step=self._count_step)
+        self.readings = int(np.isfinite(context.panel.values).sum())
         self.highest = math.inf  # the rank of the terms that are being tried
         terms = library.terms
         self.naming = forms.naming_prices(terms)
@@ -142,14 +145,16 @@ class Completing(TermSearch[Trial]):
         """The best trial, and then the others that are about as good; none if nothing could be fitted.
 
         On a real record, strange terms gain a little by standing in for whatever was not recorded. So a trial that
-        gains only a little on a cheaper one must also foresee the later readings better.
+        gains only a little on a cheaper one must also foresee the later readings better, unless it adds only linear
+        terms, which are the first approximation of anything.
         """
         if not (front := self.front()):
             return []
         forward_cost, best = functools.cache(lambda chosen: self._forward_cost(self.found[chosen].fit)), front[0]
         for rival in front[1:]:
             is_clear = best.score - rival.score > CLEAR_GAIN * self.readings
-            if is_clear or forward_cost(rival.fit.chosen) < forward_cost(best.fit.chosen):
+            is_plain = all(self.ranks[term] == 1 for term in set(rival.fit.chosen) - set(best.fit.chosen))
+            if is_clear or is_plain or forward_cost(rival.fit.chosen) < forward_cost(best.fit.chosen):
                 best = rival
         others = [other.fit for other in self.ranked() if other is not best and abs(other.score - best.score) < AS_GOOD]
         return [best.fit, *others]
@@ -174,9 +179,8 @@ class Completing(TermSearch[Trial]):
         regression = Regression.about(whole.x[:count], gradient, information + np.diag(prior), self.prices)
         is_redundant = np.diag(regression.information) - prior[:count] < REDUNDANT * alone[:count]
         is_redundant[list(fit.chosen)] = False
-        return regression._replace(
-            prices=np.where(is_redundant | (self.ranks > self.highest), PROHIBITIVE, self.prices)
-        )
+        is_barred = is_redundant | (self.ranks > self.highest)
+        return regression._replace(prices=np.where(is_barred, PROHIBITIVE, self.prices))
 
     def proposals(self, present: Chosen, regression: Regression) -> Iterator[Chosen]:
         """A fit that is far off hides what terms would gain, so all the simplest ones are proposed together too."""
@@ -190,83 +194,3 @@ class Completing(TermSearch[Trial]):
         candidates, weights = self.library.candidates, regression.solved(list(chosen))[0]
         values = {candidates[place].weight: weight * candidates[place].unit for place, weight in zip(chosen, weights)}
         self.add(chosen, fit.values | values, fit)
-
-
-class ThroughFilter(Completing):
-    """With process noise the states follow the readings whatever the terms, so the search can start from none."""
-
-    def _like(self, guess: Guess, near: Trial) -> InnovationFit:
-        start = self.context.filtering(guess)
-        point = np.append(start.point[: start.parameters], near.fit.point[near.fit.parameters :])
-        return dataclasses.replace(start, point=point, path=near.fit.path)
-
-    def fitted(self, guess: Guess, near: Trial | None) -> tuple[InnovationFit, Array, float]:
-        start = self.context.filtering(guess) if near is None else self._like(guess, near)
-        if near is not None:  # A noise that has vanished would come back only slowly.
-            blank = self.found[()].fit.fit
-            spreads = start.point[start.parameters :]
-            np.maximum(spreads, blank.point[blank.parameters :] - MOST_CALMING, out=spreads)
-        fit = start.optimised(done=DONE)
-        x, system = fit.parts(fit.point)[0], guess.system
-        starts = np.median(fit.path[fit.smoother.nodes.offsets[:-1]], 0) * system.sizes
-        values = np.append(guess.coordinates.values(x)[: fit.parameters], starts[system.open_starts])
-        return fit, guess.coordinates.of(values), fit.history[-1]
-
-    def form(self, guess: Guess, near: Trial) -> tuple[Array, Array]:
-        start = self._like(guess, near)
-        return start.curvature(start.point)[1:]
-
-    def forward_cost(self, trial: Trial) -> float:
-        whole, panel = trial.fit, self.context.panel
-        is_later = (
-            np.arange(len(panel.time)) - panel.offsets[panel.series] >= EARLIER * np.diff(panel.offsets)[panel.series]
-        )
-        readings = panel.readings._replace(values=np.where(is_later[:, None], np.nan, panel.values))
-        stepper = dataclasses.replace(whole.smoother.stepper, panel=dataclasses.replace(panel, readings=readings))
-        earlier = dataclasses.replace(whole, smoother=Smoother(stepper, whole.smoother.nodes)).optimised(done=DONE)
-        judged = dataclasses.replace(whole, point=earlier.point).with_smoothed_path()
-        return float(judged.curvature(judged.point).cost - earlier.history[-1])
-
-
-class OnPaths(Completing):
-    """Without process noise, the readings say far more of each term; but only about a fit that follows them.
-
-    Residuals that are alike count as those of an autoregression, so terms are not spent on coloured noise.
-    """
-
-    def _starting(self, guess: Guess, near: Trial | None) -> Estimation:
-        problem = Problem.of(guess.system, guess.coordinates, self.context.panel, self.context.flow(guess))
-        fit = dataclasses.replace(Estimation.starting(problem, guess.x, near is not None), on_step=self.context.on_step)
-        if near is not None:  # Terms that make the equations far harder to solve are not worth their time.
-            fit.tries = 1
-        if near is not None and isinstance(near.fit, Estimation):
-            fit.point = fit.point._replace(effects=near.fit.point.effects, rung=near.fit.point.rung)
-            fit.spreads = near.fit.spreads._replace(prior=fit.spreads.prior)
-        return fit
-
-    def fitted(self, guess: Guess, near: Trial | None) -> tuple[Estimation, Array, float]:
-        fit = self._starting(guess, near)
-        if near is None or not isinstance(near.fit, Estimation):
-            fit.run_early_stages()
-        fit.run(ITERATIONS, DONE)
-        readings = np.bincount(fit.problem.channel, minlength=len(fit.spreads.noise))
-        return fit, fit.point.x, fit.misfit() + float(readings @ np.log1p(-(diagnostics.correlations(fit) ** 2))) / 2
-
-    def form(self, guess: Guess, near: Trial) -> tuple[Array, Array]:
-        fit = self._starting(guess, near)
-        fit.point = fit.problem.at(fit.point.x, fit.point.effects, self._accuracy(fit))
-        gradient, information, _, _ = fit.normal().without_effects()
-        inflation = diagnostics.inflations(near.fit).max()
-        return gradient / inflation, information / inflation
-
-    def forward_cost(self, trial: Trial) -> float:
-        whole = trial.fit.problem
-        earlier = dataclasses.replace(trial.fit, problem=whole.early(EARLIER), history=[])
-        earlier.run(ITERATIONS, DONE)
-        point = whole.at(earlier.point.x, earlier.point.effects, self._accuracy(earlier), slice(0))
-        return whole.cost(point, earlier.spreads, earlier.centre) - earlier.problem.cost(
-            earlier.point, earlier.spreads, earlier.centre
-        )
-
-    def _accuracy(self, fit: Estimation) -> Accuracy:
-        return Accuracy(tolerance(fit.problem.system, fit.spreads.noise), fit.point.rung, tries=1)

@@ -1,0 +1,1 @@
+"""The compiled solver of a tape, for stiff and other equations alike."""
