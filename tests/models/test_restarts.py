@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import optimize
 
 import latentdyn as ld
 from latentdyn.models.fields.stated import restarts
@@ -63,3 +64,15 @@ def test_an_interrupt_in_a_later_start_keeps_the_best_fit_so_far(monkeypatch):
     with pytest.warns(ld.LatentdynWarning, match="interrupted"):
         model = ld.LatentODE(dynamics="x' = -k * x; k = 1").fit(DECAY)
     assert model.parameters_["k"] == pytest.approx(0.3, rel=0.03)
+
+
+@pytest.mark.filterwarnings("ignore:the residuals", "ignore:the data cannot tell")
+def test_an_optimum_where_two_rates_are_equal_is_reached_in_few_steps(monkeypatch):
+    """The readings rise more slowly than any two rates allow, so the best curve is `amount * k * t * exp(-k * t)`."""
+    monkeypatch.setattr(restarts, "MOST_STARTS", 1)
+    table = DECAY.assign(x=TIME**2 * np.exp(-TIME) + NOISE)
+    (amount, k), _ = optimize.curve_fit(lambda t, a, k: a * k * t * np.exp(-k * t), TIME, table.x, xtol=1e-12)
+    text = "gut' = -up * gut; x' = up * gut - out * x; gut(0) = amount; x(0) = 0; up = 2; out = 0.2; amount = 1"
+    model = ld.LatentODE(dynamics=text, likelihood="gaussian").fit(table)
+    assert model.parameters_ == pytest.approx({"up": k, "out": k, "amount": amount}, rel=2e-3)
+    assert len(model.history_) < 16

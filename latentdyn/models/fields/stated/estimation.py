@@ -17,6 +17,7 @@ from latentdyn.models.fields.stated.densities import FIRST_LOG_DEGREES
 from latentdyn.models.fields.stated.flow import RUNGS, Accuracy
 from latentdyn.models.fields.stated.inference import Point, Problem, Spreads
 from latentdyn.models.fields.stated.normal import Normal, Step, TrustRegion
+from latentdyn.models.fields.stated.secant import Secant
 from latentdyn.models.fields.stated.system import System
 
 Array = np.ndarray
@@ -113,13 +114,14 @@ class Estimation:
         self.point, self.converged = self._solved(self.point.x, self.point.effects, self.tries), False
         precision, radius, is_near = self._tolerance(), FIRST_RADIUS, False
         falls: list[float] = []
-        change = self._update_spreads(is_near)
+        change, secant = self._update_spreads(is_near), Secant(np.zeros((len(self.reach),) * 2))
         for _ in range(most):
             self.on_step()
             if (needed := self._tolerance()) < precision:
                 self.point, precision = self._solved(self.point.x, self.point.effects, self.tries), needed
-            normal = self.normal()
-            cost, region = float(normal.cost.sum() + normal.penalty), normal.trust_region(self.reach)
+            before, normal = self.point, self.normal()
+            cost = float(normal.cost.sum() + normal.penalty)
+            region = normal._replace(hessian=secant.added_to(normal.hessian)).trust_region(self.reach)
             self.history.append(cost / len(self.problem.row))
             promised = region.step(FIRST_RADIUS).promise
             pace = sum(falls[-PATIENCE:]) if len(falls) >= PATIENCE else math.inf
@@ -133,6 +135,8 @@ class Estimation:
             fall, radius = (0.0, radius) if promised < done else self._step(region, cost, radius)
             falls.append(fall)
             is_near = is_near or fall < NEAR
+            if 0 < fall < NEAR and not len(self.problem.varied):
+                secant = self._learned(secant, before, normal, fall)
             change = self._update_spreads(is_near)
 
     def _step(self, region: TrustRegion, cost: float, radius: float) -> tuple[float, float]:
@@ -168,6 +172,14 @@ class Estimation:
         curvature = self.problem.misfits(point.location, self.spreads).curvature
         correction = region.correction(step, (curvature * bend) @ point.slopes)
         return step.move if correction is None else step.move + correction
+
+    def _learned(self, secant: Secant, before: Point, normal: Normal, fall: float) -> Secant:
+        """What a step has shown of the missing curvature. It began at the point `before`, which has that `normal`."""
+        move, slope = self.point.x - before.x, self.problem.misfits(self.point.location, self.spreads).slope
+        gradient = slope @ self.point.slopes + (self.point.x - self.centre) / self.spreads.prior**2
+        promise = -move @ (normal.gradient + normal.hessian @ move / 2)
+        turning = slope @ (self.point.slopes - before.slopes)
+        return secant.updated(move, gradient - normal.gradient, turning, promise - fall)
 
     def run_early_stages(self) -> None:
         """Fit ever longer beginnings of the series, so that no path has to be right for long before it can be."""

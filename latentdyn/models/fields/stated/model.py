@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 
 Array = np.ndarray
 WIDEST = 1.0  # the largest standard deviation of a draw, in a coordinate that the data leave open
+PROFILED = 1e-5  # the promised fall in cost at which the fit at one point of a profile ends
 STRAIGHT = 0.05  # the standard deviation up to which a coordinate is as good as linear
 MOST_LISTED = 20  # estimates in a summary
 SAVED = ("hidden", "reached")  # the arrays of a system
@@ -242,7 +243,7 @@ class EquationModel(Model):
             nearest = fits[min(fits, key=lambda known: abs(known - coordinate))]
             x = np.where(np.arange(len(self.x)) == place, coordinate, nearest.point.x)
             fit = dataclasses.replace(nearest, point=nearest.point._replace(x=x), history=[])
-            fit.run()
+            fit.run(done=PROFILED)
             fits[coordinate] = fit
             return fit.misfit() / self.report.inflation
 
