@@ -162,6 +162,7 @@ def models():
         "linear": fit_only(linear, ld.LatentODE(targets="level", inputs="pump"), SERIES),
         "course": fit_only(structural, ld.LatentODE(), TRIAL),
         "text": ld.LatentODE(dynamics="level' = rate * (pump - level); rate = 1", time_unit="1d").fit(SERIES),
+        "completed": ld.LatentODE(dynamics="level' = -rate * level + ...; rate = 1", time_unit="1d").fit(walk),
         "SeriesClassifier": ld.SeriesClassifier(static="kind", targets="level", steps=5).fit(PIECES, STEP[:12] % 2),
         "images": ld.ODENetClassifier(width=4, steps=30).fit(IMAGES, labels),
         "planar": ld.CNF(field="planar", width=4, stages=1, steps=30).fit(ROWS, context=STEP % 2),
