@@ -166,7 +166,10 @@ def _turn_matrix(entries: Array, transposed: int, matrix: Array) -> None:
 
 @inner_vectorised
 def _apply(transition: Array, transposed: int, scratch: Array, vector: Array, matrix: Array) -> None:
-    """As `turn_vector` and `_turn_matrix` together, for a full `transition`."""
+    """As `turn_vector` and `_turn_matrix` together, for a full `transition`.
+
+    The matrix is made symmetric again. No reading checks its asymmetry, which unstable transitions would blow up.
+    """
     size = len(vector)
     for side in range(3):  # the vector, the matrix from the left, and the matrix from the right
         for i in range(size):
@@ -179,7 +182,7 @@ def _apply(transition: Array, transposed: int, scratch: Array, vector: Array, ma
                 scratch[j, i] = total
         for i in range(size):
             for j in range(size if side else 0):
-                matrix[i, j] = scratch[i, j]
+                matrix[i, j] = scratch[i, j] if side == 1 else (scratch[i, j] + scratch[j, i]) / 2
             if not side:
                 vector[i] = scratch[0, i]
 

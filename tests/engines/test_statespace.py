@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 import pytest
-from scipy import stats
+from scipy import linalg, stats
 from statsmodels.tsa.statespace.kalman_smoother import KalmanSmoother
 
 from latentdyn.statespace import (
@@ -184,3 +184,15 @@ def test_a_time_varying_model_is_filtered_smoothed_and_simulated_as_by_statsmode
     np.testing.assert_allclose(
         errors[:, 8].T @ errors[:, 7] / 20_000, smoothed.smoothed_state_autocov[..., 7], atol=0.05
     )
+
+
+def test_a_long_unstable_model_that_is_read_keeps_the_variance_of_the_riccati_equation(rng):
+    """Chaos stretches areas, and with them any asymmetry that rounding leaves in a covariance."""
+    transition, disturbance, count = np.array([[1.1, 0.5], [-0.4, 1.0]]), 1e-6 * np.eye(2), 1000
+    steps = (np.repeat(part[None], count, 0) for part in (transition, np.zeros(2), disturbance))
+    readings = Readings.of(np.arange(1.0, count + 1), np.zeros(count, int), np.zeros(count), np.full(count, 0.01))
+    asked = targets(readings, np.array([1.0, 500.0]), np.zeros(2, int))
+    found = estimate(StateSpace.time_varying(*steps, np.eye(2)), readings, asked)
+    steady = linalg.solve_discrete_are(transition.T, [[1], [0]], disturbance, [[0.01]])[0, 0]
+    assert found.error_variance[-1] == pytest.approx(steady + 0.01)
+    assert 0 < found.variance[0] < 1e-6 < found.variance[1] < steady

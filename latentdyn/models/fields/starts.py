@@ -31,7 +31,7 @@ def estimated(offset: Array, covariance: Array, prior: Array, wandering: Array |
         wandering: (starts,) the variance of the process noise over one usual gap. A start is taken to hold that long
             before the first reading, which a precise sensor would otherwise fit with a density beyond all bounds.
     """
-    if not offset.size:
+    if not offset.size or not np.isfinite(covariance).all():  # A filter that blew up has no likelihood to correct.
         return Estimated(0.0, 0.0)
     prior = np.broadcast_to(prior, offset.shape)
     left = covariance / (prior[:, :, None] * prior[:, None, :])  # what the readings leave of the prior's covariance
