@@ -17,10 +17,21 @@ OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrap
 
 
 class _OptionalCache(caching.FunctionCache):
-    """A cache that a full or vanished folder does not turn into an error."""
+    """A cache that neither a damaged file nor a full or vanished folder turns into an error.
+
+    Its files are pickles, and a damaged pickle may raise an exception of any kind.
+    """
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)
+        except Exception:
+            with contextlib.suppress(OSError):
+                self.flush()  # The index is emptied, so that the function is compiled and saved anew.
+            return None
 
     def save_overload(self, sig: Any, data: Any) -> None:
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(Exception):
             super().save_overload(sig, data)
 
 

@@ -2,7 +2,8 @@
 
 import errno
 
-from numba.core import caching
+import pytest
+from numba.core import caching, config
 
 from latentdyn import compilation
 
@@ -27,3 +28,16 @@ def test_a_full_cache_folder_does_no_harm(monkeypatch):
 
     monkeypatch.setattr(caching.IndexDataCacheFile, "save", full)
     assert compilation.compiled(double)(3) == 6
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize("damage", [lambda raw: b"", lambda raw: raw[: len(raw) // 2], lambda raw: bytes(len(raw))])
+def test_a_damaged_cache_file_is_compiled_and_saved_anew(suffix, damage, tmp_path, monkeypatch):
+    monkeypatch.setattr(config, "CACHE_DIR", str(tmp_path))
+    compilation.compiled(double)(3)
+    (path,) = tmp_path.rglob(f"*.{suffix}")
+    path.write_bytes(damage(path.read_bytes()))
+    assert compilation.compiled(double)(3) == 6
+    said = []
+    with compilation.announced(lambda: said.append(True)):
+        assert (compilation.compiled(double)(4), said) == (8, [])
