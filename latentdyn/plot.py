@@ -10,6 +10,7 @@ import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
+from latentdyn import units
 from latentdyn.api.settings import fitted_model
 from latentdyn.data.sources import open_source
 from latentdyn.errors import DataError
@@ -190,12 +191,16 @@ def _draw_channel(panel: Axes, time: np.ndarray, summary: xr.DataArray, readings
     label = "median" if middle == "q50" else "mean"
     panel.plot(time, summary.sel(statistic=middle), "o" if len(time) == 1 else "-", color="C0", label=label)
     if readings is not None and summary.name in readings:
-        panel.plot(readings.time, readings[summary.name], ".", color="0.2", markersize=3, label="readings")
+        given, shown = units.unit_of(readings[summary.name].attrs), units.unit_of(summary.attrs)
+        factor, offset = units.conversion(given, shown) or units.SAME  # A result is in the units of its model.
+        panel.plot(
+            readings.time, factor * readings[summary.name] + offset, ".", color="0.2", markersize=3, label="readings"
+        )
     _name_channel(panel, summary)
 
 
 def _name_channel(panel: Axes, channel: xr.DataArray) -> None:
-    unit = str(channel.attrs.get("units", ""))
+    unit = units.unit_of(channel.attrs)
     lines = [channel.name] if unit in str(channel.name) else [channel.name, f"({unit})"]
     panel.set_ylabel("\n".join(map(_text, lines)))
 
@@ -219,7 +224,7 @@ def latent(model: Any, data: Any, *, axes: Axes | None = None) -> Axes:
 
 
 def _slopes(model: Any, states: np.ndarray) -> np.ndarray:
-    return model.vector_field(fitted_model(model).schema.plan.origin, states.T).T
+    return model.vector_field(fitted_model(model).schema.start_time, states.T).T
 
 
 def _draw_plane(

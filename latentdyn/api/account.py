@@ -22,7 +22,8 @@ COLUMNS = ["kind", "noise", "cycles", "memory", "informed_by", "network_gain"]
 
 def components(inquiry: Inquiry, at: Any) -> xr.Dataset:
     """As `LatentODE.components`."""
-    model, asked = inquiry.model, inquiry.at(at)
+    inquiry, asked = inquiry.asking(at)
+    model = inquiry.model
     if (structural := model.part(HasComponents)) is None:
         warn("this model's dynamics stand alone, so it has no trend or cycles to tell apart; latent() gives its states")
         medians = {name: rows[-1:] for name, rows in inquiry.statistics(asked, MEDIAN, noise=False).items()}

@@ -32,7 +32,7 @@ class Watched(NamedTuple):
 
 def crossing(inquiry: Inquiry, watched: Watched) -> xr.Dataset:
     """As `LatentODE.crossing`."""
-    grid = queries.future(inquiry.model.schema, inquiry.starts(), watched.horizon, watched.every, math.inf)
+    grid = inquiry.future(watched.horizon, watched.every, math.inf)
     first, deadlines = _first_passages(inquiry, watched, grid), grid.time + 1e-4 * grid.lead[0]
     chances = {name: _share_by(times, deadlines).reshape(1, -1) for name, times in first.items()}
     result = inquiry.result(queries.ahead(inquiry.source, grid), chances, "statistic", ["chance"])
@@ -42,7 +42,7 @@ def crossing(inquiry: Inquiry, watched: Watched) -> xr.Dataset:
 def crossing_time(inquiry: Inquiry, watched: Watched, quantiles: Sequence[float]) -> xr.Dataset:
     """As `LatentODE.crossing_time`."""
     schema, origin, (levels, labels) = inquiry.model.schema, inquiry.starts(), statistic_names(quantiles)
-    grid = queries.future(schema, origin, watched.horizon, watched.every, math.inf)
+    grid = inquiry.future(watched.horizon, watched.every, math.inf)
     if not watched.noise and watched.every is None:
         lead = np.linspace(1e-4, 1, max(len(grid.lead), queries.USUAL_POINTS)) * grid.lead[-1]
         grid = queries.Future(origin[:, None] + lead, lead)

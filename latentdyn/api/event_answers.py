@@ -54,7 +54,8 @@ def _per_span(inquiry: Inquiry) -> float:
 
 def intensity(inquiry: Inquiry, at: Any) -> xr.Dataset:
     """As `LatentODE.intensity`."""
-    history, asked, schema, process = _history(inquiry), inquiry.at(at), inquiry.model.schema, inquiry.process
+    inquiry, asked = inquiry.asking(at)
+    history, schema, process = _history(inquiry), inquiry.model.schema, inquiry.process
     time = schema.plan.model_time(asked.time)
     rates = (
         process.at(history, asked.series, time) if process else binned_events.intensities(inquiry, asked.series, time)

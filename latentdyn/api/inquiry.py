@@ -106,13 +106,26 @@ class Inquiry:
         unread = np.isnan(panel.values[last]).all(1) & (not panel.drive.held.shape[1])
         return np.broadcast_to(np.where(unread, records.time[records.offsets[1:] - 1], panel.stamps[last]), count)
 
-    def at(self, at: Any) -> Queries:
-        """The queries for the user's `at`."""
-        return queries.at_times(self.source, at, self.model.schema, self.fitted.habits)
+    def own_rows(self) -> Queries:
+        """The queries for the rows of the data."""
+        return queries.at_own_rows(self.source, self.model.schema)
+
+    def asking(self, at: Any) -> tuple["Inquiry", Queries]:
+        """The inquiry under any conditions that the user's `at` states, and the queries for its times."""
+        if at is None:
+            return self, self.own_rows()
+        if not queries.is_table(at):
+            return self, queries.at_times(self.source, at)
+        source, asked = queries.at_table(self.source, at, self.model.schema, self.fitted.habits)
+        return dataclasses.replace(self, source=source), asked
+
+    def future(self, horizon: Any, every: Any, most: float = queries.USUAL_POINTS) -> queries.Future:
+        """The grid of a forecast."""
+        return queries.future(self.model.schema.plan, self.records.clock, self.starts(), horizon, every, most)
 
     def ahead(self, horizon: Any, every: Any, most: float = queries.USUAL_POINTS) -> Queries:
         """The queries of a forecast."""
-        asked = queries.ahead(self.source, queries.future(self.model.schema, self.starts(), horizon, every, most))
+        asked = queries.ahead(self.source, self.future(horizon, every, most))
         return dataclasses.replace(asked, origin=self.starts())
 
     def question(self, asked: Queries, noise: bool, values_per_cell: int) -> tuple[Question, Array]:
@@ -159,9 +172,10 @@ class Inquiry:
         time, checked = schema.plan.model_time(question.time), self.fitted.checked
         lead = ((time - panel.time[panel.last_rows(series)]) * ~panel.unread[series]).max()
         if lead > UNCHECKED * checked + schema.plan.gap:
+            asked, known = (self.records.clock.spell(length * schema.plan.unit) for length in (lead, checked))
             warn(
-                f"this looks {schema.spell(lead)} ahead, but forecasts could be checked only up to "
-                f"{schema.spell(checked)}; beyond that the intervals rest on the model's own uncertainty"
+                f"this looks {asked} ahead, but forecasts could be checked only up to "
+                f"{known}; beyond that the intervals rest on the model's own uncertainty"
             )
         if (unseen := schema.plan.calendar.is_unseen(question.time)).any():
             first = pd.Timestamp(schema.clock.labels(schema.plan.calendar.local(question.time[unseen][:1]))[0])
@@ -252,15 +266,15 @@ def unseen_series(fitted: Fitted, at: Any) -> Source:
     empty = schema.network.columns if schema.network else [*roles.targets, *beside]
     optional = [*roles.static, *filter(None, [roles.exposure]), *([] if schema.network else roles.impulses)]
     if queries.is_table(at):
-        table = reading.keys_table(at, fitted.habits, schema.clock.calendar)
-        blank = [name for name in (*empty, *optional) if name not in table or name in schema.columns]
-        return sources.open_source(table.assign(**dict.fromkeys(blank, np.nan)), {"time": ["time"]})
+        table = reading.asked_table(at, fitted.habits, schema.clock.calendar, queries.condition_columns(schema))
+        blank = {name: ("obs", np.full(table.sizes["obs"], np.nan)) for name in empty + optional if name not in table}
+        only_series = {} if "series" in table.coords else {"series": ("obs", np.full(table.sizes["obs"], ONLY_SERIES))}
+        return sources.open_source(table.assign(blank).assign_coords(only_series), schema=schema)
     if driven := roles.inputs + roles.impulses:
         raise DataError(f"the model is driven by {driven}; give at= a table of times with those columns")
     names = schema.network.stations if schema.network else [ONLY_SERIES]
     start = schema.clock.labels(schema.clock.numbers(at).min(keepdims=True))
     zoned = {ZONE: schema.clock.zone} if schema.clock.zone else {}
     coords = {"time": ("obs", start.repeat(len(names)), zoned), "series": ("obs", names)}
-    return sources.open_source(
-        xr.Dataset({name: ("obs", np.full(len(names), np.nan)) for name in empty + optional}, coords)
-    )
+    unread = {name: ("obs", np.full(len(names), np.nan)) for name in empty + optional}
+    return sources.open_source(xr.Dataset(unread, coords), schema=schema)

@@ -39,7 +39,9 @@ def chunkwise(method: Method) -> Method:
         frozen, (chunked, _, dims) = copy.copy(model), grid  # The model may have changed when chunks are computed.
 
         def ask(part: xr.Dataset) -> xr.Dataset:
-            result = method(frozen, part, *arguments, **keywords)
+            result = method(frozen, part, *arguments, **keywords).drop_vars(
+                map(_names_coordinate, dims), errors="ignore"
+            )
             return result.assign_attrs(evaluations=0) if "evaluations" in result.attrs else result
 
         first = ask(chunked.isel(dict.fromkeys(dims, slice(1))).compute())
@@ -72,7 +74,17 @@ def _grid(data: xr.Dataset | xr.DataArray) -> _Grid | None:
     if along != time or not dims:
         return None
     data = data.assign_coords({name: coord.variable.compute() for name, coord in data.coords.items() if coord.chunks})
+    data = data.assign_coords({_names_coordinate(dim): _names(data, dim) for dim in dims})
     return _Grid(data.assign(data.reset_coords(drop=True).chunk({time: -1}).unify_chunks().data_vars), time, dims)
+
+
+def _names_coordinate(dim: Hashable) -> str:
+    return f"latentdyn_names_along_{dim}"
+
+
+def _names(data: xr.Dataset, dim: Hashable) -> xr.Variable:
+    """The series' names as a CF id. A chunk would number its series from 0, and sampled noise follows the name."""
+    return xr.Variable(dim, grids.names_along(data, dim).astype(str).to_numpy(object), {"cf_role": "timeseries_id"})
 
 
 def _template(first: xr.Dataset, data: xr.Dataset, dims: Dims) -> xr.Dataset:
@@ -112,8 +124,8 @@ def _by_lead(
         )
 
     whole = model._inquiry(xr.zeros_like(data.isel({time: [-1]})).compute())
-    coords = queries.ahead_coords(
-        whole.source, queries.future(whole.model.schema, starts, asked["horizon"], asked["every"])
-    )
+    future = queries.future(whole.model.schema.plan, whole.records.clock, starts, asked["horizon"], asked["every"])
+    coords = queries.ahead_coords(whole.source, future)
     template = _template(unlabelled(first), data, dims)
-    return xr.map_blocks(lambda part: unlabelled(ask(part)), data, template=template).assign_coords(coords)
+    result = xr.map_blocks(lambda part: unlabelled(ask(part)), data, template=template)
+    return result.assign_coords(coords).drop_vars(map(_names_coordinate, dims))

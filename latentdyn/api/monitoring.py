@@ -35,7 +35,7 @@ def surprise(inquiry: Inquiry, against: str, start: Any) -> xr.Dataset:
     columns, (given, tidy, _, layout) = inquiry.along_rows(scores), inquiry.source
     if tidy.grid is None or not isinstance(given, xr.Dataset | xr.DataArray):
         variables = {name: xr.Variable("obs", column) for name, column in columns.items()}
-        return xr.Dataset(variables, inquiry.at(None).coords, inquiry.attributes())
+        return xr.Dataset(variables, inquiry.own_rows().coords, inquiry.attributes())
     grid = {name: layout.on_grid(column[None], "first", layout.time)[0] for name, column in columns.items()}
     time = tidy.data.time[: tidy.grid[0].sizes[layout.time]]
     coords = {**layout.coords, layout.time: xr.Variable(layout.time, time.values, time.attrs)}

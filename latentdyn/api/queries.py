@@ -11,12 +11,16 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latentdyn.data import conditions, ragged
 from latentdyn.data.calendar import MONTH
-from latentdyn.data.clock import DAY
+from latentdyn.data.clock import DAY, Clock
 from latentdyn.data.layout import time_variable
+from latentdyn.data.plan import Plan
+from latentdyn.data.records import Records
 from latentdyn.data.sources import Source
 from latentdyn.errors import DataError
 from latentdyn.io import reading
+from latentdyn.schema import converting
 from latentdyn.schema.schema import Schema
 
 MOST_VALUES = 250_000_000  # in one result
@@ -50,23 +54,83 @@ def is_table(at: Any) -> bool:
     return isinstance(at, pd.DataFrame | xr.Dataset | os.PathLike) or (isinstance(at, str) and os.path.exists(at))
 
 
-def at_times(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any]) -> Queries:
-    """`at` is None for the data's own rows, a table or its path, or times for every series."""
+def at_own_rows(source: Source, schema: Schema) -> Queries:
+    """The rows of the data, in the user's order."""
     records = source.records
-    if at is None:
-        back = np.argsort(records.order)
-        exposure = records.numbers(schema.roles.exposure)[back] if schema.roles.exposure else 1.0
-        return dataclasses.replace(
-            _along_obs(source, records.series[back], records.time[back]),
-            exposure=np.nan_to_num(exposure, nan=1.0),
-            own_rows=True,
-        )
-    if is_table(at):
-        return _from_table(source, at, schema, habits)
-    time = records.clock.numbers(at)
+    back = np.argsort(records.order)
+    exposure = records.numbers(schema.roles.exposure)[back] if schema.roles.exposure else 1.0
+    return dataclasses.replace(
+        _along_obs(source, records.series[back], records.time[back]),
+        exposure=np.nan_to_num(exposure, nan=1.0),
+        own_rows=True,
+    )
+
+
+def at_times(source: Source, at: Any) -> Queries:
+    """The same times for every series."""
+    time = source.records.clock.numbers(at)
     if not len(time):
         raise DataError("at= holds no times")
     return for_every_series(source, time)
+
+
+def at_table(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any]) -> tuple[Source, Queries]:
+    """The data with the conditions that a table of times or its file states, and the queries for its rows."""
+    records, roles = source.records, schema.roles
+    keys = (
+        {"time": source.layout.time, "series": list(source.layout.sizes)} if source.tidy.grid else source.tidy.options
+    )
+    table = reading.asked_table(at, {**habits, **keys}, records.clock.calendar, condition_columns(schema))
+    series, time = _series_of_rows(table, records), records.clock.numbers(table.time)
+    order = np.lexsort((time, series))
+    stated = dataclasses.replace(
+        records,
+        offsets=ragged.offsets_of(series, len(records.names)),
+        time=time[order],
+        order=order,
+        columns={str(name): column.values[order] for name, column in table.items()},
+        attributes={str(name): column.attrs for name, column in table.items()},
+        source="the table of times",
+    )
+    stated = converting.in_fitted_units(stated, schema.units, roles, schema.network)
+    records = conditions.with_covariates(records, stated, [*roles.static, *(roles.starts or ())])
+    records = conditions.with_drive(records, stated, _driving_columns(schema))
+    queries = _along_obs(source, series, time)
+    if roles.exposure and roles.exposure in stated.columns:
+        exposure = stated.numbers(roles.exposure)[np.argsort(order)]
+        if not (exposure > 0).all():
+            raise DataError(f"column {roles.exposure!r} of the table of times must be positive throughout")
+        queries = dataclasses.replace(queries, exposure=exposure)
+    return source._replace(records=records), queries
+
+
+def condition_columns(schema: Schema) -> list[str]:
+    """The columns that say under which conditions a question is asked."""
+    roles = schema.roles
+    starts = [name for name in roles.starts or () if name not in roles.targets]
+    return [*_driving_columns(schema), *roles.static, *starts, *filter(None, [roles.exposure])]
+
+
+def _driving_columns(schema: Schema) -> list[str]:
+    """The inputs and the doses, as the user's data name them."""
+    names = schema.roles.inputs + schema.roles.impulses
+    return list(dict.fromkeys(map(schema.network.column_of, names))) if schema.network else names
+
+
+def _series_of_rows(table: xr.Dataset, records: Records) -> np.ndarray:
+    """The number among the `records` of the series that each row of a table of times asks about."""
+    if "series" not in table.coords:
+        if len(records.names) > 1:
+            raise DataError(f"{records.source} has several series, so the table of times needs a 'series' column")
+        return np.zeros(table.sizes["obs"], int)
+    names = pd.Index(table.series.values).astype(str)
+    series = pd.Index(records.names.astype(str)).get_indexer(names)
+    if (series < 0).any():
+        raise DataError(
+            f"series {names[series < 0][0]!r} is asked for, but is not in {records.source}, "
+            f"whose series start {[str(name) for name in records.names[:3]]}; give it a row there"
+        )
+    return series
 
 
 def unlabelled(series: np.ndarray, time: np.ndarray, exposure: np.ndarray) -> Queries:
@@ -107,31 +171,6 @@ def _on_grid(source: Source, time: np.ndarray, lead: np.ndarray | None = None) -
     )
 
 
-def _from_table(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any]) -> Queries:
-    records, layout = source.records, source.layout
-    keys = {"time": layout.time, "series": list(layout.sizes)} if source.tidy.grid else source.tidy.options
-    table = reading.keys_table(at, {**habits, **keys}, records.clock.calendar)
-    time = records.clock.numbers(table["time"])
-    if "series" in table:
-        series = pd.Index(records.names.astype(str)).get_indexer(table["series"].astype(str))
-        if (series < 0).any():
-            raise DataError(
-                f"series {str(table['series'][series < 0].iloc[0])!r} is asked for, but is not in {records.source}, "
-                f"whose series start {[str(name) for name in records.names[:3]]}; give it a row there"
-            )
-    elif len(records.names) == 1:
-        series = np.zeros(len(time), int)
-    else:
-        raise DataError(f"{records.source} has several series, so the table of times needs a 'series' column")
-    queries = _along_obs(source, series, time)
-    if schema.roles.exposure not in table:
-        return queries
-    exposure = pd.to_numeric(table[schema.roles.exposure], errors="coerce").to_numpy(float)
-    if not (np.isfinite(exposure) & (exposure > 0)).all():
-        raise DataError(f"column {schema.roles.exposure!r} of the table of times must be positive throughout")
-    return dataclasses.replace(queries, exposure=exposure)
-
-
 class Future(NamedTuple):
     """The `time` (series, points) of each point of a forecast, and its nominal `lead` (points,)."""
 
@@ -139,9 +178,11 @@ class Future(NamedTuple):
     lead: np.ndarray
 
 
-def future(schema: Schema, origin: np.ndarray, horizon: Any, every: Any, most: float = USUAL_POINTS) -> Future:
+def future(
+    plan: Plan, clock: Clock, origin: np.ndarray, horizon: Any, every: Any, most: float = USUAL_POINTS
+) -> Future:
     """A grid up to the horizon. By default it has the data's own spacing and calendar, within `most` points."""
-    clock, plan, calendar = schema.clock, schema.plan, schema.plan.calendar
+    calendar = plan.calendar
     length, gap = plan.horizon if horizon is None else clock.duration(horizon, "horizon"), plan.gap * plan.unit
     if every is not None:
         spacing = clock.duration(every, "every")

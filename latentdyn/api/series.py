@@ -67,12 +67,13 @@ class SeriesEstimator(SeriesSettings):
         Args:
             data: The known readings.
             at: Times for every series, giving (statistic, *series, time); or a table of series and times,
-                giving (statistic, obs) row for row; by default the data's own rows.
+                giving (statistic, obs) row for row; by default the data's own rows. Inputs, doses and covariates in
+                that table are added to the data's, and refused where they contradict them.
             quantiles: As in `forecast`.
             noise: As in `forecast`.
         """
-        inquiry = self._inquiry(data)
-        return inquiry.summary(inquiry.at(at), quantiles, noise)
+        inquiry, asked = self._inquiry(data).asking(at)
+        return inquiry.summary(asked, quantiles, noise)
 
     @chunkwise
     def sample(
@@ -84,8 +85,7 @@ class SeriesEstimator(SeriesSettings):
         data, the paths are new series like the training ones; `at` may then be a table with inputs and covariates.
         `seed` defaults to the model's.
         """
-        inquiry = self._inquiry(unseen_series(self._fit, at) if data is None else data)
-        asked = inquiry.at(at)
+        inquiry, asked = self._inquiry(unseen_series(self._fit, at) if data is None else data).asking(at)
         return inquiry.result(
             asked, inquiry.paths(asked, n, noise, self._seed(seed), data is None), "sample", np.arange(n)
         )
@@ -94,7 +94,7 @@ class SeriesEstimator(SeriesSettings):
     def impute(self, data: Any) -> Any:
         """Your own table or Dataset, with each gap in a channel filled by its median and the readings untouched."""
         inquiry = self._inquiry(data)
-        schema, asked, given = inquiry.model.schema, inquiry.at(None), inquiry.source.tidy.data
+        schema, asked, given = inquiry.model.schema, inquiry.own_rows(), inquiry.source.tidy.data
         names = [name for name in schema.columns if name not in schema.roles.events]
         inquiry.panel  # noqa: B018  # Missing columns are refused here.
         stated = inquiry.source.records.attributes
@@ -238,8 +238,8 @@ class SeriesEstimator(SeriesSettings):
     @chunkwise
     def latent(self, data: Any, at: Any = None) -> xr.Dataset:
         """The likeliest path of the model's own states: a variable `latent`, like `predict` but by `state`."""
-        inquiry = self._inquiry(data)
-        model, asked = inquiry.model, inquiry.at(at)
+        inquiry, asked = self._inquiry(data).asking(at)
+        model = inquiry.model
         question, back = inquiry.question(asked, True, len(model.state_names))
         states = inquiry.posterior.states(question.query)[back]
         coords = {**asked.coords, "state": model.state_names}
@@ -288,7 +288,7 @@ class SeriesEstimator(SeriesSettings):
         negative. Of a line or a plane of balances some points are given. `inputs` are held, by default at their means.
         """
         field, model = self.vector_field, self._model
-        return balances.fixed_points(model, lambda states: field(model.schema.plan.origin, states, inputs))
+        return balances.fixed_points(model, lambda states: field(model.schema.start_time, states, inputs))
 
     def intensity(self, data: Any, at: Any = None) -> xr.Dataset:
         """Each kind of event's intensity, from the events strictly before each time; per day for dates.

@@ -1,5 +1,6 @@
 """The settings that `LatentODE` and `LatentSDE` share, and how they become a fitted model."""
 
+import contextlib
 import dataclasses
 import logging
 import sys
@@ -23,6 +24,7 @@ from latentdyn.models.base import Model
 from latentdyn.models.fitted import Fitted
 from latentdyn.models.protocols import HasComponents
 from latentdyn.models.training import MOST_LATENT, MOST_MEMBERS, Factory, Spec, Training
+from latentdyn.schema import converting
 from latentdyn.schema.columns import Columns
 from latentdyn.schema.schema import Schema
 from latentdyn.solver_settings import Evaluations, Solver
@@ -76,10 +78,13 @@ class SeriesSettings(Columns, Estimator):
         habits, start = (earlier.habits, earlier.model) if earlier else (source.tidy.options, None)
         spec = self._further_spec() if earlier else self._spec()
         session: dict[str, Any] = {"solver": self._solver, "progress": self.progress, "checkpoint": self._checkpoint}
+        records = converting.in_units_of_their_channels(
+            source.records, self.errors or {}, self.below or {}, self.above or {}
+        )
         with compilation.announced(self._announce_compiling):
-            schema = _schema(spec, source.records, start)
-            training = Training.of(spec, schema, source.records, start is not None, **session)
-            del data, source  # So under torchrun a rank drops the series of the others.
+            schema = _schema(spec, records, start)
+            training = Training.of(spec, schema, records, start is not None, **session)
+            del data, source, records  # So under torchrun a rank drops the series of the others.
             training = fitted.of_this_rank(training, start)
             self._fitted: Fitted = fitted.fit(training, habits, start)
         self._fitted_spec, self.evaluations_ = spec, self._fitted.evaluations
@@ -123,9 +128,10 @@ class SeriesSettings(Columns, Estimator):
     def module_(self) -> Any:
         """The fitted dynamics as a differentiable torch module `(t, state, inputs=None)`, for `torchdiffeq.odeint`.
 
-        It is `vector_field` for tensors, with the states along the last axis.
+        It is `vector_field` for tensors, with the states along the last axis. It is one module until the next fit.
+        Its weights are a copy, so training them does not change the model's answers.
         """
-        return self._model.torch_field()
+        return self._fit.module
 
     @property
     def history_(self) -> pd.DataFrame:
@@ -200,16 +206,19 @@ class SeriesSettings(Columns, Estimator):
 
     def _saved(self) -> tuple[dict[str, Any], codec.Arrays, pd.DataFrame]:
         arrays: codec.Arrays = {}
-        state = codec.encode(self._fitted, arrays, "fit") | {
-            "schema": codec.encode(self._model.schema, arrays, "schema")
-        }
+        schema = self._model.schema
+        state = codec.encode(self._fitted, arrays, "fit") | {"schema": codec.encode(schema, arrays, "schema")}
+        if schema.network:
+            state = schema.network.without_names(state)
+            state["schema"]["network"] = codec.encode(schema.network.anonymous(), arrays, "network")
         return state, arrays, self._fitted.history
 
     def _restore(self, state: dict[str, Any], tensors: codec.Arrays, history: pd.DataFrame) -> None:
         self._fitted_spec, self.evaluations_ = self._spec(), Evaluations()
-        model = base.restored(
-            state["model"], tensors, codec.decode(Schema, state["schema"], tensors), self._fitted_spec
-        )
+        schema = codec.decode(Schema, state["schema"], tensors)
+        with contextlib.suppress(DataError):  # Up to format 4, a fit without equations took any time_unit.
+            schema = schema.with_time_unit(self._fitted_spec.time_unit)
+        model = base.restored(state["model"], tensors, schema, self._fitted_spec)
         self._fitted = codec.decode(Fitted, state, tensors, model=model, history=history)
 
 
@@ -228,9 +237,8 @@ def _schema(spec: Spec, records: Records, start: Model | None) -> Schema:
     if start is not None:
         schema = start.schema.with_horizon(spec.columns.horizon)
         return schema.rescaled(records) if start.part(HasComponents) else schema
-    if spec.equations is not None:
-        return spec.equations.schema(records, spec.columns)
-    return Schema.fit(records, spec.columns)
+    fit_schema = Schema.fit if spec.equations is None else spec.equations.schema
+    return fit_schema(records, spec.columns).with_time_unit(spec.time_unit)
 
 
 def _differs(value: Any, default: Any) -> bool:

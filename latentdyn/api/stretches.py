@@ -71,11 +71,12 @@ def _all_slots(inquiry: Inquiry, names: Sequence[str], start: Array, end: Array,
     calendar, usual_gap = schema.plan.calendar, schema.plan.gap * schema.plan.unit
     columns = {name: schema.column(records, name) for name in schema.roles.targets}
     totals = {reading.name for reading in schema.readings if reading.kind == "total"}
-    for series, label in enumerate(inquiry.source.records.names):
-        number = 0 if schema.network else series
+    network, given = schema.network, inquiry.source.records
+    for series, place in enumerate(network.places(given) if network else range(len(given.names))):
+        number = 0 if network else series
         rows = np.arange(records.offsets[number], records.offsets[number + 1])
         for name in names:
-            modelled = schema.network.name(name, str(label)) if schema.network else name
+            modelled = network.name(name, network.stations[place]) if network else name
             if modelled not in columns:
                 continue
             column, row_time = columns[modelled].take(rows).without_gaps(), records.time[rows]

@@ -37,7 +37,7 @@ def aggregate(
     schema, (levels, labels) = inquiry.model.schema, statistic_names(quantiles)
     if how not in REDUCTIONS:
         raise DataError(f"how must be one of {', '.join(REDUCTIONS)}, got {how!r}")
-    length = schema.clock.duration(periods.length, "period")
+    length = inquiry.records.clock.duration(periods.length, "period")
     slop = 1e-7 * length * (-1 if inquiry.records.clock.ends else 1)  # A reading on an edge belongs to one side.
     edges = _edges(inquiry, inquiry.starts() + min(3 * slop, 0), length, periods)
     kinds = {name: _kind(schema, name) for name in schema.columns}
@@ -120,13 +120,13 @@ def _are_repeats(stretch: Stretch) -> bool:
 
 def _edges(inquiry: Inquiry, origin: Array, length: float, periods: Periods) -> Array:
     """The edges (series, periods + 1) of the wanted periods, for forecasts that start at each `origin` (series,)."""
-    schema = inquiry.model.schema
-    reach = schema.plan.horizon if periods.horizon is None else schema.clock.duration(periods.horizon, "horizon")
+    schema, clock = inquiry.model.schema, inquiry.records.clock
+    reach = schema.plan.horizon if periods.horizon is None else clock.duration(periods.horizon, "horizon")
     coming, current = math.floor(reach / length + 0.1), _number_of(schema, origin, length)
     if periods.start is None:
         first, count = current + 1, max(coming, 1)
     else:
-        start = inquiry.records.clock.numbers(periods.start)
+        start = clock.numbers(periods.start)
         first = np.repeat(_number_of(schema, start, length), len(origin))
         count = max(int((current - first).max()) + 1 + coming, 1)
     queries.check_size(10 * len(origin) * count)

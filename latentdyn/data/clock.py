@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latentdyn import units
 from latentdyn.errors import DataError
 from latentdyn.io.zones import ZONE, as_zone
 
@@ -18,6 +19,7 @@ EPOCH = np.datetime64(0, "us")
 DAY = 86_400.0
 YEAR = 365.2425 * DAY
 LONG_UNITS = {("d", "day"): DAY, ("w", "week"): 7 * DAY, ("mo", "month"): YEAR / 12, ("y", "yr", "year"): YEAR}
+DIGITS = 14  # that a time keeps when it is converted to another unit
 LAST_SECOND = 8029 * YEAR  # the year 9999
 
 
@@ -27,12 +29,17 @@ class Clock:
 
     Where a number is known to be worth `tick` seconds, as for epoch times and elapsed hours, a length of
     time may be given either way. With `ends`, a reading's time is the end of the interval that it covers.
+
+    The user's numbers are in the `unit`, if the data state one. Where a model was fitted in another, each is worth
+    `scale` of the model's. The methods take and give the user's times, so nothing else needs to know.
     """
 
     calendar: bool
     zone: str | None = None
     tick: float | None = None
     ends: bool = False
+    unit: str | None = None
+    scale: float = 1.0
 
     @property
     def kind(self) -> str:
@@ -52,10 +59,13 @@ class Clock:
                 f"NumPy dates have no zone, and may be in UTC or in {self.zone}; give text, pandas times, or a "
                 "result's `time` itself and not its values"
             )
+        unit = units.unit_of(getattr(times, "attrs", {}))
         times = times.values if isinstance(times, xr.DataArray) else times
         index = pd.Index(np.atleast_1d(times) if np.ndim(times) == 0 else times)
         try:
-            numbers = self._from_calendar(index) if self.calendar else self._from_numeric(index)
+            numbers = self._from_calendar(index) if self.calendar else self._from_numeric(index, unit)
+        except DataError:
+            raise
         except (ValueError, TypeError, OverflowError) as error:
             raise DataError(f"times must be {self.kind}, as in the data, got {list(index[:2])}: {error}") from error
         if not np.isfinite(numbers).all():
@@ -66,10 +76,27 @@ class Clock:
         """One time as the user spells it."""
         return float(self.numbers(time)[0])
 
-    def _from_numeric(self, index: pd.Index) -> np.ndarray:
+    def factor_from(self, unit: str | None, what: str) -> float:
+        """How many of this clock's units make one `unit`; 1 if either is not stated. `what` names those times."""
+        if not unit or not self.unit:
+            return 1.0
+        if (conversion := units.conversion(unit, self.unit)) is None or conversion.offset:
+            raise DataError(
+                f"{what} is in {unit!r}, but {self.unit!r} is expected; convert it, or if those are the same unit, "
+                "spell them alike"
+            )
+        return conversion.factor
+
+    def scaled(self, times: np.ndarray) -> np.ndarray:
+        """From the user's numbers to the model's."""
+        return _rescaled(times, self.scale)
+
+    def _from_numeric(self, index: pd.Index, unit: str) -> np.ndarray:
         if index.dtype.kind == "M":
             raise TypeError("the model was not fitted on dates")
-        return np.asarray(index / pd.Timedelta(hours=1) if index.dtype.kind == "m" else index, float)
+        if index.dtype.kind == "m":
+            index, unit = index / pd.Timedelta(hours=1), "h"
+        return _rescaled(np.asarray(index, float), self.factor_from(unit, "a requested time") * self.scale)
 
     def _from_calendar(self, index: pd.Index) -> np.ndarray:
         if self.tick and index.dtype.kind in "iuf":
@@ -90,7 +117,7 @@ class Clock:
 
     def labels(self, numbers: np.ndarray) -> np.ndarray:
         if not self.calendar:
-            return numbers
+            return self.lengths(numbers)
         if np.abs(numbers).max(initial=0) > LAST_SECOND:
             raise DataError("a time lies beyond the year 9999; shorten the horizon")
         return EPOCH + self.lengths(numbers)
@@ -101,7 +128,9 @@ class Clock:
         return pd.DatetimeIndex(labels, tz="UTC").tz_convert(as_zone(self.zone)) if self.zone else labels
 
     def lengths(self, numbers: np.ndarray) -> np.ndarray:
-        return np.round(numbers * 1e6).astype("timedelta64[us]") if self.calendar else numbers
+        if not self.calendar:
+            return _rescaled(numbers, 1 / self.scale)
+        return np.round(numbers * 1e6).astype("timedelta64[us]")
 
     def duration(self, value: Any, name: str) -> float:
         """A positive length of time: "24h" or a timedelta for dates, and a number otherwise."""
@@ -115,12 +144,22 @@ class Clock:
             raise DataError(f"the times are {self.kind}, so {name} must be {wanted}; got {value!r}") from error
         if not 0 < length < math.inf:
             raise DataError(f"{name} must be positive and finite, got {value!r}")
-        return length
+        return length * self.scale
 
     def spell(self, length: float) -> str:
-        units = (("y", YEAR), ("d", DAY), ("h", 3600), ("min", 60)) if self.calendar else ()
-        unit, size = next((pair for pair in units if length >= 2 * pair[1]), ("s" * self.calendar, 1))
+        sizes = (("y", YEAR), ("d", DAY), ("h", 3600), ("min", 60)) if self.calendar else ()
+        unit, size = next((pair for pair in sizes if length >= 2 * pair[1]), ("s" * self.calendar, self.scale))
         return f"{length / size:.3g}{unit}"
+
+
+def _rescaled(times: np.ndarray, factor: float) -> np.ndarray:
+    """The product, rounded to `DIGITS`, so that 240 minutes are 4 hours and come back as 240."""
+    if factor == 1:
+        return times
+    product = times * factor
+    with np.errstate(all="ignore"):
+        power = 10.0 ** (DIGITS - np.ceil(np.log10(np.abs(product))))
+        return np.where(np.isfinite(product * power), np.round(product * power) / power, product)
 
 
 def _are_numpy_dates(times: Any) -> bool:

@@ -31,6 +31,11 @@ class SortedTimes(NamedTuple):
         place = self.first_after(series, np.nextafter(at, -np.inf)) - 1
         return np.where(place >= self.offsets[series], self.time[place], at)
 
+    def of_series(self, series: int) -> "SortedTimes":
+        """Those of one series alone."""
+        time = self.time[self.offsets[series] : self.offsets[series + 1]]
+        return SortedTimes(np.array([0, len(time)]), time)
+
     @classmethod
     def of(cls, series: np.ndarray, time: np.ndarray, count: int) -> "SortedTimes":
         """The distinct times of each of `count` series, from pairs in any order."""

@@ -62,5 +62,5 @@ def labels(names: pd.Index) -> np.ndarray:
 
 
 def time_variable(records: Records, dims: Any, numbers: np.ndarray) -> xr.Variable:
-    zone = records.clock.zone
-    return xr.Variable(dims, records.clock.labels(numbers), {ZONE: zone} if zone else {})
+    stated = {ZONE: records.clock.zone, "units": records.clock.unit}
+    return xr.Variable(dims, records.clock.labels(numbers), {name: value for name, value in stated.items() if value})

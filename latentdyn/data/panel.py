@@ -1,5 +1,6 @@
 """`Panel`: series in model time and on the model's scale, which is the form that the models read."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -177,6 +178,17 @@ class Panel:
         """Runs of `rows` as series of their own, with the drive up to the end of each."""
         hidden = np.zeros((len(rows), self.values.shape[1]), bool)
         return self.excerpts(rows, offsets, hidden, self.time[rows[offsets[1:] - 1]])
+
+    def of_series(self, series: int) -> "Panel":
+        """One whole series, with all of its drive, its events and its periods."""
+        rows, number = np.arange(self.offsets[series], self.offsets[series + 1]), np.array([series])
+        return dataclasses.replace(
+            self.of_rows(rows, np.array([0, len(rows)])),
+            drive=self.drive.excerpts(number, np.array([-np.inf]), np.array([np.inf])),
+            jumps=self.jumps.of_series(series),
+            events={channel: times.of_series(series) for channel, times in self.events.items()},
+            periods={channel: times.of_series(series) for channel, times in self.periods.items()},
+        )
 
     def observed(self, row: Array, channel: Array | int) -> Observed[Array]:
         """The readings in some cells."""

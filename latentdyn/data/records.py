@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from latentdyn import units
 from latentdyn.data import ragged
 from latentdyn.data.clock import Clock
 from latentdyn.errors import DataError
@@ -39,7 +40,8 @@ class Records:
         if not data.sizes["obs"]:
             raise DataError(f"{source} has no rows")
         stated, dated = data.time.attrs, data.time.dtype.kind == "M"
-        clock = Clock(dated, stated.get(ZONE), float(stated.get(TICK, 0)) or None, ENDS in stated)
+        tick, unit = float(stated.get(TICK, 0)) or None, None if dated else units.unit_of(stated) or None
+        clock = Clock(dated, stated.get(ZONE), tick, ENDS in stated, unit)
         if pd.isna(data.time.values).any():
             raise DataError(f"{source} has rows without a time; remove them")
         time = Clock(dated).numbers(data.time.values)
@@ -92,7 +94,8 @@ class Records:
             raise DataError(f"column {name!r} of {self.source}, {place}, has {complaint}")
 
     def spell_time(self, time: float) -> str:
-        return str(pd.Timestamp(self.clock.stamps(np.array([time]))[0])) if self.clock.calendar else f"{time:.12g}"
+        stamp = self.clock.stamps(np.array([time]))[0]
+        return str(pd.Timestamp(stamp)) if self.clock.calendar else f"{stamp:.12g}"
 
     def first_values(self, name: str) -> pd.Series:
         """Each series' first value in a column, indexed by series number."""

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 import xarray as xr
 
+from latentdyn import units
 from latentdyn.data.calendar import Calendar
 from latentdyn.data.layout import Layout
 from latentdyn.data.records import Records
@@ -46,7 +47,7 @@ def imputed(source: Source, fills: Mapping[str, Any]) -> Any:
     """A copy of what the user gave, with NaN replaced from `fills`, which are ordered along `obs`."""
     given, tidy = source.given, source.tidy
     for name in fills:
-        if tidy.data[name].attrs.get("units") != source.records.attributes[name].get("units"):
+        if not units.are_same(units.unit_of(tidy.data[name].attrs), units.unit_of(source.records.attributes[name])):
             raise DataError(f"{name!r} is not in the units of the model, so fills would not match; convert it first")
     if isinstance(given, pd.DataFrame | pd.Series):
         frame = _filled_frame(given if isinstance(given, pd.DataFrame) else given.to_frame(*tidy.data), tidy, fills)

@@ -22,6 +22,8 @@ SERIAL_DAYS, SERIAL_ZERO = (20_000, 73_000), np.datetime64("1899-12-30", "us")  
 RECENT_DAYS = 36_526, 50_000  # its 2000 to 2036, which ends below today's modified Julian dates
 INTERVAL = re.compile(r"\d{4}-\d\d-\d\d[^/]*/(\d{4}-|P)")  # of ISO 8601, whose start is taken
 DAY_AND_FRACTION = re.compile(r"(\d{4}-\d\d-\d\d)(\.\d+)")
+_UNIT_WORD = r"(?:(?:milli)?second|minute|hour|day|week|month|year)s?"
+UNIT_IN_NAME = re.compile(rf"(?:^(?={_UNIT_WORD})|[ _(\[/,])([mnuµμ]?s|secs?|mins?|h|hrs?|d|yr|{_UNIT_WORD})[)\]]?$")
 DIGITS = {"Y": 4, "j": 3, **dict.fromkeys("ymdHMS", 2)}  # that each directive of a format takes
 
 
@@ -45,8 +47,19 @@ def read_time(
         read = parts.assembled(bare, names, where, asked, usual, series)
     else:
         read = _one_column(bare, names[0], where, asked, usual, series)
-    read = read._replace(ends=read.values.dtype.kind == "M" and _ends_intervals(columns))
+    if read.values.dtype.kind != "M":
+        return read._replace(unit="h" if read.how == times.ELAPSED else _unit_of_numbers(table, names[0]))
+    read = read._replace(ends=_ends_intervals(columns))
     return localising.localised(read, marks, table, names, settings.get("timezone"), where)._replace(ends=read.ends)
+
+
+def _unit_of_numbers(table: Table, name: str) -> str | None:
+    """The unit that a column of times states: as such, or in a name like "time (min)", "time_min" or "minutes"."""
+    stated = table.unit(name).strip()
+    if stated:
+        return None if conventions.SINCE.match(stated) else stated
+    named = UNIT_IN_NAME.search(name.lower())
+    return named[1] if named else None
 
 
 def _ends_intervals(columns: list[pd.Series]) -> bool:

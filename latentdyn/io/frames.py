@@ -1,7 +1,7 @@
 """A `Table` to the tidy form: its keys first, then its channels, wide or long."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from latentdyn.errors import DataError
 from latentdyn.io import dosing, keys, roles, spacing, stated, time_columns
 from latentdyn.io.limits import LIMIT, limit_name
 from latentdyn.io.numbers import as_limits, as_numbers, is_text, missing_for, without_missing
-from latentdyn.io.table import Table, distinct, listed, spell_option, words
+from latentdyn.io.table import Table, distinct, listed, spell_option, unit_in_name, words
 from latentdyn.io.tidy import MOST_CELLS, Tidy
 
 Array = np.ndarray
@@ -73,6 +73,18 @@ def tidy_table(table: Table, options: Mapping[str, Any], habits: Mapping[str, An
     return Tidy(
         data, table.notes, used, columns.place[:given_rows], columns.channel, long[1] if long else None, parted=parted
     )
+
+
+def columns_as_given(table: Table, names: Sequence[str], settings: Mapping[str, Any]) -> dict[Any, Any]:
+    """Those of the named columns that the table has, as variables along `obs`: numbers, or else text."""
+    numbers, texts = {}, {}
+    for name in (name for name in names if name in table.frame):
+        values = as_numbers(table, name, missing_for(settings.get("missing"), name))
+        if values is None:
+            texts[name] = table.frame[name].astype(object).fillna("").astype(str).str.strip().to_numpy(object)
+        else:
+            numbers[name] = values
+    return _variables(table, without_missing(table, numbers, settings.get("missing")) | texts)
 
 
 def _names_quantities(table: Table, name: str, series: Array) -> bool:
@@ -251,8 +263,7 @@ def _check_channels(table: Table, columns: _Columns, missing: Any) -> None:
 def _variables(table: Table, arrays: Mapping[str, Array]) -> dict[Any, Any]:
     variables = {}
     for name, values in arrays.items():
-        unit = re.search(r"(?: \((.+)\)|\[(.+)\])$", name)
-        attributes = ({"units": unit[1] or unit[2]} if unit else {}) | table.attributes.get(name, {})
+        attributes = ({"units": unit} if (unit := unit_in_name(name)) else {}) | table.attributes.get(name, {})
         if name in RESERVED:
             table.notes.append(f"{name!r} is renamed '{name}_'")
         variables[f"{name}_" if name in RESERVED else name] = ("obs", values, attributes)

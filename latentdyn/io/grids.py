@@ -168,21 +168,20 @@ def _decoded(values: np.ndarray) -> np.ndarray:
     return np.char.decode(values, errors="replace").astype(object) if values.dtype.kind == "S" else values
 
 
+def names_along(data: xr.Dataset, dim: Hashable) -> pd.Index:
+    """What the places along a dimension are called: by a CF id or the coordinate, if that is unique, or by position."""
+    ids = [variable for variable in data.variables.values() if variable.dims == (dim,) and "cf_role" in variable.attrs]
+    options = (pd.Index(_decoded(variable.values)) for variable in (*ids, data[dim].variable))
+    return next((index for index in options if index.is_unique), pd.RangeIndex(data.sizes[dim]))
+
+
 def _series_labels(data: xr.Dataset, along: Hashable, dims: tuple[Hashable, ...], time: Hashable) -> Any:
-    """Each row's series: its CF id, its coordinate or its position, joined over the dimensions."""
-
-    def names(dim: Hashable) -> pd.Index:
-        ids = [
-            variable for variable in data.variables.values() if variable.dims == (dim,) and "cf_role" in variable.attrs
-        ]
-        options = (pd.Index(_decoded(variable.values)) for variable in (*ids, data[dim].variable))
-        return next((index for index in options if index.is_unique), pd.RangeIndex(data.sizes[dim]))
-
+    """Each row's series: its names along the dimensions, joined."""
     parts, shape = [], [data.sizes[dim] for dim in dims]
     for dim, places in zip(dims, np.indices(shape).reshape(len(dims), math.prod(shape))):
-        parts.append(names(dim)[places].repeat(data.sizes[along]))
+        parts.append(names_along(data, dim)[places].repeat(data.sizes[along]))
     if ragged := instance_of_rows(data, along):
-        parts.insert(0, names(ragged[0])[np.tile(ragged[1], math.prod(shape))])
+        parts.insert(0, names_along(data, ragged[0])[np.tile(ragged[1], math.prod(shape))])
     if len(parts) < 2:
         return parts[0] if parts else None
     return pd.Series(parts[0].astype(str)).str.cat([part.astype(str).to_numpy() for part in parts[1:]], sep="/")

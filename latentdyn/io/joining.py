@@ -11,6 +11,7 @@ from latentdyn.errors import DataError
 from latentdyn.io.keys import label_array
 from latentdyn.io.tidy import ONLY_SERIES, Tidy
 from latentdyn.io.zones import ZONE
+from latentdyn.units import are_same, unit_of
 
 
 def joined(parts: Mapping[Any, Tidy], source: str) -> Tidy:
@@ -47,6 +48,7 @@ def _shared_attributes(parts: Mapping[Any, Tidy], source: str) -> dict[Any, dict
         if len(kinds) > 1:
             raise DataError(f"{name!r} and the first of {source} have different kinds of time; read them apart")
         for key, variable in part.data.variables.items():
-            if attributes.setdefault(key, variable.attrs).get("units") != variable.attrs.get("units"):
+            first, own = unit_of(attributes.setdefault(key, variable.attrs)), unit_of(variable.attrs)
+            if not are_same(first, own) and (key != "time" or (first and own)):
                 raise DataError(f"{key!r} has other units in {name} than in the rest of {source}; convert it")
     return attributes

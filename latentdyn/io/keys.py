@@ -54,6 +54,7 @@ class Keys:
     def coords(self, rows: Array | slice) -> dict[Any, Any]:
         tick = 3600.0 if self.times.how == ELAPSED else axis.EPOCHS.get(self.times.format or "")
         attributes = {ZONE: self.times.zone, TICK: tick, ENDS: "true" if self.times.ends else None}
+        attributes["units"] = self.times.unit
         time = ("obs", self.times.values[rows], {name: value for name, value in attributes.items() if value})
         return {"series": ("obs", label_array(self.names[self.series[rows]])), "time": time}
 

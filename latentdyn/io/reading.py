@@ -19,6 +19,7 @@ from latentdyn.io.numbers import missing_for
 from latentdyn.io.table import Table, from_frame, spell_option
 from latentdyn.io.tidy import Tidy
 from latentdyn.io.zones import ZONE
+from latentdyn.units import unit_of
 
 Options = Mapping[str, Any]
 IN_MEMORY = (tuple, pd.DataFrame, xr.Dataset, np.ndarray)
@@ -162,16 +163,12 @@ def _joined(parts: Mapping[Any, Any], options: Options, habits: Options, source:
     return joined({name: _dispatch(part, options, habits) for name, part in parts.items()}, source)
 
 
-def keys_table(at: Any, habits: Options, calendar: bool) -> pd.DataFrame:
-    """A table of wanted times, row for row, with the columns `time` and, if it has one, `series`."""
-    if isinstance(at, str | os.PathLike):
-        at = files.open_file(Path(at), habits)
-    if isinstance(at, xr.Dataset):
-        zoned = [name for name, variable in at.variables.items() if ZONE in variable.attrs]
-        at = at.drop_dims([dim for dim in ("statistic", "sample") if dim in at.dims]).to_dataframe().reset_index()
-        at = at.assign(**{str(name): pd.to_datetime(at[name], utc=True) for name in zoned})
-    table = at if isinstance(at, Table) else from_frame(at, "the table of times")
-    table.frame = table.frame.dropna(how="all") if table.from_file else table.frame
+def asked_table(at: Any, habits: Options, calendar: bool, conditions: Sequence[str]) -> xr.Dataset:
+    """A table of wanted times along `obs`, row for row.
+
+    It has the coordinate `time`, the coordinate `series` if the table names those, and any of the `conditions`.
+    """
+    table = _as_table(at, habits)
     if not len(table.frame):
         raise DataError(f"{table.source} has no rows")
     settings = table.settings({}, habits)
@@ -181,6 +178,24 @@ def keys_table(at: Any, habits: Options, calendar: bool) -> pd.DataFrame:
         raise DataError(
             f"{table.source}: data row {row_keys.readable.argmin() + 1} has no readable time or series; mend it"
         )
-    series = {"series": row_keys.names[row_keys.series]} if row_keys.series_columns else {}
-    time = pd.to_datetime(row_keys.times.values, utc=True) if row_keys.times.zone else row_keys.times.values
-    return table.frame.assign(time=time, **series)
+    coords = row_keys.coords(slice(None))
+    if not row_keys.series_columns:
+        del coords["series"]
+    return xr.Dataset(frames.columns_as_given(table, conditions, settings), coords, {"source": table.source})
+
+
+def _as_table(at: Any, habits: Options) -> Table:
+    if isinstance(at, str | os.PathLike):
+        at = files.open_file(Path(at), habits)
+    if isinstance(at, Table):
+        at.frame = at.frame.dropna(how="all")
+        return at
+    if not isinstance(at, xr.Dataset):
+        return from_frame(at, "the table of times")
+    frame = at.drop_dims([dim for dim in ("statistic", "sample") if dim in at.dims]).to_dataframe().reset_index()
+    zoned = [str(name) for name, variable in at.variables.items() if ZONE in variable.attrs]
+    table = from_frame(
+        frame.assign(**{name: pd.to_datetime(frame[name], utc=True) for name in zoned}), "the table of times"
+    )
+    table.attributes = {str(name): {"units": unit_of(variable.attrs)} for name, variable in at.variables.items()}
+    return table

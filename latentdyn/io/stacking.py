@@ -11,6 +11,7 @@ from latentdyn.errors import DataError
 from latentdyn.io import axis, roles
 from latentdyn.io.table import Table, distinct, spell_option
 from latentdyn.io.time_columns import find_time
+from latentdyn.units import are_same, unit_of
 
 CHOOSE = f"to read one of the tables alone, give its number with {spell_option('table')}"
 
@@ -59,7 +60,7 @@ def _end_to_end(tables: Mapping[int, Table], source: str) -> Table:
     for table in tables.values():
         whole.numeric, whole.codes = whole.numeric | table.numeric, whole.codes | table.codes
         for name, attributes in table.attributes.items():
-            if whole.attributes.setdefault(name, attributes).get("units") != attributes.get("units"):
+            if not are_same(unit_of(whole.attributes.setdefault(name, attributes)), unit_of(attributes)):
                 raise DataError(f"{name!r} has different units in the tables of {source}; {CHOOSE}")
     return whole
 

@@ -11,7 +11,7 @@ from latentdyn.io import roles
 from latentdyn.io.numbers import as_numbers, is_text, without_missing
 from latentdyn.io.sniffing import is_value
 from latentdyn.io.table import Table, words
-from latentdyn.io.units import plain_unit
+from latentdyn.units import are_same
 
 NO_READING = re.compile(r"(?i)\s*(invalid|bad|missing|erroneous|rejected|not[ _]valid|no[ _]data)\s*$")
 STATUS = {*roles.FLAG, "quality", "validity"}
@@ -59,11 +59,19 @@ def part_by_unit(table: Table, rest: list[str], channel: str) -> None:
     """In a long table, make a channel of its own for each unit of a quantity that comes in several."""
     for name in (name for name in rest if words(name) in (["unit"], ["units"])):
         quantity, unit = table.frame[channel].astype(object), table.frame[name].astype(object)
-        plain = unit.map({text: plain_unit(text) or None for text in unit.dropna().unique()})
-        unit = unit.groupby(plain).transform("first")
-        if (mixed := (plain.groupby(quantity).transform("nunique") > 1) & plain.notna()).any():
+        unit = unit.groupby(quantity).transform(_in_first_spellings)
+        if (mixed := (unit.groupby(quantity).transform("nunique") > 1) & unit.notna()).any():
             table.frame[channel] = quantity.mask(mixed, quantity.astype(str) + " (" + unit.astype(str) + ")")
             table.lose(f"{quantity[mixed].iloc[0]!r} is given in several units, and each is a channel of its own")
+
+
+def _in_first_spellings(units: pd.Series) -> pd.Series:
+    """Each unit as it is spelled where it first appears."""
+    spelled = {cell: text for cell in units.dropna().unique() if (text := str(cell).strip())}
+    firsts = {
+        cell: next(first for first in spelled.values() if are_same(text, first)) for cell, text in spelled.items()
+    }
+    return units.map(firsts).astype(object)
 
 
 def drop_settings(table: Table) -> None:

@@ -113,6 +113,12 @@ def words(name: str) -> list[str]:
     return re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", bare).lower())
 
 
+def unit_in_name(name: str) -> str:
+    """The unit in brackets at the end of a column's name, or ""."""
+    unit = re.search(r"(?: \((.+)\)|\[(.+)\])$", name)
+    return unit[1] or unit[2] if unit else ""
+
+
 def distinct(names: list[Any]) -> list[str]:
     """Names as trimmed text. Blank ones are numbered, and repeats get .1, .2 and so on."""
     result: list[str] = []

@@ -35,7 +35,7 @@ NAT = np.datetime64("NaT", "us")
 class Times(NamedTuple):
     """`values` are datetime64 (UTC if there is a `zone`) or floats. `format` reads other files the same way.
 
-    With `ends`, each is the end of the interval that its row covers.
+    With `ends`, each is the end of the interval that its row covers. Floats are in the `unit`, if one is stated.
     """
 
     values: Array
@@ -43,6 +43,7 @@ class Times(NamedTuple):
     format: str | None = None
     zone: str | None = None
     ends: bool = False
+    unit: str | None = None
 
 
 def check_kept_apart(exact: Array, kept: Array, where: str) -> None:

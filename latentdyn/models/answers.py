@@ -18,7 +18,6 @@ from latentdyn.schema.starts import Starts
 
 Array = np.ndarray
 MOST_NUMBERS = 4_000_000  # components times queries times channels at a time
-FEWEST_AT_ONCE = 250  # paths, which share the cost of filtering their series
 MOST_STARTS = 50  # first readings that are drawn for the paths of a new series
 FARTHEST_LEVEL = 1e-6  # no sample is drawn further out in a tail
 
@@ -100,21 +99,23 @@ def summarise(model: Model, question: Question, levels: Array) -> dict[str, Arra
 
 
 def simulate(model: Model, question: Question, count: int, seed: int, without_data: bool = False) -> dict[str, Array]:
-    """By column, samples (count, queries). A path has one draw of the latent path and one path of errors about it."""
-    rng, cells = np.random.default_rng([seed, _digest(question)]), len(question.time) * len(model.schema.channels)
+    """By column, samples (count, queries). A path has one draw of the latent path and one path of errors about it.
+
+    Each series has a random stream of its own, so its paths do not depend on which other series are asked about.
+    """
     if without_data and not model.knows_starts and (starts := model.schema.starts):
-        return _from_starts(model, question, starts, count, rng)
+        return _from_starts(model, question, starts, count, np.random.default_rng(seed))
     result = {reading.name: np.empty((count, len(question.time))) for reading in model.schema.readings}
     order = np.argsort(question.series, kind="stable")
-    whole_series = np.searchsorted(question.series[order], question.series[order])
-    part_number = whole_series * min(count, FEWEST_AT_ONCE) * len(model.schema.channels) // MOST_NUMBERS
-    for places in np.split(order, np.flatnonzero(np.diff(part_number)) + 1):
-        size = max(MOST_NUMBERS * len(question.time) // (cells * len(places)), 1)
-        for done in range(0, count, size):
-            for name, paths in _simulate(
-                model, question.where(places), min(size, count - done), rng, without_data
-            ).items():
-                result[name][done : done + size, places] = paths
+    for places in np.split(order, np.flatnonzero(np.diff(question.series[order])) + 1):
+        alone = _alone(model, question.where(places))
+        rng = np.random.default_rng([seed, _digest(model, alone.records)])
+        at_once = max(MOST_NUMBERS // (len(places) * len(model.schema.channels)), 1)
+        for done in range(0, count, at_once):
+            for name, paths in _simulate(model, alone, min(at_once, count - done), rng, without_data).items():
+                result[name][done : done + at_once, places] = paths
+        if alone.posterior is not question.posterior:
+            question.posterior.evaluations.forward += alone.posterior.evaluations.forward
     return result
 
 
@@ -138,10 +139,22 @@ def _from_starts(
     return {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
 
 
-def _digest(question: Question) -> int:
-    """A number that stands for the series and their readings, so that other series get other noise from one seed."""
-    panel, names = question.posterior.panel, "\0".join(map(str, question.records.names))
-    return zlib.crc32(panel.values.tobytes(), zlib.crc32(names.encode(errors="replace")))
+def _alone(model: Model, question: Question) -> Question:
+    """A question about one series, as if the data held no other."""
+    records, posterior, series = question.records, question.posterior, int(question.series[0])
+    if len(records.names) == 1:
+        return question
+    return question._replace(
+        records=records.take(np.arange(records.offsets[series], records.offsets[series + 1])),
+        posterior=model.condition(posterior.panel.of_series(series), posterior.solver),
+        series=np.zeros_like(question.series),
+    )
+
+
+def _digest(model: Model, records: Records) -> int:
+    """A number that stands for one series' name and readings, so that other series get other noise from one seed."""
+    readings = np.nan_to_num([model.schema.column(records, name).values for name in model.schema.roles.targets])
+    return zlib.crc32(readings.tobytes(), zlib.crc32(str(records.names[0]).encode(errors="replace")))
 
 
 def _simulate(
@@ -150,9 +163,7 @@ def _simulate(
     series, time, degrees = question.series, question.time, model.degrees()
     drawn, levels = question.posterior.paths(question.query, Sampling(count, rng, question.noise, without_data))
     levels = levels.clip(FARTHEST_LEVEL, 1 - FARTHEST_LEVEL)
-    # All series were given the same latent draws, so each gets its paths in an order of its own.
-    numbers, owner = np.unique(series, return_inverse=True)
-    shuffle, result = rng.random((count, len(numbers))).argsort(0)[:, owner], {}
+    shuffle, result = rng.permutation(count), {}  # The paths of a mixture come in the order of its members.
     for reading, channels in model.schema.by_reading():
         asked, paths = _asked(model, question, reading), np.empty((count, len(time)))
         for server, queries in guesses.serving(reading, asked.known, series):
@@ -160,7 +171,7 @@ def _simulate(
             paths[:, queries] = server.paths(
                 mixtures, asked.where(queries), [levels[:, queries, k] for k in channels], rng
             )
-        result[reading.name] = np.take_along_axis(paths, shuffle, 0)
+        result[reading.name] = paths[shuffle]
     return result
 
 

@@ -1,7 +1,9 @@
 """From the training data to the served model: the race is run, and the winner's account is drawn up."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -47,6 +49,11 @@ class Fitted:
     history: pd.DataFrame = field(metadata=UNSAVED)
     complete: bool = field(default=True, metadata=UNSAVED)
     evaluations: Evaluations = field(default_factory=Evaluations, metadata=UNSAVED)
+
+    @cached_property
+    def module(self) -> Any:
+        """The model's field as a torch module for the user to keep. It shares no weights with the model."""
+        return copy.deepcopy(self.model.torch_field())
 
 
 def of_this_rank(training: Training, start: Model | None) -> Training:

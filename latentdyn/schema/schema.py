@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -17,13 +17,13 @@ from latentdyn.data.plan import MOST_ROWS, Plan
 from latentdyn.data.records import Records
 from latentdyn.data.roles import Roles
 from latentdyn.errors import DataError, warn
-from latentdyn.io.limits import limits_of
-from latentdyn.io.units import conversion, plain_unit
 from latentdyn.readings import Channel, Column, Reading, guesses
+from latentdyn.schema import converting
 from latentdyn.schema.columns import Columns, fit_readings, read_column
 from latentdyn.schema.covariates import Covariate
 from latentdyn.schema.familiar import Familiar
 from latentdyn.schema.starts import Starts
+from latentdyn.storage.codec import UNSAVED
 
 Array = np.ndarray
 LATE_INPUT = 5  # usual gaps; for no longer does an input's first value hold before its row
@@ -63,6 +63,8 @@ class Schema:
         bin_width: With events, the width of the bins in which they are counted, in the user's time.
         network: If the series are stations of one network, how they are joined. All else describes the joined series.
         starts: Where the series begin, if that is much alike in some channel.
+        units: By the user's name of a column, the unit that the training data stated.
+        time_unit: The length, on the data's clock, of the unit in which the fitted dynamics count time.
     """
 
     clock: Clock
@@ -76,6 +78,8 @@ class Schema:
     bin_width: float | None
     network: Network | None
     starts: Starts | None = None
+    units: dict[str, str] = field(default_factory=dict)
+    time_unit: float = field(default=1.0, metadata=UNSAVED)
 
     @classmethod
     def fit(cls, records: Records, asked: Columns) -> "Schema":
@@ -93,7 +97,8 @@ class Schema:
         plain = [name for name in roles.targets if name not in roles.events]
         familiar = {name: Familiar.fit(read_column(records, roles, name)) for name in plain}
         starts = Starts.fit(offsets, encoded.values)
-        return cls(clock, roles, readings, plan, drive, covariates, attributes, familiar, width, network, starts)
+        units = converting.stated_units(records, roles, network)
+        return cls(clock, roles, readings, plan, drive, covariates, attributes, familiar, width, network, starts, units)
 
     def __post_init__(self) -> None:
         if not 0 < self.plan.window <= 32 * MOST_ROWS:
@@ -120,6 +125,22 @@ class Schema:
         start = 0
         for reading in self.readings:
             yield reading, range(start, start := start + len(reading.channels))
+
+    def with_time_unit(self, time_unit: Any) -> "Schema":
+        """The schema with the `time_unit` as the user gave it, if any."""
+        if time_unit is None:
+            return self
+        return dataclasses.replace(self, time_unit=self.clock.duration(time_unit, "time_unit"))
+
+    @property
+    def start_time(self) -> float:
+        """Where model time starts, as the fitted dynamics count time."""
+        return self.plan.origin / self.time_unit
+
+    @property
+    def time_scale(self) -> float:
+        """The unit of model time, as the fitted dynamics count time."""
+        return self.plan.unit / self.time_unit
 
     def with_horizon(self, horizon: Any) -> "Schema":
         """The schema of a further fit for a `horizon` as the user gave it, if any."""
@@ -254,24 +275,9 @@ class Schema:
         )
 
     def in_fitted_units(self, records: Records) -> Records:
-        """The records with each channel, its limits and its error bars in the unit that it had in training."""
-        columns, attributes = dict(records.columns), dict(records.attributes)
-        for name in set(self.roles.targets) & set(columns):
-            fitted, given = (str(source[name].get("units", "")).strip() for source in (self.attributes, attributes))
-            if not (fitted and given) or plain_unit(fitted) == plain_unit(given):
-                continue
-            if (change := conversion(given, fitted)) is None:
-                raise DataError(
-                    f"{name!r} is in {given!r}, but the model was fitted in {fitted!r}; convert it, or if those are "
-                    "the same unit, spell it as in training"
-                )
-            warn(f"{name!r} is converted from {given!r} to the model's {fitted!r}, in which the results are")
-            for part in (name, *limits_of(name, attributes).values()):
-                columns[part] = change[0] * records.numbers(part) + change[1]
-            if name in self.roles.errors:
-                columns[self.roles.errors[name]] = change[0] * records.numbers(self.roles.errors[name])
-            attributes[name] = attributes[name] | {"units": fitted}
-        return dataclasses.replace(records, columns=columns, attributes=attributes)
+        """The user's records with their columns and their times in the units of the training data."""
+        records = converting.in_fitted_units(records, self.units, self.roles, self.network)
+        return converting.on_fitted_clock(records, self.clock)
 
     def doubts(self, records: Records, reach: float) -> Iterator[str]:
         """Sentences on how the readings are unlike the training data. `reach` is as in `Familiar.difference`."""

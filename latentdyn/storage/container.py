@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -15,6 +16,23 @@ from latentdyn.errors import ModelFileError
 from latentdyn.io.atomic import PathLike, replacing
 
 FORMAT_VERSION = 5
+FLOAT = "$float"  # JSON has no NaN and no infinity, so they are written as {"$float": "nan"}, "inf" or "-inf".
+
+
+def _strict(value: Any) -> Any:
+    """A part of the document, with each number that is not finite spelled out."""
+    if isinstance(value, Mapping):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return {FLOAT: str(float(value))}
+    return value
+
+
+def _float_if_spelled(record: dict[str, Any]) -> Any:
+    """The inverse of `_strict`, for one object of the JSON."""
+    return float(record[FLOAT]) if isinstance(record.get(FLOAT), str) else record
 
 
 def _checksum(document: str, tensors: Mapping[str, np.ndarray]) -> str:
@@ -27,7 +45,7 @@ def _checksum(document: str, tensors: Mapping[str, np.ndarray]) -> str:
 
 def write(path: PathLike, document: Mapping[str, Any], tensors: Mapping[str, np.ndarray]) -> None:
     copies = {name: np.array(tensor, order="C") for name, tensor in tensors.items()}
-    text = json.dumps(document)
+    text = json.dumps(_strict(document), allow_nan=False)
     metadata = {
         "format_version": str(FORMAT_VERSION),
         "latentdyn_version": __version__,
@@ -50,7 +68,8 @@ def read(path: PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             tensors = {name: file.get_tensor(name).copy() for name in names}
         if _checksum(metadata["document"], tensors) != metadata["sha256"]:
             raise ValueError("its checksum does not match")
-        return dict(json.loads(metadata["document"]), format_version=int(metadata["format_version"])), tensors
+        document = json.loads(metadata["document"], object_hook=_float_if_spelled)
+        return dict(document, format_version=int(metadata["format_version"])), tensors
     except ModelFileError:
         raise
     except (safetensors.SafetensorError, OSError, KeyError, TypeError, ValueError, RuntimeError) as error:

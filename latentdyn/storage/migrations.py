@@ -287,12 +287,26 @@ def _identifier_of_format_4(name: str) -> str:
     return word if word.isidentifier() and not keyword.iskeyword(word) else f"x_{word}"
 
 
+def _add_units_to_format_4(schema: Document) -> None:
+    """Format 4 knew the units of its channels alone, and that elapsed times are in hours."""
+    network, attributes = schema["network"], schema["attributes"]
+    columns = {name: name for name in attributes}
+    if network:
+        columns = {f"{column} at {station}": column for column in network["columns"] for station in network["stations"]}
+    stated = {columns[name]: str(own.get("units", "")).strip() for name, own in attributes.items()}
+    schema["units"] = {column: unit for column, unit in stated.items() if unit}
+    if not schema["clock"]["calendar"] and schema["clock"].get("tick") == 3600:
+        schema["clock"]["unit"] = "h"
+
+
 def _from_4_to_5(document: Document, tensors: dict[str, np.ndarray]) -> None:
     """Format 5 has mixtures and a law's allowance for a wrong form, and judges models on rows that they have not seen.
 
     What it adds to a law or a channel defaults to what format 4 did. Typed equations are no torch module any more, and
     some of their spellings have another meaning.
     """
+    if "schema" in document["state"]:
+        _add_units_to_format_4(document["state"]["schema"])
     if document["estimator"] not in ("LatentODE", "LatentSDE"):
         return
     document["state"]["is_held_out"] = False

@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 import safetensors.torch
 import torch
+import xarray as xr
 from make import EVERYTHING, SERIES, answers, details, load
 from sklearn.base import clone
 
 import latentdyn as ld
-from latentdyn.api import monitoring
 from latentdyn.storage import container
 
 SAVED = sorted(Path(__file__).parent.glob("v*/*.ldm"))
@@ -36,17 +36,23 @@ def test_saved_models_still_answer_alike_also_after_pickling_and_saving_again(pa
     assert type(model).__name__ in model._repr_html_()
 
 
+OLDER_SURPRISE = json.loads((Path(__file__).parent / "surprise_of_older_files.json").read_text())
 DETAILED = [path for path in SAVED if path.stem in json.loads((path.parent / "details.json").read_text())]
 
 
 @pytest.mark.parametrize("path", DETAILED, ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_saved_series_models_answer_every_question_alike(path, monkeypatch):
-    """Before format 4, `surprise` had only the nearest lead, and the features of "alone" were untrained noise."""
-    if path.parent.name < "v4":
-        monkeypatch.setattr(monitoring, "LEADS", np.empty(0))
+def test_saved_series_models_answer_every_question_alike(path):
+    """Before format 4, `surprise` had only the nearest lead, and the features of "alone" were untrained noise.
+
+    So the surprise of older files is held to what the release of format 4 gave for them. The further leads take 30%
+    of the false alarms, which lowers no score by more than log10(0.7) from the one that was saved with the file.
+    """
     model = load(path)
-    found = details(model)
-    for question, expected in json.loads((path.parent / "details.json").read_text())[path.stem].items():
+    found, saved = details(model), json.loads((path.parent / "details.json").read_text())[path.stem]
+    if path.parent.name < "v4":
+        assert (np.array(found["surprise"]) > np.array(saved["surprise"]) + np.log10(0.7) - 0.01).all()
+        saved["surprise"] = OLDER_SURPRISE[f"{path.parent.name}/{path.stem}"]
+    for question, expected in saved.items():
         if (path.parent.name, path.stem, question) == ("v3", "alone", "transform"):
             assert len(found[question]) == 2 * len(model.get_feature_names_out())
             continue
@@ -76,6 +82,43 @@ def test_a_file_holds_the_fitted_settings_whatever_was_set_since(quick, waves, t
     model.set_params(encoder="rnn", latent_size=3, targets="a").save(tmp_path / "model.ldm")
     assert ld.load(tmp_path / "model.ldm").forecast(waves).identical(before)
     assert model.forecast(waves).identical(before)
+
+
+def test_the_document_is_strict_json_and_keeps_what_is_not_finite(tmp_path):
+    def refuse(word):
+        raise ValueError(f"{word} is not JSON")
+
+    document = {"a": [np.nan, np.float64("inf"), {"b": (-np.inf, 1.5, "nan")}]}
+    container.write(tmp_path / "model.ldm", document, {"x": np.zeros(1)})
+    with safetensors.safe_open(tmp_path / "model.ldm", "np") as file:
+        json.loads(file.metadata()["document"], parse_constant=refuse)
+    read = container.read(tmp_path / "model.ldm")[0]
+    np.testing.assert_equal(read["a"], [np.nan, np.inf, {"b": [-np.inf, 1.5, "nan"]}])
+
+
+@pytest.mark.parametrize("settings", [{}, {"background": True, "steps": 3, "members": 1, "inputs": "pump"}])
+def test_a_networks_file_holds_no_names_and_still_knows_its_stations(settings, tmp_path):
+    table = SERIES.assign(series=SERIES.series.map({0: "Elm Road", 1: "Elm Road 2"}), bar=0.1)
+    model = ld.LatentODE(network=True, targets="level", errors={"level": "bar"}, **settings).fit(table)
+    model.save(tmp_path / "first.ldm")
+    ld.load(tmp_path / "first.ldm").save(tmp_path / "model.ldm")
+    assert b"Elm" not in (tmp_path / "first.ldm").read_bytes()
+    assert list(model.describe().index) == ["level at Elm Road", "level at Elm Road 2"]
+    loaded, backwards, day = (
+        ld.load(tmp_path / "model.ldm"),
+        table[::-1],
+        {"start": "2024-01-07", "origin": "2024-01-07"},
+    )
+    xr.testing.assert_equal(loaded.predict(backwards, ["2024-01-03"]), model.predict(backwards, ["2024-01-03"]))
+    sums = [each.aggregate(backwards, "6h", horizon="6h", **day).level.sel(statistic="q50") for each in (loaded, model)]
+    np.testing.assert_allclose(*sums)
+    with pytest.raises(ld.DataError, match="'Elm' .* is not a station"):
+        loaded.forecast(table.replace("Elm Road", "Elm"))
+
+
+def test_a_loaded_network_samples_its_numbered_stations():
+    paths = load(SAVED[-1].with_name("network.ldm")).sample(at=["2024-01-03"], n=2)
+    assert [name[:3] for name in paths.series.values] == ["#1:", "#2:"]
 
 
 class Payload:

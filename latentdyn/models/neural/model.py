@@ -224,7 +224,9 @@ class _LatentField(FittedField):
         usual, spread = model.schema.drive_units()
         super().__init__(len(model.state_names), usual)
         self.members: Any = nn.ModuleList(model.ensemble.members)
-        self.plan, self.spread = model.schema.plan, spread
+        self.start_time, self.time_scale = model.schema.start_time, model.schema.time_scale
+        is_rate = np.isin(model.schema.drive_names, model.schema.roles.impulses)
+        self.spread = np.where(is_rate, model.schema.time_unit, 1.0) * spread
         self.units = model.variant.states(model.schema, model.ensemble.design)
 
     def _through(self, field: Any, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
@@ -232,9 +234,9 @@ class _LatentField(FittedField):
         weight = next(self.members.parameters())
         scaled = (states - centre) / scale, (inputs - self.usual_inputs.to(inputs)) / spread
         slope = field(
-            ((time - self.plan.origin) / self.plan.unit).to(weight.device), *(part.to(weight) for part in scaled)
+            ((time - self.start_time) / self.time_scale).to(weight.device), *(part.to(weight) for part in scaled)
         )
-        return slope.to(states) * scale / self.plan.unit
+        return slope.to(states) * scale / self.time_scale
 
     def slopes(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
         return self._through(self.members[0].paths.field, time, states, inputs)

@@ -104,9 +104,8 @@ class Structural(Model):
         return Structural(schema=self.schema, background=self.background, reach=Reach.of(self.schema.plan.window))
 
     def _generator(self) -> Array:
-        return (
-            linalg.block_diag(*(group.process.generator() for group in self.background.groups)) / self.schema.plan.unit
-        )
+        generators = [group.process.generator() for group in self.background.groups]
+        return linalg.block_diag(*generators) / self.schema.time_scale
 
     def vector_field(self) -> VectorField:
         if self.background.shapes.any():

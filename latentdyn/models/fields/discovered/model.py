@@ -48,7 +48,6 @@ class Law(Model):
     Attributes:
         log_likelihood: Of the training readings under the first, if that is sparse, with its `freedom`.
         wanders: Whether the first needs its process noise.
-        time_unit: The length of the equations' unit of time on the data's clock.
         draws: The fixed paths behind a prediction.
         discrepancy: The allowance for a wrong form, if it has one.
         changes: By the place of a weight of the first, the value that a what-if question gives it.
@@ -63,7 +62,6 @@ class Law(Model):
     log_likelihood: float | None = None
     freedom: float | None = None
     wanders: bool = True
-    time_unit: float = 1.0
     draws: int = DRAWS
     calibration: Calibration = field(default_factory=Calibration.constant)
     discrepancy: Discrepancy | None = None
@@ -81,7 +79,7 @@ class Law(Model):
     @cached_property
     def variables(self) -> wording.Variables:
         """The names and the units of the likeliest law."""
-        return wording.Variables.of(self.fits[0].form, self.units, self.schema, self.time_unit)
+        return wording.Variables.of(self.fits[0].form, self.units, self.schema)
 
     @property
     def is_sparse(self) -> bool:
@@ -121,12 +119,12 @@ class Law(Model):
             return []
         as_good = [fit for fit, chance in zip(self.fits, self.chances) if chance >= AS_GOOD * self.chances[0]]
         laws = [
-            wording.equations(fit, wording.Variables.of(fit.form, self.units, self.schema, self.time_unit))
+            wording.equations(fit, wording.Variables.of(fit.form, self.units, self.schema))
             for fit in (self.served, *as_good[1:])
         ]
         best, *others = ([f"d {identifier(name)}/dt = {text}" for name, text in law.items()] for law in laws)
         if self.schema.clock.calendar:
-            best.append(f"time is in units of {self.schema.clock.spell(self.time_unit)}")
+            best.append(f"time is in units of {self.schema.clock.spell(self.schema.time_unit)}")
         if others:
             best.append(f"{len(others) + 1} laws fit about equally well, and forecasts mix them; the others are:")
         return best + [f"  {'; '.join(law)}" for law in others]

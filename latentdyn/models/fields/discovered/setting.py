@@ -89,7 +89,7 @@ class Setting:
 
     def law(self, fits: Sequence[Fit], chances: Array) -> Law:
         """The model of some fits. Each takes steps that are short beside its rates, as simulated noise needs."""
-        schema, spec, problem = self.training.schema, self.training.spec, self.problem
+        schema, problem = self.training.schema, self.problem
         turns = [(1.0 if fit.form.units else 0.5) / usual_rate(fit, problem) for fit in fits]
         steps = np.clip(turns, problem.step / 8, problem.step)
         return Law(
@@ -97,7 +97,6 @@ class Setting:
             units=self.units,
             fits=[dataclasses.replace(problem.with_any_start(fit), step=float(step)) for fit, step in zip(fits, steps)],
             chances=chances,
-            time_unit=1.0 if spec.time_unit is None else schema.clock.duration(spec.time_unit, "time_unit"),
             discrepancy=Discrepancy.none(schema, self.panel),
         )
 

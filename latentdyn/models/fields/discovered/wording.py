@@ -31,11 +31,11 @@ class Variables(NamedTuple):
     tick: float
 
     @classmethod
-    def of(cls, form: Form, units: Units, schema: Schema, time_unit: float) -> "Variables":
-        """`time_unit` is the length of the equations' unit of time on the data's clock."""
+    def of(cls, form: Form, units: Units, schema: Schema) -> "Variables":
+        """Those of a law of this `form`."""
         channels, tick, count = (
             [channel.name for channel in schema.channels],
-            schema.plan.unit / time_unit,
+            schema.time_scale,
             form.channels,
         )
         if form.second_order:

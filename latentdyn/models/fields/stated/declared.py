@@ -12,6 +12,7 @@ from latentdyn.errors import DataError
 from latentdyn.io.table import listed
 from latentdyn.io.text import identifier
 from latentdyn.schema.columns import Bounds, Columns
+from latentdyn.schema.converting import stated_units
 from latentdyn.schema.schema import Schema
 
 
@@ -146,7 +147,8 @@ class Equations:
             for reading in schema.readings
         ]
         roles = dataclasses.replace(schema.roles, starts=starts, increments=list(self.increments))
-        return dataclasses.replace(schema, roles=roles, readings=readings)
+        units = stated_units(records, roles, None)
+        return dataclasses.replace(schema, roles=roles, readings=readings, units=units)
 
     def _columns(self, asked: Columns, records: Records) -> Columns:
         """Nothing is recognised and no link is chosen unasked, because the equations say what the readings mean."""

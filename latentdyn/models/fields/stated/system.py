@@ -182,9 +182,7 @@ class System:
     @cached_property
     def clock(self) -> tuple[float, float]:
         """The origin and the unit of model time, as the equations count time."""
-        unit = self.equations.time_unit
-        length = 1.0 if unit is None else self.schema.clock.duration(unit, "time_unit")
-        return self.schema.plan.origin / length, self.schema.plan.unit / length
+        return self.schema.start_time, self.schema.time_scale
 
     def own_time(self, time: Array) -> Array:
         """From model time to that of the equations. It is rounded, so that a row at time 0 is not just before it."""
