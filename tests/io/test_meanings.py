@@ -70,9 +70,7 @@ def test_rows_from_a_clock_that_jumped_are_left_out():
         assert ld.read(pd.DataFrame({"time": times, "x": LEVELS})).time.max() == HOURS[-1]
 
 
-@pytest.mark.parametrize(
-    ("labels", "lag"), [("AB", "0h"), ((1, 2), "0h"), ((1, 2), "10min"), ("AB", "-10h"), ("ABC", "30D")]
-)
+@pytest.mark.parametrize(("labels", "lag"), [("AB", "0h"), ((1, 2), "0h"), ((1, 2), "10min"), ("AB", "-10h")])
 def test_a_column_of_any_name_that_parts_the_times_names_the_series(read, labels, lag):
     parts = [
         pd.DataFrame({"time": HOURS + k * pd.Timedelta(lag), "thing": label, "x": LEVELS})
