@@ -40,6 +40,7 @@ def _one_series(result: xr.Dataset, series: Any) -> tuple[xr.Dataset, str]:
             raise DataError(f"the result has no series {name!r}")
         return result.isel(obs=names == name), name
     dims = next(iter(result.data_vars.values())).dims[1:-1]
+    result = result.assign_coords({dim: result[dim] for dim in dims})  # One without a coordinate gets numbers.
     if series is None:
         one = result.isel(dict.fromkeys(dims, 0))
     else:

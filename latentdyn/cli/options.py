@@ -100,12 +100,12 @@ READING = (
 )
 reading = together(
     click.option("--time", metavar="COLUMN", help="The time column, or several joined by commas."),
-    click.option("--series", metavar="COLUMN", help="The column that tells series apart."),
+    click.option("--series", metavar="COLUMN", help="The column that tells series apart, or none."),
     click.option("--channel", metavar="COLUMN", help="In a long table, the column of channel names."),
     click.option("--value", metavar="COLUMN", help="In a long table, the column of readings."),
     click.option("--time-format", help="Such as %d/%m/%Y; or dmy, mdy, ymd, epoch, epoch_ms, excel, number."),
     click.option("--timezone", metavar="ZONE", help="The zone of times without an offset, such as Europe/Rome."),
-    _listing("--missing", "Values that mean no reading: -999, or NAME=-999 for one channel.", metavar="VALUES"),
+    _listing("--missing", "Values that mean no reading: -999, NAME=-999 for one channel, or none.", metavar="VALUES"),
     click.option("--decimal", type=click.Choice([".", ","]), help="The decimal mark."),
     click.option(
         "--header", type=int, metavar="LINE", help="The number of the line of column names; 0 if there is none."

@@ -18,6 +18,9 @@ def interpret(table: Table) -> None:
     observed, amount = table.find("DV"), table.find("AMT")
     if observed is None or not any(map(table.find, ("MDV", "EVID", "AMT", "DVID"))):
         return
+    is_dosed_and_read = (_code(table, "AMT") != 0) & (_code(table, "DV") != 0)
+    if is_dosed_and_read.mean() > 0.5 and not any(map(table.find, ("MDV", "EVID", "DVID"))):
+        return  # These are two ordinary channels, such as a voltage dV and an amount.
     table.codes |= set(filter(None, map(table.find, CODES)))
     unread = (_code(table, "MDV") != 0) | (_code(table, "EVID") != 0)
     unread |= (_code(table, "AMT") != 0) & (pd.to_numeric(table.frame[observed], errors="coerce") == 0).to_numpy()

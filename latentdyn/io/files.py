@@ -18,7 +18,7 @@ import xarray as xr
 from latentdyn.errors import DataError, LatentdynError, MissingExtraError
 from latentdyn.io import conventions, stacking
 from latentdyn.io.delimited import read_text
-from latentdyn.io.table import Table, from_frame
+from latentdyn.io.table import Table, from_frame, spell_option
 from latentdyn.io.tidy import FULL_NAME, MOST_CELLS
 
 MOST_BYTES = 4 * 2**30  # of unpacked text
@@ -116,18 +116,20 @@ def parquet(file: Path | io.BytesIO, path: Path) -> Table:
 
 
 def _workbook(raw: bytes, path: Path, options: Mapping[str, Any]) -> Table:
-    """The chosen sheet or all, by way of text, so that titles and units are found as in any other table."""
+    """The chosen sheet or the visible ones, by way of text, so that titles and units are found as in any table."""
     if not any(name.startswith("xl/") for name in zipfile.ZipFile(io.BytesIO(raw)).namelist()):
         raise DataError(f"{path} is a zip archive and no xlsx workbook; unpack it, and give the file with the readings")
     try:
-        sheets = pd.read_excel(
-            io.BytesIO(raw), None, header=None, dtype=object, engine="openpyxl", keep_default_na=False
-        )
+        with pd.ExcelFile(io.BytesIO(raw), "openpyxl") as book:
+            sheets = pd.read_excel(book, None, header=None, dtype=object, keep_default_na=False)
+            hidden = [name for name in sheets if sheets[name].size and book.book[name].sheet_state != "visible"]
     except ImportError as error:
         raise MissingExtraError.naming(f"reading {path}", "excel") from error
     filled, wanted = [name for name in sheets if sheets[name].size], options.get("table")
     if wanted is not None and (filled[1:] or wanted in filled):
         filled, options = [filled[stacking.chosen(filled, wanted, str(path))]], {**options, "table": None}
+    hidden = hidden if set(filled) - set(hidden) and wanted is None else []
+    filled = [name for name in filled if name not in hidden]
     fullest, tables, unread = max(filled or sheets, key=lambda name: sheets[name].size), [], []
     for name in filled or [fullest]:
         cells = sheets[name].map(_spelled_if_elapsed).replace(r"[\t\r\n]", " ", regex=True)
@@ -142,6 +144,8 @@ def _workbook(raw: bytes, path: Path, options: Mapping[str, Any]) -> Table:
     table = stacking.stacked(tables, str(path), options) if tables[1:] else tables[0]
     if unread:
         table.lose(f"the sheets {unread} hold no table, and are left out")
+    if hidden:
+        table.lose(f"the sheets {hidden} are hidden, and are left out; name one with {spell_option('table')}")
     return table
 
 

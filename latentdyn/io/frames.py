@@ -9,9 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.errors import DataError
-from latentdyn.io import dosing, keys, roles, spacing, stated, time_columns
+from latentdyn.io import bookkeeping, dosing, keys, roles, spacing, stated, time_columns
 from latentdyn.io.limits import LIMIT, limit_name
-from latentdyn.io.numbers import as_limits, as_numbers, is_text, missing_for, without_missing
+from latentdyn.io.markers import missing_for, without_missing
+from latentdyn.io.numbers import as_limits, as_numbers, is_text
 from latentdyn.io.table import Table, distinct, listed, spell_option, unit_in_name, words
 from latentdyn.io.tidy import MOST_CELLS, Tidy
 
@@ -38,6 +39,7 @@ def tidy_table(table: Table, options: Mapping[str, Any], habits: Mapping[str, An
     time_columns.unmask_clocks(table)
     spacing.add_implied_time(table, options)
     settings = table.settings(options, habits)
+    table.recall(habits)
     long = _long_columns(table, settings, "time" in habits)
     row_keys = keys.find_keys(table, settings, habits.get("time_format"), long)
     rest = [name for name in table.frame if name not in (*row_keys.time_columns, *row_keys.series_columns, *long)]
@@ -56,6 +58,7 @@ def tidy_table(table: Table, options: Mapping[str, Any], habits: Mapping[str, An
     columns = (
         _pivoted(table, row_keys, rows, long, rest, settings) if long else _wide(table, row_keys, rows, rest, settings)
     )
+    _keep_conditions(table, row_keys, columns)
     _add_events(table, columns, settings.get("events"))
     _keep_channels(table, row_keys, columns, settings.get("missing"))
     _check_channels(table, columns, options.get("missing"))
@@ -64,7 +67,8 @@ def tidy_table(table: Table, options: Mapping[str, Any], habits: Mapping[str, An
     used = {key: settings.get(key) for key in ("missing", "timezone", "events", "decimal", "encoding")}
     used |= {
         "time": row_keys.time_columns,
-        "series": row_keys.series_columns or None,
+        "series": row_keys.series_columns or settings.get("series"),
+        "gap_codes": table.gap_codes or None,
         "time_format": row_keys.times.format,
     }
     used |= dict(zip(("channel", "value"), long))
@@ -104,14 +108,23 @@ def _names_quantities(table: Table, name: str, series: Array) -> bool:
     return bool((within.var() < 0.2 * overall.var()).any())
 
 
+def _keep_conditions(table: Table, row_keys: keys.Keys, columns: _Columns) -> None:
+    """Numbers that tell series apart may be their conditions, such as each run's temperature. They stay at hand."""
+    for name in row_keys.series_columns:
+        if not roles.names_series(name) and (values := as_numbers(table, name, report=False)) is not None:
+            columns.aside[name] = values[columns.rows]
+
+
 def _keep_channels(table: Table, row_keys: keys.Keys, columns: _Columns, missing: Any) -> None:
     """Set counters, ids and the like aside, and blank the missing values of the rest."""
     in_file_order = slice(None) if (columns.rows[1:] > columns.rows[:-1]).all() else np.argsort(columns.rows)
-    time = row_keys.times.values[keys.as_index(columns.rows[in_file_order], len(table.frame))]
+    rows, names = keys.as_index(columns.rows[in_file_order], len(table.frame)), list(columns.numbers)
+    time, series = row_keys.times.values[rows], row_keys.series[rows]
     for name, values in list(columns.numbers.items()):
-        if reason := "a code" * (name in table.codes) or roles.why_not_a_channel(
-            name, values[in_file_order], time, list(columns.numbers)
-        ):
+        others = [other for other in names if other != name]
+        is_first = table.from_file and name == table.frame.columns[0]
+        candidate = bookkeeping.Candidate(name, values[in_file_order], time, series, others, is_first)
+        if reason := "a code" if name in table.codes else bookkeeping.why_not_a_channel(candidate):
             table.notes.append(f"{name!r} is {reason}, not a channel; it can still be given a role")
             columns.aside[name] = columns.numbers.pop(name)
     columns.numbers.update(without_missing(table, columns.numbers, missing))
@@ -128,7 +141,7 @@ def _long_columns(table: Table, settings: Mapping[str, Any], as_before: bool) ->
     channels = sorted(filter(roles.names_channel, texts), key=lambda name: -head[name].nunique())
     values = sorted(filter(roles.names_value, head), key=lambda name: -head[name].astype(str).str.contains(r"\d").sum())
     channel, value = given.get("channel") or next(iter(channels), None), given.get("value") or next(iter(values), None)
-    if channel and value:
+    if channel and value and (given or not _is_wide_after_all(head, channel, value)):
         return [channel, value]
     filters = [name for name in (*texts, *filter(table.find, ["fid"])) if roles.squashed(name) in roles.FILTERS]
     filters = [name for name in filters if name in head and 1 < head[name].nunique() <= MOST_FILTERS]
@@ -141,6 +154,15 @@ def _long_columns(table: Table, settings: Mapping[str, Any], as_before: bool) ->
             f"to read {table.source} as a long table, give both {spell_option('channel')} and {spell_option('value')}"
         )
     return []
+
+
+def _is_wide_after_all(head: pd.DataFrame, channel: str, value: str) -> bool:
+    """Whether a table has other measurements beside its `value`, and its `channel` may name a place or a thing."""
+    if roles.squashed(channel) not in roles.ALSO_THINGS:
+        return False
+    others = head.drop(columns=value).select_dtypes("float")
+    describing = bookkeeping.ERRORS | roles.TIME
+    return any((column % 1 > 0).any() and not describing & set(words(str(name))) for name, column in others.items())
 
 
 def _wide(table: Table, row_keys: keys.Keys, rows: Array, names: list[str], settings: Mapping[str, Any]) -> _Columns:

@@ -12,7 +12,7 @@ import xarray as xr
 from latentdyn.errors import DataError
 from latentdyn.io import axis, conventions, frames, keys, roles
 from latentdyn.io.limits import LIMIT
-from latentdyn.io.numbers import without_missing
+from latentdyn.io.markers import without_missing
 from latentdyn.io.ragged import instance_of_rows, with_rows_in_use
 from latentdyn.io.table import Table, spell_option
 from latentdyn.io.tidy import MOST_CELLS, READING, Tidy
@@ -67,6 +67,7 @@ def tidy_dataset(
             if dim not in frames.RESERVED and data[dim].dtype.kind in "iufUO":
                 table.frame[str(dim)] = data[dim].variable.to_base_variable().set_dims(sizes).values.ravel()
                 table.attributes[str(dim)] = dict(data[dim].attrs)
+        table.recall(habits)
         result = _cell_for_cell(table, channels, table.settings(options, habits))
         result.grid = data, time, dims
     else:
@@ -201,4 +202,5 @@ def _cell_for_cell(table: Table, channels: list[str], settings: Mapping[str, Any
         else:
             coords[name] = ("obs", keys.label_array(frame[name].to_numpy()), table.attributes[name])
     options = {"time": [time]} | ({"missing": settings["missing"]} if "missing" in settings else {})
+    options |= {"gap_codes": table.gap_codes} if table.gap_codes else {}
     return Tidy(xr.Dataset(variables, coords), table.notes, options)

@@ -13,6 +13,8 @@ from latentdyn.io.tidy import ONLY_SERIES, Tidy
 from latentdyn.io.zones import ZONE
 from latentdyn.units import are_same, unit_of
 
+SEAM = 0.1  # the share of the shorter of two parts that they may have in common, if one continues the other
+
 
 def joined(parts: Mapping[Any, Tidy], source: str) -> Tidy:
     """Each part is a series, unless it names its own. Names that two parts use at once get the part's prefixed."""
@@ -20,7 +22,7 @@ def joined(parts: Mapping[Any, Tidy], source: str) -> Tidy:
     tables = {name: _table(name, part.data) for name, part in parts.items()}
     table = pd.concat(tables, names=["part", None]).reset_index("part", names="__part")
     spans = table.groupby(["series", "__part"]).time.agg(["min", "max"]).sort_values(["series", "min"])
-    if (spans["min"] < spans.groupby("series")["max"].shift()).any():
+    if cover_same_times(spans):
         table["series"] = table["__part"].astype(str) + "/" + table["series"].astype(str)
     table = table.drop(columns="__part").iloc[np.lexsort((table["time"], pd.factorize(table["series"])[0]))]
     variables = {}
@@ -30,7 +32,33 @@ def joined(parts: Mapping[Any, Tidy], source: str) -> Tidy:
     channels = {key for part in parts.values() for key in part.data.data_vars}
     data = xr.Dataset(variables, attrs={"source": source}).set_coords([key for key in variables if key not in channels])
     notes = dict.fromkeys(note for part in parts.values() for note in part.notes)
-    return Tidy(data, [f"{len(parts)} parts", *notes], next(iter(parts.values())).options)
+    return Tidy(data, [f"{len(parts)} parts", *notes], _shared_options(parts, source))
+
+
+def cover_same_times(spans: pd.DataFrame) -> bool:
+    """Whether two parts of a series run side by side, and do not just share a few rows where one continues the other.
+
+    `spans` has each part's `min` and `max` time. It is indexed by `series`, and sorted by that and by `min`.
+    """
+    before = spans.groupby("series").shift()
+    shared = np.minimum(before["max"], spans["max"]) - spans["min"]
+    shorter = np.minimum(before["max"] - before["min"], spans["max"] - spans["min"])
+    return bool(((shared >= SEAM * shorter) & (before["max"] > spans["min"])).any())
+
+
+def _shared_options(parts: Mapping[Any, Tidy], source: str) -> dict[str, Any]:
+    """The first part's reading options, with what all parts showed of their codes for a gap."""
+    each = [part.options for part in parts.values()]
+    if len(widths := sorted({options["array_channels"] for options in each if "array_channels" in options})) > 1:
+        raise DataError(
+            f"the arrays of {source} have from {widths[0]} to {widths[-1]} channels. If time runs along their last "
+            "axis, give array.T for each; otherwise give all the same columns, with NaN where one was not read"
+        )
+    codes: dict[str, dict[str, bool]] = {}
+    for options in each:
+        for name, verdicts in options.get("gap_codes", {}).items():
+            codes[name] = verdicts | codes.get(name, {})
+    return each[0] | ({"gap_codes": codes} if codes else {})
 
 
 def _table(name: Any, data: xr.Dataset) -> pd.DataFrame:

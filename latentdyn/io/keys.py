@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
-from latentdyn.io import axis
+from latentdyn.io import axis, strays
 from latentdyn.io import series as finding_series
 from latentdyn.io import time_columns as finding
 from latentdyn.io.numbers import as_numbers
@@ -21,7 +21,6 @@ from latentdyn.io.times import ELAPSED, Times
 from latentdyn.io.zones import ENDS, TICK, ZONE
 
 Array = np.ndarray
-STRAY_SHARE, YEAR = 0.05, np.timedelta64(365, "D")
 
 
 @dataclass(frozen=True)
@@ -122,30 +121,9 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
     _check_unreadable(table, keys)
     if times.how == ELAPSED and not taken and table.from_file and not series_columns:
         _check_midnight(table, times.values)
-    if times.values.dtype.kind == "M" and len(stray := _stray_rows(keys)):
-        table.lose(
-            f"{len(stray)} rows are dated years from all the others, first data row {stray[0] + 1} at "
-            f"{pd.Timestamp(times.values[stray[0]])}; they are left out, as the clock must have jumped"
-        )
-        keys.readable[stray] = False
+    if times.values.dtype.kind == "M":
+        keys.readable[strays.rows_of_a_wrong_clock(table, times.values, series, keys.readable)] = False
     return keys
-
-
-def _stray_rows(keys: Keys) -> Array:
-    """A few rows that lie far beyond their series: amid its other rows, or else decades later."""
-    rows = np.flatnonzero(keys.readable)
-    if len(rows) < 20 or np.ptp(keys.times.values[rows]) < YEAR:
-        return rows[:0]
-    time, series = pd.Series((keys.times.values[rows] - keys.times.values[rows[0]]) / YEAR), keys.series[rows]
-    low, high = (
-        time.groupby(series).quantile(share, method).reindex(series).to_numpy()
-        for share, method in ((STRAY_SHARE, "higher"), (1 - STRAY_SHARE, "lower"))
-    )
-    far = np.maximum(low - time, time - high).to_numpy() > np.maximum(3 * (high - low), 1)
-    far &= np.bincount(series)[series] >= 20
-    usual = pd.Series(np.where(far, np.nan, 1.0)).groupby(series)
-    amid = (usual.ffill().notna() & usual.bfill().notna()).to_numpy()
-    return rows[far & (amid | (time - high > 20).to_numpy())]
 
 
 def _check_midnight(table: Table, hours: Array) -> None:

@@ -1,9 +1,8 @@
-"""Numbers from text, and the values that stand for no reading."""
+"""Numbers from text."""
 
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,6 @@ from latentdyn.io.limits import SIDES
 from latentdyn.io.table import Table, spell_option
 
 BLANKS = ["", *"NA na NaN nan NAN N/A n/a #N/A <NA> NaT null NULL None - -- --- .".split()]
-SENTINELS = [-99, -99.9, -99.99, -200, -999, -999.9, -999.99, -6999, -7999, -9999, -9999.9, -99999, -32768]
-SENTINELS += [-888.888, -888.88, -32767, -(2**31)]
-SENTINELS += [999, 999.9, 6999, 7999, 9999, 9999.9, 99999, 32767, 65535]
 NUMBER = re.compile(r"[+\-−]?(\d[\d.,'’\u00a0\u202f ]*|[.,]\d+)([eE][+-]?\d+)?[%*#]?")
 _LIMIT = r"^([<>≤≥])=? ?(.+)$"
 _PACKED = r"[+-]?\d+(,\w+)+"
@@ -132,53 +128,3 @@ def as_limits(table: Table, name: str) -> dict[str, np.ndarray]:
     signs, limits = _limits(pd.Series([str(text).strip() for text in uniques], dtype=object), table.decimal)
     by_side = {side: np.append(np.where(signs == sign, limits, np.nan), np.nan)[codes] for side, sign in SIDES.items()}
     return {side: side_limits for side, side_limits in by_side.items() if not np.isnan(side_limits).all()}
-
-
-def missing_for(missing: Any, name: str | None) -> list[Any]:
-    """The values declared missing in one channel, or with None in any. In a mapping, "*" stands for all."""
-    if isinstance(missing, Mapping):
-        keys = [key for key in missing if name is None or key in (name, "*")]
-        return [value for key in keys for value in missing_for(missing[key], name)]
-    return [] if missing is None else [missing] if np.ndim(missing) == 0 else list(missing)
-
-
-def without_missing(table: Table, channels: Mapping[str, np.ndarray], missing: Any) -> dict[str, np.ndarray]:
-    """Blank the declared values, and the usual codes for a gap where they lie far from a channel's readings."""
-    kept = {}
-    blanked: dict[float, dict[str, int]] = defaultdict(dict)
-    suspect: dict[float, dict[str, int]] = defaultdict(dict)
-    for name, values in channels.items():
-        for marker in pd.to_numeric(pd.Series(missing_for(missing, name), dtype=object), errors="coerce").dropna():
-            if (marked := np.isclose(values, marker, rtol=1e-7, atol=0)).any():
-                values, blanked[marker][name] = np.where(marked, np.nan, values), marked.sum()
-        while marker := _likely_marker(values):
-            values, suspect[marker][name] = np.where(values == marker, np.nan, values), (values == marker).sum()
-        kept[name] = values
-    for marker, counts in blanked.items():
-        table.notes.append(f"{_cells(counts)} hold {marker:g} and are taken as missing")
-    for marker, counts in suspect.items():
-        table.lose(
-            f"{_cells(counts)} hold {marker:g}, far from the rest, and are taken as gaps; "
-            f"say so with {spell_option('missing')}, or if they are readings, change their last digit"
-        )
-    return kept
-
-
-def _likely_marker(values: np.ndarray) -> float | None:
-    """An extreme of a channel that is a code for a gap. A setting of few levels may well have one of -200 or 999."""
-    for extreme in () if np.isnan(values).all() else (np.nanmin(values), np.nanmax(values)):
-        if np.isclose(extreme, SENTINELS, rtol=1e-7).any():
-            rest = values[np.isfinite(values) & (values != extreme)]
-            is_setting = len(np.unique(rest[:10_000])) < 3 and -999 < extreme < 9999
-            if not is_setting and (stands_apart(extreme, rest) if len(rest) else extreme < 0):
-                return float(extreme)
-    return None
-
-
-def _cells(counts: Mapping[str, int]) -> str:
-    return f"{sum(counts.values())} cells of {', '.join(map(repr, counts))}"
-
-
-def stands_apart(value: float, rest: np.ndarray) -> bool:
-    """Whether a value lies well away from all the `rest`."""
-    return bool(np.abs(rest - value).min() > 0.2 * np.ptp(np.quantile(rest, [0.1, 0.9])) + 0.05 * abs(value))

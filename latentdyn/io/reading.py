@@ -15,7 +15,7 @@ from latentdyn.errors import DataError
 from latentdyn.io import files, frames, grids, keys
 from latentdyn.io.arrays import from_arrays
 from latentdyn.io.joining import joined
-from latentdyn.io.numbers import missing_for
+from latentdyn.io.markers import missing_for
 from latentdyn.io.table import Table, from_frame, spell_option
 from latentdyn.io.tidy import Tidy
 from latentdyn.io.zones import ZONE
@@ -51,13 +51,13 @@ def read(
         data: A file (delimited text, a logger export, JSON, XML or GPX, netCDF, xlsx or Parquet), a folder or list
             with one series per file, a DataFrame, a Dataset or DataArray, or arrays `(times, values)`.
         time: The time column; or several, as in ["date", "clock"] or ["year", "month", "day"].
-        series: The column, or columns, that tell series apart.
+        series: The column, or columns, that tell series apart; "none" if all rows are one series.
         channel: In a long table, the column that names each reading's channel.
         value: In a long table, the column of readings.
         time_format: A `strptime` format; or "dmy", "mdy", "ymd", "epoch", "epoch_ms", "excel" or "number".
         timezone: The zone of times that state no offset, such as "Europe/Rome" or "+01:00".
         missing: Values that stand for no reading: one, a list, or a mapping by channel; "NAME=VALUE" is for
-            one channel too.
+            one channel too. The value "none" says that codes such as -999 are readings.
         decimal: The decimal mark, "." or ",".
         events: A text column that names kinds of event; or, if every row is an event, a name for them.
         header: In a text file or a workbook, the number of the line of column names, from 1; 0 if there is none.
@@ -131,7 +131,11 @@ def _dispatch(data: Any, options: Options, habits: Options) -> Tidy:
     if isinstance(data, np.ndarray) and data.ndim == 1 and {**options, **habits}.get("events"):
         return _dispatch(pd.DataFrame({"time": data}), options, habits)
     if isinstance(data, np.ndarray) or (isinstance(data, tuple) and len(data) == 2):
-        return _dispatch(from_arrays(*(data if isinstance(data, tuple) else (None, data))), options, habits)
+        time, values = data if isinstance(data, tuple) else (None, data)
+        labelled = from_arrays(time, values, habits.get("array_channels"))
+        opened = _dispatch(labelled, options, habits)
+        opened.options["array_channels"] = len(labelled.data_vars)
+        return opened
     raise DataError(f"cannot read a {type(data).__name__}; give a path, a DataFrame, a Dataset or (times, values)")
 
 
@@ -172,6 +176,7 @@ def asked_table(at: Any, habits: Options, calendar: bool, conditions: Sequence[s
     if not len(table.frame):
         raise DataError(f"{table.source} has no rows")
     settings = table.settings({}, habits)
+    table.recall(habits)
     settings.setdefault("series", table.find("series"))
     row_keys = keys.find_keys(table, settings, habits.get("time_format") if calendar else "number", [])
     if not row_keys.readable.all():

@@ -1,40 +1,46 @@
-"""Which column of a table tells its series apart: by its name, or by what it does to the times."""
+"""Which column of a table tells its series apart. Its values decide that; its name only lowers the bar."""
+
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
 
+from latentdyn.errors import DataError
 from latentdyn.io import roles
 from latentdyn.io.numbers import as_numbers, is_text
-from latentdyn.io.table import Table, spell_option
+from latentdyn.io.table import ONE_SERIES, Table, spell_option
 
 JUDGED_ROWS = 20_000
 NAME_IT = f"if the rows are several series, name their column with {spell_option('series')}"
+MANY_REPEATS = 0.3  # the share of the rows that repeat a time, above which they are likely to be several series
+LONG_PAUSE = 5  # in usual gaps between rows
 
 
 def by_name(table: Table, time_columns: list[str], taken: list[str]) -> list[str]:
-    """A column named like an id; or else, where times repeat, the one column of text that tells the rows apart."""
+    """A column that is named like an id and holds labels; and where times still repeat, the one that parts those.
+
+    Numbers under a name that readings have too, such as "well", are left to `by_effect`. A long table has its
+    readings in the columns that are `taken`, so there they are labels.
+    """
     frame = table.frame
     free = [name for name in frame if name not in (*time_columns, *taken)]
     named = [name for name in free if roles.names_series(name) and _could_label(table, name)]
-    for name in filter(roles.may_hold_readings, named.copy()):
-        if as_numbers(table, name, report=False) is not None:
-            times = frame[[*time_columns, *taken[:1]]].head(JUDGED_ROWS).dropna()
-            if not times.duplicated().any() and not _restarts(times.iloc[:, 0], frame[name]):
-                named.remove(name)
-    chosen = [min(named, key=lambda name: (name != "series", -frame[name].nunique()))] if named[1:] else named
+    sure = [name for name in named if taken or _holds_labels(table, name)]
+    chosen = [min(sure, key=lambda name: (name != "series", -frame[name].nunique()))] if sure else []
     if chosen == ["series"]:
         return chosen
     head = frame.iloc[:JUDGED_ROWS]
+    times = [head[name] for name in time_columns]
 
     def repeats(columns: list[str]) -> float:
         keyed = head[[*time_columns, *taken[:1], *columns]].dropna()
         return float(keyed.duplicated().mean()) if len(keyed) else 0.0
 
-    if (before := repeats(chosen)) > 0.3 and not _fill_each_other(
-        head.drop(columns=time_columns), [head[name] for name in time_columns]
-    ):
-        helpers = [name for name in free if name not in chosen and is_text(frame[name]) and _could_label(table, name)]
-        helpers = [name for name in {*helpers, *named} if repeats([*chosen, name]) < before / 10]
+    if (before := repeats(chosen)) > MANY_REPEATS and not _fill_each_other(head.drop(columns=time_columns), times):
+        texts = [name for name in free if is_text(frame[name]) and _could_label(table, name)]
+        helpers = [name for name in {*texts, *named} - set(chosen) if repeats([*chosen, name]) < before / 10]
+        same_time = (head[time_columns] == head[time_columns].shift()).all(axis=1)
+        helpers = [name for name in helpers if not _is_logged_at_changes(head[name], same_time)]
         if helpers and len({head[name].nunique() for name in helpers}) == 1:
             return [*chosen, min(helpers, key=free.index)]
         if chosen:
@@ -42,21 +48,52 @@ def by_name(table: Table, time_columns: list[str], taken: list[str]) -> list[str
     return chosen
 
 
-def _fill_each_other(rows: pd.DataFrame, times: list[pd.Series]) -> bool:
-    """Whether the rows of each time hold different channels, so that no reading repeats."""
-    numbers = rows.select_dtypes("number")
-    return not numbers.empty and numbers.notna().groupby(times).sum().max().max() <= 1
+def by_effect(table: Table, free: list[str], times: np.ndarray, channel: list[str]) -> list[str]:
+    """The column that parts the rows into records of their own, if there is one; of several, the one with the fewest.
+
+    `channel` is the column that names the channels of a long table. A column that may or may not is refused.
+    """
+    if times.dtype.kind == "M":
+        times = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    head = table.frame.head(JUDGED_ROWS)
+    rows = pd.DataFrame({"time": times[:JUDGED_ROWS]}, head.index)
+    if channel:
+        rows = rows[head[channel[0]] == head[channel[0]].mode().iloc[0]]
+    candidates = [
+        name
+        for name in free
+        if (free[1:] or channel or as_numbers(table, name, report=False) is None)
+        and (roles.names_series(name) or _could_part(head[name], len(rows)))
+        and _could_label(table, name)
+    ]
+    verdicts = {name: _is_of_series(table, name, rows.assign(label=head[name]).dropna()) for name in candidates}
+    found = sorted((name for name in candidates if verdicts[name]), key=lambda name: head[name].nunique())
+    parting = [name for name in found if head[name].nunique() > 1]
+    if parting:
+        return [*filter(roles.names_series, parting), *parting][:1]
+    for name in (name for name in candidates if verdicts[name] is None):
+        _refuse(table, name)
+    is_repeating = rows.time.dropna().duplicated().mean() > MANY_REPEATS
+    if is_repeating and not _fill_each_other(head.loc[rows.index, free], [rows.time]):
+        table.lose(f"many times repeat; {NAME_IT}")
+    return found[:1]
 
 
-def _restarts(times: pd.Series, labels: pd.Series) -> bool:
-    """Whether the labels come in one run each, of which one starts earlier than the one before it ended."""
-    changes = (labels != labels.shift())[times.index].to_numpy()[1:]
-    stamps = times.to_numpy() if not is_text(times) else times.astype(str).to_numpy()
-    return bool(changes.sum() < labels.nunique() and (stamps[1:] < stamps[:-1])[changes].any())
+def _refuse(table: Table, name: str) -> NoReturn:
+    raise DataError(
+        f"column {name!r} of {table.source} may tell series apart, or belong to one record; give "
+        f"{spell_option('series')} {name!r} for the first, or {ONE_SERIES!r} for the second"
+    )
+
+
+def _could_part(column: pd.Series, rows: int) -> bool:
+    """Whether a column of any name is full, has three rows or more to a label, and names no parts of the calendar."""
+    is_coarse = column.notna().mean() > 0.98 and 1 < column.nunique() <= rows / 3
+    return is_coarse and not roles.are_calendar_words(column)
 
 
 def _could_label(table: Table, name: str) -> bool:
-    """Labels repeat, and are text or whole numbers. A column called 'sensor' may well hold readings."""
+    """Labels repeat, and are text or whole numbers."""
     if name == "series":
         return True
     column = table.frame.iloc[:JUDGED_ROWS].dropna(thresh=2)[name].dropna()  # a footer is no label
@@ -73,49 +110,110 @@ def _could_label(table: Table, name: str) -> bool:
     )
 
 
-def by_effect(table: Table, free: list[str], times: np.ndarray, channel: list[str]) -> list[str]:
-    """The column that parts the rows into records of their own, if there is one; of several, the one with the fewest.
-
-    `channel` is the column that names the channels of a long table.
-    """
-    if times.dtype.kind == "M":
-        times = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    head = table.frame.head(JUDGED_ROWS)
-    rows = pd.DataFrame({"time": times[:JUDGED_ROWS]}, head.index)
-    if channel:
-        rows = rows[head[channel[0]] == head[channel[0]].mode().iloc[0]]
-    found = [
-        name
-        for name in free
-        if (is_text(head[name]) or len(free) > 1 or channel)
-        and head[name].notna().mean() > 0.98
-        and 1 < head[name].nunique() <= len(rows) / 3
-        and _could_label(table, name)
-        and not roles.are_calendar_words(head[name])
-        and _parts_records(rows.assign(label=head[name]).dropna(), as_numbers(table, name, report=False) is None)
-    ]
-    if (
-        not found
-        and rows.time.dropna().duplicated().mean() > 0.3
-        and not _fill_each_other(head.loc[rows.index, free], [rows.time])
-    ):
-        table.lose(f"many times repeat; {NAME_IT}")
-    return sorted(found, key=lambda name: head[name].nunique())[:1]
+def _holds_labels(table: Table, name: str) -> bool:
+    """Whether a column that is named like series holds text, or numbers under a name that no quantity has."""
+    numbers = as_numbers(table, name, report=False)
+    return name == "series" or numbers is None or (roles.names_id(name) and not roles.wanders(numbers))
 
 
-def _parts_records(rows: pd.DataFrame, is_word: bool) -> bool:
-    """Whether the labels come in blocks that each start anew or after a pause, or each keep a beat of their own."""
-    steps, changes = rows.time.diff()[1:], (rows.label != rows.label.shift())[1:]
-    own = rows.sort_values("time").groupby("label", sort=False, observed=True).time.diff().dropna()
-    if len(own) < 4 or (own == 0).mean() > 0.01 * is_word:
+def _is_of_series(table: Table, name: str, rows: pd.DataFrame) -> bool | None:
+    """Whether the column, which is the `label` beside the `time` of some `rows`, tells series apart; None if unsure."""
+    numbers = as_numbers(table, name, report=False)
+    if numbers is not None and roles.names_series(name):
+        rows = rows.assign(label=numbers[rows.index]).dropna()
+        return _are_numbered_series(rows, table.frame.loc[rows.index].drop(columns=name).select_dtypes("float"))
+    own_gaps = _gaps_within_labels(rows)
+    if len(own_gaps) < 4 or (own_gaps == 0).mean() > (0.01 if numbers is None else 0):
         return False
-    if changes.sum() < rows.label.nunique():
-        direction = np.sign(steps[~changes].median())
-        restarts = (direction * steps[changes] <= 0).any() and (direction * steps[~changes] >= 0).mean() > 0.98
-        return bool(restarts or (is_word and changes.sum() > 1 and steps[changes].abs().median() > 5 * own.median()))
-    pooled = rows.time.sort_values().diff().dropna()
-    keeps_beat = (np.abs(own / own.median() - 1) < 0.15).mean() > 0.8
-    if (pooled == 0).mean() > 0.05:
-        return bool(is_word or keeps_beat)
-    has_one_beat = (np.abs(pooled / pooled.median() - 1) < 0.15).mean() > 0.7
-    return bool(keeps_beat and changes.mean() > 0.8 and not has_one_beat)
+    if not _come_in_blocks(rows.label):
+        return _run_side_by_side(rows, is_word=numbers is None)
+    if _start_anew(rows):  # A record that was sorted by a state starts anew too, but its times keep one beat.
+        return None if _keeps_one_beat(rows.time) else True
+    pauses = rows.time.diff()[_changes(rows.label)].abs()
+    return None if numbers is None and len(pauses) > 1 and pauses.median() > LONG_PAUSE * own_gaps.median() else False
+
+
+def _are_numbered_series(rows: pd.DataFrame, readings: pd.DataFrame) -> bool | None:
+    """As `_is_of_series`, for whole numbers under a name such as "well" or "run", beside columns of `readings`."""
+    labels = rows.label
+    if rows.empty or _is_logged_at_changes(labels, rows.time.diff() == 0):
+        return False
+    if _come_in_blocks(labels):
+        is_counted = labels.iloc[0] in (0, 1) and (np.diff(labels.unique()) == 1).all()
+        return True if labels.nunique() == 1 or is_counted or _start_anew(rows) else None
+    repeats, own_repeats = rows.time.duplicated().mean(), rows.duplicated().mean()
+    if (repeats > 0.05 and own_repeats < repeats / 10) or _take_turns(labels):
+        return True
+    if roles.wanders(rows.sort_values("time").label.to_numpy()):
+        return False
+    within = readings - readings.groupby(labels).transform("mean")
+    sets_levels = (within.var() < 0.5 * readings.var()).any()
+    spacings = np.diff(np.unique(labels))
+    lie_on_no_scale = spacings.max() > 10 * spacings.min()
+    are_mixed = labels.value_counts().min() >= 3 and _changes(labels).mean() > 0.4
+    return True if are_mixed and (sets_levels or lie_on_no_scale) else None
+
+
+def _take_turns(labels: pd.Series) -> bool:
+    """Whether the label changes in nearly every row, and each is nearly always followed by the same one."""
+    pairs = pd.DataFrame({"label": labels, "next": labels.shift(-1)}).dropna().value_counts()
+    return bool(_changes(labels).mean() > 0.8 and pairs.groupby("label").max().sum() > 0.9 * pairs.sum())
+
+
+def _keeps_one_beat(times: pd.Series) -> bool:
+    return _is_even(times.sort_values().diff().dropna(), 0.7)
+
+
+def _is_even(gaps: pd.Series, share: float) -> bool:
+    """Whether more than this `share` of the gaps lie within 15% of their median."""
+    return bool((np.abs(gaps - gaps.median()) < 0.15 * gaps.median()).mean() > share)
+
+
+def _changes(labels: pd.Series) -> pd.Series:
+    """Whether each row has another label than the one before it."""
+    codes = pd.factorize(labels)[0]
+    return pd.Series(np.diff(codes, prepend=codes[:1]) != 0, labels.index)
+
+
+def _come_in_blocks(labels: pd.Series) -> bool:
+    return bool(_changes(labels).sum() < labels.nunique())
+
+
+def _gaps_within_labels(rows: pd.DataFrame) -> pd.Series:
+    return rows.sort_values("time").groupby("label", sort=False, observed=True).time.diff().dropna()
+
+
+def _start_anew(rows: pd.DataFrame) -> bool:
+    """Whether time runs one way in each block of labels, and some block goes back over a tenth of the one before it.
+
+    A setpoint that is logged twice at each step does not go back, and a clock that leaves summer time goes back little.
+    """
+    steps, changes = rows.time.diff(), _changes(rows.label)
+    within = steps[~changes].dropna()
+    direction = np.sign(within.sum())
+    spans = rows.groupby(changes.cumsum()).time.agg(np.ptp).to_numpy()
+    goes_back = -direction * steps[changes].to_numpy() > spans[:-1] / 10
+    return bool(goes_back.any() and (direction * within >= 0).mean() > 0.98)
+
+
+def _run_side_by_side(rows: pd.DataFrame, is_word: bool) -> bool:
+    """Whether labels that come back share their times, or take turns and each keep a beat of their own."""
+    if _is_logged_at_changes(rows.label, rows.time.diff() == 0):
+        return False
+    each_keeps_beat = _is_even(_gaps_within_labels(rows), 0.8)
+    if rows.time.duplicated().mean() > 0.05:
+        return is_word or each_keeps_beat
+    return bool(each_keeps_beat and _changes(rows.label).mean() > 0.8 and not _keeps_one_beat(rows.time))
+
+
+def _is_logged_at_changes(labels: pd.Series, same_time: pd.Series) -> bool:
+    """Whether the labels are a state that is logged before and after each change, in two rows of the `same_time`."""
+    changes = _changes(labels)
+    is_pair = same_time & ~same_time.shift(fill_value=False) & ~same_time.shift(-1, fill_value=False)
+    return bool((changes & is_pair).sum() > 0.8 * changes.sum())
+
+
+def _fill_each_other(rows: pd.DataFrame, times: list[pd.Series]) -> bool:
+    """Whether the rows of each time hold different channels, so that no reading repeats."""
+    numbers = rows.select_dtypes("number")
+    return not numbers.empty and numbers.notna().groupby(times).sum().max().max() <= 1

@@ -1,6 +1,7 @@
 """Several tables of one file as one: chosen, joined end to end, or labelled by their titles."""
 
 import contextlib
+import itertools
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,10 +10,13 @@ import pandas as pd
 
 from latentdyn.errors import DataError
 from latentdyn.io import axis, roles
+from latentdyn.io.joining import cover_same_times
+from latentdyn.io.numbers import as_numbers
 from latentdyn.io.table import Table, distinct, spell_option
 from latentdyn.io.time_columns import find_time
 from latentdyn.units import are_same, unit_of
 
+OTHER_LEVEL = 3  # in widths of the wider of two tables' ranges; no trend or season leaves such a gap between them
 CHOOSE = f"to read one of the tables alone, give its number with {spell_option('table')}"
 
 
@@ -81,7 +85,11 @@ def _joined(tables: Mapping[int, Table], time: list[str], source: str, options: 
         for (number, table), title in zip(tables.items(), titles):
             others = [name for name in table.frame if name not in (*time, *labels)]
             table.rename(dict(zip(others, distinct([f"{title or f'table {number + 1}'} {name}" for name in others]))))
+    elif not overlap and len(set(titles)) > 1 and not labels:
+        _check_levels(list(tables.values()), time, source)
     whole = _end_to_end(tables, source)
+    if not overlap:
+        _drop_copies(whole, [len(table.frame) for table in tables.values()])
     if overlap and len(set(titles)) > 1:
         whole.notes.append(f"{len(tables)} tables cover the same times, so each channel has its table's title")
     elif overlap or len(set(titles[1:]) - {""}) > 0:
@@ -90,6 +98,31 @@ def _joined(tables: Mapping[int, Table], time: list[str], source: str, options: 
     else:
         whole.notes.append(f"{len(tables)} tables are joined end to end")
     return whole
+
+
+def _check_levels(tables: list[Table], time: list[str], source: str) -> None:
+    """Refuse to join tables with titles of their own if a channel lies at quite another level in each."""
+    for first, second in itertools.pairwise(tables):
+        for name in (name for name in first.frame if name in second.frame and name not in time):
+            both = [as_numbers(table, name, report=False) for table in (first, second)]
+            read = [values[np.isfinite(values)] for values in both if values is not None]
+            if len(read) < 2 or min(len(np.unique(values)) for values in read) < 3:
+                continue
+            apart = max(read[0].min() - read[1].max(), read[1].min() - read[0].max())
+            if apart > OTHER_LEVEL * max(np.ptp(values) for values in read):
+                raise DataError(
+                    f"{name!r} lies near {np.median(read[0]):.4g} in {first.title!r} of {source}, and near "
+                    f"{np.median(read[1]):.4g} in {second.title!r}, so they may not be one record; {CHOOSE}"
+                )
+
+
+def _drop_copies(whole: Table, lengths: list[int]) -> None:
+    """Drop each row that an earlier table has too, as monthly sheets do that share their last and first hours."""
+    part = pd.Series(np.repeat(np.arange(len(lengths)), lengths))
+    content = pd.util.hash_pandas_object(whole.frame.astype(str), index=False)
+    if (is_copy := (part > part.groupby(content).transform("min")) & whole.frame.notna().any(axis=1)).any():
+        whole.frame = whole.frame[~is_copy].reset_index(drop=True)
+        whole.notes.append(f"{is_copy.sum()} rows stand in two tables, and are taken once")
 
 
 def _overlap(tables: Mapping[int, Table], time: list[str], labels: list[str], usual: str | None) -> bool:
@@ -110,6 +143,6 @@ def _overlap(tables: Mapping[int, Table], time: list[str], labels: list[str], us
             .time.agg(["min", "max"])
             .sort_values(["series", "min"])
         )
-        if np.any(spans["min"] < spans.groupby("series")["max"].shift()):
+        if cover_same_times(spans):
             return True
     return False

@@ -8,13 +8,15 @@ import pandas as pd
 
 from latentdyn.errors import DataError
 from latentdyn.io import roles
-from latentdyn.io.numbers import as_numbers, is_text, without_missing
+from latentdyn.io.markers import without_missing
+from latentdyn.io.numbers import as_numbers, is_text
 from latentdyn.io.sniffing import is_value
 from latentdyn.io.table import Table, words
 from latentdyn.units import are_same
 
 NO_READING = re.compile(r"(?i)\s*(invalid|bad|missing|erroneous|rejected|not[ _]valid|no[ _]data)\s*$")
 STATUS = {*roles.FLAG, "quality", "validity"}
+MEASURED_QUALITY = re.compile(r"\b(air|water|sleep) quality$")  # It may be "bad" while all readings are good.
 SETTING_ROWS = 30
 
 
@@ -41,7 +43,8 @@ def apply_scales(table: Table, rest: list[str], missing: Any) -> None:
 
 def blank_invalid(table: Table, rest: list[str], long: list[str]) -> None:
     """Blank the readings that a column of statuses calls invalid: those of the channel that it names, or all."""
-    for status in (name for name in rest if STATUS & set(words(name)) and is_text(table.frame[name])):
+    statuses = [name for name in rest if STATUS & set(words(name)) and is_text(table.frame[name])]
+    for status in (name for name in statuses if not MEASURED_QUALITY.search(" ".join(words(name)))):
         codes, texts = pd.factorize(table.frame[status])
         invalid = np.array([*(bool(NO_READING.match(str(text))) for text in texts), False])[codes]
         stem = set(words(status)) - STATUS - {"data", "reading", "value", "code"}
@@ -75,10 +78,15 @@ def _in_first_spellings(units: pd.Series) -> pd.Series:
 
 
 def drop_settings(table: Table) -> None:
-    """Drop an instrument's settings that stand beside the first rows: distinct words, and values next to them."""
+    """Drop an instrument's settings that stand beside the first rows: distinct words, and values next to them.
+
+    Their columns have no names. Under names, the same look is that of remarks beside a few samples.
+    """
     frame = table.frame
     for key, value in zip(frame, frame.columns[1:]) if len(frame) > SETTING_ROWS else ():
         keys = frame[key].head(SETTING_ROWS).dropna()
+        if not re.fullmatch(r"column \d+", value):
+            continue
         if not (is_text(keys) and len(keys) > 2 and keys.is_unique and not keys.astype(str).map(is_value).any()):
             continue
         if frame[key].count() == len(keys) and frame[value][frame[key].isna()].isna().all():

@@ -12,6 +12,7 @@ from latentdyn.errors import DataError, warn
 from latentdyn.io.preamble import Preamble
 
 Names = str | Iterable[str] | None
+ONE_SERIES = "none"  # as the column of series, it says that there is none
 
 
 @dataclass
@@ -28,6 +29,7 @@ class Table:
         title: The line above its header, and `preamble` the settings there.
         shared_names: What columns are called where the table is joined with others.
         parted: For a column that holds a part of another, that one's name and the rows of the part.
+        gap_codes: By channel, whether each usual code such as -999 that it holds is a gap.
         quiet: Whether its losses go without a warning, because it is only being tried out.
     """
 
@@ -45,6 +47,7 @@ class Table:
     preamble: Preamble = field(default_factory=lambda: Preamble([]))
     shared_names: dict[str, str] = field(default_factory=dict)
     parted: dict[str, tuple[str, np.ndarray]] = field(default_factory=dict)
+    gap_codes: dict[str, dict[str, bool]] = field(default_factory=dict)
     quiet: bool = False
 
     def lose(self, note: str) -> None:
@@ -78,6 +81,8 @@ class Table:
 
     def columns(self, names: Any, option: str) -> list[str]:
         """The columns that an option names: one, a list, or several joined by commas."""
+        if option == "series" and isinstance(names, str) and names == ONE_SERIES and not self.find(names):
+            return []
         if not isinstance(names, list | tuple):
             names = [names] if self.find(names) else str(names).split(",")
         for name in names:
@@ -88,6 +93,10 @@ class Table:
                 )
         return [str(self.find(name)) for name in names]
 
+    def recall(self, habits: Mapping[str, Any]) -> None:
+        """Take over what the codes meant in earlier data, which a few later rows could not show."""
+        self.gap_codes = {name: dict(codes) for name, codes in habits.get("gap_codes", {}).items()}
+
     def settings(self, options: Mapping[str, Any], habits: Mapping[str, Any]) -> dict[str, Any]:
         """The user's options, over the format's hints, over those earlier habits that fit this table."""
         usable = {key: value for key, value in habits.items() if key in ("missing", "timezone", "events")}
@@ -95,6 +104,8 @@ class Table:
             names = [name for key in keys for name in listed(habits.get(key))]
             if len(names) >= len(keys) and all(self.find(name) for name in names):
                 usable |= {key: habits[key] for key in keys}
+        if habits.get("series") == ONE_SERIES:
+            usable["series"] = ONE_SERIES
         return usable | self.hints | dict(options)
 
 

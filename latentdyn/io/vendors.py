@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from latentdyn.io.numbers import stands_apart
+from latentdyn.io.markers import stands_apart
 from latentdyn.io.sniffing import SPACES, TextLayout, split
 from latentdyn.io.table import Table, distinct
 

@@ -33,7 +33,7 @@ def medians(result):
 
 @pytest.mark.parametrize("question", ["predict", "sample", "latent", "components"])
 def test_a_covariate_that_contradicts_its_series_is_refused(runs, decay, question):
-    with pytest.raises(ld.DataError, match="'heat' as 3.0 for series 'run 1', which has 1.*new series"):
+    with pytest.raises(ld.DataError, match=r"'heat' as 3\.0 for series 'run 1', which has 1.*new series"):
         getattr(decay, question)(runs, pd.DataFrame({"series": "run 1", "time": [5.0], "heat": 3}))
 
 

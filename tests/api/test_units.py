@@ -78,7 +78,7 @@ def tanks():
             "bar": (both, np.full(level.shape, 0.005), {"units": "degC"}),
             "power": (both, np.full(level.shape, 2.0), {"units": "kW"}),
         },
-        {"time": ("time", HOURS, {"units": "hours"}), "size": ("tank", size, {"units": "m3"}), "tank": list("abc")},
+        {"time": ("time", HOURS, {"units": "hours"}), "size": ("tank", size, {"units": "m3"})},
     )
 
 

@@ -112,7 +112,7 @@ def test_a_networks_file_holds_no_names_and_still_knows_its_stations(settings, t
     xr.testing.assert_equal(loaded.predict(backwards, ["2024-01-03"]), model.predict(backwards, ["2024-01-03"]))
     sums = [each.aggregate(backwards, "6h", horizon="6h", **day).level.sel(statistic="q50") for each in (loaded, model)]
     np.testing.assert_allclose(*sums)
-    with pytest.raises(ld.DataError, match="'Elm' .* is not a station"):
+    with pytest.raises(ld.DataError, match=r"'Elm' .* is not a station"):
         loaded.forecast(table.replace("Elm Road", "Elm"))
 
 
