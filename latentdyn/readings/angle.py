@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -13,9 +14,13 @@ from latentdyn.data.panel import Encoded, Observed
 from latentdyn.readings.base import Asked, Channel, Choice, Column, Reading
 from latentdyn.readings.continuous import Continuous
 from latentdyn.readings.mixture import Mixture
+from latentdyn.units import unit_of
 
 Array = np.ndarray
 RADIAL_NODES = 48
+ANGULAR_UNIT = re.compile(r"(?i)(°|º|deg(rees?)?|rad(ians?)?)[ _.]?(t|true|n|north|e|east|m|mag|magnetic)?")
+ANGULAR_NAME = re.compile(r"(?i)dir(ection|n)?(?![a-z])|(?<![a-z])wd(?![a-z])|heading|azimuth|angle|longitude")
+FEWEST_LEVELS = 5  # of a direction; fewer are the settings of a switch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,12 +38,21 @@ class Angle(Reading):
 
     @classmethod
     def recognises(cls, column: Column) -> bool:
-        """Whether the readings fill one turn, and changes of nearly a full one are commoner than those of half."""
+        """Whether the readings fill one turn, jump between its ends, and seem to be of a direction.
+
+        A heater that draws 8 W or 340 W jumps too. So the unit or the name must be an angle's, or else the readings
+        must crowd up to both ends of the turn, as those of a direction do that passes through north.
+        """
         turn, values = _turn(column), column.values
         changes = np.abs(column.changes()) / turn
         full, half = (changes > 7 / 8).sum(), (np.abs(changes - 0.5) < 1 / 16).sum()
         start = -turn / 2 * (values.min() < 0)
-        return bool(start <= values.min() and values.max() <= start + turn and full >= max(5, half))
+        if not (start <= values.min() and values.max() <= start + turn and full >= max(5, half)):
+            return False
+        if unit := unit_of(column.attributes):
+            return bool(ANGULAR_UNIT.fullmatch(unit))
+        shares = (values - start) / turn
+        return bool(ANGULAR_NAME.search(column.name)) or (_crowd_at_zero(shares) and _crowd_at_zero(1 - shares))
 
     @classmethod
     def fit(cls, column: Column, choice: Choice) -> "Angle":
@@ -61,6 +75,14 @@ class Angle(Reading):
     def encoded(self, column: Column) -> Sequence[Encoded]:
         radians = column.values * (math.tau / self.turn)
         return Encoded(self.cosine.scaled(np.cos(radians))), Encoded(self.sine.scaled(np.sin(radians)))
+
+    def doubts(self, column: Column) -> Iterator[str]:
+        outside = np.abs(column.values - self.start - self.turn / 2) > self.turn / 2
+        if self.guessed and outside.any():
+            yield (
+                f"was taken for an angle in training, but reads {column.values[outside][0]:g}, outside one turn; "
+                "if it is none, fit again with kinds='continuous'"
+            )
 
     def _in_range(self, radians: Array) -> Array:
         return (radians * self.turn / math.tau - self.start) % self.turn + self.start
@@ -114,5 +136,17 @@ class Angle(Reading):
         return special.logsumexp(terms, 0) + math.log(math.tau / self.turn)
 
 
+def _crowd_at_zero(shares: Array) -> bool:
+    """Whether readings, as shares of a turn, go on right up to its start, and do not gather about a level near it.
+
+    Of those in the first eighth, an even density puts a quarter below half of their median. A tenth is asked for.
+    """
+    near, levels = shares[shares <= 1 / 8], np.unique(shares)
+    if not len(near) or len(levels) < FEWEST_LEVELS:
+        return False
+    resolution = 1.01 * np.diff(levels).min()
+    return bool(np.mean(near <= max(np.median(near) / 2, resolution)) >= 0.1)
+
+
 def _turn(column: Column) -> float:
-    return math.tau if str(column.attributes.get("units", "")).lower().startswith("rad") else 360.0
+    return math.tau if unit_of(column.attributes).lower().startswith("rad") else 360.0

@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -146,9 +146,10 @@ class Continuous(Channel):
             yield Contradiction(really_negative(column), "never negative", dataclasses.replace(self, signed=True))
 
     def unconstrained(self, **scales: float) -> "Continuous":
-        """A plain continuous channel with these `scales`, which are this channel's by default."""
-        scales = {"centre": self.centre, "scale": self.scale} | scales
-        return Continuous(name=self.name, family=self.family, spread=self.spread, error=self.error, **scales)  # type: ignore[arg-type]
+        """A plain continuous channel with this one's link, and with its scales unless others are given."""
+        names = [field.name for field in dataclasses.fields(Continuous) if field.name != "censored"]
+        fields: dict[str, Any] = {name: getattr(self, name) for name in names} | scales
+        return Continuous(**fields)
 
     def proportional(self, lowest: float) -> Self:
         """Unless readings reach zero, the log link's shift becomes negligible and its range far wider."""

@@ -51,15 +51,18 @@ class Total(Continuous):
 
     @classmethod
     def fit(cls, column: Column, choice: Choice) -> "Total":
+        """A record that was only guessed to be a total may be a growth that compounds, and so may get a log scale."""
         (low, high), column = choice.bounds or (None, None), _sound(column)
         channel = cls(name=column.name, family=choice.family or cls.families[0], low=low, high=high)
-        return channel.fitted(dataclasses.replace(column, values=column.values + _lost(column)), "identity")
+        link = None if choice.kind is None else "identity"
+        return channel.fitted(dataclasses.replace(column, values=column.values + _lost(column)), link)
 
     def describe(self) -> str:
-        return "running total"
+        return "running total, log scale" if self.link == "log" else "running total"
 
     def contradictions(self, column: Column) -> Iterator[Contradiction]:
         yield Contradiction(_falls(column), "a running total that never falls", self.unconstrained())
+        yield from super().contradictions(column)
 
     def doubts(self, column: Column) -> Iterator[str]:
         yield from beyond_bounds(column, self.low, self.high)
