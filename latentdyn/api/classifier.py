@@ -13,21 +13,32 @@ from sklearn.utils.validation import check_is_fitted
 from latentdyn.api.base import Estimator
 from latentdyn.data.panel import Panel
 from latentdyn.data.sources import Source, open_source
-from latentdyn.errors import DataError
-from latentdyn.io.table import Names
-from latentdyn.labels import views
+from latentdyn.errors import DataError, warn
+from latentdyn.io.table import Names, listed
+from latentdyn.labels import given, views
 from latentdyn.labels.learners import MANY_SERIES, Ridge, Stack, Trees
+from latentdyn.labels.lengths import Lengths
+from latentdyn.labels.spectra import Spectra
 from latentdyn.schema.columns import Columns
 from latentdyn.schema.schema import Schema
 from latentdyn.storage import codec
 
 Array = np.ndarray
-VIEWS = ("trees on summaries", "regression on summaries", "regression on convolutions", "ODE-RNN")
+VIEWS = (
+    "trees on summaries",
+    "regression on summaries",
+    "regression on convolutions",
+    "regression on spectra",
+    "ODE-RNN",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Fitted:
-    """The parts in the order of `VIEWS`. `readers` are None, or a torch module that the codec holds as weights."""
+    """The parts in the order of `VIEWS`. `readers` are None, or a torch module that the codec holds as weights.
+
+    A file of format 4 has no `spectra`, and so no `on_spectra` and no `lengths`.
+    """
 
     schema: Schema
     habits: Mapping[str, Any]
@@ -36,17 +47,29 @@ class _Fitted:
     on_summaries: Ridge
     kernels: views.Kernels
     on_convolutions: Ridge
+    spectra: Spectra | None
+    on_spectra: Ridge | None
     readers: Any
     stack: Stack
+    lengths: Lengths | None
     validation: Mapping[str, float]
 
     def chances(self, panel: Panel) -> Array:
         summaries, series = views.summaries(panel), np.arange(len(panel.offsets) - 1)
         scores = [self.trees.scores(summaries), self.on_summaries.scores(summaries)]
         scores.append(self.on_convolutions.scores(self.kernels.features(panel)))
+        if self.spectra and self.on_spectra:
+            scores.append(self.on_spectra.scores(self.spectra.features(panel)))
         if self.readers is not None:
             scores.append(np.mean([reader.scores(panel, series) for reader in self.readers], 0))
-        return self.stack.chances(np.array(scores))
+        chances = self.stack.chances(np.array(scores))
+        if self.spectra and self.lengths and len(unusual := self.lengths.unusual(panel)):
+            warn(
+                f"{len(unusual)} series are shorter or longer than those of the fit, so they are labelled from windows "
+                "of them, and less surely; fit on series of their length for better labels"
+            )
+            chances[unusual] = self.lengths.chances(panel, unusual, self.spectra)
+        return chances
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -54,7 +77,7 @@ class SeriesClassifier(ClassifierMixin, Estimator):
     """A classifier of whole irregular series, with calibrated probabilities. It takes any data that `LatentODE` does.
 
     It weighs several views of the series by their held-out evidence: summaries of each channel, random convolutions,
-    and an ODE-RNN that is trained on the labels. That one joins from 500 series on, or if `steps` is given.
+    spectra, and an ODE-RNN that is trained on the labels. That one joins from 500 series on, or if `steps` is given.
 
     Args:
         targets: As for `LatentODE`, like `static`, `counts` and `angles`.
@@ -70,23 +93,31 @@ class SeriesClassifier(ClassifierMixin, Estimator):
     angles: Names = None
 
     def fit(self, data: Any, y: Any) -> Self:
-        """Learn the labels `y`: a Series or a mapping by series, a list in the series' order, or one for each row."""
+        """Learn the labels `y`: a Series or a mapping by series, a list in the series' order, or one for each row.
+
+        Beside series without names, as in an array, a Series goes by position. The labels' own column is left out.
+        """
         self._check_settings()
         if self.warm_start or self.checkpoint:
             raise DataError("a SeriesClassifier is always fitted afresh; leave out warm_start= and checkpoint=")
         source, rng = open_source(data), np.random.default_rng(self.seed)
-        labels, classes = pd.factorize(_by_series(source, y), sort=True)
+        as_given = given.by_series(source, y)
+        labels, classes = pd.factorize(as_given, sort=True)
         if len(classes) < 2 or np.bincount(labels).min() < 2 or len(labels) < 6:
             counts = dict(zip(classes.tolist()[:10], np.bincount(labels).tolist()))
             raise DataError(f"a classifier needs six series, two classes and two series of each class; y has {counts}")
         columns = Columns(targets=self.targets, static=self.static, counts=self.counts, angles=self.angles, periods=[])
-        schema = Schema.fit(source.records, columns)
-        panel = schema.panel(source.records)
+        declared = [*listed(self.targets), *listed(self.static), *listed(self.counts), *listed(self.angles)]
+        records = given.without_labels(source.records, as_given, getattr(y, "name", None), declared)
+        schema = Schema.fit(records, columns)
+        panel = schema.panel(records)
         summaries, kernels = views.summaries(panel), views.Kernels.drawn(len(labels), len(schema.channels), rng)
         trees, by_trees = Trees.fit(summaries, labels, self.seed)
         on_summaries, by_summaries = Ridge.fit(summaries, labels)
         on_convolutions, by_convolutions = Ridge.fit(kernels.features(panel), labels)
-        held_out = [by_trees, by_summaries, by_convolutions]
+        spectra = Spectra.of(panel)
+        on_spectra, by_spectra = Ridge.fit(spectra.features(panel), labels)
+        held_out = [by_trees, by_summaries, by_convolutions, by_spectra]
         readers, self.history_ = None, pd.DataFrame(columns=["member", "step", "loss", "validation"])
         if self.steps or len(labels) >= MANY_SERIES:
             from latentdyn.labels import network
@@ -106,8 +137,11 @@ class SeriesClassifier(ClassifierMixin, Estimator):
             on_summaries=on_summaries,
             kernels=kernels,
             on_convolutions=on_convolutions,
+            spectra=spectra,
+            on_spectra=on_spectra,
             readers=readers,
             stack=stacks["model"],
+            lengths=Lengths.fit(panel, labels, spectra, rng),
             validation={name: -float(np.log(chance).mean()) for name, chance in hits.items()},
         )
         self._end_fit(complete=True, continued=False)
@@ -146,7 +180,7 @@ class SeriesClassifier(ClassifierMixin, Estimator):
 
     def score(self, data: Any, y: Any) -> float:
         """The share of the series that get their label, which is given as in `fit`."""
-        return float(np.mean(self.predict(data) == _by_series(self._source(data), y)))
+        return float(np.mean(self.predict(data) == given.by_series(self._source(data), y)))
 
     def _saved(self) -> tuple[dict[str, Any], codec.Arrays, pd.DataFrame]:
         if not all(isinstance(label, str | int | float) for label in self._fitted.classes):
@@ -160,31 +194,3 @@ class SeriesClassifier(ClassifierMixin, Estimator):
             readers = self._readers(self._fitted.schema, len(self._fitted.classes))
             readers = codec.with_weights(readers, tensors, f"{state['readers'][codec.MODULE]}.")
             self._fitted = dataclasses.replace(self._fitted, readers=readers.eval())
-
-
-def _by_series(source: Source, y: Any) -> Array:
-    """The label of each series, in the order of the records."""
-    records, (given, place) = source.records, (source.given, source.tidy.place)
-    names = records.names.astype(str)
-    y = y.to_series() if hasattr(y, "to_series") else pd.Series(y) if isinstance(y, Mapping) else y
-    if np.ndim(y) != 1:
-        raise DataError("y must hold one label for each series, best as a pandas Series that is indexed by series")
-    if isinstance(given, pd.DataFrame) and len(y) == len(given) > len(names):
-        series = records.series[np.argsort(records.order)][place]
-        by_series = pd.Series(np.asarray(y, object))[place >= 0].groupby(series[place >= 0])
-        if (several := by_series.nunique() > 1).any():
-            raise DataError(f"series {names[several.idxmax()]!r} has several labels in y; give it one")
-        labels = by_series.first()
-    elif isinstance(y, pd.Series):
-        y = y.set_axis(["/".join(map(str, key)) if isinstance(key, tuple) else str(key) for key in y.index])
-        if len(unknown := y.index.difference(names)) or not y.index.is_unique:
-            fault = f"the series {unknown[0]!r}, which {records.source} lacks" if len(unknown) else "a series twice"
-            raise DataError(f"y labels {fault}; index y by the names of the series, such as {list(names[:3])}")
-        labels = y.reindex(names)
-    elif len(y) == len(names):
-        labels = pd.Series(np.asarray(y))
-    else:
-        raise DataError(f"y has {len(y)} labels, but {records.source} has {len(names)} series; give one for each")
-    if (missing := labels.isna().to_numpy()).any():
-        raise DataError(f"series {names[missing.argmax()]!r} has no label in y; give it one, or leave its rows out")
-    return np.array(labels.tolist())

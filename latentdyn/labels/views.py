@@ -14,6 +14,11 @@ MOST_KERNELS, MOST_WORK = 600, 2e11  # for each dilation, and the multiplication
 WILDEST = 6.0  # in standard deviations
 
 
+def spans(panel: Panel) -> Array:
+    """The length (series,) of each series, in model time."""
+    return panel.time[panel.offsets[1:] - 1] - panel.time[panel.offsets[:-1]]
+
+
 def summaries(panel: Panel) -> Array:
     """For each series (series, features): covariates, length, and each channel's levels, course and readings."""
     series, values = panel.series, pd.DataFrame(panel.values.clip(-WILDEST, WILDEST), dtype=float)
@@ -29,23 +34,40 @@ def summaries(panel: Panel) -> Array:
     return np.column_stack([*tables, panel.static, np.log1p(last - first)])
 
 
-def curves(panel: Panel) -> Array:
-    """Each series (series, channels, POINTS) interpolated over its own length. A channel that it lacks is 0."""
+def curves(panel: Panel, most_readings: float) -> Array:
+    """Each series (series, channels, POINTS) interpolated over its own length. A channel that it lacks is 0.
+
+    More than `most_readings` are first averaged around each point, so that a fast signal does not pass for a slow one.
+    """
     result = np.zeros((len(panel.offsets) - 1, panel.values.shape[1], POINTS), np.float32)
     for curve, start, stop in zip(result, panel.offsets, panel.offsets[1:]):
         time, values = panel.time[start:stop], panel.values[start:stop].clip(-WILDEST, WILDEST)
         grid, read = np.linspace(time[0], time[-1], POINTS), ~np.isnan(values)
         for channel in np.flatnonzero(read.any(0)):
-            curve[channel] = np.interp(grid, time[read[:, channel]], values[read[:, channel], channel])
+            readings = time[read[:, channel]], values[read[:, channel], channel]
+            if len(readings[0]) > most_readings:
+                readings = _averaged(grid, *readings)
+            curve[channel] = np.interp(grid, *readings)
     return result
+
+
+def _averaged(grid: Array, time: Array, values: Array) -> tuple[Array, Array]:
+    """The mean time and the mean value of the readings that are nearest to each point of a grid, if it has any."""
+    nearest = np.unique(np.searchsorted((grid[1:] + grid[:-1]) / 2, time), return_inverse=True)[1]
+    counts = np.bincount(nearest)
+    return np.bincount(nearest, time) / counts, np.bincount(nearest, values) / counts
 
 
 @dataclass(frozen=True)
 class Kernels:
-    """Random `weights` (dilations, channels x TAPS, kernels) and `biases`, as in ROCKET (Dempster et al. 2020)."""
+    """Random `weights` (dilations, channels x TAPS, kernels) and `biases`, as in ROCKET (Dempster et al. 2020).
+
+    `most_readings` is as in `curves`.
+    """
 
     weights: Array
     biases: Array
+    most_readings: float = 2 * POINTS
 
     @classmethod
     def drawn(cls, series: int, channels: int, rng: np.random.Generator) -> "Kernels":
@@ -60,7 +82,7 @@ class Kernels:
 
     def features(self, panel: Panel) -> Array:
         """Each kernel's largest response, and the share of its responses that are positive: (series, features)."""
-        whole, rows = curves(panel), []
+        whole, rows = curves(panel, self.most_readings), []
         for part in np.array_split(whole, -(-len(whole) // 64)):
             columns = []
             for dilation, weights, biases in zip(DILATIONS, self.weights, self.biases):

@@ -307,6 +307,9 @@ def _from_4_to_5(document: Document, tensors: dict[str, np.ndarray]) -> None:
     """
     if "schema" in document["state"]:
         _add_units_to_format_4(document["state"]["schema"])
+    if document["estimator"] == "SeriesClassifier":
+        document["state"] |= {"spectra": None, "on_spectra": None, "lengths": None}
+        document["state"]["kernels"]["most_readings"] = math.inf
     if document["estimator"] not in ("LatentODE", "LatentSDE"):
         return
     document["state"]["is_held_out"] = False

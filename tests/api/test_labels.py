@@ -1,14 +1,18 @@
 """`SeriesClassifier` and its learners."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 from scipy import special
 from sklearn.linear_model import Ridge as Reference
 from sklearn.model_selection import GroupKFold, cross_val_score
+from sklearn.utils import shuffle
 
 import latentdyn as ld
-from latentdyn.labels import learners
+from latentdyn.labels import learners, views
 
 
 def gestures(count, seed):
@@ -59,6 +63,96 @@ def test_faulty_labels_are_named(change, message):
     table, labels = gestures(12, 0)
     with pytest.raises(ld.DataError, match=message):
         ld.SeriesClassifier().fit(table, change(labels))
+
+
+Y = pd.Series(np.arange(24) % 2, name="label")
+LEVELS = np.random.default_rng(0).normal(size=(24, 20, 1)) + 3 * Y.to_numpy()[:, None, None]
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda values: values,
+        lambda values: (np.arange(20), values),
+        lambda values: list(values),
+        lambda values: [pd.DataFrame({"time": range(20), "x0": rows[:, 0]}) for rows in values],
+        lambda values: xr.DataArray(values[..., 0], {"time": range(20)}, ("case", "time")),
+    ],
+    ids=["array", "pair", "list", "tables", "grid"],
+)
+def test_shuffled_labels_go_by_position_beside_series_without_names(form):
+    values, labels = shuffle(LEVELS, Y, random_state=0)
+    model = ld.SeriesClassifier().fit(form(values), labels)
+    np.testing.assert_array_equal(model.predict(LEVELS), Y)
+    assert model.score(form(values[:9]), labels[:9]) == 1
+
+
+def as_table(values):
+    series, time = np.indices(values.shape[:2])
+    return pd.DataFrame({"series": series.ravel(), "time": time.ravel(), "x": values.ravel()})
+
+
+def test_shuffled_labels_go_by_name_beside_series_that_are_numbered_in_the_data():
+    grid = xr.DataArray(LEVELS[..., 0], {"case": range(24), "time": range(20)})
+    for data, labels in ((as_table(LEVELS), shuffle(Y, random_state=0)), (grid, Y[::-1]), (LEVELS, dict(Y[::-1]))):
+        np.testing.assert_array_equal(ld.SeriesClassifier().fit(data, labels).predict(data), Y)
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [lambda table: table.label, lambda table: Y.to_numpy(), lambda table: table.label.map({0: "well", 1: "ill"})],
+    ids=["column", "values", "renamed"],
+)
+def test_the_labels_own_column_is_not_learned_from(labels, rng):
+    table = as_table(rng.normal(size=(24, 20))).assign(label=Y.repeat(20).to_numpy())
+    model = ld.SeriesClassifier().fit(table, labels(table))
+    np.testing.assert_array_equal(model.predict_proba(table), model.predict_proba(table.drop(columns="label")))
+    assert model.validation_["model"] > 0.5
+
+
+def test_a_column_that_may_be_the_labels_code_must_be_declared(rng):
+    table = as_table(rng.normal(size=(24, 20))).assign(dose=10 * Y.repeat(20).to_numpy())
+    with pytest.raises(ld.DataError, match=r"'dose'.* drop it.*static="):
+        ld.SeriesClassifier().fit(table, Y)
+    assert ld.SeriesClassifier(static="dose").fit(table, Y).score(table, Y) == 1
+    with pytest.raises(ld.DataError, match="'dose' holds the labels themselves"):
+        ld.SeriesClassifier(static="dose").fit(table, table.dose)
+
+
+def hums(rng, rates, rows, noise=0.3):
+    phase = np.multiply.outer(rates, np.arange(rows)) + rng.uniform(0, 7, (len(rates), 1))
+    return (np.sin(phase) + rng.normal(0, noise, phase.shape))[..., None]
+
+
+def test_fast_signals_are_told_apart(rng):
+    def records():
+        return hums(rng, np.where(Y, 0.9, 0.7) * rng.uniform(0.92, 1.08, 24), 1500)
+
+    assert ld.SeriesClassifier().fit(records(), Y).score(records(), Y) == 1
+
+
+def test_a_fast_signal_leaves_no_slow_alias_in_a_curve(rng):
+    slow = np.sin(np.linspace(0, 6, 3801))
+    fast = np.sin(2 * np.pi * 0.1002 * np.arange(3801))  # Every 40th reading of it makes a slow wave.
+    panel = SimpleNamespace(offsets=np.array([0, 3801]), time=np.arange(3801.0), values=(slow + fast)[:, None])
+    np.testing.assert_allclose(views.curves(panel, 192)[0, 0], slow[::40], atol=0.05)
+
+
+@pytest.mark.parametrize("rows", [20, 45, 200])
+def test_series_of_another_length_get_their_labels(rows, rng):
+    model = ld.SeriesClassifier().fit(hums(rng, np.where(Y, 0.8, 0.5), 60), Y)
+    with pytest.warns(ld.LatentdynWarning, match="24 series are shorter or longer"):
+        assert model.score(hums(rng, np.where(Y, 0.8, 0.5), rows), Y) > 0.9
+
+
+@pytest.mark.parametrize("rows", [2, 12, 30])
+def test_a_part_that_lacks_the_evidence_gets_no_confidence(rows, rng):
+    labels = np.arange(80) % 2
+    values = rng.normal(size=(2, 80, 60, 1))
+    values[:, :, 55:, 0] += np.where(labels, 3, -3)[:, None]
+    model = ld.SeriesClassifier().fit(values[0], labels)
+    assert model.score(values[1], labels) > 0.95
+    assert model.predict_proba(values[1, :, :rows]).max(1).mean() < 0.65
 
 
 def test_the_ridges_held_out_scores_are_those_of_leaving_one_out(rng):
