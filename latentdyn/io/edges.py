@@ -38,10 +38,19 @@ def without_footer(raw: bytes, start: int, layout: TextLayout, table: Table) -> 
         return raw
     if len(opened) < sum(any(cells) for cells in rows[opened[0] : opened[-1]]) / 1.5:
         return raw
+    if _are_labelled_rows(footer, rows[opened[-1]]):
+        return raw
     note = f"{len(footer)} closing lines are left out, the first {' '.join(footer[0]).strip()[:60]!r}"
     like_rows = any(2 * sum(map(is_value, cells)) >= len(layout.names) for cells in footer if cells[0][0] != "#")
     (table.lose if like_rows else table.notes.append)(note)
     return raw[: len(raw) - sum(len(line) + 1 for line in lines[opened[-1] + 1 :]) + 1]
+
+
+def _are_labelled_rows(lines: list[list[str]], last_row: list[str]) -> bool:
+    """Whether closing lines have their values where a row has, and share labels, as the rows of a well "B7" do."""
+    places = [is_value(cell) for cell in last_row[1:]]
+    alike = [cells[0] for cells in lines if any(places) and [is_value(cell) for cell in cells[1:]] == places]
+    return len(set(alike)) < len(alike)
 
 
 def without_cut_line(raw: bytes, start: int, layout: TextLayout, table: Table) -> bytes:

@@ -146,6 +146,8 @@ def _long_columns(table: Table, settings: Mapping[str, Any], as_before: bool) ->
     filters = [name for name in (*texts, *filter(table.find, ["fid"])) if roles.squashed(name) in roles.FILTERS]
     filters = [name for name in filters if name in head and 1 < head[name].nunique() <= MOST_FILTERS]
     brightness = [name for word in roles.BRIGHTNESS for name in head if roles.squashed(name) == word]
+    if not any(roles.OF_THE_SKY & set(words(name)) for name in head):  # Water has a flux through a filter too.
+        brightness = []
     series = table.columns(settings["series"], "series") if settings.get("series") else []
     if filters and brightness and table.from_file and not (given or as_before or filters[0] in series):
         return [filters[0], brightness[0]]

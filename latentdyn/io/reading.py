@@ -3,6 +3,7 @@
 import codecs
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from latentdyn.io.zones import ZONE
 from latentdyn.units import unit_of
 
 Options = Mapping[str, Any]
+ABOUT_A_FOLDER = re.compile(r"(?i)(readme|licen[cs]e)([-_ ]\w+\.(md|rst|txt|pdf)|\.\w+)?")
 IN_MEMORY = (tuple, pd.DataFrame, xr.Dataset, np.ndarray)
 
 
@@ -147,7 +149,7 @@ def _path(path: Path, options: Options, habits: Options) -> Tidy:
             return frames.tidy_table(files.parquet(path, path), options, habits)
     if path.is_dir():
         paths = sorted(inner for inner in path.iterdir() if inner.is_file() and not inner.name.startswith((".", "~$")))
-        paths = [inner for inner in paths if not inner.stem.upper().startswith(("README", "LICEN"))]
+        paths = [inner for inner in paths if not ABOUT_A_FOLDER.fullmatch(inner.name)]
         if not paths:
             raise DataError(f"the folder {path} has no files")
         return _joined(_named_files(paths), options, habits, str(path))

@@ -6,7 +6,8 @@ import pandas as pd
 from latentdyn.io.table import words
 
 TIME = set("time timestamp datetime date epoch unix unixtime elapsed zeit datum fecha yyyymmdd".split())
-TIME |= {"jd", "mjd", "hjd", "bjd", "btjd", "bkjd"}
+JULIAN = {"jd", "mjd", "hjd", "bjd", "btjd", "bkjd"}
+TIME |= JULIAN
 PARTS = ("year yr yy yyyy", "month mon mo mm", "day dy dd", "hour hr hh", "minute min mn mi", "second sec ss")
 DAY_OF_YEAR = ("doy", "jday", "yday", "julianday", "dayofyear", "ddd")
 TIME_UNITS = {f"{unit}{s}" for unit in ("year", "month", "week", "day", "hour", "minute", "second") for s in ("", "s")}
@@ -16,6 +17,7 @@ CHANNEL = set("channel parameter param variable measurement metric quantity anal
 ALSO_THINGS = {"field", "tag"}  # of those, the ones that may name a farm's field or an animal's tag
 FILTERS = {"band", "filter", "filtercode", "passband", "fid", "flt", "f"}  # of a light curve, which part its brightness
 BRIGHTNESS = ("mag", "magnitude", "magpsf", "flux", "m")
+OF_THE_SKY = JULIAN | {"mag", "magnitude", "magpsf", "passband"}  # One of these words marks a light curve.
 VALUE = {"value", "val", "reading", "result", "state"}
 FLAG = {"flag", "flags", "qc", "qa", "cd", "status", "qualifier"}
 _CALENDAR = (

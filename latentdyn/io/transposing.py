@@ -30,7 +30,10 @@ def _labels_before_times(cells: list[str], any_numbers: bool) -> int | None:
 
 
 def runs_across(lines: list[str], separator: str) -> bool:
-    """Whether the first lines hold a row of times, with labelled rows of readings below it and no row of names."""
+    """Whether the first lines hold a row of times, with labelled rows of readings below it and no row of names.
+
+    Under a header such as "time,400,410,420", rows that open with a number are those of an ordinary table.
+    """
     for number, line in enumerate(lines[:200]):
         if (labels := _labels_before_times(cells := split(line, separator), False)) is not None:
             below = [split(line, separator) for line in lines[number + 1 : number + 30]]
@@ -39,6 +42,7 @@ def runs_across(lines: list[str], separator: str) -> bool:
             if (
                 rows
                 and not dated
+                and (LOOKS_LIKE_TIME.match(cells[labels]) or not all(map(is_value, rows[0][:labels])))
                 and len(rows[0]) >= len(cells) - 1
                 and len({tuple(row[:labels]) for row in rows}) == len(rows)
             ):

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import latentdyn as ld
+from latentdyn.data.cadence import is_logged_on_change
 from latentdyn.readings import Choice, Column, fit_reading
 
 
@@ -129,6 +130,12 @@ def test_a_growth_that_only_rises_gets_its_log_scale_and_a_meter_does_not(rng):
 )
 def test_look_alikes_of_totals_bounds_zeros_and_switches_stay_plain(make, rng):
     assert kind_of(make(rng)).kind == "continuous"
+
+
+def test_readings_on_a_beat_or_of_fine_values_are_not_logged_on_change(rng):
+    uneven, levels = np.cumsum(rng.exponential(1, 200)), np.arange(200) % 4
+    pairs = [(uneven, levels), (np.arange(200.0), levels), (uneven, rng.normal(size=200)), (uneven, levels // 2)]
+    assert [is_logged_on_change(*pair) for pair in pairs] == [True, False, False, False]
 
 
 def test_a_column_that_is_read_once_late_in_each_series_is_no_covariate(rng):

@@ -325,3 +325,48 @@ def test_labels_that_resemble_blanks_or_numbers_with_a_unit_stay_labels(read_tex
 
 def test_a_whole_last_line_without_an_end_is_kept(read_text):
     assert read_text(TABLE.to_csv(index=False, float_format="%.2f").rstrip()).temp.count() == 240
+
+
+@pytest.mark.parametrize("first", [0, 900])
+def test_channels_that_are_called_by_their_wavelengths_are_not_times_along_a_row(read_text, first):
+    spectra = pd.DataFrame({str(400 + 10 * k): TEMP + k for k in range(6)})
+    table = pd.concat([pd.DataFrame({"time": first + ROWS}), spectra], axis=1)
+    data = read_text(table)
+    assert (list(data), data.time.values.tolist()) == (list(spectra), table.time.tolist())
+
+
+def test_the_flux_through_a_filter_is_no_light_curve(read_text):
+    data = read_text(TABLE.assign(filter=np.where(ROWS < 120, "old", "new"), flux=WAVE))
+    assert (list(data), data.flux.count()) == (["temp", "flux"], 240)
+
+
+def test_labels_that_end_in_a_letter_are_no_readings_in_that_unit(read):
+    data = read(
+        TABLE.assign(
+            shift=[f"{1 + row % 3}{'AB'[row // 120]}" for row in ROWS], current=[f"{value} A" for value in WAVE]
+        )
+    )
+    assert (list(data), data.current.units) == (["temp", "current"], "A")
+
+
+def test_a_folder_loses_only_its_readme_and_its_licence(tmp_path):
+    for name in ("licensed_wells.csv", "readme_meter.csv", "north.csv"):
+        TABLE.to_csv(tmp_path / name, index=False)
+    for name in ("README.md", "LICENSE", "licence.txt"):
+        (tmp_path / name).write_text("Words.")
+    assert names(ld.read(tmp_path)) == ["licensed_wells", "north", "readme_meter"]
+
+
+def test_rows_that_open_with_a_word_are_no_footer(read_text):
+    wells = pd.concat([TABLE.assign(well="12"), TABLE[:20].assign(well="B7")])[["well", "time", "temp"]]
+    assert read_text(wells).temp.count() == 260
+
+
+def test_a_few_columns_that_are_called_by_the_clock_are_no_day(read_text):
+    data = read_text(pd.DataFrame({"date": WEEKS, "08:00": TEMP[:60], "20:00": TEMP[60:120]}))
+    assert list(data) == ["08:00", "20:00"]
+
+
+def test_days_that_start_at_midnight_do_not_close_their_intervals(read_text):
+    assert "closes_interval" not in read_text(TABLE.rename(columns={"time": "weekend time"})).time.attrs
+    assert "closes_interval" in read_text(TABLE.rename(columns={"time": "end time"})).time.attrs
