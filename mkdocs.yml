@@ -4,6 +4,7 @@ nav:
   - tutorial.md
   - Guides:
       - data.md
+      - guesses.md
       - readings.md
       - forecasting.md
       - uncertainty.md
