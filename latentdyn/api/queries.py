@@ -60,7 +60,7 @@ def at_own_rows(source: Source, schema: Schema) -> Queries:
     back = np.argsort(records.order)
     exposure = records.numbers(schema.roles.exposure)[back] if schema.roles.exposure else 1.0
     return dataclasses.replace(
-        _along_obs(source, records.series[back], records.time[back]),
+        _labelled_as(source.tidy.data.time, _along_obs(source, records.series[back], records.time[back]), source),
         exposure=np.nan_to_num(exposure, nan=1.0),
         own_rows=True,
     )
@@ -71,7 +71,16 @@ def at_times(source: Source, at: Any) -> Queries:
     time = source.records.clock.numbers(at)
     if not len(time):
         raise DataError("at= holds no times")
-    return for_every_series(source, time)
+    return _labelled_as(at, for_every_series(source, time), source)
+
+
+def _labelled_as(times: Any, asked: Queries, source: Source) -> Queries:
+    """The queries, labelled with the user's own `times`. To a model's unit and back, their last digit could change."""
+    clock, name = source.records.clock, source.layout.time
+    if clock.scale == 1:
+        return asked
+    exact = dataclasses.replace(clock, scale=1.0).numbers(times)
+    return dataclasses.replace(asked, coords={**asked.coords, name: asked.coords[name].copy(data=exact)})
 
 
 def at_table(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any]) -> tuple[Source, Queries]:
@@ -95,7 +104,7 @@ def at_table(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any])
     stated = converting.in_fitted_units(stated, schema.units, roles, schema.network)
     records = conditions.with_covariates(records, stated, [*roles.static, *(roles.starts or ())])
     records = conditions.with_drive(records, stated, _driving_columns(schema))
-    queries = _along_obs(source, series, time)
+    queries = _labelled_as(table.time, _along_obs(source, series, time), source)
     if roles.exposure and roles.exposure in stated.columns:
         exposure = stated.numbers(roles.exposure)[np.argsort(order)]
         if not (exposure > 0).all():

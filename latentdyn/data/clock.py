@@ -133,10 +133,11 @@ class Clock:
         return np.round(numbers * 1e6).astype("timedelta64[us]")
 
     def duration(self, value: Any, name: str) -> float:
-        """A positive length of time: "24h" or a timedelta for dates, and a number otherwise."""
+        """A positive length of time: "24h" or a timedelta for dates and for numbers in a known unit, or a number."""
+        tick = self.tick or (self._stated_seconds() if _is_duration(value) else None)
         try:
-            if self.calendar or self.tick:
-                length = _seconds(value, self.tick) / (1 if self.calendar else self.tick or 1)
+            if self.calendar or tick:
+                length = _seconds(value, tick) / (1 if self.calendar else tick or 1)
             else:
                 length = _number(value)
         except (ValueError, TypeError, OverflowError) as error:
@@ -145,6 +146,11 @@ class Clock:
         if not 0 < length < math.inf:
             raise DataError(f"{name} must be positive and finite, got {value!r}")
         return length * self.scale
+
+    def _stated_seconds(self) -> float | None:
+        """How many seconds the `unit` has, if it is one of time."""
+        conversion = units.conversion(self.unit, "s") if self.unit else None
+        return conversion.factor if conversion else None
 
     def spell(self, length: float) -> str:
         sizes = (("y", YEAR), ("d", DAY), ("h", 3600), ("min", 60)) if self.calendar else ()
@@ -160,6 +166,10 @@ def _rescaled(times: np.ndarray, factor: float) -> np.ndarray:
     with np.errstate(all="ignore"):
         power = 10.0 ** (DIGITS - np.ceil(np.log10(np.abs(product))))
         return np.where(np.isfinite(product * power), np.round(product * power) / power, product)
+
+
+def _is_duration(value: Any) -> bool:
+    return isinstance(value, datetime.timedelta | np.timedelta64) or str(value)[-1:].isalpha()
 
 
 def _are_numpy_dates(times: Any) -> bool:

@@ -23,7 +23,7 @@ def scores(schema: Schema, test: Trials, forecasts: dict[str, Forecast]) -> xr.D
     ]
     squared, crps, coverage, count = np.moveaxis(np.array(table), -1, 0)
     variables = {"rmse": np.sqrt(squared), "crps": crps, "coverage": coverage, "count": count.astype(int)}
-    leads = schema.clock.lengths(schema.plan.horizon * np.arange(1, test.bins + 1) / test.bins)
+    leads = test.records.clock.lengths(schema.plan.horizon * np.arange(1, test.bins + 1) / test.bins)
     coords = dict(zip(DIMS, (list(forecasts), names, leads)))
     return xr.Dataset({name: (DIMS, values) for name, values in variables.items()}, coords)
 

@@ -142,6 +142,22 @@ def test_times_are_given_and_answered_in_the_datas_own_unit(tanks, fitted):
     assert fitted.predict(minutes, pd.to_timedelta(["3h"])).time.item() == 180
 
 
+def test_converted_times_keep_their_labels_to_the_last_digit(tanks, fitted, rng):
+    seconds = restated(tanks, "time", "s", 3600 + rng.random())
+    at = rng.uniform(0, 9000, 30)
+    np.testing.assert_array_equal(fitted.predict(seconds, at).time, at)
+    np.testing.assert_array_equal(fitted.predict(seconds, pd.DataFrame({"tank": 0, "time": at})).time, at)
+    np.testing.assert_array_equal(fitted.predict(seconds).time, np.tile(seconds.time, 3))
+    assert ld.backtest(fitted, seconds, refit=False).lead[-1] == pytest.approx(7200)
+
+
+def test_numbers_in_a_stated_unit_take_durations(tanks, fitted):
+    minutes = restated(tanks, "time", "min", 60)
+    model = ld.LatentODE(**fitted.get_params() | {"time_unit": "1h", "horizon": "2h"}).fit(minutes)
+    assert model.parameters_["gain"] == pytest.approx(1.5, rel=0.01)
+    assert model.forecast(minutes, origin=0).time[-1] == 120
+
+
 @pytest.mark.parametrize("header", ["time (min),x", "time_min,x", "minutes,x", "time,x\nmin,m"])
 def test_a_file_states_its_unit_of_time_in_a_name_or_a_row(header, tmp_path):
     level = 10 * np.exp(-0.3 * HOURS) + np.random.default_rng(0).normal(0, 0.01, len(HOURS))
