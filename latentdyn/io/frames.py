@@ -68,6 +68,7 @@ def tidy_table(table: Table, options: Mapping[str, Any], habits: Mapping[str, An
     used |= {
         "time": row_keys.time_columns,
         "series": row_keys.series_columns or settings.get("series"),
+        "not_series": [name for name in columns.numbers if roles.names_series(name)] or None,
         "gap_codes": table.gap_codes or None,
         "time_format": row_keys.times.format,
     }

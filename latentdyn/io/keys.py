@@ -103,16 +103,21 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
     time_columns = (
         table.columns(settings["time"], "time") if settings.get("time") is not None else finding.find_time(table)
     )
-    if settings.get("series") is not None:
+    busy = (*time_columns, *taken, *listed(settings.get("events")), *settings.get("not_series", ()))
+    free, is_declared = [name for name in table.frame if name not in busy], settings.get("series") is not None
+    if is_declared:
         series_columns = table.columns(settings["series"], "series")
     else:
-        series_columns = finding_series.by_name(table, time_columns, taken)
+        series_columns = finding_series.by_name(table, free, time_columns, taken[:1])
     series, names = labels(table, series_columns)
     times = axis.read_time(table, time_columns, settings, usual_format, series if series_columns else None)
-    if not series_columns and settings.get("series") is None:
-        free = [name for name in table.frame if name not in (*time_columns, *taken, *listed(settings.get("events")))]
-        series_columns = finding_series.by_effect(table, free, times.values, taken[:1])
-        series, names = labels(table, series_columns)
+    if not is_declared:
+        if series_columns:
+            found = finding_series.with_numbered_parts(table, series_columns, free, times.values)
+        else:
+            found = finding_series.by_effect(table, free, times.values, taken[:1])
+        if found != series_columns:
+            series_columns, (series, names) = found, labels(table, found)
     keys = Keys(time_columns, series_columns, times, series, names)
     zone = {None: "", "UTC": ", held as UTC"}.get(times.zone, f", in {times.zone} and held as UTC")
     table.notes.append(f"time read from {', '.join(map(repr, time_columns))} {times.how}{zone}")

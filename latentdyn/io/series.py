@@ -16,31 +16,36 @@ MANY_REPEATS = 0.3  # the share of the rows that repeat a time, above which they
 LONG_PAUSE = 5  # in usual gaps between rows
 
 
-def by_name(table: Table, time_columns: list[str], taken: list[str]) -> list[str]:
+def by_name(table: Table, free: list[str], time_columns: list[str], channel: list[str]) -> list[str]:
     """A column that is named like an id and holds labels; and where times still repeat, the one that parts those.
 
-    Numbers under a name that readings have too, such as "well", are left to `by_effect`. A long table has its
-    readings in the columns that are `taken`, so there they are labels.
+    Numbers under a name that readings have too, such as "well", must part some rows that share a time; `by_effect`
+    judges the others. In a long table, whose `channel` column is given, they cannot be readings.
     """
-    frame = table.frame
-    free = [name for name in frame if name not in (*time_columns, *taken)]
+    frame, head = table.frame, table.frame.iloc[:JUDGED_ROWS]
     named = [name for name in free if roles.names_series(name) and _could_label(table, name)]
-    sure = [name for name in named if taken or _holds_labels(table, name)]
-    chosen = [min(sure, key=lambda name: (name != "series", -frame[name].nunique()))] if sure else []
-    if chosen == ["series"]:
-        return chosen
-    head = frame.iloc[:JUDGED_ROWS]
+    if "series" in named:
+        return ["series"]
     times = [head[name] for name in time_columns]
 
     def repeats(columns: list[str]) -> float:
-        keyed = head[[*time_columns, *taken[:1], *columns]].dropna()
+        keyed = head[[*time_columns, *channel, *columns]].dropna()
         return float(keyed.duplicated().mean()) if len(keyed) else 0.0
 
+    def is_state(name: str) -> bool:
+        return _is_logged_at_changes(head[name], (head[time_columns] == head[time_columns].shift()).all(axis=1))
+
+    def holds_labels(name: str) -> bool:
+        if channel or (numbers := as_numbers(table, name, report=False)) is None:
+            return True
+        parts_repeats = repeats([]) > max(MANY_REPEATS, repeats([name])) and not is_state(name)
+        return (roles.names_id(name) or parts_repeats) and not roles.wanders(numbers)
+
+    chosen = sorted(filter(holds_labels, named), key=lambda name: -frame[name].nunique())[:1]
     if (before := repeats(chosen)) > MANY_REPEATS and not _fill_each_other(head.drop(columns=time_columns), times):
         texts = [name for name in free if is_text(frame[name]) and _could_label(table, name)]
         helpers = [name for name in {*texts, *named} - set(chosen) if repeats([*chosen, name]) < before / 10]
-        same_time = (head[time_columns] == head[time_columns].shift()).all(axis=1)
-        helpers = [name for name in helpers if not _is_logged_at_changes(head[name], same_time)]
+        helpers = [name for name in helpers if not is_state(name)]
         if helpers and len({head[name].nunique() for name in helpers}) == 1:
             return [*chosen, min(helpers, key=free.index)]
         if chosen:
@@ -53,10 +58,7 @@ def by_effect(table: Table, free: list[str], times: np.ndarray, channel: list[st
 
     `channel` is the column that names the channels of a long table. A column that may or may not is refused.
     """
-    if times.dtype.kind == "M":
-        times = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    head = table.frame.head(JUDGED_ROWS)
-    rows = pd.DataFrame({"time": times[:JUDGED_ROWS]}, head.index)
+    head, rows = table.frame.head(JUDGED_ROWS), _timed_rows(table, times)
     if channel:
         rows = rows[head[channel[0]] == head[channel[0]].mode().iloc[0]]
     candidates = [
@@ -77,6 +79,30 @@ def by_effect(table: Table, free: list[str], times: np.ndarray, channel: list[st
     if is_repeating and not _fill_each_other(head.loc[rows.index, free], [rows.time]):
         table.lose(f"many times repeat; {NAME_IT}")
     return found[:1]
+
+
+def with_numbered_parts(table: Table, chosen: list[str], free: list[str], times: np.ndarray) -> list[str]:
+    """The `chosen` columns, with one of numbers that parts their series further, as "run" does those of a site."""
+    named = [name for name in free if name not in chosen and roles.names_series(name)]
+    numbered = [name for name in named if as_numbers(table, name, report=False) is not None]
+    if chosen == ["series"] or not numbered:
+        return chosen
+    head = table.frame.head(JUDGED_ROWS)
+    series = head.groupby(chosen, observed=True, dropna=False).ngroup()
+    rows = _timed_rows(table, times)[series == series.mode().iloc[0]]
+    for name in (name for name in numbered if _could_label(table, name)):
+        labelled = rows.assign(label=head[name]).dropna()
+        if labelled.label.nunique() > 1 and _is_of_series(table, name, labelled):
+            suffices = series.groupby(head[name], observed=True).nunique().max() == 1
+            return [name] if suffices else [*chosen, name]
+    return chosen
+
+
+def _timed_rows(table: Table, times: np.ndarray) -> pd.DataFrame:
+    """The first rows, with their `time` as a number."""
+    if times.dtype.kind == "M":
+        times = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
+    return pd.DataFrame({"time": times[:JUDGED_ROWS]}, table.frame.index[:JUDGED_ROWS])
 
 
 def _refuse(table: Table, name: str) -> NoReturn:
@@ -110,12 +136,6 @@ def _could_label(table: Table, name: str) -> bool:
     )
 
 
-def _holds_labels(table: Table, name: str) -> bool:
-    """Whether a column that is named like series holds text, or numbers under a name that no quantity has."""
-    numbers = as_numbers(table, name, report=False)
-    return name == "series" or numbers is None or (roles.names_id(name) and not roles.wanders(numbers))
-
-
 def _is_of_series(table: Table, name: str, rows: pd.DataFrame) -> bool | None:
     """Whether the column, which is the `label` beside the `time` of some `rows`, tells series apart; None if unsure."""
     numbers = as_numbers(table, name, report=False)
@@ -138,12 +158,12 @@ def _are_numbered_series(rows: pd.DataFrame, readings: pd.DataFrame) -> bool | N
     labels = rows.label
     if rows.empty or _is_logged_at_changes(labels, rows.time.diff() == 0):
         return False
-    if _come_in_blocks(labels):
-        is_counted = labels.iloc[0] in (0, 1) and (np.diff(labels.unique()) == 1).all()
-        return True if labels.nunique() == 1 or is_counted or _start_anew(rows) else None
     repeats, own_repeats = rows.time.duplicated().mean(), rows.duplicated().mean()
     if (repeats > 0.05 and own_repeats < repeats / 10) or _take_turns(labels):
         return True
+    if _come_in_blocks(labels):
+        is_counted = labels.iloc[0] in (0, 1) and (np.diff(labels.unique()) == 1).all()
+        return True if labels.nunique() == 1 or is_counted or _start_anew(rows) else None
     if roles.wanders(rows.sort_values("time").label.to_numpy()):
         return False
     within = readings - readings.groupby(labels).transform("mean")

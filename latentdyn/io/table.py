@@ -99,7 +99,7 @@ class Table:
 
     def settings(self, options: Mapping[str, Any], habits: Mapping[str, Any]) -> dict[str, Any]:
         """The user's options, over the format's hints, over those earlier habits that fit this table."""
-        usable = {key: value for key, value in habits.items() if key in ("missing", "timezone", "events")}
+        usable = {key: value for key, value in habits.items() if key in ("missing", "timezone", "events", "not_series")}
         for keys in (("time",), ("series",), ("channel", "value")):
             names = [name for key in keys for name in listed(habits.get(key))]
             if len(names) >= len(keys) and all(self.find(name) for name in names):

@@ -206,6 +206,26 @@ def test_a_column_that_may_or_may_not_name_series_is_refused_with_both_options(r
     assert (name in one.data.data_vars) == (table[name].dtype.kind in "if")
 
 
+@pytest.mark.parametrize(
+    ("columns", "time", "wanted"),
+    [
+        ({"station": 101 + ROWS // 2 % 3, "layer": np.tile(["top", "bed"], 120)}, ROWS // 6, ["101/top", "101/bed"]),
+        ({"site": np.repeat(["A", "B"], 120), "run": 1 + ROWS // 40}, ROWS % 40 + ROWS / 999, ["1", "2"]),
+        ({"site": np.repeat(["A", "B"], 120), "run": 1 + ROWS // 40 % 3}, ROWS % 40 + ROWS / 999, ["A/1", "A/2"]),
+    ],
+)
+def test_numbered_series_may_lie_within_others(read, columns, time, wanted):
+    found = names(read(pd.DataFrame({"time": time, **columns, "temp": TEMP})))
+    assert (len(found), found[:2]) == (6, wanted)
+
+
+def test_a_channel_of_the_training_data_stays_one_in_a_few_later_rows():
+    table = beside_temp("well", 200 + WAVE).assign(site="A")
+    model = ld.LatentODE().fit(table.drop(columns="site"))
+    for later in (table[20:28], table[20:28].drop(columns="site"), table[5:20].drop(columns="site")):
+        assert model.predict(later, later.time[-1:]).well.sel(statistic="q50") == pytest.approx(210, abs=1)
+
+
 WEEKS = pd.date_range("1990-01-01", periods=60, freq="7D")
 SPOTS = pd.to_datetime(["1975-06-01", "1976-06-01"])
 
