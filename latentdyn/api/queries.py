@@ -103,7 +103,7 @@ def at_table(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any])
     )
     stated = converting.in_fitted_units(stated, schema.units, roles, schema.network)
     records = conditions.with_covariates(records, stated, [*roles.static, *(roles.starts or ())])
-    records = conditions.with_drive(records, stated, _driving_columns(schema))
+    records = conditions.with_drive(records, stated, _driving_columns(schema), roles)
     queries = _labelled_as(table.time, _along_obs(source, series, time), source)
     if roles.exposure and roles.exposure in stated.columns:
         exposure = stated.numbers(roles.exposure)[np.argsort(order)]

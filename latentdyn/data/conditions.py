@@ -8,6 +8,7 @@ import pandas as pd
 
 from latentdyn.data import ragged
 from latentdyn.data.records import Records
+from latentdyn.data.roles import Roles
 from latentdyn.errors import DataError
 
 Array = np.ndarray
@@ -36,7 +37,7 @@ def with_covariates(records: Records, stated: Records, names: Sequence[str]) -> 
     return dataclasses.replace(records, columns=columns, attributes=attributes)
 
 
-def with_drive(records: Records, stated: Records, names: Sequence[str]) -> Records:
+def with_drive(records: Records, stated: Records, names: Sequence[str], roles: Roles) -> Records:
     """The records with a row for each `stated` input or dose that they lack. One that contradicts them is refused."""
     for name in (name for name in names if name in stated.columns):
         asked = _values(stated, name).drop_duplicates()
@@ -49,7 +50,9 @@ def with_drive(records: Records, stated: Records, names: Sequence[str]) -> Recor
                 f"the table of times gives {name!r} as {value:g} for series {str(records.names[series])!r} at "
                 f"{records.spell_time(time)}, and {records.source} has another value there; change it in the data"
             )
-        if len(new := pairs[pairs.value_known.isna()]):
+        new = pairs[pairs.value_known.isna() & ((pairs.value != 0) | (name not in roles.impulses))]
+        if len(new):
+            _check_rows_mean_nothing(records, name, new, roles)
             records = _with_values(records, name, new)
     return records
 
@@ -63,6 +66,22 @@ def _differ(stated: Array, known: Array) -> Array:
     both = pd.notna(stated) & pd.notna(known) & (stated.astype(object) != "")
     numbers = [pd.to_numeric(values.astype(object), errors="coerce").astype(float) for values in (stated, known)]
     return both & (stated.astype(str) != known.astype(str)) & ~np.isclose(numbers[0], numbers[1], rtol=ALIKE, atol=0)
+
+
+def _check_rows_mean_nothing(records: Records, name: str, new: pd.DataFrame, roles: Roles) -> None:
+    """Refuse `new` values of a column where a row would say more than that value."""
+    first, last = records.time[records.offsets[new.series]], records.time[records.offsets[new.series + 1] - 1]
+    is_between = (new.time < last) & ~pd.MultiIndex.from_frame(new[KEYS]).isin(list(zip(records.series, records.time)))
+    effects = {
+        "move the start of its series": roles.starts is not None and (new.time < first).any(),
+        "cut the period of an increment": roles.increments and is_between.any(),
+        "count as time without events": roles.events and ((new.time < first) | (new.time > last)).any(),
+    }
+    for effect in (effect for effect, applies in effects.items() if applies):
+        raise DataError(
+            f"the table of times gives {name!r} where {records.source} has no row, and a row there would {effect}; "
+            "add it to the data if that is meant, or drop the column from the table of times"
+        )
 
 
 def _with_values(records: Records, name: str, new: pd.DataFrame) -> Records:

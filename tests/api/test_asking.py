@@ -67,6 +67,24 @@ def test_inputs_and_doses_in_the_table_of_times_drive_the_answer(rng):
         model.predict(data, at.assign(flow=7))
 
 
+@pytest.mark.parametrize(
+    ("settings", "time", "effect"),
+    [
+        ({"dynamics": "x' = k * flow; k = 1"}, -1, "move the start"),
+        ({"dynamics": "x' = k * flow; x(0) = 0; k = 1", "increments": "x"}, 4.5, "cut the period"),
+        ({"events": "alarm", "steps": 2, "members": 1}, 70, "time without events"),
+    ],
+)
+def test_an_input_whose_row_would_change_what_the_data_say_is_refused(settings, time, effect, rng):
+    data = pd.DataFrame(
+        {"time": np.arange(60.0), "flow": rng.random(60), "x": rng.random(60), "alarm": np.arange(60) % 2}
+    )
+    model = ld.LatentODE(inputs="flow", **settings).fit(data)
+    with pytest.raises(ld.DataError, match=effect):
+        model.predict(data, pd.DataFrame({"time": [time], "flow": 0.5}))
+    xr.testing.assert_equal(model.predict(data, data[3:6]), model.predict(data, data[["time"]][3:6]))
+
+
 def test_module_is_one_module_whose_gradients_stay(runs, decay):
     odeint(lambda t, x: decay.module_(t, x, [1.0]), torch.tensor([1.0]), torch.tensor([0.0, 2.0]))[-1].sum().backward()
     (weights,) = decay.module_.parameters()
