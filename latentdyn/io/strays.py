@@ -9,8 +9,7 @@ from latentdyn.io.table import Table
 Array = np.ndarray
 STRAY_SHARE = 0.05  # of a series' rows, at most, on either side
 FEWEST_ROWS = 20  # of a series, so that this share is one row
-YEAR, DAY = np.timedelta64(365, "D"), np.timedelta64(1, "D")
-CLOCK_ZERO = np.datetime64("1970-01-01")  # where a clock that was never set starts
+YEAR = np.timedelta64(365, "D")
 
 
 def rows_of_a_wrong_clock(table: Table, dates: Array, series: Array, readable: Array) -> Array:
@@ -27,8 +26,8 @@ def rows_of_a_wrong_clock(table: Table, dates: Array, series: Array, readable: A
     for number in np.unique(series[is_far]):
         own = rows[series[rows] == number]
         interrupts, fills = _interruptions(years[own], is_far[own])
-        is_impossible = (dates[own] > np.datetime64("now")) | (np.abs(dates[own] - CLOCK_ZERO) < DAY)
-        if len(doubtful := own[is_far[own] & ~fills & (interrupts | is_impossible)]):
+        is_in_future = dates[own] > np.datetime64("now")
+        if len(doubtful := own[is_far[own] & ~fills & (interrupts | is_in_future)]):
             raise DataError(
                 f"{table.source}: {_described(doubtful, dates)}. If the clock jumped, mend or remove them; if the "
                 "dates are right, sort the table by time, or for dates in the future give the times as numbers"

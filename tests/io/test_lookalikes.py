@@ -249,7 +249,6 @@ def test_far_dates_that_may_be_true_are_kept(read, time):
     [
         (WEEKS[:30].append([SPOTS, WEEKS[30:]]), 1975),
         (WEEKS.append(pd.to_datetime(["2106-02-07"])), 2106),
-        (pd.to_datetime(["1970-01-01 00:05"]).append(WEEKS), 1970),
     ],
 )
 def test_far_dates_that_are_doubtful_are_refused(read, time, year):
