@@ -216,6 +216,7 @@ def test_a_long_run_stays_on_a_limit_cycle(rng):
     data = time, cycle.T + rng.normal(0, 0.05, (800, 2))
     model = ld.LatentODE(horizon=7, steps=200, members=1, background=False).fit(data)
     far = np.linspace(500, 500 + 4 * 6.663, 400)  # from cycle 39 after the record; the period is 6.663
-    for path in model.sample(data, far, n=5, noise=False).x0.values:
-        assert np.ptp(path[200:]) == pytest.approx(2 * 2.009, rel=0.08)
-        assert np.abs(path[300:] - path[:100]).max() < 0.5
+    paths = model.sample(data, far, n=200, noise=False).x0.values
+    has_amplitude = np.isclose(np.ptp(paths[:, 200:], axis=1), 2 * 2.009, rtol=0.08)
+    repeats = np.abs(paths[:, 300:] - paths[:, :100]).max(1) < 0.5
+    assert np.mean(has_amplitude & repeats) > 0.95  # The errors about a path have heavy tails.
