@@ -63,7 +63,8 @@ def conversion(given: str, wanted: str) -> Conversion | None:
     if _letters(given).casefold() != _letters(wanted).casefold() or found == SAME:
         return found
     # The two differ only in their case. If both are units of one kind, as mW and MW are, either may be meant.
-    is_careless = source is None or target is None or given.isupper() or wanted.isupper()
+    is_unknown = (source is None or target is None) and given.count("M") == wanted.count("M")
+    is_careless = is_unknown or given.isupper() or wanted.isupper()
     return SAME if is_careless and found is None else None
 
 
@@ -78,7 +79,10 @@ def _letters(unit: str) -> str:
 
 def _parsed(unit: str) -> Any:
     """The unit as UDUNITS has it, or None."""
-    import cf_units
+    try:
+        import cf_units
+    except ImportError:  # It has no wheel for Linux on ARM. Without it, units that differ are refused.
+        return None
 
     text = _normalised(unit)
     for pattern, spelling in EVERYDAY.items():

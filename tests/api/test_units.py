@@ -40,6 +40,7 @@ HEATED = "d x/dt = gain * power - x / size; gain = 1"
         ("MM", "mm", 10),
         ("MV", "mV", 10),
         ("psu", "PSU", 10),
+        ("Ntu", "ntu", 10),
     ],
 )
 def test_units_convert_as_they_are_defined(given, wanted, ten_is):
@@ -61,6 +62,12 @@ def test_the_library_of_units_is_loaded_only_when_two_differ():
         "units.are_same('m', 'km'); sys.exit((before, 'cf_units' in sys.modules) != (False, True))"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+
+
+def test_without_the_library_only_equal_spellings_pass(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cf_units", None)
+    convert = units.conversion.__wrapped__
+    assert [convert(*pair.split()) for pair in ("m m", "MG/L mg/L", "W kW", "Mg mg")] == [units.SAME] * 2 + [None] * 2
 
 
 def heated(time, size, power=2.0):
