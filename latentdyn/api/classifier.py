@@ -17,7 +17,7 @@ from latentdyn.errors import DataError, warn
 from latentdyn.io.table import Names, listed
 from latentdyn.labels import given, views
 from latentdyn.labels.learners import MANY_SERIES, Ridge, Stack, Trees
-from latentdyn.labels.lengths import Lengths
+from latentdyn.labels.lengths import Lengths, Opinion
 from latentdyn.labels.spectra import Spectra
 from latentdyn.schema.columns import Columns
 from latentdyn.schema.schema import Schema
@@ -55,21 +55,28 @@ class _Fitted:
     validation: Mapping[str, float]
 
     def chances(self, panel: Panel) -> Array:
-        summaries, series = views.summaries(panel), np.arange(len(panel.offsets) - 1)
+        """Those (series, classes) of series of any length."""
+        chances = self._of_wholes(panel).chances
+        if self.spectra and self.lengths and len(unusual := self.lengths.unusual(panel)):
+            warn(
+                f"{len(unusual)} series are shorter or longer than those of the fit, so their labels are less sure; "
+                "fit on series of their length for better ones"
+            )
+            chances[unusual] = self.lengths.chances(panel, unusual, self.spectra, self._of_wholes)
+        return chances
+
+    def _of_wholes(self, panel: Panel) -> Opinion:
+        """The opinion of all views. Spectra add nothing to its novelty, because theirs follows the rate of sampling."""
+        summaries, convolutions = views.summaries(panel), self.kernels.features(panel)
         scores = [self.trees.scores(summaries), self.on_summaries.scores(summaries)]
-        scores.append(self.on_convolutions.scores(self.kernels.features(panel)))
+        scores.append(self.on_convolutions.scores(convolutions))
         if self.spectra and self.on_spectra:
             scores.append(self.on_spectra.scores(self.spectra.features(panel)))
         if self.readers is not None:
+            series = np.arange(len(summaries))
             scores.append(np.mean([reader.scores(panel, series) for reader in self.readers], 0))
-        chances = self.stack.chances(np.array(scores))
-        if self.spectra and self.lengths and len(unusual := self.lengths.unusual(panel)):
-            warn(
-                f"{len(unusual)} series are shorter or longer than those of the fit, so they are labelled from windows "
-                "of them, and less surely; fit on series of their length for better labels"
-            )
-            chances[unusual] = self.lengths.chances(panel, unusual, self.spectra)
-        return chances
+        novelty = (self.on_summaries.novelty(summaries) + self.on_convolutions.novelty(convolutions)) / 2
+        return Opinion(self.stack.chances(np.array(scores)), novelty)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

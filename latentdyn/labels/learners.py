@@ -17,10 +17,18 @@ STACK_PRIOR = 0.01  # the precision of the prior on the weight of a view whose s
 
 @dataclass(frozen=True)
 class Ridge:
-    """A regression of the classes' indicators. Its penalty and its held-out scores come from leaving one out."""
+    """A regression of the classes' indicators. Its penalty and its held-out scores come from leaving one out.
+
+    Attributes:
+        centre: (features,) their means.
+        weights: (features, classes).
+        extent: (2, features) the lowest and the highest offset from the `centre` in training. A new series is held
+            within them, because a feature that barely varied would else decide alone. A file of format 4 has none.
+    """
 
     centre: Array
     weights: Array
+    extent: Array | None = None
 
     @classmethod
     def fit(cls, features: Array, labels: Array) -> tuple["Ridge", Array]:
@@ -33,11 +41,21 @@ class Ridge:
         ridge = RidgeCV(penalties, scoring="neg_mean_squared_error", store_cv_results=True)
         ridge.fit(offsets / scale, targets)
         held_out = ridge.cv_results_[..., np.argmin(np.abs(penalties - ridge.alpha_))]
-        return cls(centre, (ridge.coef_ / scale).T), held_out
+        return cls(centre, (ridge.coef_ / scale).T, np.array([offsets.min(0), offsets.max(0)])), held_out
 
     def scores(self, features: Array) -> Array:
         """Those (series, classes) of new series."""
-        return np.nan_to_num(features - self.centre) @ self.weights
+        offsets = np.nan_to_num(features - self.centre)
+        return (offsets if self.extent is None else offsets.clip(*self.extent)) @ self.weights
+
+    def novelty(self, features: Array) -> Array:
+        """How far (series,) the features lie outside their `extent` on average: in its widths, and at most 1 each."""
+        if self.extent is None:
+            return np.zeros(len(features))
+        offsets, width = np.nan_to_num(features - self.centre), np.ptp(self.extent, axis=0)
+        varied = width > 1e-6
+        beyond = np.abs(offsets - offsets.clip(*self.extent))[:, varied] / width[varied]
+        return beyond.clip(max=1).sum(1) / max(varied.sum(), 1)
 
 
 @dataclass(frozen=True)

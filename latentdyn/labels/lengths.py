@@ -1,10 +1,13 @@
 """Labels for series that are shorter or longer than those of the fit.
 
-The views of a whole series stretch it to one length, so they misread such a series. It is taken as a part of a usual
-one, or as several, and is judged in windows by learners that were fitted and calibrated on windows of that length.
+Such a series may be the opening of a usual one, any stretch of one, or a whole one at another speed. Each account
+gives an `Opinion`, and counts as far as the series looks, on that account, like those that its learners saw.
 """
 
+import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,32 +22,47 @@ SHARES = (3 / 4, 1 / 2, 1 / 4, 1 / 8)  # the lengths of the windows, relative to
 RARE = 0.01  # the share of the training series, at each end, whose lengths do not count as usual
 LEEWAY = 1.1  # the factor by which a series may be shorter or longer than the usual ones, or shorter than a window
 MOST_WINDOWS = 50  # of one series
+MOST_SERIES = 500  # of each class, that the learners of windows are fitted to
+USUAL_NOVELTY = 0.002  # about that of a new series of the training kind, after a fit to some dozens
+
+
+class Opinion(NamedTuple):
+    """The `chances` (series, classes) on one account, and the `novelty` (series,) of the features on that account."""
+
+    chances: Array
+    novelty: Array
 
 
 @dataclass(frozen=True)
 class Windows:
-    """The learners for windows of one `length`, in model time."""
+    """The learners for windows of one `length` in model time, that open their series or else lie `anywhere` in it."""
 
     length: float
+    anywhere: bool
     on_summaries: Ridge
     on_spectra: Ridge
     stack: Stack
 
     @classmethod
-    def fit(cls, panel: Panel, labels: Array, spectra: Spectra, length: float, rng: np.random.Generator) -> "Windows":
-        """Each series gives one window at random, so that leaving a window out leaves its series out."""
-        windows = _windows(panel, np.arange(len(labels)), rng.random(len(labels)), length)
+    def fit(cls, panel: Panel, labels: Array, spectra: Spectra, length: float, places: Array) -> "Windows":
+        """Each series gives one window at its place, so that leaving a window out leaves its series out."""
+        windows = _windows(panel, np.arange(len(labels)), places, length)
         on_summaries, by_summaries = Ridge.fit(views.summaries(windows), labels)
         on_spectra, by_spectra = Ridge.fit(spectra.features(windows), labels)
-        return cls(length, on_summaries, on_spectra, Stack.fit(np.array([by_summaries, by_spectra]), labels))
+        stack = Stack.fit(np.array([by_summaries, by_spectra]), labels)
+        return cls(length, bool(places.any()), on_summaries, on_spectra, stack)
 
-    def chances(self, panel: Panel, series: Array, spectra: Spectra) -> Array:
-        """The mean chances (series, classes) of windows that overlap by half, and cover each of the `series`."""
-        counts = np.ceil(2 * views.spans(panel)[series] / self.length - 1).clip(1, MOST_WINDOWS).astype(int)
+    def opinion(self, panel: Panel, series: Array, spectra: Spectra) -> Opinion:
+        """That of each of the `series`' opening window, or the mean of windows that overlap by half and cover it."""
+        most = MOST_WINDOWS if self.anywhere else 1
+        counts = np.ceil(2 * views.spans(panel)[series] / self.length - 1).clip(1, most).astype(int)
         places = np.concatenate([np.linspace(0, 1, count) for count in counts])
         windows = _windows(panel, series.repeat(counts), places, self.length)
-        scores = [self.on_summaries.scores(views.summaries(windows)), self.on_spectra.scores(spectra.features(windows))]
-        return np.add.reduceat(self.stack.chances(np.array(scores)), np.cumsum(counts) - counts) / counts[:, None]
+        learners = (self.on_summaries, views.summaries(windows)), (self.on_spectra, spectra.features(windows))
+        chances = self.stack.chances(np.array([ridge.scores(features) for ridge, features in learners]))
+        novelty = np.mean([ridge.novelty(features) for ridge, features in learners], 0)
+        firsts = np.cumsum(counts) - counts
+        return Opinion(np.add.reduceat(chances, firsts) / counts[:, None], np.add.reduceat(novelty, firsts) / counts)
 
 
 @dataclass(frozen=True)
@@ -52,25 +70,37 @@ class Lengths:
     """Which lengths are usual, and how to label a series of any other.
 
     Attributes:
-        shortest: Of the usual lengths, in model time, like the `longest`.
-        windows: From the longest to the shortest.
+        shortest: Of the usual lengths, in model time, like the `median` and the `longest`.
+        openings: The learners of windows that open a series, from the longest window to the shortest.
+        stretches: Likewise those of windows anywhere in a series.
         shares: (classes,) of the training series. They are the chances of a series that is too short for any window.
     """
 
     shortest: float
+    median: float
     longest: float
-    windows: list[Windows]
+    openings: list[Windows]
+    stretches: list[Windows]
     shares: Array
 
     @classmethod
     def fit(cls, panel: Panel, labels: Array, spectra: Spectra, rng: np.random.Generator) -> "Lengths":
         """From the training series."""
-        spans = views.spans(panel)
-        lengths = [share * float(np.median(spans)) for share in SHARES]
+        spans, share = views.spans(panel), min(MOST_SERIES / np.bincount(labels).mean(), 1)
+        median = float(np.median(spans))
+        by_class = (rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels))
+        chosen = np.concatenate([series[: max(round(share * len(series)), 2)] for series in by_class])
+        sample = _windows(panel, chosen, np.zeros(len(chosen)), np.inf)
+
+        def windows(places: Array) -> list[Windows]:
+            return [Windows.fit(sample, labels[chosen], spectra, part * median, places) for part in SHARES]
+
         return cls(
             shortest=float(np.quantile(spans, RARE, method="higher")) / LEEWAY - spectra.step,
+            median=median,
             longest=float(np.quantile(spans, 1 - RARE, method="lower")) * LEEWAY + spectra.step,
-            windows=[Windows.fit(panel, labels, spectra, length, rng) for length in lengths],
+            openings=windows(np.zeros(len(chosen))),
+            stretches=windows(rng.random(len(chosen))),
             shares=np.bincount(labels) / len(labels),
         )
 
@@ -79,15 +109,32 @@ class Lengths:
         spans = views.spans(panel)
         return np.flatnonzero((spans < self.shortest) | (spans > self.longest))
 
-    def chances(self, panel: Panel, series: Array, spectra: Spectra) -> Array:
-        """Those (series, classes) of some `series`, each from the longest windows that fit in it."""
-        chances, spans = np.tile(self.shares, (len(series), 1)), views.spans(panel)[series]
-        is_open = np.ones(len(series), bool)
-        for windows in self.windows:
+    def chances(self, panel: Panel, series: Array, spectra: Spectra, of_wholes: Callable[[Panel], Opinion]) -> Array:
+        """Those (series, classes) of some `series`. `of_wholes` judges series of the usual length."""
+        opinions = [
+            self._by_windows(self.openings, panel, series, spectra),
+            self._by_windows(self.stretches, panel, series, spectra),
+            of_wholes(self._at_usual_speed(panel, series)),
+        ]
+        weights = np.array([(opinion.novelty + USUAL_NOVELTY) ** -2 for opinion in opinions])
+        chances = np.array([opinion.chances for opinion in opinions])
+        return (weights[..., None] * chances).sum(0) / weights.sum(0)[:, None]
+
+    def _by_windows(self, ladder: list[Windows], panel: Panel, series: Array, spectra: Spectra) -> Opinion:
+        """The opinion on each of the `series` of the longest windows that fit in it."""
+        chances, novelty = np.tile(self.shares, (len(series), 1)), np.zeros(len(series))
+        spans, is_open = views.spans(panel)[series], np.ones(len(series), bool)
+        for windows in ladder:
             if (fits := is_open & (LEEWAY * spans >= windows.length)).any():
-                chances[fits] = windows.chances(panel, series[fits], spectra)
+                chances[fits], novelty[fits] = windows.opinion(panel, series[fits], spectra)
                 is_open &= ~fits
-        return chances
+        return Opinion(chances, novelty)
+
+    def _at_usual_speed(self, panel: Panel, series: Array) -> Panel:
+        """The `series`, each with its time stretched to the median length."""
+        wholes = _windows(panel, series, np.zeros(len(series)), np.inf)
+        start, span = wholes.time[wholes.offsets[:-1]][wholes.series], views.spans(wholes)[wholes.series]
+        return dataclasses.replace(wholes, time=start + (wholes.time - start) * self.median / np.where(span, span, 1))
 
 
 def _windows(panel: Panel, series: Array, places: Array, length: float) -> Panel:

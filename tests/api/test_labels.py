@@ -124,6 +124,11 @@ def hums(rng, rates, rows, noise=0.3):
     return (np.sin(phase) + rng.normal(0, noise, phase.shape))[..., None]
 
 
+def bumps(rng, rows):
+    peak = np.where(Y, 0.35, 0.6)[:, None] + rng.normal(0, 0.03, (24, 1))
+    return (np.exp(-(((np.linspace(0, 1, rows) - peak) / 0.1) ** 2)) + rng.normal(0, 0.05, (24, rows)))[..., None]
+
+
 def test_fast_signals_are_told_apart(rng):
     def records():
         return hums(rng, np.where(Y, 0.9, 0.7) * rng.uniform(0.92, 1.08, 24), 1500)
@@ -145,6 +150,16 @@ def test_series_of_another_length_get_their_labels(rows, rng):
         assert model.score(hums(rng, np.where(Y, 0.8, 0.5), rows), Y) > 0.9
 
 
+@pytest.mark.parametrize(("rows", "kept"), [(120, 120), (60, 30)], ids=["slow", "opening"])
+def test_a_gesture_at_another_speed_or_cut_short_gets_its_label(rows, kept, rng):
+    assert ld.SeriesClassifier().fit(bumps(rng, 60), Y).score(bumps(rng, rows)[:, :kept], Y) > 0.85
+
+
+def test_a_fast_gesture_that_resembles_the_opening_of_another_gets_no_more_confidence_than_is_due(rng):
+    chances = ld.SeriesClassifier().fit(bumps(rng, 60), Y).predict_proba(bumps(rng, 40))
+    assert chances.max(1).mean() < np.mean(chances.argmax(1) == Y) + 0.1
+
+
 @pytest.mark.parametrize("rows", [2, 12, 30])
 def test_a_part_that_lacks_the_evidence_gets_no_confidence(rows, rng):
     labels = np.arange(80) % 2
@@ -153,6 +168,12 @@ def test_a_part_that_lacks_the_evidence_gets_no_confidence(rows, rng):
     model = ld.SeriesClassifier().fit(values[0], labels)
     assert model.score(values[1], labels) > 0.95
     assert model.predict_proba(values[1, :, :rows]).max(1).mean() < 0.65
+
+
+def test_a_feature_that_barely_varied_does_not_outvote_the_others(rng):
+    labels = np.arange(40) % 2
+    ridge, _ = learners.Ridge.fit(np.column_stack([labels + rng.normal(0, 0.2, 40), rng.normal(0, 0.001, 40)]), labels)
+    assert ridge.scores(np.array([[0, 9], [0, -9], [1, 9], [1, -9]])).argmax(1).tolist() == [0, 0, 1, 1]
 
 
 def test_the_ridges_held_out_scores_are_those_of_leaving_one_out(rng):
