@@ -23,8 +23,9 @@ def with_covariates(records: Records, stated: Records, names: Sequence[str]) -> 
     """
     columns, attributes = dict(records.columns), dict(records.attributes)
     for name in (name for name in names if name in stated.columns):
-        known = records.first_values(name) if name in columns else stated.first_values(name)
-        values = known.where(known.notna(), stated.first_values(name)).to_numpy()
+        asked = stated.first_values(name)
+        known = records.first_values(name) if name in columns else asked
+        values = known.where(known.notna(), asked).to_numpy()
         if (differs := _differ(stated.column(name), values[stated.series])).any():
             row, series = differs.argmax(), stated.series[differs.argmax()]
             raise DataError(
@@ -71,10 +72,9 @@ def _differ(stated: Array, known: Array) -> Array:
 def _check_rows_mean_nothing(records: Records, name: str, new: pd.DataFrame, roles: Roles) -> None:
     """Refuse `new` values of a column where a row would say more than that value."""
     first, last = records.time[records.offsets[new.series]], records.time[records.offsets[new.series + 1] - 1]
-    is_between = (new.time < last) & ~pd.MultiIndex.from_frame(new[KEYS]).isin(list(zip(records.series, records.time)))
     effects = {
         "move the start of its series": roles.starts is not None and (new.time < first).any(),
-        "cut the period of an increment": roles.increments and is_between.any(),
+        "cut the period of an increment": roles.increments and _are_new_rows(records, new[new.time < last]),
         "count as time without events": roles.events and ((new.time < first) | (new.time > last)).any(),
     }
     for effect in (effect for effect, applies in effects.items() if applies):
@@ -82,6 +82,12 @@ def _check_rows_mean_nothing(records: Records, name: str, new: pd.DataFrame, rol
             f"the table of times gives {name!r} where {records.source} has no row, and a row there would {effect}; "
             "add it to the data if that is meant, or drop the column from the table of times"
         )
+
+
+def _are_new_rows(records: Records, rows: pd.DataFrame) -> bool:
+    """Whether any of the `rows` has a series and a time that the records lack."""
+    known = pd.MultiIndex.from_arrays([records.series, records.time])
+    return not pd.MultiIndex.from_frame(rows[KEYS]).isin(known).all()
 
 
 def _with_values(records: Records, name: str, new: pd.DataFrame) -> Records:

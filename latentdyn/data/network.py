@@ -56,8 +56,8 @@ class Network:
         """The JSON of a fit of this network, with each station's columns called as in the `anonymous` one."""
         labels = {
             self.name(column, station): self.name(column, label)
-            for column in self.columns
             for station, label in zip(self.stations, self.anonymous().stations)
+            for column in self.columns
         }
         longest_first = sorted(labels, key=len, reverse=True)
         return _relabelled(state, re.compile("|".join(map(re.escape, longest_first))), labels)

@@ -97,7 +97,8 @@ def _verdicts(values: Array, earlier: Mapping[str, bool]) -> dict[float, Verdict
 
 def _codes_at_ends(read: Array) -> list[float]:
     ends = np.array([read.min(), read.max()]) if len(read) else read
-    return [float(code) for code in CODES if _holds(ends, code).any()]
+    codes = np.array(CODES, float)
+    return codes[_holds(ends[:, None], codes).any(0)].tolist()
 
 
 def _verdict(code: float, count: int, rest: Array) -> Verdict:
@@ -141,7 +142,7 @@ def _is_measured(values: Array) -> bool:
     return bool(bends.mean() > 0.5 or len(np.unique(np.diff(values).round(9))) > 2 * FEWEST_LEVELS)
 
 
-def _holds(values: Array, marker: float) -> Array:
+def _holds(values: Array, marker: float | Array) -> Array:
     """Where the values are the marker, to the precision of float32."""
     return np.isclose(values, marker, rtol=1e-7, atol=0)
 

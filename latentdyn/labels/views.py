@@ -22,16 +22,16 @@ def spans(panel: Panel) -> Array:
 def summaries(panel: Panel) -> Array:
     """For each series (series, features): covariates, length, and each channel's levels, course and readings."""
     series, values = panel.series, pd.DataFrame(panel.values.clip(-WILDEST, WILDEST), dtype=float)
-    first, last = panel.time[panel.offsets[:-1]], panel.time[panel.offsets[1:] - 1]
-    third = np.minimum(3 * (panel.time - first[series]) // np.maximum(last - first, 1e-9)[series], 2)
+    first, span = panel.time[panel.offsets[:-1]], spans(panel)
+    third = np.minimum(3 * (panel.time - first[series]) // np.maximum(span, 1e-9)[series], 2)
     whole = values.groupby(series)
     parts = [whole.agg(name) for name in ("first", "last", "min", "max", "mean", "std")]
     parts += [np.log1p(whole.count()), parts[1] - parts[0]]
     parts += [values[third == number].groupby(series[third == number]).mean() for number in range(3)]
-    read_at = values.notna().mul((panel.time - first[series]) / np.maximum(last - first, 1e-9)[series], axis=0)
+    read_at = values.notna().mul((panel.time - first[series]) / np.maximum(span, 1e-9)[series], axis=0)
     parts += [whole.median(), read_at.groupby(series).max()]
     tables = (part.reindex(range(len(first))).to_numpy() for part in parts)
-    return np.column_stack([*tables, panel.static, np.log1p(last - first)])
+    return np.column_stack([*tables, panel.static, np.log1p(span)])
 
 
 def curves(panel: Panel, most_readings: float) -> Array:
