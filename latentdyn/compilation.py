@@ -11,9 +11,11 @@ from typing import Any
 import numba
 from numba.core import caching, event
 
-# These flags let sums be reordered, so that loops vectorise. NaN and infinity keep their meaning.
+# These flags let sums be reordered, so that loops vectorise. NaN and infinity keep their meaning, except in
+# `math.isfinite`, which Numba computes as x - x.
 REORDERING = {"contract", "arcp", "nsz", "reassoc"}
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+# Without a `fastmath` of its own, a function would take that of whichever caller happens to be compiled first.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "fastmath": False, "_nrt": False, "no_cfunc_wrapper": True}
 
 
 class _OptionalCache(caching.FunctionCache):
@@ -50,7 +52,7 @@ multiplying = _compiler(fastmath=REORDERING, _nrt=True)  # Numba's `dot` needs t
 # For functions that only compiled code calls. They are cached as part of their callers, and Python must not call them.
 _INNER: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}
 inner: Callable[..., Any] = numba.njit(**_INNER)
-inner_vectorised: Callable[..., Any] = numba.njit(fastmath=REORDERING, **_INNER)
+inner_vectorised: Callable[..., Any] = numba.njit(**_INNER | {"fastmath": REORDERING})
 
 
 @inner

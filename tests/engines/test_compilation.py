@@ -1,6 +1,7 @@
 """Compiled code runs whether or not its cache can be kept."""
 
 import errno
+import math
 
 import pytest
 from numba.core import caching, config
@@ -41,3 +42,16 @@ def test_a_damaged_cache_file_is_compiled_and_saved_anew(suffix, damage, tmp_pat
     said = []
     with compilation.announced(lambda: said.append(True)):
         assert (compilation.compiled(double)(4), said) == (8, [])
+
+
+def test_a_function_keeps_exact_arithmetic_whoever_calls_it_first():
+    @compilation.inner
+    def has_finite_difference(a, b):
+        return math.isfinite(a - b)
+
+    @compilation.vectorised
+    def reordering_caller(a, b):
+        return has_finite_difference(a, b)
+
+    assert reordering_caller(2.0, 1.0)
+    assert not reordering_caller(math.nan, 1.0)
