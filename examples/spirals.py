@@ -14,11 +14,11 @@ import torch
 from torch import nn
 
 import latentdyn as ld
-from latentdyn.nn import RNNEncoder
-from latentdyn.solve import Solver, odeint
+from latentdyn.solve import Solver
 
 NOISE = 0.1  # the paper gives no noise level
-SCORED = 50  # random points of a series from which a step estimates its likelihood, to save time
+SIZE = 5.0  # of the spirals, by which the networks' inputs are divided
+MODELS = ["rnn", "recipe", "defaults"]
 
 
 def tensors(readings):
@@ -34,7 +34,7 @@ class NextPoint(nn.Module):
         self.rnn, self.out = nn.GRU(3, 25, batch_first=True), nn.Linear(25, 2)
 
     def step(self, points, gaps, state=None):
-        hidden, state = self.rnn(torch.cat([points / 5, 10 * gaps[..., None]], -1), state)
+        hidden, state = self.rnn(torch.cat([points / SIZE, 10 * gaps[..., None]], -1), state)
         return points + self.out(hidden), state
 
     def loss(self, time, points):
@@ -50,78 +50,94 @@ class NextPoint(nn.Module):
         return torch.cat(path, 1)
 
 
-class PaperRecipe(nn.Module):
-    """From our parts: a 25-unit RNN reading backward, 4 states, networks of 20 units, and the ELBO."""
+class Field(nn.Module):
+    """The paper's dynamics: a network of 20 units that does not read the time."""
 
     def __init__(self):
         super().__init__()
-        self.encoder, self.posterior = RNNEncoder(2, 25), nn.Linear(25, 8)
-        self.field = nn.Sequential(nn.Linear(4, 20), nn.ELU(), nn.Linear(20, 20), nn.ELU(), nn.Linear(20, 4))
-        self.decoder = nn.Sequential(nn.Linear(4, 20), nn.ReLU(), nn.Linear(20, 2))
+        self.network = nn.Sequential(nn.Linear(4, 20), nn.ELU(), nn.Linear(20, 20), nn.ELU(), nn.Linear(20, 4))
 
-    def encode(self, time, points):
-        gaps = -time.flip(1).diff(prepend=time[:, -1:])
-        return self.posterior(self.encoder(points.flip(1) / 5, gaps)[:, -1]).chunk(2, 1)
-
-    def decode(self, state, start, at):
-        path = odeint(lambda _, z: self.field(z), state, at, start=start, solver=Solver("rk4", step=0.25))
-        return 5 * self.decoder(path)
-
-    def loss(self, time, points):
-        mean, log_sd = self.encode(time, points)
-        state, start, count = mean + log_sd.exp() * torch.randn_like(mean), time[:, 0], points.numel()
-        if time.shape[1] > SCORED:
-            some = torch.arange(len(time))[:, None], torch.rand(time.shape).argsort(1)[:, :SCORED]
-            time, points = time[some], points[some]
-        divergence = (mean.square() + (2 * log_sd).exp() - 1) / 2 - log_sd
-        return ((self.decode(state, start, time) - points) / NOISE).square().mean() / 2 + divergence.sum() / count
-
-    def forward(self, time, points, future):
-        return self.decode(self.encode(time, points)[0], time[:, 0], future)
+    def forward(self, time, state):
+        return self.network(state)
 
 
-RIVALS = {"rnn": (NextPoint, 8000), "recipe": (PaperRecipe, 15_000)}  # with their training steps
+def paper_recipe():
+    """A 25-unit RNN reading backward, 4 states, networks of 20 units, and the known noise."""
+    decoder = nn.Sequential(nn.Linear(4, 20), nn.ReLU(), nn.Linear(20, 2))
+    parts = {"encoder": "rnn", "hidden": 25, "field": Field(), "decoder": decoder}
+    return ld.nn.VariationalODE(2, 4, **parts, noise=NOISE / SIZE, solver=Solver("rk4", step=0.25))
 
 
-def trained(kind, time, points, steps):
-    torch.manual_seed(0)
-    module = kind()
+def train(module, loss, time, points, steps):
     optimizer = torch.optim.Adam(module.parameters(), 0.01)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for _ in range(steps):
         rows = torch.randint(len(time), (64,))
         optimizer.zero_grad()
-        module.loss(time[rows], points[rows]).backward()
+        loss(time[rows], points[rows]).backward()
         nn.utils.clip_grad_norm_(module.parameters(), 1.0)
         optimizer.step()
         schedule.step()
-    return module.requires_grad_(False)
+    module.requires_grad_(False)
 
 
-def draw(model, train, given, truth, path):
-    figure, (axes, prior) = plt.subplots(2, 3, figsize=(12, 7.5), layout="constrained")
+def by_rnn(training, given, future, steps):
+    module = NextPoint()
+    train(module, module.loss, *tensors(training), steps or 8000)
+    return module(*tensors(given), future)
+
+
+def fitted_recipe(training, steps):
+    module, (time, points) = paper_recipe(), tensors(training)
+
+    def loss(time, points):
+        return -module.elbo(time, points).sum() / points.numel()
+
+    train(module, loss, time, points / SIZE, steps or 15_000)
+    return module
+
+
+def by_recipe(module, given, at):
+    time, points = tensors(given)
+    return SIZE * module(time, points / SIZE, at).mean
+
+
+def draw_path(panel, readings, truth, path):
+    """One series, with the `path` (300, 2) that a model gives from 100 points before it to 100 after it."""
+    panel.plot(truth.x, truth.y, color="0.75", linewidth=4, label="truth")
+    for part, label in ((slice(0, 101), "backward"), (slice(100, 201), "reconstruction"), (slice(200, 300), "forward")):
+        panel.plot(*path[part].T, label=label)
+    panel.plot(readings.x, readings.y, "k.", markersize=3, label="readings")
+    panel.set(title=truth.direction.iloc[0], aspect="equal", adjustable="datalim")
+
+
+def draw_paths(axes, given, truth, paths, states):
+    """In three panels: a series of each direction with its path, and the latent `states` (series, size) of all."""
     directions = truth.groupby("series").direction.first()
-    for panel, (direction, members) in zip(axes, directions.groupby(directions)):
-        own, exact = (table[table.series == members.index[0]] for table in (given, truth))
-        curve = model.predict(own, exact.time.to_numpy()).sel(statistic="q50").squeeze()
-        panel.plot(exact.x, exact.y, color="0.75", linewidth=4, label="truth")
-        for part, label in (
-            (slice(0, 101), "backward"),
-            (slice(100, 201), "reconstruction"),
-            (slice(200, 300), "forward"),
-        ):
-            panel.plot(curve.x[part], curve.y[part], label=label)
-        panel.plot(own.x, own.y, "k.", markersize=3, label="readings")
-        panel.set(title=direction, aspect="equal", adjustable="datalim")
-    axes[0].legend()
-    states = model.transform(given)
     left, sizes, _ = np.linalg.svd(states - states.mean(0), full_matrices=False)
-    for direction, members in directions.groupby(directions):
+    for panel, (direction, members) in zip(axes, directions.groupby(directions)):
+        first = members.index[0]
+        draw_path(panel, given[given.series == first], truth[truth.series == first], paths[first])
         axes[2].plot(*(left * sizes)[members.index, :2].T, ".", label=direction)
     axes[2].set_title("latent states, first two components")
+    axes[0].legend()
     axes[2].legend()
-    times = np.sort(train.time.unique())
-    for _, own in train[train.series < 40].groupby("series"):
+
+
+def draw_recipe(module, given, truth, path):
+    figure, axes = plt.subplots(1, 3, figsize=(12, 3.75), layout="constrained")
+    time, points = tensors(given)
+    paths, states = by_recipe(module, given, tensors(truth)[0]), module.encode(time, points / SIZE).mean
+    draw_paths(axes, given, truth, paths.numpy(), states.numpy())
+    figure.savefig(path, dpi=75)
+
+
+def draw_defaults(model, training, given, truth, path):
+    figure, (axes, prior) = plt.subplots(2, 3, figsize=(12, 7.5), layout="constrained")
+    medians = model.predict(given, truth.time.unique()).sel(statistic="q50")
+    draw_paths(axes, given, truth, np.stack([medians.x, medians.y], -1), model.transform(given))
+    times = np.sort(training.time.unique())
+    for _, own in training[training.series < 40].groupby("series"):
         prior[0].plot(own.x, own.y, ".", markersize=3)
     for panel, noise in zip(prior[1:], (True, False)):
         drawn = model.sample(at=times[:: 3 if noise else 1], n=40, noise=noise)
@@ -135,24 +151,29 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, help="fewer, for a quick look")
     parser.add_argument("--observed", type=int, nargs="+", default=[30, 50, 100])
-    parser.add_argument("--models", nargs="+", choices=[*RIVALS, "defaults"], default=[*RIVALS, "defaults"])
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
     parser.add_argument("--out", type=Path, default=Path("out"))
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
     warnings.simplefilter("ignore", ld.LatentdynWarning)
     torch.set_flush_denormal(True)  # Late in a long training, tiny numbers make each step several times slower.
     for observed in args.observed:
-        train, _ = ld.datasets.spirals(1000, observed, noise=NOISE, seed=0)
+        training, _ = ld.datasets.spirals(1000, observed, noise=NOISE, seed=0)
         given, truth = ld.datasets.spirals(200, observed, noise=NOISE, seed=1, starts=(200, 700))
         future, exact = (part[:, 200:] for part in tensors(truth))
         for name in args.models:
-            if name == "defaults":
-                model = ld.LatentODE(horizon=1.9, steps=args.steps).fit(train)
+            torch.manual_seed(0)
+            if name == "rnn":
+                path = by_rnn(training, given, future[0], args.steps).numpy()
+            elif name == "recipe":
+                module = fitted_recipe(training, args.steps)
+                path = by_recipe(module, given, future[0]).numpy()
+                if observed == args.observed[0]:
+                    draw_recipe(module, given, truth, args.out / "latent_ode.png")
+            else:
+                model = ld.LatentODE(horizon=1.9, steps=args.steps).fit(training)
                 mean = model.predict(given, future[0].numpy()).sel(statistic="mean")
                 path = np.stack([mean.x, mean.y], -1)
                 if observed == args.observed[0]:
-                    draw(model, train, given, truth, args.out / "spirals.png")
-            else:
-                kind, steps = RIVALS[name]
-                path = trained(kind, *tensors(train), args.steps or steps)(*tensors(given), future[0]).numpy()
+                    draw_defaults(model, training, given, truth, args.out / "spirals.png")
             print(f"{observed} points, {name}: {np.sqrt(np.mean((path - exact.numpy()) ** 2)):.3f}", flush=True)

@@ -8,6 +8,7 @@ from latentdyn.nn.flows import ContinuousFlow, PlanarFlow
 from latentdyn.nn.likelihoods import Likelihood
 from latentdyn.nn.odeblock import ConvField, DenseField, ODEBlock
 from latentdyn.nn.traces import AutogradTrace, HutchinsonTrace, MLPField, PlanarField
+from latentdyn.nn.variational import VariationalODE
 
 __all__ = [
     "AutogradTrace",
@@ -27,5 +28,6 @@ __all__ = [
     "PlanarFlow",
     "PoissonProcess",
     "RNNEncoder",
+    "VariationalODE",
     "with_mask",
 ]
