@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from latentdyn.api.latent_sde import LatentSDE
     from latentdyn.api.loading import load
     from latentdyn.evaluation.backtest import backtest
+    from latentdyn.evaluation.comparison import compare
     from latentdyn.io.reading import read
     from latentdyn.paper.cnf import CNF
     from latentdyn.paper.odenet import ODENetClassifier
@@ -27,6 +28,7 @@ _HOMES = {
     "ODENetClassifier": "paper.odenet",
     "SeriesClassifier": "api.classifier",
     "backtest": "evaluation.backtest",
+    "compare": "evaluation.comparison",
     "load": "api.loading",
     "read": "io.reading",
 }
@@ -43,6 +45,7 @@ __all__ = [
     "SolverError",
     "__version__",
     "backtest",
+    "compare",
     "datasets",
     "load",
     "nn",

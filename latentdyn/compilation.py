@@ -52,7 +52,8 @@ multiplying = _compiler(fastmath=REORDERING, _nrt=True)  # Numba's `dot` needs t
 # For functions that only compiled code calls. They are cached as part of their callers, and Python must not call them.
 _INNER: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}
 inner: Callable[..., Any] = numba.njit(**_INNER)
-inner_vectorised: Callable[..., Any] = numba.njit(**_INNER | {"fastmath": REORDERING})
+_INNER_VECTORISED: dict[str, Any] = _INNER | {"fastmath": REORDERING}
+inner_vectorised: Callable[..., Any] = numba.njit(**_INNER_VECTORISED)
 
 
 @inner

@@ -65,7 +65,8 @@ def describe(fitted: Fitted) -> pd.DataFrame:
     owner = [reading.name for reading, channels in schema.by_reading() for _ in channels]
     for reading, (first, *_) in schema.by_reading():
         row = {"kind": reading.describe() or reading.kind, "noise": _in_units(reading, noise[first])}
-        row["network_gain"] = fitted.gains.get(reading.name, np.nan)
+        if model.has_encoder:
+            row["network_gain"] = fitted.gains.get(reading.name, np.nan)
         if structural is not None:
             traits = structural.traits(first)
             row["cycles"] = {name: float(f"{_in_units(reading, size):.3g}") for name, size in traits.cycles.items()}

@@ -138,7 +138,7 @@ class EquationEstimator(SeriesEstimator):
     @property
     def aic_(self) -> float:
         """Akaike's criterion. Of two sets of equations for the same data, the one with the lower is the better."""
-        return 2 * (self._estimates.freedom - self.log_likelihood_)
+        return self._estimates.aic
 
     @property
     def remainder_(self) -> Callable[..., np.ndarray]:
@@ -154,7 +154,7 @@ class EquationEstimator(SeriesEstimator):
         Of a mixture, only the equations remain.
         """
         other = copy.copy(self)
-        other._fitted = dataclasses.replace(self._fit, model=self._equations.changed(parameters))
+        other._fitted = dataclasses.replace(self._fit, model=self._equations.changed(parameters), counted=None)
         return other
 
     def _lacks(self, what: str) -> AttributeError:

@@ -29,6 +29,7 @@ from latentdyn.models.answers import Question
 from latentdyn.models.base import Model, Posterior
 from latentdyn.models.fitted import Fitted
 from latentdyn.models.protocols import HasIntensity
+from latentdyn.schema.schema import Schema
 from latentdyn.solver_settings import Solver
 
 Array = np.ndarray
@@ -225,6 +226,11 @@ class Inquiry:
             asked, noise, 3 * n, lambda question: answers.simulate(self.model, question, n, seed, prior)
         )
 
+    def states(self, asked: Queries) -> Array:
+        """The likeliest states (queries, states)."""
+        question, back = self.question(asked, True, len(self.model.state_names))
+        return self.posterior.states(question.query)[back]
+
     def summary(self, asked: Queries, quantiles: Sequence[float], noise: bool) -> xr.Dataset:
         """The `statistics` as a result."""
         levels, names = answers.statistic_names(quantiles)
@@ -260,21 +266,31 @@ def unseen_series(fitted: Fitted, at: Any) -> Source:
     schema, roles = fitted.model.schema, fitted.model.schema.roles
     if at is None:
         raise DataError("to sample without data, give at= a list of times, or a table of them")
-    beside = [
-        name for role in (roles.errors, roles.below, roles.above) for name in role.values() if isinstance(name, str)
-    ]
-    empty = schema.network.columns if schema.network else [*roles.targets, *beside]
+    empty = queries.unread_columns(schema)
     optional = [*roles.static, *filter(None, [roles.exposure]), *([] if schema.network else roles.impulses)]
     if queries.is_table(at):
         table = reading.asked_table(at, fitted.habits, schema.clock.calendar, queries.condition_columns(schema))
+        _check_conditions(schema, [str(name) for name in table.data_vars])
         blank = {name: ("obs", np.full(table.sizes["obs"], np.nan)) for name in empty + optional if name not in table}
         only_series = {} if "series" in table.coords else {"series": ("obs", np.full(table.sizes["obs"], ONLY_SERIES))}
         return sources.open_source(table.assign(blank).assign_coords(only_series), schema=schema)
     if driven := roles.inputs + roles.impulses:
         raise DataError(f"the model is driven by {driven}; give at= a table of times with those columns")
+    _check_conditions(schema, [])
     names = schema.network.stations if schema.network else [ONLY_SERIES]
     start = schema.clock.labels(schema.clock.numbers(at).min(keepdims=True))
     zoned = {ZONE: schema.clock.zone} if schema.clock.zone else {}
     coords = {"time": ("obs", start.repeat(len(names)), zoned), "series": ("obs", names)}
     unread = {name: ("obs", np.full(len(names), np.nan)) for name in empty + optional}
     return sources.open_source(xr.Dataset(unread, coords), schema=schema)
+
+
+def _check_conditions(schema: Schema, given: Sequence[str]) -> None:
+    """Refuse new series that lack an input, or a column which their declared starts read."""
+    roles = schema.roles
+    if own := [name for name in roles.starts or () if name in roles.targets]:
+        raise DataError(f"a series starts at its first reading of {own[0]!r}; give data with that, or use simulate")
+    if lacking := [
+        name for name in [*(() if schema.network else roles.inputs), *(roles.starts or ())] if name not in given
+    ]:
+        raise DataError(f"new series need {lacking}; give at= a table of times with those columns, or use simulate")

@@ -103,7 +103,7 @@ def at_table(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any])
     )
     stated = converting.in_fitted_units(stated, schema.units, roles, schema.network)
     records = conditions.with_covariates(records, stated, [*roles.static, *(roles.starts or ())])
-    records = conditions.with_drive(records, stated, _driving_columns(schema), roles)
+    records = conditions.with_drive(records, stated, driving_columns(schema), roles)
     queries = _labelled_as(table.time, _along_obs(source, series, time), source)
     if roles.exposure and roles.exposure in stated.columns:
         exposure = stated.numbers(roles.exposure)[np.argsort(order)]
@@ -117,10 +117,17 @@ def condition_columns(schema: Schema) -> list[str]:
     """The columns that say under which conditions a question is asked."""
     roles = schema.roles
     starts = [name for name in roles.starts or () if name not in roles.targets]
-    return [*_driving_columns(schema), *roles.static, *starts, *filter(None, [roles.exposure])]
+    return [*driving_columns(schema), *roles.static, *starts, *filter(None, [roles.exposure])]
 
 
-def _driving_columns(schema: Schema) -> list[str]:
+def unread_columns(schema: Schema) -> list[str]:
+    """The columns that are empty in a series without readings: the channels, with their error bars and limits."""
+    roles = schema.roles
+    beside = [name for role in (roles.errors, roles.below, roles.above) for name in role.values()]
+    return schema.network.columns if schema.network else [*roles.targets, *(n for n in beside if isinstance(n, str))]
+
+
+def driving_columns(schema: Schema) -> list[str]:
     """The inputs and the doses, as the user's data name them."""
     names = schema.roles.inputs + schema.roles.impulses
     return list(dict.fromkeys(map(schema.network.column_of, names))) if schema.network else names

@@ -1,15 +1,15 @@
 """The questions that a fitted `LatentODE` or `LatentSDE` answers."""
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from latentdyn._version import __version__
-from latentdyn.api import account, balances, crossings, event_answers, monitoring, totals
+from latentdyn.api import account, crossings, event_answers, monitoring, operating_points, residuals, scenarios, totals
 from latentdyn.api.base import check_count
 from latentdyn.api.crossings import Limits
 from latentdyn.api.inquiry import Inquiry, unseen_series
@@ -19,6 +19,9 @@ from latentdyn.data import sources
 from latentdyn.errors import DataError
 from latentdyn.io.limits import limits_of
 from latentdyn.models.base import Model, VectorField
+
+if TYPE_CHECKING:
+    from scipy import signal
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
 PATHS = 1000  # behind a chance or a total
@@ -89,6 +92,39 @@ class SeriesEstimator(SeriesSettings):
         return inquiry.result(
             asked, inquiry.paths(asked, n, noise, self._seed(seed), data is None), "sample", np.arange(n)
         )
+
+    def simulate(
+        self,
+        times: Any,
+        start: Mapping[str, float] | None = None,
+        inputs: Mapping[str, Any] | None = None,
+        *,
+        quantiles: Sequence[float] = QUANTILES,
+        noise: bool = True,
+    ) -> xr.Dataset:
+        """The distribution (statistic, time) of a run that was never made, from its start and its planned inputs.
+
+        Args:
+            times: When it is wanted; or a table of times, whose other columns are planned inputs.
+            start: By name, the states at the first time. The others start at their declared value, or else at rest,
+                where the first inputs would settle them. Latent networks take it as a first row of readings.
+            inputs: By name, each input and covariate: a number, or a pandas Series by time that is held until its next
+                value. A dose acts at its time, or if it is a number, at the start.
+            quantiles: As in `forecast`.
+            noise: As in `forecast`.
+        """
+        settings = {"observed": None, "solver": self._solver, "provenance": provenance(self)}
+        inquiry, at = scenarios.inquiry_of(self._fit, times, start, inputs, **settings)
+        return inquiry.summary(inquiry.asking(at)[1], quantiles, noise)
+
+    def residuals(self, data: Any) -> Any:
+        """Your own table or Dataset, with each reading replaced by its residual in standard deviations.
+
+        If the fitted path solves the equations, a residual is the distance from that path over the reading's noise.
+        With process noise or latent states, it is the error of the prediction from the earlier readings. A count, a
+        reading at a limit and the like get the normal score of their place in that distribution.
+        """
+        return residuals.as_given(self._inquiry(data))
 
     @chunkwise
     def impute(self, data: Any) -> Any:
@@ -239,10 +275,7 @@ class SeriesEstimator(SeriesSettings):
     def latent(self, data: Any, at: Any = None) -> xr.Dataset:
         """The likeliest path of the model's own states: a variable `latent`, like `predict` but by `state`."""
         inquiry, asked = self._inquiry(data).asking(at)
-        model = inquiry.model
-        question, back = inquiry.question(asked, True, len(model.state_names))
-        states = inquiry.posterior.states(question.query)[back]
-        coords = {**asked.coords, "state": model.state_names}
+        states, coords = inquiry.states(asked), {**asked.coords, "state": inquiry.model.state_names}
         return xr.Dataset({"latent": asked.shaped(states.T, "state")}, coords, inquiry.attributes())
 
     def transform(self, data: Any) -> np.ndarray:
@@ -277,7 +310,7 @@ class SeriesEstimator(SeriesSettings):
 
         It gives d state/dt per unit of your time (per second for dates, or per `time_unit`). `y` holds states as
         `latent` gives them: (states,), or (states, points). `inputs` holds the inputs, then the impulses as rates, then
-        the covariates, in their own units; by default their means.
+        the covariates, in their own units, or some of them by name; by default their means.
         """
         return as_scipy_function(self._model, self._model.vector_field())
 
@@ -285,10 +318,22 @@ class SeriesEstimator(SeriesSettings):
         """The balances of `vector_field` in and around the range of the data: a column for each state.
 
         `eigenvalues` are those of the Jacobian there, per unit of time. A point is `stable` if all their real parts are
-        negative. Of a line or a plane of balances some points are given. `inputs` are held, by default at their means.
+        negative. Of a line or a plane of balances some points are given. The `inputs` are held, and are as in
+        `vector_field`, such as `{"pump": 2}`.
         """
-        field, model = self.vector_field, self._model
-        return balances.fixed_points(model, lambda states: field(model.schema.start_time, states, inputs))
+        return operating_points.fixed_points(operating_points.held_field(self._model, inputs))
+
+    def linearize(self, inputs: Any = None, *, state: Any = None) -> "signal.StateSpace":
+        """The equations or the law about an operating point, as a `scipy.signal.StateSpace` of the deviations from it.
+
+        Its states and inputs are those of `vector_field`, and its outputs are the channels, all in your units.
+
+        Args:
+            inputs: Those of the operating point, as in `fixed_points`.
+            state: A mapping by name, or a row of `fixed_points`. States that it does not name are at rest. By default
+                it is the one stable equilibrium under the inputs.
+        """
+        return operating_points.linearize(operating_points.held_field(self._model, inputs), state)
 
     def intensity(self, data: Any, at: Any = None) -> xr.Dataset:
         """Each kind of event's intensity, from the events strictly before each time; per day for dates.
@@ -326,6 +371,11 @@ def provenance(estimator: SeriesSettings) -> dict[str, Any]:
     return {"model": type(estimator).__name__, "latentdyn_version": __version__, "seed": int(estimator.seed)}
 
 
+def inquiry_of(estimator: SeriesEstimator, data: Any) -> Inquiry:
+    """An estimator's inquiry about some data, for the rest of the package to work with."""
+    return estimator._inquiry(data)
+
+
 def as_scipy_function(model: Model, field: VectorField) -> Callable[..., np.ndarray]:
     """A field of the model as a function `(t, y, inputs=None)`."""
     size, usual = len(model.state_names), np.array(model.schema.drive_units()[0])
@@ -334,11 +384,9 @@ def as_scipy_function(model: Model, field: VectorField) -> Callable[..., np.ndar
         if getattr(y, "requires_grad", False):
             raise DataError("this function is for NumPy arrays; for gradients, call model.module_(t, state)")
         states = np.asarray(y, float)
-        drive = usual if inputs is None else np.atleast_1d(np.asarray(inputs, float))
-        if states.shape[:1] != (size,) or drive.shape != usual.shape:
-            raise DataError(
-                f"the field takes {size} states and {len(usual)} inputs, got {states.shape} and {drive.shape}"
-            )
+        drive = usual if inputs is None else operating_points.drive_of(model.schema, inputs)
+        if states.shape[:1] != (size,):
+            raise DataError(f"the field takes {size} states, got {states.shape}")
         rows = states.reshape(size, -1).T
         return field(np.full(len(rows), float(t)), rows, np.tile(drive, (len(rows), 1))).T.reshape(states.shape)
 

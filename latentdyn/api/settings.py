@@ -10,6 +10,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import estimator_html_repr
 from sklearn.utils.validation import check_is_fitted
 
 from latentdyn import compilation
@@ -121,8 +122,20 @@ class SeriesSettings(Columns, Estimator):
             print(COMPILING, file=sys.stderr)
 
     def summary(self) -> str:
-        """Which model is served, how it and its rivals did on held-out rows, and why other kinds were passed over."""
+        """Which model is served, how it and its rivals did on held-out rows, and why other kinds were passed over.
+
+        For equations it gives those, the estimates, the noise, the number of readings, the log-likelihood and the AIC.
+        """
         return "\n".join(summary.lines(self._fit))
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the summary of a fitted model, and the settings of one that is not."""
+        if not self.__sklearn_is_fitted__():
+            return estimator_html_repr(self)
+        return summary.as_html(type(self).__name__, self._fit)
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return {"text/plain": repr(self), "text/html": self._repr_html_()}
 
     @property
     def module_(self) -> Any:

@@ -95,6 +95,26 @@ def predict(model: str, data: Paths, at: str, output: str, **flags: Any) -> None
 
 @click.command()
 @model_file
+@options.times
+@click.option("--at", metavar="TABLE", help="In place of --times, a table of times and of the planned inputs.")
+@options.by_name("--start", "The states at the first time.")
+@options.by_name("--inputs", "The inputs and covariates that do not change.")
+@options.output()
+@picture
+@options.answers
+def simulate(
+    model: str, times: Any, at: str | None, output: str, plot: str | None, title: str | None, **flags: Any
+) -> None:
+    """Simulate a run that was never made, from its start and its planned inputs."""
+    if (times is None) == (at is None):
+        raise click.UsageError("Give either --times, or a table of times with --at.")
+    fitted, _, settings = _asking(model, (), [output, plot], flags, at)
+    _write(result := fitted.simulate(Path(at) if at else times, **settings), output)
+    _draw(plot, lambda: ld.plot.forecast(result, title=title))
+
+
+@click.command()
+@model_file
 @options.data
 @options.output()
 @picture
@@ -215,11 +235,11 @@ def aggregate(model: str, data: Paths, output: str, **flags: Any) -> None:
 @model_file
 @click.argument("data", nargs=-1)
 @picture
-@click.option("--show", metavar="CHANNEL", help="The channel to draw. Default: the first.")
+@click.option("--show", metavar="CHANNEL", help="The channel to draw. Default: all, but of components the first.")
 @options.device
 @options.reading
 def describe(model: str, data: Paths, plot: str | None, title: str | None, show: str | None, **flags: Any) -> None:
-    """Say what MODEL has learned; with DATA and --plot, draw its trend and cycles, or its law."""
+    """Say what MODEL has learned; with DATA and --plot, draw its trend and cycles, or the fit of its dynamics."""
     if plot and not data:
         raise click.UsageError("--plot needs the DATA to draw.")
     fitted, dataset, _ = _asking(model, data, [None, plot], flags)
@@ -231,8 +251,11 @@ def describe(model: str, data: Paths, plot: str | None, title: str | None, show:
         click.echo(printable(channel))
         for name, value in row.dropna().items():
             click.echo(printable(f"  {name.replace('_', ' '):13} {_in_words(name, value)}"))
-    if table.attrs["details"]:
-        _draw(plot, lambda: [ld.plot.phase(fitted, dataset)])
+    from latentdyn.api.settings import fitted_model
+    from latentdyn.models.protocols import HasComponents
+
+    if fitted_model(fitted).part(HasComponents) is None:
+        _draw(plot, lambda: ld.plot.fit(fitted, dataset, channels=show, title=title)[0])
     else:
         _draw(plot, lambda: ld.plot.components(fitted.components(dataset), channel=show, title=title))
 
@@ -244,4 +267,4 @@ def _in_words(name: str, value: Any) -> str:
     return f"{value:z.0%}" if name == "network_gain" else f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-COMMANDS = (describe, forecast, predict, impute, sample, surprise, crossing, crossing_time, aggregate)
+COMMANDS = (describe, forecast, predict, simulate, impute, sample, surprise, crossing, crossing_time, aggregate)

@@ -51,6 +51,10 @@ def _levels(context: click.Context, option: click.Parameter, texts: tuple[str, .
     )
 
 
+def _times(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> list[float | str] | None:
+    return [_number_or_name(text) for text in _names(context, option, texts) or ()] or None
+
+
 def _bounds(context: click.Context, option: click.Parameter, texts: tuple[str, ...]) -> Any:
     pairs = dict(_by_channel(context, option, texts) or {})  # type: ignore[arg-type]
     return {
@@ -130,7 +134,7 @@ model = together(
     click.option("--exposure", metavar="COLUMN", help="The exposure of the counts."),
     _listing("--observed", "When events were watched for.", metavar="START,END"),
     _listing("--periods", "Known cycles. Default: day, week and year, for dates.", metavar="P,Q"),
-    _listing("--likelihood", "student, gaussian, poisson or negative_binomial.", _by_channel, "[A=]NAME"),
+    _listing("--likelihood", "student, gaussian, error_bars, poisson or negative_binomial.", _by_channel, "[A=]NAME"),
     _listing("--link", "identity or log.", _by_channel, "[A=]NAME"),
     _listing("--kinds", "continuous, bounded, mostly_zero, on_off, total, count or angle.", _by_channel, "[A=]NAME"),
     _listing("--bounds", "What channels cannot pass. Leave an open side empty.", _bounds, "A=LOW:HIGH"),
@@ -162,6 +166,12 @@ quantiles = _listing("--quantiles", "Levels to report. Default: 0.05,0.25,0.5,0.
 noise = click.option("--noise/--no-noise", default=True, help="--no-noise describes the signal, not a new reading.")
 answers = together(quantiles, noise, device)
 data = click.argument("data", nargs=-1, required=True)
+times = _listing("--times", "Numbers, or dates such as 2024-03-01T12:00.", _times, "T,U")
+
+
+def by_name(flag: str, text: str) -> Callable[[F], F]:
+    """An option that takes a number or a category for each of some names."""
+    return _listing(flag, text, _levels, "A=VALUE")
 
 
 def thresholds(flag: str, text: str) -> Callable[[F], F]:

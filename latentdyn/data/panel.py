@@ -109,6 +109,7 @@ class Panel:
         given: (series, features) the covariates in the user's units, then any columns of starting states.
         events: By channel of events, their exact times.
         periods: By channel of increments, the times at which its reporting periods start and end.
+        planned: (the drive's rows, features) the covariates in the user's units, if a scenario changes them.
     """
 
     offsets: Array
@@ -122,6 +123,7 @@ class Panel:
     given: Array
     events: Mapping[int, SortedTimes] = field(default_factory=dict)
     periods: Mapping[int, SortedTimes] = field(default_factory=dict)
+    planned: Array | None = None
 
     @property
     def values(self) -> Array:
@@ -142,6 +144,13 @@ class Panel:
     def unread(self) -> Array:
         """Whether each series has no reading at all."""
         return np.logical_and.reduceat(np.isnan(self.values).all(1), self.offsets[:-1])
+
+    def is_counted(self) -> Array:
+        """Whether each cell (rows, channels) holds a reading that counts. An increment without a start does not."""
+        is_read = ~np.isnan(self.values)
+        for channel, periods in self.periods.items():
+            is_read[:, channel] &= periods.previous(self.series, self.time) < self.time
+        return is_read
 
     def last_rows(self, series: Array) -> Array:
         """The last row of each of the `series`."""
@@ -189,6 +198,17 @@ class Panel:
             events={channel: times.of_series(series) for channel, times in self.events.items()},
             periods={channel: times.of_series(series) for channel, times in self.periods.items()},
         )
+
+    def with_planned(self, time: Array, covariates: Array) -> "Panel":
+        """The panel of one series whose `covariates` (rows, features) are held from each `time` (rows,) to the next.
+
+        If it has inputs or doses, those must have the same rows.
+        """
+        drive = self.drive
+        if not drive.held.shape[1]:
+            nothing = np.empty((len(time), 0))
+            drive = dataclasses.replace(drive, offsets=np.array([0, len(time)]), time=time, held=nothing, areas=nothing)
+        return dataclasses.replace(self, drive=drive, planned=covariates)
 
     def observed(self, row: Array, channel: Array | int) -> Observed[Array]:
         """The readings in some cells."""

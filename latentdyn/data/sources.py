@@ -1,9 +1,10 @@
 """Whatever the user passes as data, to `Records` and a `Layout`."""
 
 import dataclasses
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple, cast
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -54,21 +55,61 @@ def imputed(source: Source, fills: Mapping[str, Any]) -> Any:
         return frame if isinstance(given, pd.DataFrame) else frame.iloc[:, 0].rename(given.name)
     if tidy.grid is None or not isinstance(given, xr.Dataset | xr.DataArray):
         return tidy.data.assign({name: tidy.data[name].fillna(fill) for name, fill in fills.items()})
-    data, time, dims = tidy.grid
-    names = {str(name): name for name in data.data_vars}
-    for text, fill in fills.items():
-        variable, shape = data[names[text]], [data.sizes[dim] for dim in (*dims, time)]
-        grid = xr.DataArray(fill.reshape(shape), dims=(*dims, time)).mean(set(dims) - set(variable.dims))
-        data = data.assign({names[text]: variable.copy(data=variable.fillna(grid).values.astype(variable.dtype))})
+    data = tidy.grid[0]
+    for key, grid in _on_grid(tidy, fills).items():
+        data = data.assign({key: data[key].copy(data=data[key].fillna(grid).values.astype(data[key].dtype))})
     return data if isinstance(given, xr.Dataset) else given.copy(data=data[next(iter(data.data_vars))].values)
 
 
+def with_values(source: Source, values: Mapping[str, Any]) -> Any:
+    """A copy of what the user gave, in which some columns hold other `values` without a unit, ordered along `obs`."""
+    given, tidy = source.given, source.tidy
+    if isinstance(given, pd.DataFrame | pd.Series):
+        frame = _frame_with(given if isinstance(given, pd.DataFrame) else given.to_frame(*tidy.data), tidy, values)
+        return frame if isinstance(given, pd.DataFrame) else frame.iloc[:, 0].rename(given.name)
+    if tidy.grid is None or not isinstance(given, xr.Dataset | xr.DataArray):
+        return tidy.data.assign({name: ("obs", column) for name, column in values.items()})
+    data = tidy.grid[0].assign(_on_grid(tidy, values))
+    return (
+        data
+        if isinstance(given, xr.Dataset)
+        else xr.DataArray(data[next(iter(data.data_vars))].values, given.coords, given.dims, given.name)
+    )
+
+
+def _on_grid(tidy: Tidy, values: Mapping[str, Any]) -> dict[Hashable, xr.Variable]:
+    """By the name of a variable of the grid, the `values` along `obs` in its own dimensions."""
+    data, time, dims = cast(tuple[xr.Dataset, Hashable, tuple[Hashable, ...]], tidy.grid)
+    names, shape = {str(name): name for name in data.data_vars}, [data.sizes[dim] for dim in (*dims, time)]
+    variables = {}
+    for text, column in values.items():
+        own_dims = data[names[text]].dims
+        grid = xr.Variable((*dims, time), column.reshape(shape)).mean([dim for dim in dims if dim not in own_dims])
+        variables[names[text]] = grid.transpose(*own_dims)
+    return variables
+
+
+def _cells(frame: pd.DataFrame, tidy: Tidy, name: str) -> tuple[int, np.ndarray]:
+    """The position of the frame's column that holds a channel, and which of its rows do."""
+    home, rows = tidy.parted.get(name, (tidy.value or name, True))
+    position = [str(label).strip() for label in frame.columns].index(home)
+    return position, np.full(len(frame), True) & rows & (True if tidy.channel is None else tidy.channel == name)
+
+
+def _frame_with(frame: pd.DataFrame, tidy: Tidy, values: Mapping[str, Any]) -> pd.DataFrame:
+    frame = frame.copy()
+    for name, column in values.items():
+        position, rows = _cells(frame, tidy, name)
+        others = pd.to_numeric(frame.iloc[:, position], errors="coerce").to_numpy(float, na_value=np.nan)
+        frame.isetitem(position, np.where(rows, np.where(tidy.place >= 0, column[tidy.place], np.nan), others))
+    return frame
+
+
 def _filled_frame(frame: pd.DataFrame, tidy: Tidy, fills: Mapping[str, Any]) -> pd.DataFrame:
-    frame, names = frame.copy(), [str(name).strip() for name in frame.columns]
+    frame = frame.copy()
     for name, fill in fills.items():
-        home, rows = tidy.parted.get(name, (tidy.value or name, True))
-        position, gaps = names.index(home), (tidy.place >= 0) & rows
-        gaps &= pd.notna(fill[tidy.place]) & (True if tidy.channel is None else tidy.channel == name)
+        position, rows = _cells(frame, tidy, name)
+        gaps = rows & (tidy.place >= 0) & pd.notna(fill[tidy.place])
         if gaps.any():
             column = frame.iloc[:, position]
             if column.dtype.kind not in "biuf" and column.astype(str).str.match(r"\s*[<>≤≥]").any():

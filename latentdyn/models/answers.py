@@ -2,7 +2,7 @@
 
 import dataclasses
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -183,7 +183,16 @@ def from_the_past(records: Records, posterior: Posterior, rows: Array, lead: flo
     panel, time = posterior.panel, posterior.panel.time[rows]
     origin = (np.floor(2 * time / lead) - 2) * lead / 2 if lead else np.nextafter(time, -np.inf)
     query = Query(panel.series[rows], time, origin)
-    yield from _judged(records, panel, posterior, posterior.model.schema.readings, rows, query)
+    yield from _judged(
+        records, panel, posterior.model, posterior.marginals, posterior.model.schema.readings, rows, query
+    )
+
+
+def as_expected(records: Records, posterior: Posterior) -> Iterator[Judged]:
+    """All readings of the panel, beside the distribution from which their residuals are taken."""
+    model, panel = posterior.model, posterior.panel
+    rows, query = np.arange(len(panel.time)), Query(panel.series, panel.time)
+    yield from _judged(records, panel, model, posterior.expected, model.schema.readings, rows, query)
 
 
 def from_the_others(records: Records, posterior: Posterior, rows: Array) -> Iterator[Judged]:
@@ -195,18 +204,26 @@ def from_the_others(records: Records, posterior: Posterior, rows: Array) -> Iter
         others = model.condition(
             dataclasses.replace(panel, readings=panel.readings._replace(values=values)), posterior.solver
         )
-        yield from _judged(records, panel, others, [reading], rows, Query(panel.series[rows], panel.time[rows]))
+        query = Query(panel.series[rows], panel.time[rows])
+        yield from _judged(records, panel, model, others.marginals, [reading], rows, query)
 
 
 def _judged(
-    records: Records, panel: Panel, posterior: Posterior, readings: Sequence[Reading], rows: Array, query: Query
+    records: Records,
+    panel: Panel,
+    model: Model,
+    predict: Callable[[Query], Predicted],
+    readings: Sequence[Reading],
+    rows: Array,
+    query: Query,
 ) -> Iterator[Judged]:
-    model, degrees = posterior.model, posterior.model.degrees()
+    degrees = model.degrees()
     chosen = [(reading, channels) for reading, channels in model.schema.by_reading() if reading in readings]
-    wanted = ~np.isnan(panel.values[np.ix_(rows, [channels[0] for _, channels in chosen])]).all(1)
+    first_channels = np.array([channels[0] for _, channels in chosen], int)
+    wanted = np.asarray(~np.isnan(panel.values[np.ix_(rows, first_channels)]).all(1))
     rows, query = rows[wanted], query.where(wanted)
     for part in _parts(model, query.series, query.time) if len(rows) else ():
-        prediction = posterior.marginals(query.where(part))
+        prediction = predict(query.where(part))
         for reading, channels in chosen:
             read = np.flatnonzero(~np.isnan(panel.values[rows[part], channels[0]]))
             column = model.schema.column(records, reading.name)

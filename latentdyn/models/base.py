@@ -5,7 +5,7 @@ fits it (see `select`). It is named in `KINDS`, so that a file of it opens.
 """
 
 import importlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -105,6 +105,13 @@ class Model:
         """The model given the readings of a panel. `solver` is the user's choice, or None for the model's own."""
         raise NotImplementedError
 
+    def started(self, start: Mapping[str, Any], panel: Panel) -> "Model":
+        """The model in which the one series of a panel, which has no readings, begins with the states in `start`.
+
+        Only a model with a part that `HasStates` can be asked.
+        """
+        raise NotImplementedError
+
     def in_words(self) -> str:
         """What kind of model this is."""
         raise NotImplementedError
@@ -126,6 +133,10 @@ class Model:
     def state_range(self) -> Array:
         """The low and the high ends (2, states) of the states that are usual."""
         return np.outer([-2.0, 2.0], np.ones(len(self.state_names)))
+
+    def state_bounds(self) -> Array:
+        """The lower and the upper bounds (2, states) of the states."""
+        return np.outer([-np.inf, np.inf], np.ones(len(self.state_names)))
 
     def sensor_noise(self) -> Array:
         """The standard deviation (channels,) of a reading about the signal."""
@@ -153,6 +164,11 @@ class Model:
     def knows_starts(self) -> bool:
         """Whether its own paths of series without readings begin as the training series do."""
         return True
+
+    @property
+    def has_encoder(self) -> bool:
+        """Whether networks infer its state from readings, so that a first row of readings can stand for a start."""
+        return False
 
     def degrees(self) -> Array:
         """The degrees of freedom (channels,) of the components."""
@@ -215,6 +231,14 @@ class Posterior:
     def marginals(self, query: Query) -> Predicted:
         """The distribution (components, queries, channels) of each channel at each query, taken alone."""
         raise NotImplementedError
+
+    def expected(self, query: Query) -> Predicted:
+        """The distribution from which the residuals of the readings at the queries are taken.
+
+        By default it is the prediction from the earlier readings, because a state that follows a reading would hide its
+        error. If the fitted path is a solution of the dynamics, it is the sensor's noise about that path.
+        """
+        return self.marginals(query._replace(origin=np.nextafter(query.time, -np.inf)))
 
     def paths(self, query: Query, sampling: Sampling) -> Paths:
         """Whole paths through the queries, given all readings."""

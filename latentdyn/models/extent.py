@@ -51,8 +51,7 @@ def drive_of(schema: Schema, panel: Panel) -> Array:
     drive, series = panel.drive, ragged.owners(panel.drive.offsets)
     doses = pd.DataFrame(drive.changes()[:, drive.inputs :])
     latest = doses.where(doses != 0).groupby(series).ffill().fillna(0)
-    usual, spread = (np.array(part)[drive.held.shape[1] :] for part in schema.drive_units())
-    return np.hstack([drive.held[:, : drive.inputs], latest, (usual + spread * panel.static)[series]])
+    return np.hstack([drive.held[:, : drive.inputs], latest, schema.covariates_by_row(panel)])
 
 
 def mean_over(leads: Leads, panel: Panel, by_row: Array) -> Array:

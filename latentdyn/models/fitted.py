@@ -11,8 +11,10 @@ import pandas as pd
 
 from latentdyn.cuts import rivals
 from latentdyn.models.base import Model
+from latentdyn.models.counted import Counted
 from latentdyn.models.course import fit as course
 from latentdyn.models.entrants import candidates, continued, not_tried, tries_course
+from latentdyn.models.fields.estimates import HasEstimates
 from latentdyn.models.select import Gain, Result, select
 from latentdyn.models.structural.fit import structural_of, trial_structural
 from latentdyn.models.training import Training
@@ -33,6 +35,7 @@ class Fitted:
         over: By candidate that lost, the winner's gain on it.
         passed_over: By kind of model that was not tried or was given up, the reason.
         gains: By column, the share by which the model lowers the structural model's held-out loss.
+        counted: For equations and sparse laws, the readings that their likelihood is of.
         history: The training loss and the validation score by member and step.
         complete: False if Ctrl-C ended the fit.
         evaluations: Of the dynamics, in training.
@@ -46,6 +49,7 @@ class Fitted:
     over: Mapping[str, Gain] = field(default_factory=dict)
     passed_over: Mapping[str, str] = field(default_factory=dict)
     gains: Mapping[str, float] = field(default_factory=dict)
+    counted: Counted | None = None
     history: pd.DataFrame = field(metadata=UNSAVED)
     complete: bool = field(default=True, metadata=UNSAVED)
     evaluations: Evaluations = field(default_factory=Evaluations, metadata=UNSAVED)
@@ -82,12 +86,14 @@ def fit(training: Training, habits: Mapping[str, Any], start: Model | None) -> F
 
         process, complete = fit_point_process(training, start.part(PointProcess) if start else None)
         model = EventModel(schema=model.schema, readings=model, process=process)
+    has_likelihood = model.part(HasEstimates) is not None
     return Fitted(
         model=model,
         habits=habits,
         is_held_out=training.is_blind and not result.validation,
         over=over,
         passed_over=passed_over,
+        counted=Counted.of(training.schema, training.records, training.panel) if has_likelihood else None,
         complete=complete,
         history=result.history,
         evaluations=result.evaluations,

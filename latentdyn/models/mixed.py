@@ -1,7 +1,8 @@
 """`Mixed`: models of several kinds that the data cannot part, each with its weight."""
 
+import contextlib
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -11,8 +12,10 @@ import numpy as np
 from latentdyn.cuts.held_out import HeldOut
 from latentdyn.data.panel import Panel, Query
 from latentdyn.data.records import Records
+from latentdyn.errors import DataError
 from latentdyn.models import base
 from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField
+from latentdyn.models.protocols import HasStates
 from latentdyn.models.training import Spec, Training
 from latentdyn.readings.mixture import Mixture, scale_for_tails
 from latentdyn.schema.schema import Schema
@@ -46,6 +49,16 @@ class Mixed(Model):
     def condition(self, panel: Panel, solver: Solver | None = None) -> "Pooled":
         return Pooled(self, panel, solver)
 
+    def started(self, start: Mapping[str, Any], panel: Panel) -> Model:
+        """The mixture of the first member and those others that can take the start."""
+        members = {0: self.members[0].started(start, panel)}
+        for number, member in enumerate(self.members[1:], 1):
+            if member.part(HasStates) is not None:
+                with contextlib.suppress(DataError):
+                    members[number] = member.started(start, panel)
+        weights = self.weights[list(members)]
+        return mixed(list(members.values()), weights / weights.sum())
+
     def parts(self) -> tuple[Any, ...]:
         return self, *self.members[0].parts()
 
@@ -67,6 +80,10 @@ class Mixed(Model):
     def knows_starts(self) -> bool:
         return self.members[0].knows_starts
 
+    @property
+    def has_encoder(self) -> bool:
+        return self.members[0].has_encoder
+
     def degrees(self) -> Array:
         return np.min([member.degrees() for member in self.members], 0)
 
@@ -80,6 +97,9 @@ class Mixed(Model):
 
     def state_range(self) -> Array:
         return self.members[0].state_range()
+
+    def state_bounds(self) -> Array:
+        return self.members[0].state_bounds()
 
     def sensor_noise(self) -> Array:
         return self.members[0].sensor_noise()
@@ -174,6 +194,10 @@ class Pooled(Posterior):
         members = zip(self.members, self.weights(query), self._stretches)
         parts = [_as_part(member.marginals(query), weight[:, None], stretch) for member, weight, stretch in members]
         return Predicted(*map(np.concatenate, zip(*parts)))
+
+    def expected(self, query: Query) -> Predicted:
+        """That of the first member, which the equations and the noise are about too."""
+        return _as_part(self.members[0].expected(query), 1.0, self._stretches[0])
 
     def paths(self, query: Query, sampling: Sampling) -> Paths:
         """New series follow the first member, because the weights were earned by forecasts from readings."""

@@ -3,12 +3,13 @@
 `api` asks for these with `Model.part`, and never for a kind of model. Those of equations are in `fields.estimates`.
 """
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from latentdyn.data.panel import Panel, Query
-from latentdyn.models.base import Model
+from latentdyn.models.base import Model, VectorField
 
 Array = np.ndarray
 
@@ -39,6 +40,23 @@ class HasComponents(Protocol):
 
     def traits(self, channel: int) -> Traits:
         """Those of a channel."""
+
+
+@runtime_checkable
+class HasStates(Protocol):
+    """Dynamics whose channels are a function of the states and the drive. Such a model can be `Model.started`."""
+
+    def read_states(self) -> Mapping[int, int]:
+        """By channel, the place of the state that it reads as it is."""
+
+    def outputs(self) -> VectorField:
+        """What the channels read (points, channels), in the user's units, with the arguments of the field."""
+
+    def jumps(self, state: Array) -> Array:
+        """How far (states, drive) a step of 1 in the drive moves the states at once, from a `state` (states,)."""
+
+    def delayed_inputs(self) -> list[str]:
+        """The inputs that act after a dead time, which the field leaves out, as the equations spell them."""
 
 
 @runtime_checkable

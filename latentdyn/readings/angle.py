@@ -99,11 +99,20 @@ class Angle(Reading):
         singles = (Mixture.single(c, b + w, mixture.degrees) for (c, b, w), mixture in zip(pooled, predicted))
         return [mixture.moments(channel.decode) for channel, mixture in zip(self.channels, singles)]
 
-    def summary(self, predicted: Sequence[Mixture], asked: Asked, levels: Array) -> Array:
-        """Quantiles are offsets from the mean direction, so an interval may run from 350 through 0 to 10."""
+    def _direction(self, predicted: Sequence[Mixture]) -> tuple[Array, Array]:
+        """The mean direction and the spread across it, in radians."""
         (x, x_sd), (y, y_sd) = self._moments(predicted)
         direction = np.arctan2(y, x)
-        across = np.hypot(x_sd * np.sin(direction), y_sd * np.cos(direction)) / (np.hypot(x, y) + 1e-9)
+        return direction, np.hypot(x_sd * np.sin(direction), y_sd * np.cos(direction)) / (np.hypot(x, y) + 1e-9)
+
+    def residuals(self, predicted: Sequence[Mixture], observed: Sequence[Observed]) -> Array:
+        direction, across = self._direction(predicted)
+        turned = self.difference(self.joined([seen.value for seen in observed]), self._in_range(direction))
+        return turned * math.tau / self.turn / np.minimum(across, math.pi / math.sqrt(3))
+
+    def summary(self, predicted: Sequence[Mixture], asked: Asked, levels: Array) -> Array:
+        """Quantiles are offsets from the mean direction, so an interval may run from 350 through 0 to 10."""
+        direction, across = self._direction(predicted)
         uniform = math.pi * np.abs(2 * levels - 1)[:, None]
         offsets = (across * special.ndtri(levels)[:, None]).clip(-uniform, uniform)
         std = np.minimum(across, math.pi / math.sqrt(3)) * self.turn / math.tau

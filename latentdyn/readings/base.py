@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy import special
 
 from latentdyn.data.panel import Encoded, Observed
 from latentdyn.readings.mixture import Mixture
@@ -95,6 +96,11 @@ class Tails(NamedTuple):
         """-log10 of the chance of a reading so far out, on either side."""
         return -np.log10((2 * np.minimum(self.below, self.above) + self.at).clip(1e-300, 1))
 
+    def normal_score(self) -> Array:
+        """The standard normal value with the same chance below it. Half of the chance of a tie counts as below."""
+        smaller = (np.minimum(self.below, self.above) + self.at / 2).clip(1e-300, 0.5)
+        return np.sign(self.above - self.below) * special.ndtri(smaller)
+
 
 @dataclass(frozen=True, kw_only=True)
 class Reading:
@@ -176,6 +182,10 @@ class Reading:
         """The log density (cells,) of the readings in the user's units, or their log chance where they have one."""
         raise NotImplementedError
 
+    def residuals(self, predicted: Sequence[Mixture], observed: Sequence[Observed]) -> Array:
+        """How far (cells,) the readings lie above what was predicted, in standard deviations."""
+        raise NotImplementedError
+
 
 @dataclass(frozen=True, kw_only=True)
 class Channel(Reading):
@@ -201,6 +211,11 @@ class Channel(Reading):
     def usual_error(self) -> float:
         """The error bar, on the model's scale, that a new reading is taken to have."""
         return 0.0
+
+    @property
+    def errors_are_whole(self) -> bool:
+        """Whether its error bars are all of its noise, so that no more is fitted."""
+        return False
 
     @property
     def log_rate(self) -> tuple[float, float]:
@@ -291,6 +306,9 @@ class Channel(Reading):
 
     def log_densities(self, predicted: Sequence[Mixture], observed: Sequence[Observed]) -> Array:
         return self.log_density(predicted[0], observed[0])
+
+    def residuals(self, predicted: Sequence[Mixture], observed: Sequence[Observed]) -> Array:
+        return self.tails(predicted[0], observed[0]).normal_score()
 
     def with_spread_of(self, other: Reading) -> Self:
         return dataclasses.replace(self, spread=other.channels[0].spread)

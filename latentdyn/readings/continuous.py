@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -32,6 +32,7 @@ class Continuous(Channel):
     Attributes:
         error: The usual error bar, on the model's scale.
         error_is_scale: Whether error bars are a Student-t's scale and not its standard deviation.
+        whole_errors: Whether the user takes the error bars for all of the noise.
         signed: Whether predictions on a log scale may be negative.
         relative: Whether the series are of unlike sizes, so that errors count relative to each one's own.
         mirrored: Whether the log link is mirrored about zero, for series of unlike sizes that have either sign.
@@ -46,6 +47,7 @@ class Continuous(Channel):
     top: float = 0.0
     error: float = 0.0
     error_is_scale: bool = False
+    whole_errors: bool = False
     signed: bool = False
     relative: bool = False
     mirrored: bool = False
@@ -162,6 +164,10 @@ class Continuous(Channel):
         return self.error
 
     @property
+    def errors_are_whole(self) -> bool:
+        return self.whole_errors
+
+    @property
     def emphasis(self) -> float | None:
         return None if self.relative else self.scale * (self.link == "log")
 
@@ -208,6 +214,13 @@ class Continuous(Channel):
             errors = np.nan_to_num(column.errors * self.slope(column.values), nan=self.error)
         limits = None if column.censoring is None else values
         return Encoded(values, errors=errors, censoring=column.censoring, limits=limits)
+
+    def residuals(self, predicted: Sequence[Mixture], observed: Sequence[Observed]) -> Array:
+        """On the scale of the link. A reading at a limit has no distance, and gets its normal score."""
+        mixture, seen = self._of_reading(predicted[0], observed[0]), observed[0]
+        centre, between, within = mixture.pooled()
+        distance = (seen.value - centre) / np.sqrt(between + within * mixture.degrees / (mixture.degrees - 2))
+        return np.where(seen.censoring, super().residuals(predicted, observed), distance)
 
     def _of_reading(self, predicted: Mixture, observed: Observed[Array]) -> Mixture:
         """The `predicted` distribution with each reading's error bar."""

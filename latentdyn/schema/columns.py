@@ -18,7 +18,7 @@ from latentdyn.readings.continuous import LINKS, Continuous
 from latentdyn.readings.count import Count
 
 SAMPLE, SAMPLE_RUN = 200_000, 500  # scales are judged on about this many readings, taken in runs of this many
-
+ERROR_BARS = "error_bars"  # the likelihood whose noise is only the stated errors
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
 
@@ -40,7 +40,8 @@ class Columns:
         events: Columns that mark events (1, or how many at once), modelled as Poisson processes.
         observed: The (start, end) between which events were watched for; by default each series' own rows.
         periods: Known cycles. By default a day, a week and a year, as far as dated records support them.
-        likelihood: "student", "gaussian", "poisson" or "negative_binomial", for all channels or by name.
+        likelihood: "student", "gaussian", "poisson" or "negative_binomial", for all channels or by name. With your own
+            equations, "error_bars" is Gaussian noise that is no more than the `errors`, as in a chi-square fit.
         link: "identity" or "log", for all channels or by name; by default log for skewed positive ones.
         kinds: "continuous", "bounded", "mostly_zero", "on_off", "total", "count" or "angle", for all channels or by
             name. By default the first five are recognised from the readings.
@@ -152,6 +153,8 @@ def _check_choices(roles: Roles, asked: Columns) -> None:
         for name, word in setting.items() if isinstance(setting, Mapping) else [(None, setting)]:
             if name is not None and name not in roles.targets:
                 raise DataError(f"{option}= names {name!r}, which is not among the modelled channels {roles.targets}")
+            if option == "likelihood" and word == ERROR_BARS:
+                raise DataError(f"likelihood={ERROR_BARS!r} is for your own equations; give those, or leave it out")
             if option in allowed and word is not None and word not in allowed[option]:
                 raise DataError(f"{option} must be one of {', '.join(allowed[option])}, got {word!r}")
             if option == "likelihood":

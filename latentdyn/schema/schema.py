@@ -257,6 +257,14 @@ class Schema:
         columns = [covariate.encode(records) for covariate in self.covariates]
         return np.hstack([np.empty((len(records.names), 0)), *columns]).astype(np.float32)
 
+    def covariates_by_row(self, panel: Panel) -> Array:
+        """The covariates (the drive's rows, features) in the user's units. One that is not known is at its mean."""
+        if panel.planned is not None:
+            return panel.planned
+        usual = self.drive_units()[0][len(self.drive.scale) :]
+        given = panel.given[:, : len(usual)]
+        return np.where(np.isnan(given), usual, given)[ragged.owners(panel.drive.offsets)]
+
     def with_all_kinds(self, records: Records) -> Records:
         """The records with an empty column for each kind of event that a column of kinds happens not to name."""
         absent = [

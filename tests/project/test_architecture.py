@@ -31,7 +31,7 @@ MAY_IMPORT = {
     "api": "models labels schema readings data io training storage solver_settings compilation",
     "paper": "api readings training storage nn solve",
     "evaluation": "api models cuts schema readings data io solver_settings",
-    "plot": "api data io units",
+    "plot": "api models data io units",
     "cli": "evaluation api training io",
 }
 ONLY_IN = {

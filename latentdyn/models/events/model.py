@@ -60,6 +60,10 @@ class EventModel(Model):
     def mixture(self) -> type[Mixture]:
         return self.readings.mixture
 
+    @property
+    def has_encoder(self) -> bool:
+        return self.readings.has_encoder
+
     def degrees(self) -> np.ndarray:
         return self.readings.degrees()
 

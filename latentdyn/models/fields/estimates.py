@@ -14,6 +14,7 @@ from latentdyn.models.fields.profile import Profile
 from latentdyn.solver_settings import Solver
 
 Array = np.ndarray
+MOST_LISTED = 40  # estimates in a summary
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,22 @@ class Estimates:
     log_likelihood: float
     freedom: float
     by_series: pd.DataFrame | None = None
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion."""
+        return 2 * (self.freedom - self.log_likelihood)
+
+    def in_words(self) -> list[str]:
+        """A line for each estimate, with its standard error and its interval."""
+        listed, rest = self.table[:MOST_LISTED], len(self.table) - MOST_LISTED
+        lines = [
+            f"{name} = {row.value:.5g} ± {row['std']:.2g} (95%: {row.lower:.4g} to {row.upper:.4g})"
+            for name, row in listed.iterrows()
+        ]
+        if rest > 0:
+            lines.append(f"estimates_ has {rest} more")
+        return lines
 
     def correlation(self) -> pd.DataFrame:
         """The correlations of the errors of the parameters."""

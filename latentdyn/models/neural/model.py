@@ -85,6 +85,10 @@ class NeuralModel(Model):
         return not self.ensemble.design.basis.uses_background
 
     @property
+    def has_encoder(self) -> bool:
+        return True
+
+    @property
     def components(self) -> int:
         return self.ensemble.components
 

@@ -1,5 +1,6 @@
 """`Law`: a mixture of the fields that the readings cannot tell apart, the likeliest first."""
 
+import contextlib
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,16 +13,17 @@ from scipy import special
 from latentdyn.cuts.held_out import HeldOut
 from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel, Query
-from latentdyn.errors import warn
+from latentdyn.errors import DataError, warn
 from latentdyn.io.text import identifier
-from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, white_noise
+from latentdyn.models import starting
+from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField, white_noise
 from latentdyn.models.calibration import Calibration
 from latentdyn.models.extent import Leads
 from latentdyn.models.fields import tape
 from latentdyn.models.fields.discovered import strays, wording
 from latentdyn.models.fields.discovered.discrepancy import Discrepancy
 from latentdyn.models.fields.discovered.field import BLOWN_UP
-from latentdyn.models.fields.discovered.filtering import Track
+from latentdyn.models.fields.discovered.filtering import Dynamics, Track
 from latentdyn.models.fields.discovered.fitting import Fit
 from latentdyn.models.fields.discovered.posterior import Draws
 from latentdyn.models.fields.discovered.report import LawEstimates
@@ -51,6 +53,8 @@ class Law(Model):
         draws: The fixed paths behind a prediction.
         discrepancy: The allowance for a wrong form, if it has one.
         changes: By the place of a weight of the first, the value that a what-if question gives it.
+        starts: If they are set for a scenario, the first state (moving states,) under each law, on its own scale. A
+            hidden state of a network that is NaN begins as those of the training series did.
         training: The data of the fit, to which a profile fits again. A file does not hold them.
     """
 
@@ -66,6 +70,7 @@ class Law(Model):
     calibration: Calibration = field(default_factory=Calibration.constant)
     discrepancy: Discrepancy | None = None
     changes: Mapping[int, float] = field(default_factory=dict)
+    starts: list[Array] | None = field(default=None, metadata=UNSAVED)
     training: Panel | None = field(default=None, metadata=UNSAVED)
 
     def __post_init__(self) -> None:
@@ -75,6 +80,54 @@ class Law(Model):
 
     def condition(self, panel: Panel, solver: Solver | None = None) -> "Followed":
         return Followed(self, panel)
+
+    def started(self, start: Mapping[str, Any], panel: Panel) -> "Law":
+        """A less likely law that cannot take this start, as one with other hidden states, is left out."""
+        starts = {0: self._first_state(start, panel)}
+        for number, fit in enumerate(self.fits[1:], 1):
+            with contextlib.suppress(DataError):
+                starts[number] = dataclasses.replace(self, fits=[fit], chances=np.ones(1))._first_state(start, panel)
+        fits, chances = [self.fits[number] for number in starts], self.chances[list(starts)]
+        return dataclasses.replace(self, fits=fits, chances=chances / chances.sum(), starts=list(starts.values()))
+
+    def _first_state(self, start: Mapping[str, Any], panel: Panel) -> Array:
+        """That of the likeliest law, on its own scale. A network's hidden states follow its channels."""
+        form = self.fits[0].form
+        left_open = range(form.channels, form.moving) if start and not self.is_sparse else ()
+        state = starting.first_state(self, start, panel, left_open)
+        hidden = state[form.channels :] / self.variables.scale[form.channels : form.moving]
+        return np.append(self.units.states(state[: form.channels]), hidden)
+
+    def dynamics(self, fit: Fit) -> Dynamics:
+        """One of the laws as the compiled code takes it, with its start if that is set."""
+        dynamics = fit.dynamics(self.units)
+        if self.starts is not None:
+            start = self.starts[self.fits.index(fit)]
+            known = np.flatnonzero(~np.isnan(start))
+            dynamics.start[0, known], dynamics.start[1, known], dynamics.follows[known] = start[known], 0.0, -1
+        return dynamics
+
+    def read_states(self) -> Mapping[int, int]:
+        """As in `HasStates`."""
+        return {channel: channel for channel in range(len(self.schema.channels))}
+
+    def outputs(self) -> VectorField:
+        """As in `HasStates`."""
+        return lambda time, states, drive: states[:, : len(self.schema.channels)]
+
+    def jumps(self, state: Array) -> Array:
+        """As in `HasStates`. Only a network has any."""
+        form, scale = self.fits[0].form, self.variables.scale
+        if self.is_sparse:
+            return np.zeros((form.moving, form.inputs))
+        weights = self.served.weights[form.taped :][: form.size * form.inputs].reshape(form.size, form.inputs)
+        of_channels = self.units.values(self.units.states(state[: form.channels]))[1]
+        of_states = np.append(of_channels, scale[form.channels : form.moving])
+        return weights[: form.moving] * of_states[:, None] / scale[form.moving :]
+
+    def delayed_inputs(self) -> list[str]:
+        """As in `HasStates`."""
+        return []
 
     @cached_property
     def variables(self) -> wording.Variables:
@@ -125,6 +178,7 @@ class Law(Model):
         best, *others = ([f"d {identifier(name)}/dt = {text}" for name, text in law.items()] for law in laws)
         if self.schema.clock.calendar:
             best.append(f"time is in units of {self.schema.clock.spell(self.schema.time_unit)}")
+        best += LawEstimates(self).estimates().in_words()
         if others:
             best.append(f"{len(others) + 1} laws fit about equally well, and forecasts mix them; the others are:")
         return best + [f"  {'; '.join(law)}" for law in others]
@@ -220,7 +274,7 @@ class Followed(Posterior):
     def draws(self, fit: Fit, count: int, rng: np.random.Generator | None = None) -> Draws:
         """So many draws under one of the laws."""
         root = np.zeros((len(fit.weights), 0)) if fit.root is None else fit.root
-        model, dynamics = self.model, fit.dynamics(self.model.units)
+        model, dynamics = self.model, self.model.dynamics(fit)
         if not model.is_sparse and model.discrepancy:
             dynamics = strays.with_doubt(dynamics, model.units)
         return Draws(dynamics, root, self._track, count, rng, model.changes, bool(model.changes) and not model.wanders)
@@ -301,6 +355,18 @@ class Followed(Posterior):
                 factor**2 * white,
             )
         return Predicted(*np.nan_to_num(result)).with_usual_spread()
+
+    def expected(self, query: Query) -> Predicted:
+        """A law knows nothing of a series before its first row, so that row is judged by the fitted path."""
+        model, fit = self.model, self.model.fits[0]
+        location, noise = model.on_model_scale(fit, self.draws(fit, 1).states(query))
+        about_path = Predicted(np.ones_like(noise), location, noise, noise)
+        if not model.wanders:
+            return about_path
+        foreseen = super().expected(query)
+        is_first = (query.time <= self.panel.time[self.panel.offsets[query.series]])[:, None]
+        about_path = about_path._replace(weight=about_path.weight / model.components)
+        return Predicted(*(np.where(is_first, first, later) for first, later in zip(about_path, foreseen)))
 
     def paths(self, query: Query, sampling: Sampling) -> Paths:
         rng = sampling.rng

@@ -11,7 +11,8 @@ from latentdyn.data.records import Records
 from latentdyn.errors import DataError
 from latentdyn.io.table import listed
 from latentdyn.io.text import identifier
-from latentdyn.schema.columns import Bounds, Columns
+from latentdyn.readings import Continuous, Reading
+from latentdyn.schema.columns import ERROR_BARS, Bounds, Columns
 from latentdyn.schema.converting import stated_units
 from latentdyn.schema.schema import Schema
 
@@ -139,12 +140,18 @@ class Equations:
     def schema(self, records: Records, asked: Columns) -> Schema:
         """The schema of training data. Series keep their first row, and noise on a log scale is proportional."""
         starts = self.start_columns(records)
-        schema = Schema.fit(records, self._columns(asked, records))
+        columns = self._columns(asked, records)
+        likelihood, by_error_bars = _without_error_bars(columns)
+        schema = Schema.fit(records, dataclasses.replace(columns, likelihood=likelihood))
         if unknown := [name for name in self.increments if name not in schema.roles.targets]:
             raise DataError(f"increments= names {unknown[0]!r}, which is not among the channels {schema.roles.targets}")
         readings = [
             reading.proportional(schema.familiar[reading.name].low) if reading.name in schema.familiar else reading
             for reading in schema.readings
+        ]
+        readings = [
+            _with_whole_errors(reading, schema, records) if reading.name in by_error_bars else reading
+            for reading in readings
         ]
         roles = dataclasses.replace(schema.roles, starts=starts, increments=list(self.increments))
         units = stated_units(records, roles, None)
@@ -179,3 +186,26 @@ class Equations:
                 centre[state] = float(channel.signal_at(np.array(0.0)))
                 scale[state] = channel.spread if channel.log_rate[1] or channel.emphasis != 0 else channel.scale
         return StateUnits(centre, scale)
+
+
+def _without_error_bars(asked: Columns) -> tuple[Any, list[str]]:
+    """The `likelihood` with "gaussian" in place of "error_bars", and the channels for which it said that."""
+    if isinstance(asked.likelihood, Mapping):
+        names = [name for name, word in asked.likelihood.items() if word == ERROR_BARS]
+        return {**asked.likelihood, **dict.fromkeys(names, "gaussian")}, names
+    if asked.likelihood != ERROR_BARS:
+        return asked.likelihood, []
+    return "gaussian", [name for name in listed(asked.targets) if name not in listed(asked.counts)]
+
+
+def _with_whole_errors(reading: Reading, schema: Schema, records: Records) -> Reading:
+    """The reading whose error bars are all of its noise, once it is sure that each training reading has one."""
+    name, column = reading.name, schema.column(records, reading.name)
+    if column.errors is None or not isinstance(reading, Continuous):
+        raise DataError(
+            f"likelihood={ERROR_BARS!r} needs the error bars of {name!r}; give errors={{{name!r}: 'COLUMN'}}, or give "
+            "the likelihood by channel"
+        )
+    complaint = f"no positive error bar beside a reading, which likelihood={ERROR_BARS!r} needs; give one"
+    records.refuse(~np.isnan(column.values) & ~(column.errors > 0), schema.roles.errors[name], complaint)
+    return dataclasses.replace(reading, whole_errors=True)

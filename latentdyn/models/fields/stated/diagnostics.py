@@ -1,16 +1,18 @@
 """The warnings of a direct fit: no convergence, unknowns that cannot be told apart, and residuals with a pattern."""
 
 import numpy as np
+from scipy import special
 
 from latentdyn.errors import warn
 from latentdyn.models.fields.stated.estimation import Estimation
-from latentdyn.models.fields.stated.spreads import LEAST_NOISE
+from latentdyn.models.fields.stated.spreads import LEAST_NOISE, by_channel, scatter
 from latentdyn.models.fields.stated.system import System
 
 Array = np.ndarray
 # Of successive residuals: below the first, standard errors are hardly affected, and the second suggests a poor optimum.
 MATERIAL_CORRELATION, STRONG_CORRELATION = 0.15, 0.5
 SIGNIFICANCE = 2.33  # in standard errors, for a one-sided test at 1%
+UNLIKELY_SCATTER = 1e-3  # the chance of a chi-square so large, under which error bars cannot be all of the noise
 COLLINEAR = 2e-3  # an eigenvalue of the information's correlation matrix; for a pair, a correlation of 0.998
 LOOSE, UNSEEN = 0.3, 20.0  # standard errors of a coordinate: about a third of its size, and no information at all
 
@@ -22,10 +24,11 @@ def correlations(fit: Estimation) -> Array:
     """
     problem, residual = fit.problem, fit.normal().residual.clip(-4, 4)
     unknowns, found = min(len(problem.system.names), 3), np.zeros(len(fit.spreads.noise))
+    noise = scatter(problem.system.schema.channels, fit.spreads.noise)
     for column in range(len(found)):
         cells = (problem.channel == column) & (problem.observed.censoring == 0)
         values, successive = residual[cells], np.diff(problem.series[cells]) == 0
-        if (pairs := successive.sum()) > 3 and fit.spreads.noise[column] > 1000 * LEAST_NOISE:
+        if (pairs := successive.sum()) > 3 and noise[column] > 1000 * LEAST_NOISE:
             correlation = (values[1:] * values[:-1])[successive].mean() / (values**2).mean()
             if correlation > max(MATERIAL_CORRELATION, min(SIGNIFICANCE / pairs**0.5 - unknowns / pairs, 0.7)):
                 found[column] = min(correlation + (1 + unknowns * correlation) / pairs, 1 - 2 / pairs)
@@ -68,3 +71,17 @@ def check(fit: Estimation, reported: Array) -> None:
             "the errors are correlated, the equations miss something, or the fit ended in a poor optimum; check the "
             "equations and the starting values, add process noise with LatentSDE, or add remainder=True"
         )
+
+
+def check_error_bars(fit: Estimation, freedom: float) -> None:
+    """Warn if readings scatter by more than the error bars that were taken for all of their noise."""
+    problem = fit.problem
+    readings = by_channel(problem, np.ones(len(problem.row)))
+    chi_squares = by_channel(problem, problem.misses(fit.point.location, fit.spreads) ** 2)
+    degrees = np.maximum(readings * (1 - freedom / readings.sum()), 1)
+    for channel, chi_square, own in zip(problem.system.schema.channels, chi_squares, degrees):
+        if channel.errors_are_whole and special.chdtrc(own, chi_square) < UNLIKELY_SCATTER:
+            warn(
+                f"the readings of {channel.name!r} scatter {np.sqrt(chi_square / own):.2g} times as far as their error "
+                "bars, so the standard errors are too small; check the equations, or use likelihood='gaussian'"
+            )

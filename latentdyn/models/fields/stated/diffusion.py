@@ -141,6 +141,9 @@ class Smoothed(Solved):
             location[:, ~inside] = smoother.stepper.locations(values, series[~inside], time[~inside], states)
         return self._as_predicted(location)
 
+    def expected(self, query: Query) -> Predicted:
+        return Posterior.expected(self, query)
+
     def _forecast(self, smoothed: _Smoothed, series: Array, time: Array) -> tuple[Array, Array]:
         """The fixed draws of the unknowns, and their states (draws, queries, states) beyond the last readings."""
         smoother, path, _, model, readings = smoothed

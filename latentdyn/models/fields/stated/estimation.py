@@ -37,7 +37,7 @@ FEWEST_FOR_STARTS = 5  # series from which the spread of their open starts is le
 
 def tolerance(system: System, noise: Array, loosest: float = LOOSEST) -> float:
     """The solver's relative tolerance, which keeps its error far below the noise."""
-    relative = noise.copy()
+    relative = likeliest.scatter(system.schema.channels, noise)
     for column, state in system.read_states.items():
         relative[column] *= min(10 * system.units.scale[state] / system.sizes[state], 1)
     return min(max(10.0 ** math.floor(math.log10(1e-3 * relative.min())), 1e-10), loosest)
@@ -127,7 +127,8 @@ class Estimation:
             pace = sum(falls[-PATIENCE:]) if len(falls) >= PATIENCE else math.inf
             is_over = promised < done or pace < max(3 * done, CREEPING) or radius < LEAST_RADIUS
             if is_over and change < max(SETTLED, done):
-                is_exact = self.spreads.noise.min() < 100 * likeliest.LEAST_NOISE
+                scatter = likeliest.scatter(self.problem.system.schema.channels, self.spreads.noise)
+                is_exact = scatter.min() < 100 * likeliest.LEAST_NOISE
                 self.converged = promised < NEAR or radius >= LEAST_RADIUS or is_exact
                 return
             if cost - bar > 10 * pace + NEAR:

@@ -72,10 +72,7 @@ class Problem:
     @classmethod
     def of(cls, system: System, coordinates: Coordinates, panel: Panel, flow: Flow) -> "Problem":
         """All readings of the panel, but for increments that have no previous row."""
-        read = ~np.isnan(panel.values)
-        for column, periods in panel.periods.items():
-            read[:, column] &= periods.previous(panel.series, panel.time) < panel.time
-        row, channel = np.nonzero(read)
+        row, channel = np.nonzero(panel.is_counted())
         return cls(system, coordinates, panel, flow, row, channel, system.varied)
 
     def early(self, share: float) -> "Problem":

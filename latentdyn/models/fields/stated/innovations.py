@@ -10,6 +10,7 @@ from latentdyn.errors import SolverError
 from latentdyn.models.fields.stated.coordinates import Coordinates
 from latentdyn.models.fields.stated.inference import LONGEST_STEP
 from latentdyn.models.fields.stated.linearised import Linearised, Smoother
+from latentdyn.models.fields.stated.spreads import held_to_error_bars
 from latentdyn.models.newton import Quadratic, minimised
 from latentdyn.statespace import estimate
 
@@ -54,6 +55,7 @@ class InnovationFit:
     def parts(self, point: Array) -> tuple[Array, Array, Array]:
         """The coordinates (unknowns,), the diffusions (states,) and the noises (channels,) at a point."""
         diffusion, noise = np.split(np.exp(point[self.parameters :].clip(-25, 25)), [self.path.shape[1]])
+        noise = held_to_error_bars(self.smoother.stepper.system.schema.channels, noise)
         return np.append(point[: self.parameters], self.x[self.parameters :]), diffusion, noise
 
     def curvature(self, point: Array) -> Quadratic:

@@ -155,7 +155,7 @@ class Smoother:
         """The covariance of a series' start, and the rows of the loading that read pairs of states."""
         system = self.stepper.system
         identity = np.eye(len(system.sizes))
-        open_starts = identity[system.open_starts]
+        open_starts = identity[system.open_starts if system.start is None else []]
         return open_starts.T @ open_starts, (identity[:, None] + identity).reshape(-1, len(identity)) / 2
 
     def model(self, about: Linearised, variant: int, diffusion: Array, noise: Array) -> tuple[StateSpace, Readings]:

@@ -12,6 +12,7 @@ from scipy import special
 
 from latentdyn.data.panel import Panel
 from latentdyn.errors import DataError, ModelFileError
+from latentdyn.models import starting
 from latentdyn.models.base import Model, VectorField
 from latentdyn.models.fields import returned
 from latentdyn.models.fields.estimates import Estimates, noise_by_channel, place_of, training_panel
@@ -21,6 +22,7 @@ from latentdyn.models.fields.stated.densities import degrees_of
 from latentdyn.models.fields.stated.estimation import Estimation
 from latentdyn.models.fields.stated.inference import Spreads
 from latentdyn.models.fields.stated.restarts import Confirmation
+from latentdyn.models.fields.stated.segments import Segments
 from latentdyn.models.fields.stated.solved import Solved
 from latentdyn.models.fields.stated.system import System
 from latentdyn.models.fields.text import Text
@@ -37,7 +39,6 @@ Array = np.ndarray
 WIDEST = 1.0  # the largest standard deviation of a draw, in a coordinate that the data leave open
 PROFILED = 1e-5  # the promised fall in cost at which the fit at one point of a profile ends
 STRAIGHT = 0.05  # the standard deviation up to which a coordinate is as good as linear
-MOST_LISTED = 20  # estimates in a summary
 SAVED = ("hidden", "reached")  # the arrays of a system
 
 
@@ -55,6 +56,7 @@ class Report:
         freedom: Of the fit, and `residual_freedom` that of its residuals.
         reported: The places of the unknowns that users see. `learned` (effects,) says which spreads were fitted.
         inflation: The most by which correlated errors have widened the covariance.
+        widening: (reported,) the factor by which they have widened each standard error, if that is known.
         noise_errors: (channels,) relative standard errors, like the `diffusion_errors` (states,).
         confirmation: How often the best optimum was reached, if that is known.
         individuals: By unknown that differs between series, each training series' value.
@@ -67,6 +69,7 @@ class Report:
     reported: list[int]
     learned: list[bool]
     inflation: float = 1.0
+    widening: Sequence[float] = ()
     noise_errors: list[float] | None = None
     diffusion_errors: list[float] | None = None
     confirmation: Confirmation | None = None
@@ -119,6 +122,36 @@ class EquationModel(Model):
     def condition(self, panel: Panel, solver: Solver | None = None) -> "Solved":
         return Solved(self, panel, solver)
 
+    def state_bounds(self) -> Array:
+        return self.system.state_bounds
+
+    def started(self, start: Mapping[str, Any], panel: Panel) -> "EquationModel":
+        """A declared start that reads a column needs its value, unless that state is named."""
+        declared = [place for place in range(len(self.system.states)) if place not in self.system.open_starts]
+        system = self.system.started(starting.first_state(self, start, panel, declared), at_first_row=bool(start))
+        first = system.first_states(panel, Segments.of(self.schema, panel), self.values()[None, None])[0, 0]
+        if lacking := [name for name, value in zip(system.states, first) if not np.isfinite(value)]:
+            columns = [name for name in self.schema.roles.starts or () if name not in self.schema.roles.targets]
+            remedy = f", or give the columns {columns} in inputs=" if columns else ""
+            raise DataError(f"the declared starts of {lacking} have no value here; name them in start={remedy}")
+        return dataclasses.replace(self, system=system)
+
+    def read_states(self) -> Mapping[int, int]:
+        """As in `HasStates`."""
+        return self.system.read_states
+
+    def outputs(self) -> VectorField:
+        """As in `HasStates`."""
+        return self.system.outputs(self.values())
+
+    def jumps(self, state: Array) -> Array:
+        """As in `HasStates`."""
+        return np.zeros((len(self.system.states), self.schema.drive_size))
+
+    def delayed_inputs(self) -> list[str]:
+        """As in `HasStates`."""
+        return self.system.delayed_inputs
+
     def vector_field(self) -> VectorField:
         return self.system.vector_field(self.values())
 
@@ -133,15 +166,32 @@ class EquationModel(Model):
         return "your own equations" + (", with terms that were found" if self.completed else "")
 
     def details(self) -> list[str]:
-        table, confirmation = self.estimates().table.head(MOST_LISTED), self.report.confirmation
-        text = self.system.fitted_text(self.values()) if self.completed else None
+        text, confirmation = self.system.fitted_text(self.values()), self.report.confirmation
+        changed = ", ".join(f"{self.system.names[place]} = {value:.5g}" for place, value in self.changes.items())
+        clock = self.schema.clock
         return [
             *(returned.as_shown(text) if text else ()),
-            *(f"{name} = {value:.5g} ± {std:.2g}" for name, value, std in zip(table.index, table.value, table["std"])),
+            *([f"time is in units of {clock.spell(self.schema.time_unit)}"] if clock.calendar else ()),
+            *self.estimates().in_words(),
+            *([f"what_if has set {changed}"] if changed else ()),
+            *([self._widening_in_words()] if self.report.inflation > 1 else ()),
             *([confirmation.in_words()] if confirmation else ()),
             *(["other terms fit about as well, and the intervals do not allow for them:"] if self.rivals else ()),
             *(f"  {rival}" for rival in self.rivals),
         ]
+
+    def _widening_in_words(self) -> str:
+        """The factors by which the standard errors exceed those that independent residuals would give."""
+        factors = {
+            self.system.names[k]: f"{factor:.3g}" for k, factor in zip(self.report.reported, self.report.widening)
+        }
+        if not factors:
+            how = f"a factor of up to {math.sqrt(self.report.inflation):.3g}"
+        elif len(set(factors.values())) == 1:
+            how = f"a factor of {next(iter(factors.values()))}"
+        else:
+            how = "factors of " + ", ".join(f"{factor} for {name}" for name, factor in factors.items())
+        return f"successive residuals are correlated, so the standard errors were widened by {how}"
 
     def equations(self) -> dict[str, str]:
         """By state, its rate of change."""
@@ -157,7 +207,8 @@ class EquationModel(Model):
 
     def sensor_noise(self) -> Array:
         degrees = self.degrees()
-        return self.spreads.noise * np.sqrt(degrees / (degrees - 2))
+        has_own = [not channel.errors_are_whole for channel in self.schema.channels]
+        return has_own * self.spreads.noise * np.sqrt(degrees / (degrees - 2))
 
     def degrees(self) -> Array:
         is_student = [channel.family == "student" for channel in self.schema.channels]

@@ -60,6 +60,7 @@ class ModuleEquations(Equations):
             for channel in schema.channels
         )
         declared = self.initial or self.varies or self.positive or self.bounds or self.time_unit or self.process_noise
+        declared = declared or any(channel.errors_are_whole for channel in schema.channels)
         return bool(declared) or not plain or len(self.read_states(schema)) < len(schema.channels)
 
     def field(self, schema: Schema) -> PhysicsField:
@@ -121,7 +122,7 @@ class ModuleSystem(System):
         states[..., self.open_starts] = values[..., len(self.parameters) : len(self.names)]
         stems = [name.partition("[")[0] for name in self.parameters]
         start: Array | float
-        for name, given in self.equations.initial.items():
+        for name, given in {**self.equations.initial, **self.set_starts}.items():
             if given in columns:
                 start = self.start_columns(panel)[:, columns.index(given)]
             elif isinstance(given, str):
@@ -131,11 +132,18 @@ class ModuleSystem(System):
             states[..., self.states.index(name)] = start
         return states
 
-    @torch.no_grad()
     def functions(self, values: Array, segments: Segments, series: Array, time: Array, states: Array) -> Array:
+        return self._read(values, self.own_time(time), states)
+
+    def outputs(self, values: Array) -> VectorField:
+        return lambda time, states, drive: self._read(values, time, states)
+
+    @torch.no_grad()
+    def _read(self, values: Array, time: Array, states: Array) -> Array:
+        """What the channels read (..., channels) of the `states` (..., states), at the equations' own times."""
         shape, count = states.shape[:-1], len(self.parameters)
         parameters = np.broadcast_to(values[..., :count], (*shape, count)).reshape(math.prod(shape), count)
-        own_time = np.broadcast_to(self.own_time(time), shape).ravel()
+        own_time = np.broadcast_to(time, shape).ravel()
         free, at, state = map(torch.tensor, (parameters, own_time, states.reshape(-1, len(self.states))))
         signals = [
             state[:, self.states.index(source)]

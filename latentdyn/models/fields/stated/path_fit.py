@@ -17,6 +17,7 @@ from latentdyn.models.fields.stated.model import EquationModel, Report
 from latentdyn.models.fields.stated.restarts import Restarts
 from latentdyn.models.fields.stated.solved import UNUSED_INCREMENT
 from latentdyn.models.training import Training
+from latentdyn.readings.mixture import GAUSSIAN_DEGREES
 from latentdyn.solver_settings import Evaluations
 
 Array = np.ndarray
@@ -88,11 +89,18 @@ class PathFit(Restarts[Estimation]):
             between, learned = np.full(len(system.varied), VAGUE), np.zeros(len(system.varied), bool)
         by_series = problem.coordinates.values(problem.series_coordinates(fit.point.x, fit.point.effects))
         log_likelihood, freedom, shared_freedom = _likelihood(fit)
+        diagnostics.check_error_bars(fit, freedom)
+        covariance = fit.normal(credit=1 / inflation[problem.channel]).eliminated().covariance
+        widening = np.sqrt(np.diag(covariance) / np.diag(fit.normal().eliminated().covariance))
+        residual_freedom = series - 1 if system.equations.varies else len(problem.row) - shared_freedom
+        if not system.equations.varies and all(channel.errors_are_whole for channel in system.schema.channels):
+            residual_freedom = GAUSSIAN_DEGREES  # No noise was estimated.
         report = Report(
             inflation=float(inflation.max()),
+            widening=widening[reported].tolist(),
             log_likelihood=log_likelihood,
             freedom=freedom,
-            residual_freedom=max(series - 1 if system.equations.varies else len(problem.row) - shared_freedom, 1),
+            residual_freedom=max(residual_freedom, 1),
             noise_errors=spreads.noise_errors(problem, fit.point.location, fit.spreads).tolist(),
             reported=reported.tolist(),
             learned=learned.tolist(),
@@ -106,7 +114,7 @@ class PathFit(Restarts[Estimation]):
             system=system,
             coordinates=problem.coordinates,
             x=fit.point.x,
-            covariance=fit.normal(credit=1 / inflation[problem.channel]).eliminated().covariance,
+            covariance=covariance,
             spreads=fit.spreads._replace(between=between),
             noise=balanced_noise(DRAWS, size, 0) if size else np.zeros((2, 0)),
             rung=fit.point.rung,
@@ -124,7 +132,10 @@ def _likelihood(fit: Estimation) -> tuple[float, float, float]:
     own_starts = starts.estimated(
         fit.point.effects[:, is_start], effect_covariance[:, is_start][:, :, is_start], fit.spreads.between[is_start]
     )
-    noises = sum(channel.family != "poisson" and channel.kind != "on_off" for channel in channels)
+    noises = sum(
+        channel.family != "poisson" and channel.kind != "on_off" and not channel.errors_are_whole
+        for channel in channels
+    )
     freedom = np.delete(shares, problem.varied[is_start]).sum() + own_starts.freedom + noises + np.sum(~is_start)
     to_users_units = sum(
         channel.log_slopes(problem.observed.where(problem.channel == column)).sum()

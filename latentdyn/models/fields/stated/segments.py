@@ -31,13 +31,14 @@ class Segments(NamedTuple):
     def of(cls, schema: Schema, panel: Panel) -> "Segments":
         """From each series' first row. Rows at which nothing changes start no segment."""
         offsets, changes, inputs = panel.drive.offsets, panel.drive.changes(), panel.drive.inputs
+        covariates = schema.covariates_by_row(panel)
         keep = np.asarray(changes.any(1))
+        keep[1:] |= np.diff(covariates, axis=0).any(1)
         keep[offsets[:-1]] = True
         series, varying = ragged.owners(offsets)[keep], changes.shape[1]
         drive, doses = np.zeros((2, len(series), schema.drive_size))
-        covariates = panel.given[series, : schema.drive_size - varying]
         drive[:, :inputs] = panel.drive.held[keep, :inputs]
-        drive[:, varying:] = np.where(np.isnan(covariates), schema.drive_units()[0][varying:], covariates)
+        drive[:, varying:] = covariates[keep]
         doses[:, inputs:varying] = changes[keep, inputs:]
         starts = SortedTimes(ragged.offsets_of(series, len(offsets) - 1), panel.drive.time[keep])
         return cls(starts, drive, doses, series)

@@ -106,6 +106,9 @@ class Solved(Posterior):
             else self._from_the_past(query.series, query.time, query.origin)
         )
 
+    def expected(self, query: Query) -> Predicted:
+        return self._solutions(query, np.zeros_like(self.model.noise[:1]))
+
     def _from_the_past(self, series: Array, time: Array, origin: Array) -> Predicted:
         """Each series' effects are updated reading by reading, in the model linearised about its likeliest path."""
         (problem, point, _), varied = self.likeliest, self.model.system.varied

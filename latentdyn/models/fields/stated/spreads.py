@@ -5,13 +5,14 @@ MacKay's fixed point (1992).
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from latentdyn.models.fields.stated.densities import MOST_LOG_DEGREES
 from latentdyn.models.fields.stated.inference import Point, Problem, Spreads
 from latentdyn.models.fields.stated.normal import Eliminated
+from latentdyn.readings import Channel
 
 Array = np.ndarray
 LEAST_NOISE, MOST_NOISE = 1e-7, 1e12  # on the model's scale
@@ -50,7 +51,18 @@ def best_noise(problem: Problem, location: Array, spreads: Spreads, unsure: Arra
     channels = problem.system.schema.channels
     noise = np.exp(_minimised(cost, np.log(spreads.noise), math.log(LEAST_NOISE), math.log(MOST_NOISE)))
     floors = [LEAST_OF_ERROR_BAR * channel.usual_error for channel in channels]
-    return np.where([channel.kind == "on_off" for channel in channels], 1.0, np.maximum(noise, floors))
+    noise = np.where([channel.kind == "on_off" for channel in channels], 1.0, np.maximum(noise, floors))
+    return held_to_error_bars(channels, noise)
+
+
+def held_to_error_bars(channels: Sequence[Channel], noise: Array) -> Array:
+    """The `noise` (channels,), with next to none in each channel whose error bars are all of it."""
+    return np.where([channel.errors_are_whole for channel in channels], LEAST_NOISE, noise)
+
+
+def scatter(channels: Sequence[Channel], noise: Array) -> Array:
+    """The `noise` (channels,), with the usual error bar in each channel that has no other."""
+    return np.array([channel.usual_error if channel.errors_are_whole else own for channel, own in zip(channels, noise)])
 
 
 def noise_errors(problem: Problem, location: Array, spreads: Spreads) -> Array:

@@ -50,12 +50,14 @@ class System:
     Attributes:
         hidden: (states + drive + 1, units) the remainder's fixed first layer, with its biases last; or empty.
         reached: (states,) how large each hidden state became in a first solve; 0 where that says nothing.
+        start: (states,) if it is set for a scenario, the start of every series; NaN where the declared one holds.
     """
 
     equations: Equations = dataclasses.field(metadata=UNSAVED)
     schema: Schema = dataclasses.field(metadata=UNSAVED)
     hidden: Array
     reached: Array | None = None
+    start: Array | None = dataclasses.field(default=None, metadata=UNSAVED)
 
     @staticmethod
     def of(equations: Equations, schema: Schema, seed: int) -> "System":
@@ -78,6 +80,14 @@ class System:
     def functions(self, values: Array, segments: Segments, series: Array, time: Array, states: Array) -> Array:
         """As `signals`, where a channel may read a function of the states."""
         raise NotImplementedError
+
+    def outputs(self, values: Array) -> VectorField:
+        """What the channels read, for the `values` (unknowns,), with the arguments of the `vector_field`."""
+        raise NotImplementedError
+
+    def started(self, start: Array, at_first_row: bool) -> "System":
+        """The system with this `start`. If that is `at_first_row`, so are the starts that were declared for time 0."""
+        return dataclasses.replace(self, start=start)
 
     def flow(self, panel: Panel, solver: Solver | None, counter: Evaluations) -> Flow:
         """The solver on a panel's drive. `solver` is the user's choice, if there is one."""
@@ -111,6 +121,17 @@ class System:
     def reads_time(self) -> bool:
         """Whether the rates depend on the time itself."""
         raise NotImplementedError
+
+    @property
+    def delayed_inputs(self) -> list[str]:
+        """The inputs that act after a dead time, as the equations spell them."""
+        return []
+
+    @cached_property
+    def set_starts(self) -> dict[str, float]:
+        """By name, the states that the `start` sets."""
+        given = () if self.start is None else zip(self.states, self.start.tolist())
+        return {name: value for name, value in given if not math.isnan(value)}
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -224,10 +245,10 @@ class System:
         return {name: part.reshape(shape) for (name, shape), part in zip(self.shapes.items(), parts)}
 
     def start_columns(self, panel: Panel) -> Array:
-        """Each series' first values (series, columns) in the columns that the starts read."""
+        """Each series' first values (series, columns) in the columns that the starts read. A scenario may lack some."""
         names = self.schema.roles.starts or []
         given = panel.given[:, panel.given.shape[1] - len(names) :]
-        if np.isnan(given).any():
+        if np.isnan(given).any() and self.start is None:
             name = names[np.isnan(given).any(0).argmax()]
             raise DataError(
                 f"a start, or initial=, reads the column {name!r}, and a series has no value there; give one"

@@ -62,6 +62,14 @@ class TapedSystem(System):
         equations = dataclasses.replace(self.equations, text=text)  # type: ignore[call-arg]
         return dataclasses.replace(self, equations=equations, text=text)
 
+    def started(self, start: Array, at_first_row: bool) -> System:
+        system = self.with_text(dataclasses.replace(self.text, at_zero=())) if at_first_row else self
+        return dataclasses.replace(system, start=start)
+
+    @property
+    def delayed_inputs(self) -> list[str]:
+        return list(self.text.delays)
+
     @cached_property
     def starting_values(self) -> dict[str, Array]:
         return dict(zip(self.equations.parameters, map(np.array, self.text.parameters.values())))
@@ -158,7 +166,9 @@ class TapedSystem(System):
 
     @cached_property
     def _readings(self) -> Tape:
-        variables = self._variables()
+        return self._tape_of_readings(self._variables())
+
+    def _tape_of_readings(self, variables: Variables) -> Tape:
         scope = self._scope(variables, variables.states)
         named = [source for source in self.sources if source in self.text.named]
         read = scope.names | dict(zip(named, self._nodes(scope, [self.text.named[name] for name in named])))
@@ -171,11 +181,12 @@ class TapedSystem(System):
         firsts, drive, unknowns = map(tape.variables, (len(start_names), self.schema.drive_size, self.weights.stop))
         names = self._columns(drive, self.schema.drive_names) | self._columns(firsts, start_names)
         starts = {f"{self.states[k]}(0)": node for k, node in zip(self.open_starts, unknowns[len(self.parameters) :])}
+        starts |= {f"{name}(0)": as_node(value) for name, value in self.set_starts.items()}
         scope = Scope(names | dict(zip(self.text.parameters, unknowns)), starts)
         for name, part in self.text.named_in_starts.items():
             scope.define(name, part.tree)
         for name in self.text.starts_in_order():
-            starts[f"{name}(0)"] = scope.node(self.text.starts[name].tree)
+            starts.setdefault(f"{name}(0)", scope.node(self.text.starts[name].tree))
         return Tape.of([starts[f"{name}(0)"] for name in self.states], [*firsts, *drive, *unknowns])
 
     def first_states(self, panel: Panel, segments: Segments, values: Array) -> Array:
@@ -247,6 +258,9 @@ class TapedSystem(System):
 
     def vector_field(self, values: Array) -> TapeField:
         return TapeField(self._field, values)
+
+    def outputs(self, values: Array) -> TapeField:
+        return TapeField(self._tape_of_readings(self._variables(with_lags=False)), values)
 
     def remainder_field(self, values: Array) -> TapeField:
         variables = self._variables(with_lags=False)

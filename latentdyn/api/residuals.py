@@ -1,0 +1,32 @@
+"""The readings' residuals, in standard deviations."""
+
+from typing import Any
+
+import numpy as np
+
+from latentdyn.api.inquiry import Inquiry
+from latentdyn.data import sources
+from latentdyn.errors import DataError
+from latentdyn.models import answers
+
+Array = np.ndarray
+
+
+def by_column(inquiry: Inquiry) -> dict[str, Array]:
+    """By the user's column, the residuals in the order of the user's rows; NaN where there is no reading."""
+    roles, records, panel = inquiry.model.schema.roles, inquiry.records, inquiry.panel
+    residuals = {name: np.full(len(records.time), np.nan) for name in roles.targets if name not in roles.events}
+    if not residuals:
+        raise DataError("events have no residuals; surprise() gives their rescaled gaps")
+    for reading, rows, predicted, observed in answers.as_expected(records, inquiry.posterior):
+        if reading.name in residuals:
+            residuals[reading.name][panel.source[rows]] = reading.residuals(predicted, observed)
+    for channel in panel.periods:
+        without_start = panel.source[~panel.is_counted()[:, channel]]
+        residuals[inquiry.model.schema.channels[channel].name][without_start] = np.nan
+    return inquiry.along_rows(residuals)
+
+
+def as_given(inquiry: Inquiry) -> Any:
+    """As `LatentODE.residuals`."""
+    return sources.with_values(inquiry.source, by_column(inquiry))

@@ -1,0 +1,170 @@
+"""`Runs`: some series of the user's data, with their conditions, their readings and the fitted paths through them."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentdyn.api import queries, residuals
+from latentdyn.api.inquiry import Inquiry
+from latentdyn.data.records import Records
+from latentdyn.errors import DataError
+
+Array = np.ndarray
+LEVELS = np.array([0.05, 0.5, 0.95])  # of the fitted band and its middle
+POINTS_PER_ROW = 4  # of a curve, between the `fewest` points and ten times as many
+AFTER_JUMP = 1e-6  # the share of a run after a dose or a step at which the curve has another point
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """The series of an `inquiry`, which were chosen among `available` ones.
+
+    Each table has the columns `run`, which numbers those series, and `time`, as their clock counts it.
+    """
+
+    inquiry: Inquiry
+    chosen: Array
+    available: int
+
+    @classmethod
+    def of(cls, inquiry: Inquiry, series: Any, most: int) -> "Runs":
+        """The `series` that the user names, or else the first `most` of them."""
+        records = inquiry.source.records
+        names = records.names.astype(str)
+        wanted = names[:most] if series is None else pd.Index(series_names(series)).unique()
+        if len(unknown := wanted.difference(names)) or not len(wanted):
+            raise DataError(f"series= must name some of {list(names[:5])} and so on, got {list(unknown[:5])}")
+        if not inquiry.model.schema.network:  # Each series is answered from its own rows, so the others are not needed.
+            own = records.take(np.flatnonzero(names.isin(wanted)[records.series]))
+            inquiry = dataclasses.replace(inquiry, source=inquiry.source._replace(records=own))
+        return cls(inquiry, inquiry.source.records.names.astype(str).get_indexer(wanted), len(names))
+
+    @property
+    def records(self) -> Records:
+        """Their rows, in the fitted units."""
+        return self.inquiry.source.records
+
+    def name(self, run: int) -> str:
+        """That of a run."""
+        return str(self.records.names[run])
+
+    @property
+    def channels(self) -> list[str]:
+        """The modelled columns that hold readings."""
+        schema = self.inquiry.model.schema
+        return [name for name in schema.columns if name not in schema.roles.events]
+
+    def is_dose(self, name: str) -> bool:
+        """Whether a column holds impulses."""
+        schema = self.inquiry.model.schema
+        return name in map(schema.network.column_of if schema.network else str, schema.roles.impulses)
+
+    def given(self, name: str) -> pd.DataFrame:
+        """The `value`s of an input or a dose."""
+        table = pd.DataFrame(
+            {"run": self.records.series, "time": self.records.time, "value": self.records.numbers(name)}
+        )
+        return table[
+            table.run.isin(self.chosen) & table.value.notna() & ((table.value != 0) | (not self.is_dose(name)))
+        ]
+
+    @cached_property
+    def changing_inputs(self) -> list[str]:
+        """The doses, and the inputs that change within a run."""
+        driving = {name: self.given(name) for name in queries.driving_columns(self.inquiry.model.schema)}
+        return [
+            name
+            for name, table in driving.items()
+            if len(table) and (self.is_dose(name) or table.groupby("run").value.nunique().max() > 1)
+        ]
+
+    @cached_property
+    def conditions(self) -> pd.DataFrame:
+        """By run, its covariates and the inputs that are constant within each run."""
+        schema = self.inquiry.model.schema
+        inputs = [name for name in queries.driving_columns(schema) if not self.is_dose(name)]
+        names = [name for name in [*inputs, *schema.roles.static] if name not in self.changing_inputs]
+        by_run = pd.DataFrame({name: self.records.first_values(name) for name in names}, range(len(self.records.names)))
+        return by_run.loc[self.chosen]
+
+    @cached_property
+    def _residuals(self) -> dict[str, Array]:
+        return residuals.by_column(self.inquiry)
+
+    def readings(self, channel: str) -> pd.DataFrame:
+        """A channel's readings: `value`, which for counts is per unit of exposure, `error`, `censoring`, `residual`."""
+        inquiry, records = self.inquiry, self.records
+        schema, rank = inquiry.model.schema, np.argsort(np.argsort(records.order))
+        columns = [
+            schema.column(inquiry.records, name) for name in schema.roles.targets if name not in schema.roles.events
+        ]
+        blank = np.full(len(inquiry.records.time), np.nan)
+        parts = {
+            "value": {c.name: c.values if c.exposures is None else c.values / c.exposures for c in columns},
+            "error": {c.name: blank if c.errors is None else c.errors for c in columns},
+            "censoring": {c.name: np.zeros(len(blank)) if c.censoring is None else c.censoring for c in columns},
+        }
+        in_users_order = {part: inquiry.along_rows(by_name)[channel] for part, by_name in parts.items()}
+        in_users_order["residual"] = self._residuals[channel]
+        table = pd.DataFrame({"run": records.series, "time": records.time})
+        table = table.assign(**{part: values[rank] for part, values in in_users_order.items()})
+        return table[table.run.isin(self.chosen) & table.value.notna()]
+
+    def _grid(self, fewest: int, last_rows: int | None = None) -> pd.DataFrame:
+        """Times at which a curve through each run is smooth, up to its last reading and over its `last_rows`."""
+        inquiry, records, parts = self.inquiry, self.records, []
+        schema, ends = inquiry.model.schema, inquiry.starts()
+        begins = np.broadcast_to(schema.inputs_start(inquiry.records), len(ends))
+        for run in self.chosen:
+            rows = records.time[records.offsets[run] : records.offsets[run + 1]]
+            rows = rows[(rows >= min(begins[run], ends[run])) & (rows <= ends[run])]
+            rows = (rows if len(rows) else ends[run : run + 1])[-(last_rows or 0) :]
+            even = np.linspace(rows[0], rows[-1], np.clip(POINTS_PER_ROW * len(rows), fewest, 10 * fewest))
+            kinks = rows[:: 1 + len(rows) // len(even)]
+            after = (kinks + AFTER_JUMP * np.ptp(rows)).clip(max=rows[-1]) if self.changing_inputs else kinks
+            parts.append(pd.DataFrame({"run": run, "time": np.unique(np.concatenate([even, kinks, after]))}))
+        return pd.concat(parts, ignore_index=True)
+
+    def bands(self, fewest: int) -> dict[str, pd.DataFrame]:
+        """By channel, the `low` end, the `middle` and the `high` end of the fit, on at least so many points.
+
+        An increment, and a count with an exposure, have a distribution only in their own rows.
+        """
+        roles, grid = self.inquiry.model.schema.roles, self._grid(fewest)
+        in_own_rows = [*roles.increments, *(roles.counts if roles.exposure else ())]
+        bands = self._bands_at(grid, _asked(grid))
+        for channel in in_own_rows:
+            rows = self.readings(channel).dropna(subset="residual")
+            exposure = self.records.numbers(roles.exposure)[rows.index] if roles.exposure else np.ones(len(rows))
+            asked = dataclasses.replace(_asked(rows), exposure=exposure, own_rows=True)
+            bands[channel] = self._bands_at(rows, asked)[channel]
+            bands[channel][["low", "middle", "high"]] /= exposure[:, None] if channel in roles.counts else 1
+        return bands
+
+    def _bands_at(self, rows: pd.DataFrame, asked: queries.Queries) -> dict[str, pd.DataFrame]:
+        statistics = self.inquiry.statistics(asked, LEVELS)
+        return {
+            name: rows[["run", "time"]].assign(low=low, middle=middle, high=high)
+            for name, (_, _, low, middle, high) in statistics.items()
+        }
+
+    def paths(self, fewest: int, last_rows: int) -> dict[int, Array]:
+        """By run, the likeliest path (points, states) over its `last_rows`, on at least so many points."""
+        grid = self._grid(fewest, last_rows)
+        states = self.inquiry.states(_asked(grid))
+        return {run: states[grid.run == run] for run in self.chosen}
+
+
+def series_names(series: Any) -> list[str]:
+    """From one name or several. A tuple names one series of a grid with several dimensions."""
+    several: Sequence[Any] = list(series) if np.iterable(series) and not isinstance(series, str | tuple) else [series]
+    return ["/".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in several]
+
+
+def _asked(rows: pd.DataFrame) -> queries.Queries:
+    return queries.unlabelled(rows.run.to_numpy(), rows.time.to_numpy(), np.ones(len(rows)))
