@@ -236,11 +236,14 @@ class Inquiry:
         levels, names = answers.statistic_names(quantiles)
         return self.result(asked, self.statistics(asked, levels, noise), "statistic", names)
 
-    def along_rows(self, by_panel_row: Mapping[str, Array]) -> dict[str, Array]:
-        """From values for the rows of `records` to the user's columns, in the order of the user's rows."""
-        records = self.source.records
-        columns = self.by_column(by_panel_row, records.series, self._joined[1])
-        return {name: column[np.argsort(records.order)] for name, column in columns.items()}
+    def along_sorted_rows(self, by_row: Mapping[str, Array]) -> dict[str, Array]:
+        """From values for the rows of `records` to the user's columns, sorted by series and time."""
+        return self.by_column(by_row, self.source.records.series, self._joined[1])
+
+    def along_rows(self, by_row: Mapping[str, Array]) -> dict[str, Array]:
+        """The same in the order of the user's rows."""
+        back = np.argsort(self.source.records.order)
+        return {name: column[back] for name, column in self.along_sorted_rows(by_row).items()}
 
     def result(self, asked: Queries, values: Mapping[str, Array], dim: str, labels: Any) -> xr.Dataset:
         """A Dataset in the caller's shape, from values (labels, queries) by column."""

@@ -12,8 +12,8 @@ from latentdyn.models import answers
 Array = np.ndarray
 
 
-def by_column(inquiry: Inquiry) -> dict[str, Array]:
-    """By the user's column, the residuals in the order of the user's rows; NaN where there is no reading."""
+def by_row(inquiry: Inquiry) -> dict[str, Array]:
+    """By target, the residuals in the rows of the inquiry's records; NaN where there is no reading."""
     roles, records, panel = inquiry.model.schema.roles, inquiry.records, inquiry.panel
     residuals = {name: np.full(len(records.time), np.nan) for name in roles.targets if name not in roles.events}
     if not residuals:
@@ -24,9 +24,9 @@ def by_column(inquiry: Inquiry) -> dict[str, Array]:
     for channel in panel.periods:
         without_start = panel.source[~panel.is_counted()[:, channel]]
         residuals[inquiry.model.schema.channels[channel].name][without_start] = np.nan
-    return inquiry.along_rows(residuals)
+    return residuals
 
 
 def as_given(inquiry: Inquiry) -> Any:
     """As `LatentODE.residuals`."""
-    return sources.with_values(inquiry.source, by_column(inquiry))
+    return sources.with_values(inquiry.source, inquiry.along_rows(by_row(inquiry)))

@@ -85,34 +85,30 @@ class Runs:
 
     @cached_property
     def conditions(self) -> pd.DataFrame:
-        """By run, its covariates and the inputs that are constant within each run."""
+        """By run: the inputs that are constant within each run, the covariates, and the columns that starts read."""
         schema = self.inquiry.model.schema
         inputs = [name for name in queries.driving_columns(schema) if not self.is_dose(name)]
-        names = [name for name in [*inputs, *schema.roles.static] if name not in self.changing_inputs]
+        starts = [name for name in schema.roles.starts or () if name not in schema.roles.targets]
+        names = [name for name in [*inputs, *schema.roles.static, *starts] if name not in self.changing_inputs]
         by_run = pd.DataFrame({name: self.records.first_values(name) for name in names}, range(len(self.records.names)))
         return by_run.loc[self.chosen]
 
     @cached_property
-    def _residuals(self) -> dict[str, Array]:
-        return residuals.by_column(self.inquiry)
+    def _cells(self) -> dict[str, dict[str, Array]]:
+        """By column of `readings` and by channel, the values in all rows."""
+        inquiry, by_target = self.inquiry, residuals.by_row(self.inquiry)
+        cells: dict[str, dict[str, Array]] = {"value": {}, "error": {}, "censoring": {}, "residual": by_target}
+        for name in by_target:
+            column, zeros = inquiry.model.schema.column(inquiry.records, name), np.zeros(len(inquiry.records.time))
+            cells["value"][name] = column.values if column.exposures is None else column.values / column.exposures
+            cells["error"][name] = zeros if column.errors is None else column.errors
+            cells["censoring"][name] = zeros if column.censoring is None else column.censoring
+        return {part: inquiry.along_sorted_rows(by_name) for part, by_name in cells.items()}
 
     def readings(self, channel: str) -> pd.DataFrame:
         """A channel's readings: `value`, which for counts is per unit of exposure, `error`, `censoring`, `residual`."""
-        inquiry, records = self.inquiry, self.records
-        schema, rank = inquiry.model.schema, np.argsort(np.argsort(records.order))
-        columns = [
-            schema.column(inquiry.records, name) for name in schema.roles.targets if name not in schema.roles.events
-        ]
-        blank = np.full(len(inquiry.records.time), np.nan)
-        parts = {
-            "value": {c.name: c.values if c.exposures is None else c.values / c.exposures for c in columns},
-            "error": {c.name: blank if c.errors is None else c.errors for c in columns},
-            "censoring": {c.name: np.zeros(len(blank)) if c.censoring is None else c.censoring for c in columns},
-        }
-        in_users_order = {part: inquiry.along_rows(by_name)[channel] for part, by_name in parts.items()}
-        in_users_order["residual"] = self._residuals[channel]
-        table = pd.DataFrame({"run": records.series, "time": records.time})
-        table = table.assign(**{part: values[rank] for part, values in in_users_order.items()})
+        columns = {part: by_channel[channel] for part, by_channel in self._cells.items()}
+        table = pd.DataFrame({"run": self.records.series, "time": self.records.time, **columns})
         return table[table.run.isin(self.chosen) & table.value.notna()]
 
     def _grid(self, fewest: int, last_rows: int | None = None) -> pd.DataFrame:

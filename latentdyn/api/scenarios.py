@@ -14,6 +14,7 @@ from latentdyn.api.inquiry import Inquiry
 from latentdyn.data import sources
 from latentdyn.data.clock import Clock
 from latentdyn.data.panel import Panel
+from latentdyn.data.records import Records
 from latentdyn.data.sources import Source
 from latentdyn.errors import DataError
 from latentdyn.io import reading
@@ -46,11 +47,12 @@ class Scenario(Inquiry):
         return schema.panel(records).with_planned(schema.plan.model_time(records.time), planned)
 
     @cached_property
-    def model(self) -> Model:  # type: ignore[override]
+    def model(self) -> Model:
         return self.fitted.model.started(self.start, self._planned_panel)
 
     @property
-    def records(self) -> Any:
+    def records(self) -> Records:
+        """They need no joining, so they do not wait for the started model."""
         return self.source.records
 
     @cached_property
@@ -100,10 +102,9 @@ def _from_table(fitted: Fitted, at: Any) -> tuple[xr.DataArray, dict[str, pd.Ser
     table = reading.asked_table(at, fitted.habits, schema.clock.calendar, _conditions(schema))
     if "series" in table.coords and len(pd.unique(table.series.values)) > 1:
         raise DataError("simulate makes one run, but the table of times has several series; give one at a time")
-    one_series = table.assign_coords(series=("obs", np.full(table.sizes["obs"], ONLY_SERIES)))
-    records = sources.open_source(
-        one_series.assign({ONLY_SERIES: ("obs", np.zeros(table.sizes["obs"]))}), {}, schema
-    ).records
+    lacking = {name: ("obs", np.full(table.sizes["obs"], np.nan)) for name in queries.unread_columns(schema)}
+    one_series = table.assign(lacking).assign_coords(series=("obs", [ONLY_SERIES] * table.sizes["obs"]))
+    records = sources.open_source(one_series, schema=schema).records
     index = schema.clock.stamps(records.time)
     planned = {str(name): pd.Series(records.column(str(name)), index) for name in table.data_vars}
     return _labelled(schema.clock, np.unique(records.time)), planned

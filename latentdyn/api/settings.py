@@ -91,7 +91,8 @@ class SeriesSettings(Columns, Estimator):
         self._fitted_spec, self.evaluations_ = spec, self._fitted.evaluations
         self._warn_of_unused(self._fitted.model)
         self._end_fit(self._fitted.complete, earlier is not None, "horizon")
-        logger.info("%s; %s", training.schema.describe(), self.summary())
+        if logger.isEnabledFor(logging.INFO):
+            logger.info("%s; %s", training.schema.describe(), self.summary())
         if self._fitted.complete:
             _warn_if_outdone(self._fitted)
         return self

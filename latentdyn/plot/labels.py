@@ -1,5 +1,6 @@
 """The words in a picture. The user's names stay text."""
 
+import textwrap
 from collections.abc import Mapping
 from typing import Any
 
@@ -20,10 +21,10 @@ def as_text(text: object) -> str:
     return printable(text).replace("$", r"\$")
 
 
-def with_unit(name: object, attributes: Mapping[Any, Any], separator: str = "\n") -> str:
-    """The name of a column, with its unit if that is stated and is not part of the name."""
-    unit = units.unit_of(attributes)
-    return as_text(name) if unit in str(name) else f"{as_text(name)}{separator}({as_text(unit)})"
+def with_unit(name: object, attributes: Mapping[Any, Any], width: int = 24) -> str:
+    """The name of a column in lines of at most this `width`, with its unit if that is stated and is not in the name."""
+    unit, lines = units.unit_of(attributes), textwrap.wrap(printable(name), width)
+    return "\n".join(map(as_text, lines if unit in str(name) else [*lines, f"({unit})"]))
 
 
 def of_conditions(conditions: Mapping[Any, Any]) -> str:
@@ -34,10 +35,17 @@ def of_conditions(conditions: Mapping[Any, Any]) -> str:
     )
 
 
+def of_run(name: str) -> str:
+    """A run's name. A bare number would pass for a value, and matplotlib hides a label that begins with _."""
+    if name == ONLY_SERIES:
+        return ""
+    return as_text(f"run {name}" if name.isdigit() or name.startswith("_") else name)
+
+
 def of_runs(runs: Runs, separator: str = ": ") -> dict[int, str]:
     """By run, its name and the first conditions that tell it from others."""
     telling = runs.conditions.loc[:, runs.conditions.nunique() > 1].iloc[:, :MOST_CONDITIONS]
-    names = {run: "" if runs.name(run) == ONLY_SERIES else as_text(runs.name(run)) for run in runs.chosen}
+    names = {run: of_run(runs.name(run)) for run in runs.chosen}
     return {run: separator.join(filter(None, [name, of_conditions(telling.loc[run])])) for run, name in names.items()}
 
 

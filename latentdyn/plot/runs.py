@@ -27,6 +27,7 @@ Array = np.ndarray
 MOST_TOGETHER, MOST_RUNS = 6, 96  # runs that share their panels; and that are drawn by default, as many as on a plate
 MOST_INPUTS = 4
 MOST_VECTOR_POINTS = 5000  # of a panel; more are drawn as pixels, or a PDF would be slow to open
+CROWDED, DENSE = 15, 100  # readings per inch, from which they are drawn small, and from which under the fit
 MARKERS = {0: "o", -1: "v", 1: "^"}  # by censoring
 INK = "0.15"  # of the readings of a run that has panels of its own
 
@@ -47,6 +48,8 @@ class Sizes(NamedTuple):
 
 LARGE, SMALL = Sizes(6.0, 2.1, 0.7, 0.08, 9, 300), Sizes(1.35, 0.85, 0.32, 0.3, 7, 80)
 BETWEEN_PANELS, BETWEEN_COLUMNS = 0.07, 0.12  # in inches, like the margins
+POINTS_PER_INCH, LETTER = 72, 0.55  # the second is the width of a letter, in sizes of its font
+ROUND_STEPS = [1, 2, 5, 10]  # between ticks
 LEFT, RIGHT, BOTTOM, LINE = 0.85, 0.2, 0.6, 0.22
 
 
@@ -137,17 +140,13 @@ class Picture:
     @cached_property
     def spans(self) -> pd.DataFrame:
         """By run, the `min` and the `max` of its times."""
-        return self.bands[self.runs.channels[0]].groupby("run").time.agg(["min", "max"]).combine_first(self._own_spans)
-
-    @cached_property
-    def _own_spans(self) -> pd.DataFrame:
         records = self.runs.records
         return pd.Series(records.time).groupby(records.series).agg(["min", "max"]).loc[self.runs.chosen]
 
     @cached_property
     def from_own_start(self) -> bool:
         """Whether the runs were made at such different times that each is drawn from its own start."""
-        spans = self._own_spans
+        spans = self.spans
         return spans["max"].max() - spans["min"].min() > 2 * (spans["max"] - spans["min"]).max() > 0
 
     @cached_property
@@ -155,12 +154,12 @@ class Picture:
         """Its label; and for dates that are drawn from each run's start, the seconds in its unit."""
         clock, name = self.runs.records.clock, self.runs.inquiry.source.tidy.options.get("time")
         name = name if isinstance(name, str) and not clock.calendar else "time"
-        label = labels.with_unit(name, {"units": clock.unit or ""}, " ")
+        label = labels.as_text(name if (clock.unit or "") in name else f"{name} ({clock.unit})")
         if not self.from_own_start:
             return label + (" (UTC)" if clock.zone else ""), None
         if not clock.calendar:
             return f"{label} since the run's start", None
-        longest = (self._own_spans["max"] - self._own_spans["min"]).max()
+        longest = (self.spans["max"] - self.spans["min"]).max()
         sizes = {"d": 86_400.0, "h": 3600.0, "min": 60.0}
         unit = next((unit for unit, size in sizes.items() if longest >= 3 * size), "s")
         return f"time since the run's start ({unit})", sizes.get(unit, 1.0)
@@ -175,7 +174,7 @@ class Picture:
         if self.shows_dates:
             return matplotlib.dates.date2num(clock.labels(time))
         if self.from_own_start:
-            time = time - self._own_spans["min"][run]
+            time = time - self.spans["min"][run]
         return time / seconds if (seconds := self.time_axis[1]) else clock.lengths(time)
 
     def drawn(self) -> np.ndarray:
@@ -245,7 +244,7 @@ class Picture:
             return
         readings = self.readings[row.name]
         own = readings[readings.run == run]
-        size = 3.5 if len(own) < 15 * self.sizes.width else 1.5
+        size = 3.5 if len(own) < CROWDED * self.sizes.width else 2.0
         style: dict[str, Any] = {"color": ink, "markersize": size * self.sizes.font / LARGE.font, "markeredgewidth": 0}
         style |= {"linestyle": "none", "rasterized": len(own) > MOST_VECTOR_POINTS, "zorder": 3}
         for side, points in own.groupby("censoring"):
@@ -253,11 +252,14 @@ class Picture:
             larger = {"markersize": 1.6 * style["markersize"]} if side else {}
             panel.plot(self.along_axis(run, points.time), height, marker=MARKERS[int(side)], **style | larger)
         if row.shows == "readings":
-            band, barred = self.bands[row.name], own[own.error.notna() & (own.censoring == 0)]
+            band, barred = self.bands[row.name], own[(own.error > 0) & (own.censoring == 0)]
             band = band[band.run == run]
             time = self.along_axis(run, band.time)
             draw_band(panel, time, band.low.to_numpy(), band.high.to_numpy(), color=colour, alpha=0.2, linewidth=0)
-            panel.plot(time, band.middle, color=colour, linewidth=self.sizes.font / 7, zorder=3.5 if size < 2 else 2)
+            would_be_hidden = len(own) > DENSE * self.sizes.width
+            panel.plot(
+                time, band.middle, color=colour, linewidth=self.sizes.font / 8, zorder=4 if would_be_hidden else 2
+            )
             if len(barred):
                 ends = barred.value - barred.error, barred.value + barred.error
                 panel.vlines(self.along_axis(run, barred.time), *ends, color=ink, linewidth=0.7)
@@ -268,7 +270,7 @@ class Picture:
             time = self.along_axis(run, own.time)
             panel.vlines(time, 0, own.value, color=colour, linewidth=1.5)
         elif len(own):
-            time = self.along_axis(run, np.append(own.time, self._own_spans["max"][run]))
+            time = self.along_axis(run, np.append(own.time, self.spans["max"][run]))
             panel.step(time, np.append(own.value, own.value.iloc[-1]), where="post", color=colour, linewidth=1)
 
     def _label_axes(self, figure: Figure, axes: np.ndarray) -> None:
@@ -290,9 +292,10 @@ class Picture:
                 labels.with_short_dates(panel)
                 panel.xaxis.get_offset_text().set(visible=is_lowest, fontsize=font - 1)
             else:
-                panel.xaxis.set_major_locator(MaxNLocator(3 if is_small else 8))
+                panel.xaxis.set_major_locator(MaxNLocator(3 if is_small else 8, steps=ROUND_STEPS))
             if is_left:
-                own_label = labels.with_unit(row.name, self.runs.records.attributes[row.name])
+                letters = int((self.heights[place] + BETWEEN_PANELS) * POINTS_PER_INCH / (LETTER * font))
+                own_label = labels.with_unit(row.name, self.runs.records.attributes[row.name], letters)
                 panel.set_ylabel("residual\n(SD)" if row.shows == "residuals" else own_label, fontsize=font - is_small)
                 panel.yaxis.set_label_coords(-0.5 / self.sizes.width, 0.5)
                 panel.yaxis.get_offset_text().set_fontsize(font - 1)
@@ -313,7 +316,7 @@ def _share_scale(panels: np.ndarray, row: Row) -> None:
     margin = 0.06 * (high - low) or 0.5
     for panel in panels:
         panel.set_ylim(low - margin, high + margin)
-        panel.yaxis.set_major_locator(MaxNLocator("auto" if row.shows == "readings" else 3, symmetric=low == -high))
+        panel.yaxis.set_major_locator(MaxNLocator("auto" if row.shows == "readings" else 4, steps=ROUND_STEPS))
         if row.shows == "residuals":
             panel.axhspan(-2, 2, color="0.93", linewidth=0, zorder=0)
             panel.axhline(0, color="0.6", linewidth=0.6, zorder=1)

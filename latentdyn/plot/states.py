@@ -14,6 +14,7 @@ from latentdyn.api.runs import Runs
 from latentdyn.api.series import inquiry_of
 from latentdyn.errors import DataError
 from latentdyn.models.equilibria import Equilibrium, HeldField
+from latentdyn.models.fields.estimates import HasEstimates
 from latentdyn.models.protocols import HasStates
 from latentdyn.plot import labels
 
@@ -65,7 +66,8 @@ class Portrait:
         runs = Runs.of(inquiry_of(model, data), series, MOST_PATHS)
         paths, served = runs.paths(FEWEST_POINTS, LAST_ROWS), runs.inquiry.model
         states = np.vstack(list(paths.values()))
-        probes, held = states[:: 1 + len(states) // 50], runs.conditions.iloc[:, : 0 if served.schema.network else None]
+        probes, driving = _probes(states), served.schema.roles.inputs + served.schema.roles.static
+        held = runs.conditions[[name for name in runs.conditions if name in driving]]
         groups: list[tuple[list[int], HeldField]] = []
         for run in runs.chosen:
             field = held_field(served, held.loc[run].dropna().to_dict())
@@ -96,7 +98,7 @@ class Portrait:
 
     def remarks(self) -> list[str]:
         """What the picture of a field leaves out."""
-        field, probes = self.conditions[0].field, self.states[:: 1 + len(self.states) // 50]
+        field, probes = self.conditions[0].field, _probes(self.states)
         model, runs = field.model, self.runs
         later = HeldField(model, field.time + math.e * model.schema.time_scale * model.schema.plan.gap, field.drive)
         means = dict(zip(model.schema.drive_names, field.drive))
@@ -104,6 +106,8 @@ class Portrait:
         remarks = [f"field at the mean of {labels.of_conditions(changing)}"] if changing else []
         if not np.allclose(later.rates(probes), field.rates(probes), 1e-9, 0):
             remarks.append("field at the first time")
+        if (equations := model.part(HasEstimates)) is not None and equations.estimates().parameters_vary:
+            remarks.append("field of a typical run, whose rates differ from each one's own")
         return remarks + labels.left_out(len(runs.chosen), runs.available, "runs")
 
     def fixed_points(self, condition: Condition, places: Sequence[int]) -> list[Equilibrium]:
@@ -122,6 +126,11 @@ class Portrait:
             return {}
         columns = [self.runs.records.numbers(model.schema.channels[read[place]].name) for place in places]
         return {run: np.column_stack(columns)[self.runs.records.series == run] for run in self.runs.chosen}
+
+
+def _probes(states: Array) -> Array:
+    """Some of the states (points, states), at which two fields are compared."""
+    return states[:: 1 + len(states) // 50]
 
 
 def kind_of(point: Equilibrium) -> str:

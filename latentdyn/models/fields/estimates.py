@@ -14,6 +14,7 @@ from latentdyn.models.fields.profile import Profile
 from latentdyn.solver_settings import Solver
 
 Array = np.ndarray
+AT_START = " at start"  # ends the name of a start that was estimated
 MOST_LISTED = 40  # estimates in a summary
 
 
@@ -42,15 +43,19 @@ class Estimates:
         """Akaike's criterion."""
         return 2 * (self.freedom - self.log_likelihood)
 
+    @property
+    def parameters_vary(self) -> bool:
+        """Whether any parameter, and not only a start, differs between series."""
+        return bool(self.table.between[~self.table.index.str.endswith(AT_START)].notna().any())
+
     def in_words(self) -> list[str]:
         """A line for each estimate, with its standard error and its interval."""
-        listed, rest = self.table[:MOST_LISTED], len(self.table) - MOST_LISTED
-        lines = [
-            f"{name} = {row.value:.5g} ± {row['std']:.2g} (95%: {row.lower:.4g} to {row.upper:.4g})"
-            for name, row in listed.iterrows()
-        ]
-        if rest > 0:
-            lines.append(f"estimates_ has {rest} more")
+        lines = []
+        for name, value, std, between, lower, upper in self.table[:MOST_LISTED].itertuples():
+            spread = f", spread between series {between:.2g}" if np.isfinite(between) else ""
+            lines.append(f"{name} = {value:.5g} ± {std:.2g} (95%: {lower:.4g} to {upper:.4g}){spread}")
+        if len(self.table) > MOST_LISTED:
+            lines.append(f"estimates_ has {len(self.table) - MOST_LISTED} more")
         return lines
 
     def correlation(self) -> pd.DataFrame:

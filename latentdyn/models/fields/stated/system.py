@@ -11,6 +11,7 @@ import numpy as np
 from latentdyn.data.panel import Panel
 from latentdyn.errors import DataError, SolverError
 from latentdyn.models.base import VectorField
+from latentdyn.models.fields.estimates import AT_START
 from latentdyn.models.fields.stated.coordinates import Coordinates
 from latentdyn.models.fields.stated.declared import Equations, StateUnits
 from latentdyn.models.fields.stated.flow import Flow
@@ -156,7 +157,7 @@ class System:
     @cached_property
     def names(self) -> list[str]:
         """The unknowns that have a meaning, which are all but the remainder's weights."""
-        return self.parameters + [f"{self.states[k]} at start" for k in self.open_starts]
+        return self.parameters + [self.states[k] + AT_START for k in self.open_starts]
 
     @cached_property
     def weights(self) -> slice:
