@@ -144,7 +144,7 @@ def test_what_is_printed_can_be_fitted_again_and_drawn(hares):
     truth = {"birth": 0.55, "hare: hare*lynx_k": -0.028, "lynx_k: lynx_k": -0.8, "lynx_k: hare*lynx_k": 0.024}
     assert found == pytest.approx(truth, rel=0.03)
     drawn = {line.get_label(): line.get_xydata() for line in ld.plot.phase(model, table).lines}
-    np.testing.assert_allclose(drawn["not stable"], model.fixed_points().iloc[:, :2])
+    np.testing.assert_allclose([*drawn["saddle"], *drawn["centre"]], model.fixed_points().iloc[:, :2])
     np.testing.assert_allclose(drawn["readings"], table.iloc[:, 1:])
 
 
