@@ -18,6 +18,7 @@ from latentdyn.solve import Solver
 
 NOISE = 0.1  # the paper gives no noise level
 SIZE = 5.0  # of the spirals, by which the networks' inputs are divided
+PARTS = {"backward": slice(0, 101), "reconstruction": slice(100, 201), "forward": slice(200, 300)}  # of the truth
 MODELS = ["rnn", "recipe", "defaults"]
 
 
@@ -102,22 +103,23 @@ def by_recipe(module, given, at):
     return SIZE * module(time, points / SIZE, at).mean
 
 
-def draw_path(panel, readings, truth, path):
-    """One series, with the `path` (300, 2) that a model gives from 100 points before it to 100 after it."""
-    panel.plot(truth.x, truth.y, color="0.75", linewidth=4, label="truth")
-    for part, label in ((slice(0, 101), "backward"), (slice(100, 201), "reconstruction"), (slice(200, 300), "forward")):
-        panel.plot(*path[part].T, label=label)
+def draw_path(panel, readings, truth, path, parts):
+    """One series, with some `parts` of the `path` (300, 2) from 100 points before it to 100 after it."""
+    shown = truth[min(PARTS[part].start for part in parts) :]
+    panel.plot(shown.x, shown.y, color="0.75", linewidth=4, label="truth")
+    for part in parts:
+        panel.plot(*path[PARTS[part]].T, color=f"C{list(PARTS).index(part)}", label=part)
     panel.plot(readings.x, readings.y, "k.", markersize=3, label="readings")
     panel.set(title=truth.direction.iloc[0], aspect="equal", adjustable="datalim")
 
 
-def draw_paths(axes, given, truth, paths, states):
+def draw_paths(axes, given, truth, paths, states, parts=PARTS):
     """In three panels: a series of each direction with its path, and the latent `states` (series, size) of all."""
     directions = truth.groupby("series").direction.first()
     left, sizes, _ = np.linalg.svd(states - states.mean(0), full_matrices=False)
     for panel, (direction, members) in zip(axes, directions.groupby(directions)):
         first = members.index[0]
-        draw_path(panel, given[given.series == first], truth[truth.series == first], paths[first])
+        draw_path(panel, given[given.series == first], truth[truth.series == first], paths[first], parts)
         axes[2].plot(*(left * sizes)[members.index, :2].T, ".", label=direction)
     axes[2].set_title("latent states, first two components")
     axes[0].legend()
@@ -128,7 +130,7 @@ def draw_recipe(module, given, truth, path):
     figure, axes = plt.subplots(1, 3, figsize=(12, 3.75), layout="constrained")
     time, points = tensors(given)
     paths, states = by_recipe(module, given, tensors(truth)[0]), module.encode(time, points / SIZE).mean
-    draw_paths(axes, given, truth, paths.numpy(), states.numpy())
+    draw_paths(axes, given, truth, paths.numpy(), states.numpy(), ["reconstruction", "forward"])
     figure.savefig(path, dpi=75)
 
 

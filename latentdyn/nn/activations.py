@@ -9,4 +9,5 @@ def tanh(values: Tensor) -> Tensor:
 
 class Tanh(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
+        """From `values` (...) to the same shape."""
         return tanh(values)

@@ -32,6 +32,7 @@ class RNNEncoder(nn.Module):
         self.gru = nn.GRU(features + 1, hidden, batch_first=True)
 
     def forward(self, features: Tensor, gaps: Tensor) -> Tensor:
+        """The states (series, rows, hidden) from `features` (series, rows, features) and `gaps` (series, rows)."""
         return self.gru(_with_gaps(features, gaps))[0]
 
 
@@ -47,6 +48,7 @@ class LinearFlow(nn.Module):
         self.speed = nn.Parameter(torch.linspace(-1, 1.5, pairs).clamp(min=0))
 
     def forward(self, state: Tensor, gap: Tensor) -> Tensor:
+        """The `state` (series, hidden) after a `gap` (series,) of time."""
         shrink = (-gap[:, None] * self.log_decay.exp()).exp()
         angle = gap[:, None] * self.speed
         cos, sin = shrink * angle.cos(), shrink * angle.sin()
@@ -62,6 +64,7 @@ class NeuralFlow(nn.Module):
         self.field, self.solver, self.longest = _Autonomous(hidden, width), solver, longest
 
     def forward(self, state: Tensor, gap: Tensor) -> Tensor:
+        """The `state` (series, hidden) after a `gap` (series,) of time."""
         span = gap.clamp(max=self.longest)
         return Integrator(self.field, self.solver).advance(state, torch.zeros_like(span), span, ())[-1]
 
@@ -72,6 +75,7 @@ class _Autonomous(nn.Module):
         self.network = nn.Sequential(nn.Linear(hidden, width), nn.Tanh(), nn.Linear(width, hidden))
 
     def forward(self, _time: Tensor, state: Tensor) -> Tensor:
+        """The slope (series, hidden) at a `state` of that shape."""
         return 0.3 * self.network(state)
 
 
@@ -93,6 +97,7 @@ class ODERNNEncoder(nn.Module):
             self.drive.bias[hidden : 2 * hidden] = torch.empty(hidden).uniform_(-1, 3)
 
     def forward(self, features: Tensor, gaps: Tensor) -> Tensor:
+        """The states (series, rows, hidden) from `features` (series, rows, features) and `gaps` (series, rows)."""
         drive = self.drive(_with_gaps(features, gaps))
         if type(self.flow) is LinearFlow and compiled.applies(drive, gaps) and not gaps.requires_grad:
             return gru.scan(drive, gaps, self.flow.log_decay.exp(), self.flow.speed, self.recurrent)

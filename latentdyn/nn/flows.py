@@ -31,6 +31,7 @@ class _Augmented(nn.Module):
         self.field = field
 
     def forward(self, time: Tensor, state: Tensor, context: Tensor, probe: Tensor) -> Tensor:
+        """The slope (batch, features + 2) at a `state` of that shape."""
         velocity, trace = self.field(time, state[:, :-2], context, probe)
         return torch.cat([velocity, trace[:, None], velocity.square().mean(1, keepdim=True)], 1)
 
@@ -119,7 +120,11 @@ class PlanarFlow(nn.Module):
         self.directions = nn.Parameter(0.1 * torch.randn(depth, features))
 
     def from_base(self, points: Tensor, context: Tensor | None = None, probe: Tensor | None = None) -> Transported:
-        """Normal draws (batch, features) to samples. The signature is that of `ContinuousFlow.from_base`."""
+        """`forward`, with the signature of `ContinuousFlow.from_base`."""
+        return self(points)
+
+    def forward(self, points: Tensor) -> Transported:
+        """From normal draws (batch, features) to samples of that shape, with their log-determinants (batch,)."""
         normals = self.planes.weight
         free = (normals * self.directions).sum(1)
         alignment = nn.functional.softplus(free + math.log(math.e - 1)) - 1

@@ -60,7 +60,7 @@ class Posterior(nn.Module):
             self.head.linear.weight[:size] *= 20
 
     def forward(self, batch: Batch) -> Inferred:
-        """The distribution at each node of the batch."""
+        """The distribution (nodes, size) at each node of the batch."""
         rows = batch.before
         summaries = self.before(rows.features, rows.gaps).flatten(0, 1)
         past = summaries.index_select(0, rows.wanted) * batch.remembers[:, None]

@@ -32,6 +32,7 @@ class _Rescale(nn.Module):
             self.register_buffer(name, torch.tensor(list(values), dtype=torch.float64), persistent=False)
 
     def forward(self, ours: Tensor) -> Tensor:
+        """From (..., quantities) on our scale to the same in the user's units."""
         return torch.addcmul(self.centre, self.scale, ours)
 
 
@@ -91,7 +92,7 @@ class PhysicsPaths(nn.Module):
         return field
 
     def forward(self, start: Tensor, end: Tensor, legs: Legs, points: PathPoints, rng: Any) -> tuple[Tensor, Tensor]:
-        """As `ODEPaths`. The remainder's size is a cost, so that the equations explain what they can."""
+        """As `ODEPaths`. The remainder's size is a cost (legs,), so that the equations explain what they can."""
         field, arguments = self.field, (start, end, legs, points, rng)
         if not torch.is_grad_enabled():
             return self.solve(*arguments)

@@ -25,6 +25,7 @@ class _Steered(nn.Module):
         self.field, self.control = field, MLPDecoder(2 * size + 1, size, width=32)
 
     def forward(self, time: Tensor, state: Tensor, drive: Tensor, goal: Tensor, left: Tensor, reach: Tensor) -> Tensor:
+        """The slope (paths, size + 1). `goal` and `reach` are (paths, size), and `left` is (paths, 1)."""
         state = state[:, :-1]
         control = self.control(torch.cat([state, goal - state, left], 1))
         slope = torch.addcmul(self.field(time, state, drive), reach, control)
@@ -98,7 +99,7 @@ class SDEPaths(nn.Module):
     def forward(
         self, start: Tensor, end: Tensor, legs: Legs, points: PathPoints, rng: np.random.Generator | None
     ) -> tuple[Tensor, Tensor]:
-        """As `ODEPaths`; the cost is each leg's path KL. Without `rng` the noise is left out."""
+        """As `ODEPaths`; the cost (legs,) is each leg's path KL. Without `rng` the noise is left out."""
         times, drive, places = for_each_draw(legs, points.places, len(start))
         whole, bridge = self._normals(start, drive.shape[1], rng)
         legs.evaluations.forward += 2 * drive.shape[1]

@@ -23,6 +23,10 @@ class PlanarField(nn.Module):
         self.gates = nn.Sequential(nn.Linear(1, 16), nn.Tanh(), nn.Linear(16, width), nn.Sigmoid())
 
     def forward(self, time: Tensor, points: Tensor, context: Tensor, probe: Tensor) -> tuple[Tensor, Tensor]:
+        """The velocity (batch, features) and its trace (batch,) at `time` (batch,) and `points` (batch, features).
+
+        `context` is (batch, context), and `probe` (batch, features) is not used.
+        """
         gates = 4 * self.gates(8 * time[:1, None].to(points.dtype) - 4)
         units = tanh(self.planes(torch.cat([points, context], 1)))
         alignment = (self.planes.weight[:, : points.shape[1]] * self.directions).sum(1)
@@ -47,6 +51,10 @@ class MLPField(nn.Module):
             self.last.bias.zero_()
 
     def forward(self, time: Tensor, points: Tensor, context: Tensor, probe: Tensor) -> tuple[Tensor, Tensor]:
+        """The velocity (batch, features) and its trace (batch,) at `time` (batch,) and `points` (batch, features).
+
+        `context` is (batch, context), and `probe` (batch, features) is not used.
+        """
         angle = math.pi * time[:1].to(points.dtype)
         gains, biases = self.clock(torch.cat([angle.cos(), angle.sin(), (2 * angle).cos()])).view(2, 2, -1)
         (gain_1, gain_2), (bias_1, bias_2) = 1 + gains[..., None], biases
@@ -75,6 +83,10 @@ class AutogradTrace(nn.Module):
         return identity[:, None].expand(-1, len(probe), -1)
 
     def forward(self, time: Tensor, points: Tensor, context: Tensor, probe: Tensor) -> tuple[Tensor, Tensor]:
+        """The velocity (batch, features) and its trace (batch,) at `time` (batch,) and `points` (batch, features).
+
+        `context` is (batch, context), and `probe` (batch, features) is the noise of `HutchinsonTrace`.
+        """
         extra = (context,) if context.shape[1] else ()
         velocity, pull_back = torch.func.vjp(lambda x: self.field(time.to(x.dtype), x, *extra), points)[:2]
         if velocity.shape != points.shape:

@@ -10,6 +10,7 @@ from latentdyn.nn.decoders import MLPDecoder
 from latentdyn.nn.dynamics import LinearCoreDynamics
 from latentdyn.nn.encoders import ODERNNEncoder, RNNEncoder, with_mask
 from latentdyn.solve import Evaluations, Solver, odeint
+from latentdyn.solve.ode import on_fixed_steps
 
 ENCODERS = {"ode-rnn": ODERNNEncoder, "rnn": RNNEncoder}
 LIKELIHOODS = ("gaussian", "poisson")
@@ -182,7 +183,8 @@ class VariationalODE(nn.Module):
     def _decoded(self, first_state: Tensor, start: Tensor, at: Tensor) -> Tensor:
         """The decoder's outputs (batch, asked, channels) along the paths from `first_state` (batch, latent_size)."""
         at = at.to(torch.promote_types(at.dtype, start.dtype))  # The solver casts the start to the type of the times.
-        path = odeint(self.field, first_state, at, start=start, solver=self.solver, evaluations=self.evaluations)
+        solve = odeint if self.solver.adaptive else on_fixed_steps
+        path = solve(self.field, first_state, at, start=start, solver=self.solver, evaluations=self.evaluations)
         decoded = self.decoder(path)
         if decoded.shape != (*path.shape[:2], self.channels):
             raise ValueError(f"the decoder must give {self.channels} numbers for a state, got {tuple(decoded.shape)}")

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -59,9 +59,27 @@ def odeint(
         one_way = _reading_to_reading
     else:
         one_way = _on_knots
-        check_budget(solver, float(offsets.detach().abs().max()) / (solver.step or math.inf) - 1)
-    integrator = Integrator(field, solver, evaluations)
-    result = state[:, None].expand(-1, times.shape[1], *state.shape[1:])
+    return _both_ways(one_way, Integrator(field, solver, evaluations), state, start, offsets, context)
+
+
+def on_fixed_steps(
+    field: Field, state: Tensor, times: Tensor, *, start: Tensor, solver: Solver, evaluations: Evaluations
+) -> Tensor:
+    """As `odeint` with a fixed method, but without stopping at times that all series share. Its cost is the steps'."""
+    times, start = _checked(state, times, start)
+    return _both_ways(_on_knots, Integrator(field, solver, evaluations), state, start, times - start[:, None], ())
+
+
+def _both_ways(
+    one_way: Callable[..., Tensor],
+    integrator: Integrator,
+    state: Tensor,
+    start: Tensor,
+    offsets: Tensor,
+    context: Sequence[Tensor],
+) -> Tensor:
+    """The solution at the `offsets` (series, time) from the start, by one solve forward and one backward."""
+    result = state[:, None].expand(-1, offsets.shape[1], *state.shape[1:])
     for sign, side in ((1, offsets >= 0), (-1, offsets < 0)):
         if side.any():
             path = one_way(integrator, state, start, torch.where(side, sign * offsets, 0), sign, context)
@@ -156,6 +174,7 @@ def _on_knots(
     """Fixed steps from each series' start, then Hermite interpolation at its own times."""
     longest = float(reach.detach().max())
     step = integrator.solver.step or math.inf
+    check_budget(integrator.solver, longest / step - 1)
     step = step if math.isfinite(step) else longest or 1.0
     steps = max(1, math.ceil(longest / step - 1e-6))
     at = torch.linspace(0, 1, steps + 1, dtype=torch.float64, device=state.device)
