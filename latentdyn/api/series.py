@@ -315,10 +315,10 @@ class SeriesEstimator(SeriesSettings):
         return as_scipy_function(self._model, self._model.vector_field())
 
     def fixed_points(self, inputs: Any = None) -> pd.DataFrame:
-        """The balances of `vector_field` in and around the range of the data: a column for each state.
+        """The equilibria of `vector_field` in and around the range of the data: a column for each state.
 
         `eigenvalues` are those of the Jacobian there, per unit of time. A point is `stable` if all their real parts are
-        negative. Of a line or a plane of balances some points are given. The `inputs` are held, and are as in
+        negative. Of a line or a plane of them some points are given. The `inputs` are held, and are as in
         `vector_field`, such as `{"pump": 2}`.
         """
         return operating_points.fixed_points(operating_points.held_field(self._model, inputs))

@@ -21,12 +21,16 @@ STILL = 1e-8  # a rate, relative to the usual one, that counts as 0
 
 
 class Equilibrium(NamedTuple):
-    """A `state` (states,) whose rates are 0, and the `eigenvalues` of the Jacobian there, the largest first."""
+    """A `state` (states,) whose rates are 0, and the `eigenvalues` of the Jacobian there, the largest first.
+
+    It `is_isolated` if no eigenvalue is 0, so that it is no point of a line of equilibria.
+    """
 
     state: Array
     eigenvalues: Array
     attracts: bool
     repels: bool
+    is_isolated: bool
     is_near_data: bool
 
 
@@ -116,8 +120,14 @@ class HeldField:
     def _equilibrium(self, state: Array, middle: Array) -> Equilibrium:
         eigenvalues = np.sort(np.linalg.eigvals(np.nan_to_num(self.jacobian(state))))[::-1]
         growth = eigenvalues[0].real / self._pace
-        is_near_data = np.abs((state - middle) / self.width).max() < FARTHEST
-        return Equilibrium(state, eigenvalues, bool(growth < -NEUTRAL), bool(growth > NEUTRAL), bool(is_near_data))
+        return Equilibrium(
+            state=state,
+            eigenvalues=eigenvalues,
+            attracts=bool(growth < -NEUTRAL),
+            repels=bool(growth > NEUTRAL),
+            is_isolated=bool(np.abs(eigenvalues).min() > NEUTRAL * self._pace),
+            is_near_data=bool(np.abs((state - middle) / self.width).max() < FARTHEST),
+        )
 
     def stable_states(self) -> list[Array]:
         """The equilibria that attract."""

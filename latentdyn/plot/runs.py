@@ -49,6 +49,7 @@ class Sizes(NamedTuple):
 LARGE, SMALL = Sizes(6.0, 2.1, 0.7, 0.08, 9, 300), Sizes(1.35, 0.85, 0.32, 0.3, 7, 80)
 BETWEEN_PANELS, BETWEEN_COLUMNS = 0.07, 0.12  # in inches, like the margins
 POINTS_PER_INCH, LETTER = 72, 0.55  # the second is the width of a letter, in sizes of its font
+HANDLE = 0.6  # the inches that an entry of the legend takes beside its label
 ROUND_STEPS = [1, 2, 5, 10]  # between ticks
 LEFT, RIGHT, BOTTOM, LINE = 0.85, 0.2, 0.6, 0.22
 
@@ -197,7 +198,8 @@ class Picture:
         sizes, lines = self.sizes, math.ceil(len(self.stacks) / self.columns)
         width = LEFT + self.columns * (sizes.width + BETWEEN_COLUMNS) - BETWEEN_COLUMNS + RIGHT
         entries, title = self._legend_entries(), self._title()
-        across = max(int((width - LEFT) / (0.55 + 0.075 * max(len(label) for label, _ in entries))), 1)
+        inches = [HANDLE + len(label) * LETTER * LARGE.font / POINTS_PER_INCH for label, _ in entries]
+        across = len(entries) if sum(inches) < width - LEFT else max(int((width - LEFT) / max(inches)), 1)
         top = 0.1 + LINE * (math.ceil(len(entries) / across) + bool(title))
         height = top + lines * self.stack_height + BOTTOM
         figure = plt.figure(figsize=(width, height))
@@ -258,11 +260,19 @@ class Picture:
             draw_band(panel, time, band.low.to_numpy(), band.high.to_numpy(), color=colour, alpha=0.2, linewidth=0)
             would_be_hidden = len(own) > DENSE * self.sizes.width
             panel.plot(
-                time, band.middle, color=colour, linewidth=self.sizes.font / 8, zorder=4 if would_be_hidden else 2
+                time,
+                self._with_gaps(row.name, band.middle.to_numpy()),
+                color=colour,
+                linewidth=self.sizes.font / 8,
+                zorder=4 if would_be_hidden else 2,
             )
             if len(barred):
                 ends = barred.value - barred.error, barred.value + barred.error
                 panel.vlines(self.along_axis(run, barred.time), *ends, color=ink, linewidth=0.7)
+
+    def _with_gaps(self, channel: str, middle: Array) -> Array:
+        """The fitted curve, with a gap wherever an angle passes north."""
+        return np.where(np.abs(np.diff(middle, prepend=middle[:1])) > self.runs.turn(channel) / 2, np.nan, middle)
 
     def _draw_input(self, panel: Axes, name: str, run: int, colour: str) -> None:
         own = self.inputs[name][self.inputs[name].run == run]
@@ -316,7 +326,8 @@ def _share_scale(panels: np.ndarray, row: Row) -> None:
     margin = 0.06 * (high - low) or 0.5
     for panel in panels:
         panel.set_ylim(low - margin, high + margin)
-        panel.yaxis.set_major_locator(MaxNLocator("auto" if row.shows == "readings" else 4, steps=ROUND_STEPS))
+        panel.yaxis.set_major_locator(MaxNLocator("auto" if row.shows == "readings" else 3, steps=ROUND_STEPS))
         if row.shows == "residuals":
+            panel.set_yticks(np.array([-1, 0, 1]) * (2 if high < 4 else int(0.75 * high)))
             panel.axhspan(-2, 2, color="0.93", linewidth=0, zorder=0)
             panel.axhline(0, color="0.6", linewidth=0.6, zorder=1)

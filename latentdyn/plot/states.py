@@ -19,10 +19,10 @@ from latentdyn.models.protocols import HasStates
 from latentdyn.plot import labels
 
 Array = np.ndarray
-MOST_PATHS, MOST_IN_LEGEND, MOST_PANELS = 30, 10, 6
+MOST_PATHS, MOST_IN_LEGEND, MOST_PANELS = 30, 6, 6
 FEWEST_POINTS, LAST_ROWS = 300, 500  # of a path
 ARROWS = 18  # along each side
-NEAR = 2.0  # in widths of the paths' range; a fixed point further from them is not drawn
+NEAR, BESIDE = 2.0, 0.6  # in widths of the paths' range, from its middle
 MARKS = {  # by kind of fixed point, its marker and how that is filled
     "stable": ("o", "full"),
     "unstable": ("o", "none"),
@@ -111,11 +111,14 @@ class Portrait:
         return remarks + labels.left_out(len(runs.chosen), runs.available, "runs")
 
     def fixed_points(self, condition: Condition, places: Sequence[int]) -> list[Equilibrium]:
-        """Those that lie near the paths in the states at some `places`."""
+        """Those that lie near the paths in the states at some `places`. Of a line of them, those beside the paths."""
         states = self.states[:, places]
-        middle, width = states.mean(0), np.ptp(states, axis=0) + 1e-300
-        near = [point for point in condition.field.equilibria if point.is_near_data]
-        return [point for point in near if (np.abs(point.state[places] - middle) / width).max() < NEAR]
+        middle, width = (states.min(0) + states.max(0)) / 2, np.ptp(states, axis=0) + 1e-300
+        return [
+            point
+            for point in condition.field.equilibria
+            if (np.abs(point.state[places] - middle) / width).max() < (NEAR if point.is_isolated else BESIDE)
+        ]
 
     def readings(self, places: Sequence[int]) -> dict[int, Array]:
         """By run, the readings (rows, places) of the states at some `places`; none unless channels read them all."""
@@ -232,7 +235,11 @@ def _draw_paths(panel: Axes, portrait: Portrait, runs: list[int], plane: Plane) 
         if len(runs) <= MOST_IN_LEGEND:
             line.set_label(name)
         else:
-            panel.annotate(name, path[0], (3, 3), textcoords="offset points", color=colour, fontsize="x-small")
+            _annotate(panel, name, path[0], colour)
+
+
+def _annotate(panel: Axes, text: str, place: Any, colour: str) -> None:
+    panel.annotate(text, place, (3, 3), textcoords="offset points", color=colour, fontsize="x-small")
 
 
 def _name_of(portrait: Portrait, run: int) -> str:
@@ -258,6 +265,10 @@ def _draw_rates(portrait: Portrait, panel: Axes) -> Axes:
         for run in condition.runs:
             reached = np.linspace(portrait.paths[run].min(0), portrait.paths[run].max(0), 100)
             panel.plot(reached, condition.field.rates(reached), color=f"C{number}", linewidth=3)
+        if len(portrait.conditions) > MOST_IN_LEGEND:
+            rates = condition.field.rates(reached)[:, 0]
+            fastest = np.abs(rates).argmax()
+            _annotate(panel, condition.label, (reached[fastest, 0], rates[fastest]), f"C{number}")
     panel.plot([], [], color="0.3", linewidth=3, label="where the runs have been")
     every = [point for own in points for point in own]
     _draw_fixed_points(panel, every, [np.append(point.state, 0) for point in every])

@@ -144,3 +144,24 @@ def test_a_warning_is_said_once_however_often_the_fit_meets_its_cause(tmp_path, 
     with pytest.raises(SystemExit):
         main(["fit", str(tmp_path / "record.csv"), "-o", str(tmp_path / "model.ldm")])
     assert capsys.readouterr().err.count("has no readings in ['spare']") == 1
+
+
+def test_equations_are_simulated_from_flags_or_a_plan_and_their_fit_is_drawn(run):
+    time, pump = np.arange(20.0), np.repeat([2.0, 0.0], 10)
+    level = 4 * (np.exp(-0.5 * (time - 10).clip(0)) - np.exp(-0.5 * time)) + 1e-3 * np.sin(time**2)
+    pd.DataFrame({"time": time, "pump": pump, "level": level}).to_csv("tank.csv", index=False)
+    Path("tank.txt").write_text("level' = pump - k * level; k = 1")
+    assert "AIC" in run("fit tank.csv --equations tank.txt -o m.ldm")[1]
+    assert run("simulate m.ldm --times 0,2 --start level=1 --inputs pump=3 -o run.csv --plot run.png")[0] == 0
+    np.testing.assert_allclose(pd.read_csv("run.csv").q50, [1, 6 - 5 / np.e], rtol=0.01)
+    Path("plan.csv").write_text("time,pump\n0,1\n1,3\n3,\n")
+    assert run("simulate m.ldm --at plan.csv -o plan.nc")[0] == 0
+    np.testing.assert_allclose(xr.load_dataset("plan.nc").level.sel(statistic="q50"), [2, 2, 6 - 4 / np.e], rtol=0.01)
+    for line, message in [
+        ("--inputs pump=3", "either --times"),
+        ("--times 0,2 --inputs pump=high", "one finite number"),
+    ]:
+        status, _, complaint = run(f"simulate m.ldm {line} -o other.csv")
+        assert (status > 0, message in complaint, Path("other.csv").exists()) == (True, True, False)
+    assert run("describe m.ldm tank.csv --plot fit.svg")[0] == 0
+    assert all(word in Path("fit.svg").read_text() for word in ("residual", "pump", "level"))
