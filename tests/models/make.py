@@ -135,6 +135,7 @@ def structural(training):
 @mock.patch.object(learners, "TREES", 5)
 @mock.patch.object(views, "MOST_KERNELS", 32)
 def models():
+    by_error_bars = {"errors": {"level": "bar"}, "likelihood": "error_bars", "time_unit": "1d"}
     small = {"steps": 30, "members": 1}
     usual = {"counts": "cars", "inputs": "pump", "static": "kind", "latent_size": 4, **small}
     marks = {"angles": "wind", "impulses": "dose", "errors": {"level": "bar"}, "exposure": "hours", "events": "alarm"}
@@ -163,6 +164,7 @@ def models():
         "course": fit_only(structural, ld.LatentODE(), TRIAL),
         "text": ld.LatentODE(dynamics="level' = rate * (pump - level); rate = 1", time_unit="1d").fit(SERIES),
         "completed": ld.LatentODE(dynamics="level' = -rate * level + ...; rate = 1", time_unit="1d").fit(walk),
+        "error_bars": ld.LatentODE(dynamics="level' = -rate * level; rate = 1", **by_error_bars).fit(MARKED),
         "SeriesClassifier": ld.SeriesClassifier(static="kind", targets="level", steps=5).fit(PIECES, STEP[:12] % 2),
         "images": ld.ODENetClassifier(width=4, steps=30).fit(IMAGES, labels),
         "planar": ld.CNF(field="planar", width=4, stages=1, steps=30).fit(ROWS, context=STEP % 2),
