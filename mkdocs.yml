@@ -10,8 +10,10 @@ nav:
       - uncertainty.md
       - laws.md
       - physics.md
+      - after-the-fit.md
       - events.md
       - pipelines.md
+      - variational.md
       - toolbox.md
   - Results:
       - results.md

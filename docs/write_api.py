@@ -41,6 +41,10 @@ def entry(name, value):
     if not (inspect.isclass(value) and issubclass(value, Exception | Estimator)):
         yield call(name, value)
     yield from described(value)
+    if value is ld.nn.VariationalODE:
+        yield from members(value)
+    elif callable(getattr(value, "forward", None)):
+        yield f"**{call('forward', value.forward)}**: {next(described(value.forward))}"
 
 
 def members(*classes):
@@ -68,7 +72,13 @@ def paragraphs():
         "### Methods of both",
     )
     yield from members(*reversed(EquationEstimator.__mro__[: EquationEstimator.__mro__.index(Estimator)]))
-    yield from (*entry("ld.backtest", ld.backtest), "## Plots", *of_module(ld.plot), "## Labels and densities")
+    yield from (
+        *entry("ld.compare", ld.compare),
+        *entry("ld.backtest", ld.backtest),
+        "## Plots",
+        *of_module(ld.plot),
+        "## Labels and densities",
+    )
     for kind in (ld.SeriesClassifier, ld.ODENetClassifier, ld.CNF):
         yield from (*entry(f"ld.{kind.__name__}", kind), *members(kind))
     yield from ("## All estimators", *described(Estimator), *members(Estimator), *entry("ld.load", ld.load))
