@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,13 @@ Array = np.ndarray
 LEVELS = np.array([0.05, 0.5, 0.95])  # of the fitted band and its middle
 POINTS_PER_ROW = 4  # of a curve, between the `fewest` points and ten times as many
 AFTER_JUMP = 1e-6  # the share of a run after a dose or a step at which the curve has another point
+
+
+class Path(NamedTuple):
+    """The `states` (points, states) of a run, and the places (doses,) of the points from which a dose makes it jump."""
+
+    states: Array
+    jumps: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -159,11 +166,16 @@ class Runs:
             for name, (_, _, low, middle, high) in statistics.items()
         }
 
-    def paths(self, fewest: int, last_rows: int) -> dict[int, Array]:
-        """By run, the likeliest path (points, states) over its `last_rows`, on at least so many points."""
+    def paths(self, fewest: int, last_rows: int) -> dict[int, Path]:
+        """By run, the likeliest path over its `last_rows`, on at least so many points."""
         grid = self._grid(fewest, last_rows)
         states = self.inquiry.states(_asked(grid))
-        return {run: states[grid.run == run] for run in self.chosen}
+        is_dosed = np.zeros(len(grid), bool)
+        for name in filter(self.is_dose, self.changing_inputs):
+            is_dosed |= pd.MultiIndex.from_frame(grid).isin(pd.MultiIndex.from_frame(self.given(name)[["run", "time"]]))
+        return {
+            run: Path(states[grid.run == run], np.flatnonzero(is_dosed[grid.run == run][:-1])) for run in self.chosen
+        }
 
 
 def series_names(series: Any) -> list[str]:

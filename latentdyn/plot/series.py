@@ -14,7 +14,7 @@ from latentdyn.data.sources import open_source
 from latentdyn.errors import DataError
 from latentdyn.io.tidy import ONLY_SERIES
 from latentdyn.io.zones import ZONE
-from latentdyn.plot.labels import as_text, left_out, with_short_dates, with_unit
+from latentdyn.plot.labels import as_text, left_out, of_run, with_short_dates, with_unit
 
 MOST_CHANNELS, FEWEST_ROWS = 8, 20
 SEVERAL = list | np.ndarray | pd.Index | xr.DataArray  # of series; a tuple names one series of a grid
@@ -85,7 +85,7 @@ def forecast(
         clock = _clock(one[channels[0]])
         in_order, time = one.isel({clock.dims[0]: np.argsort(clock.values)}), np.sort(clock.values)
         readings = None if given is None else _recent(given, name, time)
-        look = Look(f"C{number}", f"C{number}", as_text(name)) if len(chosen) > 1 else Look("C0", "0.2", None)
+        look = Look(f"C{number}", f"C{number}", of_run(name)) if len(chosen) > 1 else Look("C0", "0.2", None)
         for panel, channel in zip(panels, channels):
             _draw_channel(panel, time, in_order[channel], readings, look)
     for panel, channel in zip(panels, channels):
@@ -122,6 +122,7 @@ def components(
     for panel, part in zip(panels, one[channel].transpose("component", ...)):
         panel.plot(clock.values[order], part.values[order], linewidth=1, label=as_text(channel))
         panel.set_ylabel(as_text(part.component.item()))
+        panel.ticklabel_format(axis="y", useOffset=False)  # An offset would lie under the legend.
     return _labelled(panels, clock, title or _title(name, 1, 1))
 
 

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
+from scipy import spatial
 
 from latentdyn.api.operating_points import held_field
-from latentdyn.api.runs import Runs
+from latentdyn.api.runs import Path, Runs
 from latentdyn.api.series import inquiry_of
 from latentdyn.errors import DataError
 from latentdyn.models.equilibria import Equilibrium, HeldField
@@ -54,10 +55,10 @@ class Plane(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Portrait:
-    """The `runs`, the path (points, states) of each, and the conditions under which they were made."""
+    """The `runs`, the path of each, and the conditions under which they were made."""
 
     runs: Runs
-    paths: dict[int, Array]
+    paths: dict[int, Path]
     conditions: list[Condition]
 
     @classmethod
@@ -65,7 +66,7 @@ class Portrait:
         """Runs whose conditions differ, but give the same field along the paths, count as of one condition."""
         runs = Runs.of(inquiry_of(model, data), series, MOST_PATHS)
         paths, served = runs.paths(FEWEST_POINTS, LAST_ROWS), runs.inquiry.model
-        states = np.vstack(list(paths.values()))
+        states = np.vstack([path.states for path in paths.values()])
         probes, driving = _probes(states), served.schema.roles.inputs + served.schema.roles.static
         held = runs.conditions[[name for name in runs.conditions if name in driving]]
         groups: list[tuple[list[int], HeldField]] = []
@@ -91,7 +92,7 @@ class Portrait:
     @property
     def states(self) -> Array:
         """The points (points, states) of all paths."""
-        return np.vstack(list(self.paths.values()))
+        return np.vstack([path.states for path in self.paths.values()])
 
     def colour(self, run: int) -> str:
         return f"C{self.runs.chosen.tolist().index(run)}"
@@ -167,9 +168,9 @@ def phase(
 ) -> Axes:
     """The field of two `states`, by default the first, with the fitted paths, the readings and the fixed points.
 
-    Other states are held at their means. A lone state is drawn against its rate of change. Runs whose conditions give
-    different fields get a panel for each, and the first is returned. With over six such fields, or with `axes` to draw
-    on, only the paths are drawn; choose runs by name with `series`, which by default is the first 30.
+    Other states are held at their means. A lone state is drawn against its rate of change. A dose is a dotted jump.
+    Runs whose conditions give different fields get a panel for each, and the first is returned. With over six such
+    fields, or with `axes` to draw on, only the paths are drawn. `series` names the runs, by default the first 30.
     """
     portrait = Portrait.of(model, data, series)
     names = portrait.names
@@ -228,14 +229,25 @@ def _draw_plane(portrait: Portrait, plane: Plane, shown: Array, axes: Axes | Non
 
 
 def _draw_paths(panel: Axes, portrait: Portrait, runs: list[int], plane: Plane) -> None:
-    """Where a legend would be too long, each path has its name at its start."""
-    for run in runs:
-        path, colour, name = plane.of(portrait.paths[run]), portrait.colour(run), _name_of(portrait, run)
-        (line,) = panel.plot(*path.T, color=colour, linewidth=1, marker="o", markevery=[0], markersize=4)
+    """The jump of a dose is dotted. Where a legend would be too long, each path has its name beside it."""
+    paths = {run: plane.of(portrait.paths[run].states) for run in runs}
+    for run, path in paths.items():
+        jumps, colour, name = portrait.paths[run].jumps, portrait.colour(run), _name_of(portrait, run)
+        with_gaps = np.insert(path, jumps + 1, np.nan, axis=0)
+        (line,) = panel.plot(*with_gaps.T, color=colour, linewidth=1, marker="o", markevery=[0], markersize=4)
+        for jump in jumps:
+            panel.plot(*path[jump : jump + 2].T, ":", color=colour, linewidth=1)
         if len(runs) <= MOST_IN_LEGEND:
             line.set_label(name)
         else:
-            _annotate(panel, name, path[0], colour)
+            others = np.vstack([paths[other] for other in runs if other != run])
+            _annotate(panel, name, _farthest_from(others, path), colour)
+
+
+def _farthest_from(others: Array, path: Array) -> Array:
+    """The point of a path (points, 2) that has the most room beside some `others` (points, 2)."""
+    size = np.ptp(np.vstack([others, path]), axis=0) + 1e-300
+    return path[spatial.KDTree(others / size).query(path / size)[0].argmax()]
 
 
 def _annotate(panel: Axes, text: str, place: Any, colour: str) -> None:
@@ -257,13 +269,13 @@ def _draw_rates(portrait: Portrait, panel: Axes) -> Axes:
     line = np.linspace(shown.min() - 0.1 * np.ptp(shown), shown.max() + 0.1 * np.ptp(shown), 200)[:, None]
     panel.axhline(0, color="0.75", linewidth=1)
     for number, condition in enumerate(portrait.conditions):
-        runs = labels.as_text(", ".join(map(portrait.runs.name, condition.runs[:3]))) + ", ..." * (
-            len(condition.runs) > 3
-        )
+        runs = labels.as_text(", ".join(map(portrait.runs.name, condition.runs[:3])))
+        runs += ", ..." if len(condition.runs) > 3 else ""
         label = f"{runs}: {condition.label}" if 1 < len(portrait.conditions) <= MOST_IN_LEGEND else ""
         panel.plot(line, condition.field.rates(line), color=f"C{number}", linewidth=1, label=label)
         for run in condition.runs:
-            reached = np.linspace(portrait.paths[run].min(0), portrait.paths[run].max(0), 100)
+            states = portrait.paths[run].states
+            reached = np.linspace(states.min(0), states.max(0), 100)
             panel.plot(reached, condition.field.rates(reached), color=f"C{number}", linewidth=3)
         if len(portrait.conditions) > MOST_IN_LEGEND:
             rates = condition.field.rates(reached)[:, 0]
@@ -310,5 +322,6 @@ def remainder(model: Any, data: Any, *, axes: Any = None) -> np.ndarray:
     for (row, column), panel in np.ndenumerate(axes):
         panel.plot(latent.values[column], added[row], ".", markersize=3)
         panel.set(xlabel=names[column], ylabel=f"added to d {names[row]}/dt")
+        panel.locator_params(nbins=4)
         panel.label_outer()
     return axes

@@ -164,8 +164,12 @@ def test_the_summary_of_equations_has_their_fit_and_nothing_of_networks_or_seaso
         f"log-likelihood {model.log_likelihood_:.2f}, AIC {model.aic_:.2f}",
     ):
         assert wanted in summary
-    assert not re.search("seasonal|widened", summary)
+    assert not re.search("seasonal|widened|small network", summary)
     assert model.describe().network_gain.isna().all()
+
+
+def test_the_summary_says_that_a_remainder_adds_to_the_equations():
+    assert "a small network adds to each rate" in typed(TABLE, remainder=True).summary()
 
 
 def test_a_changed_copy_says_so_and_claims_no_likelihood(decay):

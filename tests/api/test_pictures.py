@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.quiver import Quiver
+from scipy.spatial import distance
 
 import latentdyn as ld
 
@@ -184,3 +185,15 @@ def test_conditions_that_do_not_move_the_field_share_it_and_a_changing_input_is_
     (panel,) = ld.plot.phase(model, table).figure.axes
     assert panel.get_title("left").startswith("field at the mean of u = ")
     assert len(curves(panel)) == 3
+
+
+def test_a_dose_is_a_dotted_jump_and_paths_from_one_start_have_their_names_apart():
+    table = runs(range(1, 9), lambda dose: {"x": dose * TIME * np.exp(-TIME)})
+    table["dose"] = table.pop("heat").where(table.time == 0)
+    text = "gut' = dose - k * gut; x' = k * (gut - x); gut(0) = 0; x(0) = 0; k = 0.8"
+    panel = ld.plot.phase(typed(text, table, impulses="dose"), table)
+    jumps = [line.get_xydata() for line in panel.lines if line.get_linestyle() == ":"]
+    np.testing.assert_allclose(jumps, [[[0, 0], [dose, 0]] for dose in range(1, 9)], atol=1e-3)
+    assert all(np.nanmax(np.diff(path[:, 0])) < 1e-6 for path in curves(panel))
+    assert [name.get_text() for name in panel.texts] == [f"r{number}" for number in range(8)]
+    assert distance.pdist([name.xy for name in panel.texts]).min() > 0.2

@@ -171,6 +171,7 @@ class EquationModel(Model):
         clock = self.schema.clock
         return [
             *(returned.as_shown(text) if text else ()),
+            *(["a small network adds to each rate; see remainder_"] if self.system.equations.remainder else ()),
             *([f"time is in units of {clock.spell(self.schema.time_unit)}"] if clock.calendar else ()),
             *self.estimates().in_words(),
             *([f"what_if has set {changed}"] if changed else ()),
