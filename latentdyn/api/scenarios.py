@@ -176,7 +176,7 @@ def _steps(schema: Schema, name: str, given: pd.Series) -> pd.Series:
 def _value(schema: Schema, name: str, value: Any) -> float | str:
     categories = next((covariate.categories for covariate in schema.covariates if covariate.name == name), None)
     if categories is None:
-        if np.size(value) > 1:
+        if np.size(value) > 1 or isinstance(value, Mapping) or callable(value):
             raise DataError(f"{name!r} in inputs= must be a number, or a pandas Series whose index holds its times")
         return as_number(value, f"{name!r} in inputs=")
     if str(value) not in categories:

@@ -59,6 +59,11 @@ def test_a_covariate_far_outside_the_data_is_taken_as_it_is(decay):
     assert median(result, "x")[1] == pytest.approx(5 / np.e, rel=0.03)
 
 
+def test_new_series_without_data_begin_as_a_few_alike_runs_did(decay):
+    drawn = decay.sample(at=pd.DataFrame({"time": [0, 5], "heat": 2}), n=40).x.squeeze()
+    np.testing.assert_allclose(drawn, np.tile([5, 5 / np.e], (40, 1)), atol=0.1)
+
+
 def test_the_interval_is_that_of_the_parameter():
     model = typed("x' = -k * heat * x; k = 0.2", decays(sd=0.1))
     rate, error = model.estimates_.loc["k", ["value", "std"]]
@@ -293,6 +298,7 @@ def test_the_structural_model_has_no_start(record):
         ({"x": 1}, None, r"depends on \['heat'\]"),
         ({"x": 1}, {"heat": 1, "cold": 2}, "names 'cold'"),
         ({"x": 1}, {"heat": [1, 2]}, "a pandas Series whose index holds its times"),
+        ({"x": 1}, {"heat": {0: 1, 5: 2}}, "a pandas Series whose index holds its times"),
         ({"x": 1}, {"heat": pd.Series([1.0], [0.5])}, "has no value at 0"),
         ({"x": 1}, {"heat": pd.Series([1.0, 2.0], [0, 0])}, "two values at one time"),
         ({"x": 1}, {"heat": pd.Series([np.nan], [0])}, "has no values"),

@@ -116,6 +116,12 @@ class EquationModel(Model):
     def state_names(self) -> Sequence[Any]:
         return self.system.states
 
+    @property
+    def knows_starts(self) -> bool:
+        """Open starts are vague unless their spread was learned, which takes several series."""
+        is_start = self.system.varied >= len(self.system.parameters)
+        return bool(np.array(self.report.learned, bool)[is_start].all())
+
     def state_range(self) -> Array:
         return np.outer([-1.0, 2.0], self.system.sizes)
 
