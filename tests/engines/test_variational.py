@@ -122,10 +122,8 @@ def test_the_adjoint_gives_the_gradients_of_backpropagation():
     for adjoint in (False, True):
         module.solver = Solver(rtol=1e-8, atol=1e-9, adjoint=adjoint)
         torch.manual_seed(1)
-        weights = [weight for weight in module.parameters() if weight.numel()]
-        gradients.append(
-            torch.cat([part.ravel() for part in torch.autograd.grad(module.elbo(times, values).sum(), weights)])
-        )
+        parts = torch.autograd.grad(module.elbo(times, values).sum(), list(module.parameters()))
+        gradients.append(torch.cat([part.ravel() for part in parts]))
     assert module.evaluations.backward > 0
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
 
