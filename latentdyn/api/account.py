@@ -58,6 +58,11 @@ def _signal(reading: Reading, locations: list[Array]) -> Array:
     return reading.joined(locations)
 
 
+def is_led_by_components(fitted: Fitted) -> bool:
+    """Whether the model, or the first member of a mixture, has a trend and cycles."""
+    return fitted.model.part(HasComponents) is not None
+
+
 def describe(fitted: Fitted) -> pd.DataFrame:
     """As `LatentODE.describe`."""
     model, structural = fitted.model, fitted.model.part_of_any_member(HasComponents)

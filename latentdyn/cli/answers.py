@@ -240,6 +240,9 @@ def aggregate(model: str, data: Paths, output: str, **flags: Any) -> None:
 @options.reading
 def describe(model: str, data: Paths, plot: str | None, title: str | None, show: str | None, **flags: Any) -> None:
     """Say what MODEL has learned; with DATA and --plot, draw its trend and cycles, or the fit of its dynamics."""
+    from latentdyn.api.account import is_led_by_components
+    from latentdyn.api.settings import fit_of
+
     if plot and not data:
         raise click.UsageError("--plot needs the DATA to draw.")
     fitted, dataset, _ = _asking(model, data, [None, plot], flags)
@@ -251,13 +254,10 @@ def describe(model: str, data: Paths, plot: str | None, title: str | None, show:
         click.echo(printable(channel))
         for name, value in row.dropna().items():
             click.echo(printable(f"  {name.replace('_', ' '):13} {_in_words(name, value)}"))
-    from latentdyn.api.settings import fitted_model
-    from latentdyn.models.protocols import HasComponents
-
-    if fitted_model(fitted).part(HasComponents) is None:
-        _draw(plot, lambda: ld.plot.fit(fitted, dataset, channels=show, title=title)[0])
-    else:
+    if is_led_by_components(fit_of(fitted)):
         _draw(plot, lambda: ld.plot.components(fitted.components(dataset), channel=show, title=title))
+    else:
+        _draw(plot, lambda: ld.plot.fit(fitted, dataset, channels=show, title=title)[0])
 
 
 def _in_words(name: str, value: Any) -> str:
