@@ -15,6 +15,7 @@ from latentdyn.data import conditions, ragged
 from latentdyn.data.calendar import MONTH
 from latentdyn.data.clock import DAY, Clock
 from latentdyn.data.layout import time_variable
+from latentdyn.data.network import given_name
 from latentdyn.data.plan import Plan
 from latentdyn.data.records import Records
 from latentdyn.data.sources import Source
@@ -130,7 +131,7 @@ def unread_columns(schema: Schema) -> list[str]:
 def driving_columns(schema: Schema) -> list[str]:
     """The inputs and the doses, as the user's data name them."""
     names = schema.roles.inputs + schema.roles.impulses
-    return list(dict.fromkeys(map(schema.network.column_of, names))) if schema.network else names
+    return list(dict.fromkeys(given_name(name, schema.network) for name in names))
 
 
 def _series_of_rows(table: xr.Dataset, records: Records) -> np.ndarray:

@@ -11,6 +11,7 @@ import pandas as pd
 
 from latentdyn.api import queries, residuals
 from latentdyn.api.inquiry import Inquiry
+from latentdyn.data.network import given_name
 from latentdyn.data.records import Records
 from latentdyn.errors import DataError
 
@@ -68,18 +69,14 @@ class Runs:
 
     def is_dose(self, name: str) -> bool:
         """Whether a column holds impulses."""
-        return name in map(self._column_of, self.inquiry.model.schema.roles.impulses)
+        schema = self.inquiry.model.schema
+        return any(given_name(dose, schema.network) == name for dose in schema.roles.impulses)
 
     def turn(self, channel: str) -> float:
         """The length after which a channel wraps round; infinite unless it is an angle."""
         schema = self.inquiry.model.schema
-        own = (reading for reading in schema.readings if self._column_of(reading.name) == channel)
+        own = (reading for reading in schema.readings if given_name(reading.name, schema.network) == channel)
         return getattr(next(own), "turn", np.inf)
-
-    def _column_of(self, name: str) -> str:
-        """The user's name of a column, which in a network is without its station."""
-        network = self.inquiry.model.schema.network
-        return network.column_of(name) if network else name
 
     def given(self, name: str) -> pd.DataFrame:
         """The `value`s of an input or a dose."""

@@ -120,3 +120,8 @@ def _relabelled(value: Any, names: re.Pattern[str], labels: Mapping[str, str]) -
     if isinstance(value, list):
         return [_relabelled(item, names, labels) for item in value]
     return names.sub(lambda name: labels[name[0]], value) if isinstance(value, str) else value
+
+
+def given_name(name: str, network: Network | None) -> str:
+    """The user's name of a column, which in a network is without its station."""
+    return name if network is None else network.column_of(name)

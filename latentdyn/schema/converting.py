@@ -6,7 +6,7 @@ from typing import Any
 
 from latentdyn import units
 from latentdyn.data.clock import Clock
-from latentdyn.data.network import Network
+from latentdyn.data.network import Network, given_name
 from latentdyn.data.records import Records
 from latentdyn.data.roles import Roles
 from latentdyn.errors import DataError, warn
@@ -17,7 +17,7 @@ def stated_units(records: Records, roles: Roles, network: Network | None) -> dic
     """By the user's name of each column with a role, the unit that the training `records` state, if they do."""
     names = [*roles.targets, *roles.inputs, *roles.impulses, *roles.static, *(roles.starts or ())]
     names += [roles.exposure] if roles.exposure else []
-    stated = {_given_name(name, network): units.unit_of(records.attributes[name]) for name in names}
+    stated = {given_name(name, network): units.unit_of(records.attributes[name]) for name in names}
     return {name: unit for name, unit in stated.items() if unit}
 
 
@@ -25,7 +25,7 @@ def in_fitted_units(records: Records, wanted: Mapping[str, str], roles: Roles, n
     """The user's records with each column in the unit that is `wanted` for it. One that states none stays as it is."""
     errors, below, above = (_as_given(role, network) for role in (roles.errors, roles.below, roles.above))
     records = in_units_of_their_channels(records, errors, below, above)
-    changes = {_given_name(name, network) for name in (*roles.impulses, *roles.increments)} | set(errors.values())
+    changes = {given_name(name, network) for name in (*roles.impulses, *roles.increments)} | set(errors.values())
     plan: dict[str, tuple[str, str]] = {}
     for name, fitted in wanted.items():
         given = units.unit_of(records.attributes.get(name, {}))
@@ -86,11 +86,7 @@ def _converted(records: Records, plan: Mapping[str, tuple[str, str]], changes: C
     return dataclasses.replace(records, columns=columns, attributes=attributes)
 
 
-def _given_name(name: str, network: Network | None) -> str:
-    return name if network is None else network.column_of(name)
-
-
 def _as_given(role: Mapping[str, Any], network: Network | None) -> dict[str, str]:
     """The pairs of a channel and a column in a role, by the user's names."""
     pairs = ((channel, column) for channel, column in role.items() if isinstance(column, str))
-    return {_given_name(channel, network): _given_name(column, network) for channel, column in pairs}
+    return {given_name(channel, network): given_name(column, network) for channel, column in pairs}
