@@ -326,8 +326,9 @@ def _share_scale(panels: np.ndarray, row: Row) -> None:
     margin = 0.06 * (high - low) or 0.5
     for panel in panels:
         panel.set_ylim(low - margin, high + margin)
-        panel.yaxis.set_major_locator(MaxNLocator("auto" if row.shows == "readings" else 3, steps=ROUND_STEPS))
         if row.shows == "residuals":
             panel.set_yticks(np.array([-1, 0, 1]) * (2 if high < 4 else int(0.75 * high)))
             panel.axhspan(-2, 2, color="0.93", linewidth=0, zorder=0)
             panel.axhline(0, color="0.6", linewidth=0.6, zorder=1)
+        else:
+            panel.yaxis.set_major_locator(MaxNLocator("auto" if row.shows == "readings" else 3, steps=ROUND_STEPS))

@@ -7,6 +7,7 @@ import pytest
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.quiver import Quiver
 from scipy.spatial import distance
+from test_simulating import typed
 
 import latentdyn as ld
 
@@ -35,10 +36,6 @@ def runs(heats, curves, time=TIME):
 
 def decays(heats):
     return runs(heats, lambda heat: {"x": 5 * np.exp(-0.1 * heat * TIME)})
-
-
-def typed(text, table, **settings):
-    return ld.LatentODE(dynamics=text, **{"likelihood": "gaussian"} | settings).fit(table)
 
 
 @pytest.fixture(scope="module")

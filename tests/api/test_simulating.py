@@ -26,7 +26,7 @@ def median(result, channel):
 
 
 def typed(text, table, kind=ld.LatentODE, **settings):
-    return kind(dynamics=text, likelihood="gaussian", **settings).fit(table)
+    return kind(dynamics=text, **{"likelihood": "gaussian"} | settings).fit(table)
 
 
 def decays(heats=(1, 2, 4), sd=0.01):
