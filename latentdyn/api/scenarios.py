@@ -19,7 +19,7 @@ from latentdyn.data.sources import Source
 from latentdyn.errors import DataError
 from latentdyn.io import reading
 from latentdyn.io.tidy import ONLY_SERIES
-from latentdyn.io.zones import ZONE
+from latentdyn.io.times.zones import ZONE
 from latentdyn.models.base import Model, Posterior
 from latentdyn.models.fitted import Fitted
 from latentdyn.models.protocols import HasStates

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.data.clock import DAY, YEAR, Clock
-from latentdyn.io.zones import as_zone
+from latentdyn.io.times.zones import as_zone
 
 Array = np.ndarray
 HOUR, MONTH = 3600.0, YEAR / 12

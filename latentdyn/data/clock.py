@@ -13,7 +13,7 @@ import xarray as xr
 
 from latentdyn import units
 from latentdyn.errors import DataError
-from latentdyn.io.zones import ZONE, as_zone
+from latentdyn.io.times.zones import ZONE, as_zone
 
 EPOCH = np.datetime64(0, "us")
 DAY = 86_400.0

@@ -10,7 +10,7 @@ import xarray as xr
 
 from latentdyn.data.records import Records
 from latentdyn.io.tidy import ONLY_SERIES
-from latentdyn.io.zones import ZONE
+from latentdyn.io.times.zones import ZONE
 
 
 @dataclass(frozen=True)

@@ -15,8 +15,8 @@ from latentdyn.data import ragged
 from latentdyn.data.clock import Clock
 from latentdyn.errors import DataError
 from latentdyn.io.limits import limits_of
-from latentdyn.io.times import check_kept_apart
-from latentdyn.io.zones import ENDS, TICK, ZONE
+from latentdyn.io.times.spelling import check_kept_apart
+from latentdyn.io.times.zones import ENDS, TICK, ZONE
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,15 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.errors import DataError
-from latentdyn.io import bookkeeping, dosing, keys, roles, spacing, stated, time_columns
+from latentdyn.io import roles
+from latentdyn.io.columns import bookkeeping, keys, stated
+from latentdyn.io.columns.markers import missing_for, without_missing
 from latentdyn.io.limits import LIMIT, limit_name
-from latentdyn.io.markers import missing_for, without_missing
 from latentdyn.io.numbers import as_limits, as_numbers, is_text
+from latentdyn.io.shapes import dosing
 from latentdyn.io.table import Table, distinct, listed, spell_option, unit_in_name, words
 from latentdyn.io.tidy import MOST_CELLS, Tidy
+from latentdyn.io.times import finding, spacing
 
 Array = np.ndarray
 MOST_FILTERS = 30
@@ -36,7 +39,7 @@ def tidy_table(table: Table, options: Mapping[str, Any], habits: Mapping[str, An
         raise DataError(f"{table.source} has no rows of data")
     given_rows = len(table.frame)
     dosing.interpret(table)
-    time_columns.unmask_clocks(table)
+    finding.unmask_clocks(table)
     spacing.add_implied_time(table, options)
     settings = table.settings(options, habits)
     table.recall(habits)

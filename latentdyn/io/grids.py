@@ -10,13 +10,16 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.errors import DataError
-from latentdyn.io import axis, conventions, frames, keys, roles
+from latentdyn.io import frames, roles
+from latentdyn.io.cf import conventions
+from latentdyn.io.cf.ragged import instance_of_rows, with_rows_in_use
+from latentdyn.io.columns import keys
+from latentdyn.io.columns.markers import without_missing
 from latentdyn.io.limits import LIMIT
-from latentdyn.io.markers import without_missing
-from latentdyn.io.ragged import instance_of_rows, with_rows_in_use
 from latentdyn.io.table import Table, spell_option
 from latentdyn.io.tidy import MOST_CELLS, READING, Tidy
-from latentdyn.io.zones import ENDS, ZONE
+from latentdyn.io.times import axis
+from latentdyn.io.times.zones import ENDS, ZONE
 
 
 def tidy_dataset(

@@ -8,9 +8,9 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.errors import DataError
-from latentdyn.io.keys import label_array
+from latentdyn.io.columns.keys import label_array
 from latentdyn.io.tidy import ONLY_SERIES, Tidy
-from latentdyn.io.zones import ZONE
+from latentdyn.io.times.zones import ZONE
 from latentdyn.units import are_same, unit_of
 
 SEAM = 0.1  # the share of the shorter of two parts that they may have in common, if one continues the other

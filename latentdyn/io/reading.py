@@ -13,13 +13,15 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.errors import DataError
-from latentdyn.io import files, frames, grids, keys
-from latentdyn.io.arrays import from_arrays
+from latentdyn.io import frames, grids
+from latentdyn.io.columns import keys
+from latentdyn.io.columns.markers import missing_for
+from latentdyn.io.formats import files
+from latentdyn.io.formats.arrays import from_arrays
 from latentdyn.io.joining import joined
-from latentdyn.io.markers import missing_for
 from latentdyn.io.table import Table, from_frame, spell_option
 from latentdyn.io.tidy import Tidy
-from latentdyn.io.zones import ZONE
+from latentdyn.io.times.zones import ZONE
 from latentdyn.units import unit_of
 
 Options = Mapping[str, Any]

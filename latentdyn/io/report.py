@@ -5,7 +5,7 @@ import pandas as pd
 
 from latentdyn.io.text import printable
 from latentdyn.io.tidy import Tidy
-from latentdyn.io.zones import ZONE
+from latentdyn.io.times.zones import ZONE
 
 MOST_NOTES = 60
 

@@ -13,7 +13,7 @@ from latentdyn import units
 from latentdyn.data.sources import open_source
 from latentdyn.errors import DataError
 from latentdyn.io.tidy import ONLY_SERIES
-from latentdyn.io.zones import ZONE
+from latentdyn.io.times.zones import ZONE
 from latentdyn.plot.labels import as_text, left_out, of_run, with_short_dates, with_unit
 
 MOST_CHANNELS, FEWEST_ROWS = 8, 20

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from latentdyn.io.markers import stands_apart
-from latentdyn.io.sniffing import SPACES, TextLayout, split
+from latentdyn.io.columns.markers import stands_apart
+from latentdyn.io.delimited.sniffing import SPACES, TextLayout, split
 from latentdyn.io.table import Table, distinct
 
 

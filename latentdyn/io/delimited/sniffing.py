@@ -11,7 +11,7 @@ from latentdyn.errors import DataError
 from latentdyn.io.numbers import NUMBER
 from latentdyn.io.roles import names_part_of_time
 from latentdyn.io.table import spell_option
-from latentdyn.io.times import LOOKS_LIKE_TIME
+from latentdyn.io.times.spelling import LOOKS_LIKE_TIME
 
 SPACES = r"\s+"
 FEW_LABELS = 4  # lines of text; with more of them, lines of numbers among them are settings and not data

@@ -9,9 +9,9 @@ import pandas as pd
 
 from latentdyn.errors import DataError
 from latentdyn.io import roles
-from latentdyn.io.sniffing import SPACES, is_value, split
+from latentdyn.io.delimited.sniffing import SPACES, is_value, split
 from latentdyn.io.table import spell_option
-from latentdyn.io.times import LOOKS_LIKE_TIME
+from latentdyn.io.times.spelling import LOOKS_LIKE_TIME
 
 FEWEST_TIMES = 4
 

@@ -11,8 +11,8 @@ import pandas as pd
 
 from latentdyn.errors import DataError
 from latentdyn.io import roles
+from latentdyn.io.delimited.sniffing import SPACES, TextLayout, is_value, split
 from latentdyn.io.numbers import BLANKS
-from latentdyn.io.sniffing import SPACES, TextLayout, is_value, split
 from latentdyn.io.table import Table
 
 ISO_STAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d:\d\d)?")

@@ -11,7 +11,7 @@ import pandas as pd
 
 from latentdyn.io import roles
 from latentdyn.io.table import words
-from latentdyn.io.times import compact_format
+from latentdyn.io.times.spelling import compact_format
 
 Array = np.ndarray
 ROW_NUMBERS = set("# record row rownames idx unnamed column seq id".split())  # No quantity is called so.

@@ -8,16 +8,19 @@ import pandas as pd
 from bs4 import UnicodeDammit
 
 from latentdyn.errors import DataError
-from latentdyn.io import edges, records, stacking, stated, transposing
-from latentdyn.io.blocks import blocks
+from latentdyn.io.columns import stated
+from latentdyn.io.delimited import edges, transposing
+from latentdyn.io.delimited.blocks import blocks
+from latentdyn.io.delimited.parsing import column_types, parse
+from latentdyn.io.delimited.sniffing import COMMENT, SETTING, SPACES, TextLayout, is_value, separator_of, sniff, split
+from latentdyn.io.delimited.vendors import VENDORS, Vendor
+from latentdyn.io.formats import records
 from latentdyn.io.numbers import NUMBER, decimal_mark
-from latentdyn.io.parsing import column_types, parse
 from latentdyn.io.preamble import Preamble
-from latentdyn.io.sniffing import COMMENT, SETTING, SPACES, TextLayout, is_value, separator_of, sniff, split
+from latentdyn.io.shapes import stacking
 from latentdyn.io.table import Table, distinct, listed, spell_option
 from latentdyn.io.text import from_spreadsheet
-from latentdyn.io.times import LOOKS_LIKE_TIME
-from latentdyn.io.vendors import VENDORS, Vendor
+from latentdyn.io.times.spelling import LOOKS_LIKE_TIME
 
 HEAD_BYTES, HEAD_LINES = 1_000_000, 2000
 ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # for text without a byte order mark; the last keeps every byte

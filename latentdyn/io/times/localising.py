@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
-from latentdyn.io import times
 from latentdyn.io.roles import squashed
 from latentdyn.io.table import Table, spell_option
-from latentdyn.io.time_columns import mostly
-from latentdyn.io.times import Times
-from latentdyn.io.zones import OFFSETS, WITH_SUMMER_TIME, as_zone, zone_name
+from latentdyn.io.times import spelling
+from latentdyn.io.times.finding import mostly
+from latentdyn.io.times.spelling import Times
+from latentdyn.io.times.zones import OFFSETS, WITH_SUMMER_TIME, as_zone, zone_name
 
 ABBREVIATION = re.compile(r"(?<=[\dMm.]) +([A-Z]{3,4})\s*$")
 ZONE_COLUMNS = ("tzcd", "tz", "timezone")
@@ -71,7 +71,7 @@ def localised(
         ) from error
     if marks is not None and (foreign := set(marks.dropna()) - set(stamps.dt.strftime("%Z").dropna())):
         table.lose(f"the times are marked {', '.join(sorted(foreign))}, but are read in the zone {zone} as asked")
-    return times.from_stamps(stamps, where, read.how, read.format)
+    return spelling.from_stamps(stamps, where, read.how, read.format)
 
 
 def _in_zone(naive: pd.Series, zone: str, marks: pd.Series | None) -> pd.Series:
@@ -93,7 +93,9 @@ def _by_abbreviation(read: Times, marks: pd.Series, table: Table, where: str) ->
     fixed = {mark: as_zone(str(zone)) for mark, zone in zones.items()}
     offsets = marks.map({mark: pd.Timedelta(zone.utcoffset(None)).total_seconds() for mark, zone in fixed.items()})
     name = str(next(iter(fixed.values()))) if offsets.nunique() == 1 else "UTC"
-    return read._replace(values=read.values - times.as_durations(offsets.to_numpy(float, na_value=np.nan)), zone=name)
+    return read._replace(
+        values=read.values - spelling.as_durations(offsets.to_numpy(float, na_value=np.nan)), zone=name
+    )
 
 
 def _in_header(table: Table, names: list[str]) -> str | None:

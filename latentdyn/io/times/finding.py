@@ -8,11 +8,11 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
-from latentdyn.io import times
 from latentdyn.io.numbers import is_text
 from latentdyn.io.roles import DAY_OF_YEAR, PARTS, names_time, squashed
 from latentdyn.io.table import Table, spell_option, words
-from latentdyn.io.zones import OFFSETS
+from latentdyn.io.times import spelling
+from latentdyn.io.times.zones import OFFSETS
 
 PLAIN_NAMES = ("time", "timestamp", "datetime", "date time", "date", "t")
 DATE_WORDS = {"date", "datum", "fecha"}
@@ -35,18 +35,18 @@ def mostly(column: pd.Series, test: Callable[[str], Any]) -> bool:
 
 def _is_clock(column: pd.Series) -> bool:
     """17.11.21 could be a clock, unless its column is named as a date."""
-    dotted_date = bool(DATE_WORDS & set(words(str(column.name)))) and mostly(column, times.DATED.match)
-    return column.dtype.kind == "m" or (mostly(column, times.CLOCK_ONLY.fullmatch) and not dotted_date)
+    dotted_date = bool(DATE_WORDS & set(words(str(column.name)))) and mostly(column, spelling.DATED.match)
+    return column.dtype.kind == "m" or (mostly(column, spelling.CLOCK_ONLY.fullmatch) and not dotted_date)
 
 
 def is_date(column: pd.Series) -> bool:
     """Whether the column holds dates, typed or as text."""
-    return column.dtype.kind == "M" or (mostly(column, times.DATED.match) and not _is_clock(column))
+    return column.dtype.kind == "M" or (mostly(column, spelling.DATED.match) and not _is_clock(column))
 
 
 def compact_format(column: pd.Series) -> str | None:
     """The format, if the column holds whole numbers that spell dates, such as 20240131."""
-    return None if column.dtype.kind not in "iuf" else times.compact_format(column.to_numpy(float, na_value=np.nan))
+    return None if column.dtype.kind not in "iuf" else spelling.compact_format(column.to_numpy(float, na_value=np.nan))
 
 
 def stated_pattern(table: Table, name: str) -> str:
@@ -121,14 +121,14 @@ def find_time(table: Table) -> list[str]:
     frame = table.frame
     dates, clocks = ([name for name in frame if test(frame[name])] for test in (is_date, _is_clock))
     if not dates and len(clocks) > 1:
-        dates = [name for name in clocks if mostly(frame[name], times.DATED.match)][:1]
+        dates = [name for name in clocks if mostly(frame[name], spelling.DATED.match)][:1]
         clocks = [name for name in clocks if name not in dates]
     named = [
         name
         for name in frame
         if names_time(name) and (name.strip()[0] != "T" or words(name) != ["t"] or _runs_one_way(frame[name]))
     ]
-    plain = [name for spelling in PLAIN_NAMES for name in named if " ".join(words(name)) == spelling]
+    plain = [name for usual in PLAIN_NAMES for name in named if " ".join(words(name)) == usual]
     if not dates and table.from_file:
         dates = [name for name in (named or frame) if compact_format(frame[name]) or stated_pattern(table, name)]
     if len(dates) > 1:

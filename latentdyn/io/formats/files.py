@@ -16,8 +16,9 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.errors import DataError, LatentdynError, MissingExtraError
-from latentdyn.io import conventions, stacking
-from latentdyn.io.delimited import read_text
+from latentdyn.io.cf import conventions
+from latentdyn.io.delimited.tables import read_text
+from latentdyn.io.shapes import stacking
 from latentdyn.io.table import Table, from_frame, spell_option
 from latentdyn.io.tidy import FULL_NAME, MOST_CELLS
 

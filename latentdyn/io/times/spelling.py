@@ -10,7 +10,7 @@ import pandas as pd
 
 from latentdyn.errors import DataError
 from latentdyn.io.table import spell_option
-from latentdyn.io.zones import OFFSETS, as_zone, zone_name
+from latentdyn.io.times.zones import OFFSETS, as_zone, zone_name
 
 Array = np.ndarray
 _MONTH = r"(?i:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-zA-Z]*\.?"

@@ -6,12 +6,12 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
-from latentdyn.io import times
 from latentdyn.io.numbers import as_numbers
 from latentdyn.io.roles import DAY_OF_YEAR, PARTS, squashed
 from latentdyn.io.table import Table, spell_option
-from latentdyn.io.time_columns import compact_format, is_date, mostly, stated_pattern
-from latentdyn.io.times import Times
+from latentdyn.io.times import spelling
+from latentdyn.io.times.finding import compact_format, is_date, mostly, stated_pattern
+from latentdyn.io.times.spelling import Times
 
 Array = np.ndarray
 
@@ -38,28 +38,35 @@ def _date_text(table: Table, name: str) -> pd.Series:
 def assembled(
     table: Table, names: list[str], where: str, order: str | None, usual: str | None, series: Array | None
 ) -> Times:
-    """The times that the columns spell together. The other arguments are as in `times.from_text`."""
+    """The times that the columns spell together. The other arguments are as in `spelling.from_text`."""
     first = table.frame[names[0]]
-    if is_date(first) or mostly(first, times.DATED.match) or compact_format(first) or stated_pattern(table, names[0]):
-        return times.from_text(
+    if (
+        is_date(first)
+        or mostly(first, spelling.DATED.match)
+        or compact_format(first)
+        or stated_pattern(table, names[0])
+    ):
+        return spelling.from_text(
             _date_text(table, names[0]) + " " + _clock_text(table, names[1:]), where, order, usual, series
         )
-    if len(names) == 2 and mostly(table.frame[names[1]], times.CLOCK_ONLY.fullmatch):
-        return Times(24 * _numbers(table, names[0], names) + _seconds(table, names[1:]) / 3600, times.ELAPSED)
+    if len(names) == 2 and mostly(table.frame[names[1]], spelling.CLOCK_ONLY.fullmatch):
+        return Times(24 * _numbers(table, names[0], names) + _seconds(table, names[1:]) / 3600, spelling.ELAPSED)
     ordinal = squashed(names[1]) in (*DAY_OF_YEAR, *PARTS[2].split())
     clock, ones = names[2 if ordinal else 3 :], np.ones(len(first))
     year, *rest = (_numbers(table, name, names) for name in names[: 2 if ordinal else 3])
     if ordinal:
         days = np.where((rest[0] >= 1) & (rest[0] < 367), rest[0] - 1, np.nan)
-        dates = times.from_parts(year, ones, ones) + times.as_durations(86_400 * (np.floor(days) if clock else days))
+        dates = spelling.from_parts(year, ones, ones) + spelling.as_durations(
+            86_400 * (np.floor(days) if clock else days)
+        )
     else:
-        dates = times.from_parts(year, *[*rest, ones][:2])
-    return Times(dates + times.as_durations(_seconds(table, clock)), "as its parts, year first")
+        dates = spelling.from_parts(year, *[*rest, ones][:2])
+    return Times(dates + spelling.as_durations(_seconds(table, clock)), "as its parts, year first")
 
 
 def _clock_text(table: Table, names: list[str]) -> pd.Series:
     """The time of day with colons. A clock that has them already may also have a zone, and stays as it is."""
-    if names and mostly(table.frame[names[0]], times.CLOCK_START.match):
+    if names and mostly(table.frame[names[0]], spelling.CLOCK_START.match):
         return _joined(table, names)
     codes, seconds = pd.factorize(_seconds(table, names))
     clocks = [f"{second // 3600:.0f}:{second % 3600 // 60:02.0f}:{second % 60:09.6f}" for second in seconds]
@@ -87,8 +94,8 @@ def _seconds(table: Table, names: list[str]) -> Array:
     column, stated = table.frame[names[0]], f"{squashed(names[0])} {table.unit(names[0]).lower()}".split()
     if column.dtype.kind == "m":
         seconds = (column / pd.Timedelta(seconds=1)).to_numpy(float, na_value=np.nan)
-    elif mostly(column, times.CLOCK_START.match) or (numbers := as_numbers(table, names[0], report=False)) is None:
-        seconds = times.seconds_of(_joined(table, names))
+    elif mostly(column, spelling.CLOCK_START.match) or (numbers := as_numbers(table, names[0], report=False)) is None:
+        seconds = spelling.seconds_of(_joined(table, names))
     elif len(names) == 1 and ({"hhmm", "hhmmss"} & set(stated) or np.nanquantile(numbers, 0.9) > 24):
         digits = numbers if "hhmmss" in stated or np.nanquantile(numbers, 0.9) > 2400 else 100 * numbers
         hour, minute, second = digits // 10_000, digits // 100 % 100, digits % 100

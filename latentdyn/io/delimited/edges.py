@@ -3,7 +3,7 @@
 import re
 
 from latentdyn.errors import DataError
-from latentdyn.io.sniffing import SPACES, TextLayout, is_value, split
+from latentdyn.io.delimited.sniffing import SPACES, TextLayout, is_value, split
 from latentdyn.io.table import Table
 
 LONGEST_FOOTER = 40  # lines

@@ -12,7 +12,7 @@ import xarray as xr
 
 from latentdyn.errors import DataError, warn
 from latentdyn.io.table import spell_option
-from latentdyn.io.zones import ENDS, ZONE, as_zone
+from latentdyn.io.times.zones import ENDS, ZONE, as_zone
 
 # These describe how values were stored, so they are wrong for anything that is computed from the values.
 STORAGE_ATTRIBUTES = (

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
-from latentdyn.io import times
 from latentdyn.io.table import Table, distinct, spell_option
-from latentdyn.io.time_columns import find_time
+from latentdyn.io.times import spelling
+from latentdyn.io.times.finding import find_time
 
 CALENDAR_STEPS = {"M": 1, "y": 12}  # in months
 
@@ -69,7 +69,7 @@ def _spaced(start: Any, interval: Any, count: np.ndarray, time_format: str | Non
     with contextlib.suppress(ValueError, OverflowError):
         stamp = None
         if first is None:
-            read = times.from_text(pd.Series([str(start)]), f"the first time of {source}", time_format, None, None)
+            read = spelling.from_text(pd.Series([str(start)]), f"the first time of {source}", time_format, None, None)
             stamp = pd.Timestamp(read.values[0], tz="UTC" if read.zone else None)
         if (months := re.fullmatch(r"(\d+) ?([My])", str(interval))) and stamp is not None and int(months[1]):
             offsets = count * int(months[1]) * CALENDAR_STEPS[months[2]]

@@ -9,12 +9,13 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.errors import DataError
-from latentdyn.io import conventions, localising, parts, times
+from latentdyn.io.cf import conventions
 from latentdyn.io.numbers import as_numbers
-from latentdyn.io.parts import as_text
 from latentdyn.io.table import Table, spell_option, words
-from latentdyn.io.time_columns import DATE_WORDS, is_date, mostly, stated_pattern
-from latentdyn.io.times import Times
+from latentdyn.io.times import localising, parts, spelling
+from latentdyn.io.times.finding import DATE_WORDS, is_date, mostly, stated_pattern
+from latentdyn.io.times.parts import as_text
+from latentdyn.io.times.spelling import Times
 
 EPOCHS = {"epoch": 1.0, "epoch_ms": 1e-3, "epoch_us": 1e-6, "epoch_ns": 1e-9}
 EPOCH_SECONDS = 6e8, 4.1e9  # 1989 to 2100
@@ -33,22 +34,22 @@ def read_time(
     """The time of each row, with NaT or NaN where it is unreadable. `usual` is the format found in earlier files."""
     where = f"the time in {', '.join(map(repr, names))} of {table.source}"
     asked = settings.get("time_format")
-    if asked is not None and "%" not in asked and asked not in (*times.ORDERS, *EPOCHS, "excel", "number"):
+    if asked is not None and "%" not in asked and asked not in (*spelling.ORDERS, *EPOCHS, "excel", "number"):
         raise DataError(
             f"{spell_option('time_format')} must be like %d/%m/%Y, or one of "
-            f"{', '.join((*times.ORDERS, *EPOCHS))}, excel, number"
+            f"{', '.join((*spelling.ORDERS, *EPOCHS))}, excel, number"
         )
     bare, marks = localising.without_abbreviations(table, names, asked)
     columns, pattern = [bare.frame[name] for name in names], stated_pattern(table, names[0])
     usual = "".join(dict.fromkeys(filter(str.isalpha, pattern))) or usual
     if asked and "%" in asked and all(column.dtype.kind != "M" for column in columns):
-        read = times.from_text(_joined(columns, asked), where, asked, None, series)
+        read = spelling.from_text(_joined(columns, asked), where, asked, None, series)
     elif len(names) > 1 or (pattern.isalpha() and not asked):
         read = parts.assembled(bare, names, where, asked, usual, series)
     else:
         read = _one_column(bare, names[0], where, asked, usual, series)
     if read.values.dtype.kind != "M":
-        return read._replace(unit="h" if read.how == times.ELAPSED else _unit_of_numbers(table, names[0]))
+        return read._replace(unit="h" if read.how == spelling.ELAPSED else _unit_of_numbers(table, names[0]))
     read = read._replace(ends=_ends_intervals(columns))
     return localising.localised(read, marks, table, names, settings.get("timezone"), where)._replace(ends=read.ends)
 
@@ -95,8 +96,8 @@ def _typed(column: pd.Series, where: str) -> Times | None:
         first = next(iter(column.dropna()), None)
         column = pd.to_datetime(column, utc=True) if isinstance(first, pd.Timestamp) and first.tz else column
     if column.dtype.kind == "m":
-        return Times((column / pd.Timedelta(hours=1)).to_numpy(float, na_value=np.nan), times.ELAPSED)
-    return times.from_stamps(column, where, "as dates") if column.dtype.kind == "M" else None
+        return Times((column / pd.Timedelta(hours=1)).to_numpy(float, na_value=np.nan), spelling.ELAPSED)
+    return spelling.from_stamps(column, where, "as dates") if column.dtype.kind == "M" else None
 
 
 def _one_column(
@@ -105,36 +106,36 @@ def _one_column(
     column, unit = table.frame[name], table.unit(name)
     if (typed := _typed(column, where)) is not None:
         return typed
-    if mostly(column, times.CLOCK_ONLY.fullmatch) and is_date(column):  # 17.11.21 is a date here.
-        return times.from_text(as_text(column) + " 00:00", where, asked, usual, series)
-    numbers = None if mostly(column, times.LOOKS_LIKE_TIME.match) else as_numbers(table, name, report=False)
+    if mostly(column, spelling.CLOCK_ONLY.fullmatch) and is_date(column):  # 17.11.21 is a date here.
+        return spelling.from_text(as_text(column) + " 00:00", where, asked, usual, series)
+    numbers = None if mostly(column, spelling.LOOKS_LIKE_TIME.match) else as_numbers(table, name, report=False)
     if numbers is None and mostly(column, DAY_AND_FRACTION.fullmatch):
         day, fraction = (as_text(column).str.strip().str.extract(DAY_AND_FRACTION.pattern)[k] for k in (0, 1))
-        read = times.from_text(day, where, "%Y-%m-%d", None, None)
+        read = spelling.from_text(day, where, "%Y-%m-%d", None, None)
         return Times(
-            read.values + times.as_durations(86_400 * fraction.to_numpy(float, na_value=np.nan)),
+            read.values + spelling.as_durations(86_400 * fraction.to_numpy(float, na_value=np.nan)),
             "as days and their fractions",
         )
     if numbers is None:
         starts = (
             as_text(column).str.replace(r"/.*", "", regex=True) if mostly(column, INTERVAL.match) else as_text(column)
         )
-        return times.from_text(starts, where, asked, usual, series)
+        return spelling.from_text(starts, where, asked, usual, series)
     numbers = np.where(np.isfinite(numbers), numbers, np.nan)
     if conventions.SINCE.match(unit) and not asked and usual != "number":
         stamps = conventions.dates(xr.Variable("row", numbers, table.attributes[name]))
-        return times.from_stamps(pd.Series(stamps), where, f"as {unit}")
+        return spelling.from_stamps(pd.Series(stamps), where, f"as {unit}")
     chosen = asked or (usual if usual == "number" else _guess_number_format(table, name, numbers, usual))
     if chosen in EPOCHS:
         seconds = np.where(np.abs(numbers * EPOCHS[chosen]) < 2e11, numbers * EPOCHS[chosen], np.nan)
-        stamps = np.datetime64(0, "us") + times.as_durations(seconds)
-        times.check_kept_apart(numbers, stamps, where)
+        stamps = np.datetime64(0, "us") + spelling.as_durations(seconds)
+        spelling.check_kept_apart(numbers, stamps, where)
         return Times(stamps, f"as {chosen}, counted from 1970", chosen, "UTC")
     if chosen == "excel":  # A serial date is typed with too few digits to be exact beyond the second.
         seconds = np.round(np.where(np.abs(numbers) < 2e6, numbers, np.nan) * 86_400)
-        return Times(SERIAL_ZERO + times.as_durations(seconds), "as a spreadsheet's serial dates", chosen)
+        return Times(SERIAL_ZERO + spelling.as_durations(seconds), "as a spreadsheet's serial dates", chosen)
     if "%" in chosen:
-        return times.from_text(as_text(pd.Series(numbers).convert_dtypes()), where, chosen, None, None)
+        return spelling.from_text(as_text(pd.Series(numbers).convert_dtypes()), where, chosen, None, None)
     return Times(numbers, "as plain numbers", "number")
 
 
@@ -143,7 +144,7 @@ def _guess_number_format(table: Table, name: str, numbers: np.ndarray, usual: st
     known, said = numbers[~np.isnan(numbers)], set(words(name))
     if usual in (*EPOCHS, "excel") or not table.from_file or not len(known):
         return usual if usual in (*EPOCHS, "excel") else "number"
-    if compact := times.compact_format(known):
+    if compact := spelling.compact_format(known):
         return compact
     serial = SERIAL_DAYS[0] < known.min() <= known.max() < SERIAL_DAYS[1]
     if serial and said & {*DATE_WORDS, "datetime", "timestamp"} and not said & {"julian", "mjd", "jd"}:

@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
-from latentdyn.io import axis, roles
+from latentdyn.io import roles
 from latentdyn.io.joining import cover_same_times
 from latentdyn.io.numbers import as_numbers
 from latentdyn.io.table import Table, distinct, spell_option
-from latentdyn.io.time_columns import find_time
+from latentdyn.io.times import axis
+from latentdyn.io.times.finding import find_time
 from latentdyn.units import are_same, unit_of
 
 OTHER_LEVEL = 3  # in widths of the wider of two tables' ranges; no trend or season leaves such a gap between them

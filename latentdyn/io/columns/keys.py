@@ -10,15 +10,14 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
-from latentdyn.io import axis, strays
-from latentdyn.io import series as finding_series
-from latentdyn.io import time_columns as finding
+from latentdyn.io.columns import series as finding_series
 from latentdyn.io.numbers import as_numbers
 from latentdyn.io.table import Table, listed, spell_option
 from latentdyn.io.text import from_spreadsheet
 from latentdyn.io.tidy import ONLY_SERIES
-from latentdyn.io.times import ELAPSED, Times
-from latentdyn.io.zones import ENDS, TICK, ZONE
+from latentdyn.io.times import axis, finding, strays
+from latentdyn.io.times.spelling import ELAPSED, Times
+from latentdyn.io.times.zones import ENDS, TICK, ZONE
 
 Array = np.ndarray
 

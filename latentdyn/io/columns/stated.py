@@ -8,9 +8,9 @@ import pandas as pd
 
 from latentdyn.errors import DataError
 from latentdyn.io import roles
-from latentdyn.io.markers import without_missing
+from latentdyn.io.columns.markers import without_missing
+from latentdyn.io.delimited.sniffing import is_value
 from latentdyn.io.numbers import as_numbers, is_text
-from latentdyn.io.sniffing import is_value
 from latentdyn.io.table import Table, words
 from latentdyn.units import are_same
 

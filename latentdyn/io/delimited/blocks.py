@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from latentdyn.io.sniffing import COMMENT, SPACES, is_value, split
-from latentdyn.io.times import LOOKS_LIKE_TIME
+from latentdyn.io.delimited.sniffing import COMMENT, SPACES, is_value, split
+from latentdyn.io.times.spelling import LOOKS_LIKE_TIME
 
 FEWEST_ROWS = 3  # of one shape, that make a table; fewer may be settings
 MOST_BLOCKS = 300  # beyond these, the header is taken to repeat on each page of one table

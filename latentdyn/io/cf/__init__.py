@@ -1,0 +1,1 @@
+"""What the CF conventions say that the variables of a Dataset mean."""

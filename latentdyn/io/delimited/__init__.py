@@ -1,0 +1,1 @@
+"""Delimited text to the tables in it."""

@@ -1,0 +1,1 @@
+"""Each format of file to tables or to a Dataset."""

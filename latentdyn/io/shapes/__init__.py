@@ -1,0 +1,1 @@
+"""Tables of other shapes to one table with a row for each time."""
