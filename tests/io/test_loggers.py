@@ -80,8 +80,8 @@ def test_tables_at_the_same_times_are_told_apart_by_title_or_chosen(read, quietl
     assert quietly(TWO_RUNS, table="Wet").level.min() > 50
     with pytest.raises(ld.DataError, match="one of: 1 Dry, 2 Wet"):
         read(TWO_RUNS, table=3)
-    with pytest.warns(ld.LatentdynWarning, match="2 tables .* times overlap.*--table"):
-        read(TWO_RUNS.replace("Dry\n", "").replace("Wet\n", ""))
+    untitled = quietly(TWO_RUNS.replace("Dry\n", "").replace("Wet\n", ""))
+    assert (untitled["table 1 level"].values.tolist(), untitled["table 2 level"].min() > 50) == (LEVELS, True)
 
 
 def test_sheets_that_cover_the_same_times_are_told_apart_or_chosen(tmp_path):
