@@ -21,7 +21,7 @@ from latentdyn.data.records import Records
 from latentdyn.data.sources import Source
 from latentdyn.errors import DataError, warn
 from latentdyn.io import reading
-from latentdyn.io.cf.conventions import STORAGE_ATTRIBUTES
+from latentdyn.io.cf.packing import STORAGE_ATTRIBUTES
 from latentdyn.io.tidy import ONLY_SERIES
 from latentdyn.io.times.zones import ZONE
 from latentdyn.models import answers

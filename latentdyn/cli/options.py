@@ -104,7 +104,7 @@ READING = (
 )
 reading = together(
     click.option("--time", metavar="COLUMN", help="The time column, or several joined by commas."),
-    click.option("--series", metavar="COLUMN", help="The column that tells series apart, or none."),
+    click.option("--series", metavar="COLUMN", help="The column that tells series apart; none; or columns."),
     click.option("--channel", metavar="COLUMN", help="In a long table, the column of channel names."),
     click.option("--value", metavar="COLUMN", help="In a long table, the column of readings."),
     click.option("--time-format", help="Such as %d/%m/%Y; or dmy, mdy, ymd, epoch, epoch_ms, excel, number."),

@@ -1,7 +1,7 @@
 """Whatever the user passes as data, to `Records` and a `Layout`."""
 
 import dataclasses
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -14,6 +14,7 @@ from latentdyn.data.layout import Layout
 from latentdyn.data.records import Records
 from latentdyn.errors import DataError
 from latentdyn.io import reading
+from latentdyn.io.table import distinct
 from latentdyn.io.tidy import Tidy
 
 
@@ -89,35 +90,37 @@ def _on_grid(tidy: Tidy, values: Mapping[str, Any]) -> dict[Hashable, xr.Variabl
     return variables
 
 
-def _cells(frame: pd.DataFrame, tidy: Tidy, name: str) -> tuple[int, np.ndarray]:
-    """The position of the frame's column that holds a channel, and which of its rows do."""
-    home, rows = tidy.parted.get(name, (tidy.value or name, True))
-    position = [str(label).strip() for label in frame.columns].index(home)
-    return position, np.full(len(frame), True) & rows & (True if tidy.channel is None else tidy.channel == name)
+def _cells(frame: pd.DataFrame, tidy: Tidy, name: str) -> Iterator[tuple[int, np.ndarray]]:
+    """The position of each column of the frame that holds a channel, and its rows' places along `obs`, or -1."""
+    names = distinct(list(frame.columns))
+    return ((names.index(home.column), home.rows) for home in tidy.homes(name))
 
 
 def _frame_with(frame: pd.DataFrame, tidy: Tidy, values: Mapping[str, Any]) -> pd.DataFrame:
+    """A row that was left out gets NaN. In a column of several channels, the others' cells stay as they are."""
     frame = frame.copy()
     for name, column in values.items():
-        position, rows = _cells(frame, tidy, name)
-        others = pd.to_numeric(frame.iloc[:, position], errors="coerce").to_numpy(float, na_value=np.nan)
-        frame.isetitem(position, np.where(rows, np.where(tidy.place >= 0, column[tidy.place], np.nan), others))
+        for position, place in _cells(frame, tidy, name):
+            others = pd.to_numeric(frame.iloc[:, position], errors="coerce").to_numpy(float, na_value=np.nan)
+            others = np.where(tidy.place >= 0, others, np.nan) if tidy.value or name in tidy.moved else np.nan
+            frame.isetitem(position, np.where(place >= 0, column[place], others))
     return frame
 
 
 def _filled_frame(frame: pd.DataFrame, tidy: Tidy, fills: Mapping[str, Any]) -> pd.DataFrame:
     frame = frame.copy()
     for name, fill in fills.items():
-        position, rows = _cells(frame, tidy, name)
-        gaps = rows & (tidy.place >= 0) & pd.notna(fill[tidy.place])
-        if gaps.any():
-            column = frame.iloc[:, position]
-            if column.dtype.kind not in "biuf" and column.astype(str).str.match(r"\s*[<>≤≥]").any():
-                frame.isetitem(position, column.astype(object).mask(gaps, fill[tidy.place]))
-                continue
-            if column.dtype.kind != "f":
-                column = pd.to_numeric(column, errors="coerce").astype(
-                    "Float64" if hasattr(column.dtype, "na_value") else float
-                )
-            frame.isetitem(position, column.mask(gaps, pd.array(fill[tidy.place]).astype(column.dtype)))
+        for position, place in _cells(frame, tidy, name):
+            if (gaps := (place >= 0) & pd.notna(fill[place])).any():
+                frame.isetitem(position, _filled_column(frame.iloc[:, position], gaps, fill[place]))
     return frame
+
+
+def _filled_column(column: pd.Series, gaps: np.ndarray, fill: np.ndarray) -> Any:
+    if column.dtype.kind not in "biuf" and column.astype(str).str.match(r"\s*[<>≤≥]").any():
+        return column.astype(object).mask(gaps, fill)
+    if column.dtype.kind != "f":
+        column = pd.to_numeric(column, errors="coerce").astype(
+            "Float64" if hasattr(column.dtype, "na_value") else float
+        )
+    return column.mask(gaps, pd.array(fill).astype(column.dtype))

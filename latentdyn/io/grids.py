@@ -11,14 +11,17 @@ import xarray as xr
 
 from latentdyn.errors import DataError
 from latentdyn.io import frames, roles
-from latentdyn.io.cf import conventions
+from latentdyn.io.account import Account, filled, refuse_loss
+from latentdyn.io.cf import packing
+from latentdyn.io.cf.flags import is_flag
 from latentdyn.io.cf.ragged import instance_of_rows, with_rows_in_use
 from latentdyn.io.columns import keys
+from latentdyn.io.columns.channels import RESERVED
 from latentdyn.io.columns.markers import without_missing
 from latentdyn.io.limits import LIMIT
 from latentdyn.io.table import Table, spell_option
 from latentdyn.io.tidy import MOST_CELLS, READING, Tidy
-from latentdyn.io.times import axis
+from latentdyn.io.times import axis, counted
 from latentdyn.io.times.zones import ENDS, ZONE
 
 
@@ -33,13 +36,13 @@ def tidy_dataset(
         and len(empty) < len(data.sizes)
     ):
         data = data.drop_dims(empty)
-    data = conventions.with_bounds(data, move=from_file)
+    data = counted.with_bounds(data, move=from_file)
     if "number" not in (options.get("time_format"), habits.get("time_format")):
-        data = conventions.with_dates(data)
+        data = counted.with_dates(data)
     if not _is_tidy(data) or any(
-        set(variable.attrs) & set(conventions.STORAGE_ATTRIBUTES) for variable in data.variables.values()
+        set(variable.attrs) & set(packing.STORAGE_ATTRIBUTES) for variable in data.variables.values()
     ):
-        data = conventions.decoded(data, source, notes)
+        data = packing.decoded(data, source, notes)
     if not options and _is_tidy(data):
         return Tidy(
             data.assign_attrs(source=source) if from_file else data, options=json.loads(data.attrs.get(READING, "{}"))
@@ -48,13 +51,14 @@ def tidy_dataset(
     time = options.get("time") or usual or time_name(data, source)
     if time not in data.variables and time not in data.dims:
         raise DataError(f"{source} has no variable {time!r}; it has {list(data.variables)}")
-    data = with_rows_in_use(_on_one_time_axis(data, time), time)
+    given, data = data, with_rows_in_use(_on_one_time_axis(data, time), time)
     along, dims = axes(data, time)
     if math.prod(data.sizes[dim] for dim in (*dims, along)) * len(data.data_vars) > MOST_CELLS:
         raise DataError(
             f"{source} has over {MOST_CELLS:,} cells; select a part of it, or forecast it in chunks with Dask"
         )
     table = _flattened(data, time, along, dims, source)
+    _account_for_variables(given, table, time)
     labels = _series_labels(data, along, dims, time)
     gridded = data[time].dims == (along,) and along == time and (bool(dims) or labels is None)
     if labels is not None and not options.get("series"):
@@ -67,7 +71,7 @@ def tidy_dataset(
     if gridded and not from_file and not options.get("series"):
         for dim in (dim for dim in dims if dim in data.coords):  # A dimension may serve as a covariate.
             sizes = {other: data.sizes[other] for other in (*dims, along)}
-            if dim not in frames.RESERVED and data[dim].dtype.kind in "iufUO":
+            if dim not in RESERVED and data[dim].dtype.kind in "iufUO":
                 table.frame[str(dim)] = data[dim].variable.to_base_variable().set_dims(sizes).values.ravel()
                 table.attributes[str(dim)] = dict(data[dim].attrs)
         table.recall(habits)
@@ -79,8 +83,9 @@ def tidy_dataset(
             .notna()
             .any(axis=1)
         )
-        table.frame = table.frame[read if read.any() else slice(None)].reset_index(drop=True)
-        result = frames.tidy_table(table, options, habits)
+        table.frame = table.frame[read if read.any() else slice(None)].reset_index(drop=True)  # The rest is padding.
+        table.account = Account(due=filled(table.frame))
+        result = frames.tidy_tables([table], source, options, habits)
         result.data = result.data.set_coords(
             [name for name in result.data.data_vars if name in table.frame and name not in channels]
         )
@@ -136,13 +141,32 @@ def axes(data: xr.Dataset, time: Hashable) -> tuple[Hashable, tuple[Hashable, ..
 
 def _on_one_time_axis(data: xr.Dataset, time: Hashable) -> xr.Dataset:
     """The data with any channels that have a time axis of their own put on the union of the axes."""
-    others = [dim for dim in data.dims if dim != time and dim in data.indexes and data[dim].dtype.kind == "M"]
+    data = _indexed_by_times(data, time)
+    others = [dim for dim in data.indexes if dim in data.dims and dim != time]
+    others = [
+        dim for dim in others if data[dim].dtype.kind == data[time].dtype.kind == "M" or _is_twin(data, dim, time)
+    ]
     apart = {dim: [name for name in _channels(data, dim) if time not in data[name].dims] for dim in others}
     apart = {dim: names for dim, names in apart.items() if names}
     if not apart or not all(dim in data.indexes and data.indexes[dim].is_unique for dim in (time, *apart)):
         return data
     parts = [data[names].rename({dim: time}) for dim, names in apart.items()]
     return xr.merge([data.drop_dims(list(apart)), *parts], join="outer", compat="override")
+
+
+def _is_twin(data: xr.Dataset, name: Hashable, time: Hashable) -> bool:
+    """Whether a variable is a group's own time, of the same kind and in the same unit."""
+    if not str(name).endswith(f"/{time}") or data[name].ndim != 1:
+        return False
+    are_one_kind = (data[name].dtype.kind == "M") == (data[time].dtype.kind == "M")
+    return are_one_kind and data[name].attrs.get("units") == data[time].attrs.get("units")
+
+
+def _indexed_by_times(data: xr.Dataset, time: Hashable) -> xr.Dataset:
+    """Where groups have times along dimensions of their own, the data with those times as the dimensions."""
+    twins = [name for name in data.variables if _is_twin(data, name, time)]
+    axes = {data[name].dims[0]: name for name in (time, *twins) if data[name].ndim == 1 and name not in data.dims}
+    return data.swap_dims(axes) if twins and axes else data
 
 
 def _flattened(data: xr.Dataset, time: Hashable, along: Hashable, dims: tuple[Hashable, ...], source: str) -> Table:
@@ -158,14 +182,25 @@ def _flattened(data: xr.Dataset, time: Hashable, along: Hashable, dims: tuple[Ha
             columns[str(name)] = flat[places.values.ravel()]
             units = {"units": variable.attrs["unit"]} if "unit" in variable.attrs else {}
             table.attributes[str(name)] = units | variable.attrs
-        elif name not in dims:
-            bounds = any(other.attrs.get("bounds") == name for other in data.variables.values())
-            readings = name in data.data_vars and variable.size > 1 and variable.dtype.kind == "f" and not bounds
-            (table.lose if readings else table.notes.append)(
-                f"{name!r} does not lie along {time!r} or a series, and is left out"
-            )
     table.frame = pd.DataFrame(columns)
     return table
+
+
+def _account_for_variables(given: xr.Dataset, table: Table, time: Hashable) -> None:
+    """Name the `given` variables that the table lacks, and refuse it if it has only a part of some readings."""
+    bounds = {variable.attrs.get("bounds") for variable in given.variables.values()}
+    of_series = {variable.attrs.get("instance_dimension") for variable in given.variables.values()}
+    of_series |= {variable.dims[0] for variable in given.variables.values() if "sample_dimension" in variable.attrs}
+    for name, variable in given.variables.items():
+        is_measured = name in given.data_vars and variable.dtype.kind in "iuf" and name not in (*bounds, time)
+        is_measured &= not packing.INDEXING & set(variable.attrs) and not is_flag(variable)
+        if str(name) in table.frame:
+            if is_measured and variable.dtype.kind == "f" and not set(variable.dims) & of_series:
+                remedy = f"give each value of {name!r} a series and a time, or select a part with xarray"
+                refuse_loss(int(variable.count()) - filled(table.frame[str(name)]), table.source, remedy)
+        elif name not in given.dims:
+            note = f"{name!r} does not lie along {time!r} or a series, and is left out"
+            table.leave_out(0, note, costly=is_measured and variable.size > 1 and variable.dtype.kind == "f")
 
 
 def _decoded(values: np.ndarray) -> np.ndarray:
@@ -196,7 +231,7 @@ def _cell_for_cell(table: Table, channels: list[str], settings: Mapping[str, Any
     codes, names = keys.labels(table, ["series"] if "series" in table.hints else [])
     row_keys = keys.Keys([time], [], axis.read_time(table, [time], settings, None, None), codes, names)
     variables, coords = {}, row_keys.coords(np.arange(len(frame)))
-    others = [name for name in frame if name not in (time, *frames.RESERVED)]
+    others = [name for name in frame if name not in (time, *RESERVED)]
     read = {name: frame[name].to_numpy(float) for name in others if name in channels}
     values = without_missing(table, read, settings.get("missing"))
     for name in others:

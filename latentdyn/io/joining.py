@@ -8,12 +8,12 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.errors import DataError
+from latentdyn.io.account import Account
 from latentdyn.io.columns.keys import label_array
+from latentdyn.io.columns.overlaps import cover_same_times
 from latentdyn.io.tidy import ONLY_SERIES, Tidy
 from latentdyn.io.times.zones import ZONE
 from latentdyn.units import are_same, unit_of
-
-SEAM = 0.1  # the share of the shorter of two parts that they may have in common, if one continues the other
 
 
 def joined(parts: Mapping[Any, Tidy], source: str) -> Tidy:
@@ -32,18 +32,8 @@ def joined(parts: Mapping[Any, Tidy], source: str) -> Tidy:
     channels = {key for part in parts.values() for key in part.data.data_vars}
     data = xr.Dataset(variables, attrs={"source": source}).set_coords([key for key in variables if key not in channels])
     notes = dict.fromkeys(note for part in parts.values() for note in part.notes)
-    return Tidy(data, [f"{len(parts)} parts", *notes], _shared_options(parts, source))
-
-
-def cover_same_times(spans: pd.DataFrame) -> bool:
-    """Whether two parts of a series run side by side, and do not just share a few rows where one continues the other.
-
-    `spans` has each part's `min` and `max` time. It is indexed by `series`, and sorted by that and by `min`.
-    """
-    before = spans.groupby("series").shift()
-    shared = np.minimum(before["max"], spans["max"]) - spans["min"]
-    shorter = np.minimum(before["max"] - before["min"], spans["max"] - spans["min"])
-    return bool(((shared >= SEAM * shorter) & (before["max"] > spans["min"])).any())
+    account = sum((part.account for part in parts.values()), Account())
+    return Tidy(data, [f"{len(parts)} parts", *notes], _shared_options(parts, source), account=account)
 
 
 def _shared_options(parts: Mapping[Any, Tidy], source: str) -> dict[str, Any]:

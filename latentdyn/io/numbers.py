@@ -45,6 +45,11 @@ def decimal_mark(cells: Iterable[str], separator: str, source: str) -> str:
     )
 
 
+def stands_apart(value: float, rest: np.ndarray) -> bool:
+    """Whether a value lies well away from all the `rest`."""
+    return bool(np.abs(rest - value).min() > 0.2 * np.ptp(np.quantile(rest, [0.1, 0.9])) + 0.05 * abs(value))
+
+
 def is_text(column: pd.Series) -> bool:
     return column.dtype.kind not in "biufmM"
 
@@ -62,7 +67,10 @@ def _parsed(texts: pd.Series, decimal: str) -> pd.Series:
 
 
 def as_numbers(table: Table, name: str, missing: Iterable[Any] = (), report: bool = True) -> np.ndarray | None:
-    """The column as floats, or None if it is not mostly numbers. Stray text becomes NaN, with a warning."""
+    """The column as floats, or None if it is not mostly numbers. Stray text becomes NaN.
+
+    With `report`, which is for the one reading that counts, the cells that give no number are accounted for.
+    """
     column = table.frame[name]
     if not is_text(column):
         return None if column.dtype.kind in "mM" else column.to_numpy(float, na_value=np.nan)
@@ -93,10 +101,11 @@ def as_numbers(table: Table, name: str, missing: Iterable[Any] = (), report: boo
                 f"with its {counts[good].sum()} numbers; declare that text with {spell_option('missing')}"
             )
         return None
-    if stray.any() and report:
-        table.lose(
-            f"{counts[stray].sum()} cells of {name!r} are not numbers and are left out: {texts[stray].tolist()[:5]}"
-        )
+    if report:
+        table.account.blank += int(counts[blank].sum())
+    if report and (count := counts[stray].sum()):
+        note = f"{count} cells of {name!r} are not numbers and are left out: {texts[stray].tolist()[:5]}"
+        table.leave_out(count, note, costly=True)
     return np.append(values.mask(blank).to_numpy(float), np.nan)[codes]
 
 

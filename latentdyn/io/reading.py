@@ -14,11 +14,12 @@ import xarray as xr
 
 from latentdyn.errors import DataError
 from latentdyn.io import frames, grids
-from latentdyn.io.columns import keys
+from latentdyn.io.columns import channels, keys
 from latentdyn.io.columns.markers import missing_for
 from latentdyn.io.formats import files
 from latentdyn.io.formats.arrays import from_arrays
 from latentdyn.io.joining import joined
+from latentdyn.io.shapes import stacking
 from latentdyn.io.table import Table, from_frame, spell_option
 from latentdyn.io.tidy import Tidy
 from latentdyn.io.times.zones import ZONE
@@ -55,7 +56,8 @@ def read(
         data: A file (delimited text, a logger export, JSON, XML or GPX, netCDF, xlsx or Parquet), a folder or list
             with one series per file, a DataFrame, a Dataset or DataArray, or arrays `(times, values)`.
         time: The time column; or several, as in ["date", "clock"] or ["year", "month", "day"].
-        series: The column, or columns, that tell series apart; "none" if all rows are one series.
+        series: The column, or columns, that tell series apart; "none" if all rows are one series; or "columns" if
+            each column of readings is one, as the wells of a plate are.
         channel: In a long table, the column that names each reading's channel.
         value: In a long table, the column of readings.
         time_format: A `strptime` format; or "dmy", "mdy", "ymd", "epoch", "epoch_ms", "excel" or "number".
@@ -123,7 +125,7 @@ def _dispatch(data: Any, options: Options, habits: Options) -> Tidy:
     if isinstance(data, pd.Series):
         data = data.to_frame("x0" if data.name is None else data.name)
     if isinstance(data, pd.DataFrame):
-        return frames.tidy_table(from_frame(data, "the table"), options, habits)
+        return frames.tidy_tables([from_frame(data, "the table")], "the table", options, habits)
     if isinstance(data, xr.DataArray):
         data = data.to_dataset(name="x0" if data.name is None else data.name)
     if isinstance(data, xr.Dataset):
@@ -148,22 +150,29 @@ def _path(path: Path, options: Options, habits: Options) -> Tidy:
         path.suffix == ".parquet" or any(path.glob("*=*/**/*.parquet")) or any(path.glob("part[-.]*.parquet"))
     ):
         with files.blamed_on(path):
-            return frames.tidy_table(files.parquet(path, path), options, habits)
+            return frames.tidy_tables([files.parquet(path, path)], str(path), options, habits)
     if path.is_dir():
-        paths = sorted(inner for inner in path.iterdir() if inner.is_file() and not inner.name.startswith((".", "~$")))
-        paths = [inner for inner in paths if not ABOUT_A_FOLDER.fullmatch(inner.name)]
-        if not paths:
-            raise DataError(f"the folder {path} has no files")
-        return _joined(_named_files(paths), options, habits, str(path))
+        return _folder(path, options, habits)
     opened = files.open_file(path, {**habits, **options})
     with files.blamed_on(path):
         if isinstance(opened, xr.Dataset):
             return grids.tidy_dataset(opened, str(path), True, options, habits)
-        return frames.tidy_table(opened, options, habits)
+        return frames.tidy_tables(opened, str(path), options, habits)
+
+
+def _folder(path: Path, options: Options, habits: Options) -> Tidy:
+    visible = sorted(inner for inner in path.iterdir() if not inner.name.startswith((".", "~$")))
+    paths = [inner for inner in visible if inner.is_file() and not ABOUT_A_FOLDER.fullmatch(inner.name)]
+    if not paths:
+        raise DataError(f"the folder {path} has no files")
+    opened = _joined(_named_files(paths), options, habits, str(path))
+    if others := [inner.name for inner in visible if inner not in paths]:
+        opened.notes.append(f"{others} are folders or hold no readings, and are left out")
+    return opened
 
 
 def _named_files(paths: list[Path]) -> dict[Any, Path]:
-    stems = [Path(path.name.removesuffix(".gz")).stem for path in paths]
+    stems = [Path(re.sub(r"\.(gz|bz2|xz)$", "", path.name)).stem for path in paths]
     return dict(zip(stems if len(set(stems)) == len(stems) else map(str, paths), paths))
 
 
@@ -190,14 +199,15 @@ def asked_table(at: Any, habits: Options, calendar: bool, conditions: Sequence[s
     coords = row_keys.coords(slice(None))
     if not row_keys.series_columns:
         del coords["series"]
-    return xr.Dataset(frames.columns_as_given(table, conditions, settings), coords, {"source": table.source})
+    return xr.Dataset(channels.columns_as_given(table, conditions, settings), coords, {"source": table.source})
 
 
 def _as_table(at: Any, habits: Options) -> Table:
     if isinstance(at, str | os.PathLike):
-        at = files.open_file(Path(at), habits)
+        opened = files.open_file(Path(at), habits)
+        at = opened if isinstance(opened, xr.Dataset) else stacking.stacked(opened, str(at), habits)
     if isinstance(at, Table):
-        at.frame = at.frame.dropna(how="all")
+        at.frame, at.origin = at.frame.dropna(how="all"), None
         return at
     if not isinstance(at, xr.Dataset):
         return from_frame(at, "the table of times")

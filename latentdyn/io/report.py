@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from latentdyn.io.account import Account
 from latentdyn.io.text import printable
 from latentdyn.io.tidy import Tidy
 from latentdyn.io.times.zones import ZONE
-
-MOST_NOTES = 60
 
 
 def report(tidy: Tidy) -> str:
@@ -21,10 +20,21 @@ def report(tidy: Tidy) -> str:
         f"series: {_series(times.size())}",
         f"gaps:   {_gaps(times.diff().dropna())}",
     ]
-    notes = [f"- {note}" for note in tidy.notes[:MOST_NOTES]]
-    if len(tidy.notes) > MOST_NOTES:
-        notes.append(f"- and {len(tidy.notes) - MOST_NOTES} more")
+    if tidy.account.due:
+        lines.append(f"cells:  {_cells(tidy.account)}")
+    notes = [f"- {note}" for note in tidy.notes]
     return "\n".join([*map(printable, lines), "", _channels(tidy), "", *map(printable, notes)])
+
+
+def _cells(account: Account) -> str:
+    counts = {
+        "readings": account.readings,
+        "times and names": account.keys,
+        "kept beside the channels": account.beside,
+        "words for a gap": account.blank,
+        "left out as listed below": account.left_out,
+    }
+    return ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
 
 
 def _series(sizes: pd.Series) -> str:

@@ -1,5 +1,7 @@
 """What a column's name and values say about its role in a table."""
 
+import re
+
 import numpy as np
 import pandas as pd
 
@@ -24,8 +26,14 @@ _CALENDAR = (
     r"(mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?|q[1-4]|am|pm|day|night"
     r"|morning|noon|afternoon|evening|spring|summer|autumn|fall|winter|weekday|weekend|(off.?)?peak"
 )
-LABEL = {"id", "no", "nr", "name", "number", "code"}
+LABEL = {"id", "no", "nr", "name", "number", "num", "code"}
 PEOPLE = {"subject", "patient", "participant", "individual"}  # No quantity is called so.
+ERRORS = {"err", "error", "sigma", "unc", "uncertainty"}
+WELL = re.compile(r"[A-P](?:0?[1-9]|[1-4]\d)")  # of a plate
+RUN = re.compile(
+    r"(?i)(?<![^\W_])((run|trial|data ?set|rep|replicate|repeat|batch|experiment|exp|sample|well)[ _]?#? ?\d+|latest)"
+    r"(?![^\W_])"
+)
 FEWEST_LEVELS = 4  # of numbers that wander
 
 
@@ -43,7 +51,7 @@ def _stem(name: str) -> str:
 def names_time(name: str) -> bool:
     parts = words(name)
     return (
-        bool(TIME & set(parts))
+        bool(TIME & {part.rstrip("0123456789") for part in parts})
         or " ".join(parts) in TIME_UNITS
         or (parts[:1] == ["t"] and set(parts[1:]) <= {"s", "h", "ms", "min"})
     )
@@ -53,13 +61,17 @@ def names_id(name: str) -> bool:
     """Whether the name says that its numbers are labels, as "id", "SiteID", "run no" and "patient" do."""
     parts, stem = words(name), _stem(name)
     is_numbered = stem in SERIES and len(parts) > 1
-    return (
-        parts[-1:] == ["id"] or is_numbered or stem in PEOPLE or stem.removesuffix("id") in {*SERIES, "record"} - {stem}
-    )
+    is_compound = re.sub(r"(id|num|no|nr)$", "", stem) in {*SERIES, "record"} - {stem}
+    return parts[-1:] == ["id"] or is_numbered or stem in PEOPLE or is_compound
 
 
 def names_series(name: str) -> bool:
     return _stem(name) in SERIES or names_id(name)
+
+
+def is_well(label: str) -> bool:
+    """Whether the label is that of a well of a plate, such as B7."""
+    return bool(WELL.fullmatch(label))
 
 
 def names_part_of_time(name: str) -> bool:

@@ -8,7 +8,7 @@ import xarray as xr
 
 from latentdyn.errors import DataError
 from latentdyn.io.atomic import PathLike, replacing
-from latentdyn.io.cf.conventions import STORAGE_ATTRIBUTES
+from latentdyn.io.cf.packing import STORAGE_ATTRIBUTES
 from latentdyn.io.limits import SIDES, limits_of
 from latentdyn.io.text import for_spreadsheet
 from latentdyn.io.tidy import FULL_NAME, ONLY_SERIES

@@ -9,11 +9,12 @@ import xarray as xr
 import latentdyn as ld
 
 FILES = Path(__file__).parents[1] / "files"
+SAY_WHY = [("isd_global_hourly.csv", {}), ("cf_epoch_1582.nc", {}), ("replicates.pzfx", {})]
 CASES = [
     {**case, "file": f"{folder}{case['file']}"}
-    for folder in ("", "portals/", "loggers/")
+    for folder in ("", "portals/", "loggers/", "lab/")
     for case in json.loads((FILES / folder / "expected.json").read_text())
-    if (case["file"], case["options"]) not in [("isd_global_hourly.csv", {}), ("cf_epoch_1582.nc", {})]  # Both say why.
+    if (case["file"], case["options"]) not in SAY_WHY
 ]
 
 

@@ -69,6 +69,14 @@ def test_imports_point_down(layer):
     assert not {name[0] for name in found if layer not in ONLY_IN.get(name[0], {layer})}
 
 
+def test_a_table_passes_through_the_folders_of_io_in_one_direction():
+    steps = ["cf", "times", "delimited", "formats", "shapes", "columns"]
+    assert {path.parent.name for path in PACKAGE.glob("io/*/*.py")} == set(steps)
+    for place, step in enumerate(steps):
+        used = {name[2] for name in imports(f"io/{step}") if name[:2] == ["latentdyn", "io"]}
+        assert not used & {*steps[place + 1 :], "frames", "grids", "joining", "reading"}, step
+
+
 def test_no_modules_import_each_other_in_a_circle():
     """A package counts as its `__init__`, which may not be imported from the modules that it gathers."""
     paths = {".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}

@@ -16,7 +16,6 @@ from latentdyn.io.times.spelling import compact_format
 Array = np.ndarray
 ROW_NUMBERS = set("# record row rownames idx unnamed column seq id".split())  # No quantity is called so.
 COUNTERS = ROW_NUMBERS | set("no nr n index obs sample scan counter point datapoint cycle".split())
-ERRORS = {"err", "error", "sigma", "unc", "uncertainty"}
 OF_ALL_READINGS = {"data", "reading", "value", "quality", "sensor", "record"}  # what a status may be the status of
 MOST_FLAG_LEVELS = 6
 JUDGED_ROWS = 2000
@@ -65,6 +64,12 @@ def why_not_a_channel(column: Candidate) -> str | None:
     return next((kind for kind, test in tests.items() if test(column)), None)
 
 
+def counts_rows(name: str, values: Array) -> bool:
+    """Whether a column is called a counter, and is one."""
+    column = Candidate(name, values, values, values, [], is_first=False)
+    return bool(column.words) and _is_counter(column)
+
+
 def _is_counter(column: Candidate) -> bool:
     """A counter goes one way by one step. A population that is logged at each birth and death goes both ways."""
     first, *rest = column.words
@@ -110,8 +115,8 @@ def _is_flag(column: Candidate) -> bool:
 def _is_error_bar(column: Candidate) -> bool:
     """An error bar is called after its channel, and is never negative, as the error of a controller is."""
     name = roles.squashed(column.name)
-    stems = {name.removesuffix(ending) for ending in ERRORS} - {name, ""}
-    if not stems & set(map(roles.squashed, column.others)):
+    stems = {name.removesuffix(ending) for ending in roles.ERRORS} - {name, ""}
+    if not stems or not stems & set(map(roles.squashed, column.others)):
         return False
     negative = column.values[column.values < 0]
     return len(np.unique(negative)) <= 1  # One may be a code for a gap.

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
+from latentdyn.io.columns import bookkeeping, overlaps
 from latentdyn.io.columns import series as finding_series
-from latentdyn.io.numbers import as_numbers
-from latentdyn.io.table import Table, listed, spell_option
+from latentdyn.io.numbers import as_numbers, is_text
+from latentdyn.io.table import EACH_COLUMN, Table, listed, spell_option
 from latentdyn.io.text import from_spreadsheet
 from latentdyn.io.tidy import ONLY_SERIES
 from latentdyn.io.times import axis, finding, strays
@@ -97,20 +98,35 @@ def warn_of_twins(table: Table, names: Array, what: str) -> None:
             table.lose(f"the {what} {twins[:4].tolist()} are spelled almost alike, and are kept apart")
 
 
+def means_each_column(table: Table, settings: Mapping[str, Any]) -> bool:
+    """Whether each column of readings is to be a series."""
+    return settings.get("series") == EACH_COLUMN and not table.find(EACH_COLUMN)
+
+
 def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | None, taken: list[str]) -> Keys:
     """`taken` are the columns of a long table's channels and values."""
     time_columns = (
         table.columns(settings["time"], "time") if settings.get("time") is not None else finding.find_time(table)
     )
     busy = (*time_columns, *taken, *listed(settings.get("events")), *settings.get("not_series", ()))
-    free, is_declared = [name for name in table.frame if name not in busy], settings.get("series") is not None
+    is_declared = settings.get("series") is not None and not means_each_column(table, settings)
     if is_declared:
         series_columns = table.columns(settings["series"], "series")
     else:
+        free = [name for name in table.frame if name not in busy]
         series_columns = finding_series.by_name(table, free, time_columns, taken[:1])
     series, names = labels(table, series_columns)
-    times = axis.read_time(table, time_columns, settings, usual_format, series if series_columns else None)
+
+    # Time runs one way within each series of each table, which helps to tell the day from the month.
+    stretches = series if table.origin is None else series + (len(names) + 1) * table.origin
+    is_parted = bool(series_columns) or table.origin is not None
+    times = axis.read_time(table, time_columns, settings, usual_format, stretches if is_parted else None)
+    if table.origin is not None:
+        rows = overlaps.reconcile(table, table.origin, times.values, time_columns, series_columns, taken)
+        times, series = times._replace(values=times.values[rows]), series[rows]
+
     if not is_declared:
+        free = [name for name in table.frame if name not in busy]
         if series_columns:
             found = finding_series.with_numbered_parts(table, series_columns, free, times.values)
         else:
@@ -132,7 +148,7 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
 
 def _check_midnight(table: Table, hours: Array) -> None:
     with np.errstate(invalid="ignore"):
-        steps = np.diff(hours)
+        steps = np.diff(hours) if table.origin is None else np.diff(hours)[np.diff(table.origin) == 0]
         if np.nanmax(hours) < 24 and (steps < -12).any() and (steps >= 0).mean() > 0.8:
             raise DataError(
                 f"{table.source} is ambiguous: its clock passes midnight and has no date; add a column of dates"
@@ -145,19 +161,45 @@ def _check_unreadable(table: Table, keys: Keys) -> None:
     if not lost.any():
         return
     rest = [name for name in table.frame if name not in (*keys.time_columns, *keys.series_columns)]
-    part = Table(table.frame[lost], table.source, decimal=table.decimal)
-    numbers = [values for name in rest if (values := as_numbers(part, name, report=False)) is not None]
-    costly = np.any([~np.isnan(values) for values in numbers], 0) if numbers else np.zeros(lost.sum(), bool)
+    costly = _hold_readings(table, rest, lost)
+    if (marked := costly & (keys.series < 0)).any() and (mark := _mark_of_other_rows(table, rest, marked, keys)):
+        kinds = table.frame[mark][marked].unique().tolist()
+        note = f"{marked.sum()} rows have no series and are marked {kinds} in {mark!r}; they are left out"
+        table.clear_rows(marked, note, costly=True)
+        lost, costly = lost & ~marked, costly & ~marked
     if costly.any() or lost.all():
-        row = np.flatnonzero(lost)[costly.argmax()]
+        row = costly.argmax()
         option, names = ("series", keys.series_columns) if keys.series[row] < 0 else ("time", keys.time_columns)
         cells = " ".join(str(table.frame[name].iloc[row]) for name in names)
         problem = f"{costly.sum() or lost.sum()} rows have no readable {option} in {', '.join(map(repr, names))}"
         problem += f", first data row {row + 1}: {cells[:60]!r}"
         if costly.sum() > max(1, 0.02 * len(lost)) or lost.all() or not table.from_file:
-            remedy = spell_option("time_format") if option == "time" else spell_option("series")
-            raise DataError(f"{table.source}: {problem}; mend or remove them, or check {remedy}{table.header_hint}")
-        table.lose(f"{problem}; they are left out")
-    if (~costly).any():
-        table.notes.append(f"{(~costly).sum()} rows without a time or readings are left out")
-    table.frame = table.frame.where(pd.Series(~lost, table.frame.index), axis=0)
+            remedy = f", or check {spell_option('time_format')}{table.header_hint}" if option == "time" else ""
+            raise DataError(f"{table.source}: {problem}; give each its {option}, or remove them{remedy}")
+        table.clear_rows(costly, f"{problem}; they are left out", costly=True)
+    if (empty := lost & ~costly).any():
+        table.clear_rows(empty, f"{empty.sum()} rows without a time or readings are left out")
+
+
+def _hold_readings(table: Table, names: list[str], rows: Array) -> Array:
+    """Of the `rows` of a mask, those with a number in one of the named columns that is no counter."""
+    part, found = Table(table.frame[rows], table.source, decimal=table.decimal), np.zeros(len(rows), bool)
+    for name in names:
+        if (values := as_numbers(part, name, report=False)) is not None and not np.isnan(values).all():
+            whole = as_numbers(table, name, report=False)
+            if whole is None or not bookkeeping.counts_rows(table.untitled(name), whole):
+                found[rows] |= ~np.isnan(values)
+    return found
+
+
+def _mark_of_other_rows(table: Table, names: list[str], rows: Array, keys: Keys) -> str | None:
+    """The column of text, if any, that gives these `rows` a few labels which no row of a series has.
+
+    So an instrument marks its references. Rows whose id is just left blank look like the others.
+    """
+    for name in names if 2 * rows.sum() < len(rows) else ():
+        own, others = table.frame[name][rows], table.frame[name][keys.readable]
+        is_full = is_text(own) and own.notna().all() and others.notna().all()
+        if is_full and 2 * own.nunique() <= len(own) and not own.isin(others).any():
+            return name
+    return None

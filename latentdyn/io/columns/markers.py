@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
+from latentdyn.io.numbers import stands_apart
 from latentdyn.io.table import Table, spell_option
 
 Array = np.ndarray
@@ -46,7 +47,7 @@ def without_missing(table: Table, channels: Mapping[str, Array], missing: Any) -
             if (marked := _holds(kept[name], marker)).any():
                 kept[name], declared[marker][name] = np.where(marked, np.nan, kept[name]), marked.sum()
     for marker, counts in declared.items():
-        table.notes.append(f"{_cells(counts)} hold {marker:g} and are taken as missing")
+        table.leave_out(sum(counts.values()), f"{_cells(counts)} hold {marker:g} and are taken as missing")
     unsettled = {name: values for name, values in kept.items() if NO_CODES not in missing_for(missing, name)}
     return kept | _without_codes(table, unsettled, missing)
 
@@ -71,9 +72,11 @@ def _without_codes(table: Table, channels: Mapping[str, Array], missing: Any) ->
             if is_gap:
                 kept[name], blanked[code][name] = np.where(marked, np.nan, kept[name]), marked.sum()
     for code, counts in blanked.items():
-        table.lose(
+        table.leave_out(
+            sum(counts.values()),
             f"{_cells(counts)} hold {code:g}, far from the rest, and are taken as gaps; "
-            f"say so with {spell_option('missing')}, or give it '{NO_CODES}' if they are readings"
+            f"say so with {spell_option('missing')}, or give it '{NO_CODES}' if they are readings",
+            costly=True,
         )
     return kept
 
@@ -116,11 +119,6 @@ def _verdict(code: float, count: int, rest: Array) -> Verdict:
     if distance > 20 * largest > 0 or (code <= NEVER_SET and (has_own_sign or distance > 3 * largest)):
         return Verdict.GAP
     return Verdict.EITHER
-
-
-def stands_apart(value: float, rest: Array) -> bool:
-    """Whether a value lies well away from all the `rest`."""
-    return bool(np.abs(rest - value).min() > 0.2 * np.ptp(np.quantile(rest, [0.1, 0.9])) + 0.05 * abs(value))
 
 
 def _is_next_step(code: float, rest: Array) -> bool:

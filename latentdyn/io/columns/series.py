@@ -29,7 +29,8 @@ def by_name(table: Table, free: list[str], time_columns: list[str], channel: lis
     times = [head[name] for name in time_columns]
 
     def repeats(columns: list[str]) -> float:
-        keyed = head[[*time_columns, *channel, *columns]].dropna()
+        keyed = head[[*time_columns, *channel, *columns]]
+        keyed = (keyed if table.origin is None else keyed.set_index(table.origin[:JUDGED_ROWS]).reset_index()).dropna()
         return float(keyed.duplicated().mean()) if len(keyed) else 0.0
 
     def is_state(name: str) -> bool:
@@ -65,7 +66,7 @@ def by_effect(table: Table, free: list[str], times: np.ndarray, channel: list[st
         name
         for name in free
         if (free[1:] or channel or as_numbers(table, name, report=False) is None)
-        and (roles.names_series(name) or _could_part(head[name], len(rows)))
+        and (roles.names_series(name) or _could_part(head[name], len(rows)) or _are_wells_in_turn(head[name]))
         and _could_label(table, name)
     ]
     verdicts = {name: _is_of_series(table, name, rows.assign(label=head[name]).dropna()) for name in candidates}
@@ -142,6 +143,8 @@ def _is_of_series(table: Table, name: str, rows: pd.DataFrame) -> bool | None:
     if numbers is not None and roles.names_series(name):
         rows = rows.assign(label=numbers[rows.index]).dropna()
         return _are_numbered_series(rows, table.frame.loc[rows.index].drop(columns=name).select_dtypes("float"))
+    if _are_wells_in_turn(rows.label):
+        return True
     own_gaps = _gaps_within_labels(rows)
     if len(own_gaps) < 4 or (own_gaps == 0).mean() > (0.01 if numbers is None else 0):
         return False
@@ -159,7 +162,7 @@ def _are_numbered_series(rows: pd.DataFrame, readings: pd.DataFrame) -> bool | N
     if rows.empty or _is_logged_at_changes(labels, rows.time.diff() == 0):
         return False
     repeats, own_repeats = rows.time.duplicated().mean(), rows.duplicated().mean()
-    if (repeats > 0.05 and own_repeats < repeats / 10) or _take_turns(labels):
+    if (repeats > 0.05 and own_repeats < repeats / 10) or take_turns(labels):
         return True
     if _come_in_blocks(labels):
         is_counted = labels.iloc[0] in (0, 1) and (np.diff(labels.unique()) == 1).all()
@@ -174,7 +177,14 @@ def _are_numbered_series(rows: pd.DataFrame, readings: pd.DataFrame) -> bool | N
     return True if are_mixed and (sets_levels or lie_on_no_scale) else None
 
 
-def _take_turns(labels: pd.Series) -> bool:
+def _are_wells_in_turn(column: pd.Series) -> bool:
+    """Whether the labels are those of wells, and are read in a fixed order. Tariffs P1 and P2 hold for many rows."""
+    labels = column.dropna()
+    are_wells = is_text(labels) and len(labels) > 0 and all(roles.is_well(str(label)) for label in labels.unique())
+    return are_wells and take_turns(labels)
+
+
+def take_turns(labels: pd.Series) -> bool:
     """Whether the label changes in nearly every row, and each is nearly always followed by the same one."""
     pairs = pd.DataFrame({"label": labels, "next": labels.shift(-1)}).dropna().value_counts()
     return bool(_changes(labels).mean() > 0.8 and pairs.groupby("label").max().sum() > 0.9 * pairs.sum())

@@ -8,16 +8,15 @@ import pandas as pd
 
 from latentdyn.errors import DataError
 from latentdyn.io import roles
-from latentdyn.io.columns.markers import without_missing
-from latentdyn.io.delimited.sniffing import is_value
-from latentdyn.io.numbers import as_numbers, is_text
+from latentdyn.io.columns.markers import missing_for, without_missing
+from latentdyn.io.limits import SIDES
+from latentdyn.io.numbers import as_limits, as_numbers, is_text
 from latentdyn.io.table import Table, words
 from latentdyn.units import are_same
 
 NO_READING = re.compile(r"(?i)\s*(invalid|bad|missing|erroneous|rejected|not[ _]valid|no[ _]data)\s*$")
 STATUS = {*roles.FLAG, "quality", "validity"}
 MEASURED_QUALITY = re.compile(r"\b(air|water|sleep) quality$")  # It may be "bad" while all readings are good.
-SETTING_ROWS = 30
 
 
 def apply_scales(table: Table, rest: list[str], missing: Any) -> None:
@@ -37,8 +36,20 @@ def apply_scales(table: Table, rest: list[str], missing: Any) -> None:
         names = table.frame.columns if len(factors) == len(table.frame.columns) else numeric
         for name, factor in zip(names, factors * len(numeric) if len(factors) == 1 else factors):
             if name in numeric and factor != 1:
-                table.frame[name] = factor * without_missing(table, {name: numeric[name]}, missing)[name]
+                table.frame[name] = _scaled(table, name, factor, missing)
                 table.notes.append(f"{name!r} is multiplied by its scale factor {factor:g}")
+
+
+def _scaled(table: Table, name: str, factor: float, missing: Any) -> pd.Series:
+    """A column's numbers and limits times a factor. Codes for a gap are those of the numbers as they are written."""
+    values = np.asarray(as_numbers(table, name, missing_for(missing, name)))
+    scaled = pd.Series(factor * without_missing(table, {name: values}, missing)[name])
+    if not (limits := as_limits(table, name)):
+        return scaled
+    for side, limit in limits.items():
+        sign = SIDES[side] if factor > 0 else "<>".replace(SIDES[side], "")
+        scaled = scaled.astype(object).mask(~np.isnan(limit), [f"{sign}{value}" for value in factor * limit])
+    return scaled
 
 
 def blank_invalid(table: Table, rest: list[str], long: list[str]) -> None:
@@ -52,10 +63,8 @@ def blank_invalid(table: Table, rest: list[str], long: list[str]) -> None:
         named = [name for name in channels if stem <= set(words(name))]
         for name in (long[1:] or named) if invalid.any() else ():
             if as_numbers(table, name, report=False) is not None:
-                table.frame[name] = table.frame[name].mask(invalid)
-                table.lose(
-                    f"{invalid.sum()} cells of {name!r} are left out, because {status!r} says that they are invalid"
-                )
+                note = f"are left out, because {status!r} says that they are invalid"
+                table.clear_cells(name, invalid, note, costly=True)
 
 
 def part_by_unit(table: Table, rest: list[str], channel: str) -> None:
@@ -75,30 +84,3 @@ def _in_first_spellings(units: pd.Series) -> pd.Series:
         cell: next(first for first in spelled.values() if are_same(text, first)) for cell, text in spelled.items()
     }
     return units.map(firsts).astype(object)
-
-
-def drop_settings(table: Table) -> None:
-    """Drop an instrument's settings that stand beside the first rows: distinct words, and values next to them.
-
-    Their columns have no names. Under names, the same look is that of remarks beside a few samples.
-    """
-    frame = table.frame
-    for key, value in zip(frame, frame.columns[1:]) if len(frame) > SETTING_ROWS else ():
-        keys = frame[key].head(SETTING_ROWS).dropna()
-        if not re.fullmatch(r"column \d+", value):
-            continue
-        if not (is_text(keys) and len(keys) > 2 and keys.is_unique and not keys.astype(str).map(is_value).any()):
-            continue
-        if frame[key].count() == len(keys) and frame[value][frame[key].isna()].isna().all():
-            table.frame = table.frame.drop(columns=[key, value], errors="ignore")
-            table.notes.append(f"{key!r} and {value!r} hold settings beside the data, and are left out")
-
-
-def unfold_days(table: Table) -> None:
-    """Give a table with one day to a row, and a column for each time of day, a row for each reading."""
-    clocks = [name for name in table.frame if re.fullmatch(r"\d\d?:\d\d(:\d\d)?( ?(-|to) ?\d\d?:\d\d)?", name)]
-    if len(clocks) >= 4 and not {"clock", "value"} & set(table.frame):
-        others = [name for name in table.frame if name not in clocks and "total" not in words(name)]
-        frame = table.frame.melt(others, clocks, "clock", ignore_index=False).sort_index(kind="stable")
-        table.frame = frame.assign(clock=frame.clock.str.replace(r" ?(-|to).*", "", regex=True)).reset_index(drop=True)
-        table.notes.append(f"each row is a day of {len(clocks)} readings")

@@ -1,49 +1,80 @@
-"""What stands in the body of a table and is no row of it: labels, a footer, a line that was cut short, stray cells."""
+"""What stands in the body of a table and is no data: labels, comments, a footer, a cut line, stray cells."""
 
 import re
 
 from latentdyn.errors import DataError
 from latentdyn.io.delimited.sniffing import SPACES, TextLayout, is_value, split
+from latentdyn.io.delimited.tally import Tally
+from latentdyn.io.numbers import is_text
 from latentdyn.io.table import Table
 
 LONGEST_FOOTER = 40  # lines
-LABEL = re.compile(rb"\n([A-Za-z][^\n,;\t|:=]*?) *[:=] +([^\s,;|]+)[,;\t| \r]*(?=\n)")
+TAIL_CHARACTERS = 20_000
+SETTING_ROWS = 30  # at most, beside which settings stand
+LABEL = re.compile(r"([A-Za-z][^\n,;\t|:=]*?) *[:=] +([^\s,;|]+)[,;\t| ]*(?=\n|$)")
 
 
-def with_labels_as_column(raw: bytes, start: int, layout: TextLayout) -> tuple[bytes, int]:
-    """The text and the start of its rows. A line such as "Date: 2024-05-01" gives the rows below it a first cell."""
-    opening = LABEL.match(b"\n" + raw[start : start + 1000].lstrip())
+def with_labels_as_column(body: str, layout: TextLayout) -> str:
+    """The rows. A line such as "Date: 2024-05-01" gives those below it a first cell, and the `layout` its name."""
+    opening = LABEL.match(body[:1000].lstrip())
     if opening is None or not any(layout.names):
-        return raw, start
-    mark, lines = b" " if layout.separator == SPACES else layout.separator.encode(), []
-    for line in raw[start:].split(b"\n"):
-        if (label := LABEL.match(b"\n" + line + b"\n")) and label[1] == opening[1]:
+        return body
+    mark, lines = " " if layout.separator == SPACES else layout.separator, []
+    for line in body.split("\n"):
+        if (label := LABEL.match(line)) and label[1] == opening[1]:
             opening = label
         else:
-            lines.append(opening[2] + mark + line if line.strip(b" \t\r,;") else b"")
-    layout.names.insert(0, opening[1].decode())
+            lines.append(opening[2] + mark + line if line.strip(" \t,;") else "")
+    layout.names.insert(0, opening[1])
     layout.units[:0] = [""] if layout.units else []
-    return b"\n".join(lines), 0
+    return "\n".join(lines)
 
 
-def without_footer(raw: bytes, start: int, layout: TextLayout, table: Table) -> bytes:
-    """The text without closing lines of words, if all its other rows open with a value."""
-    lines = raw[max(start, len(raw) - 20_000) :].split(b"\n")[1:]
-    rows = [split(line.decode().rstrip("\r"), layout.separator) for line in lines]
-    opened = [k for k, cells in enumerate(rows) if cells and is_value(cells[0])]
+def without_comments(body: str, layout: TextLayout, tally: Tally) -> str:
+    """The rows without lines that open with #. Where rows open with a label, "#2,2024-01-01,5.1" is a row too."""
+    if "#" not in body:
+        return body
+    first = re.search(r"(?m)^[^#\s].*", body)
+    cells = split(first[0], layout.separator) if first else ["0"]
+    comments = []
+
+    def kept(line: re.Match[str]) -> str:
+        own = split(line[0], layout.separator)
+        if not is_value(cells[0]) and len(own) == len(cells) and any(map(is_value, own[1:])):
+            return line[0]
+        comments.append(line[0])
+        return ""
+
+    body = re.sub(r"(?m)^#(?!N/A).*", kept, body)
+    if comments:
+        tally.leave_out(
+            comments, f"{len(comments)} comments among the rows are left out, the first {comments[0][:60]!r}"
+        )
+    return body
+
+
+def without_footer(body: str, layout: TextLayout, tally: Tally) -> str:
+    """The rows without closing lines of words, if all the others open with a value."""
+    lines = body[-TAIL_CHARACTERS:].split("\n")[1:]
+    rows = [split(line, layout.separator) for line in lines]
+    indent = next((place for place, name in enumerate(layout.names) if name), 0)
+    if any(row[:indent] and any(map(is_value, row[:indent])) for row in rows):  # The first column only has no name.
+        indent = 0
+    opened = [k for k, cells in enumerate(rows) if cells[indent:] and is_value(cells[indent])]
     footer = [cells for cells in rows[opened[-1] + 1 :] if any(cells)] if opened else []
-    if not 0 < len(footer) <= min(LONGEST_FOOTER, len(opened)) or any(
-        not cells[0] or cells[0][0].isdigit() for cells in footer
-    ):
-        return raw
+    if not 0 < len(footer) <= min(LONGEST_FOOTER, len(opened)):
+        return body
+    if any(not (opening := "".join(cells[: indent + 1])) or opening[0].isdigit() for cells in footer):
+        return body
     if len(opened) < sum(any(cells) for cells in rows[opened[0] : opened[-1]]) / 1.5:
-        return raw
+        return body
     if _are_labelled_rows(footer, rows[opened[-1]]):
-        return raw
+        return body
+    closing = lines[opened[-1] + 1 :]
     note = f"{len(footer)} closing lines are left out, the first {' '.join(footer[0]).strip()[:60]!r}"
-    like_rows = any(2 * sum(map(is_value, cells)) >= len(layout.names) for cells in footer if cells[0][0] != "#")
-    (table.lose if like_rows else table.notes.append)(note)
-    return raw[: len(raw) - sum(len(line) + 1 for line in lines[opened[-1] + 1 :]) + 1]
+    like_rows = any(2 * sum(map(is_value, cells)) >= len(layout.names) for cells in footer if cells[0][:1] != "#")
+    tally.leave_out(closing, note, costly=like_rows)
+    return body[: len(body) - len("\n".join(closing))]
 
 
 def _are_labelled_rows(lines: list[list[str]], last_row: list[str]) -> bool:
@@ -53,28 +84,48 @@ def _are_labelled_rows(lines: list[list[str]], last_row: list[str]) -> bool:
     return len(set(alike)) < len(alike)
 
 
-def without_cut_line(raw: bytes, start: int, layout: TextLayout, table: Table) -> bytes:
+def without_cut_line(body: str, layout: TextLayout, tally: Tally) -> str:
     """A last line with no end, and fewer cells or fewer decimals than those before it, was cut short."""
-    tail = raw[max(start, len(raw) - 20_000) :]
-    *before, last = (line.decode(errors="replace").rstrip("\r") for line in tail.split(b"\n"))
+    *before, last = body[-TAIL_CHARACTERS:].split("\n")
     rows = [split(line, layout.separator) for line in before[1:][-30:] if line.strip()]
-    if not last.strip() or not rows or last.startswith("#"):
-        return raw
+    if not last.strip() or not rows:
+        return body
     cells = split(last, layout.separator)
-    *usual, decimals = (len(row[-1].partition(table.decimal)[2]) for row in (*rows, cells))
+    *usual, decimals = (len(row[-1].partition(tally.table.decimal)[2]) for row in (*rows, cells))
     clipped = len(rows) > 8 and len(set(usual)) == 1 and cells[-1] and decimals < usual[0]
     if clipped or last.count('"') % 2 or len(cells) < min(map(len, rows)):
-        table.lose(f"the last line is cut short and is left out: {last[:60]!r}")
-        return raw[: raw.rfind(b"\n") + 1]
-    return raw
+        tally.leave_out([last], f"the last line is cut short and is left out: {last[:60]!r}", costly=True)
+        return body[: -len(last)]
+    return body
 
 
 def drop_surplus(table: Table, named: int) -> None:
     """Cells beyond the header may be stray separators, but numbers there mean that the columns have slipped."""
     for name in table.frame.columns[named:]:
-        cells = table.frame.pop(name).dropna().astype(str)
+        cells = table.frame[name].dropna().astype(str)
         if len(slipped := cells[cells.str.contains(r"\d")]):
             raise DataError(
                 f"{table.source}: data row {slipped.index[0] + 1} has more values than the header has names; "
                 "name every column, and quote numbers or text that hold the separator" + table.header_hint
             )
+        if len(cells):
+            table.drop_columns([name], f"{len(cells)} cells of words beyond the last named column are left out")
+        else:
+            del table.frame[name]
+
+
+def drop_settings(table: Table) -> None:
+    """Drop an instrument's settings that stand beside the first rows: distinct words, and values next to them.
+
+    Their columns have no names. Under names, the same look is that of remarks beside a few samples.
+    """
+    frame = table.frame
+    for key, value in zip(frame, frame.columns[1:]) if len(frame) > SETTING_ROWS else ():
+        keys = frame[key].head(SETTING_ROWS).dropna()
+        if not re.fullmatch(r"column \d+", value):
+            continue
+        if not (is_text(keys) and len(keys) > 2 and keys.is_unique and not keys.astype(str).map(is_value).any()):
+            continue
+        if frame[key].count() == len(keys) and frame[value][frame[key].isna()].isna().all():
+            present = [name for name in (key, value) if name in table.frame]
+            table.drop_columns(present, f"{key!r} and {value!r} hold settings beside the data, and are left out")

@@ -1,4 +1,4 @@
-"""The rows of delimited text, parsed by pandas. The text may be gigabytes long, so it is not copied needlessly."""
+"""The rows of delimited text, parsed by pandas."""
 
 import io
 import itertools
@@ -19,7 +19,9 @@ ISO_STAMP = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?(Z|[+-]\d\d
 ZONED = re.compile(r"\d(Z|[+-]\d\d:\d\d)$")  # pandas 2 would give a later time without a zone the same one
 
 
-def column_types(names: list[str], named: int, rows: list[list[str]], options: Mapping[str, Any]) -> dict[str, Any]:
+def column_types(
+    names: list[str], named: int, rows: list[list[str]], separator: str, options: Mapping[str, Any]
+) -> dict[str, Any]:
     """Keywords for `read_csv`, judged from the first `rows`. Columns past the `named` ones are nearly empty.
 
     Labels stay text, so that 007 keeps its zeros (as a category it would not) and NA stays a name. A lone
@@ -39,71 +41,71 @@ def column_types(names: list[str], named: int, rows: list[list[str]], options: M
     }
     stamps = [name for name, cells in zip(names, zip(*rows)) if all(map(ISO_STAMP.fullmatch, cells))]
     lends_zones = pd.__version__ < "3" and any(ZONED.search(cell) for row in rows for cell in row)
-    if len(stamps) == 1 and not lends_zones and stamps[0] not in labels and not options.get("time_format"):
+    is_plain = separator != SPACES and not lends_zones and not options.get("time_format")
+    if len(stamps) == 1 and stamps[0] not in labels and is_plain:
         types |= {"parse_dates": stamps, "date_format": "ISO8601"}
     return types
 
 
-def parse(raw: bytes, start: int, layout: TextLayout, table: Table, **settings: Any) -> pd.DataFrame:
-    """The rows from the byte `start` on. `settings` are further keywords for `read_csv`."""
-    if raw.find(b"#", start) >= 0:
-        raw, start = _without_comments(raw[start:], layout), 0
-    if layout.separator == SPACES and raw.find(b'"', start) < 0:
-        raw, start = _with_every_cell(raw[start:], layout, table), 0
-    stream = io.BytesIO(raw)
-    stream.seek(start)
+def parse(body: str, first_line: int, layout: TextLayout, table: Table, **settings: Any) -> pd.DataFrame:
+    """The rows, above which the file has `first_line` lines. `settings` are further keywords for `read_csv`."""
+    if layout.separator == SPACES and '"' not in body:
+        body = _with_every_cell(body, first_line, len(layout.names), table)
     decimal = table.decimal if table.decimal != layout.separator else "."
-    padded = layout.separator == SPACES or f"{layout.separator} ".encode() in raw[start : start + 1_000_000]
+    padded = layout.separator == SPACES or f"{layout.separator} " in body[:1_000_000]
     settings |= {"index_col": False, "keep_default_na": False, "skipinitialspace": padded}
     try:
         with warnings.catch_warnings():  # columns of mixed kinds, or of mixed zones, are sorted out later
             warnings.simplefilter("ignore", pd.errors.DtypeWarning)
             warnings.filterwarnings("ignore", ".*mixed time zones", FutureWarning)
-            return pd.read_csv(stream, sep=layout.separator, decimal=decimal, **settings)
+            frame = pd.read_csv(io.BytesIO(body.encode()), sep=layout.separator, decimal=decimal, **settings)
     except (pd.errors.ParserError, pd.errors.EmptyDataError) as error:
         reason = str(error).rpartition("error: ")[2].strip()
-        reason = re.sub(r"(?:line|row) (\d+)", lambda match: f"line {int(match[1]) + layout.start}", reason)
+        reason = re.sub(r"(?:line|row) (\d+)", lambda match: f"line {int(match[1]) + first_line}", reason)
         raise DataError(
             f"{table.source} is not a regular table: {reason}; mend or remove that line{table.header_hint}"
         ) from error
+    if '"' in body and len(frame) < body.count("\n"):
+        _check_quotes(frame, layout, table.source)
+    return frame
 
 
-def _without_comments(body: bytes, layout: TextLayout) -> bytes:
-    """Where rows open with a label, a line such as "#2,2024-01-01,5.1" is a row like the others."""
-    first = re.search(rb"(?m)^[^#\s][^\n]*", body)
-    cells = split(first[0].decode(), layout.separator) if first else ["0"]
+def _check_quotes(frame: pd.DataFrame, layout: TextLayout, source: str) -> None:
+    """Refuse a cell that has swallowed the rows between two stray quotes."""
+    for name, column in frame.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"]).items():
+        cells = column.dropna().astype(str)
+        for row, cell in cells[cells.str.contains("\n", regex=False)].items():
+            later = [split(line, layout.separator) for line in cell.split("\n")[1:]]
+            if any(len(line) >= max(len(layout.names), 2) and any(map(is_value, line)) for line in later):
+                raise DataError(
+                    f"{source}: a quote in {name!r} of data row {row + 1} is not closed until "  # type: ignore[operator]
+                    f"{len(later)} lines later, so their readings would be lost; close or remove it"
+                )
 
-    def kept(line: re.Match[bytes]) -> bytes:
-        own = split(line[0].decode(), layout.separator)
-        is_row = not is_value(cells[0]) and len(own) == len(cells) and any(map(is_value, own[1:]))
-        return line[0] if is_row else b""
 
-    return re.sub(rb"(?m)^#(?!N/A)[^\n]*", kept, body)
-
-
-def _with_every_cell(body: bytes, layout: TextLayout, table: Table) -> bytes:
+def _with_every_cell(body: str, first_line: int, width: int, table: Table) -> str:
     """The body with any short rows cut at the edges of the others' columns, where cells touch or are blank.
 
     Where spaces separate and the columns have no fixed edges, a missing value would shift those after it.
     """
-    lines, width = body.split(b"\n"), len(layout.names)
-    short = [k for k, line in enumerate(lines) if 0 < len(line.split()) < width and re.match(rb"\s*[-+]?\d", line)]
+    lines = body.split("\n")
+    short = [k for k, line in enumerate(lines) if 0 < len(line.split()) < width and re.match(r"\s*[-+]?\d", line)]
     if not short:
         return body
     whole = list(itertools.islice((line for line in lines if len(line.split()) == width), 200))
-    whole = whole if any(b"  " in line for line in whole) else []  # Without padding, columns line up only by chance.
-    edges = {tuple(cell.end() for cell in re.finditer(rb"\S+", line)) for line in whole}
+    whole = whole if any("  " in line for line in whole) else []  # Without padding, columns line up only by chance.
+    edges = {tuple(cell.end() for cell in re.finditer(r"\S+", line)) for line in whole}
     for k in short:
         cuts = itertools.pairwise([0, *next(iter(edges), ())])
         cells = [lines[k].ljust(stop)[start:stop].lstrip() for start, stop in cuts]
         if (
             len(edges) != 1
-            or any(re.search(rb"\s", cell) for cell in cells)
-            or b"".join(cells) != b"".join(lines[k].split())
+            or any(re.search(r"\s", cell) for cell in cells)
+            or "".join(cells) != "".join(lines[k].split())
         ):
             raise DataError(
-                f"{table.source}, line {layout.start + k + 1}, has too few values for its columns; "
+                f"{table.source}, line {first_line + k + 1}, has too few values for its columns; "
                 f"write NA in each gap{table.header_hint}"
             )
-        lines[k] = b" ".join(cell or b"NA" for cell in cells)
-    return b"\n".join(lines)
+        lines[k] = " ".join(cell or "NA" for cell in cells)
+    return "\n".join(lines)

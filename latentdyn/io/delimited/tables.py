@@ -1,125 +1,169 @@
-"""Delimited text to a `Table`: decode it, cut it into its tables, and parse each."""
+"""Delimited text to its tables: cut it into blocks, and parse each."""
 
 import re
 from collections.abc import Mapping
 from typing import Any
 
 import pandas as pd
-from bs4 import UnicodeDammit
 
 from latentdyn.errors import DataError
-from latentdyn.io.columns import stated
-from latentdyn.io.delimited import edges, transposing
-from latentdyn.io.delimited.blocks import blocks
+from latentdyn.io import roles
+from latentdyn.io.delimited import edges, plates, transposing
+from latentdyn.io.delimited.blocks import Block, blocks
 from latentdyn.io.delimited.parsing import column_types, parse
 from latentdyn.io.delimited.sniffing import COMMENT, SETTING, SPACES, TextLayout, is_value, separator_of, sniff, split
+from latentdyn.io.delimited.tally import Tally
 from latentdyn.io.delimited.vendors import VENDORS, Vendor
-from latentdyn.io.formats import records
 from latentdyn.io.numbers import NUMBER, decimal_mark
 from latentdyn.io.preamble import Preamble
-from latentdyn.io.shapes import stacking
-from latentdyn.io.table import Table, distinct, listed, spell_option
+from latentdyn.io.table import Table, chosen, distinct, listed, spell_option
 from latentdyn.io.text import from_spreadsheet
+from latentdyn.io.times.finding import time_if_any
 from latentdyn.io.times.spelling import LOOKS_LIKE_TIME
 
-HEAD_BYTES, HEAD_LINES = 1_000_000, 2000
-ENCODINGS = ["utf-8", "windows-1252", "latin-1"]  # for text without a byte order mark; the last keeps every byte
-OPENS_A_CELL = re.compile(rb'(^|[,;\t|])"[^"]*$')
+HEAD_CHARACTERS, HEAD_LINES = 1_000_000, 2000
+OPENS_A_CELL = re.compile(r'(^|[,;\t|])"[^"]*$')
+LONGEST_CELL = 8  # lines
 
 
-def read_text(raw: bytes, source: str, options: Mapping[str, Any]) -> Table:
-    """The table in a file of text. Several tables are joined, unless the user chose one."""
-    encoding = options.get("encoding")
-    text = raw.decode(encoding) if encoding else UnicodeDammit(raw, user_encodings=ENCODINGS).unicode_markup
-    if (structured := records.structured(text or "", source)) is not None:
-        return structured
-    raw = _with_plain_lines(text or "", source)
-    lines = _head(raw)[1]
-    separator = separator_of(lines, source)
-    if options.get("transpose") or (options.get("transpose") is None and transposing.runs_across(lines, separator)):
-        raw = transposing.transposed(raw.decode().splitlines(), separator, source)
-        separator = "\t" if separator == SPACES else separator
-    parts = [raw] if options.get("header") == 0 else blocks(raw, separator)
-    while parts[1:] and parts[0].count(b"\n") <= (options.get("header") or 0):
-        parts[:2] = [parts[0] + parts[1]]
-    if len(parts) == 1 and options.get("table") is None:
-        return _one_table(raw, source, options)
-    tables = [
-        _one_table(
-            part, f"{source} (table {number})", {**options, "header": options.get("header") if number == 1 else None}
-        )
-        for number, part in enumerate(parts, 1)
-        if any(
-            is_value(cell) for line in _head(part)[1] if not line.startswith(COMMENT) for cell in split(line, separator)
-        )
-    ]
+def read_text(text: str, source: str, options: Mapping[str, Any]) -> list[Table]:
+    """The tables in a text, or the one that the user chose. The first has the notes on what lies between them."""
+    aside = Table(pd.DataFrame(), source)
+    text, matrices = plates.without_matrices(text, aside)
+    text = plates.without_unread_cycles(text, aside)
+    try:
+        tables = _tables(text, aside, options)
+    except DataError:
+        if not matrices or any(map(_names_time, _head(text))):
+            raise
+        tables = []
+    if matrices and not any(_is_kinetic(table, options) for table in tables):
+        plates.refuse_matrices(source)
     if options.get("table") is not None:
-        return tables[stacking.chosen([table.title for table in tables], options["table"], source)]
-    return stacking.stacked(tables, source, options)
+        place = chosen([table.title for table in tables], options["table"], source)
+        aside.notes += [f"only table {place + 1} of {len(tables)} is read, as asked"] if tables[1:] else []
+        tables = [tables[place]]
+    tables[0].notes += aside.notes
+    return tables
 
 
-def _with_plain_lines(text: str, source: str) -> bytes:
-    """The text in UTF-8, with line feeds."""
-    raw = text.removeprefix("\ufeff").encode().rstrip(b"\0\x1a")
-    if b"\0" in raw:
-        raise DataError(
-            f"{source} is binary or damaged; give delimited text, xlsx, Parquet or netCDF, or name its encoding "
-            f"with {spell_option('encoding')}"
-        )
-    return re.sub(rb"\r+\n?", b"\n", raw) if re.search(rb"\r(?!\n)", raw[:HEAD_BYTES]) else raw
+def _is_kinetic(table: Table, options: Mapping[str, Any]) -> bool:
+    """Whether a table has a time, and numbers beside it in several rows."""
+    time = time_if_any(table, options.get("time"))
+    return bool(time) and bool((table.frame.drop(columns=time).select_dtypes("number").count() > 1).any())
 
 
-def _head(raw: bytes) -> tuple[list[bytes], list[str]]:
-    """The first rows, as bytes and as text. A line break inside a quoted cell ends no row."""
-    head = raw[:HEAD_BYTES].split(b"\n", HEAD_LINES)
-    head = head[:-1] if len(head) > 1 and (len(head) > HEAD_LINES or len(raw) > HEAD_BYTES) else head
+def _tables(text: str, aside: Table, options: Mapping[str, Any]) -> list[Table]:
+    """A table for each block. One that cannot be parsed may be left out, if it names no time and is not the longest."""
+    parts = _blocks(text, aside, options)
+    if len(parts) == 1:
+        return [_one_table(parts[0], aside.source, options)]
+    tables, longest = [], max(len(part.text) for part in parts)
+    for number, part in enumerate(parts, 1):
+        own_options = {**options, "header": options.get("header") if number == 1 else None}
+        try:
+            tables.append(_one_table(part, f"{aside.source} (table {number})", own_options))
+        except DataError:
+            if len(part.text) == longest or any(map(_names_time, _head(part.text))):
+                raise
+            last = part.first_line + part.text.count("\n")
+            aside.lose(f"lines {part.first_line + 1} to {last} hold no regular table and no time, and are left out")
+    return tables
+
+
+def _names_time(line: str) -> bool:
+    """Whether a line could be the header of a table with a time."""
+    cells = [cell for cell in re.split(r'[,;\t|"]', line) if cell.strip()]
+    return len(cells) > 1 and not is_value(cells[1].strip()) and any(map(roles.names_time, cells[:4]))
+
+
+def _blocks(text: str, aside: Table, options: Mapping[str, Any]) -> list[Block]:
+    """The text cut into one block for each table, with time running down its rows."""
+    lines, header, transpose = _head(text), options.get("header"), options.get("transpose")
+    separator = separator_of(lines, aside.source)
+    if transpose or (transpose is None and transposing.runs_across(lines, separator)):
+        return transposing.turned_blocks(text.split("\n"), separator, aside)
+    parts = [Block(text, 0)] if header == 0 else blocks(text, separator)
+    while parts[1:] and parts[1].first_line <= (header or 0):
+        parts[:2] = [Block(parts[0].text + parts[1].text, 0)]
+    return [part for part in parts if _has_values(part, separator)] or parts[:1]
+
+
+def _has_values(block: Block, separator: str) -> bool:
+    lines = (line for line in _head(block.text) if not line.startswith(COMMENT))
+    return any(is_value(cell) for line in lines for cell in split(line, separator))
+
+
+def _head(text: str) -> list[str]:
+    """The first rows. A line break inside a quoted cell ends no row."""
+    head = text[:HEAD_CHARACTERS].split("\n", HEAD_LINES)
+    if len(head) > 1 and (len(head) > HEAD_LINES or len(text) > HEAD_CHARACTERS):
+        del head[-1]
     for k in range(len(head) - 2, -1, -1):
-        if head[k].count(b'"') % 2 and OPENS_A_CELL.search(head[k]):
-            end = next((j for j in range(k + 1, min(k + 9, len(head))) if head[j].count(b'"') % 2), k)
-            head[k : end + 1] = [b"\n".join(head[k : end + 1])]
-    return head, [line.decode(errors="replace").rstrip("\r") for line in head]
+        if head[k].count('"') % 2 and OPENS_A_CELL.search(head[k]):
+            below = range(k + 1, min(k + 1 + LONGEST_CELL, len(head)))
+            end = next((j for j in below if head[j].count('"') % 2), k)
+            head[k : end + 1] = ["\n".join(head[k : end + 1])]
+    return head
 
 
-def _one_table(raw: bytes, source: str, options: Mapping[str, Any]) -> Table:
-    head, lines = _head(raw)
-    vendor, layout = _recognised(lines, source, options.get("header"))
+def _one_table(block: Block, source: str, options: Mapping[str, Any]) -> Table:
+    lines = _head(block.text)
+    vendor, layout = (None, block.layout) if block.layout else _recognised(lines, source, options.get("header"))
     above = lines[: layout.start if layout.header is None else layout.header]
-    table = Table(pd.DataFrame(), source, preamble=Preamble.of(above), title="" if vendor else _title(above))
-    if vendor is None and options.get("header") is None:
+    table = Table(pd.DataFrame(), source, preamble=Preamble.of(above))
+    table.title = block.title or (vendor.title(above) if vendor else _title(above, layout.separator))
+    if vendor is None and block.layout is None and options.get("header") is None:
         table.header_hint = (
             f"; if the column names stand on another line, give its number with {spell_option('header')}, "
             f"or the names with {spell_option('names')}"
         )
-    table.notes.append(f"{vendor.name if vendor else 'delimited text'}; data start on line {layout.start + 1}")
-    start = sum(len(line) + 1 for line in head[: layout.start])
-    raw, start = edges.with_labels_as_column(edges.without_footer(raw, start, layout, table), start, layout)
-    sample = [
-        line for line in _head(raw[start : start + HEAD_BYTES + 1])[1] if line.strip() and not line.startswith("#")
-    ]
+    first_line = block.first_line + layout.start
+    table.notes.append(f"{vendor.name if vendor else 'delimited text'}; data start on line {first_line + 1}")
+
+    tally = Tally(block.text, layout.separator, table)
+    body = block.text[sum(len(line) + 1 for line in lines[: layout.start]) :]
+    body = edges.without_footer(body, layout, tally)
+    body = edges.without_comments(body, layout, tally)
+    body = edges.with_labels_as_column(body, layout)
+    sample = [line for line in _head(body) if line.strip()]
     rows = [split(line, layout.separator) for line in sample]
     if not rows:
         raise DataError(f"{source} has no rows of data; check that it is the right file, and complete")
+    tally.place_settings(above, block.first_line, rows[:30], is_declared=not table.header_hint)
+    tally.place(lines[len(above) : layout.start])
+
     cells = (cell for row in rows[:300] for cell in row)
     table.decimal = options.get("decimal") or decimal_mark(cells, layout.separator, source)
     _name_columns(layout, rows, table, options.get("names"))
     named = _add_unnamed(layout, rows, sample[0])
     names = distinct([*map(from_spreadsheet, layout.names), *[""] * (max(map(len, rows)) + 1 - len(layout.names))])
-    raw = edges.without_cut_line(raw, start, layout, table)
-    table.frame = parse(raw, start, layout, table, names=names, **column_types(names, named, rows, options))
+    body = edges.without_cut_line(body, layout, tally)
+    types = column_types(names, named, rows, layout.separator, options)
+    table.reshape(parse(body, first_line, layout, table, names=names, **types))
+    tally.close(table.frame)
+
     edges.drop_surplus(table, named)
     table.attributes = {name: {"units": unit.strip("[]()")} for name, unit in zip(names, layout.units) if unit}
+    table.headings = _headings(above, names[:named], layout.separator)
     _apply_settings(table)
     if vendor:
         vendor.amend(table, lines[: layout.start])
     return table
 
 
-def _title(above: list[str]) -> str:
+def _title(above: list[str], separator: str) -> str:
     """The last line above the header, if it is one cell of text."""
     last = next((line.strip(' \t,;|"') for line in reversed(above) if line.strip(' \t,;|"')), "")
-    return (
-        "" if last.startswith(COMMENT) or "\t" in last or (SETTING.match(last) and last[0] != "[") else last.strip("[]")
-    )
+    is_setting = SETTING.match(last) and last[0] != "["
+    is_several_cells = "\t" in last or separator * 2 in last
+    return "" if last.startswith(COMMENT) or is_several_cells or is_setting else last.strip("[]")
+
+
+def _headings(above: list[str], names: list[str], separator: str) -> dict[str, str]:
+    """By a column's name, the words in the cell above it."""
+    cells = split(above[-1], separator) if above and separator != SPACES else []
+    return {name: cell for name, cell in zip(names, cells) if cell}
 
 
 def _name_columns(layout: TextLayout, rows: list[list[str]], table: Table, given: Any) -> None:
@@ -142,11 +186,10 @@ def _apply_settings(table: Table) -> None:
     """Apply the file's code for no reading. An empty column with a number in place of its unit is a setting too."""
     for name in [name for name in table.frame if NUMBER.fullmatch(table.unit(name)) and table.frame[name].isna().all()]:
         table.preamble.settings.extend(Preamble.of([f"{name}={table.unit(name)}"]).settings)
-        del table.frame[name]
+        table.drop_columns([name], f"the empty column {name!r} is taken as a setting")
     codes = pd.to_numeric(pd.Series(table.preamble.values("missing"), dtype=object), errors="coerce").dropna()
     table.blank(codes.tolist(), None if len(codes) else [])
-    stated.drop_settings(table)
-    stated.unfold_days(table)
+    edges.drop_settings(table)
 
 
 def _recognised(lines: list[str], source: str, header: int | None) -> tuple[Vendor | None, TextLayout]:

@@ -3,30 +3,51 @@
 import csv
 import io
 import itertools
-from collections.abc import Sequence
 
 import pandas as pd
 
 from latentdyn.errors import DataError
 from latentdyn.io import roles
-from latentdyn.io.delimited.sniffing import SPACES, is_value, split
-from latentdyn.io.table import spell_option
-from latentdyn.io.times.spelling import LOOKS_LIKE_TIME
+from latentdyn.io.delimited.blocks import Block
+from latentdyn.io.delimited.sniffing import SPACES, TextLayout, is_value, split
+from latentdyn.io.table import Table, spell_option
+from latentdyn.io.times.spelling import DURATION, LOOKS_LIKE_TIME
 
-FEWEST_TIMES = 4
+Row = list[str]
+FEWEST_TIMES = 4  # in a row that is not called a time
+JUDGED_LINES = 400
 
 
-def _labels_before_times(cells: list[str], any_numbers: bool) -> int | None:
-    """How many cells come before the times, if the row ends in dates or in rising numbers that it calls times."""
-    while cells and not cells[-1]:
-        cells = cells[:-1]
-    times = list(itertools.takewhile(is_value, reversed(cells)))[::-1]
-    labels = len(cells) - len(times)
-    if len(times) < (2 if any_numbers else FEWEST_TIMES) or not labels or len(set(times)) < len(times):
+def _rows_of_times(rows: list[Row]) -> dict[int, int]:
+    """By the number of each row of times, the place of its first time."""
+    return {number: first for number, row in enumerate(rows) if (first := _first_time(row, False)) is not None}
+
+
+def _first_time(row: Row, any_label: bool) -> int | None:
+    """Where the times begin, if the row has labels and then dates, or rising numbers that it calls times.
+
+    With `any_label`, the numbers need not be called so. Times may start anew along the row, for another read.
+    """
+    cells = list(itertools.dropwhile(lambda cell: not cell, reversed(row)))[::-1]
+    times = list(itertools.takewhile(lambda cell: is_value(cell) or DURATION.fullmatch(cell), reversed(cells)))[::-1]
+    first = len(cells) - len(times)
+    if not first or len(times) < 2:
         return None
-    numbers = pd.to_numeric(pd.Series([time.replace(",", ".") for time in times]), errors="coerce")
-    named = any_numbers or roles.names_part_of_time(cells[labels - 1])
-    return labels if all(map(LOOKS_LIKE_TIME.match, times)) or (named and numbers.is_monotonic_increasing) else None
+    is_named = any_label or roles.names_part_of_time(cells[first - 1])
+    read = times[: _starts(times)[1]]
+    if len(set(read)) < len(read) or len(read) < (2 if is_named else FEWEST_TIMES):
+        return None
+    if all(map(LOOKS_LIKE_TIME.match, times)) or (is_named and all(map(DURATION.fullmatch, times))):
+        return first
+    if not is_named:
+        return None
+    numbers = pd.to_numeric(pd.Series([time.replace(",", ".") for time in read]), errors="coerce")
+    return first if numbers.is_monotonic_increasing else None
+
+
+def _starts(times: Row) -> list[int]:
+    """Where each read begins in a row of times, and where the last one ends."""
+    return [*(place for place, time in enumerate(times) if time == times[0]), len(times)]
 
 
 def runs_across(lines: list[str], separator: str) -> bool:
@@ -34,48 +55,135 @@ def runs_across(lines: list[str], separator: str) -> bool:
 
     Under a header such as "time,400,410,420", rows that open with a number are those of an ordinary table.
     """
-    for number, line in enumerate(lines[:200]):
-        if (labels := _labels_before_times(cells := split(line, separator), False)) is not None:
-            below = [split(line, separator) for line in lines[number + 1 : number + 30]]
-            rows = below[: next((k for k, row in enumerate(below) if not _holds_readings(row, labels)), None)]
-            dated = any(LOOKS_LIKE_TIME.match(cell) for row in rows[:1] for cell in row)
-            if (
-                rows
-                and not dated
-                and (LOOKS_LIKE_TIME.match(cells[labels]) or not all(map(is_value, rows[0][:labels])))
-                and len(rows[0]) >= len(cells) - 1
-                and len({tuple(row[:labels]) for row in rows}) == len(rows)
-            ):
-                return True
+    rows = [split(line, separator) for line in lines[:JUDGED_LINES]]
+    starts = _rows_of_times(rows)
+    for number, first in starts.items():
+        below = [rows[k] for k in _rows_below(rows, number, first, starts) if _holds_readings(rows[k], first)][:30]
+        if not below or any(map(LOOKS_LIKE_TIME.match, below[0])):
+            continue
+        count = sum(map(bool, rows[number][first:]))
+        has_words = LOOKS_LIKE_TIME.match(rows[number][first]) or not all(map(is_value, below[0][:first]))
+        are_distinct = len({tuple(row[:first]) for row in below}) == len(below)
+        are_enough = count >= FEWEST_TIMES or roles.is_well(below[-1][0])
+        if has_words and are_distinct and are_enough and len(below[0]) >= first + count - 1:
+            return True
     return False
 
 
-def _holds_readings(cells: list[str], labels: int) -> bool:
-    return any(cells[:labels]) and sum(map(is_value, cells[labels:])) > 1
+def _holds_readings(row: Row, first: int) -> bool:
+    return any(row[:first]) and sum(map(is_value, row[first:])) > 1
 
 
-def transposed(lines: list[str], separator: str, source: str) -> bytes:
-    """The text with each such table turned. Other lines stay as they are."""
-    rows, text, done = [split(line, separator) for line in lines], io.StringIO(), 0
-    any_numbers = all(_labels_before_times(row, False) is None for row in rows[:200])
-    writer = csv.writer(text, delimiter="\t" if separator == SPACES else separator, lineterminator="\n")
-    for number, times in enumerate(rows):
-        if number >= done and (labels := _labels_before_times(times, any_numbers)) is not None:
-            first = next((k for k in range(number, done, -1) if not _holds_readings(rows[k - 1], labels)), done)
-            stop = next((k for k in range(number + 1, len(rows)) if not any(rows[k][:labels])), len(rows))
-            writer.writerows([*rows[done:first], *_turned(times, rows[first:number] + rows[number + 1 : stop], labels)])
-            done = stop
-    if not done:
-        raise DataError(f"{source} has no row of a label and rising times, which {spell_option('transpose')} needs")
-    writer.writerows(rows[done:])
-    return text.getvalue().encode()
+def turned_blocks(lines: list[str], separator: str, aside: Table) -> list[Block]:
+    """A block for each row of times and each read along it. Notes in `aside` name what is left out."""
+    rows = [split(line, separator) for line in lines]
+    starts = _rows_of_times(rows) or _unnamed_times(rows, aside.source)
+    blocks, done = [], 0
+    for number, first in starts.items():
+        if number < done or not (below := _rows_below(rows, number, first, starts)):
+            continue
+        top = next((k for k in range(number, done, -1) if not _holds_readings(rows[k - 1], first)), done)
+        _name_lines_without_time(rows, done, top, aside)
+        headings = next((row for row in reversed(rows[done:top]) if any(row)), [])
+        title, above = _without_counters(rows[top:number], first, aside)
+        turned = _turned(rows[number], above + [rows[k] for k in below], first, aside)
+        for place, table in turned.items():
+            heading = headings[place] if headings[place:] and len(turned) > 1 else ""
+            blocks.append(_block(lines[done:top], done, table, separator, heading or title))
+        done = below[-1] + 1
+    if not blocks:
+        raise DataError(f"{aside.source} has no labelled rows of readings below its row of times; label each")
+    _name_lines_without_time(rows, done, len(rows), aside)
+    if any(map(any, rows[done:])):
+        aside.notes.append(f"lines {done + 1} to {len(rows)} follow the last table, and are left out")
+    return blocks
 
 
-def _turned(times: list[str], readings: list[list[str]], labels: int) -> list[Sequence[str]]:
-    """A header and the rows. A column is named by its row's labels, leaving out numbers if words are enough."""
-    every = [[cell for cell in row[:labels] if cell] for row in readings]
-    names = ["/".join(cell for cell in cells if not is_value(cell)) for cells in every]
+def _unnamed_times(rows: list[Row], source: str) -> dict[int, int]:
+    """The first row that has numbers, as the row of times. Under a row of names, it is a row of readings."""
+    for number, row in enumerate(rows):
+        if (first := _first_time(row, True)) is not None:
+            before = [earlier for earlier in rows[:number] if any(earlier)]
+            if not before or sum(map(bool, before[-1][first:])) < 2:
+                return {number: first}
+            break
+    raise DataError(
+        f"{source} has no row of a label and rising times above its readings, which {spell_option('transpose')} "
+        "needs; put one there that opens with 'time'"
+    )
+
+
+def _rows_below(rows: list[Row], times: int, first: int, starts: dict[int, int]) -> list[int]:
+    """The numbers of the labelled rows that belong to the row of `times`. A blank line may lie between two of them."""
+    own: list[int] = []
+    after_gap = False
+    for number in range(times + 1, len(rows)):
+        row = rows[number]
+        if not any(row):
+            after_gap = True
+            continue
+        opens_next = number in starts or (number + 1 in starts and _counts_cycles(row, first))
+        has_readings = _holds_readings(row, first)
+        if opens_next or not any(row[:first]) or (not has_readings and (after_gap or _is_setting(row))):
+            break
+        own.append(number)
+        after_gap = False
+    while own and not any(rows[own[-1]][first:]) and not roles.is_well(rows[own[-1]][0]):  # the next table's title
+        del own[-1]
+    return own
+
+
+def _is_setting(row: Row) -> bool:
+    return row[0].endswith(":") or (roles.names_time(row[0]) and any(map(LOOKS_LIKE_TIME.match, row)))
+
+
+def _counts_cycles(row: Row, first: int) -> bool:
+    cells = [cell for cell in row[first:] if cell]
+    return len(cells) > 1 and cells == [str(number + 1) for number in range(len(cells))]
+
+
+def _without_counters(rows: list[Row], first: int, aside: Table) -> tuple[str, list[Row]]:
+    """Of the `rows` above the times, those that do not count the cycles; and the well whose name such a count has."""
+    labels = [" ".join(row[:first]).strip() for row in rows if _counts_cycles(row, first)]
+    if labels and (note := "the rows that count the cycles are left out") not in aside.notes:
+        aside.notes.append(note)
+    return next(filter(roles.is_well, labels), ""), [row for row in rows if not _counts_cycles(row, first)]
+
+
+def _name_lines_without_time(rows: list[Row], start: int, stop: int, aside: Table) -> None:
+    """Warn of rows of numbers between the tables, as they may be readings."""
+    numeric = [k for k in range(start, stop) if sum(map(is_value, rows[k])) >= FEWEST_TIMES]
+    if len(numeric) > 1:
+        aside.lose(f"lines {numeric[0] + 1} to {numeric[-1] + 1} have no row of times above them, and are left out")
+
+
+def _turned(times: Row, readings: list[Row], first: int, aside: Table) -> dict[int, list[Row]]:
+    """By the column where it starts, each read as a header and rows."""
+    time = times[first - 1] if roles.names_time(times[first - 1]) else "time"
+    header = [time, *_names([row[:first] for row in readings], aside)]
+    columns = [
+        list(cells) for cells in itertools.zip_longest(*(row[first:] for row in (times, *readings)), fillvalue="")
+    ]
+    starts = [*_starts(times[first:])[:-1], len(columns)]
+    return {first + start: [header, *filter(any, columns[start:stop])] for start, stop in itertools.pairwise(starts)}
+
+
+def _names(labels: list[Row], aside: Table) -> Row:
+    """A name for each row from its `labels`. A well's letter and number are joined; words do without numbers."""
+    if all(len(row) > 1 and roles.is_well(row[0] + row[1]) for row in labels):
+        labels = [[row[0] + row[1], *row[2:]] for row in labels]
+    names = ["/".join(cell for cell in row if cell and not is_value(cell)) for row in labels]
     if len(set(names) - {""}) < len(names):
-        names = [f"row {'/'.join(cells)}" for cells in every]
-    time = times[labels - 1] if roles.names_time(times[labels - 1]) else "time"
-    return [[time, *names], *itertools.zip_longest(*(row[labels:] for row in (times, *readings)), fillvalue="")]
+        return [name if row == [name] else f"row {'/'.join(filter(None, row))}" for name, row in zip(names, labels)]
+    if count := sum(is_value(cell) for row in labels for cell in row):
+        aside.notes.append(f"{count} numbers among the labels of the rows are left out")
+    return names
+
+
+def _block(above: list[str], first_line: int, table: list[Row], separator: str, title: str) -> Block:
+    """A turned `table` as text, under the lines that stood `above` it."""
+    separator = "\t" if separator == SPACES else separator
+    text = io.StringIO()
+    text.writelines(f"{line}\n" for line in above)
+    csv.writer(text, delimiter=separator, lineterminator="\n").writerows(table)
+    return Block(text.getvalue(), first_line, TextLayout(separator, table[0], len(above) + 1, header=len(above)), title)

@@ -8,17 +8,18 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from latentdyn.io.columns.markers import stands_apart
 from latentdyn.io.delimited.sniffing import SPACES, TextLayout, split
-from latentdyn.io.table import Table, distinct
+from latentdyn.io.numbers import stands_apart
+from latentdyn.io.table import CODED, Table, distinct
 
 
 class Vendor(NamedTuple):
-    """`layout` gives None for other files. `amend` gets the table and the lines above its data."""
+    """`layout` gives None for other files. `amend` gets the table and the lines above its data; `title` gets those."""
 
     name: str
     layout: Callable[[list[str]], TextLayout | None]
     amend: Callable[[Table, list[str]], None]
+    title: Callable[[list[str]], str] = lambda lines: ""
 
 
 def _separator_in(line: str) -> str:
@@ -83,14 +84,13 @@ def _ndbc_layout(lines: list[str]) -> TextLayout | None:
 
 def _ndbc_amend(table: Table, _: list[str]) -> None:
     """Live files write MM for no reading. Archives write nines, as many as the column is wide."""
-    frame = table.frame
     table.hints |= {"timezone": "UTC"}
-    for name in frame.columns[4:]:
-        column = frame[name].mask(frame[name] == "MM")
+    for name, column in table.frame.iloc[:, 4:].items():
         values = pd.to_numeric(column, errors="coerce")
         top, rest = values.max(), values[values < values.max()].to_numpy(float)
         nines = top in (99, 999, 9999, 99999) and (not len(rest) or stands_apart(top, rest)) and name != "mm"
-        frame[name] = column.mask(values == NDBC_MISSING.get(name, top if nines else np.inf))
+        code = NDBC_MISSING.get(str(name), top if nines else np.inf)
+        table.clear_cells(str(name), (column == "MM") | (values == code), CODED)
 
 
 def _rdb_layout(lines: list[str]) -> TextLayout | None:
@@ -141,7 +141,54 @@ def _seabird_amend(table: Table, comments: list[str]) -> None:
         )
 
 
+def _biolector_layout(lines: list[str]) -> TextLayout | None:
+    for k, line in enumerate(lines[:200]):
+        if match := re.match(r'(?i)"?READING"?([;,\t])"?WELLNUM\b.*FILTERSET.*AMPLITUDE', line):
+            return TextLayout(match[1], split(line, match[1]), k + 1)
+    return None
+
+
+def _biolector_amend(table: Table, above: list[str]) -> None:
+    """Rows C1, C2 and so on read the wells. Each filter set measures another quantity, which the settings name."""
+    kind, well, filter_set = (str(table.find(name)) for name in ("READING", "WELLNUM", "FILTERSET"))
+    is_other = (table.frame[kind].notna() & table.frame[well].isna()).to_numpy()
+    if is_other.any():
+        table.clear_rows(is_other, f"{is_other.sum()} rows of references and remarks have no well, and are left out")
+    table.hints["series"] = well
+    table.codes.add(filter_set)
+    if table.frame[filter_set].nunique() < 2:
+        return
+    names = dict(re.findall(r'(?m)^[ "]*(\d+)"?[;,\t]"?([^\W\d][^;,\t"]*)', "\n".join(above)))
+    numbers = sorted(table.frame[filter_set].dropna().unique())
+    labels = distinct([names.get(f"{number:g}", f"filter set {number:g}") for number in numbers])
+    for name in filter(None, map(table.find, ("AMPLITUDE", "PHASE"))):
+        column = table.frame.pop(name)
+        for number, label in zip(numbers, labels):
+            table.frame[f"{label} {name}"] = column.where(table.frame[filter_set] == number)
+
+
+def _softmax_layout(lines: list[str]) -> TextLayout | None:
+    for k, line in enumerate(lines[:-1]):
+        if match := re.match(r'"?Plate:"?([\t,;]).*TimeFormat.*Kinetic', line):
+            return TextLayout(match[1], split(lines[k + 1], match[1]), k + 2)
+    return None
+
+
+def _softmax_amend(table: Table, _: list[str]) -> None:
+    """Its clock is a stopwatch, which shows minutes and seconds in the first hour."""
+    time = table.frame.columns[0]
+    table.frame[time] = table.frame[time].replace(r"^(\d):(\d\d)$", r"0\1:\2", regex=True)
+    table.frame[time] = table.frame[time].replace(r"^(\d\d:\d\d)$", r"0:\1", regex=True)
+    table.hints["time"] = time
+
+
+def _softmax_title(above: list[str]) -> str:
+    return re.split(r"[\t,;]", above[-2])[1].strip('"')
+
+
 VENDORS = (
+    Vendor("BioLector", _biolector_layout, _biolector_amend),
+    Vendor("SoftMax Pro", _softmax_layout, _softmax_amend, _softmax_title),
     Vendor("Campbell TOA5", _toa5_layout, _toa5_amend),
     Vendor("Onset HOBO", _hobo_layout, _hobo_amend),
     Vendor("NOAA NDBC", _ndbc_layout, _ndbc_amend),

@@ -9,11 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from latentdyn.errors import DataError
-from latentdyn.io.cf import conventions
 from latentdyn.io.numbers import as_numbers
 from latentdyn.io.table import Table, spell_option, words
-from latentdyn.io.times import localising, parts, spelling
-from latentdyn.io.times.finding import DATE_WORDS, is_date, mostly, stated_pattern
+from latentdyn.io.times import counted, localising, parts, spelling
+from latentdyn.io.times.finding import DATE_WORDS, is_date, mostly, sample, stated_pattern
 from latentdyn.io.times.parts import as_text
 from latentdyn.io.times.spelling import Times
 
@@ -25,6 +24,8 @@ INTERVAL = re.compile(r"\d{4}-\d\d-\d\d[^/]*/(\d{4}-|P)")  # of ISO 8601, whose 
 DAY_AND_FRACTION = re.compile(r"(\d{4}-\d\d-\d\d)(\.\d+)")
 _UNIT_WORD = r"(?:(?:milli)?second|minute|hour|day|week|month|year)s?"
 UNIT_IN_NAME = re.compile(rf"(?:^(?={_UNIT_WORD})|[ _(\[/,])([mnuµμ]?s|secs?|mins?|h|hrs?|d|yr|{_UNIT_WORD})[)\]]?$")
+MINUTES_AND_SECONDS = re.compile(r"\d+:\d\d")
+SAYS_MINUTES = re.compile(r"(?i)(?<![:a-z])(mm?|min):(ss?|sec)")
 DIGITS = {"Y": 4, "j": 3, **dict.fromkeys("ymdHMS", 2)}  # that each directive of a format takes
 
 
@@ -58,7 +59,7 @@ def _unit_of_numbers(table: Table, name: str) -> str | None:
     """The unit that a column of times states: as such, or in a name like "time (min)", "time_min" or "minutes"."""
     stated = table.unit(name).strip()
     if stated:
-        return None if conventions.SINCE.match(stated) else stated
+        return None if counted.SINCE.match(stated) else stated
     named = UNIT_IN_NAME.search(name.lower())
     return named[1] if named else None
 
@@ -68,6 +69,8 @@ def _ends_intervals(columns: list[pd.Series]) -> bool:
     if any({"ending", "end"} & set(words(str(column.name))) for column in columns):
         return True
     clock = columns[-1].head(5000)
+    if clock.dtype.kind == "m":
+        return bool(clock.min() > pd.Timedelta(0) and clock.max() == pd.Timedelta(days=1))
     if clock.dtype.kind in "iuf":
         return (
             len(columns) > 1 and clock.min() > 0 and clock.max() in (24, 2400) and "day" not in words(str(clock.name))
@@ -108,6 +111,14 @@ def _one_column(
         return typed
     if mostly(column, spelling.CLOCK_ONLY.fullmatch) and is_date(column):  # 17.11.21 is a date here.
         return spelling.from_text(as_text(column) + " 00:00", where, asked, usual, series)
+    if (
+        mostly(column, spelling.DURATION.fullmatch)
+        and len({re.sub(r"[\d. ]", "", cell) for cell in sample(column)}) > 1
+    ):
+        lengths = pd.to_timedelta(as_text(column).str.replace("d", "D"), errors="coerce")
+        return Times((lengths / pd.Timedelta(hours=1)).to_numpy(float, na_value=np.nan), spelling.ELAPSED)
+    if mostly(column, MINUTES_AND_SECONDS.fullmatch) and SAYS_MINUTES.search(f"{name} {unit}"):
+        return Times(spelling.seconds_of(as_text(column).str.strip()) / 60 / 3600, spelling.ELAPSED)
     numbers = None if mostly(column, spelling.LOOKS_LIKE_TIME.match) else as_numbers(table, name, report=False)
     if numbers is None and mostly(column, DAY_AND_FRACTION.fullmatch):
         day, fraction = (as_text(column).str.strip().str.extract(DAY_AND_FRACTION.pattern)[k] for k in (0, 1))
@@ -122,8 +133,8 @@ def _one_column(
         )
         return spelling.from_text(starts, where, asked, usual, series)
     numbers = np.where(np.isfinite(numbers), numbers, np.nan)
-    if conventions.SINCE.match(unit) and not asked and usual != "number":
-        stamps = conventions.dates(xr.Variable("row", numbers, table.attributes[name]))
+    if counted.SINCE.match(unit) and not asked and usual != "number":
+        stamps = counted.dates(xr.Variable("row", numbers, table.attributes[name]))
         return spelling.from_stamps(pd.Series(stamps), where, f"as {unit}")
     chosen = asked or (usual if usual == "number" else _guess_number_format(table, name, numbers, usual))
     if chosen in EPOCHS:

@@ -1,5 +1,6 @@
 """Which columns of a table hold its time."""
 
+import contextlib
 import re
 from collections.abc import Callable, Collection
 from typing import Any
@@ -24,7 +25,8 @@ CLOCK_NAMES |= {zone.lower() for zone in OFFSETS}
 
 def sample(column: pd.Series) -> list[str]:
     """About a hundred cells from all over the column, as text."""
-    return [str(cell).strip() for cell in column.iloc[np.arange(0, len(column), len(column) // 100 + 1)].dropna()]
+    cells = column.iloc[:: len(column) // 100 + 1].dropna()
+    return [str(cell).strip() for cell in cells]
 
 
 def mostly(column: pd.Series, test: Callable[[str], Any]) -> bool:
@@ -97,7 +99,7 @@ def _parts(table: Table, clocks: list[str]) -> list[str]:
     return parts + (clocks[:1] or _numeric_clock(table)) if len(parts) == 3 else parts
 
 
-def _runs_one_way(column: pd.Series) -> bool:
+def runs_one_way(column: pd.Series) -> bool:
     steps = np.diff(pd.to_numeric(column.head(5000), errors="coerce").dropna().to_numpy(float))
     return max((steps >= 0).sum(), (steps <= 0).sum()) >= 0.75 * len(steps)
 
@@ -113,6 +115,15 @@ def _are_one_clock(columns: pd.DataFrame) -> bool:
     return bool(columns.sub(columns.iloc[:, 0], axis=0).std().max() < 1e-3 * columns.iloc[:, 0].std())
 
 
+def time_if_any(table: Table, declared: Any = None) -> list[str]:
+    """The `declared` columns of time if the table has them, or else those that are found; or none."""
+    with contextlib.suppress(DataError):
+        return table.columns(declared, "time")
+    with contextlib.suppress(DataError):
+        return find_time(table)
+    return []
+
+
 def find_time(table: Table) -> list[str]:
     """By preference: dates, with a clock if they lack one; year, month and so on; a column named like a time.
 
@@ -126,7 +137,7 @@ def find_time(table: Table) -> list[str]:
     named = [
         name
         for name in frame
-        if names_time(name) and (name.strip()[0] != "T" or words(name) != ["t"] or _runs_one_way(frame[name]))
+        if names_time(name) and (name.strip()[0] != "T" or words(name) != ["t"] or runs_one_way(frame[name]))
     ]
     plain = [name for usual in PLAIN_NAMES for name in named if " ".join(words(name)) == usual]
     if not dates and table.from_file:
@@ -156,6 +167,7 @@ def find_time(table: Table) -> list[str]:
         return [days[0], clocks[0]]
     candidates = dates or plain[:1] or clocks or named
     candidates = candidates or [name for name in frame if is_date(frame[name].dropna().head(1))]
+    candidates = candidates or [name for name in frame.columns[:1] if mostly(frame[name], spelling.DURATION.fullmatch)]
     if len(candidates) == 1 or (candidates and _are_one_clock(frame[candidates])):
         return candidates[:1]
     if not candidates and frame.columns[0] == "column 1" and _only_rises(frame["column 1"]):

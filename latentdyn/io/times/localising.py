@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from latentdyn.errors import DataError
+from latentdyn.io.numbers import is_text
 from latentdyn.io.roles import squashed
 from latentdyn.io.table import Table, spell_option
 from latentdyn.io.times import spelling
@@ -33,6 +34,8 @@ NAME_IT = f"name the zone with {spell_option('timezone')}, such as Europe/Rome o
 def without_abbreviations(table: Table, names: list[str], time_format: str | None) -> tuple[Table, pd.Series | None]:
     """The table without the zones' abbreviations in its last column of time, and each row's abbreviation if any."""
     column = table.frame[names[-1]]
+    if "%" not in (time_format or "") and is_text(column) and (moved := spelling.with_zones_last(column)) is not column:
+        column, table = moved, dataclasses.replace(table, frame=table.frame.assign(**{names[-1]: moved}))
     if "%Z" not in (time_format or "") and mostly(column, lambda cell: ":" in cell and ABBREVIATION.search(cell)):
         text = column.astype("string")
         frame = table.frame.assign(**{names[-1]: text.str.replace(ABBREVIATION.pattern, "", regex=True)})

@@ -46,9 +46,13 @@ def assembled(
         or compact_format(first)
         or stated_pattern(table, names[0])
     ):
-        return spelling.from_text(
+        read = spelling.from_text(
             _date_text(table, names[0]) + " " + _clock_text(table, names[1:]), where, order, usual, series
         )
+        return read._replace(values=read.values + _later_days(table, names[1:]))
+    if len(names) == 2 and table.frame[names[1]].dtype.kind == "m":
+        hours = (table.frame[names[1]] / pd.Timedelta(hours=1)).to_numpy(float, na_value=np.nan)
+        return Times(24 * _numbers(table, names[0], names) + hours, spelling.ELAPSED)
     if len(names) == 2 and mostly(table.frame[names[1]], spelling.CLOCK_ONLY.fullmatch):
         return Times(24 * _numbers(table, names[0], names) + _seconds(table, names[1:]) / 3600, spelling.ELAPSED)
     ordinal = squashed(names[1]) in (*DAY_OF_YEAR, *PARTS[2].split())
@@ -61,7 +65,15 @@ def assembled(
         )
     else:
         dates = spelling.from_parts(year, *[*rest, ones][:2])
-    return Times(dates + spelling.as_durations(_seconds(table, clock)), "as its parts, year first")
+    time_of_day = spelling.as_durations(_seconds(table, clock))
+    return Times(dates + time_of_day + _later_days(table, clock), "as its parts, year first")
+
+
+def _later_days(table: Table, clock: list[str]) -> Array:
+    """The whole days in a clock of durations, which may pass midnight."""
+    if not clock or table.frame[clock[0]].dtype.kind != "m":
+        return np.zeros(len(table.frame), "timedelta64[us]")
+    return table.frame[clock[0]].dt.floor("D").to_numpy("timedelta64[us]")
 
 
 def _clock_text(table: Table, names: list[str]) -> pd.Series:
@@ -93,7 +105,7 @@ def _seconds(table: Table, names: list[str]) -> Array:
         return np.zeros(len(table.frame))
     column, stated = table.frame[names[0]], f"{squashed(names[0])} {table.unit(names[0]).lower()}".split()
     if column.dtype.kind == "m":
-        seconds = (column / pd.Timedelta(seconds=1)).to_numpy(float, na_value=np.nan)
+        seconds = (column / pd.Timedelta(seconds=1)).to_numpy(float, na_value=np.nan) % 86_400
     elif mostly(column, spelling.CLOCK_START.match) or (numbers := as_numbers(table, names[0], report=False)) is None:
         seconds = spelling.seconds_of(_joined(table, names))
     elif len(names) == 1 and ({"hhmm", "hhmmss"} & set(stated) or np.nanquantile(numbers, 0.9) > 24):

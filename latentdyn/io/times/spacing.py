@@ -11,7 +11,7 @@ import pandas as pd
 from latentdyn.errors import DataError
 from latentdyn.io.table import Table, distinct, spell_option
 from latentdyn.io.times import spelling
-from latentdyn.io.times.finding import find_time
+from latentdyn.io.times.finding import time_if_any
 
 CALENDAR_STEPS = {"M": 1, "y": 12}  # in months
 
@@ -22,8 +22,7 @@ def add_implied_time(table: Table, options: Mapping[str, Any]) -> None:
     if start is None and interval is None:
         if options.get("time") or not (interval := _stated_interval(table)):
             return
-        with contextlib.suppress(DataError):
-            find_time(table)
+        if time_if_any(table):
             return
         start, first = table.preamble.quantity("start"), table.frame.iloc[:, 0]
         if first.is_monotonic_increasing and first.is_unique and not _counts_rows(first):  # It may be the true time.
@@ -35,9 +34,8 @@ def add_implied_time(table: Table, options: Mapping[str, Any]) -> None:
     if _counts_rows(table.frame.iloc[:, 0]):
         table.codes.add(table.frame.columns[0])
     name = distinct([*table.frame, "time"])[-1]
-    table.frame[name] = _spaced(
-        start, interval or _stated_interval(table), count, options.get("time_format"), table.source
-    )
+    time = _spaced(start, interval or _stated_interval(table), count, options.get("time_format"), table.source)
+    table.reshape(table.frame.assign(**{name: time}))
     table.hints["time"] = name
     table.notes.append(f"the rows are taken to be {interval} apart, from {start or 0}")
 

@@ -19,12 +19,15 @@ _WORDY = (
 )
 _DATE = r"(\d{1,4})([-/.])(\d\d?)[-/.](\d{4}|\d\d?)(?!\d)"
 _CLOCK = r"(\d+)[:.h](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))?"
-CLOCK_ONLY = re.compile(r"(\d+:\d\d(:\d\d([.,]\d+)?)?|\d\d?\.\d\d\.\d\d)( ?[AaPp]\.?[Mm]\.?)?")
+_DAYS = r"(?:(\d+)(?:\.| days?,? )(?=\d\d?:\d\d:\d\d))?"  # before a clock: "1.02:30:00" or "1 day, 2:30:00"
+DURATION = re.compile(r"(\d+(\.\d+)? ?(d|h|min|sec|ms|s) ?)+")  # "1 h 15 min"
+CLOCK_ONLY = re.compile(rf"({_DAYS}\d+:\d\d(:\d\d([.,]\d+)?)?|\d\d?\.\d\d\.\d\d)( ?[AaPp]\.?[Mm]\.?)?")
 CLOCK_START = re.compile(r"\d+[:h]\d\d|\d\d?\.\d\d\.\d\d")
 DATED = re.compile(rf"({_DATE}|\d{{4}}-\d\d$|\d{{8}}[T:_]\d\d+|{_WORDY})")
 LOOKS_LIKE_TIME = re.compile(rf"{DATED.pattern}([ T_,]+[\d:.,+\-Z ]*([AP]M|UTC)?|[\d, :]*)|{CLOCK_ONLY.pattern}")
 _ZONE = r"(?<=[\dMm.])\s*(Z|(?:UTC|GMT)?\s?[+-]\d\d?(?::?\d\d)?|(?<= )[A-Z]{3,4})$"
 _SPACED = re.compile(r"^(\d{1,4}) (\d\d?) (\d{4}|\d\d?)(?= |$)")
+_ZONE_BEFORE_YEAR = r"(:\d\d(?: [AP]M)?) +((?![AP]M)[A-Z]{3,5}|(?:UTC|GMT)?[+-][\d:]+) +(\d{4})\s*$"
 _OFFSET = r"[+-]\d\d:?\d\d$"
 ORDERS = {"dmy": (2, 1, 0), "mdy": (2, 0, 1), "ymd": (0, 1, 2)}  # where the year, month and day stand
 COMPACT = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by number of digits
@@ -89,12 +92,30 @@ def from_text(texts: pd.Series, where: str, time_format: str | None, usual: str 
         if (parsed := _iso(texts, where)) is not None:
             return parsed
     elif sample.map(lambda text: bool(CLOCK_ONLY.fullmatch(text))).mean() > 0.5:
-        return Times(seconds_of(texts.str.strip()) / 3600, ELAPSED)
+        return Times(_elapsed_seconds(texts.str.strip()) / 3600, ELAPSED)
     if usual and "%" in usual and not time_format:
         parsed = from_text(texts, where, usual, None, series)
         if not (pd.isna(parsed.values) & texts.notna()).any():
             return parsed
     return _spelled(texts.str.strip(), where, time_format, usual, series)
+
+
+def with_zones_last(texts: pd.Series) -> pd.Series:
+    """Java and Unix print "Fri Mar 01 12:00:00 CET 2024". All other spellings have the zone at their end."""
+    if not texts.dropna().head(50).astype(str).map(re.compile(_ZONE_BEFORE_YEAR).search).notna().any():
+        return texts
+    return texts.astype(object).str.replace(_ZONE_BEFORE_YEAR, r"\1 \3 \2", regex=True)
+
+
+def _elapsed_seconds(clocks: pd.Series) -> Array:
+    """A stopwatch shows 59:30 and then 1:00:00. There the shorter clocks are minutes and seconds."""
+    seconds = seconds_of(clocks)
+    is_short = (clocks.str.count(":") == 1).fillna(False).to_numpy(bool)
+    if is_short.any() and not is_short[~np.isnan(seconds)].all():
+        by_stopwatch = np.where(is_short, seconds / 60, seconds)
+        if (np.diff(by_stopwatch) < 0).sum() < (np.diff(seconds) < 0).sum():
+            return by_stopwatch
+    return seconds
 
 
 def _by_format(texts: pd.Series, time_format: str) -> pd.Series:
@@ -133,13 +154,17 @@ def _iso(texts: pd.Series, where: str) -> Times | None:
 def seconds_of(clocks: pd.Series) -> Array:
     """The seconds that each clock shows, or NaN."""
     codes, uniques = pd.factorize(clocks)
-    parts = pd.Series(uniques, dtype="string").str.extract(rf"^(?:{_CLOCK}|(\d\d?))?\s?(?:([AaPp])\.?[Mm]\.?)?($)")
-    hour, minute, second = (
-        parts[k].fillna(parts[3] if k == 0 else "0").fillna("0").str.replace(",", ".").astype(float) for k in range(3)
+    pattern = rf"^{_DAYS}(?:{_CLOCK}|(\d\d?))?\s?(?:([AaPp])\.?[Mm]\.?)?($)"
+    parts = pd.Series(uniques, dtype="string").str.extract(pattern)
+    parts.columns = pd.Index(["days", "hour", "minute", "second", "bare_hour", "half", "end"])
+    parts["hour"] = parts["hour"].fillna(parts["bare_hour"])
+    days, hour, minute, second = (
+        parts[name].fillna("0").str.replace(",", ".").astype(float) for name in ("days", "hour", "minute", "second")
     )
-    valid = parts[5].notna() & (minute < 60) & (second < 61) & (parts[4].isna() | (hour <= 12))
-    hour = hour.where(parts[4].isna(), hour % 12 + 12 * parts[4].isin(["P", "p"]))
-    return np.append((3600 * hour + 60 * minute + second).where(valid).to_numpy(float), np.nan)[codes]
+    valid = parts["end"].notna() & (minute < 60) & (second < 61) & (parts["half"].isna() | (hour <= 12))
+    hour = hour.where(parts["half"].isna(), hour % 12 + 12 * parts["half"].isin(["P", "p"]))
+    seconds = 86_400 * days + 3600 * hour + 60 * minute + second
+    return np.append(seconds.where(valid).to_numpy(float), np.nan)[codes]
 
 
 def _spelled(texts: pd.Series, where: str, order: str | None, usual: str | None, series: Array | None) -> Times:
@@ -230,12 +255,11 @@ def with_century(year: Array) -> Array:
 
 def from_parts(year: Array, month: Array, day: Array) -> Array:
     """Dates, NaT where impossible."""
-    year = with_century(year)
-    valid = (year >= 1000) & (year <= 9999) & (month >= 1) & (month <= 12) & (day >= 1) & (day <= 31)
-    valid &= (year + month + day) % 1 == 0
-    first = np.where(valid, 12 * (year - 1970) + month - 1, 0).astype(int).astype("datetime64[M]")
-    dates = first.astype("datetime64[D]") + np.where(valid, day - 1, 0).astype(int).astype("timedelta64[D]")
-    return np.where(valid & (dates.astype("datetime64[M]") == first), dates.astype("datetime64[us]"), NAT)
+    parts = pd.DataFrame({"year": with_century(year), "month": month, "day": day})
+    # pandas packs the parts into one number, in which a fraction or a third digit would spill into the next part.
+    fit = (parts % 1 == 0).all(axis=1) & parts.year.between(1000, 9999) & parts.month.between(1, 12)
+    fit &= parts.day.between(1, 31)
+    return pd.to_datetime(parts.where(fit), errors="coerce").to_numpy("datetime64[us]")
 
 
 def _dates(fields: pd.DataFrame, places: tuple[int, int, int]) -> Array:

@@ -34,7 +34,8 @@ def rows_of_a_wrong_clock(table: Table, dates: Array, series: Array, readable: A
             )
         wrong.append(own[fills])
     if len(found := np.concatenate(wrong)):
-        table.lose(f"{_described(found, dates)}; they are left out, as the clock must have jumped")
+        note = f"{_described(found, dates)}; they are left out, as the clock must have jumped"
+        table.clear_rows(np.isin(np.arange(len(dates)), found), note, costly=True)
     return found
 
 

@@ -1,0 +1,120 @@
+"""Columns of readings as series: the wells of a plate, or runs that share one column of time."""
+
+import dataclasses
+import itertools
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from latentdyn.errors import DataError
+from latentdyn.io import roles
+from latentdyn.io.columns.keys import label_array
+from latentdyn.io.limits import SIDES, limit_name
+from latentdyn.io.table import EACH_COLUMN, Home, spell_option, unit_in_name
+from latentdyn.io.tidy import ONLY_SERIES, Tidy
+from latentdyn.units import are_same, unit_of
+
+WELL = re.compile(rf"(?:^|(?<=[ _/])){roles.WELL.pattern}(?:$|(?=[ _])|/.*)")
+UNNAMED = "value"  # the channel, where the names of the columns give none
+EDGES = " _-:#./"
+Titled = Mapping[str, tuple[str, str]]
+
+
+def as_series(tidy: Tidy, titled: Titled) -> Tidy:
+    """The data with a series for each well or run. Channels of none, such as a plate's temperature, go with all.
+
+    `titled` is as in `Table`.
+    """
+    data = tidy.data
+    parted = _parted([str(name) for name in data.data_vars if data[name].count()], titled)
+    by_series: dict[str, dict[str, str]] = {}
+    for name, (series, channel) in parted.items():
+        if by_series.setdefault(series, {}).setdefault(channel, name) != name:
+            raise DataError(
+                f"{by_series[series][channel]!r} and {name!r} of {data.source} would both be the channel {channel!r} "
+                f"of the series {series!r}; rename one, or leave out {spell_option('series')}"
+            )
+    shared = [name for name in data.variables if name not in parted and (name in data.coords or data[name].count())]
+    frame = pd.DataFrame({name: variable.values for name, variable in data.variables.items()})
+    has_channel = frame[list(parted)].notna().T.groupby([channel for _, channel in parted.values()]).any().T
+    parts, attributes, moved, count = [], {name: data[name].attrs for name in shared}, {}, 0  # type: ignore[var-annotated]
+    for series, channels in by_series.items():
+        names = {old: new for new, old in channels.items()}
+        names |= _companions(names, data)
+        is_read = (has_channel[list(channels)].any(axis=1) | ~has_channel.any(axis=1)).to_numpy()
+        own = frame.loc[is_read, [name for name in shared if not _is_companion(name, parted)] + list(names)]
+        labels = own.series.map(lambda label, series=series: series if label == ONLY_SERIES else f"{label}/{series}")
+        parts.append(own.rename(columns=names).assign(series=labels))
+        place = np.append(np.where(is_read, count + np.cumsum(is_read) - 1, -1), -1)
+        count += len(own)
+        for old, new in names.items():
+            _share_attributes(attributes, new, old, data)
+            moved.setdefault(new, []).extend(Home(home.column, place[home.rows]) for home in tidy.homes(old))
+    whole = pd.concat(parts, ignore_index=True)
+    variables = {name: ("obs", label_array(column.to_numpy()), attributes[name]) for name, column in whole.items()}
+    channels = {channel for _, channel in parted.values()} | {name for name in shared if name in data.data_vars}  # type: ignore[assignment]
+    result = xr.Dataset(variables, attrs=data.attrs).set_coords([name for name in variables if name not in channels])
+    note = f"{len(parted)} columns are read as {len(by_series)} series"
+    if of_all := [name for name in shared if name in data.data_vars]:
+        note += f"; {of_all[:6]} go with each"
+    options = tidy.options | {"series": EACH_COLUMN}
+    return dataclasses.replace(tidy, data=result, notes=[*tidy.notes, note], options=options, moved=moved)
+
+
+def _parted(names: list[str], titled: Titled) -> dict[str, tuple[str, str]]:
+    """By column, its series and its channel: from a well in its name, a run, its table's title, or the whole name."""
+    for pattern in (WELL, roles.RUN):
+        # Of several, the last: a title such as "Plate A2" may come before the well.
+        found = {name: matches[-1] for name in names if (matches := list(pattern.finditer(name)))}
+        if len(found) == len(names) or (pattern is WELL and 2 * len(found) >= len(names)):
+            return {
+                name: (match[0].partition("/")[0], _joined(name[: match.start()], name[match.end() :]) or UNNAMED)
+                for name, match in found.items()
+            }
+    if all(name in titled for name in names):
+        return {name: titled[name] for name in names}
+    words = [name.split() for name in names]
+    opening = " ".join(_shared_start(words))
+    ending = " ".join(_shared_start([own[::-1] for own in words])[::-1])
+    channel = _joined(opening, ending)
+    channel = channel if re.match(r"[^(\[]", channel) else _joined(UNNAMED, channel)
+    return {name: (name.removeprefix(opening).removesuffix(ending).strip() or name, channel) for name in names}
+
+
+def _shared_start(names: list[list[str]]) -> list[str]:
+    """The words with which several names all open."""
+    alike = itertools.takewhile(lambda words: len(words) > 1 and len(set(words)) == 1, zip(*names))
+    return [words[0] for words in alike]
+
+
+def _joined(before: str, after: str) -> str:
+    return f"{before.strip(EDGES)} {after.strip(EDGES)}".strip()
+
+
+def _companions(names: Mapping[str, str], data: xr.Dataset) -> dict[str, str]:
+    """The new names of the limits and the error bars of some channels, which get new `names`."""
+    return {
+        str(name): new + str(name).removeprefix(old)
+        for old, new in names.items()
+        for name in data.coords
+        if _is_companion(name, [old])
+    }
+
+
+def _is_companion(name: Any, channels: Any) -> bool:
+    channel, _, ending = str(name).rpartition("_")
+    return channel in channels and (name in (limit_name(channel, side) for side in SIDES) or ending in roles.ERRORS)
+
+
+def _share_attributes(attributes: dict[Any, Any], new: str, old: str, data: xr.Dataset) -> None:
+    """Give the `new` variable the attributes of its first column. The `old` one must be in the same unit."""
+    own = data[old].attrs | ({"units": unit} if (unit := unit_in_name(new)) else {})
+    if not are_same(unit_of(attributes.setdefault(new, own)), unit_of(own)):
+        raise DataError(
+            f"{old!r} of {data.source} is in another unit than the columns before it, so they are no series of one "
+            f"channel; remove those of other quantities, or leave out {spell_option('series')}"
+        )
