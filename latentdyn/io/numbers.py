@@ -54,7 +54,7 @@ def is_text(column: pd.Series) -> bool:
     return column.dtype.kind not in "biufmM"
 
 
-def _parsed(texts: pd.Series, decimal: str) -> pd.Series:
+def parsed(texts: pd.Series, decimal: str) -> pd.Series:
     """The texts as numbers, or NaN. A star or a hash after a number says how it was got, and is dropped."""
     texts = (
         texts.str.replace("−", "-")
@@ -77,11 +77,11 @@ def as_numbers(table: Table, name: str, missing: Iterable[Any] = (), report: boo
     codes, uniques = pd.factorize(column)
     texts = pd.Series([unicodedata.normalize("NFKC", str(text)).strip() for text in uniques], dtype=object)
     blank = texts.isin([*BLANKS, *map(str, missing)]).to_numpy()
-    values = _parsed(texts, table.decimal) if len(texts) else texts.astype(float)
+    values = parsed(texts, table.decimal) if len(texts) else texts.astype(float)
     if len(texts) and values[~blank].isna().all():
         parts = texts[~blank].str.extract(f"^{_WITH_UNIT.pattern}$")
         if len(parts) > 1 and parts[1].nunique(dropna=False) == 1 and parts[1].notna().all():
-            values = _parsed(parts[0], table.decimal).reindex(texts.index)
+            values = parsed(parts[0], table.decimal).reindex(texts.index)
             table.attributes.setdefault(name, {}).setdefault("units", parts[1].iloc[0])
     signs, limits = _limits(texts, table.decimal)
     if name not in table.numeric and values.isna().all() and _are_bands(signs[~blank], limits[~blank]):
@@ -116,7 +116,7 @@ def _limits(texts: pd.Series, decimal: str) -> tuple[np.ndarray, np.ndarray]:
         if len(texts)
         else pd.DataFrame({0: [], 1: []}, dtype=object)
     )
-    limits = _parsed(parts[1], decimal).to_numpy(float) if len(texts) else np.empty(0)
+    limits = parsed(parts[1], decimal).to_numpy(float) if len(texts) else np.empty(0)
     return parts[0].map({"≤": "<", "≥": ">"}).fillna(parts[0]).to_numpy(object), limits
 
 

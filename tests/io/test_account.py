@@ -110,6 +110,13 @@ def test_any_level_of_compression_is_read(opened, pack):
     assert opened(pack(TABLE.to_csv(index=False).encode())).data.x.values.tolist() == LEVELS.tolist()
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_an_empty_file_is_refused_and_nothing_is_logged(opened, caplog, encoding):
+    with pytest.raises(ld.DataError, match="no rows"):
+        opened("".encode(encoding))
+    assert not caplog.records
+
+
 def test_a_named_encoding_holds_or_is_refused(opened):
     text = TABLE.rename(columns={"x": "°C"}).to_csv(index=False)
     assert list(opened(text.encode("utf-8-sig"), encoding="utf-8").data) == ["°C", "y"]

@@ -229,11 +229,14 @@ BOTH = {"OD": "OD", "GFP": "GFP"}
         (ROW_SETTINGS + across("OD") + "End Time:,22/01/2015 10:18:25\n", {"OD": "value"}, SECONDS),
         (ROW_SETTINGS + across("OD", 30) + across("GFP", 30) + matrix("Blank", ",", "<>"), BOTH, SECONDS),
         (ROW_SETTINGS + cycles_down("OD") + cycles_down("GFP") + "End Time:,22/01/2015 10:18\n", BOTH, SECONDS),
+        ((down("OD") + down("GFP")).replace("T° GFP", '"T° 485,528"').replace("\t", ","), BOTH, SECONDS / 3600),
+        (down("OD") + down("GFP").replace("Time", "TIME"), BOTH, SECONDS / 3600),
+        (across("OD").replace(",6300", ',"6,300.0"'), {"OD": "value"}, SECONDS),
         (reads_in_one_row("\n"), BOTH, SECONDS / 3600),
         (reads_in_one_row("\n\n"), BOTH, SECONDS / 3600),
         (lines([["", *WELLS], *([f"{t}s", *row] for t, row in zip(SECONDS, READS["OD"]))]), {"OD": "value"}, SECONDS),
     ],
-    ids="one stopped between halves across planned cycles one_row spaced suffixed".split(),
+    ids="one stopped between halves across planned cycles commas capitals thousands one_row spaced suffixed".split(),
 )
 def test_a_plates_wells_are_channels_or_else_series(opened, text, names, times):
     found = curves(opened(text).data)

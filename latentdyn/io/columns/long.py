@@ -83,7 +83,7 @@ def _names_quantities(table: Table, name: str, series: Array) -> bool:
         return bool(table.frame[name].groupby(series).nunique().max() > 1)
     head, series = table.frame.head(5000), series[:5000]
     codes = pd.factorize(head[name])[0]
-    takes_turns = ((np.diff(codes) != 0) & (np.diff(series) == 0)).mean() > 0.8
+    takes_turns = ((np.diff(codes) != 0) & (np.diff(series) == 0)).sum() > 0.8 * (len(codes) - 1)
     if not (table.from_file and takes_turns and codes.max() < min(MOST_FILTERS, len(head) / 5)):
         return False
     if roles.are_calendar_words(head[name]):

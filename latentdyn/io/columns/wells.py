@@ -12,6 +12,7 @@ import xarray as xr
 
 from latentdyn.errors import DataError
 from latentdyn.io import roles
+from latentdyn.io.account import filled
 from latentdyn.io.columns.keys import label_array
 from latentdyn.io.limits import SIDES, limit_name
 from latentdyn.io.table import EACH_COLUMN, Home, spell_option, unit_in_name
@@ -30,7 +31,10 @@ def as_series(tidy: Tidy, titled: Titled) -> Tidy:
     `titled` is as in `Table`.
     """
     data = tidy.data
-    parted = _parted([str(name) for name in data.data_vars if data[name].count()], titled)
+    columns = [str(name) for name in data.data_vars if filled(data.variables[name].values)]
+    if not columns:
+        raise DataError(f"{data.source} has no column with readings; check that it is the right file, and complete")
+    parted = _parted(columns, titled)
     by_series: dict[str, dict[str, str]] = {}
     for name, (series, channel) in parted.items():
         if by_series.setdefault(series, {}).setdefault(channel, name) != name:

@@ -10,6 +10,7 @@ from latentdyn.errors import DataError
 from latentdyn.io import roles
 from latentdyn.io.delimited.blocks import Block
 from latentdyn.io.delimited.sniffing import SPACES, TextLayout, is_value, split
+from latentdyn.io.numbers import parsed
 from latentdyn.io.table import Table, spell_option
 from latentdyn.io.times.spelling import DURATION, LOOKS_LIKE_TIME
 
@@ -41,8 +42,8 @@ def _first_time(row: Row, any_label: bool) -> int | None:
         return first
     if not is_named:
         return None
-    numbers = pd.to_numeric(pd.Series([time.replace(",", ".") for time in read]), errors="coerce")
-    return first if numbers.is_monotonic_increasing else None
+    texts = pd.Series(read, dtype=object)
+    return first if any(parsed(texts, decimal).is_monotonic_increasing for decimal in ".,") else None
 
 
 def _starts(times: Row) -> list[int]:

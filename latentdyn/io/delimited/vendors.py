@@ -143,7 +143,7 @@ def _seabird_amend(table: Table, comments: list[str]) -> None:
 
 def _biolector_layout(lines: list[str]) -> TextLayout | None:
     for k, line in enumerate(lines[:200]):
-        if match := re.match(r'(?i)"?READING"?([;,\t])"?WELLNUM\b.*FILTERSET.*AMPLITUDE', line):
+        if match := re.match(r'(?i)"?READING[" ]*([;,\t])[" ]*WELLNUM\b.*FILTERSET.*AMPLITUDE', line):
             return TextLayout(match[1], split(line, match[1]), k + 1)
     return None
 
@@ -156,20 +156,24 @@ def _biolector_amend(table: Table, above: list[str]) -> None:
         table.clear_rows(is_other, f"{is_other.sum()} rows of references and remarks have no well, and are left out")
     table.hints["series"] = well
     table.codes.add(filter_set)
-    if table.frame[filter_set].nunique() < 2:
+    used = pd.to_numeric(table.frame[filter_set], errors="coerce")
+    if used.nunique() < 2:
         return
     names = dict(re.findall(r'(?m)^[ "]*(\d+)"?[;,\t]"?([^\W\d][^;,\t"]*)', "\n".join(above)))
-    numbers = sorted(table.frame[filter_set].dropna().unique())
+    numbers = sorted(used.dropna().unique())
     labels = distinct([names.get(f"{number:g}", f"filter set {number:g}") for number in numbers])
     for name in filter(None, map(table.find, ("AMPLITUDE", "PHASE"))):
+        table.clear_cells(name, used.isna(), "have no filter set, and are left out", costly=True)
         column = table.frame.pop(name)
         for number, label in zip(numbers, labels):
-            table.frame[f"{label} {name}"] = column.where(table.frame[filter_set] == number)
+            table.frame[f"{label} {name}"] = column.where(used == number)
 
 
 def _softmax_layout(lines: list[str]) -> TextLayout | None:
     for k, line in enumerate(lines[:-1]):
         if match := re.match(r'"?Plate:"?([\t,;]).*TimeFormat.*Kinetic', line):
+            if not lines[k + 1].lstrip('"').startswith("Time"):
+                return None
             return TextLayout(match[1], split(lines[k + 1], match[1]), k + 2)
     return None
 

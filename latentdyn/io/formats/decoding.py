@@ -13,6 +13,8 @@ PADDING = "\0\x1a"  # what a logger leaves after its last line
 
 def decoded(raw: bytes, source: str, encoding: str | None) -> str:
     """The text, with a line feed at the end of each line. `encoding` is the one that the user named."""
+    if not raw.strip(b"\0\xef\xbb\xbf\xfe\xff"):  # The decoder takes no text at all for a failure, and logs it.
+        return ""
     decoder = UnicodeDammit(raw, user_encodings=[encoding] if encoding else ENCODINGS)
     if encoding and decoder.tried_encodings[1:]:
         raise DataError(f"{source} is not in the encoding {encoding!r}; give {spell_option('encoding')} another")

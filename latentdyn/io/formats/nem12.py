@@ -28,7 +28,7 @@ def read(text: str, source: str) -> Table:
                     "intervals; mend it, or the interval in the line 200 above"
                 )
             time = pd.date_range(cells[0], periods=count, freq=f"{minutes}min")
-            days.append(pd.DataFrame(keys | {"time": time, "value": pd.to_numeric(values), "null": quality[0] == "N"}))
+            days.append(pd.DataFrame(keys | {"time": time, "value": values, "null": quality[0] == "N"}))
         elif kind == "400":
             days[-1].loc[int(cells[0]) - 1 : int(cells[1]) - 1, "null"] = cells[2].startswith("N")
         elif kind not in OTHER_RECORDS and any(line):

@@ -109,6 +109,12 @@ def _part_occasions(table: Table) -> None:
         table.notes.append(f"{starts.sum()} resets or returns of an {name} start series of their own")
 
 
+def _set_times(table: Table, name: str, times: np.ndarray) -> None:
+    """Make a column of times plain numbers, so that more can be appended."""
+    table.clear_cells(name, np.isnan(times), "are no times, and are left out")
+    table.frame = table.frame.assign(**{name: times})
+
+
 def _append(table: Table, rows: np.ndarray, changes: dict[str, np.ndarray]) -> None:
     """Append doses like those in some `rows`. They have no readings and no covariates of their own."""
     kept = [name for name in map(table.find, ("ID", "series", "AMT", *CODES)) if name]
@@ -132,7 +138,8 @@ def _spread_infusions(table: Table, amount: str) -> None:
         edges = np.union1d(np.linspace(start, end, PIECES + 1), others[(start < others) & (others < end)])
         pieces.append([np.full(len(edges) - 1, row), (edges[1:] + edges[:-1]) / 2, rates[row] * np.diff(edges)])
     rows, middles, parts = np.hstack(pieces)
-    table.frame = table.frame.assign(**{time: times, amount: table.frame[amount].mask(rates > 0, 0)})
+    _set_times(table, time, times)
+    table.frame = table.frame.assign(**{amount: table.frame[amount].mask(rates > 0, 0)})
     _append(table, rows.astype(int), {time: middles, amount: parts})
     table.notes.append(f"{len(infused)} infusions are given in {len(rows)} small doses, as RATE says")
 
@@ -157,7 +164,7 @@ def _add_doses(table: Table) -> None:
         )
     rows = pd.Series(np.repeat(np.arange(len(count)), count.astype(int)))
     later = times[rows] + gap[rows] * (rows.groupby(rows).cumcount().to_numpy() + 1)
-    table.frame = table.frame.assign(**{time: times})
+    _set_times(table, time, times)
     _append(table, rows.to_numpy(), {time: later})
     table.notes.append(f"{len(rows)} doses are added, as ADDL and II say")
 

@@ -22,6 +22,10 @@ def stacked(tables: list[Table], source: str, options: Mapping[str, Any]) -> Tab
         return tables[0]
     times = [time_if_any(table, table.aliased(options.get("time"))) for table in tables]
     main = max(range(len(tables)), key=lambda k: (bool(times[k]), filled(tables[k].frame)))
+    for k, own in enumerate(times):
+        if own != times[main] and list(map(str.lower, own)) == list(map(str.lower, times[main])):
+            tables[k].rename(dict(zip(own, times[main])))
+            times[k] = times[main]
     kept = [k for k in range(len(tables)) if k == main or (times[k] and times[k] == times[main])]
     whole = _end_to_end({k: tables[k] for k in kept}, source) if kept[1:] else tables[main]
     whole.source = source

@@ -65,6 +65,7 @@ def unmask_clocks(table: Table) -> None:
     for name in dated if dated[1:] else ():
         if all(cell.startswith(DAYS_ZERO) for cell in sample(table.frame[name])):
             stamps = pd.to_datetime(table.frame[name], errors="coerce", format="ISO8601")
+            table.clear_cells(name, stamps.isna(), "are no clocks, and are left out")
             table.frame[name] = stamps - stamps.dt.normalize().min()
 
 
