@@ -10,7 +10,7 @@ from latentdyn.errors import DataError
 from latentdyn.io import roles
 from latentdyn.io.account import filled, refuse_loss
 from latentdyn.io.columns import candidates, channels, keys, long, stated, wells
-from latentdyn.io.shapes import days, dosing, side_by_side, stacking
+from latentdyn.io.shapes import day_times, days, dosing, side_by_side, stacking
 from latentdyn.io.table import Home, Table
 from latentdyn.io.tidy import Tidy
 from latentdyn.io.times import finding, spacing
@@ -30,7 +30,7 @@ def tidy_tables(tables: list[Table], source: str, options: Options, habits: Opti
             days.unfold(table)
         side_by_side.stack(table, options.get("time") or habits.get("time"))
     table = stacking.stacked(tables, source, {**habits, **options})
-    dosing.interpret(table, options.get("time"))
+    dosing.interpret(table, options.get("time") or habits.get("time"))
     finding.unmask_clocks(table)
     spacing.add_implied_time(table, options)
 
@@ -91,7 +91,9 @@ def _used_options(
     table: Table, settings: Options, row_keys: keys.Keys, long_columns: list[str], data: xr.Dataset
 ) -> dict[str, Any]:
     """What later data are read with."""
-    used = {key: settings.get(key) for key in ("missing", "timezone", "events", "decimal", "encoding")}
+    used = {
+        key: settings.get(key) for key in ("missing", "timezone", "events", "decimal", "encoding", day_times.TRANSLATED)
+    }
     used |= {
         "time": row_keys.time_columns,
         "series": row_keys.series_columns or settings.get("series"),

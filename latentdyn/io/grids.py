@@ -19,7 +19,7 @@ from latentdyn.io.columns import keys
 from latentdyn.io.columns.channels import RESERVED
 from latentdyn.io.columns.markers import without_missing
 from latentdyn.io.limits import LIMIT
-from latentdyn.io.table import Table, spell_option
+from latentdyn.io.table import EACH_COLUMN, Table, spell_option
 from latentdyn.io.tidy import MOST_CELLS, READING, Tidy
 from latentdyn.io.times import axis, counted
 from latentdyn.io.times.zones import ENDS, ZONE
@@ -61,7 +61,7 @@ def tidy_dataset(
     _account_for_variables(given, table, time)
     labels = _series_labels(data, along, dims, time)
     gridded = data[time].dims == (along,) and along == time and (bool(dims) or labels is None)
-    if labels is not None and not options.get("series"):
+    if labels is not None and options.get("series") in (None, EACH_COLUMN):
         table.frame["series"], table.hints["series"] = labels, "series"
     table.notes += notes
     table.hints |= {"time": str(time), "timezone": None}

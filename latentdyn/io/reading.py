@@ -19,7 +19,7 @@ from latentdyn.io.columns.markers import missing_for
 from latentdyn.io.formats import files
 from latentdyn.io.formats.arrays import from_arrays
 from latentdyn.io.joining import joined
-from latentdyn.io.shapes import stacking
+from latentdyn.io.shapes import day_times, stacking
 from latentdyn.io.table import Table, from_frame, spell_option
 from latentdyn.io.tidy import Tidy
 from latentdyn.io.times.zones import ZONE
@@ -188,6 +188,8 @@ def asked_table(at: Any, habits: Options, calendar: bool, conditions: Sequence[s
     table = _as_table(at, habits)
     if not len(table.frame):
         raise DataError(f"{table.source} has no rows")
+    if habits.get(day_times.TRANSLATED):
+        day_times.translate_asked(table)
     settings = table.settings({}, habits)
     table.recall(habits)
     settings.setdefault("series", table.find("series"))

@@ -168,7 +168,7 @@ class Table:
             names = [name for key in keys for name in listed(habits.get(key))]
             if len(names) >= len(keys) and all(self.find(name) for name in names):
                 usable |= {key: habits[key] for key in keys}
-        if habits.get("series") in (ONE_SERIES, EACH_COLUMN):
+        if habits.get("series") == ONE_SERIES or (habits.get("series") == EACH_COLUMN and not self.find("series")):
             usable["series"] = habits["series"]
         settings = usable | self.hints | dict(options)
         return settings | ({"time": self.aliased(settings["time"])} if "time" in settings else {})

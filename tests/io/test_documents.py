@@ -23,6 +23,12 @@ def as_xml(content):
     return xmltodict.unparse({"log": content})
 
 
+def followed(refusal):
+    """The table of the line that a refusal gives."""
+    line = re.search(r"give that: (pandas\..*)", str(refusal.value))[1]
+    return eval(line, {"pandas": pd, "json": json, "xmltodict": xmltodict})
+
+
 def readings(data):
     """The readings of each channel of levels in each series."""
     found = [
@@ -70,7 +76,7 @@ BOTH = [NORTH, SOUTH[:5]]
     ("text", "wanted"),
     [
         (json.dumps({"north": records(NORTH), "south": records(SOUTH, 5)}), BOTH),
-        (json.dumps({"north": records(NORTH), "south": records(SOUTH, 2)}), [NORTH, SOUTH[:2]]),
+        (json.dumps({"north": records(NORTH), "south": records(SOUTH, 1)}), [NORTH, SOUTH[:1]]),
         (json.dumps({"north": {"data": records(NORTH)}, "south": {"data": records(SOUTH, 5)}}), BOTH),
         (json.dumps({name: {"time": TIMES[: len(x)], "level": x} for name, x in zip("AB", BOTH)}), BOTH),
         (json.dumps(STATIONS), BOTH),
@@ -78,17 +84,17 @@ BOTH = [NORTH, SOUTH[:5]]
         (json.dumps({"regions": [{"name": "x", "sites": STATIONS}, {"name": "y", "sites": []}]}), BOTH),
         (json.dumps([{"id": name, "time": TIMES[: len(x)], "level": x} for name, x in zip("AB", BOTH)]), BOTH),
         (as_xml({"site": STATIONS}), BOTH),
+        (json.dumps({"site": 1, "days": {time: {"level": x} for time, x in zip(TIMES, NORTH)}}), [NORTH]),
         (TABLE.to_json(), [NORTH]),
         (TABLE.to_json(orient="split"), [NORTH]),
         (TABLE.set_index("time").to_json(orient="index"), [NORTH]),
     ],
-    ids="lists short wrapped columns stations lines deep arrays xml pandas split index".split(),
+    ids="lists short wrapped columns stations lines deep arrays xml keyed pandas split index".split(),
 )
 def test_the_line_in_a_refusal_gives_every_reading_in_its_series(opened, text, wanted):
     with pytest.raises(ld.DataError) as refusal:
         opened(text)
-    line = re.search(r"give that: (pandas\..*)", str(refusal.value))[1]
-    assert readings(ld.read(eval(line, {"pandas": pd, "json": json, "xmltodict": xmltodict}))) == wanted
+    assert readings(ld.read(followed(refusal))) == wanted
 
 
 @pytest.mark.parametrize(
@@ -98,7 +104,14 @@ def test_the_line_in_a_refusal_gives_every_reading_in_its_series(opened, text, w
         (json.dumps([*records(NORTH), 5.5]), "no list of records"),
         (json.dumps(records(NORTH)).replace('"level"', '"level": 1, "level"'), "'level' twice"),
         (
-            as_xml({"row": [{"time": t, "value": [a, b]} for t, a, b in zip(TIMES, NORTH, SOUTH)]}),
+            as_xml(
+                {
+                    "row": [
+                        {"time": t, "value": [{"@of": "a", "#text": a}, {"@of": "b", "#text": b}]}
+                        for t, a, b in zip(TIMES, NORTH, SOUTH)
+                    ]
+                }
+            ),
             "lists under 'value'",
         ),
     ],
@@ -107,6 +120,17 @@ def test_the_line_in_a_refusal_gives_every_reading_in_its_series(opened, text, w
 def test_values_that_would_be_lost_are_refused(opened, text, said):
     with pytest.raises(ld.DataError, match=said):
         opened(text)
+
+
+def test_pairs_of_times_and_values_are_spread_by_the_line(opened):
+    with pytest.raises(ld.DataError) as refusal:
+        opened(json.dumps([{"id": name, "values": list(zip(TIMES, x))} for name, x in zip("AB", BOTH)]))
+    assert readings(ld.read(followed(refusal).rename(columns={1: "level"}))) == BOTH
+
+
+def test_vectors_are_named_and_never_mixed_into_one_channel(opened):
+    data = opened(json.dumps([row | {"place": [1.5, 2.5, 3.5]} for row in records(NORTH)]), warns="'place' holds").data
+    assert (list(data), readings(data)) == (["level"], [NORTH])
 
 
 def test_fields_of_one_name_in_xml_stay_apart(opened):

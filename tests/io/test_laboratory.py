@@ -7,6 +7,7 @@ import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
+import xarray as xr
 
 import latentdyn as ld
 
@@ -90,6 +91,26 @@ def test_runs_with_a_date_each_share_their_elapsed_time(opened):
         start = pd.Timestamp(2024, 5, 13, number) + pd.to_timedelta(table[f"Time (s) Run #{number}"], "s")
         table.insert(2 * number - 2, f"Date and Time Run #{number}", start.dt.strftime("%m/%d/%Y %I:%M:%S %p"))
     assert_runs(opened(table).data, ["Run #1", "Run #2", "Run #3"], "Temp")
+
+
+def test_stamps_of_whole_seconds_give_way_to_a_finer_elapsed_time(opened):
+    table = pd.DataFrame({"Date and Time": [f"05/13/2024 10:00:0{k // 4}" for k in range(14)], "x": COOLING[1]})
+    assert opened(table.assign(**{"Time (s)": np.arange(14) / 4})).data.time.values.tolist() == list(np.arange(14) / 4)
+    slow = table.assign(**{"Date and Time": [f"05/13/2024 10:{k:02d}:00" for k in range(14)], "Time (s)": range(14)})
+    assert opened(slow).data.time.dtype.kind == "M"
+
+
+def test_a_long_report_below_the_runs_is_a_footer(opened):
+    report = "".join(f"Setting {chr(65 + k % 26)}      {k}.0\n" for k in range(60))
+    assert_runs(opened(runs("time", "Abs").to_csv(index=False) + "\n" + report).data, ["1", "2", "3"], "Abs")
+
+
+def test_sensors_with_a_date_and_a_clock_each(opened):
+    rows = [
+        [f"2024-05-{k + 13}", "10:00", COOLING[0][k], f"2024-06-{k + 13}", "11:30", COOLING[1][k]] for k in range(9)
+    ]
+    found = curves(opened("Date,Time,flow,Date,Time,level\n" + lines(rows)).data)
+    assert found["record", "level"] == (list(pd.date_range("2024-06-13 11:30", periods=9)), COOLING[1][:9].tolist())
 
 
 def test_a_time_that_must_be_named_is_that_of_its_own_run_only(opened):
@@ -216,6 +237,8 @@ SETTINGS = "Software Version\t3.10\nDate\t5/4/2021\nTime\t9:00:00 AM\nReader Typ
 ROW_SETTINGS = "Device: reader,,,Serial number: 1306\nGain,,,64,Optimal (80%),51\nStart Time:,21/01/2015 13:36:54\n\n"
 LAYOUT = "Layout\n\t1\t2\t3\nA\tBLK\tSPL1\tSPL2\tWell ID\n\t\t10\t20\tConc/Dil\nB\tBLK\tSPL3\tSPL4\tWell ID\n\n"
 LISTED = "Results\nWell\tMax V\tR-Squared\tt at Max V\n" + lines([[w, 1.5, 0.9, "0:30:00"] for w in WELLS], "\t")
+WITH_UNITS = lines([["", *(f"{t}s" for t in SECONDS)], ["", *(f"{x} °C" for x in WARMTH)]])
+WITH_UNITS += lines([well, *values] for well, values in zip(WELLS, READS["OD"].T))
 BOTH = {"OD": "OD", "GFP": "GFP"}
 
 
@@ -232,11 +255,12 @@ BOTH = {"OD": "OD", "GFP": "GFP"}
         ((down("OD") + down("GFP")).replace("T° GFP", '"T° 485,528"').replace("\t", ","), BOTH, SECONDS / 3600),
         (down("OD") + down("GFP").replace("Time", "TIME"), BOTH, SECONDS / 3600),
         (across("OD").replace(",6300", ',"6,300.0"'), {"OD": "value"}, SECONDS),
+        (WITH_UNITS, {"OD": "value"}, SECONDS),
         (reads_in_one_row("\n"), BOTH, SECONDS / 3600),
         (reads_in_one_row("\n\n"), BOTH, SECONDS / 3600),
         (lines([["", *WELLS], *([f"{t}s", *row] for t, row in zip(SECONDS, READS["OD"]))]), {"OD": "value"}, SECONDS),
     ],
-    ids="one stopped between halves across planned cycles commas capitals thousands one_row spaced suffixed".split(),
+    ids="one stopped between halves across planned cycles commas upper thousands units row spaced suffixed".split(),
 )
 def test_a_plates_wells_are_channels_or_else_series(opened, text, names, times):
     found = curves(opened(text).data)
@@ -350,6 +374,12 @@ def test_titled_tables_may_be_series_and_limits_follow_their_wells(opened):
     ]
 
 
+def test_the_wells_of_several_plates_stay_apart():
+    plates = xr.Dataset({well: (("plate", "time"), READS["OD"][:, [k, k + 3]].T) for k, well in enumerate(WELLS[:3])})
+    found = curves(ld.read(plates.assign_coords(plate=["old", "new"], time=SECONDS), series="columns"))
+    assert (len(found), found["new/A2", "value"][1]) == (6, READS["OD"][:, 4].tolist())
+
+
 def test_columns_in_different_units_are_no_series_of_one_channel():
     with pytest.raises(ld.DataError, match="another unit"):
         ld.read(pd.DataFrame({"time": [1, 2], "a (g)": [1.5, 2], "air (K)": [290.5, 291]}), series="columns")
@@ -363,6 +393,8 @@ def test_a_model_reads_later_plates_as_its_own_and_fills_their_cells():
     holed = table.copy()
     holed.loc[5, "A2"] = holed.loc[9, "B3"] = np.nan
     np.testing.assert_allclose(model.impute(holed)[WELLS], exact, atol=0.04)
+    stacked = ld.read(table, series="columns").to_dataframe()
+    assert set(model.forecast(stacked, horizon=1).series.values) == set(WELLS)
     assert model.residuals(table)[WELLS].std().between(0.5, 1.5).all()
 
     pairs = pd.concat(

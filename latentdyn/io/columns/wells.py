@@ -31,42 +31,56 @@ def as_series(tidy: Tidy, titled: Titled) -> Tidy:
     `titled` is as in `Table`.
     """
     data = tidy.data
-    columns = [str(name) for name in data.data_vars if filled(data.variables[name].values)]
+    frame = pd.DataFrame({name: variable.values for name, variable in data.variables.items()})
+    columns = [str(name) for name in data.data_vars if filled(frame[name])]
     if not columns:
         raise DataError(f"{data.source} has no column with readings; check that it is the right file, and complete")
     parted = _parted(columns, titled)
-    by_series: dict[str, dict[str, str]] = {}
-    for name, (series, channel) in parted.items():
-        if by_series.setdefault(series, {}).setdefault(channel, name) != name:
-            raise DataError(
-                f"{by_series[series][channel]!r} and {name!r} of {data.source} would both be the channel {channel!r} "
-                f"of the series {series!r}; rename one, or leave out {spell_option('series')}"
-            )
-    shared = [name for name in data.variables if name not in parted and (name in data.coords or data[name].count())]
-    frame = pd.DataFrame({name: variable.values for name, variable in data.variables.items()})
+    shared_channels = [name for name in columns if name not in parted]
+    shared = [*(name for name in data.coords if not _is_companion(name, parted)), *shared_channels]
     has_channel = frame[list(parted)].notna().T.groupby([channel for _, channel in parted.values()]).any().T
-    parts, attributes, moved, count = [], {name: data[name].attrs for name in shared}, {}, 0  # type: ignore[var-annotated]
-    for series, channels in by_series.items():
-        names = {old: new for new, old in channels.items()}
+
+    parts: list[pd.DataFrame] = []
+    attributes = {name: data.variables[name].attrs for name in shared}
+    moved: dict[str, list[Home]] = {}
+    for series, names in _by_series(parted, data.source).items():
+        # A series keeps its gaps, but not the rows in which only other quantities are read.
+        is_own = (has_channel[list(names.values())].any(axis=1) | ~has_channel.any(axis=1)).to_numpy()
+        place = np.append(np.where(is_own, sum(map(len, parts)) + np.cumsum(is_own) - 1, -1), -1)
+        for old, new in names.items():
+            moved.setdefault(new, []).extend(Home(home.column, place[home.rows]) for home in tidy.homes(old))
         names |= _companions(names, data)
-        is_read = (has_channel[list(channels)].any(axis=1) | ~has_channel.any(axis=1)).to_numpy()
-        own = frame.loc[is_read, [name for name in shared if not _is_companion(name, parted)] + list(names)]
-        labels = own.series.map(lambda label, series=series: series if label == ONLY_SERIES else f"{label}/{series}")
-        parts.append(own.rename(columns=names).assign(series=labels))
-        place = np.append(np.where(is_read, count + np.cumsum(is_read) - 1, -1), -1)
-        count += len(own)
         for old, new in names.items():
             _share_attributes(attributes, new, old, data)
-            moved.setdefault(new, []).extend(Home(home.column, place[home.rows]) for home in tidy.homes(old))
+        part = frame.loc[is_own, [*shared, *names]].rename(columns=names)
+        labels = {label: series if label == ONLY_SERIES else f"{label}/{series}" for label in part.series.unique()}
+        parts.append(part.assign(series=part.series.map(labels)))
+
     whole = pd.concat(parts, ignore_index=True)
     variables = {name: ("obs", label_array(column.to_numpy()), attributes[name]) for name, column in whole.items()}
-    channels = {channel for _, channel in parted.values()} | {name for name in shared if name in data.data_vars}  # type: ignore[assignment]
-    result = xr.Dataset(variables, attrs=data.attrs).set_coords([name for name in variables if name not in channels])
-    note = f"{len(parted)} columns are read as {len(by_series)} series"
-    if of_all := [name for name in shared if name in data.data_vars]:
-        note += f"; {of_all[:6]} go with each"
-    options = tidy.options | {"series": EACH_COLUMN}
-    return dataclasses.replace(tidy, data=result, notes=[*tidy.notes, note], options=options, moved=moved)
+    channels = {name: variables.pop(name) for name in (*moved, *shared_channels)}
+    note = f"{len(parted)} columns are read as {len(parts)} series"
+    note += f"; {shared_channels[:6]} go with each" if shared_channels else ""
+    return dataclasses.replace(
+        tidy,
+        data=xr.Dataset(channels, variables, data.attrs),
+        notes=[*tidy.notes, note],
+        options=tidy.options | {"series": EACH_COLUMN},
+        moved=moved,
+    )
+
+
+def _by_series(parted: Mapping[str, tuple[str, str]], source: str) -> dict[str, dict[str, str]]:
+    """By series, the channel of each of its columns."""
+    by_series: dict[str, dict[str, str]] = {}
+    for name, (series, channel) in parted.items():
+        if channel in by_series.setdefault(series, {}).values():
+            raise DataError(
+                f"{name!r} of {source} would be a second channel {channel!r} of the series {series!r}; rename it, or "
+                f"leave out {spell_option('series')}"
+            )
+        by_series[series][name] = channel
+    return by_series
 
 
 def _parted(names: list[str], titled: Titled) -> dict[str, tuple[str, str]]:
@@ -116,7 +130,7 @@ def _is_companion(name: Any, channels: Any) -> bool:
 
 def _share_attributes(attributes: dict[Any, Any], new: str, old: str, data: xr.Dataset) -> None:
     """Give the `new` variable the attributes of its first column. The `old` one must be in the same unit."""
-    own = data[old].attrs | ({"units": unit} if (unit := unit_in_name(new)) else {})
+    own = data.variables[old].attrs | ({"units": unit} if (unit := unit_in_name(new)) else {})
     if not are_same(unit_of(attributes.setdefault(new, own)), unit_of(own)):
         raise DataError(
             f"{old!r} of {data.source} is in another unit than the columns before it, so they are no series of one "

@@ -58,8 +58,8 @@ def _lines_of_words(text: str, separator: str) -> Iterator[tuple[int, list[str]]
     """The start and the filled cells of each line that could be a header. A pattern finds them quickly in long text."""
     mark = r"[ \t]" if separator == SPACES else re.escape(separator)
     number = rf'[ "]*[-+<>]?[.,]?\d[-+\d.,:/TZeE ]*?[" ]*(?:{mark}|\n|$)'
-    outside_quotes = r'[^"\n]*?(?:"[^"\n]*"[^"\n]*?)*?'
-    words = rf"(?!{number}|{outside_quotes}{mark}{number})([^\n]+)"
+    plain, quoted = r'[^"\n]*?', r'"[^"\n]*"'  # A separator within quotes opens no cell.
+    words = rf"(?!{number}|{plain}{mark}{number}|(?:{plain}{quoted})+?{plain}{mark}{number})([^\n]+)"
     for match in filter(None, itertools.chain([re.match(words, text)], re.finditer(r"\n" + words, text))):
         cells = [cell for cell in split(match[1], separator) if cell]
         if len(cells) > 1 and not match[1].startswith(("# ", "#\t", "//", "%")) and not any(map(is_value, cells)):

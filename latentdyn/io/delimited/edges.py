@@ -8,7 +8,7 @@ from latentdyn.io.delimited.tally import Tally
 from latentdyn.io.numbers import is_text
 from latentdyn.io.table import Table
 
-LONGEST_FOOTER = 40  # lines
+LONGEST_FOOTER = 40  # lines of several cells
 TAIL_CHARACTERS = 20_000
 SETTING_ROWS = 30  # at most, beside which settings stand
 LABEL = re.compile(r"([A-Za-z][^\n,;\t|:=]*?) *[:=] +([^\s,;|]+)[,;\t| ]*(?=\n|$)")
@@ -57,16 +57,14 @@ def without_footer(body: str, layout: TextLayout, tally: Tally) -> str:
     """The rows without closing lines of words, if all the others open with a value."""
     lines = body[-TAIL_CHARACTERS:].split("\n")[1:]
     rows = [split(line, layout.separator) for line in lines]
-    indent = next((place for place, name in enumerate(layout.names) if name), 0)
-    if any(row[:indent] and any(map(is_value, row[:indent])) for row in rows):  # The first column only has no name.
-        indent = 0
-    opened = [k for k, cells in enumerate(rows) if cells[indent:] and is_value(cells[indent])]
-    footer = [cells for cells in rows[opened[-1] + 1 :] if any(cells)] if opened else []
-    if not 0 < len(footer) <= min(LONGEST_FOOTER, len(opened)):
+    openings = [next(filter(None, cells), "") for cells in rows]
+    opened = [k for k, cell in enumerate(openings) if is_value(cell)]
+    if not opened or len(opened) < sum(map(bool, openings[: opened[-1]])) / 1.5:
         return body
-    if any(not (opening := "".join(cells[: indent + 1])) or opening[0].isdigit() for cells in footer):
+    footer = [cells for cells in rows[opened[-1] + 1 :] if any(cells)]
+    if not footer or sum(sum(map(bool, cells)) > 1 for cells in footer) > min(LONGEST_FOOTER, len(opened)):
         return body
-    if len(opened) < sum(any(cells) for cells in rows[opened[0] : opened[-1]]) / 1.5:
+    if any(cell[:1].isdigit() for cell in openings[opened[-1] + 1 :]):
         return body
     if _are_labelled_rows(footer, rows[opened[-1]]):
         return body

@@ -85,6 +85,10 @@ def _last_rows(lines: list[str], source: str, header: int | None) -> list[int]:
     numeric = [k for k in _used(lines) if k >= (header or 0) and re.search(r"(?<![^\W\d])\d", lines[k])]
     if not numeric:
         raise DataError(f"{source} has no rows of data; check that it is the right file, and complete")
+    delimited = [k for k in numeric if re.match(r'[\s",;|]*[-+.]?\d[^,;|\t]*[,;|\t]', lines[k])]
+    closing = [k for k in numeric if delimited and k > delimited[-1]]
+    if len(delimited) > FEW_LABELS and all(re.match(r"\s*[^\W\d][^,;|\t]*$", lines[k]) for k in closing):
+        numeric = numeric[: len(numeric) - len(closing)]  # An instrument's report follows the rows.
     usual = statistics.median(_digit_share(lines[k]) for k in numeric[-9:])
     like_data = [k for k in numeric[-200:] if _digit_share(lines[k]) >= 0.6 * usual]
     tail = like_data[len(like_data) // 2 :]

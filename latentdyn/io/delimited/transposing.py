@@ -34,16 +34,20 @@ def _first_time(row: Row, any_label: bool) -> int | None:
     first = len(cells) - len(times)
     if not first or len(times) < 2:
         return None
-    is_named = any_label or roles.names_part_of_time(cells[first - 1])
+    is_named = any_label or roles.names_part_of_time(_last_label(cells, first))
     read = times[: _starts(times)[1]]
     if len(set(read)) < len(read) or len(read) < (2 if is_named else FEWEST_TIMES):
         return None
-    if all(map(LOOKS_LIKE_TIME.match, times)) or (is_named and all(map(DURATION.fullmatch, times))):
+    if all(map(LOOKS_LIKE_TIME.match, times)) or all(map(DURATION.fullmatch, times)):
         return first
     if not is_named:
         return None
     texts = pd.Series(read, dtype=object)
     return first if any(parsed(texts, decimal).is_monotonic_increasing for decimal in ".,") else None
+
+
+def _last_label(row: Row, first: int) -> str:
+    return next(filter(None, reversed(row[:first])), "")
 
 
 def _starts(times: Row) -> list[int]:
@@ -125,7 +129,8 @@ def _rows_below(rows: list[Row], times: int, first: int, starts: dict[int, int])
             continue
         opens_next = number in starts or (number + 1 in starts and _counts_cycles(row, first))
         has_readings = _holds_readings(row, first)
-        if opens_next or not any(row[:first]) or (not has_readings and (after_gap or _is_setting(row))):
+        lacks_label = not any(row[:first]) and number > times + 1  # Temperatures may follow the times without one.
+        if opens_next or lacks_label or (not has_readings and (after_gap or _is_setting(row))):
             break
         own.append(number)
         after_gap = False
@@ -160,7 +165,7 @@ def _name_lines_without_time(rows: list[Row], start: int, stop: int, aside: Tabl
 
 def _turned(times: Row, readings: list[Row], first: int, aside: Table) -> dict[int, list[Row]]:
     """By the column where it starts, each read as a header and rows."""
-    time = times[first - 1] if roles.names_time(times[first - 1]) else "time"
+    time = _last_label(times, first) if roles.names_time(_last_label(times, first)) else "time"
     header = [time, *_names([row[:first] for row in readings], aside)]
     columns = [
         list(cells) for cells in itertools.zip_longest(*(row[first:] for row in (times, *readings)), fillvalue="")
@@ -174,7 +179,7 @@ def _names(labels: list[Row], aside: Table) -> Row:
     if all(len(row) > 1 and roles.is_well(row[0] + row[1]) for row in labels):
         labels = [[row[0] + row[1], *row[2:]] for row in labels]
     names = ["/".join(cell for cell in row if cell and not is_value(cell)) for row in labels]
-    if len(set(names) - {""}) < len(names):
+    if len(set(names) - {""}) < sum(map(any, labels)):
         return [name if row == [name] else f"row {'/'.join(filter(None, row))}" for name, row in zip(names, labels)]
     if count := sum(is_value(cell) for row in labels for cell in row):
         aside.notes.append(f"{count} numbers among the labels of the rows are left out")

@@ -1,7 +1,5 @@
 """Bytes to text."""
 
-import re
-
 from bs4 import UnicodeDammit
 
 from latentdyn.errors import DataError
@@ -24,4 +22,4 @@ def decoded(raw: bytes, source: str, encoding: str | None) -> str:
             f"{source} is binary or damaged; give delimited text, xlsx, Parquet or netCDF, or name its encoding "
             f"with {spell_option('encoding')}"
         )
-    return re.sub(r"\r+\n?", "\n", text)
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text

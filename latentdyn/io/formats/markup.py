@@ -11,7 +11,8 @@ import xmltodict
 
 from latentdyn.errors import DataError
 from latentdyn.io.account import refuse_loss
-from latentdyn.io.formats.documents import Document, count_values, table_of
+from latentdyn.io.formats.documents import table_of
+from latentdyn.io.formats.nesting import Document, count_values
 from latentdyn.io.table import Table, from_frame
 
 OPENING = re.compile(r"<(\?xml|gpx)")

@@ -10,6 +10,7 @@ from latentdyn.io.times.spelling import from_parts, seconds_of
 
 Array = np.ndarray
 ORDERS = {"DATE": "mdy", "DAT1": "dmy", "DAT2": "ymd", "DAT3": "ydm"}  # The name of the column gives its order.
+TRANSLATED = "hours_since_first_record"  # the reading option that says so of the times
 COMMON_YEAR = 2001  # for dates without one
 
 
@@ -33,7 +34,17 @@ def translate(table: Table) -> None:
         raise DataError(f"{table.source}: the clock in {time!r} goes back within an ID; add a column DATE of days")
     table.frame = table.frame.assign(**{time: hours - pd.Series(hours).groupby(individuals).transform("first")})
     table.attributes[time] = {"units": "h"}
-    table.hints["time"] = time
+    table.hints |= {"time": time, TRANSLATED: True}
+
+
+def translate_asked(table: Table) -> None:
+    """As `translate`, for a table of wanted times. Only one with the doses shows where the hours start."""
+    time = table.find("TIME")
+    has_clocks = time is not None and table.frame[time].astype(str).str.contains(":").any()
+    if table.find("AMT"):
+        translate(table)
+    elif has_clocks or any(map(table.find, ORDERS)):
+        raise DataError(f"{table.source} has clocks or dates; give TIME alone, as hours since each first record")
 
 
 def _individuals(table: Table) -> Array:

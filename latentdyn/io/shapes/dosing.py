@@ -10,7 +10,7 @@ from latentdyn.io import roles
 from latentdyn.io.account import filled
 from latentdyn.io.numbers import as_numbers, is_text
 from latentdyn.io.shapes import day_times
-from latentdyn.io.table import Home, Table
+from latentdyn.io.table import Home, Table, listed
 
 CODES = ("MDV", "EVID", "CMT", "DVID", "YTYPE", "SS", "II", "ADDL", "RATE", "CENS")
 SYNONYMS = ("CONC", "CP", "COBS", "OBS", "Y")  # of DV
@@ -30,7 +30,7 @@ def interpret(table: Table, declared_time: Any) -> None:
     unread = (_code(table, "MDV") != 0) | (_code(table, "EVID") != 0)
     unread |= (_code(table, "AMT") != 0) & (pd.to_numeric(table.frame[observed], errors="coerce") == 0).to_numpy()
     table.clear_cells(observed, unread, "are placeholders on doses or unread rows, and are left out")
-    if declared_time is None or table.find(declared_time) == table.find("TIME"):
+    if declared_time is None or [name.upper() for name in listed(declared_time)] == ["TIME"]:
         day_times.translate(table)
     if _code(table, "SS").any():
         raise DataError(f"{table.source}: SS marks a steady state, which is not solved for; write its doses with ADDL")

@@ -10,7 +10,7 @@ import pandas as pd
 from latentdyn.errors import DataError
 from latentdyn.io import roles
 from latentdyn.io.table import Home, Table, distinct, unit_in_name
-from latentdyn.io.times.finding import is_date, mostly, runs_one_way
+from latentdyn.io.times.finding import ELAPSED_UNIT, is_date, mostly, runs_one_way
 from latentdyn.io.times.spelling import CLOCK_ONLY
 from latentdyn.units import are_same
 
@@ -33,23 +33,29 @@ def stack(table: Table, declared_time: Any) -> None:
     if not spans:
         return
     groups = _groups(table, times, spans)
-    has_other_time = any(roles.names_time(name) or is_date(table.frame[name]) for name in shared)
-    are_clocks = mostly(table.frame[times[0]], CLOCK_ONLY.fullmatch)  # Then that may be their date.
-    if (has_other_time and not are_clocks and declared_time is None) or not _have_own_times(table, times, groups):
+    are_runs = all(roles.RUN.search(group.label) for group in groups)
+    has_shared_time = any(_is_of_time(table, name) for name in shared)
+    are_clocks = mostly(table.frame[times[0]], CLOCK_ONLY.fullmatch)  # Then the shared time may be their date.
+    if has_shared_time and not (are_runs or are_clocks or declared_time):
+        return
+    if not _have_own_times(table, times, groups):
         return
     time = _shared_time(table, times, groups)
-    quantities = [name for group in groups for name in group.names.values() if name != time]
-    is_labelled_run = all(roles.RUN.search(group.label) for group in groups)
-    are_series = is_labelled_run or len(set(quantities)) < len(quantities)
-    if not are_series:  # Then the labels are part of the channels' names.
-        groups = [
-            _Group(label, {old: new if new == time else old for old, new in names.items()}) for label, names in groups
-        ]
+    of_time = {old for group in groups for old in group.names if old in times or _is_of_time(table, old)}
+    quantities = [new for group in groups for old, new in group.names.items() if old not in of_time]
+    are_series = are_runs or len(set(quantities)) < len(quantities)
+    for group in () if are_series else groups:  # The labels of sensors stay in the names of their channels.
+        group.names.update({old: old for old in group.names if old not in of_time})
     _rearrange(table, groups, shared, are_series)
-    table.hints |= {} if has_other_time else {"time": time}
+    if are_series and ELAPSED_UNIT.search(time):  # Runs may have dates too, but they share their elapsed time.
+        table.hints["time"] = time
     table.aliases = dict.fromkeys(times, time)
     kind = "series" if are_series else "sensors"
     table.notes.append(f"{len(groups)} {kind} stand side by side, each with a time of its own")
+
+
+def _is_of_time(table: Table, name: str) -> bool:
+    return roles.names_time(REPEAT.sub("", name)) or is_date(table.frame[name])
 
 
 def _twin_times(table: Table, declared: Any) -> list[str]:
@@ -94,7 +100,7 @@ def _spans(table: Table, times: list[str]) -> tuple[list[str], list[list[str]]]:
         lead += 1
     edges = [*(place - lead for place in places), len(columns)]
     spans = [columns[start:stop] for start, stop in itertools.pairwise(edges)]
-    if not all(any(not roles.names_time(name) and name not in times for name in span) for span in spans):
+    if not all(any(not _is_of_time(table, name) and name not in times for name in span) for span in spans):
         return [], []
     return columns[: edges[0]], spans
 

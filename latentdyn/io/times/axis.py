@@ -111,10 +111,7 @@ def _one_column(
         return typed
     if mostly(column, spelling.CLOCK_ONLY.fullmatch) and is_date(column):  # 17.11.21 is a date here.
         return spelling.from_text(as_text(column) + " 00:00", where, asked, usual, series)
-    if (
-        mostly(column, spelling.DURATION.fullmatch)
-        and len({re.sub(r"[\d. ]", "", cell) for cell in sample(column)}) > 1
-    ):
+    if _has_mixed_units(column):
         lengths = pd.to_timedelta(as_text(column).str.replace("d", "D"), errors="coerce")
         return Times((lengths / pd.Timedelta(hours=1)).to_numpy(float, na_value=np.nan), spelling.ELAPSED)
     if mostly(column, MINUTES_AND_SECONDS.fullmatch) and SAYS_MINUTES.search(f"{name} {unit}"):
@@ -148,6 +145,12 @@ def _one_column(
     if "%" in chosen:
         return spelling.from_text(as_text(pd.Series(numbers).convert_dtypes()), where, chosen, None, None)
     return Times(numbers, "as plain numbers", "number")
+
+
+def _has_mixed_units(column: pd.Series) -> bool:
+    """Whether the column holds durations such as "1 h 15 min". Those in one unit are plain numbers."""
+    units = {unit for cell in sample(column) for unit in re.findall(r"[a-z]+", cell)}
+    return len(units) > 1 and mostly(column, spelling.DURATION.fullmatch)
 
 
 def _guess_number_format(table: Table, name: str, numbers: np.ndarray, usual: str | None) -> str:

@@ -19,6 +19,7 @@ PLAIN_NAMES = ("time", "timestamp", "datetime", "date time", "date", "t")
 DATE_WORDS = {"date", "datum", "fecha"}
 START_WORDS = {"start", "started", "starting", "begin", "beginning", "from", "von", "beginn", "van", "début", "inicio"}
 CLOCK_NAMES = {*PARTS[3].split(), "hhmm", "hhmmss", "hourminute", "hrmin", "time", "utc", "gmt", "lst"}
+ELAPSED_UNIT = re.compile(r"[(\[](ms|s|sec|min|h)[)\]]")
 DAYS_ZERO = ("1899-12-3", "1900-01-01", "1904-01-01", "1970-01-01")
 CLOCK_NAMES |= {zone.lower() for zone in OFFSETS}
 
@@ -116,6 +117,15 @@ def _are_one_clock(columns: pd.DataFrame) -> bool:
     return bool(columns.sub(columns.iloc[:, 0], axis=0).std().max() < 1e-3 * columns.iloc[:, 0].std())
 
 
+def _finer_time(frame: pd.DataFrame, date: str, named: list[str]) -> list[str]:
+    """An elapsed time in a stated unit that rises in each row, where most rows repeat the stamp of the one before."""
+    elapsed = [name for name in named if words(name)[:1] == ["time"] and ELAPSED_UNIT.search(name)]
+    stamps = frame[date].head(5000)
+    if not elapsed or (stamps == stamps.shift()).mean() < 0.5:
+        return []
+    return [name for name in elapsed if _only_rises(frame[name])][:1]
+
+
 def time_if_any(table: Table, declared: Any = None) -> list[str]:
     """The `declared` columns of time if the table has them, or else those that are found; or none."""
     with contextlib.suppress(DataError):
@@ -155,7 +165,7 @@ def find_time(table: Table) -> list[str]:
             for cell in sample(frame[dates[0]])
         )
         if timed:
-            return dates
+            return _finer_time(frame, dates[0], named) or dates
         repeats = not frame[dates[0]].is_unique
         within = clocks[:1] or [name for name in _numeric_clock(table) if repeats or name not in plain]
         rivals = [name for name in plain if name not in dates]
