@@ -1,6 +1,5 @@
 """The CF conventions and UDUNITS: zones in units, bounds, flags and groups."""
 
-import cf_units
 import numpy as np
 import pandas as pd
 import pytest
@@ -21,6 +20,7 @@ def netcdf(data):
     ["12:00:00 0:00", "12:00:00 5:30", "12:00 -6", "12:00:00 -6:00", "12:00:00.5 +0530", "12:00:00 01", "0:00"],
 )
 def test_a_zone_in_the_units_means_what_udunits_says(opened, origin):
+    cf_units = pytest.importorskip("cf_units")
     units = f"seconds since 2024-03-01 {origin}"
     data = opened(
         netcdf(xr.Dataset({"x": ("time", LEVELS)}, {"time": ("time", np.arange(4.0), {"units": units})}))

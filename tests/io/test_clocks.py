@@ -29,7 +29,9 @@ def test_clocks_after_midnight_belong_to_the_next_date(opened, minutes, form, en
     table = day_rows(minutes, form)
     data = opened(table.assign(mean=table.mean(axis=1)).to_csv()).data
     times = DAYS.values[:, None] + pd.to_timedelta(minutes, "min").values
-    assert dict(zip(data.time.values, data.value.values)) == dict(zip(times.ravel(), table.values.ravel()))
+    order = times.ravel().argsort()
+    np.testing.assert_array_equal(data.time, times.ravel()[order])
+    np.testing.assert_array_equal(data.value, table.values.ravel()[order])
     assert (list(data), "closes_interval" in data.time.attrs) == (["value"], ends)
 
 

@@ -55,7 +55,7 @@ def readings(data):
         ),
         (json.dumps({"sensors": [{"gain": 1.5}, {"gain": 2.5}], "data": records(NORTH)}), "2 rows under 'sensors'"),
         (as_xml({"serial": 7, "rows": {"row": records(NORTH)}}), None),
-        (as_xml({"row": [{"@time": t, "level": {"@unit": "m", "#text": x}} for t, x in zip(TIMES, NORTH)]}), None),
+        (as_xml({"row": [{"@time": t, "level": {"@unit": "m", "#text": str(x)}} for t, x in zip(TIMES, NORTH)]}), None),
     ],
     ids="settings rows schema alerts aside elements attributes".split(),
 )
@@ -107,7 +107,7 @@ def test_the_line_in_a_refusal_gives_every_reading_in_its_series(opened, text, w
             as_xml(
                 {
                     "row": [
-                        {"time": t, "value": [{"@of": "a", "#text": a}, {"@of": "b", "#text": b}]}
+                        {"time": t, "value": [{"@of": "a", "#text": str(a)}, {"@of": "b", "#text": str(b)}]}
                         for t, a, b in zip(TIMES, NORTH, SOUTH)
                     ]
                 }

@@ -66,7 +66,7 @@ def _keyed_rows(table: Table, origin: Array, time: Array, labels: list[str]) -> 
     rows = pd.DataFrame({"table": origin, "series": series, "time": time})
     repeat = rows.groupby(["table", "series", "time"], dropna=False).cumcount()
     moment = rows.groupby(["series", "time", repeat], dropna=False, sort=False).ngroup()
-    return rows.assign(moment=moment.where(rows.time.notna(), -1 - rows.index))
+    return rows.assign(moment=np.where(rows.time.notna(), moment, -1 - np.arange(len(rows))))
 
 
 def _spans(rows: pd.DataFrame) -> pd.DataFrame:
