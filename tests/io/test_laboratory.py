@@ -80,6 +80,12 @@ def test_runs_side_by_side_are_series_with_their_own_times(opened, table, names,
     assert_runs(ld.read(table), names, channel)
 
 
+def test_a_run_whose_rows_are_out_of_order_keeps_its_own_times(opened):
+    table = runs("Time (s) Run #{k}", "Temp Run #{k}")
+    table.iloc[:, 2:4] = table.iloc[np.random.default_rng(0).permutation(14), 2:4].to_numpy()
+    assert_runs(opened(table).data, ["Run #1", "Run #2", "Run #3"], "Temp")
+
+
 def test_runs_take_their_names_from_the_line_above(opened):
     text = "tea,,milk,,oil,\n" + runs("time", "temp").to_csv(index=False)
     assert_runs(opened(text).data, ["tea", "milk", "oil"], "temp")

@@ -59,7 +59,7 @@ def _is_of_time(table: Table, name: str) -> bool:
 
 
 def _twin_times(table: Table, declared: Any) -> list[str]:
-    """The columns that are called as the first time is, but for a label, and whose values run one way."""
+    """The columns called as the first time is, but for a label. Of those called alike, one must be in order."""
     named = table.find(declared) if isinstance(declared, str) else None
     named = named or (table.find(declared[0]) if isinstance(declared, list) and len(declared) == 1 else None)
     candidates = [name for name in table.frame if roles.names_time(REPEAT.sub("", name))]
@@ -68,7 +68,8 @@ def _twin_times(table: Table, declared: Any) -> list[str]:
         candidates = alike if all(runs_one_way(table.frame[name]) for name in alike) else []
     if len(candidates) < 2:
         return []
-    candidates = [name for name in candidates if is_date(table.frame[name]) or runs_one_way(table.frame[name])]
+    in_order = {_letters(name) for name in candidates if is_date(table.frame[name]) or runs_one_way(table.frame[name])}
+    candidates = [name for name in candidates if _letters(name) in in_order]
     # Where each run has a date and an elapsed time, the elapsed one is that which they share.
     first = named or next((name for name in candidates if not is_date(table.frame[name])), next(iter(candidates), ""))
     return [name for name in candidates if _time_words(name) == _time_words(first) and _is_one_kind(table, name, first)]
