@@ -11,7 +11,9 @@ from scipy.integrate import solve_ivp
 
 import latentdyn as ld
 
-CHANNELS, LYAPUNOV_TIME, END = ["x", "y", "z"], 1.104, 150.0
+CHANNELS = ["x", "y", "z"]
+LYAPUNOV_TIME = 1.104
+END = 150.0
 
 
 def lorenz(_, state):

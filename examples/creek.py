@@ -23,7 +23,8 @@ def wandering(rng, hours, memory):
 def creek(rng):
     """A creek that is fed by melting snow: the water through a weir, the stage upstream and the temperature."""
     time = pd.date_range("2024-04-01", "2024-06-20 12:00", freq="h", name="TIMESTAMP")
-    day, warmth = 2 * np.pi * time.hour.to_numpy() / 24, wandering(rng, len(time), 90)
+    day = 2 * np.pi * time.hour.to_numpy() / 24
+    warmth = wandering(rng, len(time), 90)
     melt = 0.6 * warmth + 0.8 * wandering(rng, len(time), 60) + 0.9 * np.cos(day - 4.7)
     signals = {"Volume": 120 + 18 * melt, "Stage_up": 42 + 3 * melt, "Water_T": 8 + warmth + 1.5 * np.cos(day - 3.9)}
     return (pd.DataFrame(signals, time) + rng.normal(0, [2.0, 0.4, 0.1], (len(time), 3))).round(2)

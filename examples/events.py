@@ -10,7 +10,10 @@ from scipy import stats
 
 import latentdyn as ld
 
-END, PERIOD, OFFSPRING, DECAY = 600, 25, 0.5, 2.0
+END = 600
+PERIOD = 25
+OFFSPRING = 0.5
+DECAY = 2.0
 
 
 def baseline(time):
@@ -39,11 +42,13 @@ if __name__ == "__main__":
     parser.add_argument("--out", type=Path, default=Path("out"))
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
-    rng, grid = np.random.default_rng(0), np.linspace(0, END, 12_001)
+    rng = np.random.default_rng(0)
+    grid = np.linspace(0, END, 12_001)
     train, fresh = (pd.DataFrame({"time": simulate(rng)}) for _ in range(2))
 
     model = ld.LatentODE(events="spikes", observed=(0, END), periods=PERIOD, steps=args.steps).fit(train)
-    fitted, true = model.intensity(fresh, grid).spikes.values.ravel(), intensity(fresh.time.to_numpy(), grid)
+    fitted = model.intensity(fresh, grid).spikes.values.ravel()
+    true = intensity(fresh.time.to_numpy(), grid)
     gaps = model.surprise(fresh).spikes.dropna("obs")
     print(f"{len(train)} events; the intensity of new ones is off by {np.abs(fitted / true - 1).mean():.1%} on average")
     print(f"time-rescaling test on the new events: p = {stats.kstest(gaps, 'expon').pvalue:.2f}")

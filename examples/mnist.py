@@ -99,7 +99,9 @@ MODELS = {
 
 
 def solver_figure(model, images, counts, path):
-    tolerances, errors, seconds = 10.0 ** np.arange(-5, 1), [], []
+    tolerances = 10.0 ** np.arange(-5, 1)
+    errors = []
+    seconds = []
     exact = np.log(model.set_params(solver=adjoint(1e-6)).predict_proba(images))
     for tolerance in tolerances:
         start = time.perf_counter()

@@ -10,13 +10,16 @@ import numpy as np
 
 import latentdyn as ld
 
-NOISE, TICK, LEADS = 0.05, 0.01, np.array([0.05, 0.2, 1.0, 4.0])
+NOISE = 0.05
+TICK = 0.01
+LEADS = np.array([0.05, 0.2, 1.0, 4.0])
 
 
 def simulate(drift, diffusion, count, seed):
     """Paths on a fine grid from 0 to 24, already at equilibrium, and 60 irregular readings of each up to 20."""
     rng = np.random.default_rng(seed)
-    state, path = rng.standard_normal(count), []
+    state = rng.standard_normal(count)
+    path = []
     for _ in range(2901):
         state = state + drift(state) * TICK + diffusion * TICK**0.5 * rng.standard_normal(count)
         path.append(state)

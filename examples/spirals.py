@@ -32,7 +32,8 @@ class NextPoint(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.rnn, self.out = nn.GRU(3, 25, batch_first=True), nn.Linear(25, 2)
+        self.rnn = nn.GRU(3, 25, batch_first=True)
+        self.out = nn.Linear(25, 2)
 
     def step(self, points, gaps, state=None):
         hidden, state = self.rnn(torch.cat([points / SIZE, 10 * gaps[..., None]], -1), state)
@@ -89,7 +90,8 @@ def by_rnn(training, given, future, steps):
 
 
 def fitted_recipe(training, steps):
-    module, (time, points) = paper_recipe(), tensors(training)
+    module = paper_recipe()
+    (time, points) = tensors(training)
 
     def loss(time, points):
         return -module.elbo(time, points).sum() / points.numel()
@@ -129,7 +131,8 @@ def draw_paths(axes, given, truth, paths, states, parts=PARTS):
 def draw_recipe(module, given, truth, path):
     figure, axes = plt.subplots(1, 3, figsize=(12, 3.75), layout="constrained")
     time, points = tensors(given)
-    paths, states = by_recipe(module, given, tensors(truth)[0]), module.encode(time, points / SIZE).mean
+    paths = by_recipe(module, given, tensors(truth)[0])
+    states = module.encode(time, points / SIZE).mean
     draw_paths(axes, given, truth, paths.numpy(), states.numpy(), ["reconstruction", "forward"])
     figure.savefig(path, dpi=75)
 

@@ -47,7 +47,8 @@ def _compiler(**options: Any) -> Callable[[Callable[..., Any]], Any]:
     return decorate
 
 
-compiled, vectorised = _compiler(), _compiler(fastmath=REORDERING)
+compiled = _compiler()
+vectorised = _compiler(fastmath=REORDERING)
 multiplying = _compiler(fastmath=REORDERING, _nrt=True)  # Numba's `dot` needs the references counted.
 # For functions that only compiled code calls. They are cached as part of their callers, and Python must not call them.
 _INNER: dict[str, Any] = OPTIONS | {"no_cpython_wrapper": True}

@@ -40,8 +40,10 @@ class LatentdynWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Issue a `LatentdynWarning` that points at the caller's line, not at ours."""
-    package, level = os.path.dirname(__file__), 1
+    package = os.path.dirname(__file__)
+    level = 1
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith((package, functools.__file__)):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level = level + 1
     warnings.warn(message, LatentdynWarning, stacklevel=level)

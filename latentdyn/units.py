@@ -58,7 +58,8 @@ def conversion(given: str, wanted: str) -> Conversion | None:
     """
     if _letters(given) == _letters(wanted):
         return SAME
-    source, target = _parsed(given), _parsed(wanted)
+    source = _parsed(given)
+    target = _parsed(wanted)
     found = None if source is None or target is None else _between(source, target)
     if _letters(given).casefold() != _letters(wanted).casefold() or found == SAME:
         return found

@@ -29,8 +29,10 @@ def spline_flow(train, test, steps=4000):
     torch.manual_seed(0)
     flow = zuko.flows.NSF(train.shape[1], transforms=5, hidden_features=(64, 64))
     rows = torch.tensor(train, dtype=torch.float32)[torch.randperm(len(train))]
-    held, rows = rows[: len(rows) // 10], rows[len(rows) // 10 :]
-    optimizer, best = torch.optim.AdamW(flow.parameters(), 2e-3), (np.inf, flow)
+    held = rows[: len(rows) // 10]
+    rows = rows[len(rows) // 10 :]
+    optimizer = torch.optim.AdamW(flow.parameters(), 2e-3)
+    best = (np.inf, flow)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for step in range(steps):
         optimizer.zero_grad()

@@ -23,7 +23,8 @@ from scipy.optimize import least_squares
 
 import latentdyn as ld
 
-NOISE, REACH = 0.03, 1e4  # the second is the factor about its true value within which a parameter is bounded
+NOISE = 0.03  # the second is the factor about its true value within which a parameter is bounded
+REACH = 1e4
 
 
 @dataclass
@@ -150,7 +151,8 @@ def with_latentdyn(problem: Problem, start: np.ndarray) -> np.ndarray:
 
 
 def by_least_squares(problem: Problem, start: np.ndarray, solved: Callable, derivatives: Callable | None) -> np.ndarray:
-    spread, centre = problem.readings.std(0), np.log(problem.truth)
+    spread = problem.readings.std(0)
+    centre = np.log(problem.truth)
 
     def misses(logs: np.ndarray) -> np.ndarray:
         return np.nan_to_num((solved(np.exp(logs)) - problem.readings) / spread, nan=1e6).clip(-1e6, 1e6).ravel()
@@ -168,7 +170,8 @@ def with_scipy(problem: Problem, start: np.ndarray) -> np.ndarray:
 
 
 def with_casadi(problem: Problem, start: np.ndarray) -> np.ndarray:
-    state, given = casadi.SX.sym("state", len(problem.rates)), casadi.SX.sym("given", len(start))
+    state = casadi.SX.sym("state", len(problem.rates))
+    given = casadi.SX.sym("given", len(start))
     rates = casadi.vcat(problem.field(casadi.vertsplit(state), 0, casadi.vertsplit(given)))
     options = {"reltol": 1e-7, "abstol": 1e-11, "max_num_steps": 5000, "disable_internal_warnings": True}
     solver = casadi.integrator(
@@ -190,13 +193,15 @@ def with_casadi(problem: Problem, start: np.ndarray) -> np.ndarray:
 
         return call
 
-    shape, jacobian = problem.readings.shape, casadi.jacobian(path, values, {"allow_reverse": False})
+    shape = problem.readings.shape
+    jacobian = casadi.jacobian(path, values, {"allow_reverse": False})
     return by_least_squares(problem, start, as_function(path, shape), as_function(jacobian, (*shape, len(start))))
 
 
 def scored(method: Callable, problem: Problem, starts: int) -> dict[str, float]:
     """The share of the starts that a method solves, and its median time."""
-    solved, seconds = [], []
+    solved = []
+    seconds = []
     for seed in range(starts):
         start = problem.truth * 10 ** np.random.default_rng(seed).uniform(-1, 1, len(problem.truth))
         began = time.process_time()

@@ -11,7 +11,8 @@ from latentdyn.solve import Solver
 if __name__ == "__main__":
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    points, field = torch.randn(256, 10), MLPField(10, 64)
+    points = torch.randn(256, 10)
+    field = MLPField(10, 64)
     field.last.reset_parameters()  # as lively a field as zuko starts with
     flows = {
         "latentdyn": ContinuousFlow(10, [field], Solver(rtol=1e-5, atol=1e-6)),

@@ -18,7 +18,8 @@ import latentdyn as ld
 
 
 def table(sizes, channels):
-    rng, series = np.random.default_rng(0), np.repeat(np.arange(len(sizes)), sizes)
+    rng = np.random.default_rng(0)
+    series = np.repeat(np.arange(len(sizes)), sizes)
     hours = pd.Series(rng.uniform(0.5, 1.5, len(series))).groupby(series).cumsum().to_numpy().round(3)
     values = {
         f"x{k}": (np.sin(hours / 4 + series + k) + rng.normal(0, 0.1, len(series))).round(3) for k in range(channels)
@@ -29,7 +30,8 @@ def table(sizes, channels):
 def timed(label, job):
     start = time.perf_counter()
     result = job()
-    seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    seconds = time.perf_counter() - start
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(f"{label}: {seconds:.1f} s, peak so far {peak:.2f} GB", flush=True)
     return result
 
@@ -70,7 +72,8 @@ def events(_):
     for count in (300, 10_000, 100_000):  # The first fit loads torch and the kernels.
         rng = np.random.default_rng(0)
         times = np.sort(rng.uniform(0, count, (count // 3, 1)) + rng.exponential(0.3, (count // 3, 3)), axis=None)
-        log, model = pd.DataFrame({"time": times}), ld.LatentODE(events="burst")
+        log = pd.DataFrame({"time": times})
+        model = ld.LatentODE(events="burst")
         timed(f"fit {count:,} events", partial(model.fit, log))
         timed("score them", partial(model.score, log))
 
@@ -87,7 +90,8 @@ class Reservoir(torch.nn.Module):
 def equations(_):
     """A reservoir with process noise, under rain that changes in every row."""
     for rows in (100, 3_000, 30_000):  # The first fit loads torch and the kernels.
-        rng, kept = np.random.default_rng(0), np.exp(-1 / 40)
+        rng = np.random.default_rng(0)
+        kept = np.exp(-1 / 40)
         rain = rng.exponential(2, rows)
         level = lfilter([0, 1], [1, -kept], (1 - kept) * 0.5 * rain + rng.normal(0, 0.02, rows))
         record = pd.DataFrame({"time": range(rows), "rain": rain, "level": level + rng.normal(0, 0.02, rows)})

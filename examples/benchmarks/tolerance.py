@@ -19,7 +19,8 @@ def forecast(model, data, tolerance):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", ld.LatentdynWarning)
-    train, given = ld.datasets.spirals(300)[0], ld.datasets.spirals(2, seed=1)[0]
+    train = ld.datasets.spirals(300)[0]
+    given = ld.datasets.spirals(2, seed=1)[0]
     model = ld.LatentODE(horizon=1.9, background=False, members=1, steps=100, dtype="float64").fit(train)
     exact = forecast(model, given, 1e-8)[0]
     means, counts = zip(*(forecast(model, given, tolerance) for tolerance in TOLERANCES))

@@ -40,7 +40,8 @@ def _components(model: Model, structural: HasComponents, question: Question) -> 
     """
     schema = model.schema
     sums = structural.component_values(question.posterior.panel, question.query).cumsum(0)
-    medians, result = answers.summarise(model, question, MEDIAN), {}
+    medians = answers.summarise(model, question, MEDIAN)
+    result = {}
     for reading, channels in schema.by_reading():
         levels = np.array([_signal(reading, list(stage.T[channels])) for stage in sums])
         if reading.kind == "total":  # Its scale is that of a total without resets, which the trend takes up.
@@ -65,8 +66,11 @@ def is_led_by_components(fitted: Fitted) -> bool:
 
 def describe(fitted: Fitted) -> pd.DataFrame:
     """As `LatentODE.describe`."""
-    model, structural = fitted.model, fitted.model.part_of_any_member(HasComponents)
-    schema, noise, rows = model.schema, model.sensor_noise(), {}
+    model = fitted.model
+    structural = fitted.model.part_of_any_member(HasComponents)
+    schema = model.schema
+    noise = model.sensor_noise()
+    rows = {}
     owner = [reading.name for reading, channels in schema.by_reading() for _ in channels]
     for reading, (first, *_) in schema.by_reading():
         row = {"kind": reading.describe() or reading.kind, "noise": _in_units(reading, noise[first])}

@@ -101,7 +101,8 @@ class Estimator(BaseEstimator):
 
     def _end_fit(self, complete: bool, continued: bool, *taken_up: str) -> None:
         """Note the settings of the fit. A `continued` one keeps the earlier ones, apart from those `taken_up`."""
-        now, earlier = self._settings(), self._fitted_with if continued else {}
+        now = self._settings()
+        earlier = self._fitted_with if continued else {}
         self._fitted_with: dict[str, Any] = now | {
             k: v for k, v in earlier.items() if k not in FREE_TO_CHANGE + taken_up
         }

@@ -25,7 +25,8 @@ def _slices(inquiry: Inquiry, start: Any, end: Any) -> tuple[np.ndarray, float]:
 
 def expected(inquiry: Inquiry, start: Any, end: Any) -> xr.Dataset:
     """As `LatentODE.expected_events`."""
-    (time, length), schema = _slices(inquiry, start, end), inquiry.model.schema
+    (time, length) = _slices(inquiry, start, end)
+    schema = inquiry.model.schema
     rates = inquiry.summary(queries.for_every_series(inquiry.source, time), (), True)[schema.roles.events]
     counts = rates.sel(statistic="mean", drop=True).sum([inquiry.source.layout.time]) * (
         length / schema.clock.rate_span
@@ -35,8 +36,11 @@ def expected(inquiry: Inquiry, start: Any, end: Any) -> xr.Dataset:
 
 def sampled(inquiry: Inquiry, start: Any, end: Any, n: int, seed: int) -> pd.DataFrame:
     """As `LatentODE.sample_events`: Poisson events, given a sampled path of each kind's intensity."""
-    (time, length), schema, records = _slices(inquiry, start, end), inquiry.model.schema, inquiry.records
-    rates, tables = inquiry.paths(queries.for_every_series(inquiry.source, time), n, True, seed), []
+    (time, length) = _slices(inquiry, start, end)
+    schema = inquiry.model.schema
+    records = inquiry.records
+    rates = inquiry.paths(queries.for_every_series(inquiry.source, time), n, True, seed)
+    tables = []
     rng = np.random.default_rng([seed, 1])
     for kind in schema.roles.events:
         mean = rates[kind].reshape(n, -1, len(time)) * (length / schema.clock.rate_span)
@@ -52,8 +56,10 @@ def sampled(inquiry: Inquiry, start: Any, end: Any, n: int, seed: int) -> pd.Dat
 
 def intensities(inquiry: Inquiry, series: np.ndarray, time: np.ndarray) -> np.ndarray:
     """The intensity (times, kinds) per unit of model time, from the bins that end before each model `time`."""
-    model, schema = inquiry.model, inquiry.model.schema
-    predicted, columns = inquiry.posterior.marginals(Query(series, time, np.nextafter(time, -np.inf))), []
+    model = inquiry.model
+    schema = inquiry.model.schema
+    predicted = inquiry.posterior.marginals(Query(series, time, np.nextafter(time, -np.inf)))
+    columns = []
     for number, channel in enumerate(schema.channels):
         if channel.name in schema.roles.events:
             weight, location, variance, _ = (part[..., number] for part in predicted)

@@ -67,7 +67,8 @@ class _Fitted:
 
     def _of_wholes(self, panel: Panel) -> Opinion:
         """The opinion of all views. Spectra add nothing to its novelty, because theirs follows the rate of sampling."""
-        summaries, convolutions = views.summaries(panel), self.kernels.features(panel)
+        summaries = views.summaries(panel)
+        convolutions = self.kernels.features(panel)
         scores = [self.trees.scores(summaries), self.on_summaries.scores(summaries)]
         scores.append(self.on_convolutions.scores(convolutions))
         if self.spectra and self.on_spectra:
@@ -107,7 +108,8 @@ class SeriesClassifier(ClassifierMixin, Estimator):
         self._check_settings()
         if self.warm_start or self.checkpoint:
             raise DataError("a SeriesClassifier is always fitted afresh; leave out warm_start= and checkpoint=")
-        source, rng = open_source(data), np.random.default_rng(self.seed)
+        source = open_source(data)
+        rng = np.random.default_rng(self.seed)
         as_given = given.by_series(source, y)
         labels, classes = pd.factorize(as_given, sort=True)
         if len(classes) < 2 or np.bincount(labels).min() < 2 or len(labels) < 6:
@@ -118,21 +120,24 @@ class SeriesClassifier(ClassifierMixin, Estimator):
         records = given.without_labels(source.records, as_given, getattr(y, "name", None), declared)
         schema = Schema.fit(records, columns)
         panel = schema.panel(records)
-        summaries, kernels = views.summaries(panel), views.Kernels.drawn(len(labels), len(schema.channels), rng)
+        summaries = views.summaries(panel)
+        kernels = views.Kernels.drawn(len(labels), len(schema.channels), rng)
         trees, by_trees = Trees.fit(summaries, labels, self.seed)
         on_summaries, by_summaries = Ridge.fit(summaries, labels)
         on_convolutions, by_convolutions = Ridge.fit(kernels.features(panel), labels)
         spectra = Spectra.of(panel)
         on_spectra, by_spectra = Ridge.fit(spectra.features(panel), labels)
         held_out = [by_trees, by_summaries, by_convolutions, by_spectra]
-        readers, self.history_ = None, pd.DataFrame(columns=["member", "step", "loss", "validation"])
+        readers = None
+        self.history_ = pd.DataFrame(columns=["member", "step", "loss", "validation"])
         if self.steps or len(labels) >= MANY_SERIES:
             from latentdyn.labels import network
             from latentdyn.training import loop
 
             readers = self._readers(schema, len(classes))
             scores, runs = network.trained(readers, panel, labels, self.steps, self.seed, self.progress)
-            held_out, self.history_ = [*held_out, scores], loop.history(runs)
+            held_out = [*held_out, scores]
+            self.history_ = loop.history(runs)
         each = {name: np.array([scores]) for name, scores in zip(VIEWS, held_out)} | {"model": np.array(held_out)}
         stacks = {name: Stack.fit(scores, labels) for name, scores in each.items()}
         hits = {name: stacks[name].chances(scores)[np.arange(len(labels)), labels] for name, scores in each.items()}
@@ -196,7 +201,8 @@ class SeriesClassifier(ClassifierMixin, Estimator):
         return codec.encode(self._fitted, arrays, "fit"), arrays, self.history_
 
     def _restore(self, state: dict[str, Any], tensors: codec.Arrays, history: pd.DataFrame) -> None:
-        self._fitted, self.history_ = codec.decode(_Fitted, state, tensors, readers=None), history
+        self._fitted = codec.decode(_Fitted, state, tensors, readers=None)
+        self.history_ = history
         if state["readers"] is not None:
             readers = self._readers(self._fitted.schema, len(self._fitted.classes))
             readers = codec.with_weights(readers, tensors, f"{state['readers'][codec.MODULE]}.")

@@ -33,7 +33,8 @@ class Watched(NamedTuple):
 def crossing(inquiry: Inquiry, watched: Watched) -> xr.Dataset:
     """As `LatentODE.crossing`."""
     grid = inquiry.future(watched.horizon, watched.every, math.inf)
-    first, deadlines = _first_passages(inquiry, watched, grid), grid.time + 1e-4 * grid.lead[0]
+    first = _first_passages(inquiry, watched, grid)
+    deadlines = grid.time + 1e-4 * grid.lead[0]
     chances = {name: _share_by(times, deadlines).reshape(1, -1) for name, times in first.items()}
     result = inquiry.result(queries.ahead(inquiry.source, grid), chances, "statistic", ["chance"])
     return result.assign({name: chance.drop_attrs(deep=False) for name, chance in result.items()})
@@ -41,12 +42,16 @@ def crossing(inquiry: Inquiry, watched: Watched) -> xr.Dataset:
 
 def crossing_time(inquiry: Inquiry, watched: Watched, quantiles: Sequence[float]) -> xr.Dataset:
     """As `LatentODE.crossing_time`."""
-    schema, origin, (levels, labels) = inquiry.model.schema, inquiry.starts(), statistic_names(quantiles)
+    schema = inquiry.model.schema
+    origin = inquiry.starts()
+    (levels, labels) = statistic_names(quantiles)
     grid = inquiry.future(watched.horizon, watched.every, math.inf)
     if not watched.noise and watched.every is None:
         lead = np.linspace(1e-4, 1, max(len(grid.lead), queries.USUAL_POINTS)) * grid.lead[-1]
         grid = queries.Future(origin[:, None] + lead, lead)
-    layout, records, variables = inquiry.source.layout, inquiry.source.records, {}
+    layout = inquiry.source.layout
+    records = inquiry.source.records
+    variables = {}
     for name, times in _first_passages(inquiry, watched, grid).items():
         found = np.quantile(times, levels, axis=1, method="inverted_cdf").reshape(len(levels), *layout.sizes.values())
         variable = time_variable(records, ("statistic", *layout.sizes), np.where(np.isfinite(found), found, origin[0]))
@@ -57,11 +62,9 @@ def crossing_time(inquiry: Inquiry, watched: Watched, quantiles: Sequence[float]
 def _first_passages(inquiry: Inquiry, watched: Watched, grid: queries.Future) -> dict[str, Array]:
     """By column, when (series, paths) each path first passes: infinite if it never does, and NaN if it has none."""
     high, low = _thresholds(inquiry.model.schema.columns, watched.above, watched.below)
-    names, origin, n = (
-        [name for name in inquiry.model.schema.columns if name in {*high, *low}],
-        inquiry.starts(),
-        watched.n,
-    )
+    names = [name for name in inquiry.model.schema.columns if name in {*high, *low}]
+    origin = inquiry.starts()
+    n = watched.n
     if watched.every is None and watched.noise:
         coming = stretches(inquiry, names, origin + 1e-4 * grid.lead[0], grid.time[:, -1], n, watched.seed)
         paths = ((stretch.name, stretch.series, stretch.sampled_time, stretch.sampled) for stretch in coming)
@@ -86,7 +89,8 @@ def _thresholds(names: list[str], above: Limits, below: Limits) -> list[Mapping[
         side if isinstance(side, Mapping) else {} if side is None else dict.fromkeys(names, side)
         for side in (above, below)
     ]
-    levels, watched = [level for side in sides for level in side.values()], {name for side in sides for name in side}
+    levels = [level for side in sides for level in side.values()]
+    watched = {name for side in sides for name in side}
     if not levels or not all(isinstance(level, int | float | np.number) and not np.isnan(level) for level in levels):
         raise DataError("give a threshold as above= or below=: a number, or a mapping from channels to numbers")
     if unknown := watched - set(names):

@@ -124,7 +124,8 @@ class EquationEstimator(SeriesEstimator):
         It fits all else again several times. A side that the data leave open is given as the parameter's bound, or as
         an infinity, with a warning. A model file holds no readings, so after `load` give the training `data` again.
         """
-        model, panel = self._equations, None if data is None else self._inquiry(data).panel
+        model = self._equations
+        panel = None if data is None else self._inquiry(data).panel
         return model.profile(name, panel, self._solver).interval(level)
 
     @property

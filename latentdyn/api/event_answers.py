@@ -21,7 +21,9 @@ if TYPE_CHECKING:  # These load torch.
 
 Array = np.ndarray
 NODES = 12  # for the integral over each piece
-MOST_PATHS, FEWEST_PATHS, ALL_PATHS = 400, 32, 8000  # behind an expected count: of a series, and of all together
+MOST_PATHS = 400  # behind an expected count: of a series, and of all together
+FEWEST_PATHS = 32
+ALL_PATHS = 8000
 PATHS_AT_ONCE = 2000
 
 
@@ -55,7 +57,9 @@ def _per_span(inquiry: Inquiry) -> float:
 def intensity(inquiry: Inquiry, at: Any) -> xr.Dataset:
     """As `LatentODE.intensity`."""
     inquiry, asked = inquiry.asking(at)
-    history, schema, process = _history(inquiry), inquiry.model.schema, inquiry.process
+    history = _history(inquiry)
+    schema = inquiry.model.schema
+    process = inquiry.process
     time = schema.plan.model_time(asked.time)
     rates = (
         process.at(history, asked.series, time) if process else binned_events.intensities(inquiry, asked.series, time)
@@ -67,16 +71,15 @@ def intensity(inquiry: Inquiry, at: Any) -> xr.Dataset:
 def rescaled(inquiry: Inquiry, process: "PointProcess", since: float = -np.inf) -> Rescaled:
     """The terms of the likelihood under a process, for the watched time after the model time `since`."""
     history = _history(inquiry)
-    nodes, time = history.nodes(NODES, process.scales.finest, since), history.moments.time
+    nodes = history.nodes(NODES, process.scales.finest, since)
+    time = history.moments.time
     pieces = (
         process.after(history, nodes.moment, nodes.time) * np.where(nodes.time > since, nodes.weight, 0)[..., None]
     ).sum(1)
     after = np.zeros_like(history.counts)
     np.add.at(after, nodes.moment, pieces)
-    opens, log_intensity = (
-        history.opens[:, None],
-        np.log(process.at(history, history.series, time) * _per_span(inquiry)),
-    )
+    opens = history.opens[:, None]
+    log_intensity = np.log(process.at(history, history.series, time) * _per_span(inquiry))
     before = np.roll(after, 1, 0)
     counts = np.where(opens | (time[:, None] <= since), 0, history.counts)
     return Rescaled(counts, log_intensity, np.where(opens, 0, before), np.where(opens, before, 0).sum(0))
@@ -84,8 +87,11 @@ def rescaled(inquiry: Inquiry, process: "PointProcess", since: float = -np.inf) 
 
 def gaps(inquiry: Inquiry, process: "PointProcess") -> dict[str, Array]:
     """By kind, for each row with an event: the integral of the intensity since that kind's last event."""
-    history, records, schema = _history(inquiry), inquiry.records, inquiry.model.schema
-    totals, result = rescaled(inquiry, process).integral.cumsum(0), {}
+    history = _history(inquiry)
+    records = inquiry.records
+    schema = inquiry.model.schema
+    totals = rescaled(inquiry, process).integral.cumsum(0)
+    result = {}
     for number, kind in enumerate(schema.roles.events):
         rows = np.unique(events.event_rows(records, kind, inquiry.watch))
         series = records.series[rows]
@@ -109,7 +115,8 @@ def _strides(inquiry: Inquiry, process: "PointProcess", span: Array, n: int, see
     """The strides of `n` paths of each series. Path p is sample p // series of the series p % series."""
     from latentdyn.models.events import simulation
 
-    history, rng = _history(inquiry), np.random.default_rng([seed, 1])
+    history = _history(inquiry)
+    rng = np.random.default_rng([seed, 1])
     series = np.tile(np.arange(len(history.end)), n)
     start = np.minimum(history.end, span[0])[series]
     queries.check_size(50 * float(process.background.rates.sum()) * (span[1] - start).sum())
@@ -123,10 +130,13 @@ def _strides(inquiry: Inquiry, process: "PointProcess", span: Array, n: int, see
 
 def expected(inquiry: Inquiry, start: Any, end: Any, seed: int) -> xr.Dataset:
     """As `LatentODE.expected_events`."""
-    span, process, count = _span(inquiry, start, end), inquiry.process, len(inquiry.records.names)
+    span = _span(inquiry, start, end)
+    process = inquiry.process
+    count = len(inquiry.records.names)
     if process is None:
         return binned_events.expected(inquiry, start, end)
-    kinds, n = inquiry.model.schema.roles.events, int(np.clip(ALL_PATHS // count, FEWEST_PATHS, MOST_PATHS))
+    kinds = inquiry.model.schema.roles.events
+    n = int(np.clip(ALL_PATHS // count, FEWEST_PATHS, MOST_PATHS))
     totals = np.zeros((n * count, len(kinds)))
     for stride in _strides(inquiry, process, span, n, seed):
         totals[stride.paths] += stride.integral(span[0])
@@ -144,12 +154,10 @@ def expected(inquiry: Inquiry, start: Any, end: Any, seed: int) -> xr.Dataset:
 def sampled(inquiry: Inquiry, start: Any, end: Any, n: int, seed: int) -> pd.DataFrame:
     """As `LatentODE.sample_events`."""
     check_count("n", n)
-    span, process, schema, records = (
-        _span(inquiry, start, end),
-        inquiry.process,
-        inquiry.model.schema,
-        inquiry.records,
-    )
+    span = _span(inquiry, start, end)
+    process = inquiry.process
+    schema = inquiry.model.schema
+    records = inquiry.records
     if process is None:
         return binned_events.sampled(inquiry, start, end, n, seed)
     path, time, kind = np.hstack(

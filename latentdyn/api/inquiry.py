@@ -99,7 +99,8 @@ class Inquiry:
 
     def starts(self) -> Array:
         """Where each of the user's series is forecast from: the origin, its last reading, or else its last row."""
-        count, records = len(self.source.records.names), self.records
+        count = len(self.source.records.names)
+        records = self.records
         if self.origin is not None:
             return np.full(count, records.clock.number(self.origin))
         panel = self.panel
@@ -131,12 +132,17 @@ class Inquiry:
 
     def question(self, asked: Queries, noise: bool, values_per_cell: int) -> tuple[Question, Array]:
         """The queries as the model takes them, and the place of each among those, if they can be answered."""
-        schema, panel, records = self.model.schema, self.panel, self.records
-        series, time, back = asked.series, asked.time, np.arange(len(asked.time))
+        schema = self.model.schema
+        panel = self.panel
+        records = self.records
+        series = asked.series
+        time = asked.time
+        back = np.arange(len(asked.time))
         exposure = np.broadcast_to(asked.exposure, time.shape)
         if schema.network:
             time, back = np.unique(time, return_inverse=True)
-            series, exposure = np.zeros(len(time), int), np.ones(len(time))
+            series = np.zeros(len(time), int)
+            exposure = np.ones(len(time))
         queries.check_size(len(time) * len(schema.channels) * values_per_cell)
         model_time = schema.plan.model_time(time)
         unknown = model_time[:, None] > panel.drive.known_until[series] + 1.5 * schema.plan.gap
@@ -169,8 +175,11 @@ class Inquiry:
         return since
 
     def _warn_of_reach(self, question: Question) -> None:
-        schema, panel, series = self.model.schema, self.panel, question.series
-        time, checked = schema.plan.model_time(question.time), self.fitted.checked
+        schema = self.model.schema
+        panel = self.panel
+        series = question.series
+        time = schema.plan.model_time(question.time)
+        checked = self.fitted.checked
         lead = ((time - panel.time[panel.last_rows(series)]) * ~panel.unread[series]).max()
         if lead > UNCHECKED * checked + schema.plan.gap:
             asked, known = (self.records.clock.spell(length * schema.plan.unit) for length in (lead, checked))
@@ -195,7 +204,8 @@ class Inquiry:
                 else answers_of_column[..., back]
                 for name, answers_of_column in values.items()
             }
-        station, result = network.places(self.source.records)[series], {}
+        station = network.places(self.source.records)[series]
+        result = {}
         for column in network.columns:
             for number, name in enumerate(network.name(column, label) for label in network.stations):
                 if name in values:
@@ -266,7 +276,8 @@ class Inquiry:
 
 def unseen_series(fitted: Fitted, at: Any) -> Source:
     """Series without readings that start at the first time of `at`, or of their own rows if that is a table."""
-    schema, roles = fitted.model.schema, fitted.model.schema.roles
+    schema = fitted.model.schema
+    roles = fitted.model.schema.roles
     if at is None:
         raise DataError("to sample without data, give at= a list of times, or a table of them")
     empty = queries.unread_columns(schema)

@@ -36,7 +36,9 @@ def chunkwise(method: Method) -> Method:
         grid = _grid(data) if is_lazy(data) and not model._model.schema.network else None
         if grid is None or queries.is_table(given.arguments.get("at")):
             return method(model, data, *arguments, **keywords)
-        frozen, (chunked, _, dims) = copy.copy(model), grid  # The model may have changed when chunks are computed.
+        # The model may have changed when chunks are computed.
+        frozen = copy.copy(model)
+        (chunked, _, dims) = grid
 
         def ask(part: xr.Dataset) -> xr.Dataset:
             result = method(frozen, part, *arguments, **keywords).drop_vars(

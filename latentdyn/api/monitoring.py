@@ -14,15 +14,15 @@ from latentdyn.models.answers import Judged
 from latentdyn.schema.familiar import ALARM
 
 Array = np.ndarray
-LEADS, LEAD_SHARE = (
-    np.array([1.0, 4.0, 12.0]),
-    0.1,
-)  # in horizons, and the share of the false alarms that each may raise
+LEADS = np.array([1.0, 4.0, 12.0])  # in horizons, and the share of the false alarms that each may raise
+LEAD_SHARE = 0.1
 
 
 def surprise(inquiry: Inquiry, against: str, start: Any) -> xr.Dataset:
     """As `LatentODE.surprise`."""
-    schema, records, panel = inquiry.model.schema, inquiry.records, inquiry.panel
+    schema = inquiry.model.schema
+    records = inquiry.records
+    panel = inquiry.panel
     if against not in ("past", "others"):
         raise DataError(f"against must be 'past' or 'others', got {against!r}")
     if against == "others" and len(schema.readings) == 1:
@@ -32,7 +32,8 @@ def surprise(inquiry: Inquiry, against: str, start: Any) -> xr.Dataset:
     first = -np.inf if start is None else records.clock.number(start)
     scores = (_against_past if against == "past" else _against_others)(inquiry, np.flatnonzero(panel.stamps >= first))
     scores = {name: np.where(records.time >= first, column, np.nan) for name, column in scores.items()}
-    columns, (given, tidy, _, layout) = inquiry.along_rows(scores), inquiry.source
+    columns = inquiry.along_rows(scores)
+    (given, tidy, _, layout) = inquiry.source
     if tidy.grid is None or not isinstance(given, xr.Dataset | xr.DataArray):
         variables = {name: xr.Variable("obs", column) for name, column in columns.items()}
         return xr.Dataset(variables, inquiry.own_rows().coords, inquiry.attributes())
@@ -44,9 +45,11 @@ def surprise(inquiry: Inquiry, against: str, start: Any) -> xr.Dataset:
 
 def _scores(inquiry: Inquiry, judged: Iterable[Judged]) -> tuple[dict[str, Array], dict[str, Array]]:
     """By column, each row's surprise, and whether its reading rests on a bound or a limit."""
-    roles, size = inquiry.model.schema.roles, len(inquiry.records.time)
+    roles = inquiry.model.schema.roles
+    size = len(inquiry.records.time)
     names = [name for name in roles.targets if name not in roles.events]
-    scores, resting = {name: np.full(size, np.nan) for name in names}, {name: np.zeros(size, bool) for name in names}
+    scores = {name: np.full(size, np.nan) for name in names}
+    resting = {name: np.zeros(size, bool) for name in names}
     for reading, rows, predicted, observed in (part for part in judged if part.reading.name in scores):
         tails = (channel.tails(mixture, seen) for channel, mixture, seen in zip(reading.channels, predicted, observed))
         scores[reading.name][inquiry.panel.source[rows]] = np.max([tail.surprise() for tail in tails], 0)
@@ -56,8 +59,11 @@ def _scores(inquiry: Inquiry, judged: Iterable[Judged]) -> tuple[dict[str, Array
 
 def _against_past(inquiry: Inquiry, rows: Array) -> dict[str, Array]:
     """The largest surprise at any lead. The leads share the allowance of false alarms, as in Bonferroni's rule."""
-    panel, records, posterior = inquiry.panel, inquiry.records, inquiry.posterior
-    nearest, further = _scores(inquiry, answers.from_the_past(records, posterior, rows))[0], []
+    panel = inquiry.panel
+    records = inquiry.records
+    posterior = inquiry.posterior
+    nearest = _scores(inquiry, answers.from_the_past(records, posterior, rows))[0]
+    further = []
     age = panel.time[rows] - panel.time[panel.offsets[panel.series[rows]]]
     for lead in inquiry.model.schema.plan.lead * LEADS if inquiry.model.forgets else ():
         further.append(_scores(inquiry, answers.from_the_past(records, posterior, rows[age > 1.5 * lead], lead))[0])
@@ -69,7 +75,8 @@ def _against_past(inquiry: Inquiry, rows: Array) -> dict[str, Array]:
 
 
 def _against_others(inquiry: Inquiry, rows: Array) -> dict[str, Array]:
-    schema, records = inquiry.model.schema, inquiry.records
+    schema = inquiry.model.schema
+    records = inquiry.records
     scores, resting = _scores(inquiry, answers.from_the_others(records, inquiry.posterior, rows))
     for name in set(scores) & set(schema.familiar):
         stuck = schema.familiar[name].stuck(schema.column(records, name), resting[name])
@@ -84,17 +91,21 @@ def _against_others(inquiry: Inquiry, rows: Array) -> dict[str, Array]:
 
 def score(inquiry: Inquiry) -> float:
     """As `LatentODE.score`."""
-    model, total, count = inquiry.model, 0.0, 0.0
+    model = inquiry.model
+    total = 0.0
+    count = 0.0
     exact = model.schema.roles.events if inquiry.process else []
     if len(exact) < len(model.schema.readings):
         for reading, rows, predicted, observed in answers.from_the_past(
             inquiry.records, inquiry.posterior, np.arange(len(inquiry.panel.time))
         ):
             if reading.name not in exact:
-                total, count = total + reading.log_densities(predicted, observed).sum(), count + len(rows)
+                total = total + reading.log_densities(predicted, observed).sum()
+                count = count + len(rows)
     if inquiry.process is not None:
         terms = event_answers.rescaled(inquiry, inquiry.process)
-        total, count = total + terms.log_likelihood(), count + terms.counts.sum()
+        total = total + terms.log_likelihood()
+        count = count + terms.counts.sum()
     if not count:
         raise DataError("the data have no readings or events to score")
     return float(total / count)

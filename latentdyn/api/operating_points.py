@@ -22,7 +22,8 @@ NOT_STATES = ("stable", "eigenvalues")  # the other columns of `fixed_points`
 
 def drive_of(schema: Schema, inputs: Any) -> Array:
     """The drive (columns,) from numbers in its order, or from a mapping by name. What is not named is at its mean."""
-    names, drive = schema.drive_names, np.array(schema.drive_units()[0], float)
+    names = schema.drive_names
+    drive = np.array(schema.drive_units()[0], float)
     if inputs is None:
         return drive
     if not (isinstance(inputs, Mapping) or (isinstance(inputs, pd.Series) and inputs.index.inferred_type == "string")):
@@ -114,7 +115,8 @@ def _given_state(field: HeldField, state: Any) -> Array:
 
 def _jacobians(function: VectorField, field: HeldField, state: Array) -> list[Array]:
     """The derivatives of a `function` in the states and in the drive."""
-    size, spread = len(state), np.array(field.model.schema.drive_units()[1], float)
+    size = len(state)
+    spread = np.array(field.model.schema.drive_units()[1], float)
     bounds = np.hstack([field.model.state_bounds(), np.outer([-np.inf, np.inf], np.ones(len(spread)))])
 
     def at(points: Array) -> Array:

@@ -77,7 +77,8 @@ def at_times(source: Source, at: Any) -> Queries:
 
 def _labelled_as(times: Any, asked: Queries, source: Source) -> Queries:
     """The queries, labelled with the user's own `times`. To a model's unit and back, their last digit could change."""
-    clock, name = source.records.clock, source.layout.time
+    clock = source.records.clock
+    name = source.layout.time
     if clock.scale == 1:
         return asked
     exact = dataclasses.replace(clock, scale=1.0).numbers(times)
@@ -86,12 +87,14 @@ def _labelled_as(times: Any, asked: Queries, source: Source) -> Queries:
 
 def at_table(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any]) -> tuple[Source, Queries]:
     """The data with the conditions that a table of times or its file states, and the queries for its rows."""
-    records, roles = source.records, schema.roles
+    records = source.records
+    roles = schema.roles
     keys = (
         {"time": source.layout.time, "series": list(source.layout.sizes)} if source.tidy.grid else source.tidy.options
     )
     table = reading.asked_table(at, {**habits, **keys}, records.clock.calendar, condition_columns(schema))
-    series, time = _series_of_rows(table, records), records.clock.numbers(table.time)
+    series = _series_of_rows(table, records)
+    time = records.clock.numbers(table.time)
     order = np.lexsort((time, series))
     stated = dataclasses.replace(
         records,
@@ -169,7 +172,8 @@ def _along_obs(source: Source, series: np.ndarray, time: np.ndarray) -> Queries:
 
 def _grid_coords(source: Source, time: np.ndarray, lead: np.ndarray | None) -> dict[Hashable, Any]:
     """For times (series, points) that all series share, or else that lie `lead` after each one's origin."""
-    layout, records = source.layout, source.records
+    layout = source.layout
+    records = source.records
     if lead is None:
         return {**layout.coords, layout.time: time_variable(records, layout.time, time[0])}
     times_by_series = time_variable(records, (*layout.sizes, "lead"), time.reshape(*layout.sizes.values(), -1))
@@ -200,7 +204,8 @@ def future(
 ) -> Future:
     """A grid up to the horizon. By default it has the data's own spacing and calendar, within `most` points."""
     calendar = plan.calendar
-    length, gap = plan.horizon if horizon is None else clock.duration(horizon, "horizon"), plan.gap * plan.unit
+    length = plan.horizon if horizon is None else clock.duration(horizon, "horizon")
+    gap = plan.gap * plan.unit
     if every is not None:
         spacing = clock.duration(every, "every")
     elif 0 < (calendar_step := calendar.months * MONTH + calendar.days * DAY) <= 1.1 * length:

@@ -14,7 +14,9 @@ Array = np.ndarray
 
 def by_row(inquiry: Inquiry) -> dict[str, Array]:
     """By target, the residuals in the rows of the inquiry's records; NaN where there is no reading."""
-    roles, records, panel = inquiry.model.schema.roles, inquiry.records, inquiry.panel
+    roles = inquiry.model.schema.roles
+    records = inquiry.records
+    panel = inquiry.panel
     residuals = {name: np.full(len(records.time), np.nan) for name in roles.targets if name not in roles.events}
     if not residuals:
         raise DataError("events have no residuals; surprise() gives their rescaled gaps")

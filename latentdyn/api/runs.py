@@ -110,10 +110,12 @@ class Runs:
     @cached_property
     def _cells(self) -> dict[str, dict[str, Array]]:
         """By column of `readings` and by channel, the values in all rows."""
-        inquiry, by_target = self.inquiry, residuals.by_row(self.inquiry)
+        inquiry = self.inquiry
+        by_target = residuals.by_row(self.inquiry)
         cells: dict[str, dict[str, Array]] = {"value": {}, "error": {}, "censoring": {}, "residual": by_target}
         for name in by_target:
-            column, zeros = inquiry.model.schema.column(inquiry.records, name), np.zeros(len(inquiry.records.time))
+            column = inquiry.model.schema.column(inquiry.records, name)
+            zeros = np.zeros(len(inquiry.records.time))
             cells["value"][name] = column.values if column.exposures is None else column.values / column.exposures
             cells["error"][name] = zeros if column.errors is None else column.errors
             cells["censoring"][name] = zeros if column.censoring is None else column.censoring
@@ -127,8 +129,11 @@ class Runs:
 
     def _grid(self, fewest: int, last_rows: int | None = None) -> pd.DataFrame:
         """Times at which a curve through each run is smooth, up to its last reading and over its `last_rows`."""
-        inquiry, records, parts = self.inquiry, self.records, []
-        schema, ends = inquiry.model.schema, inquiry.starts()
+        inquiry = self.inquiry
+        records = self.records
+        parts = []
+        schema = inquiry.model.schema
+        ends = inquiry.starts()
         begins = np.broadcast_to(schema.inputs_start(inquiry.records), len(ends))
         for run in self.chosen:
             rows = records.time[records.offsets[run] : records.offsets[run + 1]]
@@ -145,7 +150,8 @@ class Runs:
 
         An increment, and a count with an exposure, have a distribution only in their own rows.
         """
-        roles, grid = self.inquiry.model.schema.roles, self._grid(fewest)
+        roles = self.inquiry.model.schema.roles
+        grid = self._grid(fewest)
         in_own_rows = [*roles.increments, *(roles.counts if roles.exposure else ())]
         bands = self._bands_at(grid, _asked(grid))
         for channel in in_own_rows:

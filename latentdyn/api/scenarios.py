@@ -40,7 +40,8 @@ class Scenario(Inquiry):
 
     @cached_property
     def _planned_panel(self) -> Panel:
-        schema, records = self.fitted.model.schema, self.records
+        schema = self.fitted.model.schema
+        records = self.records
         rows = np.arange(len(records.time))
         covariates = [covariate.as_given(records.take(rows, series=rows)) for covariate in schema.covariates]
         planned = np.hstack([np.empty((len(rows), 0)), *covariates])
@@ -62,8 +63,10 @@ class Scenario(Inquiry):
 
 def inquiry_of(fitted: Fitted, times: Any, start: Any, inputs: Any, **settings: Any) -> tuple[Inquiry, Any]:
     """The inquiry about a scenario, with the other `settings` of an `Inquiry`; and the times to ask it about."""
-    model, schema = fitted.model, fitted.model.schema
-    start, inputs = _by_name(start, "start"), _by_name(inputs, "inputs")
+    model = fitted.model
+    schema = fitted.model.schema
+    start = _by_name(start, "start")
+    inputs = _by_name(inputs, "inputs")
     has_states = model.part(HasStates) is not None
     if schema.network or schema.roles.events or not (has_states or model.has_encoder):
         kind = "a network of stations" if schema.network else model.in_words()
@@ -119,7 +122,8 @@ def _plan(schema: Schema, time: Array, inputs: Mapping[str, Any], may_begin_earl
 
     A run without a named start begins as early as its inputs are all known, or else with its first dose.
     """
-    roles, allowed = schema.roles, _conditions(schema)
+    roles = schema.roles
+    allowed = _conditions(schema)
     if unknown := [name for name in inputs if name not in allowed]:
         raise DataError(f"inputs= names {unknown[0]!r}, but the model's inputs, doses and covariates are {allowed}")
     if lacking := [name for name in roles.inputs + roles.static if name not in inputs]:

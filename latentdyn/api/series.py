@@ -130,7 +130,9 @@ class SeriesEstimator(SeriesSettings):
     def impute(self, data: Any) -> Any:
         """Your own table or Dataset, with each gap in a channel filled by its median and the readings untouched."""
         inquiry = self._inquiry(data)
-        schema, asked, given = inquiry.model.schema, inquiry.own_rows(), inquiry.source.tidy.data
+        schema = inquiry.model.schema
+        asked = inquiry.own_rows()
+        given = inquiry.source.tidy.data
         names = [name for name in schema.columns if name not in schema.roles.events]
         inquiry.panel  # noqa: B018  # Missing columns are refused here.
         stated = inquiry.source.records.attributes
@@ -275,7 +277,8 @@ class SeriesEstimator(SeriesSettings):
     def latent(self, data: Any, at: Any = None) -> xr.Dataset:
         """The likeliest path of the model's own states: a variable `latent`, like `predict` but by `state`."""
         inquiry, asked = self._inquiry(data).asking(at)
-        states, coords = inquiry.states(asked), {**asked.coords, "state": inquiry.model.state_names}
+        states = inquiry.states(asked)
+        coords = {**asked.coords, "state": inquiry.model.state_names}
         return xr.Dataset({"latent": asked.shaped(states.T, "state")}, coords, inquiry.attributes())
 
     def transform(self, data: Any) -> np.ndarray:
@@ -378,7 +381,8 @@ def inquiry_of(estimator: SeriesEstimator, data: Any) -> Inquiry:
 
 def as_scipy_function(model: Model, field: VectorField) -> Callable[..., np.ndarray]:
     """A field of the model as a function `(t, y, inputs=None)`."""
-    size, usual = len(model.state_names), np.array(model.schema.drive_units()[0])
+    size = len(model.state_names)
+    usual = np.array(model.schema.drive_units()[0])
 
     def function(t: float, y: Any, inputs: Any = None) -> np.ndarray:
         if getattr(y, "requires_grad", False):

@@ -99,7 +99,8 @@ class SeriesSettings(Columns, Estimator):
 
     def _warn_of_unused(self, model: Model) -> None:
         """Name each setting that was given, and that this fit had no use for."""
-        dynamics, is_direct = getattr(self, "dynamics", None), model.is_solved_directly
+        dynamics = getattr(self, "dynamics", None)
+        is_direct = model.is_solved_directly
         unused = {
             "a direct fit of equations trains no networks": FOR_NETWORKS if is_direct else (),
             "dynamics='discover' trains no networks": (*FOR_TRAINED, "objective") if self._fitted_spec.discover else (),
@@ -228,7 +229,8 @@ class SeriesSettings(Columns, Estimator):
         return state, arrays, self._fitted.history
 
     def _restore(self, state: dict[str, Any], tensors: codec.Arrays, history: pd.DataFrame) -> None:
-        self._fitted_spec, self.evaluations_ = self._spec(), Evaluations()
+        self._fitted_spec = self._spec()
+        self.evaluations_ = Evaluations()
         schema = codec.decode(Schema, state["schema"], tensors)
         with contextlib.suppress(DataError):  # Up to format 4, a fit without equations took any time_unit.
             schema = schema.with_time_unit(self._fitted_spec.time_unit)

@@ -67,11 +67,15 @@ def stretches(inquiry: Inquiry, names: Sequence[str], start: Array, end: Array, 
 
 
 def _all_slots(inquiry: Inquiry, names: Sequence[str], start: Array, end: Array, n: int) -> Iterator[_Slots]:
-    schema, records, count = inquiry.model.schema, inquiry.records, 0.0
-    calendar, usual_gap = schema.plan.calendar, schema.plan.gap * schema.plan.unit
+    schema = inquiry.model.schema
+    records = inquiry.records
+    count = 0.0
+    calendar = schema.plan.calendar
+    usual_gap = schema.plan.gap * schema.plan.unit
     columns = {name: schema.column(records, name) for name in schema.roles.targets}
     totals = {reading.name for reading in schema.readings if reading.kind == "total"}
-    network, given = schema.network, inquiry.source.records
+    network = schema.network
+    given = inquiry.source.records
     for series, place in enumerate(network.places(given) if network else range(len(given.names))):
         number = 0 if network else series
         rows = np.arange(records.offsets[number], records.offsets[number + 1])
@@ -79,7 +83,8 @@ def _all_slots(inquiry: Inquiry, names: Sequence[str], start: Array, end: Array,
             modelled = network.name(name, network.stations[place]) if network else name
             if modelled not in columns:
                 continue
-            column, row_time = columns[modelled].take(rows).without_gaps(), records.time[rows]
+            column = columns[modelled].take(rows).without_gaps()
+            row_time = records.time[rows]
             cadence = Cadence.of(
                 column.time if len(column.time) else row_time, row_time, schema.clock, calendar, usual_gap
             )
@@ -90,7 +95,8 @@ def _all_slots(inquiry: Inquiry, names: Sequence[str], start: Array, end: Array,
 
 
 def _slots(name: str, series: int, column: Column, cadence: Cadence, start: float, end: float) -> _Slots:
-    unread, bias = cadence.unread(start, end), 0.0
+    unread = cadence.unread(start, end)
+    bias = 0.0
     if not len(column.time):
         unread = np.union1d(unread, cadence.time[(start <= cadence.time) & (cadence.time <= end)])
     if held := is_logged_on_change(column.time, column.values):
@@ -99,11 +105,15 @@ def _slots(name: str, series: int, column: Column, cadence: Cadence, start: floa
     exposure = float(np.median(column.exposures)) if column.exposures is not None and len(column.time) else 1.0
     side = np.zeros(len(column.time)) if column.censoring is None else column.censoring
     censored = (side != 0) & (start <= column.time) & (column.time <= end)
-    time, unbounded = np.append(unread, column.time[censored]), np.full(len(unread), np.inf)
+    time = np.append(unread, column.time[censored])
+    unbounded = np.full(len(unread), np.inf)
     low = np.append(-unbounded, np.where(side > 0, column.values, -np.inf)[censored])
     high = np.append(unbounded, np.where(side < 0, column.values, np.inf)[censored])
-    order, exact = np.argsort(time), column.take(side == 0)
-    first, stop = np.searchsorted(exact.time, start) - 1, np.searchsorted(exact.time, end, "right") + 1
-    read_time, read = exact.time[max(first, 0) : stop], exact.values[max(first, 0) : stop]
+    order = np.argsort(time)
+    exact = column.take(side == 0)
+    first = np.searchsorted(exact.time, start) - 1
+    stop = np.searchsorted(exact.time, end, "right") + 1
+    read_time = exact.time[max(first, 0) : stop]
+    read = exact.values[max(first, 0) : stop]
     stretch = Stretch(name, series, cadence, held, read_time, read, time[order], np.empty(0))
     return _Slots(stretch, low[order], high[order], exposure, bias)

@@ -58,7 +58,8 @@ def _likelihood(fit: Fitted, estimates: Estimates) -> Iterator[str]:
 
 def _figures(fit: Fitted) -> Iterator[str]:
     """The margins over the rivals and the errors, as far as those come from rows that the fit did not see."""
-    schema, validation = fit.model.schema, dict(fit.validation)
+    schema = fit.model.schema
+    validation = dict(fit.validation)
     if fit.model.part(HasEstimates) is not None and not schema.plan.periods:
         validation.pop("seasonal naive", None)
     errors = ", ".join(f"{name} {error:.3f}" for name, error in validation.items())

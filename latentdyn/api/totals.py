@@ -34,7 +34,8 @@ def aggregate(
     inquiry: Inquiry, periods: Periods, how: str, quantiles: Sequence[float], n: int, seed: int
 ) -> xr.Dataset:
     """As `LatentODE.aggregate`."""
-    schema, (levels, labels) = inquiry.model.schema, statistic_names(quantiles)
+    schema = inquiry.model.schema
+    (levels, labels) = statistic_names(quantiles)
     if how not in REDUCTIONS:
         raise DataError(f"how must be one of {', '.join(REDUCTIONS)}, got {how!r}")
     length = inquiry.records.clock.duration(periods.length, "period")
@@ -68,7 +69,8 @@ def _kind(schema: Schema, column: str) -> str:
 def _by_period(stretch: Stretch, edges: Array, how: str, kind: str) -> Array:
     """Each path's sum, mean or extreme (paths, periods), which is NaN for a period without readings."""
     time = np.append(stretch.read_time, stretch.sampled_time)
-    order, read = np.argsort(time, kind="stable"), len(stretch.read)
+    order = np.argsort(time, kind="stable")
+    read = len(stretch.read)
     if len(time) > 1 and ((how == "sum" and kind == "total") or (how in ("sum", "mean") and stretch.held)):
         values = np.hstack([np.tile(stretch.read, (len(stretch.sampled), 1)), stretch.sampled])[:, order]
         if kind == "total":
@@ -95,7 +97,8 @@ def _by_period(stretch: Stretch, edges: Array, how: str, kind: str) -> Array:
 
 def _rise(time: Array, steps: Array, edges: Array) -> Array:
     """What paths gain (paths, periods) that take their `steps` (paths, times - 1) evenly between the times."""
-    totals, place = np.pad(steps.cumsum(1), ((0, 0), (1, 0))), np.interp(edges, time, np.arange(len(time)))
+    totals = np.pad(steps.cumsum(1), ((0, 0), (1, 0)))
+    place = np.interp(edges, time, np.arange(len(time)))
     left = place.astype(int).clip(max=len(time) - 2)
     return np.diff(totals[:, left] + (place - left) * steps[:, left])
 
@@ -112,7 +115,8 @@ def _spans(time: Array, cadence: Cadence) -> Array:
 
 def _are_repeats(stretch: Stretch) -> bool:
     """Whether the readings of bursts are as large as the others, and so are no parts of a usual amount."""
-    shares, sizes = stretch.cadence.shares(stretch.read_time), np.abs(stretch.read)
+    shares = stretch.cadence.shares(stretch.read_time)
+    sizes = np.abs(stretch.read)
     if not (crowded := shares < 1).any() or crowded.all():
         return False
     return bool(sizes[crowded].mean() > np.sqrt(shares[crowded].mean()) * sizes[~crowded].mean())
@@ -120,11 +124,14 @@ def _are_repeats(stretch: Stretch) -> bool:
 
 def _edges(inquiry: Inquiry, origin: Array, length: float, periods: Periods) -> Array:
     """The edges (series, periods + 1) of the wanted periods, for forecasts that start at each `origin` (series,)."""
-    schema, clock = inquiry.model.schema, inquiry.records.clock
+    schema = inquiry.model.schema
+    clock = inquiry.records.clock
     reach = schema.plan.horizon if periods.horizon is None else clock.duration(periods.horizon, "horizon")
-    coming, current = math.floor(reach / length + 0.1), _number_of(schema, origin, length)
+    coming = math.floor(reach / length + 0.1)
+    current = _number_of(schema, origin, length)
     if periods.start is None:
-        first, count = current + 1, max(coming, 1)
+        first = current + 1
+        count = max(coming, 1)
     else:
         start = clock.numbers(periods.start)
         first = np.repeat(_number_of(schema, start, length), len(origin))

@@ -81,7 +81,8 @@ class Windows(NamedTuple):
         """The rows from each `start` up to its `stop`, with as much of the margins as their series has."""
         series = panel.series[start]
         rows = np.minimum(start[:, None] + np.arange((stop - start).max()), stop[:, None] - 1)
-        early, late = start[:, None] - before.offsets()[::-1], stop[:, None] - 1 + after.offsets()
+        early = start[:, None] - before.offsets()[::-1]
+        late = stop[:, None] - 1 + after.offsets()
         early = np.where(early >= panel.offsets[series, None], early, -1)
         return cls(series, rows, stop - start, early, np.where(late < panel.offsets[series + 1, None], late, -1))
 
@@ -133,7 +134,8 @@ class Cut(NamedTuple):
 
     def distances(self, panel: Panel, longest_gap: float = LONGEST_GAP) -> tuple[Array, Array]:
         """For each cell, the time from its anchor and whether it lies in a gap, at whose far end that falls to 0."""
-        rows, points = self.windows.rows, self.points
+        rows = self.windows.rows
+        points = self.points
         start = panel.time[rows[points.window, points.anchor]]
         following = panel.time[rows[points.window, np.minimum(points.anchor + 1, rows.shape[1] - 1)]]
         gap = np.where(points.kind == Kind.BETWEEN, following - start, 0)

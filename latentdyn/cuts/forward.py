@@ -16,8 +16,10 @@ from latentdyn.data.panel import Panel
 from latentdyn.data.plan import Plan
 
 Array = np.ndarray
-LEAST_SHARE, MOST_SHARE = 1 / FOLDS, 0.3  # of the rows that are held out
-ENOUGH_ROWS, ENOUGH_SERIES = 300, 12  # with so many held out, the share falls below the most
+LEAST_SHARE = 1 / FOLDS  # of the rows that are held out
+MOST_SHARE = 0.3
+ENOUGH_ROWS = 300  # with so many held out, the share falls below the most
+ENOUGH_SERIES = 12
 FEWEST_LEFT = 2  # rows of a series that the trial fit keeps
 FARTHEST_LEAD = 3.0  # in training leads; a longer horizon is checked only so far, because long solves are slow
 LEAST_LEAD = 0.75  # the share of the longest lead that a forecast of a held-out series must have room for
@@ -57,12 +59,15 @@ class ForwardSampler(Sampler):
     leg_shares: ClassVar[tuple[float, float]] = (0.0, 2.0)
 
     def anchors(self, windows: Windows) -> Array:
-        panel, rows = self.panel, windows.rows
+        panel = self.panel
+        rows = windows.rows
         usable = windows.inside() & (self.is_scored(rows) | self.is_scored(rows + 1))
-        first, stop = panel.offsets[windows.series, None], panel.offsets[windows.series + 1, None]
+        first = panel.offsets[windows.series, None]
+        stop = panel.offsets[windows.series + 1, None]
         usable &= rows - first + 1 >= np.floor(LEAST_HISTORY * (stop - first))
         if not sampling.holds_out_series(panel):
             return usable
         # A series' last rows allow only short leads, which would count for more than they do in the user's horizon.
-        end, span = panel.time[stop - 1], panel.time[stop - 1] - panel.time[first]
+        end = panel.time[stop - 1]
+        span = panel.time[stop - 1] - panel.time[first]
         return usable & (end - panel.time[rows] >= np.minimum(self.reach * self.plan.lead, span / 2) * LEAST_LEAD)

@@ -55,7 +55,8 @@ class HeldOut:
         cls, panel: Panel, cut: Cut, channels: Sequence[Channel], degrees: Array, mixture: type[Mixture], predicted: Any
     ) -> "HeldOut":
         """The cells of a cut, beside the components that were `predicted` for them."""
-        points, truth = cut.points, cut.scored()
+        points = cut.points
+        truth = cut.scored()
         origin = cut.windows.rows[points.window, np.where(points.kind == Kind.THROUGH, -1, points.anchor)]
         distance, in_gap = cut.distances(panel)
         return cls(
@@ -100,7 +101,8 @@ class HeldOut:
         """The pinball loss (cells,) in units of each channel's spread."""
         losses = np.zeros(len(self.row))
         for places, channel, predicted, observed in self.by_channel():
-            truth, quantiles = channel.reading(observed), channel.quantiles(predicted, observed, LEVELS[:, None])
+            truth = channel.reading(observed)
+            quantiles = channel.quantiles(predicted, observed, LEVELS[:, None])
             quantiles = np.where(observed.censoring * (quantiles - truth) > 0, truth, quantiles)
             losses[places] = pinball(truth, quantiles, LEVELS) / (channel.spread * observed.exposure)
         return np.minimum(losses, WORST)

@@ -16,7 +16,8 @@ def naive(panel: Panel, plan: Plan, series: Array, origin: Array, time: Array, c
     earlier = time - period * np.ceil((time - origin) / period - 1e-6).clip(min=1)
     forecasts = {"last value": np.zeros(len(time)), "seasonal naive": np.zeros(len(time))}
     for column in np.unique(channel):
-        rows, of_channel = np.flatnonzero(~np.isnan(panel.values[:, column])), channel == column
+        rows = np.flatnonzero(~np.isnan(panel.values[:, column]))
+        of_channel = channel == column
         if not len(rows):
             continue
         offsets = ragged.offsets_of(panel.series[rows], len(panel.offsets) - 1)
@@ -34,7 +35,9 @@ def naive(panel: Panel, plan: Plan, series: Array, origin: Array, time: Array, c
 
 def errors(cells: HeldOut, panel: Panel, plan: Plan) -> dict[str, Array]:
     """By simple rival, its absolute errors (cells,) on some held-out forecasts, in units of each channel's spread."""
-    series, origin, time = panel.series[cells.origin], panel.time[cells.origin], panel.time[cells.row]
+    series = panel.series[cells.origin]
+    origin = panel.time[cells.origin]
+    time = panel.time[cells.row]
     return {
         name: cells.errors(guess) for name, guess in naive(panel, plan, series, origin, time, cells.channel).items()
     }

@@ -13,14 +13,20 @@ from latentdyn.data.plan import Plan
 
 Array = np.ndarray
 FOLDS = 8
-ROWS, LEGS, POINTS = 2048, 128, 16  # per cut, per cut, and per leg
-BEFORE, AFTER = Margin(48, 24), Margin(8, 8)  # shorter than in prediction, to save time
-BACKWARD_LEGS, THROUGH_LEGS = 56, 24
-SHORT_STEPS, DOUBLING_STEPS = 24.01, 200  # solver steps in the first legs, and training steps in which they double
+ROWS = 2048  # per cut, per cut, and per leg
+LEGS = 128
+POINTS = 16
+BEFORE = Margin(48, 24)  # shorter than in prediction, to save time
+AFTER = Margin(8, 8)
+BACKWARD_LEGS = 56
+THROUGH_LEGS = 24
+SHORT_STEPS = 24.01  # solver steps in the first legs, and training steps in which they double
+DOUBLING_STEPS = 200
 FULL_ROW = 12  # readings; where rows hold more, a cut has fewer of them, so that its cost stays the same
 LONG_RUN = 8  # leads
 # These multiples of the lead are not round, so that on an even grid no reading falls on the edge.
-FARTHEST_AHEAD, LONGEST_BRIDGE = 1.0003, 1.777
+FARTHEST_AHEAD = 1.0003
+LONGEST_BRIDGE = 1.777
 
 
 def holds_out_series(panel: Panel) -> bool:
@@ -103,9 +109,11 @@ class Sampler:
 
     def windows(self, rng: np.random.Generator, count: int) -> tuple[Windows, Array]:
         """Windows that each hold a scored row, and which of them are cold, so that short histories are learned too."""
-        panel, width = self.panel, self.plan.window
+        panel = self.panel
+        width = self.plan.window
         row = self.scored[rng.integers(len(self.scored), size=count)]
-        first, last = panel.offsets[panel.series[row]], panel.offsets[panel.series[row] + 1]
+        first = panel.offsets[panel.series[row]]
+        last = panel.offsets[panel.series[row] + 1]
         start = np.maximum(first, np.minimum(row - rng.integers(1, width, size=count), last - width))
         cold = rng.random(count) < self.cold_share
         late = np.where(rng.random(count) < 0.5, row, row - rng.integers(1, width, size=count))
@@ -115,8 +123,10 @@ class Sampler:
 
     def _hide(self, rng: np.random.Generator, windows: Windows, count: int) -> Windows:
         """In the first `count` windows hide scattered readings, short outages, or a few channels for a long time."""
-        time, channels = self.panel.time[windows.rows[:count]][..., None], self.panel.values.shape[1]
-        hidden, silent = np.zeros((*windows.rows.shape, channels), bool), np.zeros((len(windows.rows), channels), bool)
+        time = self.panel.time[windows.rows[:count]][..., None]
+        channels = self.panel.values.shape[1]
+        hidden = np.zeros((*windows.rows.shape, channels), bool)
+        silent = np.zeros((len(windows.rows), channels), bool)
         for k, way in enumerate(rng.random(count)):
             columns = channels if rng.random() < 0.25 else 1
             if way < 0.35 and (channels > 1 or way < 0.03):
@@ -134,17 +144,20 @@ class Sampler:
 
     def _thinned(self, whole: Windows) -> tuple[Windows, Questions]:
         """The windows without the rows that were hidden whole, and the hidden cells as questions."""
-        inside, hidden = whole.inside(), np.asarray(whole.hidden)
+        inside = whole.inside()
+        hidden = np.asarray(whole.hidden)
         read = ~np.isnan(self.panel.values[whole.rows]) & inside[..., None]
         asked = (read & hidden).any(2)
         visible = inside & ((read & ~hidden).any(2) | ~asked)
         visible[:, 0] = True
-        length, each = visible.sum(1), np.arange(len(visible))[:, None]
+        length = visible.sum(1)
+        each = np.arange(len(visible))[:, None]
         places = np.minimum(np.arange(length.max()), length[:, None] - 1)
         order = np.argsort(~visible, axis=1, kind="stable")[each, places]
         windows = whole._replace(rows=whole.rows[each, order], length=length, hidden=hidden[each, order])
         window, place = np.nonzero(asked)
-        row, anchor = whole.rows[window, place], visible.cumsum(1)[window, place] - 1
+        row = whole.rows[window, place]
+        anchor = visible.cumsum(1)[window, place] - 1
         left, right = (windows.rows[window, np.minimum(anchor + k, length[window] - 1)] for k in (0, 1))
         span = self.panel.time[np.maximum(right, row)] - self.panel.time[left]
         gaps = Questions(window, anchor, np.full(len(row), Kind.BETWEEN), row, (read & hidden)[window, place])
@@ -156,7 +169,8 @@ class Sampler:
 
     def ahead(self, rng: np.random.Generator, windows: Windows, legs: Array) -> Questions:
         """Up to `legs` (windows,) anchors in each window, and scored rows within the lead of each."""
-        panel, rows = self.panel, windows.rows
+        panel = self.panel
+        rows = windows.rows
         reach = np.full(rows.size, self.reach)
         if self.short_legs and self._shortest() < self.reach:
             reach *= (self._shortest() / self.reach) ** np.minimum(1.5 * rng.random(rows.size), 1)
@@ -193,7 +207,8 @@ class Sampler:
         """For each leg, evenly spread rows of `scored[low:high]`. Gives the leg of each and the rows."""
         available = (high - low).clip(min=0)
         taken = np.minimum(available, POINTS)
-        leg, nth = np.repeat(np.arange(len(low)), taken), ragged.ranges(np.zeros_like(taken), taken)
+        leg = np.repeat(np.arange(len(low)), taken)
+        nth = ragged.ranges(np.zeros_like(taken), taken)
         return leg, self.scored[
             low[leg] + ((nth + rng.random(len(low))[leg]) * available[leg] / taken[leg]).astype(int)
         ]

@@ -16,7 +16,8 @@ from latentdyn.data.plan import Plan
 from latentdyn.training import workers
 
 Array = np.ndarray
-MOST_WINDOWS, MOST_CELLS = 128, 600_000  # per chunk; cells count once per draw, and so do solver steps
+MOST_WINDOWS = 128  # per chunk; cells count once per draw, and so do solver steps
+MOST_CELLS = 600_000
 
 
 class Answers(NamedTuple):
@@ -53,9 +54,14 @@ class Tiling:
 
     def from_both_sides(self, series: Array, time: Array) -> Answers:
         """Every reading of the series may be used."""
-        panel, window, half = self.panel, self.plan.window, self.plan.window // 2
-        first, last, after = panel.offsets[series], panel.offsets[series + 1], panel.first_after(series, time)
-        left, right = np.maximum(after - 1, first), np.minimum(after, last - 1)
+        panel = self.panel
+        window = self.plan.window
+        half = self.plan.window // 2
+        first = panel.offsets[series]
+        last = panel.offsets[series + 1]
+        after = panel.first_after(series, time)
+        left = np.maximum(after - 1, first)
+        right = np.minimum(after, last - 1)
         gap = panel.time[right] - panel.time[left]
         share = (time - panel.time[left]) / np.where(gap > 0, gap, np.inf)
         behind = (after == first) | ((gap > self.reach.longest_gap) & (share > 0.5))
@@ -73,10 +79,13 @@ class Tiling:
 
     def from_earlier_rows(self, series: Array, time: Array, origin: Array) -> Answers:
         """Only readings up to each `origin` are used. A time with none, or none near, gets no answer."""
-        panel, half = self.panel, self.plan.window // 2
-        first, anchor = panel.offsets[series], panel.first_after(series, origin) - 1
+        panel = self.panel
+        half = self.plan.window // 2
+        first = panel.offsets[series]
+        anchor = panel.first_after(series, origin) - 1
         query = np.flatnonzero((anchor >= first) & (time - panel.time[anchor] <= self.reach.longest_gap))
-        first, anchor = first[query], anchor[query]
+        first = first[query]
+        anchor = anchor[query]
         start = first + np.maximum((anchor - first) // half - 1, 0) * half
         stop = np.minimum(start + self.plan.window, panel.offsets[series[query] + 1])
         return Answers(query, np.ones(len(query)), start, stop, anchor, np.full(len(query), Kind.AHEAD))
@@ -93,20 +102,22 @@ class Tiling:
         `steps` (answers,) holds the solver steps that each takes.
         """
         order = np.lexsort((answers.anchor, answers.stop, answers.start))
-        answers, steps, channels = answers.where(order), steps[order], self.panel.values.shape[1]
+        answers = answers.where(order)
+        steps = steps[order]
+        channels = self.panel.values.shape[1]
         new_tile = (np.diff(answers.start, prepend=-1) != 0) | (np.diff(answers.stop, prepend=-1) != 0)
-        tile, leg = np.cumsum(new_tile), np.cumsum(new_tile | (np.diff(answers.anchor, prepend=-1) != 0))
-        low, room = 0, max(MOST_CELLS // draws, 64)
+        tile = np.cumsum(new_tile)
+        leg = np.cumsum(new_tile | (np.diff(answers.anchor, prepend=-1) != 0))
+        low = 0
+        room = max(MOST_CELLS // draws, 64)
         while low < len(tile):
             # Every point of a long leg costs that leg's solve again in a later chunk, so more of them are taken.
             ahead = slice(low, low + max(room // (channels + 4), min(int(steps[low]), 8 * room // (channels + 4)), 1))
             padded = (leg[ahead] - leg[low] + 1) * np.maximum.accumulate(steps[ahead])
             fits = ((padded <= room) & (tile[ahead] - tile[low] < MOST_WINDOWS)) | (leg[ahead] == leg[low])
             chunk = slice(low, low + fits.sum())
-            part, (_, heads, window) = (
-                answers.where(chunk),
-                np.unique(tile[chunk], return_index=True, return_inverse=True),
-            )
+            part = answers.where(chunk)
+            (_, heads, window) = np.unique(tile[chunk], return_index=True, return_inverse=True)
             margins = self.reach.before, self.reach.after
             windows = Windows.spanning(self.panel, part.start[heads], part.stop[heads], *margins)
             yield (

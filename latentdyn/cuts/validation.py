@@ -23,7 +23,9 @@ STEADY = 0.05  # a series that hardly moves has this share of its level as its s
 GAP_SHARE = 0.5  # the weight of the loss in gaps, beside that of forecasts, while a network is trained
 RACE_GAP_SHARE = 0.25  # and between candidates, where it is lower because bare dynamics refine their gaps later
 RUN_UP = 32  # rows before a window, from which a filter finds the hidden states
-ROWS_PER_CUT, MOST_CUTS, FEWEST_BLOCKS = 60, 6, 4
+ROWS_PER_CUT = 60
+MOST_CUTS = 6
+FEWEST_BLOCKS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,25 +103,32 @@ class Validation:
 
     def forecasts(self) -> tuple[Panel, Query]:
         """The series of which something is forecast, each with its whole history; and the cuts' forecasts in turn."""
-        panel, origins, times = self.panel, [], []
+        panel = self.panel
+        origins = []
+        times = []
         for cut in self.cuts:
             point = cut.point[cut.points.kind[cut.point] == Kind.AHEAD]
             origins.append(cut.windows.rows[cut.points.window[point], cut.points.anchor[point]])
             times.append(cut.points.time[point])
         origin = np.concatenate(origins)
         asked, series = np.unique(panel.series[origin], return_inverse=True)
-        first, stop = panel.offsets[asked], panel.offsets[asked + 1]
+        first = panel.offsets[asked]
+        stop = panel.offsets[asked + 1]
         histories = panel.of_rows(ragged.ranges(first, stop), np.append(0, np.cumsum(stop - first)))
         return histories, Query(series, np.concatenate(times), panel.time[origin])
 
 
 def gaps_of(cut: Cut, panel: Panel) -> tuple[Panel, Query]:
     """What a cut shows, with each window as a series; and the queries for its cells that are no forecasts."""
-    windows, points, before = cut.windows, cut.points, cut.windows.before[:, -RUN_UP:]
-    rows, inside = np.hstack([before, windows.rows]), np.hstack([before >= 0, windows.inside()])
+    windows = cut.windows
+    points = cut.points
+    before = cut.windows.before[:, -RUN_UP:]
+    rows = np.hstack([before, windows.rows])
+    inside = np.hstack([before >= 0, windows.inside()])
     hidden = np.zeros((*rows.shape, panel.values.shape[1]), bool)
     if windows.hidden is not None and windows.silent is not None:
-        hidden[:, : before.shape[1]], hidden[:, before.shape[1] :] = windows.silent[:, None], windows.hidden
+        hidden[:, : before.shape[1]] = windows.silent[:, None]
+        hidden[:, before.shape[1] :] = windows.hidden
     until = panel.time[windows.rows[:, -1]]
     np.maximum.at(until, points.window, points.time)
     shown = panel.excerpts(rows[inside], np.append(0, inside.sum(1).cumsum()), hidden[inside], until)

@@ -38,14 +38,16 @@ class Cadence:
     @classmethod
     def of(cls, time: Array, rows: Array, clock: Clock, usual: Calendar, usual_gap: float) -> "Cadence":
         """That of readings at the rising `time`, in a table with `rows`. With only one, it is the `usual` one."""
-        time, calendar = np.unique(time), usual
+        time = np.unique(time)
+        calendar = usual
         if len(time) > 1:
             seen = Calendar.fit(dataclasses.replace(clock, zone=usual.zone), time, float(np.median(np.diff(time))))
             unseen = seen.unseen or (() if usual.is_unseen(time).any() else usual.unseen)
             business_day = seen.business_day or (usual.business_day if seen.months else 0)
             calendar = dataclasses.replace(seen, unseen=unseen, business_day=business_day)
         if calendar.months:
-            place, usual_gap = np.round((time - time[-1]) / MONTH), calendar.months
+            place = np.round((time - time[-1]) / MONTH)
+            usual_gap = calendar.months
         else:
             place = calendar.local(time) if calendar.days else time
         if len(time) == 1:
@@ -77,8 +79,11 @@ class Cadence:
         """The rising times from `start` to `end` at which a reading is missing or is yet to come."""
         unit, slack = (MONTH, 2) if self.calendar.months else (1, DAY if self.calendar.days else 0)
         origin = self.time[-1] if self.calendar.months else 0
-        low, high = (start - origin) / unit - slack, (end - origin) / unit + slack
-        before, between, after = self.steps[0], self.steps[1:-1], self.steps[-1]
+        low = (start - origin) / unit - slack
+        high = (end - origin) / unit + slack
+        before = self.steps[0]
+        between = self.steps[1:-1]
+        after = self.steps[-1]
         earlier = np.arange(
             math.ceil((self.place[0] - low) / before), max(int((self.place[0] - high) / before), 1) - 1, -1
         )
@@ -121,7 +126,8 @@ def _steady_steps(gaps: Array, rows: Array) -> Array | None:
     length = runs["size"] * runs.step
     usual = runs.step.sort_values()[length[runs.step.sort_values().index].cumsum() >= length.sum() / 2].iloc[0]
     runs = runs[length >= STEADY_RUN * usual * (1 - JITTER)]
-    before, last = runs.step.shift(), np.searchsorted(run, runs.index, "right")
+    before = runs.step.shift()
+    last = np.searchsorted(run, runs.index, "right")
     after = np.append(gaps, np.nan)[last]
     goes_on = (np.abs(after / before - 1) < JITTER) | (np.abs(runs.step / runs.rows / before - 1) < JITTER)
     steps = runs.step[~(goes_on & (runs.step > 1.5 * before))]
@@ -152,5 +158,6 @@ def _grid_step(gaps: Array) -> float | None:
 
 def is_logged_on_change(time: Array, values: Array) -> bool:
     """Whether coarse readings at uneven times never repeat, so that each holds until the next."""
-    gaps, is_coarse = np.diff(time), len(values) >= max(30, 5 * len(np.unique(values)))
+    gaps = np.diff(time)
+    is_coarse = len(values) >= max(30, 5 * len(np.unique(values)))
     return bool(is_coarse and np.mean(np.diff(values) == 0) < 0.01 and gaps.std() > 0.8 * gaps.mean())

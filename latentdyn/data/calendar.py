@@ -11,12 +11,14 @@ from latentdyn.data.clock import DAY, YEAR, Clock
 from latentdyn.io.times.zones import as_zone
 
 Array = np.ndarray
-HOUR, MONTH = 3600.0, YEAR / 12
+HOUR = 3600.0
+MONTH = YEAR / 12
 HOURS_IN_WEEK = 168
 FIRST_MONDAY = 4 * DAY  # in seconds since 1970
 CLOCK_CHANGE = 900  # clocks change on a multiple of this many seconds
 RULED_YEARS = (-70, 230)  # since 1970; outside these, a zone's offset is held
-FEWEST_WEEKS, MOST_ROWS = 3, 100_000
+FEWEST_WEEKS = 3
+MOST_ROWS = 100_000
 LEAST_EXPECTED = 12  # a day or an hour without readings is unseen only if even sampling would give it this many
 
 
@@ -32,13 +34,15 @@ def utc_offsets(zone: str | None, seconds: Array) -> Array:
 @functools.cache
 def _changes(zone: str, year: int) -> Array:
     """Rows of (time, offset): at the start of a mean year since 1970, and at each change of the clocks in it."""
-    rules, epoch = as_zone(zone), datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
+    rules = as_zone(zone)
+    epoch = datetime.datetime(1970, 1, 1, tzinfo=datetime.UTC)
 
     def offset(second: float) -> float:
         local = (epoch + datetime.timedelta(seconds=second)).astimezone(rules)
         return (local.utcoffset() or datetime.timedelta()).total_seconds()
 
-    changes, days = [(year * YEAR, offset(year * YEAR))], np.arange(year * YEAR // DAY, (year + 1) * YEAR // DAY + 1)
+    changes = [(year * YEAR, offset(year * YEAR))]
+    days = np.arange(year * YEAR // DAY, (year + 1) * YEAR // DAY + 1)
     for midnight in DAY * days:
         if offset(midnight + DAY) != changes[-1][1]:
             moments = midnight + np.arange(0, DAY + 1, CLOCK_CHANGE)

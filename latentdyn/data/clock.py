@@ -95,7 +95,8 @@ class Clock:
         if index.dtype.kind == "M":
             raise TypeError("the model was not fitted on dates")
         if index.dtype.kind == "m":
-            index, unit = index / pd.Timedelta(hours=1), "h"
+            index = index / pd.Timedelta(hours=1)
+            unit = "h"
         return _rescaled(np.asarray(index, float), self.factor_from(unit, "a requested time") * self.scale)
 
     def _from_calendar(self, index: pd.Index) -> np.ndarray:

@@ -21,13 +21,15 @@ def with_covariates(records: Records, stated: Records, names: Sequence[str]) -> 
 
     The readings of a series were made under its own covariates, so it cannot be asked about under others.
     """
-    columns, attributes = dict(records.columns), dict(records.attributes)
+    columns = dict(records.columns)
+    attributes = dict(records.attributes)
     for name in (name for name in names if name in stated.columns):
         asked = stated.first_values(name)
         known = records.first_values(name) if name in columns else asked
         values = known.where(known.notna(), asked).to_numpy()
         if (differs := _differ(stated.column(name), values[stated.series])).any():
-            row, series = differs.argmax(), stated.series[differs.argmax()]
+            row = differs.argmax()
+            series = stated.series[differs.argmax()]
             raise DataError(
                 f"the table of times gives {name!r} as {stated.column(name)[row]} for series "
                 f"{str(records.names[series])!r}, which has {values[series]}; to ask about another condition, add a "
@@ -71,7 +73,8 @@ def _differ(stated: Array, known: Array) -> Array:
 
 def _check_rows_mean_nothing(records: Records, name: str, new: pd.DataFrame, roles: Roles) -> None:
     """Refuse `new` values of a column where a row would say more than that value."""
-    first, last = records.time[records.offsets[new.series]], records.time[records.offsets[new.series + 1] - 1]
+    first = records.time[records.offsets[new.series]]
+    last = records.time[records.offsets[new.series + 1] - 1]
     effects = {
         "move the start of its series": roles.starts is not None and (new.time < first).any(),
         "cut the period of an increment": roles.increments and _are_new_rows(records, new[new.time < last]),
@@ -92,7 +95,8 @@ def _are_new_rows(records: Records, rows: pd.DataFrame) -> bool:
 
 def _with_values(records: Records, name: str, new: pd.DataFrame) -> Records:
     """The records with a row for each of the `new` values of a column."""
-    series, time = np.append(records.series, new.series), np.append(records.time, new.time)
+    series = np.append(records.series, new.series)
+    time = np.append(records.time, new.time)
     order = np.lexsort((time, series))
     every_row = range(len(time))
     columns = {other: pd.Series(values).reindex(every_row).to_numpy() for other, values in records.columns.items()}

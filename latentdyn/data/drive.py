@@ -61,16 +61,21 @@ class Drive:
     @classmethod
     def of(cls, records: Records, roles: Roles, plan: Plan) -> "Drive":
         """The drive of the `records`, in model time and in the user's units."""
-        time, pulse = plan.model_time(records.time), PULSE * plan.step
-        names, inputs = roles.inputs + roles.impulses, len(roles.inputs)
+        time = plan.model_time(records.time)
+        pulse = PULSE * plan.step
+        names = roles.inputs + roles.impulses
+        inputs = len(roles.inputs)
         if not names:
             nothing = np.empty((len(records.names), 0))
             return cls(np.arange(len(records.offsets)), time[records.offsets[:-1]], nothing, nothing, nothing, pulse)
         table = np.column_stack([records.numbers(name) for name in names])
         keep = ~np.isnan(table).all(1)
         keep[records.offsets[:-1]] = True
-        series, time, frame = records.series[keep], time[keep], pd.DataFrame(table[keep])
-        levels, doses = frame.iloc[:, :inputs], frame.iloc[:, inputs:]
+        series = records.series[keep]
+        time = time[keep]
+        frame = pd.DataFrame(table[keep])
+        levels = frame.iloc[:, :inputs]
+        doses = frame.iloc[:, inputs:]
         offsets = ragged.offsets_of(series, len(records.names))
         known_until = np.maximum.reduceat(np.where(levels.notna(), time[:, None], -np.inf), offsets[:-1])
         for number, column in np.argwhere(np.isinf(known_until))[:1]:
@@ -95,8 +100,10 @@ class Drive:
 
     def excerpts(self, series: np.ndarray, start: np.ndarray, end: np.ndarray) -> "Drive":
         """The drive of each of the `series` from its `start` to its `end`, as a series of its own."""
-        first, stop = self._rows(series, start), self._rows(series, end) + 1
-        rows, offsets = ragged.ranges(first, stop), np.append(0, np.cumsum(stop - first))
+        first = self._rows(series, start)
+        stop = self._rows(series, end) + 1
+        rows = ragged.ranges(first, stop)
+        offsets = np.append(0, np.cumsum(stop - first))
         return Drive(offsets, self.time[rows], self.held[rows], self.areas[rows], self.known_until[series], self.pulse)
 
     def with_levels(self, held: np.ndarray) -> "Drive":
@@ -120,7 +127,8 @@ class Drive:
         """Means (paths, steps, columns) between the `knots` (paths, steps + 1); 0 where two coincide."""
         if not self.held.shape[1]:
             return np.empty((len(knots), knots.shape[1] - 1, 0))
-        series, at = np.repeat(series, knots.shape[1]), knots.ravel()
+        series = np.repeat(series, knots.shape[1])
+        at = knots.ravel()
         total = self._area(series, at)
         if self.inputs < total.shape[1]:
             total[:, self.inputs :] = (total - self._area(series, at - self.pulse))[:, self.inputs :] / self.pulse
@@ -138,8 +146,10 @@ class Drive:
         """The times at which a solver step should end: large changes, and both ends of each pulse."""
         if not self.held.shape[1]:
             return SortedTimes(np.zeros_like(self.offsets), np.empty(0))
-        large, series = np.abs(self.changes()) > thresholds, ragged.owners(self.offsets)
-        starts, ends = large.any(1), large[:, self.inputs :].any(1)
+        large = np.abs(self.changes()) > thresholds
+        series = ragged.owners(self.offsets)
+        starts = large.any(1)
+        ends = large[:, self.inputs :].any(1)
         series = np.append(series[starts], series[ends])
         time = np.append(self.time[starts], self.time[ends] + self.pulse)
         order = np.lexsort((time, series))
@@ -162,7 +172,9 @@ class DriveScale:
         """From the means of the drive over solver steps."""
         rows = np.arange(0, len(drive.time), 1 + len(drive.time) // 50_000)
         means = drive.averages(ragged.owners(drive.offsets)[rows], drive.time[rows, None] + [0, step])[:, 0]
-        centre, scale, changes = means.mean(0), means.std(0), np.abs(drive.changes())
+        centre = means.mean(0)
+        scale = means.std(0)
+        changes = np.abs(drive.changes())
         scale = np.where(scale > 1e-6 * np.abs(centre), scale, np.where(centre, np.abs(centre), 1.0))
         for column in range(drive.inputs, len(scale)):
             doses = changes[changes[:, column] > 0, column]
@@ -191,4 +203,5 @@ def _mark_spaced(series: np.ndarray, time: np.ndarray, least: float, keep: np.nd
     last = -1
     for row in range(len(time)):
         if last < 0 or series[row] != series[last] or time[row] - time[last] > least:
-            keep[row], last = True, row
+            keep[row] = True
+            last = row

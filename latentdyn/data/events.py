@@ -78,11 +78,13 @@ def binned(records: Records, roles: Roles, watch: Watch, width: float) -> Record
     offsets = ragged.offsets_of(series, len(sizes))
     time = np.maximum(watch.end[series] + back * width, watch.start[series])
     share = np.diff(time, prepend=np.nan) / width
-    time[offsets[:-1]], share[offsets[:-1]] = watch.start, np.nan
+    time[offsets[:-1]] = watch.start
+    share[offsets[:-1]] = np.nan
     fresh = {BIN_SHARE: share}
     for name in roles.events:
         rows = event_rows(records, name, watch)
-        event_series, at = records.series[rows], np.nextafter(records.time[rows], -np.inf)
+        event_series = records.series[rows]
+        at = np.nextafter(records.time[rows], -np.inf)
         place = np.minimum(
             ragged.first_after(time, offsets[event_series] + 1, offsets[event_series + 1], at),
             offsets[event_series + 1] - 1,

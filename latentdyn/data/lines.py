@@ -6,8 +6,11 @@ import numpy as np
 from scipy import fft, ndimage, optimize
 
 Array = np.ndarray
-MOST_BINS, MOST_CHANNELS, MOST_LINES = 16_384, 8, 6
-FEWEST_CYCLES, CYCLES_TO_BEAT = 6, 12  # in the record, of any line and of one that lies close to another
+MOST_BINS = 16_384
+MOST_CHANNELS = 8
+MOST_LINES = 6
+FEWEST_CYCLES = 6  # in the record, of any line and of one that lies close to another
+CYCLES_TO_BEAT = 12
 STRONG = 0.25  # of what a straight line leaves of a channel's variance
 PADDING = 4  # the periodogram is this many times finer than the record resolves
 PROMINENCE = 60.0  # a line's power over the median power around it; noise reaches it with a chance of 1e-18
@@ -27,7 +30,8 @@ def sharp_cycles(offsets: Array, time: Array, values: Array, gap: float, known: 
     strong: list[float] = []
     for column in values[rows, :MOST_CHANNELS].T:
         read = ~np.isnan(column)
-        at, tame = place[read], column[read].clip(-5, 5).astype(float)
+        at = place[read]
+        tame = column[read].clip(-5, 5).astype(float)
         lines = _lines(at, tame) if read.sum() > 100 else np.empty(0)
         bases = [gap / period for period in known] + strong
         own = [line for line in lines if not any(_is_harmonic(line, base, place[-1]) for base in bases)]
@@ -69,8 +73,10 @@ def _residual(place: Array, values: Array, lines: Array) -> Array:
 
 def _lines(place: Array, values: Array) -> Array:
     """Frequencies in cycles per gap, found one at a time in what the others leave, and then refined together."""
-    bins, lines = np.round(place).astype(int), np.empty(0)
-    size, span = fft.next_fast_len(PADDING * (bins[-1] + 1)), max(place[-1] - place[0], 1)
+    bins = np.round(place).astype(int)
+    lines = np.empty(0)
+    size = fft.next_fast_len(PADDING * (bins[-1] + 1))
+    span = max(place[-1] - place[0], 1)
     frequency = fft.rfftfreq(size)
     for _ in range(MOST_LINES):
         rest = _residual(place, values, lines)

@@ -84,7 +84,10 @@ class Network:
         station = self.places(records)[records.series]
         repeat = pd.Series(station).groupby([station, records.time]).cumcount().to_numpy()
         keys, row = np.unique(np.stack([records.time, repeat]), axis=1, return_inverse=True)
-        time, row, columns, attributes = keys[0], row.ravel(), {}, {}
+        time = keys[0]
+        row = row.ravel()
+        columns = {}
+        attributes = {}
         if len(time) * len(self.stations) * len(self.columns) > MOST_CELLS:
             raise DataError(f"the stations of {records.source} share too few times to be joined; round their times")
         for column in self.columns:

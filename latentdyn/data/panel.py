@@ -190,7 +190,8 @@ class Panel:
 
     def of_series(self, series: int) -> "Panel":
         """One whole series, with all of its drive, its events and its periods."""
-        rows, number = np.arange(self.offsets[series], self.offsets[series + 1]), np.array([series])
+        rows = np.arange(self.offsets[series], self.offsets[series + 1])
+        number = np.array([series])
         return dataclasses.replace(
             self.of_rows(rows, np.array([0, len(rows)])),
             drive=self.drive.excerpts(number, np.array([-np.inf]), np.array([np.inf])),

@@ -15,8 +15,10 @@ from latentdyn.data.rhythm import find_rhythm
 from latentdyn.errors import DataError
 
 STEP = 0.25  # the unit of model time is chosen so that the solver's step is this long
-USUAL_STEPS, MOST_STEPS = 24, 96  # in a training forecast
-FEWEST_ROWS, MOST_ROWS = 16, 128  # in a window
+USUAL_STEPS = 24  # in a training forecast
+MOST_STEPS = 96
+FEWEST_ROWS = 16  # in a window
+MOST_ROWS = 128
 SEVERAL_SERIES = 8
 CYCLIC_SHARE = 0.2  # of the variance of several series, that a cycle needs to be modelled
 KNOWN_PERIODS = ((DAY, 3), (7 * DAY, 6), (YEAR, 3))  # each with the cycles that a record must cover
@@ -65,7 +67,8 @@ class Plan:
         """The cycles (*times, periods) that each period has made. A day and a week follow the local clock."""
         turns = time[..., None] / np.array(self.periods)
         if self.calendar.zone is not None:
-            seconds, lengths = self.origin + self.unit * time, self.unit * np.array(self.periods)
+            seconds = self.origin + self.unit * time
+            lengths = self.unit * np.array(self.periods)
             civil = np.isclose(lengths, DAY) | np.isclose(lengths, 7 * DAY)
             turns += (self.calendar.local(seconds) - seconds)[..., None] * (civil / lengths)
         return turns
@@ -120,7 +123,8 @@ class Plan:
         span = _usual_span(spans)
         rhythm = find_rhythm(offsets, time, values, gap, span)
         if periods is None:
-            covered, known = min(spans.sum(), np.ptp(time)), KNOWN_PERIODS if clock.calendar else ()
+            covered = min(spans.sum(), np.ptp(time))
+            known = KNOWN_PERIODS if clock.calendar else ()
             periods = [
                 period
                 for period, cycles in known
@@ -137,7 +141,8 @@ class Plan:
         finest = min(gap / 2, lead / 8)
         step = float(np.clip(lead / USUAL_STEPS, finest, max(rhythm.memory / 2, finest)))
         rows = np.quantile(np.diff(offsets), 0.9 if several else 1, method="higher")
-        unit, window = step / STEP, int(np.clip(rows, FEWEST_ROWS, MOST_ROWS))
+        unit = step / STEP
+        window = int(np.clip(rows, FEWEST_ROWS, MOST_ROWS))
         return cls(
             origin=float(np.quantile(time, 0.5, method="lower")),
             unit=unit,

@@ -31,7 +31,8 @@ def first_after(times: np.ndarray, starts: np.ndarray, stops: np.ndarray, at: np
 @compiled
 def _search(times: np.ndarray, starts: np.ndarray, stops: np.ndarray, at: np.ndarray, rows: np.ndarray) -> None:
     for q in range(len(at)):
-        low, high = starts[q], stops[q]
+        low = starts[q]
+        high = stops[q]
         while low < high:
             middle = (low + high) // 2
             if times[middle] <= at[q]:

@@ -39,8 +39,10 @@ class Records:
         source = str(data.attrs.get("source", "the data"))
         if not data.sizes["obs"]:
             raise DataError(f"{source} has no rows")
-        stated, dated = data.time.attrs, data.time.dtype.kind == "M"
-        tick, unit = float(stated.get(TICK, 0)) or None, None if dated else units.unit_of(stated) or None
+        stated = data.time.attrs
+        dated = data.time.dtype.kind == "M"
+        tick = float(stated.get(TICK, 0)) or None
+        unit = None if dated else units.unit_of(stated) or None
         clock = Clock(dated, stated.get(ZONE), tick, ENDS in stated, unit)
         if pd.isna(data.time.values).any():
             raise DataError(f"{source} has rows without a time; remove them")

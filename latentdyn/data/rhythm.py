@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-BINS, MOST_ROWS, MOST_SERIES = 4096, 30_000, 200
+BINS = 4096
+MOST_ROWS = 30_000
+MOST_SERIES = 200
 WANDERING = 0.6  # the correlation of successive readings from which they count as wandering
 
 
@@ -30,10 +32,12 @@ def find_rhythm(offsets: np.ndarray, time: np.ndarray, values: np.ndarray, gap: 
         tamed = values[rows][inside].clip(-4, 4)
         np.add.at(total[k], place[inside].astype(int), np.nan_to_num(tamed))
         np.add.at(count[k], place[inside].astype(int), ~np.isnan(tamed))
-    read, level = (count > 0).astype(float), total / np.maximum(count, 1)
+    read = (count > 0).astype(float)
+    level = total / np.maximum(count, 1)
     size = fft.next_fast_len(8 * bins)
     power = (np.abs(fft.rfft(_detrended(level, read), size, 1)) ** 2).sum(0)
-    spectrum, frequency = (power / (power.sum(0) + 1e-12)).mean(1), fft.rfftfreq(size)
+    spectrum = (power / (power.sum(0) + 1e-12)).mean(1)
+    frequency = fft.rfftfreq(size)
     allowed = (frequency >= (1.5 if len(chosen) > 3 else 2.5) / bins) & (frequency <= 0.35)
     # In wandering readings the low frequencies are strong by chance, so they count for less. In white noise none is.
     redness = np.clip(spectrum @ np.cos(2 * np.pi * frequency) / WANDERING, 0, 1) ** 2

@@ -44,7 +44,8 @@ class Roles:
             if kind in ("count", "angle") and name not in named[f"{kind}s"]:
                 named[f"{kind}s"].append(name)
         limits: dict[str, Any] = {side: dict(asked[side] or {}) for side in SIDES}
-        errors, exposure = dict(asked["errors"] or {}), asked["exposure"]
+        errors = dict(asked["errors"] or {})
+        exposure = asked["exposure"]
         _check_distinct(records, {**named, "errors": list(set(errors.values())), "exposure": listed(exposure)})
         others = {*named["inputs"], *named["impulses"], *named["static"], *errors.values(), exposure}
         others |= {limit for by_channel in limits.values() for limit in by_channel.values() if isinstance(limit, str)}
@@ -85,12 +86,16 @@ def _check_distinct(records: Records, roles: Mapping[str, list[str]]) -> None:
 
 def _sort_out(records: Records, names: list[str]) -> tuple[list[str], list[str]]:
     """Channels, and covariates: columns that differ between series but never change within one."""
-    channels, constant, empty = [], [], []
+    channels = []
+    constant = []
+    empty = []
     for name in names:
         values = records.numbers(name)
         read = ~np.isnan(values)
-        values, series = values[read], records.series[read]
-        changes, same = np.diff(values) != 0, np.diff(series) == 0
+        values = values[read]
+        series = records.series[read]
+        changes = np.diff(values) != 0
+        same = np.diff(series) == 0
         differs_between_series_only = changes.any() and not changes[same].any()
         from_start = (records.time[read] == records.time[records.offsets[series]]).sum()
         if not len(values):

@@ -30,7 +30,8 @@ def open_source(data: Any, habits: Mapping[str, Any] | None = None, schema: Any 
     tidy = reading.tidy(data, {}, habits or {})
     records = Records.of(tidy.data)
     if schema is not None:
-        usual, records = schema.clock, schema.in_fitted_units(records)
+        usual = schema.clock
+        records = schema.in_fitted_units(records)
         if usual.calendar and records.clock.calendar and bool(usual.zone) != bool(records.clock.zone):
             records = _on_clock(records, usual.zone)
     if tidy.grid is not None and isinstance(data, xr.Dataset | xr.DataArray):
@@ -47,7 +48,8 @@ def _on_clock(records: Records, zone: str | None) -> Records:
 
 def imputed(source: Source, fills: Mapping[str, Any]) -> Any:
     """A copy of what the user gave, with NaN replaced from `fills`, which are ordered along `obs`."""
-    given, tidy = source.given, source.tidy
+    given = source.given
+    tidy = source.tidy
     for name in fills:
         if not units.are_same(units.unit_of(tidy.data[name].attrs), units.unit_of(source.records.attributes[name])):
             raise DataError(f"{name!r} is not in the units of the model, so fills would not match; convert it first")
@@ -64,7 +66,8 @@ def imputed(source: Source, fills: Mapping[str, Any]) -> Any:
 
 def with_values(source: Source, values: Mapping[str, Any]) -> Any:
     """A copy of what the user gave, in which some columns hold other `values` without a unit, ordered along `obs`."""
-    given, tidy = source.given, source.tidy
+    given = source.given
+    tidy = source.tidy
     if isinstance(given, pd.DataFrame | pd.Series):
         frame = _frame_with(given if isinstance(given, pd.DataFrame) else given.to_frame(*tidy.data), tidy, values)
         return frame if isinstance(given, pd.DataFrame) else frame.iloc[:, 0].rename(given.name)
@@ -81,7 +84,8 @@ def with_values(source: Source, values: Mapping[str, Any]) -> Any:
 def _on_grid(tidy: Tidy, values: Mapping[str, Any]) -> dict[Hashable, xr.Variable]:
     """By the name of a variable of the grid, the `values` along `obs` in its own dimensions."""
     data, time, dims = cast(tuple[xr.Dataset, Hashable, tuple[Hashable, ...]], tidy.grid)
-    names, shape = {str(name): name for name in data.data_vars}, [data.sizes[dim] for dim in (*dims, time)]
+    names = {str(name): name for name in data.data_vars}
+    shape = [data.sizes[dim] for dim in (*dims, time)]
     variables = {}
     for text, column in values.items():
         own_dims = data[names[text]].dims

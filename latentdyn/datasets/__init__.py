@@ -56,7 +56,8 @@ def spirals(
         raise DataError(f"observed must be between 1 and 100, got {observed}")
     if not 100 <= starts[0] <= starts[1] <= 800:
         raise DataError(f"starts must be two rising numbers between 100 and 800, got {starts}")
-    rng, step = np.random.default_rng(seed), 6 * np.pi / 999
+    rng = np.random.default_rng(seed)
+    step = 6 * np.pi / 999
     time = step * np.arange(-100, 200)
     theta = step * rng.integers(starts[0], starts[1] + 1, (count, 1)) + time
     clockwise = rng.random((count, 1)) < 0.5

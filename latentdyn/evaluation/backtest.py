@@ -63,7 +63,8 @@ def backtest(
         if estimator.fit(source.tidy.data.isel(obs=np.sort(records.order[~held]))).interrupted_:
             raise KeyboardInterrupt
     model = fitted_model(estimator)
-    schema, count = model.schema, origins or (3 if many else 40)
+    schema = model.schema
+    count = origins or (3 if many else 40)
     if schema.network:
         records, row = schema.network.joined(records)
         held = np.bincount(row, held) > 0

@@ -21,13 +21,19 @@ from latentdyn.evaluation.origins import HELD_OUT, held_out_series
 
 def backtest_events(estimator: Any, source: Source, refit: bool) -> xr.Dataset:
     """As `backtest`, for an estimator with events."""
-    records, observed, since, scheme = source.records, estimator.observed, -np.inf, "all events"
+    records = source.records
+    observed = estimator.observed
+    since = -np.inf
+    scheme = "all events"
     if refit:
-        estimator, watch = clone(estimator).set_params(checkpoint=None), Watch.of(records, observed)
+        estimator = clone(estimator).set_params(checkpoint=None)
+        watch = Watch.of(records, observed)
         if len(records.names) >= FOLDS:
-            held, scheme = held_out_series(records, estimator.seed), "held-out series"
+            held = held_out_series(records, estimator.seed)
+            scheme = "held-out series"
         else:
-            since, scheme = float(np.quantile(records.time, 1 - HELD_OUT)), "the last quarter of the events"
+            since = float(np.quantile(records.time, 1 - HELD_OUT))
+            scheme = "the last quarter of the events"
             held = records.time > since
             estimator.set_params(observed=observed and tuple(records.clock.labels(np.array([watch.start[0], since]))))
         fitted, tested = (source.tidy.data.isel(obs=np.sort(records.order[rows])) for rows in (~held, held))

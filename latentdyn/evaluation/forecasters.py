@@ -16,7 +16,8 @@ from latentdyn.solver_settings import Solver
 Array = np.ndarray
 Forecast = dict[str, Array]
 # The midpoints of equal shares, over which the mean quantile loss is the CRPS. The third from each end bounds 90%.
-LEVELS, OUTSIDE_INTERVAL = (np.arange(50) + 0.5) / 50, 2
+LEVELS = (np.arange(50) + 0.5) / 50
+OUTSIDE_INTERVAL = 2
 RIDGE = 1e-4  # per row; it only keeps the regression solvable
 
 
@@ -32,7 +33,8 @@ def misses(schema: Schema, trials: Trials, reading: Reading, forecast: Array) ->
 
 def modelled(model: Model, test: Trials, solver: Solver | None) -> Forecast:
     """The forecasts of a fitted model."""
-    roles, ones = model.schema.roles, np.ones(len(test.series))
+    roles = model.schema.roles
+    ones = np.ones(len(test.series))
     exposure = np.nan_to_num(test.later.numbers(roles.exposure), nan=1) if roles.exposure else ones
     statistics = answers.summarise(
         model,
@@ -71,13 +73,15 @@ def _naive_points(schema: Schema, trials: Trials) -> dict[str, list[Array]]:
 
 def regressed(schema: Schema, fitted: Records, test: Trials) -> Forecast:
     """Each column by least squares on the others, interpolated in time, with the quantiles of its own residuals."""
-    panel, forecasts = schema.panel(fitted), {}
+    panel = schema.panel(fitted)
+    forecasts = {}
     known = _interpolated(panel, panel.series, panel.time)
     asked = _interpolated(test.known, test.series, schema.plan.model_time(test.later.time))
     for reading, channels in schema.by_reading():
         rows = ~np.isnan(panel.values[:, channels[0]])
         others, wanted = (np.delete(table, channels, 1) for table in (known[rows], asked))
-        targets, penalty = known[rows][:, channels], RIDGE * (len(others) + 1) * np.eye(others.shape[1])
+        targets = known[rows][:, channels]
+        penalty = RIDGE * (len(others) + 1) * np.eye(others.shape[1])
         weights = np.linalg.solve(others.T @ others + penalty, others.T @ targets)
         residuals = (
             np.quantile(targets - others @ weights, LEVELS, axis=0) if rows.any() else np.zeros((len(LEVELS), 1))

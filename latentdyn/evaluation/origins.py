@@ -11,7 +11,9 @@ from latentdyn.errors import DataError
 from latentdyn.schema.schema import Schema
 
 Array = np.ndarray
-HELD_OUT, MOST_ORIGINS, LEAD_BINS = 0.25, 1500, 6
+HELD_OUT = 0.25
+MOST_ORIGINS = 1500
+LEAD_BINS = 6
 HISTORY = 4  # windows of rows that a forecast is given
 
 
@@ -48,16 +50,21 @@ def trials(schema: Schema, records: Records, usable: Array, origins: int, outage
 
     With `outages`, each origin is tried once for each column, and only that column is unknown after it.
     """
-    plan, panel, names = schema.plan, schema.panel(records), schema.roles.targets
+    plan = schema.plan
+    panel = schema.panel(records)
+    names = schema.roles.targets
     rows = np.flatnonzero(usable[panel.source])
     offsets = np.unique(ragged.offsets_of(panel.series[rows], len(records.names)))
-    first, count = offsets[:-1, None], np.diff(offsets)[:, None]
+    first = offsets[:-1, None]
+    count = np.diff(offsets)[:, None]
     anchor = np.unique(rows[first + ((count - 1) * np.arange(1, origins + 1)) // (origins + 1)])
     repeats = len(names) if outages else 1
     anchor = np.repeat(anchor[:: 1 + len(anchor) * repeats // MOST_ORIGINS], repeats)
-    series, origin = panel.series[anchor], panel.stamps[anchor]
+    series = panel.series[anchor]
+    origin = panel.stamps[anchor]
 
-    start, stop = records.offsets[series], records.offsets[series + 1]
+    start = records.offsets[series]
+    stop = records.offsets[series + 1]
     stop = ragged.first_after(records.time, start, stop, origin + plan.horizon * 1.000001)
     if schema.roles.starts is None:
         start = np.where(
@@ -73,13 +80,13 @@ def trials(schema: Schema, records: Records, usable: Array, origins: int, outage
     if not len(later):
         raise DataError(f"{records.source} has too few readings within a horizon of each other for a backtest")
 
-    known, truth, owner = windows, windows, windows.series[later]
+    known = windows
+    truth = windows
+    owner = windows.series[later]
     for number, name in enumerate(names):
         down = (windows.series % repeats == number) | (not outages)
-        known, truth = (
-            known.without([name], down & (windows.time > origin[windows.series])),
-            truth.without([name], ~down),
-        )
+        known = known.without([name], down & (windows.time > origin[windows.series]))
+        truth = truth.without([name], ~down)
     bins = int(np.clip(plan.horizon / (plan.gap * plan.unit), 1, LEAD_BINS))
     share = (windows.time[later] - origin[owner]) / plan.horizon
     which = np.ceil(share * bins - 1e-5).clip(1, bins).astype(int) - 1

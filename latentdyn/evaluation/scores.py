@@ -31,7 +31,8 @@ def scores(schema: Schema, test: Trials, forecasts: dict[str, Forecast]) -> xr.D
 def _by_lead(test: Trials, miss: np.ndarray) -> np.ndarray:
     """For each bin of leads (bins, 4): the mean squared error, the CRPS, the 90% coverage, and the count."""
     read = ~np.isnan(miss[0])
-    low, high = miss[1 + OUTSIDE_INTERVAL], miss[-1 - OUTSIDE_INTERVAL]
+    low = miss[1 + OUTSIDE_INTERVAL]
+    high = miss[-1 - OUTSIDE_INTERVAL]
     covered = np.where(low <= high, (low <= 0) & (high >= 0), (low <= 0) | (high >= 0))  # an angle's may pass north
     cells = np.column_stack([miss[0] ** 2, pinball(np.zeros(1), miss[1:], LEVELS), covered])
     means = pd.DataFrame(cells[read]).groupby(test.bin[read]).mean().reindex(range(test.bins))

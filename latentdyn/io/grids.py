@@ -51,7 +51,8 @@ def tidy_dataset(
     time = options.get("time") or usual or time_name(data, source)
     if time not in data.variables and time not in data.dims:
         raise DataError(f"{source} has no variable {time!r}; it has {list(data.variables)}")
-    given, data = data, with_rows_in_use(_on_one_time_axis(data, time), time)
+    given = data
+    data = with_rows_in_use(_on_one_time_axis(data, time), time)
     along, dims = axes(data, time)
     if math.prod(data.sizes[dim] for dim in (*dims, along)) * len(data.data_vars) > MOST_CELLS:
         raise DataError(
@@ -62,7 +63,8 @@ def tidy_dataset(
     labels = _series_labels(data, along, dims, time)
     gridded = data[time].dims == (along,) and along == time and (bool(dims) or labels is None)
     if labels is not None and options.get("series") in (None, EACH_COLUMN):
-        table.frame["series"], table.hints["series"] = labels, "series"
+        table.frame["series"] = labels
+        table.hints["series"] = "series"
     table.notes += notes
     table.hints |= {"time": str(time), "timezone": None}
     if ZONE in data[time].attrs and isinstance(data[time].dtype, np.dtype) and data[time].dtype.kind == "M":
@@ -172,7 +174,8 @@ def _indexed_by_times(data: xr.Dataset, time: Hashable) -> xr.Dataset:
 def _flattened(data: xr.Dataset, time: Hashable, along: Hashable, dims: tuple[Hashable, ...], source: str) -> Table:
     sizes = {dim: data.sizes[dim] for dim in (*dims, along)}
     ragged = instance_of_rows(data, along)
-    table, columns = Table(pd.DataFrame(), source, from_file=False), {}
+    table = Table(pd.DataFrame(), source, from_file=False)
+    columns = {}
     for name, variable in {time: data[time].variable, **data.variables}.items():
         if ragged and variable.dims == ragged[:1]:
             variable = xr.Variable(along, variable.values[ragged[1]], variable.attrs)
@@ -216,7 +219,8 @@ def names_along(data: xr.Dataset, dim: Hashable) -> pd.Index:
 
 def _series_labels(data: xr.Dataset, along: Hashable, dims: tuple[Hashable, ...], time: Hashable) -> Any:
     """Each row's series: its names along the dimensions, joined."""
-    parts, shape = [], [data.sizes[dim] for dim in dims]
+    parts = []
+    shape = [data.sizes[dim] for dim in dims]
     for dim, places in zip(dims, np.indices(shape).reshape(len(dims), math.prod(shape))):
         parts.append(names_along(data, dim)[places].repeat(data.sizes[along]))
     if ragged := instance_of_rows(data, along):
@@ -227,10 +231,12 @@ def _series_labels(data: xr.Dataset, along: Hashable, dims: tuple[Hashable, ...]
 
 
 def _cell_for_cell(table: Table, channels: list[str], settings: Mapping[str, Any]) -> Tidy:
-    frame, time = table.frame, settings["time"]
+    frame = table.frame
+    time = settings["time"]
     codes, names = keys.labels(table, ["series"] if "series" in table.hints else [])
     row_keys = keys.Keys([time], [], axis.read_time(table, [time], settings, None, None), codes, names)
-    variables, coords = {}, row_keys.coords(np.arange(len(frame)))
+    variables = {}
+    coords = row_keys.coords(np.arange(len(frame)))
     others = [name for name in frame if name not in (time, *RESERVED)]
     read = {name: frame[name].to_numpy(float) for name in others if name in channels}
     values = without_missing(table, read, settings.get("missing"))

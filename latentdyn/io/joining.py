@@ -66,7 +66,8 @@ def _shared_attributes(parts: Mapping[Any, Tidy], source: str) -> dict[Any, dict
         if len(kinds) > 1:
             raise DataError(f"{name!r} and the first of {source} have different kinds of time; read them apart")
         for key, variable in part.data.variables.items():
-            first, own = unit_of(attributes.setdefault(key, variable.attrs)), unit_of(variable.attrs)
+            first = unit_of(attributes.setdefault(key, variable.attrs))
+            own = unit_of(variable.attrs)
             if not are_same(first, own) and (key != "time" or (first and own)):
                 raise DataError(f"{key!r} has other units in {name} than in the rest of {source}; convert it")
     return attributes

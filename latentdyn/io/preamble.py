@@ -32,7 +32,8 @@ class Preamble:
         """The settings in some lines."""
         settings = []
         for match in filter(None, map(SETTING.match, lines)):
-            key, value = match[1], match[2].strip(' \t,;"')
+            key = match[1]
+            value = match[2].strip(' \t,;"')
             if value and (meaning := MEANINGS.get(re.sub(r"[(\[].*|[\W_]", "", key).lower())):
                 settings.append((meaning, "".join(re.findall(r"[(\[](.*)[)\]]", key)), value))
         return cls(settings)

@@ -209,7 +209,8 @@ def _as_table(at: Any, habits: Options) -> Table:
         opened = files.open_file(Path(at), habits)
         at = opened if isinstance(opened, xr.Dataset) else stacking.stacked(opened, str(at), habits)
     if isinstance(at, Table):
-        at.frame, at.origin = at.frame.dropna(how="all"), None
+        at.frame = at.frame.dropna(how="all")
+        at.origin = None
         return at
     if not isinstance(at, xr.Dataset):
         return from_frame(at, "the table of times")

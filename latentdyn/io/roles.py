@@ -59,7 +59,8 @@ def names_time(name: str) -> bool:
 
 def names_id(name: str) -> bool:
     """Whether the name says that its numbers are labels, as "id", "SiteID", "run no" and "patient" do."""
-    parts, stem = words(name), _stem(name)
+    parts = words(name)
+    stem = _stem(name)
     is_numbered = stem in SERIES and len(parts) > 1
     is_compound = re.sub(r"(id|num|no|nr)$", "", stem) in {*SERIES, "record"} - {stem}
     return parts[-1:] == ["id"] or is_numbered or stem in PEOPLE or is_compound

@@ -219,7 +219,8 @@ def distinct(names: list[Any]) -> list[str]:
 
 def from_frame(frame: pd.DataFrame, source: str, from_file: bool = False) -> Table:
     """Index levels become columns if they have names or could be times. The caller's frame is not touched."""
-    index, names = frame.index, list(frame.index.names)
+    index = frame.index
+    names = list(frame.index.names)
     if index.nlevels == 2:
         dated_first = index.get_level_values(0).dtype.kind in "mM"
         names = [name or usual for name, usual in zip(names, ("time", "series") if dated_first else ("series", "time"))]

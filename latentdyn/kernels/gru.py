@@ -24,9 +24,12 @@ def _forward(
     half = size // 2
     for first in range(0, series, BLOCK):
         count = min(BLOCK, series - first)
-        state, moved, mixed = work[0, :count], work[1, :count], mixing[:count]
+        state = work[0, :count]
+        moved = work[1, :count]
+        mixed = mixing[:count]
         clear(state)
-        pairs, moved_pairs = state.reshape(count, 2, half), moved.reshape(count, 2, half)
+        pairs = state.reshape(count, 2, half)
+        moved_pairs = moved.reshape(count, 2, half)
         parts = mixed.reshape(count, 3, size)
         for t in range(rows):
             for i in range(count):
@@ -71,9 +74,13 @@ def _backward(
     half = size // 2
     for first in range(0, series, BLOCK):
         count = min(BLOCK, series - first)
-        carry, back, fresh, mixed = work[0, :count], work[1, :count], work[2, 0], mixing[:count]
+        carry = work[0, :count]
+        back = work[1, :count]
+        fresh = work[2, 0]
+        mixed = mixing[:count]
         clear(carry)
-        carry_pairs, back_pairs = carry.reshape(count, 2, half), back.reshape(count, 2, half)
+        carry_pairs = carry.reshape(count, 2, half)
+        back_pairs = back.reshape(count, 2, half)
         parts = mixed.reshape(count, 3, size)
         for back_t in range(rows):
             t = np.uint64(rows - 1 - back_t)
@@ -105,10 +112,12 @@ def _backward(
                 for j in range(size):
                     d_flowed[s, t, j] = back[i, j]
                 for j in range(half):
-                    real, imaginary = back_pairs[i, 0, j], back_pairs[i, 1, j]
+                    real = back_pairs[i, 0, j]
+                    imaginary = back_pairs[i, 1, j]
                     carry_pairs[i, 0, j] = turn[s, t, 0, j] * real + turn[s, t, 1, j] * imaginary
                 for j in range(half):
-                    real, imaginary = back_pairs[i, 0, j], back_pairs[i, 1, j]
+                    real = back_pairs[i, 0, j]
+                    imaginary = back_pairs[i, 1, j]
                     carry_pairs[i, 1, j] = turn[s, t, 0, j] * imaginary - turn[s, t, 1, j] * real
 
 
@@ -121,9 +130,11 @@ class _Scan(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, drive: Tensor, gaps: Tensor, decay: Tensor, speed: Tensor, weight: Tensor) -> Tensor:
         series, rows, size = *drive.shape[:2], len(weight)
-        shrink, angle = (gaps[..., None] * (-decay / math.log(2))).exp2(), gaps[..., None] * speed
+        shrink = (gaps[..., None] * (-decay / math.log(2))).exp2()
+        angle = gaps[..., None] * speed
         turn = torch.stack([shrink * angle.cos(), shrink * angle.sin()], 2)
-        states, flowed = drive.new_empty(series, rows, size), drive.new_empty(series, rows, size)
+        states = drive.new_empty(series, rows, size)
+        flowed = drive.new_empty(series, rows, size)
         gates = drive.new_empty(series, rows, 4, size)
         _forward(*map(array, (drive.unflatten(2, (3, size)), turn, weight, states, flowed, gates)), *_room(size))
         ctx.save_for_backward(gaps, turn, weight, flowed, gates)
@@ -138,8 +149,10 @@ class _Scan(torch.autograd.Function):
         _backward(
             *map(array, (d_states, turn, weight.T, flowed, gates, d_drive, d_mixed, d_flowed)), *_room(len(weight))
         )
-        flowed, gaps = flowed.flatten(0, 1), gaps.flatten()
-        (real, imaginary), (d_real, d_imaginary) = flowed.chunk(2, 1), d_flowed.flatten(0, 1).chunk(2, 1)
+        flowed = flowed.flatten(0, 1)
+        gaps = gaps.flatten()
+        (real, imaginary) = flowed.chunk(2, 1)
+        (d_real, d_imaginary) = d_flowed.flatten(0, 1).chunk(2, 1)
         d_decay = -gaps @ (real * d_real + imaginary * d_imaginary)
         d_speed = gaps @ (real * d_imaginary - imaginary * d_real)
         return d_drive.flatten(2), None, d_decay, d_speed, flowed.T @ d_mixed.flatten(2).flatten(0, 1)

@@ -42,16 +42,24 @@ def _forward(
     stride: int,
     slopes: Array,
 ) -> None:
-    paths, size, width, depth = len(states), states.shape[2], first.shape[1], len(hidden)
-    extra, drive_at, at = slopes[4], np.uint64(size), 0
+    paths = len(states)
+    size = states.shape[2]
+    width = first.shape[1]
+    depth = len(hidden)
+    extra = slopes[4]
+    drive_at = np.uint64(size)
+    at = 0
     for block in range(len(live)):
         for k in range(spans.shape[1]):
-            count, base = live[block, k], block * BLOCK
+            count = live[block, k]
+            base = block * BLOCK
             for stage in range(4 if count else 0):
                 row = rows[at : at + count]
                 for i in range(count):
                     p = np.uint64(base + i)
-                    a, b, c = STAGES[stage, 0], STAGES[stage, 1], STAGES[stage, 2]
+                    a = STAGES[stage, 0]
+                    b = STAGES[stage, 1]
+                    c = STAGES[stage, 2]
                     for j in range(size):
                         mix = a * slopes[0, i, j] + b * slopes[1, i, j] + c * slopes[2, i, j]
                         row[i, j] = states[p, k, j] + spans[p, k] * mix
@@ -100,13 +108,18 @@ def _backward(
     d_start: Array,
     d_rows: Array,
 ) -> None:
-    paths, size, width, depth = len(d_states), d_states.shape[2], hidden.shape[2], len(hidden)
-    extra, at = d_rows[4], len(d_slopes)
+    paths = len(d_states)
+    size = d_states.shape[2]
+    width = hidden.shape[2]
+    depth = len(hidden)
+    extra = d_rows[4]
+    at = len(d_slopes)
     for block in range(len(live) - 1, -1, -1):
         base = block * BLOCK
         carry = d_start[base : min(paths, base + BLOCK)]
         for k in range(spans.shape[1] - 1, -1, -1):
-            count, after = live[block, k], d_states[base:, k + 1]
+            count = live[block, k]
+            after = d_states[base:, k + 1]
             for i in range(len(carry)):
                 for j in range(size):
                     carry[i, j] += after[i, j]
@@ -115,7 +128,10 @@ def _backward(
             for stage in range(3 if count else -1, -1, -1):
                 at -= count
                 d_slope = d_slopes[at : at + count]
-                w, a, b, c = WEIGHTS[stage], STAGES[1, stage], STAGES[2, stage], STAGES[3, stage]
+                w = WEIGHTS[stage]
+                a = STAGES[1, stage]
+                b = STAGES[2, stage]
+                c = STAGES[3, stage]
                 for i in range(count):
                     span = spans[base + i, k]
                     for j in range(size):
@@ -123,7 +139,8 @@ def _backward(
                         d_slope[i, j] = span * (w * carry[i, j] + mix)
                 above = d_slope
                 for layer in range(depth - 1, -1, -1):
-                    units, d_units = hidden[layer, at : at + count], d_hidden[layer, at : at + count]
+                    units = hidden[layer, at : at + count]
+                    d_units = d_hidden[layer, at : at + count]
                     np.dot(above, last_t if layer == depth - 1 else middle_t[layer], d_units)
                     for i in range(count):
                         for j in range(width):
@@ -153,8 +170,10 @@ class _Solve(torch.autograd.Function):
         stored = 4 * int(live.sum()) if keep else BLOCK
         states = state.new_empty(len(state), spans.shape[1] + 1, state.shape[1])
         states[:, 0] = state
-        rows, hidden = state.new_empty(stored, len(first)), state.new_empty(len(biases), stored, len(last))
-        given, results = map(array, (states, spans, drive)), map(array, (*weights, rows, hidden))
+        rows = state.new_empty(stored, len(first))
+        hidden = state.new_empty(len(biases), stored, len(last))
+        given = map(array, (states, spans, drive))
+        results = map(array, (*weights, rows, hidden))
         arguments: list[Any] = [*given, live, *results, int(keep), _room(state.shape[1])]
         _forward(*arguments)
         ctx.live = live
@@ -166,7 +185,8 @@ class _Solve(torch.autograd.Function):
     def backward(ctx: Any, d_states: Tensor) -> tuple[Tensor | None, ...]:
         spans, linear, first, middle, last, rows, hidden = ctx.saved_tensors
         size = d_states.shape[2]
-        d_hidden, d_slopes = torch.empty_like(hidden), rows.new_empty(len(rows), size)
+        d_hidden = torch.empty_like(hidden)
+        d_slopes = rows.new_empty(len(rows), size)
         d_start = rows.new_zeros(len(d_states), size)
         transposed = (linear[:size].T, first[:size].T, middle.mT, last.T)
         arrays = map(array, (*transposed, hidden, d_hidden, d_slopes, d_start))

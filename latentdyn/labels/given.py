@@ -20,7 +20,8 @@ def by_series(source: Source, y: Any) -> Array:
     A pandas Series or a mapping goes by name. Beside series that have no names, a Series goes by position, as
     scikit-learn's `shuffle` and `train_test_split` leave it.
     """
-    records, names = source.records, source.records.names.astype(str)
+    records = source.records
+    names = source.records.names.astype(str)
     is_by_name = isinstance(y, Mapping) or _has_names(source)
     y = y.to_series() if hasattr(y, "to_series") else pd.Series(y) if isinstance(y, Mapping) else y
     if np.ndim(y) != 1:
@@ -50,7 +51,8 @@ def _has_names(source: Source) -> bool:
 
 
 def _from_rows(source: Source, y: Any) -> pd.Series:
-    records, place = source.records, source.tidy.place
+    records = source.records
+    place = source.tidy.place
     series = records.series[np.argsort(records.order)][place]
     grouped = pd.Series(np.asarray(y, object))[place >= 0].groupby(series[place >= 0])
     if (several := grouped.nunique() > 1).any():

@@ -10,7 +10,9 @@ from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import StratifiedKFold
 
 Array = np.ndarray
-TREES, RATE, FOLDS = 300, 0.04, 5
+TREES = 300
+RATE = 0.04
+FOLDS = 5
 MANY_SERIES = 500  # With fewer, boosted trees and a network that learns from the labels alone lose.
 STACK_PRIOR = 0.01  # the precision of the prior on the weight of a view whose scores have the spread 1
 
@@ -35,7 +37,8 @@ class Ridge:
         """A missing feature counts as its mean."""
         centre = _means(features)
         offsets = np.nan_to_num(features - centre).astype(float)
-        scale, targets = offsets.std(0) + 1e-3, np.eye(labels.max() + 1)[labels]
+        scale = offsets.std(0) + 1e-3
+        targets = np.eye(labels.max() + 1)[labels]
         targets -= targets.mean(0)
         penalties = features.shape[1] * np.logspace(-4, 2, 13)
         ridge = RidgeCV(penalties, scoring="neg_mean_squared_error", store_cv_results=True)
@@ -52,7 +55,8 @@ class Ridge:
         """How far (series,) the features lie outside their `extent` on average: in its widths, and at most 1 each."""
         if self.extent is None:
             return np.zeros(len(features))
-        offsets, width = np.nan_to_num(features - self.centre), np.ptp(self.extent, axis=0)
+        offsets = np.nan_to_num(features - self.centre)
+        width = np.ptp(self.extent, axis=0)
         varied = width > 1e-6
         beyond = np.abs(offsets - offsets.clip(*self.extent))[:, varied] / width[varied]
         return beyond.clip(max=1).sum(1) / max(varied.sum(), 1)
@@ -101,7 +105,8 @@ class Trees:
     def scores(self, features: Array) -> Array:
         """Those (series, classes) of new series."""
         features = np.where(np.isnan(features), self.centre, features).astype(np.float32)
-        node, each = np.tile(self.roots, (len(features), 1)), np.arange(len(features))[:, None]
+        node = np.tile(self.roots, (len(features), 1))
+        each = np.arange(len(features))[:, None]
         while (inner := self.children[node, 0] >= 0).any():
             side = features[each, self.feature[node].clip(min=0)] > self.threshold[node]
             node = np.where(inner, self.children[node, side.astype(int)], node)
@@ -118,7 +123,9 @@ def _bagged(features: Array, labels: Array, seed: int) -> tuple[list[tuple[Any, 
 
 def _boosted(features: Array, labels: Array, seed: int) -> tuple[list[tuple[Any, Array]], Array]:
     """Likewise the trees of one boosted model for each fold."""
-    trees, held_out, sides = [], np.empty((len(labels), 2)), np.array([-0.5, 0.5])
+    trees = []
+    held_out = np.empty((len(labels), 2))
+    sides = np.array([-0.5, 0.5])
     for known, new in StratifiedKFold(FOLDS, shuffle=True, random_state=seed).split(features, labels):
         model = GradientBoostingClassifier(n_estimators=TREES, learning_rate=RATE, max_depth=4, max_features="sqrt")
         model.set_params(init="zero", subsample=0.6, min_samples_leaf=10, random_state=seed)
@@ -152,7 +159,8 @@ class Stack:
 
         def cost(point: Array) -> tuple[float, Array]:
             logs = special.log_softmax(np.tensordot(point[:views] / spread, scores, 1) + point[views:], 1)
-            miss, away = np.exp(logs) - targets, point[:views] - point[:views].mean()
+            miss = np.exp(logs) - targets
+            away = point[:views] - point[:views].mean()
             slopes = np.append(np.tensordot(scores, miss) / spread + away, miss.sum(0)) + STACK_PRIOR * point
             return (away @ away + STACK_PRIOR * point @ point) / 2 - (targets * logs).sum(), slopes
 

@@ -86,7 +86,8 @@ class Lengths:
     @classmethod
     def fit(cls, panel: Panel, labels: Array, spectra: Spectra, rng: np.random.Generator) -> "Lengths":
         """From the training series."""
-        spans, share = views.spans(panel), min(MOST_SERIES / np.bincount(labels).mean(), 1)
+        spans = views.spans(panel)
+        share = min(MOST_SERIES / np.bincount(labels).mean(), 1)
         median = float(np.median(spans))
         by_class = (rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels))
         chosen = np.concatenate([series[: max(round(share * len(series)), 2)] for series in by_class])
@@ -122,8 +123,10 @@ class Lengths:
 
     def _by_windows(self, ladder: list[Windows], panel: Panel, series: Array, spectra: Spectra) -> Opinion:
         """The opinion on each of the `series` of the longest windows that fit in it."""
-        chances, novelty = np.tile(self.shares, (len(series), 1)), np.zeros(len(series))
-        spans, is_open = views.spans(panel)[series], np.ones(len(series), bool)
+        chances = np.tile(self.shares, (len(series), 1))
+        novelty = np.zeros(len(series))
+        spans = views.spans(panel)[series]
+        is_open = np.ones(len(series), bool)
         for windows in ladder:
             if (fits := is_open & (LEEWAY * spans >= windows.length)).any():
                 chances[fits], novelty[fits] = windows.opinion(panel, series[fits], spectra)
@@ -133,7 +136,8 @@ class Lengths:
     def _at_usual_speed(self, panel: Panel, series: Array) -> Panel:
         """The `series`, each with its time stretched to the median length."""
         wholes = _windows(panel, series, np.zeros(len(series)), np.inf)
-        start, span = wholes.time[wholes.offsets[:-1]][wholes.series], views.spans(wholes)[wholes.series]
+        start = wholes.time[wholes.offsets[:-1]][wholes.series]
+        span = views.spans(wholes)[wholes.series]
         return dataclasses.replace(wholes, time=start + (wholes.time - start) * self.median / np.where(span, span, 1))
 
 

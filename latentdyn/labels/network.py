@@ -16,7 +16,10 @@ from latentdyn.training.schedules import Schedule
 from latentdyn.training.seeding import seeded
 
 Array = np.ndarray
-FOLDS, HIDDEN, BATCH, EPOCHS = 4, 32, 64, 7
+FOLDS = 4
+HIDDEN = 32
+BATCH = 64
+EPOCHS = 7
 MOST_ROWS = 256  # the latest of a series
 
 
@@ -34,11 +37,13 @@ class Reader(nn.Module):
         length = np.minimum(stop - panel.offsets[series], MOST_ROWS)
         inside = np.arange(length.max()) < length[:, None]
         rows = np.minimum((stop - length)[:, None] + np.arange(length.max()), stop[:, None] - 1)
-        time, like = panel.time[rows], self.head.weight
+        time = panel.time[rows]
+        like = self.head.weight
         parts = panel.values[rows].clip(-WILDEST, WILDEST), np.diff(time, prepend=time[:, :1]), panel.static[series]
         values, gaps, static, share = (like.new_tensor(part) for part in (*parts, inside / length[:, None]))
         states = self.encoder(torch.cat([with_mask(values), static[:, None].expand(-1, rows.shape[1], -1)], 2), gaps)
-        last, mean = states[np.arange(len(series)), length - 1], (share[..., None] * states).sum(1)
+        last = states[np.arange(len(series)), length - 1]
+        mean = (share[..., None] * states).sum(1)
         return self.head(torch.cat([last, mean, static], 1))
 
     @torch.no_grad()

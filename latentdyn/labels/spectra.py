@@ -9,7 +9,8 @@ from latentdyn.data.panel import Panel
 from latentdyn.labels.views import WILDEST, spans
 
 Array = np.ndarray
-BANDS_PER_OCTAVE, FEWEST_BANDS = 4, 4
+BANDS_PER_OCTAVE = 4
+FEWEST_BANDS = 4
 MOST_BANDS = 600  # of all channels together
 LONGEST_GAP = 8  # in steps; a longer pause is shortened to this, so that bursts of readings keep their own spacing
 PADDING = 4  # the factor by which zeros refine the grid of frequencies
@@ -52,7 +53,8 @@ class Spectra:
         tapered = (curves - curves.mean(1, keepdims=True)) * signal.windows.cosine(points)
         power = np.abs(fft.rfft(tapered, size)[:, 1:]) ** 2 / (size * points) + 1e-30
         below = np.reshape([np.interp(self.edges, frequency, row, 0) for row in power.cumsum(1)], (-1, len(self.edges)))
-        total, changes = power.sum(1), np.diff(curves)
+        total = power.sum(1)
+        changes = np.diff(curves)
         known = [
             below / total[:, None],
             np.log(np.diff(below) + FAINTEST),

@@ -9,8 +9,11 @@ from numpy.lib.stride_tricks import sliding_window_view
 from latentdyn.data.panel import Panel
 
 Array = np.ndarray
-POINTS, TAPS, DILATIONS = 96, 9, (1, 2, 4, 8)  # of a curve, and of a kernel
-MOST_KERNELS, MOST_WORK = 600, 2e11  # for each dilation, and the multiplications for all training series
+POINTS = 96  # of a curve, and of a kernel
+TAPS = 9
+DILATIONS = (1, 2, 4, 8)
+MOST_KERNELS = 600  # for each dilation, and the multiplications for all training series
+MOST_WORK = 2e11
 WILDEST = 6.0  # in standard deviations
 
 
@@ -21,8 +24,10 @@ def spans(panel: Panel) -> Array:
 
 def summaries(panel: Panel) -> Array:
     """For each series (series, features): covariates, length, and each channel's levels, course and readings."""
-    series, values = panel.series, pd.DataFrame(panel.values.clip(-WILDEST, WILDEST), dtype=float)
-    first, span = panel.time[panel.offsets[:-1]], spans(panel)
+    series = panel.series
+    values = pd.DataFrame(panel.values.clip(-WILDEST, WILDEST), dtype=float)
+    first = panel.time[panel.offsets[:-1]]
+    span = spans(panel)
     third = np.minimum(3 * (panel.time - first[series]) // np.maximum(span, 1e-9)[series], 2)
     whole = values.groupby(series)
     parts = [whole.agg(name) for name in ("first", "last", "min", "max", "mean", "std")]
@@ -41,8 +46,10 @@ def curves(panel: Panel, most_readings: float) -> Array:
     """
     result = np.zeros((len(panel.offsets) - 1, panel.values.shape[1], POINTS), np.float32)
     for curve, start, stop in zip(result, panel.offsets, panel.offsets[1:]):
-        time, values = panel.time[start:stop], panel.values[start:stop].clip(-WILDEST, WILDEST)
-        grid, read = np.linspace(time[0], time[-1], POINTS), ~np.isnan(values)
+        time = panel.time[start:stop]
+        values = panel.values[start:stop].clip(-WILDEST, WILDEST)
+        grid = np.linspace(time[0], time[-1], POINTS)
+        read = ~np.isnan(values)
         for channel in np.flatnonzero(read.any(0)):
             readings = time[read[:, channel]], values[read[:, channel], channel]
             if len(readings[0]) > most_readings:
@@ -82,7 +89,8 @@ class Kernels:
 
     def features(self, panel: Panel) -> Array:
         """Each kernel's largest response, and the share of its responses that are positive: (series, features)."""
-        whole, rows = curves(panel, self.most_readings), []
+        whole = curves(panel, self.most_readings)
+        rows = []
         for part in np.array_split(whole, -(-len(whole) // 64)):
             columns = []
             for dilation, weights, biases in zip(DILATIONS, self.weights, self.biases):

@@ -123,9 +123,12 @@ def _from_starts(
     model: Model, question: Question, starts: Starts, count: int, rng: np.random.Generator
 ) -> dict[str, Array]:
     """Samples of new series, as forecasts from first readings that are drawn like those of the training series."""
-    records, panel, parts = question.records, question.posterior.panel, []
+    records = question.records
+    panel = question.posterior.panel
+    parts = []
     for paths in np.array_split(np.arange(count), min(count, MOST_STARTS)):
-        values, columns = panel.values.copy(), dict(records.columns)
+        values = panel.values.copy()
+        columns = dict(records.columns)
         for place, first in zip(starts.channels, starts.drawn(len(records.names), rng).T):
             values[panel.offsets[:-1], place] = first
             if (channel := model.schema.channels[place]).kind == "total":  # It never falls below a known reading.
@@ -141,7 +144,9 @@ def _from_starts(
 
 def _alone(model: Model, question: Question) -> Question:
     """A question about one series, as if the data held no other."""
-    records, posterior, series = question.records, question.posterior, int(question.series[0])
+    records = question.records
+    posterior = question.posterior
+    series = int(question.series[0])
     if len(records.names) == 1:
         return question
     return question._replace(
@@ -160,12 +165,17 @@ def _digest(model: Model, records: Records) -> int:
 def _simulate(
     model: Model, question: Question, count: int, rng: np.random.Generator, without_data: bool
 ) -> dict[str, Array]:
-    series, time, degrees = question.series, question.time, model.degrees()
+    series = question.series
+    time = question.time
+    degrees = model.degrees()
     drawn, levels = question.posterior.paths(question.query, Sampling(count, rng, question.noise, without_data))
     levels = levels.clip(FARTHEST_LEVEL, 1 - FARTHEST_LEVEL)
-    shuffle, result = rng.permutation(count), {}  # The paths of a mixture come in the order of its members.
+    # The paths of a mixture come in the order of its members.
+    shuffle = rng.permutation(count)
+    result = {}
     for reading, channels in model.schema.by_reading():
-        asked, paths = _asked(model, question, reading), np.empty((count, len(time)))
+        asked = _asked(model, question, reading)
+        paths = np.empty((count, len(time)))
         for server, queries in guesses.serving(reading, asked.known, series):
             mixtures = [Mixture(*_channel(drawn, k, question.noise), degrees[k]).where(queries) for k in channels]
             paths[:, queries] = server.paths(
@@ -180,7 +190,8 @@ def from_the_past(records: Records, posterior: Posterior, rows: Array, lead: flo
 
     With a lead, rows share origins that lie half of it apart, so that few solves are needed.
     """
-    panel, time = posterior.panel, posterior.panel.time[rows]
+    panel = posterior.panel
+    time = posterior.panel.time[rows]
     origin = (np.floor(2 * time / lead) - 2) * lead / 2 if lead else np.nextafter(time, -np.inf)
     query = Query(panel.series[rows], time, origin)
     yield from _judged(
@@ -190,14 +201,17 @@ def from_the_past(records: Records, posterior: Posterior, rows: Array, lead: flo
 
 def as_expected(records: Records, posterior: Posterior) -> Iterator[Judged]:
     """All readings of the panel, beside the distribution from which their residuals are taken."""
-    model, panel = posterior.model, posterior.panel
-    rows, query = np.arange(len(panel.time)), Query(panel.series, panel.time)
+    model = posterior.model
+    panel = posterior.panel
+    rows = np.arange(len(panel.time))
+    query = Query(panel.series, panel.time)
     yield from _judged(records, panel, model, posterior.expected, model.schema.readings, rows, query)
 
 
 def from_the_others(records: Records, posterior: Posterior, rows: Array) -> Iterator[Judged]:
     """The readings in some `rows` of the panel, beside their distribution given only the other columns."""
-    model, panel = posterior.model, posterior.panel
+    model = posterior.model
+    panel = posterior.panel
     for reading, channels in model.schema.by_reading():
         values = panel.values.copy()
         values[:, channels] = np.nan
@@ -221,7 +235,8 @@ def _judged(
     chosen = [(reading, channels) for reading, channels in model.schema.by_reading() if reading in readings]
     first_channels = np.array([channels[0] for _, channels in chosen], int)
     wanted = np.asarray(~np.isnan(panel.values[np.ix_(rows, first_channels)]).all(1))
-    rows, query = rows[wanted], query.where(wanted)
+    rows = rows[wanted]
+    query = query.where(wanted)
     for part in _parts(model, query.series, query.time) if len(rows) else ():
         prediction = predict(query.where(part))
         for reading, channels in chosen:

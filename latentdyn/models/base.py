@@ -192,7 +192,8 @@ class Model:
 
     def held_out(self, validation: Validation) -> HeldOut:
         """What the model predicts of the held-out cells. A forecast knows all earlier readings of its series."""
-        cuts, panel = validation.cuts, validation.panel
+        cuts = validation.cuts
+        panel = validation.panel
         ahead = np.concatenate([cut.points.kind[cut.point] == Kind.AHEAD for cut in cuts])
         channel = np.concatenate([cut.channel for cut in cuts])
         owner = np.repeat(np.arange(len(cuts)), [len(cut.point) for cut in cuts])

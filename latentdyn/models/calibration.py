@@ -18,8 +18,10 @@ from latentdyn.training import distributed
 Array = np.ndarray
 Curve = list[list[float]]
 LOG_FACTORS = np.linspace(math.log(0.6), math.log(6), 13)
-TAIL, MOST_CELLS = 0.05, 12_000
-ROWS_PER_KNOT, MOST_KNOTS = 60, 5
+TAIL = 0.05
+MOST_CELLS = 12_000
+ROWS_PER_KNOT = 60
+MOST_KNOTS = 5
 CALM = 0.75  # new data whose errors are under this share of what an earlier fit expects are unusually calm
 
 
@@ -80,7 +82,8 @@ class Calibration:
         """The calibration that suits the members' held-out cells, if there are any."""
         if held_out is None:
             return cls.constant(_allowance(0))
-        ahead, gaps = held_out.where(~held_out.in_gap), held_out.where(held_out.in_gap)
+        ahead = held_out.where(~held_out.in_gap)
+        gaps = held_out.where(held_out.in_gap)
         if by_channel:
             gaps = dataclasses.replace(gaps, distance=gaps.channel_distance)
         return cls(curve(ahead, trust), curve(gaps, trust), by_channel)

@@ -22,7 +22,8 @@ class Counted(NamedTuple):
     @classmethod
     def of(cls, schema: Schema, records: Records, panel: Panel) -> "Counted":
         """Those of the `panel` of some records."""
-        is_counted, digests = panel.is_counted(), []
+        is_counted = panel.is_counted()
+        digests = []
         for place, channel in enumerate(schema.channels):
             rows = np.flatnonzero(is_counted[:, place])
             values = schema.column(records, channel.name).values[panel.source[rows]]

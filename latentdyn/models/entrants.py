@@ -84,7 +84,8 @@ def _against_field(training: Training) -> str | None:
 
 def _against_networks(training: Training) -> str | None:
     """None if the data hold something that the structural model lacks, or are enough to show a small gain."""
-    spec, schema = training.spec, training.schema
+    spec = training.spec
+    schema = training.schema
     if spec.steps or spec.thorough or spec.shapes_networks:
         return None
     if schema.roles.targets == schema.roles.events:

@@ -92,7 +92,8 @@ class HeldField:
 
     def _root_from(self, state: Array) -> Array:
         """Where Powell's method ends, which need not be an equilibrium."""
-        width, unbounded = self.width, np.outer([-np.inf, np.inf], self.width)
+        width = self.width
+        unbounded = np.outer([-np.inf, np.inf], self.width)
 
         def rates(points: Array) -> Array:
             return self._in_widths(width * points)
@@ -106,7 +107,8 @@ class HeldField:
     @cached_property
     def equilibria(self) -> list[Equilibrium]:
         """Those that a search from many starts finds, in order. Of a line or a plane of them, it finds some points."""
-        middle, cloud = self.model.state_range().mean(0), self._cloud
+        middle = self.model.state_range().mean(0)
+        cloud = self._cloud
         offsets = np.vstack([cloud, 2.5 * cloud[1 : STARTS // 2], 2 * FARTHEST * cloud[1 : STARTS // 4]])
         found: list[Array] = []
         for start in (np.zeros(len(middle)), *(middle + self.width * offsets)) if self._pace else ():

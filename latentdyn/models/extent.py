@@ -48,7 +48,8 @@ class Extent(NamedTuple):
 
 def drive_of(schema: Schema, panel: Panel) -> Array:
     """The inputs, the latest doses and the covariates (the drive's rows, inputs) in the user's units."""
-    drive, series = panel.drive, ragged.owners(panel.drive.offsets)
+    drive = panel.drive
+    series = ragged.owners(panel.drive.offsets)
     doses = pd.DataFrame(drive.changes()[:, drive.inputs :])
     latest = doses.where(doses != 0).groupby(series).ffill().fillna(0)
     return np.hstack([drive.held[:, : drive.inputs], latest, schema.covariates_by_row(panel)])

@@ -74,7 +74,8 @@ def fit(training: Training, habits: Mapping[str, Any], start: Model | None) -> F
     if (checkpoint := training.checkpoint_file()) and (stored := checkpoint.stored()):
         entered = (candidate for candidate in entered if candidate.name == stored[0]["choice"])
     result, over, remarks, settled, complete = select(entered)
-    model, passed_over = result.model, remarks | (not_tried(training, settled) if start is None else {})
+    model = result.model
+    passed_over = remarks | (not_tried(training, settled) if start is None else {})
     if complete and tries_course(training):
         model, reason = course.with_course(training, result)
         passed_over |= {course.NAME: reason} if reason else {}
@@ -105,7 +106,10 @@ def _judged(training: Training, result: Result) -> dict[str, Any]:
     """The `validation`, the lead that was `checked` and the `gains` of a result."""
     if result.validation:
         return {"validation": result.validation, "checked": np.inf}
-    schema, errors, losses, leads = training.schema, [], [], [0.0]
+    schema = training.schema
+    errors = []
+    losses = []
+    leads = [0.0]
     column = np.array([number for number, (_, channels) in enumerate(schema.by_reading()) for _ in channels])
     if (served := result.cells) is not None:
         alone = trial_structural(training).held_out(training.forward)

@@ -113,7 +113,8 @@ class ChannelLikelihood(nn.Module):
         predicted = Parameters(location, scale, *constants)
         if len(self.families) == 1:
             return method(self.families[0], observed, predicted)
-        total, group = torch.zeros_like(location), self.group.index_select(0, channel)
+        total = torch.zeros_like(location)
+        group = self.group.index_select(0, channel)
         for number, family in enumerate(self.families):
             cells = (group == number).nonzero()[:, 0]
             of_group = Parameters(*(part.index_select(-1, cells) for part in predicted))

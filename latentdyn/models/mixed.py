@@ -143,7 +143,8 @@ def pooled_cells(members: Sequence[HeldOut], weights: Sequence[float | Array]) -
 
     A weight is one number, or one for each cell.
     """
-    degrees, parts = np.min([cells.degrees for cells in members], 0), []
+    degrees = np.min([cells.degrees for cells in members], 0)
+    parts = []
     for cells, weight in zip(members, weights):
         stretch = scale_for_tails(np.array(cells.degrees), degrees)[cells.channel]
         parts.append(np.array(_as_part(Predicted(*cells.components), weight, stretch)))

@@ -47,7 +47,10 @@ def minimised(
     a coordinate by more than its `longest`. `cost` gives the cost alone, if that is cheaper; where it is not finite,
     the step is taken back.
     """
-    point, here, damping, slow_steps = start, quadratic(start), 1e-4, 0
+    point = start
+    here = quadratic(start)
+    damping = 1e-4
+    slow_steps = 0
     for _ in range(iterations if math.isfinite(here.cost) else 0):
         if here.promise() < tolerance or slow_steps == 2 or damping > 1e3:
             break
@@ -57,5 +60,7 @@ def minimised(
             damping = max(10 * damping, 1e-5)
             continue
         slow_steps = slow_steps + 1 if here.cost - there.cost < tolerance else 0
-        point, here, damping = tried, there, damping / 10
+        point = tried
+        here = there
+        damping = damping / 10
     return point, here

@@ -43,7 +43,8 @@ class Novelty:
     @classmethod
     def of(cls, training: Training, with_channels: bool, start: Model | None) -> "Novelty | None":
         """That of the training data, and of what a model to `start` from had seen. It is None if nothing can be new."""
-        schema, panel = training.schema, training.panel
+        schema = training.schema
+        panel = training.panel
         if not training.spec.calibrate or not (schema.drive_size or with_channels):
             return None
         own = cls(Extent.of(drive_of(schema, panel)), Extent.of(panel.values) if with_channels else None)
@@ -83,9 +84,11 @@ class Allowance:
 
     def _variances(self, query: Query) -> Array:
         """The variances (queries, channels) of the error."""
-        panel, channels = self.panel, self.model.schema.channels
+        panel = self.panel
+        channels = self.model.schema.channels
         after = panel.first_after(query.series, query.time if query.origin is None else query.origin)
-        latest, variances = np.maximum(after - 1, panel.offsets[query.series]), np.zeros((len(after), len(channels)))
+        latest = np.maximum(after - 1, panel.offsets[query.series])
+        variances = np.zeros((len(after), len(channels)))
         if self._input_distances.any():
             start = np.minimum(panel.time[latest], query.time - self.model.schema.plan.gap)
             distance = mean_over(Leads(query.series, start, query.time), panel, self._input_distances)
@@ -114,7 +117,8 @@ class Allowance:
         """Some `paths`, each with a draw of the error."""
         if not self._is_needed:
             return paths
-        drawn, series = paths.predicted, np.unique(query.series, return_inverse=True)[1]
+        drawn = paths.predicted
+        series = np.unique(query.series, return_inverse=True)[1]
         scores = rng.standard_normal((len(paths.levels), series.max() + 1, len(self.model.schema.channels)))[:, series]
         location = drawn.location + np.sqrt(self._variances(query)) * scores
         return paths._replace(predicted=drawn._replace(location=location))

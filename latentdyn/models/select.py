@@ -69,7 +69,8 @@ class Candidate:
 
     def __init__(self, training: Training, start: Model | None = None) -> None:
         """The fit goes on from the model `start`, if there is one."""
-        self.training, self.start = training, start
+        self.training = training
+        self.start = start
 
     def advance(self) -> None:
         """Take the next stage. After Ctrl-C, what it had reached must stand."""
@@ -155,7 +156,8 @@ def _may_win(candidate: Candidate, leader: Candidate, entered: Sequence[Candidat
 def select(candidates: Iterable[Candidate]) -> Choice:
     """The winner of the race. Ctrl-C makes the leader the winner; before there is one, it passes on."""
     entered: list[Candidate] = []
-    winner, settled = None, False
+    winner = None
+    settled = False
     try:
         for candidate in candidates:
             entered.append(candidate)
@@ -211,7 +213,8 @@ def _stacked(winner: Candidate, rival: Candidate) -> stacking.Stacked | None:
     """The weight of a rival that can be served beside the winner. Only one of the two may need training."""
     if rival is winner or (rival.spent and winner.spent):
         return None
-    cells, theirs = winner.cells(), rival.cells()
+    cells = winner.cells()
+    theirs = rival.cells()
     if cells is None or theirs is None or not can_mix(winner.training, cells, theirs):
         return None
     is_near = gain_on(rival.losses(), winner.losses()).share > 1 - PARTNER_LOSS
@@ -220,7 +223,8 @@ def _stacked(winner: Candidate, rival: Candidate) -> stacking.Stacked | None:
 
 def _mixed(winner: Candidate, partner: _Partner) -> Result:
     """The results of both as one, in which each alone counts as a rival of their mixture."""
-    candidates, weights = [winner, partner.candidate], [1 - partner.weight, partner.weight]
+    candidates = [winner, partner.candidate]
+    weights = [1 - partner.weight, partner.weight]
     results = [candidate.result() for candidate in candidates]
     cells = [result.cells for result in results if result.cells]
     histories = [result.history for result in results if len(result.history)]

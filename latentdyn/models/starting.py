@@ -16,11 +16,13 @@ Array = np.ndarray
 
 def named_states(model: Model, named: Mapping[Any, Any], option: str) -> Array:
     """The states (states,) that the user's `option` names, and NaN for the others. A channel stands for its state."""
-    names, (low, high) = list(model.state_names), model.state_bounds()
+    names = list(model.state_names)
+    (low, high) = model.state_bounds()
     read = {
         model.schema.channels[channel].name: state for channel, state in model.part(HasStates).read_states().items()
     }
-    places, states = read | {name: place for place, name in enumerate(names)}, np.full(len(names), np.nan)
+    places = read | {name: place for place, name in enumerate(names)}
+    states = np.full(len(names), np.nan)
     for name, value in named.items():
         if name not in places:
             raise DataError(f"{option}= names {name!r}, which is not among the states {names}")
@@ -60,7 +62,8 @@ def first_state(model: Model, start: Mapping[str, Any], panel: Panel, declared: 
 
     Without inputs or doses nothing would move a system that is at rest, so the states that are read must be named.
     """
-    schema, states = model.schema, named_states(model, start, "start")
+    schema = model.schema
+    states = named_states(model, start, "start")
     lacking = [place for place in np.flatnonzero(np.isnan(states)).tolist() if place not in declared]
     read = set(model.part(HasStates).read_states().values())
     needed = [place for place in lacking if place in read] or (lacking if len(lacking) == len(states) else [])

@@ -29,7 +29,8 @@ Array = np.ndarray
 Factory = Callable[[int, int], Any]
 FORWARD = -1  # the fold of the held-out rows
 MOST_SEEN = 0.8  # of the readings
-MOST_MEMBERS, MOST_LATENT = 64, 1024
+MOST_MEMBERS = 64
+MOST_LATENT = 1024
 FEW_READINGS = 3000  # Little data is easily overfitted, so it gets more members.
 
 
@@ -157,10 +158,12 @@ class Training:
 
     def of_this_rank(self) -> "Training":
         """The same with only this rank's series. With too few series to deal out, every rank keeps them all."""
-        rows, ranks = np.bincount(self.panel.series, ~np.isnan(self.panel.values).all(1)), distributed.size()
+        rows = np.bincount(self.panel.series, ~np.isnan(self.panel.values).all(1))
+        ranks = distributed.size()
         if ranks == 1 or (rows > 1).sum() < sampling.FOLDS * ranks:
             return self
-        mine, offsets = np.sort(np.argsort(-rows, kind="stable")[distributed.rank() :: ranks]), self.records.offsets
+        mine = np.sort(np.argsort(-rows, kind="stable")[distributed.rank() :: ranks])
+        offsets = self.records.offsets
         records = self.records.take(ragged.ranges(offsets[mine], offsets[mine + 1]))
         panel = self.schema.panel(records, Watch.of(records, self.spec.columns.observed))
         held_out = self.held_out[ragged.ranges(self.panel.offsets[mine], self.panel.offsets[mine + 1])]
@@ -234,6 +237,8 @@ class Training:
         return self.forward if fold == FORWARD else self._drawn(sampling.Sampler, fold, 1.0)
 
     def _drawn(self, kind: type[sampling.Sampler], fold: int, reach: float) -> Validation:
-        plan, scored, driven = self.schema.plan, np.flatnonzero(self.rows_of(fold)), bool(self.schema.drive.scale)
+        plan = self.schema.plan
+        scored = np.flatnonzero(self.rows_of(fold))
+        driven = bool(self.schema.drive.scale)
         sampler = kind(self.panel, plan, scored, asks_past=not driven, margins=Reach.of(plan.window)[:2], reach=reach)
         return Validation.drawn(sampler, self.spec.seed)

@@ -38,7 +38,8 @@ def of_earlier_rows(
     readings = [reading or served for reading, served in zip(own, schema.readings)]
     earlier = records.take(np.flatnonzero(is_earlier))
     rows, encoded = encoded_rows(earlier, schema.roles, readings)
-    offsets, time = ragged.offsets_of(earlier.series[rows], len(earlier.names)), earlier.time[rows]
+    offsets = ragged.offsets_of(earlier.series[rows], len(earlier.names))
+    time = earlier.time[rows]
     plan = schema.plan
     if len(rows) > len(earlier.names):
         plan = plan.with_cycles_of(offsets, plan.model_time(time), encoded.values, asked.periods is not None)

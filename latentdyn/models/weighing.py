@@ -19,7 +19,8 @@ from latentdyn.models.stacking import power_of_loss
 from latentdyn.models.training import Training
 
 Array = np.ndarray
-EVIDENCE_SCALE, EVIDENCE_POWER = 6.0, 3.0  # Real noise is seldom as a model has it, so each further nat counts less.
+EVIDENCE_SCALE = 6.0  # Real noise is seldom as a model has it, so each further nat counts less.
+EVIDENCE_POWER = 3.0
 LEAST_WEIGHT = 0.03  # a lighter member would hardly move a 90% interval, and is left out
 
 
@@ -45,7 +46,8 @@ class AtOnce:
 
     def __init__(self, training: Training, start: Model | None = None) -> None:
         """The fit goes on from the model `start`, if there is one."""
-        self.training, self.start = training, start
+        self.training = training
+        self.start = start
 
     def fit_trial(self) -> Model | None:
         """The model of the earlier rows, or None if they support none of this kind."""
@@ -65,7 +67,8 @@ class AtOnce:
 
     def fit(self) -> None:
         """Make both fits, and judge the first."""
-        validation, self.trial = self.training.forward, self.fit_trial()
+        validation = self.training.forward
+        self.trial = self.fit_trial()
         if self.trial is not None and validation.cuts:
             self.cells = self.trial.held_out(validation)
             self.losses = validation.losses(self.cells)
@@ -77,7 +80,8 @@ class Weighed(Candidate):
 
     def __init__(self, training: Training, options: Sequence[AtOnce]) -> None:
         super().__init__(training)
-        self.options, self.fitted = options, list[AtOnce]()
+        self.options = options
+        self.fitted = list[AtOnce]()
         self.weights = np.empty(0)
         self._cells: HeldOut | None = None
 
@@ -95,7 +99,9 @@ class Weighed(Candidate):
             if option.model is not None:
                 fitted = [*self.fitted, option]
                 weights = weights_of(fitted)
-                self.fitted, self.weights, self._cells = fitted, weights, _cells_of(fitted, weights)
+                self.fitted = fitted
+                self.weights = weights
+                self._cells = _cells_of(fitted, weights)
         self.finished = True
 
     def has_model(self) -> bool:

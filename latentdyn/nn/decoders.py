@@ -16,7 +16,8 @@ from latentdyn.nn.batch import Cells
 LEAD = 3  # columns of `Cells.lead`
 PER_COMPONENT = 3  # a location, a log scale, and a pull to the nearest readings or the log odds of the component
 USUAL_SCALE = 0.3  # of a bare model's noise before training
-FIRST_LOG_ODDS, FIRST_WIDENING = -1.5, 0.5  # a further component starts light and wide
+FIRST_LOG_ODDS = -1.5  # a further component starts light and wide
+FIRST_WIDENING = 0.5
 
 
 class MLPDecoder(nn.Module):
@@ -52,7 +53,8 @@ def components(main: Main, shaped: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
     A further component is placed relative to the main one, in units of its own scale.
     """
-    location, scale = main.location[:, None], main.scale[:, None]
+    location = main.location[:, None]
+    scale = main.scale[:, None]
     if not main.rest.shape[-1]:
         return torch.zeros_like(location), location, scale
     offset, log_scale, log_odds = (main.rest * shaped[:, None]).unflatten(-1, (-1, PER_COMPONENT)).permute(3, 0, 2, 1)
@@ -105,7 +107,8 @@ class BackgroundReadout(nn.Module):
         super().__init__()
         self.register_buffer("narrowing", torch.tensor(narrowing))
         self.channel = nn.Parameter(0.3 * torch.randn(len(narrowing), width))
-        self.first, self.second = nn.Linear(2 + features + LEAD, width), nn.Linear(width, width)
+        self.first = nn.Linear(2 + features + LEAD, width)
+        self.second = nn.Linear(width, width)
         self.last = nn.Linear(width, outputs)
         for weight in self.last.parameters():
             nn.init.zeros_(weight)

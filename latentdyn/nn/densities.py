@@ -48,7 +48,8 @@ def student_as_normal(value: Tensor, degrees: Tensor) -> Tensor:
 
 def poisson(count: Tensor, log_mean: Tensor) -> Tensor:
     """The log chance of a `count`. Its terms nearly cancel for large counts, so it is summed in float64."""
-    precise, count = log_mean.double(), count.double()
+    precise = log_mean.double()
+    count = count.double()
     return (count * precise - precise.exp() - torch.lgamma(count + 1)).to(log_mean.dtype)
 
 

@@ -79,7 +79,9 @@ def knot_states(
         return knots.along(field, state, times, drive, solver, evaluations)
     if evaluations is not None:
         evaluations.forward += 4 * drive.shape[1]
-    spans, linear, layers = times.diff(dim=1).float(), field.linear_map(), cast(list[nn.Linear], list(field.layers))
+    spans = times.diff(dim=1).float()
+    linear = field.linear_map()
+    layers = cast(list[nn.Linear], list(field.layers))
     if torch.is_grad_enabled():
         return rk4.solve(state, spans, drive, linear, layers)
     # The kernel drops paths as they end if the longest come first, and is quickest on as many as fit in the cache.

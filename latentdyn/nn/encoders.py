@@ -51,7 +51,8 @@ class LinearFlow(nn.Module):
         """The `state` (series, hidden) after a `gap` (series,) of time."""
         shrink = (-gap[:, None] * self.log_decay.exp()).exp()
         angle = gap[:, None] * self.speed
-        cos, sin = shrink * angle.cos(), shrink * angle.sin()
+        cos = shrink * angle.cos()
+        sin = shrink * angle.sin()
         real, imaginary = state.chunk(2, -1)
         return torch.cat([cos * real - sin * imaginary, sin * real + cos * imaginary], -1)
 
@@ -61,7 +62,9 @@ class NeuralFlow(nn.Module):
 
     def __init__(self, hidden: int, width: int = 32, solver: Solver = ONE_RK4_STEP, longest: float = 4.0) -> None:
         super().__init__()
-        self.field, self.solver, self.longest = _Autonomous(hidden, width), solver, longest
+        self.field = _Autonomous(hidden, width)
+        self.solver = solver
+        self.longest = longest
 
     def forward(self, state: Tensor, gap: Tensor) -> Tensor:
         """The `state` (series, hidden) after a `gap` (series,) of time."""
@@ -101,7 +104,8 @@ class ODERNNEncoder(nn.Module):
         drive = self.drive(_with_gaps(features, gaps))
         if type(self.flow) is LinearFlow and compiled.applies(drive, gaps) and not gaps.requires_grad:
             return gru.scan(drive, gaps, self.flow.log_decay.exp(), self.flow.speed, self.recurrent)
-        state, states = drive.new_zeros(len(drive), len(self.recurrent)), []
+        state = drive.new_zeros(len(drive), len(self.recurrent))
+        states = []
         for row, gap in zip(drive.unbind(1), gaps.unbind(1)):
             state = self.flow(state, gap)
             reset, keep, new = row.chunk(3, 1)

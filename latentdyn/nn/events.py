@@ -9,7 +9,8 @@ from latentdyn.solve import Solver, odeint
 class _Accumulating(nn.Module):
     def __init__(self, field: nn.Module, log_intensity: nn.Module) -> None:
         super().__init__()
-        self.field, self.log_intensity = field, log_intensity
+        self.field = field
+        self.log_intensity = log_intensity
 
     def forward(self, time: Tensor, state: Tensor) -> Tensor:
         """The slope (series, size + 1) of a `state` whose last entry is the integral of λ."""
@@ -27,7 +28,8 @@ class PoissonProcess(nn.Module):
 
     def __init__(self, field: nn.Module, log_intensity: nn.Module, solver: Solver | None = None) -> None:
         super().__init__()
-        self.system, self.solver = _Accumulating(field, log_intensity), solver
+        self.system = _Accumulating(field, log_intensity)
+        self.solver = solver
 
     def forward(self, state: Tensor, events: Tensor, start: float, end: float) -> Tensor:
         """The log-likelihood (series,) of `events` (series, events), padded with NaN, from `state` at `start`."""

@@ -90,7 +90,8 @@ class _FlowDistribution(Distribution):
     has_rsample = True
 
     def __init__(self, flow: ContinuousFlow, context: Tensor | None) -> None:
-        self.flow, self.context = flow, context
+        self.flow = flow
+        self.context = context
         super().__init__(torch.Size() if context is None else context.shape[:-1], torch.Size([flow.features]))
 
     def _flat_context(self, shape: torch.Size) -> Tensor | None:
@@ -116,7 +117,8 @@ class PlanarFlow(nn.Module):
 
     def __init__(self, features: int, depth: int) -> None:
         super().__init__()
-        self.features, self.planes = features, nn.Linear(features, depth)
+        self.features = features
+        self.planes = nn.Linear(features, depth)
         self.directions = nn.Parameter(0.1 * torch.randn(depth, features))
 
     def from_base(self, points: Tensor, context: Tensor | None = None, probe: Tensor | None = None) -> Transported:

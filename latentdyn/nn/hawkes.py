@@ -52,11 +52,9 @@ class Correction(nn.Module):
 
     def __init__(self, features: int, kinds: int, width: int = 32) -> None:
         super().__init__()
-        self.first, self.second, self.last = (
-            nn.Linear(features + kinds, width),
-            nn.Linear(width, width),
-            nn.Linear(width, kinds),
-        )
+        self.first = nn.Linear(features + kinds, width)
+        self.second = nn.Linear(width, width)
+        self.last = nn.Linear(width, kinds)
         for weight in self.last.parameters():
             nn.init.zeros_(weight)
 

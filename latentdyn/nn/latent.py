@@ -53,7 +53,8 @@ class Posterior(nn.Module):
 
     def __init__(self, before: nn.Module, after: nn.Module, hidden: int, size: int) -> None:
         super().__init__()
-        self.before, self.after = before, after
+        self.before = before
+        self.after = after
         self.head = MLPDecoder(hidden, 2 * size + 1)
         self.revision = MLPDecoder(2 * hidden, 2 * size + 1)
         with torch.no_grad():  # The mean starts at full strength, so that the dynamics have something to learn from.
@@ -86,12 +87,16 @@ class LatentModel(nn.Module):
         self, posterior: Posterior, paths: nn.Module, decoder: nn.Module, readout: nn.Module, likelihood: nn.Module
     ) -> None:
         super().__init__()
-        self.posterior, self.paths, self.decoder, self.readout = posterior, paths, decoder, readout
+        self.posterior = posterior
+        self.paths = paths
+        self.decoder = decoder
+        self.readout = readout
         self.likelihood: Any = likelihood
 
     def forward(self, batch: Batch, noise: Tensor, rng: np.random.Generator | None) -> Decoded:
         """Draw from the posterior. `noise` is standard normal, (draws, legs, size) or (draws, 1, size)."""
-        legs, (mean, log_std, log_noise, revisited) = len(batch.legs.knots), self.posterior(batch)
+        legs = len(batch.legs.knots)
+        (mean, log_std, log_noise, revisited) = self.posterior(batch)
         nodes = mean + log_std.exp() * noise.expand(-1, legs, -1).index_select(1, batch.legs.owner)
         divergence = (0.5 * (mean[:legs].square() + (2 * log_std[:legs]).exp() - 1) - log_std[:legs]).sum(1)
         leg = batch.points.places.path
@@ -102,7 +107,10 @@ class LatentModel(nn.Module):
 
     def decode(self, batch: Batch, nodes: Tensor, rng: np.random.Generator | None) -> Decoded:
         """Start from given states (draws, nodes, size), such as draws of the prior."""
-        legs, points, cells, shaped = batch.legs, batch.points, batch.cells, self.likelihood.shaped
+        legs = batch.legs
+        points = batch.points
+        cells = batch.cells
+        shaped = self.likelihood.shaped
         states, cost = self.paths(nodes[:, : len(legs.knots)], nodes.index_select(1, legs.end), legs, points, rng)
         decoded = self.decoder(torch.cat([states, points.context.expand(len(states), -1, -1)], -1))
         by_cell = decoded.reshape(len(states), -1, decoded.shape[-1] // len(shaped))

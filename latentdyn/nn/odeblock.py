@@ -25,7 +25,8 @@ class ODEBlock(nn.Module):
 
     def __init__(self, field: nn.Module, solver: Solver | None = None, augment: int = 0) -> None:
         super().__init__()
-        self.field, self.augment = field, augment
+        self.field = field
+        self.augment = augment
         self.solver = solver or Solver(rtol=1e-3, atol=1e-3)
         self.evaluations = Evaluations()
 

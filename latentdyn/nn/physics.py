@@ -46,8 +46,12 @@ class PhysicsField(nn.Module):
         self, equations: nn.Module, origin: float, unit: float, states: Units, drive: Units, remainder: bool
     ) -> None:
         super().__init__()
-        self.equations, self.origin, self.unit = copy.deepcopy(equations), origin, unit
-        self.states, self.drive, size = _Rescale(states), _Rescale(drive), len(states.scale)
+        self.equations = copy.deepcopy(equations)
+        self.origin = origin
+        self.unit = unit
+        self.states = _Rescale(states)
+        self.drive = _Rescale(drive)
+        size = len(states.scale)
         self.remainder = MLPDecoder(size + len(drive.scale), size, width=32) if remainder else None
 
     def forward(self, time: Tensor, state: Tensor, drive: Tensor) -> Tensor:
@@ -93,7 +97,8 @@ class PhysicsPaths(nn.Module):
 
     def forward(self, start: Tensor, end: Tensor, legs: Legs, points: PathPoints, rng: Any) -> tuple[Tensor, Tensor]:
         """As `ODEPaths`. The remainder's size is a cost (legs,), so that the equations explain what they can."""
-        field, arguments = self.field, (start, end, legs, points, rng)
+        field = self.field
+        arguments = (start, end, legs, points, rng)
         if not torch.is_grad_enabled():
             return self.solve(*arguments)
         values = {f"field.equations.{name}": value for name, value in self.values().items()}
@@ -119,7 +124,8 @@ class ObservedStates(nn.Module):
         self.register_buffer("index", torch.tensor(index), persistent=False)
         self.register_buffer("counted", torch.tensor(counted), persistent=False)
         self.states = _Rescale(Units(*([part[k] for k in index] for part in states)))
-        self.channels, self.probes = _Rescale(channels), _Rescale(probes)
+        self.channels = _Rescale(channels)
+        self.probes = _Rescale(probes)
 
     def forward(self, features: Tensor) -> Tensor:
         """From (..., states + context) to (..., 3 channels), of which only each channel's location is not zero."""

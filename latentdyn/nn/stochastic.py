@@ -22,7 +22,8 @@ class _Steered(nn.Module):
 
     def __init__(self, field: nn.Module, size: int) -> None:
         super().__init__()
-        self.field, self.control = field, MLPDecoder(2 * size + 1, size, width=32)
+        self.field = field
+        self.control = MLPDecoder(2 * size + 1, size, width=32)
 
     def forward(self, time: Tensor, state: Tensor, drive: Tensor, goal: Tensor, left: Tensor, reach: Tensor) -> Tensor:
         """The slope (paths, size + 1). `goal` and `reach` are (paths, size), and `left` is (paths, 1)."""
@@ -42,7 +43,8 @@ class SDEPaths(nn.Module):
 
     def __init__(self, field: nn.Module, size: int, roughest: float, adjoint: bool = False) -> None:
         super().__init__()
-        self.posterior, self.adjoint = _Steered(field, size), adjoint
+        self.posterior = _Steered(field, size)
+        self.adjoint = adjoint
         self.log_diffusion = nn.Parameter(math.log(roughest) / 4 + torch.linspace(0, -0.6, size))
 
     @property
@@ -69,9 +71,11 @@ class SDEPaths(nn.Module):
         self, drift: nn.Module, diffusion: Tensor, start: Tensor, times: Tensor, normals: Tensor, *held: Tensor
     ) -> Tensor:
         """`sdeint` in stretches of doubling length, each for the paths that have not yet ended. Most end soon."""
-        pieces, low = [start[:, None]], 0
+        pieces = [start[:, None]]
+        low = 0
         while low < normals.shape[1]:
-            steps, state = slice(low, 2 * low + 2), pieces[-1][:, -1]
+            steps = slice(low, 2 * low + 2)
+            state = pieces[-1][:, -1]
             piece = state[:, None].expand_as(normals[:, steps])
             if len(live := (times[:, low] != times[:, -1]).nonzero()[:, 0]):
                 given = state[live], times[live, low : steps.stop + 1], normals[live, steps]
@@ -105,7 +109,8 @@ class SDEPaths(nn.Module):
         legs.evaluations.forward += 2 * drive.shape[1]
         steered = (legs.end >= len(legs.end)).repeat(len(start))
         states, cost = self._knots(start.flatten(0, 1), end.flatten(0, 1), steered, times, drive, whole)
-        fraction, at = places.fraction[:, None], (places.path, places.step)
+        fraction = places.fraction[:, None]
+        at = (places.path, places.step)
         smooth = fraction.square() * (3 - 2 * fraction)  # the share of a step's noise that the cubic carries
         noise = (fraction - smooth) * whole[at] + (fraction * (1 - fraction)).clamp(min=0).sqrt() * bridge[at]
         root = times.diff(dim=1)[at].abs().sqrt().to(start.dtype)[:, None]

@@ -57,8 +57,10 @@ class MLPField(nn.Module):
         """
         angle = math.pi * time[:1].to(points.dtype)
         gains, biases = self.clock(torch.cat([angle.cos(), angle.sin(), (2 * angle).cos()])).view(2, 2, -1)
-        (gain_1, gain_2), (bias_1, bias_2) = 1 + gains[..., None], biases
-        first, second = gain_1 * self.first.weight, gain_2 * self.second.weight
+        (gain_1, gain_2) = 1 + gains[..., None]
+        (bias_1, bias_2) = biases
+        first = gain_1 * self.first.weight
+        second = gain_2 * self.second.weight
         inner = tanh(nn.functional.linear(torch.cat([points, context], 1), first, self.first.bias + bias_1))
         outer = tanh(nn.functional.linear(inner, second, self.second.bias + bias_2))
         coupling = second.T * (first[:, : points.shape[1]] @ self.last.weight)

@@ -85,7 +85,9 @@ class VariationalODE(nn.Module):
     ) -> None:
         super().__init__()
         _check_settings(likelihood, encoder, field, noise)
-        self.channels, self.latent_size, self.likelihood = channels, latent_size, likelihood
+        self.channels = channels
+        self.latent_size = latent_size
+        self.likelihood = likelihood
         self.encoder = ENCODERS[encoder](2 * channels, hidden) if isinstance(encoder, str) else encoder
         self.posterior = nn.Linear(hidden, 2 * latent_size)
         self.field = _undriven_field(latent_size) if field is None else field
@@ -118,7 +120,8 @@ class VariationalODE(nn.Module):
         over so many fixed `draws` of z₀, so it holds the doubt about the state as well as the noise.
         """
         rows = self._rows(times, values)
-        posterior, at = self._posterior(rows), _for_each_series("at", at, rows.times)
+        posterior = self._posterior(rows)
+        at = _for_each_series("at", at, rows.times)
         states = posterior.mean + posterior.stddev * self._fixed_normals(draws)[:, None]
         decoded = self._decoded(states.flatten(0, 1), rows.start.repeat(draws), at.repeat(draws, 1))
         by_draw = decoded.unflatten(0, (draws, -1)).movedim(0, -1)
@@ -156,7 +159,8 @@ class VariationalODE(nn.Module):
         """The encoder reads the used rows from the last to the first. The others follow, where they change nothing."""
         place = torch.arange(rows.used.shape[1], device=rows.used.device)
         order = torch.where(rows.used, -place, 1).argsort(dim=1, stable=True)
-        times, values = rows.times.gather(1, order), rows.values.take_along_dim(order[..., None], 1)
+        times = rows.times.gather(1, order)
+        values = rows.values.take_along_dim(order[..., None], 1)
         gaps = -times.diff(prepend=times[:, :1]).to(values.dtype)
         summaries = self.encoder(with_mask(values.log1p() if self.likelihood == "poisson" else values), gaps)
         if summaries.shape != (*gaps.shape, self.posterior.in_features):

@@ -23,7 +23,8 @@ from latentdyn.training.run import Run
 from latentdyn.training.schedules import Schedule
 
 FIELDS = {"mlp": MLPField, "planar": PlanarField}
-MOST_STAGES, MOST_VALUES = 64, 50_000_000
+MOST_STAGES = 64
+MOST_VALUES = 50_000_000
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -58,7 +59,8 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, ModuleEstimator)
             self._width = self.width or max(64, 4 * X.shape[1])
         module = self.module_ if self._continuing else self._fresh_module()
         rows = np.random.default_rng(self.seed).permutation(self._standardised(X, context))
-        table, held = features.tensor_for(module, rows), min(len(rows) // 10, 1000)
+        table = features.tensor_for(module, rows)
+        held = min(len(rows) // 10, 1000)
         steps = self.steps or int(np.clip(1.5 * len(X), 300, 3000))
         referee = self.solver or Solver("rk4", step=1 / 8)
         objective = MaximumLikelihood(table[held:], table[:held], self.kinetic, 1.5 / len(X) ** 0.5, steps, referee)
@@ -74,7 +76,8 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, ModuleEstimator)
         check_count("features", features)
         if not self._continuing:
             self.n_features_in_, self._width = features, self.width or 64
-            self._centre, self._scale = np.zeros(features), np.ones(features)
+            self._centre = np.zeros(features)
+            self._scale = np.ones(features)
         steps = self.steps or 1500
         module = self.module_ if self._continuing else self._fresh_module()
         self._fit(module, Divergence(log_density, self.kinetic, steps), steps, np.zeros(features))
@@ -108,7 +111,8 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, ModuleEstimator)
     def inverse_transform(self, X: Any, *, context: Any = None) -> np.ndarray:
         """Standard normal rows to the data's own units."""
         check_is_fitted(self)
-        base, size = check_array(X, dtype=np.float64), self.n_features_in_
+        base = check_array(X, dtype=np.float64)
+        size = self.n_features_in_
         if base.shape[1] != size:
             raise DataError(f"X must have the fitted {size} columns, got {base.shape[1]}")
         rows = np.hstack([base, self._standardised(base, context)[:, size:]])
@@ -130,15 +134,18 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, ModuleEstimator)
         return validate_data(self, X, dtype=np.float64, reset=False)
 
     def _standardised(self, X: np.ndarray, context: Any) -> np.ndarray:
-        extra, wanted = _context(context, len(X)), len(self._centre) - self.n_features_in_
+        extra = _context(context, len(X))
+        wanted = len(self._centre) - self.n_features_in_
         if extra.shape[1] != wanted:
             raise DataError(f"the model was fitted with {wanted} context columns, and got {extra.shape[1]}")
         return (np.hstack([X, extra]) - self._centre) / self._scale
 
     def _move(self, direction: str, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        flow, size = copy.deepcopy(self.module_).double(), self.n_features_in_
+        flow = copy.deepcopy(self.module_).double()
+        size = self.n_features_in_
         flow.solver = self.solver or Solver("rk4", step=self._step)
-        points, log_determinants = np.empty((len(rows), size)), np.empty(len(rows))
+        points = np.empty((len(rows), size))
+        log_determinants = np.empty(len(rows))
         for part in features.chunks(len(rows), 2048):
             with torch.no_grad():
                 given = features.tensor_for(flow, rows[part])
@@ -169,7 +176,8 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, ModuleEstimator)
 
     def _adopt(self, state: dict[str, Any]) -> None:
         features.restore_columns(self, state)
-        self._width, self._step = state["width"], state["step"]
+        self._width = state["width"]
+        self._step = state["step"]
 
 
 def _context(context: Any, rows: int) -> np.ndarray:

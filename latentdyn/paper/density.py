@@ -34,7 +34,8 @@ class MaximumLikelihood:
 
     def loss(self, flow: ContinuousFlow, step: int, rng: np.random.Generator) -> Tensor:
         rows = self.train[torch.as_tensor(rng.integers(len(self.train), size=BATCH), device=self.train.device)]
-        points, context = rows[:, : flow.features], rows[:, flow.features :]
+        points = rows[:, : flow.features]
+        context = rows[:, flow.features :]
         noise = points.new_tensor(rng.standard_normal(tuple(points.shape)))
         moved = flow.to_base(points + self.blur * (1 - 0.7 * step / self.steps) * noise, context, _probe(points, rng))
         log_density = standard_normal_log_density(moved.points) + moved.log_determinant

@@ -60,7 +60,8 @@ class ODENetClassifier(ClassifierMixin, ModuleEstimator):
         if not self._continuing:
             if len(np.unique(y)) < 2:
                 raise DataError("y holds only one class; a classifier needs examples of at least two")
-            self.classes_, self._shape = np.unique(y), X.shape[1:]
+            self.classes_ = np.unique(y)
+            self._shape = X.shape[1:]
             self._centre, self._scale = (
                 features.robust_standardisation(X) if X.ndim == 2 else features.standardisation(X, (0, 2, 3))
             )
@@ -103,7 +104,8 @@ class ODENetClassifier(ClassifierMixin, ModuleEstimator):
         return module
 
     def _build(self) -> nn.Module:
-        width, classes = self.width, len(self.classes_)
+        width = self.width
+        classes = len(self.classes_)
         if len(self._shape) == 1:
             block = ODEBlock(DenseField(width, width))
             return nn.Sequential(nn.Linear(self._shape[0], width), block, nn.Linear(width, classes))

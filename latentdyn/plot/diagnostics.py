@@ -14,7 +14,8 @@ def _axes(given: Axes | None) -> Axes:
 
 def training(model: Any, *, axes: Axes | None = None) -> Axes:
     """The training loss of any fitted estimator, with its validation score on a second scale."""
-    axes, history = _axes(axes), model.history_
+    axes = _axes(axes)
+    history = model.history_
     second = axes.twinx() if history.validation.notna().any() else None
     for _, member in history.groupby("member"):
         axes.plot(member.step, member.loss, ".-", color="C0")
@@ -28,7 +29,8 @@ def training(model: Any, *, axes: Axes | None = None) -> Axes:
 
 def calibration(scores: xr.Dataset, *, axes: Axes | None = None) -> Axes:
     """From `backtest`: how often each method's 90% interval held the reading, by lead, over all channels."""
-    axes, dated = _axes(axes), scores.lead.dtype.kind == "m"
+    axes = _axes(axes)
+    dated = scores.lead.dtype.kind == "m"
     coverage = scores.coverage.weighted(scores["count"]).mean("channel")
     for method in scores.forecaster.values:
         lead = scores.lead / np.timedelta64(1, "h") if dated else scores.lead

@@ -23,7 +23,8 @@ def as_text(text: object) -> str:
 
 def with_unit(name: object, attributes: Mapping[Any, Any], width: int = 24) -> str:
     """The name of a column in lines of at most this `width`, with its unit if that is stated and is not in the name."""
-    unit, lines = units.unit_of(attributes), textwrap.wrap(printable(name), width)
+    unit = units.unit_of(attributes)
+    lines = textwrap.wrap(printable(name), width)
     return "\n".join(map(as_text, lines if unit in str(name) else [*lines, f"({unit})"]))
 
 

@@ -24,10 +24,12 @@ from latentdyn.plot import labels
 from latentdyn.plot.series import MOST_CHANNELS, draw_band
 
 Array = np.ndarray
-MOST_TOGETHER, MOST_RUNS = 6, 96  # runs that share their panels; and that are drawn by default, as many as on a plate
+MOST_TOGETHER = 6  # runs that share their panels; and that are drawn by default, as many as on a plate
+MOST_RUNS = 96
 MOST_INPUTS = 4
 MOST_VECTOR_POINTS = 5000  # of a panel; more are drawn as pixels, or a PDF would be slow to open
-CROWDED, DENSE = 15, 100  # readings per inch, from which they are drawn small, and from which under the fit
+CROWDED = 15  # readings per inch, from which they are drawn small, and from which under the fit
+DENSE = 100
 MARKERS = {0: "o", -1: "v", 1: "^"}  # by censoring
 INK = "0.15"  # of the readings of a run that has panels of its own
 
@@ -46,12 +48,18 @@ class Sizes(NamedTuple):
     points: int
 
 
-LARGE, SMALL = Sizes(6.0, 2.1, 0.7, 0.08, 9, 300), Sizes(1.35, 0.85, 0.32, 0.3, 7, 80)
-BETWEEN_PANELS, BETWEEN_COLUMNS = 0.07, 0.12  # in inches, like the margins
-POINTS_PER_INCH, LETTER = 72, 0.55  # the second is the width of a letter, in sizes of its font
+LARGE = Sizes(6.0, 2.1, 0.7, 0.08, 9, 300)
+SMALL = Sizes(1.35, 0.85, 0.32, 0.3, 7, 80)
+BETWEEN_PANELS = 0.07  # in inches, like the margins
+BETWEEN_COLUMNS = 0.12
+POINTS_PER_INCH = 72  # the second is the width of a letter, in sizes of its font
+LETTER = 0.55
 HANDLE = 0.6  # the inches that an entry of the legend takes beside its label
 ROUND_STEPS = [1, 2, 5, 10]  # between ticks
-LEFT, RIGHT, BOTTOM, LINE = 0.85, 0.2, 0.6, 0.22
+LEFT = 0.85
+RIGHT = 0.2
+BOTTOM = 0.6
+LINE = 0.22
 
 
 class Row(NamedTuple):
@@ -153,7 +161,8 @@ class Picture:
     @cached_property
     def time_axis(self) -> tuple[str, float | None]:
         """Its label; and for dates that are drawn from each run's start, the seconds in its unit."""
-        clock, name = self.runs.records.clock, self.runs.inquiry.source.tidy.options.get("time")
+        clock = self.runs.records.clock
+        name = self.runs.inquiry.source.tidy.options.get("time")
         name = name if isinstance(name, str) and not clock.calendar else "time"
         label = labels.as_text(name if (clock.unit or "") in name else f"{name} ({clock.unit})")
         if not self.from_own_start:
@@ -171,7 +180,8 @@ class Picture:
 
     def along_axis(self, run: int, time: Any) -> Array:
         """Some times of a run, as numbers on the time axis."""
-        clock, time = self.runs.records.clock, np.asarray(time, float)
+        clock = self.runs.records.clock
+        time = np.asarray(time, float)
         if self.shows_dates:
             return matplotlib.dates.date2num(clock.labels(time))
         if self.from_own_start:
@@ -195,9 +205,11 @@ class Picture:
 
     def _laid_out(self) -> tuple[Figure, np.ndarray]:
         """A figure with its title, its legend and its empty panels."""
-        sizes, lines = self.sizes, math.ceil(len(self.stacks) / self.columns)
+        sizes = self.sizes
+        lines = math.ceil(len(self.stacks) / self.columns)
         width = LEFT + self.columns * (sizes.width + BETWEEN_COLUMNS) - BETWEEN_COLUMNS + RIGHT
-        entries, title = self._legend_entries(), self._title()
+        entries = self._legend_entries()
+        title = self._title()
         inches = [HANDLE + len(label) * LETTER * LARGE.font / POINTS_PER_INCH for label, _ in entries]
         across = len(entries) if sum(inches) < width - LEFT else max(int((width - LEFT) / max(inches)), 1)
         top = 0.1 + LINE * (math.ceil(len(entries) / across) + bool(title))
@@ -229,7 +241,8 @@ class Picture:
 
     def _legend_entries(self) -> list[tuple[str, Artist]]:
         is_shared = len(self.stacks[0]) > 1
-        colour, names = "0.4" if is_shared else "C0", labels.of_runs(self.runs)
+        colour = "0.4" if is_shared else "C0"
+        names = labels.of_runs(self.runs)
         of_runs = [(names[run], Line2D([], [], color=f"C{k}", linewidth=3)) for k, run in enumerate(self.stacks[0])]
         is_alone = len(self.runs.chosen) == 1 and bool(of_runs[0][0])
         return [
@@ -254,7 +267,8 @@ class Picture:
             larger = {"markersize": 1.6 * style["markersize"]} if side else {}
             panel.plot(self.along_axis(run, points.time), height, marker=MARKERS[int(side)], **style | larger)
         if row.shows == "readings":
-            band, barred = self.bands[row.name], own[(own.error > 0) & (own.censoring == 0)]
+            band = self.bands[row.name]
+            barred = own[(own.error > 0) & (own.censoring == 0)]
             band = band[band.run == run]
             time = self.along_axis(run, band.time)
             draw_band(panel, time, band.low.to_numpy(), band.high.to_numpy(), color=colour, alpha=0.2, linewidth=0)
@@ -286,9 +300,12 @@ class Picture:
     def _label_axes(self, figure: Figure, axes: np.ndarray) -> None:
         """Only the outer panels have numbers on their axes."""
         ends = np.concatenate([self.along_axis(run, span) for run, span in self.spans.iterrows()])
-        margin, font, is_small = 0.03 * np.ptp(ends) or 0.5, self.sizes.font, len(self.stacks) > 1
+        margin = 0.03 * np.ptp(ends) or 0.5
+        font = self.sizes.font
+        is_small = len(self.stacks) > 1
         for (stack, place), panel in np.ndenumerate(axes):
-            row, is_left = self.rows[place], stack % self.columns == 0
+            row = self.rows[place]
+            is_left = stack % self.columns == 0
             is_lowest = place == len(self.rows) - 1 and stack + self.columns >= len(self.stacks)
             panel.set_xlim(ends.min() - margin, ends.max() + margin)
             panel.spines[["top", "right"]].set_visible(False)
@@ -319,7 +336,8 @@ def _share_scale(panels: np.ndarray, row: Row) -> None:
     """Give one kind of panel the same scale in all stacks. That of residuals is even about 0, and shaded within ±2."""
     ends = np.array([panel.dataLim.intervaly for panel in panels])
     ends = ends[np.isfinite(ends)] if np.isfinite(ends).any() else np.zeros(1)
-    low, high = ends.min(), ends.max()
+    low = ends.min()
+    high = ends.max()
     if row.shows == "residuals":
         high = max(-low, high, 3.0)
         low = -high

@@ -16,7 +16,8 @@ from latentdyn.io.tidy import ONLY_SERIES
 from latentdyn.io.times.zones import ZONE
 from latentdyn.plot.labels import as_text, left_out, of_run, with_short_dates, with_unit
 
-MOST_CHANNELS, FEWEST_ROWS = 8, 20
+MOST_CHANNELS = 8
+FEWEST_ROWS = 20
 SEVERAL = list | np.ndarray | pd.Index | xr.DataArray  # of series; a tuple names one series of a grid
 LEGEND_INCHES = 1.35  # the width of one entry
 
@@ -80,10 +81,12 @@ def forecast(
     levels = threshold if isinstance(threshold, Mapping) else dict.fromkeys(channels, threshold)
     if unknown := [key for key, level in levels.items() if key not in result.data_vars or isinstance(level, str)]:
         raise DataError(f"the threshold for {unknown[0]!r} must be a number, for one of {list(result.data_vars)}")
-    given, panels = None if data is None else open_source(data).tidy.data, _panels(axes, len(channels))
+    given = None if data is None else open_source(data).tidy.data
+    panels = _panels(axes, len(channels))
     for number, (one, name) in enumerate(chosen):
         clock = _clock(one[channels[0]])
-        in_order, time = one.isel({clock.dims[0]: np.argsort(clock.values)}), np.sort(clock.values)
+        in_order = one.isel({clock.dims[0]: np.argsort(clock.values)})
+        time = np.sort(clock.values)
         readings = None if given is None else _recent(given, name, time)
         look = Look(f"C{number}", f"C{number}", of_run(name)) if len(chosen) > 1 else Look("C0", "0.2", None)
         for panel, channel in zip(panels, channels):
@@ -118,7 +121,8 @@ def components(
     if (channel := channel or str(next(iter(one.data_vars)))) not in one.data_vars:
         raise DataError(f"the result has no channel {channel!r}; it has {list(one.data_vars)}")
     clock = _clock(one[channel])
-    order, panels = np.argsort(clock.values), _panels(axes, one.sizes["component"])
+    order = np.argsort(clock.values)
+    panels = _panels(axes, one.sizes["component"])
     for panel, part in zip(panels, one[channel].transpose("component", ...)):
         panel.plot(clock.values[order], part.values[order], linewidth=1, label=as_text(channel))
         panel.set_ylabel(as_text(part.component.item()))
@@ -194,7 +198,8 @@ def draw_band(
     panel: Axes, time: np.ndarray, lower: np.ndarray, upper: np.ndarray, label: str = "", **style: Any
 ) -> None:
     """The band between two quantiles. That of an angle may pass north, and is then drawn in two parts."""
-    wraps, ends = lower > upper, np.append(lower, upper)
+    wraps = lower > upper
+    ends = np.append(lower, upper)
     if wraps.any():
         panel.fill_between(time, ends.min(), upper, wraps, **style)
     panel.fill_between(time, lower, np.where(wraps, ends.max(initial=-np.inf), upper), label=label, **style)
@@ -212,7 +217,8 @@ def _draw_channel(
     label = look.name or ("median" if middle == "q50" else "mean")
     panel.plot(time, summary.sel(statistic=middle), "o" if len(time) == 1 else "-", color=look.colour, label=label)
     if readings is not None and summary.name in readings:
-        given, shown = units.unit_of(readings[summary.name].attrs), units.unit_of(summary.attrs)
+        given = units.unit_of(readings[summary.name].attrs)
+        shown = units.unit_of(summary.attrs)
         factor, offset = units.conversion(given, shown) or units.SAME  # A result is in the units of its model.
         values = factor * readings[summary.name] + offset
         panel.plot(readings.time, values, ".", color=look.ink, markersize=3, label="" if look.name else "readings")

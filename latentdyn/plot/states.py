@@ -20,10 +20,14 @@ from latentdyn.models.protocols import HasStates
 from latentdyn.plot import labels
 
 Array = np.ndarray
-MOST_PATHS, MOST_IN_LEGEND, MOST_PANELS = 30, 6, 6
-FEWEST_POINTS, LAST_ROWS = 300, 500  # of a path
+MOST_PATHS = 30
+MOST_IN_LEGEND = 6
+MOST_PANELS = 6
+FEWEST_POINTS = 300  # of a path
+LAST_ROWS = 500
 ARROWS = 18  # along each side
-NEAR, BESIDE = 2.0, 0.6  # in widths of the paths' range, from its middle
+NEAR = 2.0  # in widths of the paths' range, from its middle
+BESIDE = 0.6
 MARKS = {  # by kind of fixed point, its marker and how that is filled
     "stable": ("o", "full"),
     "unstable": ("o", "none"),
@@ -65,9 +69,11 @@ class Portrait:
     def of(cls, model: Any, data: Any, series: Any) -> "Portrait":
         """Runs whose conditions differ, but give the same field along the paths, count as of one condition."""
         runs = Runs.of(inquiry_of(model, data), series, MOST_PATHS)
-        paths, served = runs.paths(FEWEST_POINTS, LAST_ROWS), runs.inquiry.model
+        paths = runs.paths(FEWEST_POINTS, LAST_ROWS)
+        served = runs.inquiry.model
         states = np.vstack([path.states for path in paths.values()])
-        probes, driving = _probes(states), served.schema.roles.inputs + served.schema.roles.static
+        probes = _probes(states)
+        driving = served.schema.roles.inputs + served.schema.roles.static
         held = runs.conditions[[name for name in runs.conditions if name in driving]]
         groups: list[tuple[list[int], HeldField]] = []
         for run in runs.chosen:
@@ -99,8 +105,10 @@ class Portrait:
 
     def remarks(self) -> list[str]:
         """What the picture of a field leaves out."""
-        field, probes = self.conditions[0].field, _probes(self.states)
-        model, runs = field.model, self.runs
+        field = self.conditions[0].field
+        probes = _probes(self.states)
+        model = field.model
+        runs = self.runs
         later = HeldField(model, field.time + math.e * model.schema.time_scale * model.schema.plan.gap, field.drive)
         means = dict(zip(model.schema.drive_names, field.drive))
         changing = {name: means[name] for name in runs.changing_inputs if name in means and not runs.is_dose(name)}
@@ -114,7 +122,8 @@ class Portrait:
     def fixed_points(self, condition: Condition, places: Sequence[int]) -> list[Equilibrium]:
         """Those that lie near the paths in the states at some `places`. Of a line of them, those beside the paths."""
         states = self.states[:, places]
-        middle, width = (states.min(0) + states.max(0)) / 2, np.ptp(states, axis=0) + 1e-300
+        middle = (states.min(0) + states.max(0)) / 2
+        width = np.ptp(states, axis=0) + 1e-300
         return [
             point
             for point in condition.field.equilibria
@@ -152,7 +161,8 @@ def latent(model: Any, data: Any, *, series: Any = None, axes: Axes | None = Non
     With two states the plane is the states' own. A dot marks the start of each path. The rest is as in `phase`.
     """
     portrait = Portrait.of(model, data, series)
-    states, names = portrait.states, [labels.as_text(name) for name in portrait.names]
+    states = portrait.states
+    names = [labels.as_text(name) for name in portrait.names]
     if len(names) < 2:
         raise DataError("a picture of latent paths needs at least two states; see plot.phase")
     plane = Plane(np.zeros(2), np.eye(2), names)
@@ -216,7 +226,8 @@ def _draw_plane(portrait: Portrait, plane: Plane, shown: Array, axes: Axes | Non
         left_out = labels.left_out(len(portrait.paths), portrait.runs.available, "runs")
         _name(panel, plane.names, [f"no field is drawn, because the runs have {len(portrait.conditions)}", *left_out])
         return [panel]
-    panels, remarks = [axes] if axes else _new_panels(len(portrait.conditions)), remarks + portrait.remarks()
+    panels = [axes] if axes else _new_panels(len(portrait.conditions))
+    remarks = remarks + portrait.remarks()
     margin = 0.08 * np.ptp(shown, axis=0) + 1e-12
     grid = np.reshape(np.meshgrid(*np.linspace(shown.min(0) - margin, shown.max(0) + margin, ARROWS).T), (2, -1))
     for panel, condition in zip(panels, portrait.conditions):
@@ -232,7 +243,9 @@ def _draw_paths(panel: Axes, portrait: Portrait, runs: list[int], plane: Plane) 
     """The jump of a dose is dotted. Where a legend would be too long, each path has its name beside it."""
     paths = {run: plane.of(portrait.paths[run].states) for run in runs}
     for run, path in paths.items():
-        jumps, colour, name = portrait.paths[run].jumps, portrait.colour(run), _name_of(portrait, run)
+        jumps = portrait.paths[run].jumps
+        colour = portrait.colour(run)
+        name = _name_of(portrait, run)
         with_gaps = np.insert(path, jumps + 1, np.nan, axis=0)
         (line,) = panel.plot(*with_gaps.T, color=colour, linewidth=1, marker="o", markevery=[0], markersize=4)
         for jump in jumps:
@@ -284,7 +297,8 @@ def _draw_rates(portrait: Portrait, panel: Axes) -> Axes:
     panel.plot([], [], color="0.3", linewidth=3, label="where the runs have been")
     every = [point for own in points for point in own]
     _draw_fixed_points(panel, every, [np.append(point.state, 0) for point in every])
-    name, only = labels.as_text(portrait.names[0]), portrait.conditions[0].label if len(points) == 1 else ""
+    name = labels.as_text(portrait.names[0])
+    only = portrait.conditions[0].label if len(points) == 1 else ""
     _name(panel, [name, f"d {name}/dt"], [only, *portrait.remarks()])
     return panel
 
@@ -315,7 +329,8 @@ def remainder(model: Any, data: Any, *, axes: Any = None) -> np.ndarray:
     Inputs and covariates are held at their means. `axes` is an array (states, states) to draw on.
     """
     latent = model.latent(data).latent
-    names, added = [labels.as_text(name) for name in latent.state.values], model.remainder_(0.0, latent.values)
+    names = [labels.as_text(name) for name in latent.state.values]
+    added = model.remainder_(0.0, latent.values)
     if axes is None:
         figure = plt.figure(figsize=(1 + 2.8 * len(names), 0.5 + 2.4 * len(names)), layout="constrained")
         axes = figure.subplots(len(names), len(names), sharex="col", sharey="row", squeeze=False)

@@ -43,9 +43,11 @@ class Angle(Reading):
         A heater that draws 8 W or 340 W jumps too. So the unit or the name must be an angle's, or else the readings
         must crowd up to both ends of the turn, as those of a direction do that passes through north.
         """
-        turn, values = _turn(column), column.values
+        turn = _turn(column)
+        values = column.values
         changes = np.abs(column.changes()) / turn
-        full, half = (changes > 7 / 8).sum(), (np.abs(changes - 0.5) < 1 / 16).sum()
+        full = (changes > 7 / 8).sum()
+        half = (np.abs(changes - 0.5) < 1 / 16).sum()
         start = -turn / 2 * (values.min() < 0)
         if not (start <= values.min() and values.max() <= start + turn and full >= max(5, half)):
             return False
@@ -57,10 +59,8 @@ class Angle(Reading):
     @classmethod
     def fit(cls, column: Column, choice: Choice) -> "Angle":
         turn = _turn(column)
-        plain, radians = (
-            Continuous(name=column.name, family=choice.family or "student"),
-            column.values / turn * math.tau,
-        )
+        plain = Continuous(name=column.name, family=choice.family or "student")
+        radians = column.values / turn * math.tau
         cosine, sine = (dataclasses.replace(plain.standardised(part(radians)), spread=1.0) for part in (np.cos, np.sin))
         return cls(name=column.name, cosine=cosine, sine=sine, start=-turn / 2 * bool(radians.min() < 0), turn=turn)
 
@@ -133,7 +133,8 @@ class Angle(Reading):
         width = ((ray / std) ** 2).sum(0) ** -0.5
         peak = np.maximum(width**2 * (ray * mean / std**2).sum(0), 0)
         first = np.arctan(-peak / width)
-        step, terms = (math.pi / 2 - first) / RADIAL_NODES, []
+        step = (math.pi / 2 - first) / RADIAL_NODES
+        terms = []
         for node in range(RADIAL_NODES):
             slope = np.tan(first + (node + 0.5) * step)
             radius = peak + width * slope
@@ -150,7 +151,8 @@ def _crowd_at_zero(shares: Array) -> bool:
 
     Of those in the first eighth, an even density puts a quarter below half of their median. A tenth is asked for.
     """
-    near, levels = shares[shares <= 1 / 8], np.unique(shares)
+    near = shares[shares <= 1 / 8]
+    levels = np.unique(shares)
     if not len(near) or len(levels) < FEWEST_LEVELS:
         return False
     resolution = 1.01 * np.diff(levels).min()

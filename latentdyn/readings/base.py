@@ -296,7 +296,8 @@ class Channel(Reading):
         return self.decode(values[0])
 
     def summary(self, predicted: Sequence[Mixture], asked: Asked, levels: Array) -> Array:
-        (mixture,), expected = predicted, self.expected(asked)
+        (mixture,) = predicted
+        expected = self.expected(asked)
         return np.vstack([*self.moments(mixture, expected), self.quantiles(mixture, expected, levels[:, None])])
 
     def paths(

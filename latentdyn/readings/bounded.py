@@ -14,7 +14,8 @@ from latentdyn.readings.continuous import Continuous, beyond_bounds, closed
 from latentdyn.readings.mixture import KINKED, Quadrature
 
 Array = np.ndarray
-FEWEST_AT_BOUND, LEAST_SHARE_AT_BOUND = 5, 0.005
+FEWEST_AT_BOUND = 5
+LEAST_SHARE_AT_BOUND = 0.005
 FEWEST_LEVELS = 8  # with fewer, the ends of a scale are common without being bounds
 
 

@@ -18,7 +18,8 @@ Array = np.ndarray
 LINKS = ("identity", "log")
 STRAY_SHARE = 0.002  # of the readings, which may be entry errors
 WIDE = 4.0  # the ratio of high to low values below which a log is nearly straight
-FEWEST_SERIES, FAR_SMALLER = 4, 10.0  # of a collection, and the factor by which its least series is unlike most
+FEWEST_SERIES = 4  # of a collection, and the factor by which its least series is unlike most
+FAR_SMALLER = 10.0
 LOG_HANDICAP = 0.02  # nats per reading by which a log must fit better than no link
 
 
@@ -79,7 +80,8 @@ class Continuous(Channel):
         return dataclasses.replace(channel, error=other.error, shift=self.shift if self.relative else other.shift)
 
     def _with_scales(self, column: Column) -> Self:
-        channel, error = self.standardised(column.values), 0.0
+        channel = self.standardised(column.values)
+        error = 0.0
         if column.errors is not None and not np.isnan(column.errors).all():
             error = float(np.nanmedian(column.errors * channel.slope(column.values)))
         censoring = channel.encode(column).censoring
@@ -132,10 +134,12 @@ class Continuous(Channel):
         sizes = by_series.median()[by_series.size() > 2]
         if len(sizes := sizes[sizes > 0]) < FEWEST_SERIES:
             return None
-        signed, (small, large) = bool(really_negative(column).any()), sizes.quantile([0.05, 0.95])
+        signed = bool(really_negative(column).any())
+        (small, large) = sizes.quantile([0.05, 0.95])
         if sizes.median() < FAR_SMALLER * sizes.min() and (signed or large < WIDE * small):
             return None
-        shift, top = float(sizes.min()) / FAR_SMALLER, 2 * float(np.quantile(np.abs(column.values), 0.999))
+        shift = float(sizes.min()) / FAR_SMALLER
+        top = 2 * float(np.quantile(np.abs(column.values), 0.999))
         return dataclasses.replace(
             self, link="log", shift=shift, top=top, relative=True, signed=signed, mirrored=signed
         )
@@ -209,7 +213,8 @@ class Continuous(Channel):
         return 1 / (self.scale * (np.clip(self._side(readings) * readings, 0, self.top) + self.shift))
 
     def encode(self, column: Column) -> Encoded:
-        values, errors = self.scaled(column.values), None
+        values = self.scaled(column.values)
+        errors = None
         if column.errors is not None:
             errors = np.nan_to_num(column.errors * self.slope(column.values), nan=self.error)
         limits = None if column.censoring is None else values
@@ -217,7 +222,8 @@ class Continuous(Channel):
 
     def residuals(self, predicted: Sequence[Mixture], observed: Sequence[Observed]) -> Array:
         """On the scale of the link. A reading at a limit has no distance, and gets its normal score."""
-        mixture, seen = self._of_reading(predicted[0], observed[0]), observed[0]
+        mixture = self._of_reading(predicted[0], observed[0])
+        seen = observed[0]
         centre, between, within = mixture.pooled()
         distance = (seen.value - centre) / np.sqrt(between + within * mixture.degrees / (mixture.degrees - 2))
         return np.where(seen.censoring, super().residuals(predicted, observed), distance)
@@ -235,7 +241,8 @@ class Continuous(Channel):
 
     def tails(self, predicted: Mixture, observed: Observed[Array]) -> Tails:
         below, above = self._of_reading(predicted, observed).tails(observed.value)
-        low, high = observed.censoring < 0, observed.censoring > 0
+        low = observed.censoring < 0
+        high = observed.censoring > 0
         return Tails(below * ~low, below * low + above * high, above * ~high)
 
     def log_slopes(self, observed: Observed[Array]) -> Array:

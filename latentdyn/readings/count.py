@@ -60,8 +60,11 @@ class Count(Channel):
     @classmethod
     def fit(cls, column: Column, choice: Choice) -> "Count":
         exposure = _exposures(column)
-        rates, usual = column.values / exposure, float(np.median(exposure))
-        shift, lift, clustering = shifted_log.SHIFT / usual, 0.0, None
+        rates = column.values / exposure
+        usual = float(np.median(exposure))
+        shift = shifted_log.SHIFT / usual
+        lift = 0.0
+        clustering = None
         if 0 < column.values.mean() < SMALL_COUNT:
             smooth = scipy.ndimage.uniform_filter1d(np.log(usual * (rates + shift)), 9)
             mean = usual * np.average(rates, weights=exposure)
@@ -123,7 +126,8 @@ class Count(Channel):
     def quantiles(self, predicted: Mixture, observed: Observed[Array], levels: Array) -> Array:
         """SciPy's search is slow, so it is left only the cells where a skewed normal's guess proves wrong."""
         level, shape, chance = np.broadcast_arrays(levels, *self._gamma(predicted, observed).of_counts())
-        z, (mean, sd) = special.ndtri(level), self.moments(predicted, observed)
+        z = special.ndtri(level)
+        (mean, sd) = self.moments(predicted, observed)
         count = np.round(mean + sd * z + (2 / chance - 1) * (z**2 - 1) / 6).clip(min=0)
         below = np.where(count > 0, special.betainc(shape, np.maximum(count, 1), chance), 0)
         wrong = ~((below < level) & (level <= special.betainc(shape, count + 1, chance)))
@@ -132,10 +136,8 @@ class Count(Channel):
 
     def tails(self, predicted: Mixture, observed: Observed[Array]) -> Tails:
         counts = self._gamma(predicted, observed).of_counts()
-        below, above = (
-            scipy.stats.nbinom.cdf(observed.value - 1, *counts),
-            scipy.stats.nbinom.sf(observed.value, *counts),
-        )
+        below = scipy.stats.nbinom.cdf(observed.value - 1, *counts)
+        above = scipy.stats.nbinom.sf(observed.value, *counts)
         return Tails(below, np.maximum(1 - below - above, 0), above)
 
     def log_density(self, predicted: Mixture, observed: Observed[Array]) -> Array:

@@ -24,7 +24,8 @@ class Overruled(NamedTuple):
 
 def overruled(reading: Reading, column: Column) -> list[Overruled]:
     """The contradicted guesses. Where a series appears more than once, its last entry holds."""
-    verdicts, column = list[Overruled](), column.without_gaps()
+    verdicts = list[Overruled]()
+    column = column.without_gaps()
     for rows, guess, relaxed in reading.contradictions(column) if reading.guessed else ():
         series = np.setdiff1d(column.series[rows], [number for verdict in verdicts for number in verdict.series])
         if len(series):
@@ -42,7 +43,8 @@ def relaxed_for(reading: Reading, column: Column) -> Reading:
 
 def serving(reading: Reading, column: Column, series: Array) -> list[tuple[Reading, Array]]:
     """Each reading that serves some of the `series` (queries,), with the places of those queries."""
-    verdicts, choice = overruled(reading, column), np.zeros(len(series), int)
+    verdicts = overruled(reading, column)
+    choice = np.zeros(len(series), int)
     for number, verdict in enumerate(verdicts, 1):
         choice[np.isin(series, verdict.series)] = number
     readings = [reading, *(verdict.reading for verdict in verdicts)]

@@ -15,7 +15,9 @@ from latentdyn.compilation import compiled
 Array = np.ndarray
 GAUSSIAN_DEGREES = 1e6  # a Student-t with this many degrees of freedom is a Gaussian
 TAIL = 1e-3  # moments take what lies beyond this share at each end to lie at it, or heavy tails would dominate
-TABLE_POINTS, BISECTIONS, MOST_BISECTIONS = 8193, 18, 150
+TABLE_POINTS = 8193
+BISECTIONS = 18
+MOST_BISECTIONS = 150
 PRECISION = 0.01  # of a quantile at the least, in scales of the narrowest component
 
 
@@ -75,7 +77,8 @@ class Mixture:
         """The chances of lying below and above the `value`, each accurate however small it is."""
         z = self._standardised(value)
         smaller = special.stdtr(self.degrees, -np.abs(z))
-        below, above = np.where(z < 0, smaller, 1 - smaller), np.where(z < 0, 1 - smaller, smaller)
+        below = np.where(z < 0, smaller, 1 - smaller)
+        above = np.where(z < 0, 1 - smaller, smaller)
         return (self.weight * below).sum(0), (self.weight * above).sum(0)
 
     def log_density(self, value: Array) -> Array:
@@ -104,12 +107,14 @@ class Mixture:
     def moments(self, decode: Callable[[Array], Array], rule: Quadrature = SMOOTH) -> tuple[Array, Array]:
         """The mean and the standard deviation of `decode` of the value."""
         nodes = special.stdtrit(self.degrees, special.ndtr(rule.scores).clip(TAIL, 1 - TAIL))
-        middle, scale = decode((self.weight * self.location).sum(0)), np.sqrt(self.variance)
+        middle = decode((self.weight * self.location).sum(0))
+        scale = np.sqrt(self.variance)
         first, second = np.zeros((2, *middle.shape))
         for node, share in zip(nodes, rule.weights / rule.weights.sum()):
             offset = decode(self.location + scale * node) - middle
             weighted = share * self.weight * offset
-            first, second = first + weighted.sum(0), second + (weighted * offset).sum(0)
+            first = first + weighted.sum(0)
+            second = second + (weighted * offset).sum(0)
         return middle + first, np.sqrt(np.maximum(second - first**2, 0))
 
 
@@ -157,17 +162,21 @@ def _bisect(weight: Array, location: Array, scale: Array, table: Array, level: A
     """
     half = (len(table) - 1) / 2
     for q in range(len(level)):
-        cell, low, high = q % len(weight), np.inf, -np.inf
+        cell = q % len(weight)
+        low = np.inf
+        high = -np.inf
         for k in range(weight.shape[1]):
             component_quantile = location[cell, k] + scale[cell, k] * edge[q]
-            low, high = min(low, component_quantile), max(high, component_quantile)
+            low = min(low, component_quantile)
+            high = max(high, component_quantile)
         finest = (high - low) / 2**BISECTIONS
         for k in range(weight.shape[1]):  # One component may be narrower than another by many orders of magnitude.
             finest = min(finest, PRECISION * scale[cell, k])
         for _ in range(MOST_BISECTIONS):
             if high - low <= finest:
                 break
-            middle, chance = (low + high) / 2, 0.0
+            middle = (low + high) / 2
+            chance = 0.0
             for k in range(weight.shape[1]):
                 offset = middle - location[cell, k]
                 place = half * (1 + offset / (scale[cell, k] + abs(offset) + 1e-300))

@@ -15,7 +15,8 @@ from latentdyn.readings.continuous import Continuous, beyond_bounds, closed, rea
 from latentdyn.readings.mixture import KINKED, Quadrature
 
 Array = np.ndarray
-LEAST_ZERO_SHARE, FEWEST_AMOUNTS = 0.3, 5
+LEAST_ZERO_SHARE = 0.3
+FEWEST_AMOUNTS = 5
 KNOTS = 12
 FARTHEST = 1.0  # in scores beyond the last knot; a lone larger amount counts as "at least that much"
 ZERO_MARGIN = 0.5  # the networks see a zero this far below the threshold, to tell it from a trace
@@ -115,7 +116,8 @@ class MostlyZero(Continuous):
 
     def encode(self, column: Column) -> Encoded:
         """An unusual amount may be an entry error, so it counts in full only once the next reading repeats it."""
-        read, top = ~np.isnan(column.values), np.full(len(column.values), self._largest_usual())
+        read = ~np.isnan(column.values)
+        top = np.full(len(column.values), self._largest_usual())
         top[read] = np.where(_sustained(column.take(read)) > top[read], np.inf, top[read])
         top = np.minimum(top, closed(0, self.high)[1])
         values = column.values.clip(-np.inf if self.signed else 0, top)

@@ -36,7 +36,8 @@ class OnOff(Continuous):
         if low > 0 or high < 1:
             raise DataError(f"{column.name!r} is 'on_off', so its bounds must allow both 0 and 1")
         on = (column.values.sum() + 0.5) / (len(column.values) + 1)
-        threshold, spread = -float(special.ndtri(on.clip(0, 1))), float(np.sqrt(abs(on * (1 - on))))
+        threshold = -float(special.ndtri(on.clip(0, 1)))
+        spread = float(np.sqrt(abs(on * (1 - on))))
         channel = cls(name=column.name, family="gaussian", threshold=threshold, spread=spread, censored=True)
         channel.encode(column)
         return channel

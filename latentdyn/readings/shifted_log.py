@@ -11,13 +11,15 @@ from scipy import special
 
 Array = np.ndarray
 SHIFT = 0.5  # keeps the log of a zero count finite
-LEAST, MOST = 1e-6, 200.0  # expected counts; beyond the most, the shifted log is unbiased
+LEAST = 1e-6  # expected counts; beyond the most, the shifted log is unbiased
+MOST = 200.0
 
 
 @cache
 def _table() -> tuple[Array, Array]:
     """The log of how far the mean lies above its floor, and the log of the expected count, each (points,)."""
-    expected, counts = np.geomspace(LEAST, MOST, 400), np.arange(2 * MOST)
+    expected = np.geomspace(LEAST, MOST, 400)
+    counts = np.arange(2 * MOST)
     height = scipy.stats.poisson.pmf(counts, expected[:, None]) @ np.log1p(counts / SHIFT)
     return np.log(height), np.log(expected)
 

@@ -45,14 +45,16 @@ class Total(Continuous):
     @classmethod
     def recognises(cls, column: Column) -> bool:
         column = _sound(column)
-        changes, resets = column.changes(), _resets(column).sum()
+        changes = column.changes()
+        resets = _resets(column).sum()
         steady = (changes < 0).sum() == resets <= MOST_RESET_SHARE * len(changes)
         return bool(steady and column.values.min() >= 0 and (changes > 0).sum() >= FEWEST_RISES)
 
     @classmethod
     def fit(cls, column: Column, choice: Choice) -> "Total":
         """A record that was only guessed to be a total may be a growth that compounds, and so may get a log scale."""
-        (low, high), column = choice.bounds or (None, None), _sound(column)
+        (low, high) = choice.bounds or (None, None)
+        column = _sound(column)
         channel = cls(name=column.name, family=choice.family or cls.families[0], low=low, high=high)
         link = None if choice.kind is None else "identity"
         return channel.fitted(dataclasses.replace(column, values=column.values + _lost(column)), link)
@@ -74,13 +76,15 @@ class Total(Continuous):
             yield "ends on a fall, which is taken as a reset; if the meter only dropped out, leave that reading out"
 
     def encode(self, column: Column) -> Encoded:
-        read, values = np.flatnonzero(~np.isnan(column.values)), np.full(len(column.values), np.nan)
+        read = np.flatnonzero(~np.isnan(column.values))
+        values = np.full(len(column.values), np.nan)
         sound = read[~_dropouts(column.take(read))]
         values[sound] = column.values[sound] + _lost(column.take(sound))
         return super().encode(dataclasses.replace(column, values=values))
 
     def summary(self, predicted: Sequence[Mixture], asked: Asked, levels: Array) -> Array:
-        near, expected = _neighbours(asked, *closed(self.low, self.high)), self.expected(asked)
+        near = _neighbours(asked, *closed(self.low, self.high))
+        expected = self.expected(asked)
         mean, std = self._of_reading(predicted[0], expected).moments(
             lambda values: self.decode(values).clip(near.floor, near.ceiling), KINKED
         )
@@ -91,7 +95,8 @@ class Total(Continuous):
         self, predicted: Sequence[Mixture], asked: Asked, levels: Sequence[Array], rng: np.random.Generator
     ) -> Array:
         """Each path's values are put in rising order, which leaves them as high on average as they were."""
-        near, order = _neighbours(asked, *closed(self.low, self.high)), np.lexsort((asked.time, asked.series))
+        near = _neighbours(asked, *closed(self.low, self.high))
+        order = np.lexsort((asked.time, asked.series))
         paths = super().paths(predicted, asked, levels, rng).clip(near.floor, near.ceiling)
         for queries_of_series in np.split(order, np.flatnonzero(np.diff(asked.series[order])) + 1):
             paths[:, queries_of_series] = np.sort(paths[:, queries_of_series], 1)
@@ -106,7 +111,8 @@ def _resets(column: Column) -> Array:
 
 def _dropouts(column: Column) -> Array:
     """Whether each reading of a column without gaps lies between a fall to under half and a jump back."""
-    values, dropped = column.values, np.zeros(len(column.values), bool)
+    values = column.values
+    dropped = np.zeros(len(column.values), bool)
     jumps = np.flatnonzero(values[1:] > 2 * values[:-1]) + 1
     for fall in np.flatnonzero(_resets(column)):
         later = jumps[np.searchsorted(jumps, fall, "right") :]
@@ -123,7 +129,8 @@ def _sound(column: Column) -> Column:
 
 def _falls(column: Column) -> Array:
     """Whether each reading of a column without gaps is lower than the one before, but for resets and dropouts."""
-    sound, falls = ~_dropouts(column), np.zeros(len(column.values), bool)
+    sound = ~_dropouts(column)
+    falls = np.zeros(len(column.values), bool)
     kept = column.take(sound)
     lower = (np.diff(kept.values, prepend=0) < 0) & (np.diff(kept.series, prepend=-1) == 0)
     falls[sound] = lower & ~_resets(kept)

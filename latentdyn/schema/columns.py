@@ -17,7 +17,8 @@ from latentdyn.readings import KINDS, Choice, Column, Reading, fit_reading
 from latentdyn.readings.continuous import LINKS, Continuous
 from latentdyn.readings.count import Count
 
-SAMPLE, SAMPLE_RUN = 200_000, 500  # scales are judged on about this many readings, taken in runs of this many
+SAMPLE = 200_000  # scales are judged on about this many readings, taken in runs of this many
+SAMPLE_RUN = 500
 ERROR_BARS = "error_bars"  # the likelihood whose noise is only the stated errors
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
@@ -94,7 +95,8 @@ def read_column(records: Records, roles: Roles, name: str) -> Column:
 
 def _with_limits(records: Records, roles: Roles, name: str) -> tuple[np.ndarray, np.ndarray | None]:
     """The values with each censored reading at its limit, and the side on which its truth lies."""
-    values, written = records.numbers(name), limits_of(name, records.attributes)
+    values = records.numbers(name)
+    written = limits_of(name, records.attributes)
     if name in roles.counts + roles.angles + roles.events or not (written or name in roles.below | roles.above):
         return values, None
     censoring = np.zeros(len(values), np.int8)
@@ -103,11 +105,13 @@ def _with_limits(records: Records, roles: Roles, name: str) -> tuple[np.ndarray,
             given = declared[name]
             limit = records.numbers(given) if isinstance(given, str) else np.full(len(values), float(given))
             beyond = sign * (values - limit) >= 0
-            values, censoring[beyond] = np.where(beyond, limit, values), sign
+            values = np.where(beyond, limit, values)
+            censoring[beyond] = sign
         if side in written:
             limit = records.numbers(written[side])
             beyond = np.isnan(values) & ~np.isnan(limit)
-            values, censoring[beyond] = np.where(beyond, limit, values), sign
+            values = np.where(beyond, limit, values)
+            censoring[beyond] = sign
     return values, censoring
 
 
@@ -130,7 +134,8 @@ def _for(setting: Any, name: str) -> Any:
 
 
 def _choice(roles: Roles, asked: Columns, name: str) -> Choice:
-    bounds, family = _for(asked.bounds, name), _for(asked.likelihood, name)
+    bounds = _for(asked.bounds, name)
+    family = _for(asked.likelihood, name)
     by_role = {"count": roles.counts, "angle": roles.angles, "events": roles.events}
     kind = next((kind for kind, names in by_role.items() if name in names), _for(asked.kinds, name))
     if bounds is not None:

@@ -75,7 +75,8 @@ def _converted(records: Records, plan: Mapping[str, tuple[str, str]], changes: C
 
     The columns in `changes` hold differences, which have no offset: a rise of 1 °C is one of 1 K.
     """
-    columns, attributes = dict(records.columns), dict(records.attributes)
+    columns = dict(records.columns)
+    attributes = dict(records.attributes)
     for name, (given, wanted) in plan.items():
         if name not in columns:
             continue

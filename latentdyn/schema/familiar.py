@@ -54,7 +54,8 @@ class Familiar:
 
         Readings that are `resting` on a bound or a limit may repeat for as long as they like.
         """
-        read, scores = ~np.isnan(column.values), np.zeros(len(column.values))
+        read = ~np.isnan(column.values)
+        scores = np.zeros(len(column.values))
         run = _run_numbers(column.take(read))
         lengths = np.bincount(run)[run]
         scores[read] = np.where(lengths > self.repeats, ALARM * lengths / (2 * self.repeats), 0)

@@ -41,7 +41,9 @@ class Modelled(NamedTuple):
     @classmethod
     def of(cls, records: Records, asked: Columns) -> "Modelled":
         """From the user's own."""
-        roles, network, width = Roles.assign(records, vars(asked)), None, None
+        roles = Roles.assign(records, vars(asked))
+        network = None
+        width = None
         if asked.network:
             network, records, asked = _as_network(records, roles, asked)
             roles = Roles.assign(records, vars(asked))
@@ -85,7 +87,8 @@ class Schema:
     def fit(cls, records: Records, asked: Columns) -> "Schema":
         """Take the roles, the kinds of reading and all scales from the training data."""
         records, roles, asked, network, width = Modelled.of(records, asked)
-        clock, readings = records.clock, fit_readings(records, roles, asked)
+        clock = records.clock
+        readings = fit_readings(records, roles, asked)
         rows, encoded = encoded_rows(records, roles, readings)
         horizon = None if asked.horizon is None else clock.duration(asked.horizon, "horizon")
         periods = None if asked.periods is None else [clock.duration(p, "a period") for p in _several(asked.periods)]
@@ -151,7 +154,8 @@ class Schema:
     def rescaled(self, records: Records) -> "Schema":
         """The schema with new scales for each plain channel whose readings have left the range of its old ones."""
         records = self.network.joined(records)[0] if self.network else records
-        readings, familiar = list(self.readings), dict(self.familiar)
+        readings = list(self.readings)
+        familiar = dict(self.familiar)
         for number, reading in enumerate(self.readings):
             if isinstance(reading, Channel) and reading.kind in ("continuous", "bounded", "total"):
                 column = self.column(records, reading.name).without_gaps()
@@ -175,7 +179,8 @@ class Schema:
             )
         if self.bin_width is None:
             return self._of_readings(records)
-        watch, exact = watch or events.Watch.of(records, None), {}
+        watch = watch or events.Watch.of(records, None)
+        exact = {}
         for column, channel in enumerate(self.channels):
             if channel.name in self.roles.events:
                 rows = events.event_rows(records, channel.name, watch)
@@ -212,7 +217,9 @@ class Schema:
 
     def _of_readings(self, records: Records) -> Panel:
         rows, encoded = encoded_rows(self._while_driven(records), self.roles, self.readings)
-        count, stamps, drive = len(records.names), records.time[rows], Drive.of(records, self.roles, self.plan)
+        count = len(records.names)
+        stamps = records.time[rows]
+        drive = Drive.of(records, self.roles, self.plan)
         given = [
             covariate.as_given(records) for covariate in (*self.covariates, *map(Covariate, self.roles.starts or ()))
         ]
@@ -238,7 +245,8 @@ class Schema:
 
         Those are the blank rows on the channel's own grid. If the table has the channel's cadence, all rows are.
         """
-        time, read = self.plan.model_time(records.time), ~np.isnan(records.numbers(name))
+        time = self.plan.model_time(records.time)
+        read = ~np.isnan(records.numbers(name))
         gaps = np.diff(time[read])[np.diff(records.series[read]) == 0]
         row_gaps = np.diff(time)[np.diff(records.series) == 0]
         edge = np.ones(len(time), bool)
@@ -359,7 +367,8 @@ def _several(values: Any) -> Sequence[Any]:
 def encoded_rows(records: Records, roles: Roles, readings: Sequence[Reading]) -> tuple[Array, Encoded]:
     """The rows of the records that the panel keeps, and their readings on the model's scale."""
     columns = [read_column(records, roles, reading.name) for reading in readings]
-    keep, firsts = np.zeros(len(records.time), bool), records.offsets[:-1]
+    keep = np.zeros(len(records.time), bool)
+    firsts = records.offsets[:-1]
     for column in columns:
         keep |= ~np.isnan(column.values)
     keep[firsts] |= bool(roles.inputs or roles.impulses or roles.events or roles.starts is not None)

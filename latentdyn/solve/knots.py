@@ -33,7 +33,8 @@ def along(
     `knots` is (paths, steps + 1) and may rise, fall or repeat. `drive` is (paths, steps, features)
     and is held during each step. A solver step never crosses a knot, so no jump in it is missed.
     """
-    integrator, states = Integrator(field, solver, evaluations), [state]
+    integrator = Integrator(field, solver, evaluations)
+    states = [state]
     for start, span, held in zip(knots.unbind(1), knots.diff(dim=1).unbind(1), drive.unbind(1)):
         states.append(integrator.advance(states[-1], start, span, (held,))[-1])
     return torch.stack(states, 1)
@@ -62,7 +63,8 @@ def between(field: Field, states: Tensor, knots: Tensor, drive: Tensor, places: 
     used, index = _distinct(places.path * steps + places.step)
     left = used + used // steps
     ends = torch.cat([left, left + 1])
-    state, time = states.flatten(0, 1).index_select(0, ends), knots.flatten()[ends]
+    state = states.flatten(0, 1).index_select(0, ends)
+    time = knots.flatten()[ends]
     span = (time[len(used) :] - time[: len(used)]).to(state.dtype).repeat(2)
     rise = field(time, state, drive.flatten(0, 1).index_select(0, used.repeat(2))) * span[:, None]
     corners = (corner.index_select(0, index) for corner in (*state.chunk(2), *rise.chunk(2)))

@@ -58,7 +58,8 @@ def sdeint(
 class _StepByStep(nn.Module):
     """The equation as torchsde sees it: time counts steps, so it is exact whatever the series' own times."""
 
-    noise_type, sde_type = "diagonal", "stratonovich"
+    noise_type = "diagonal"
+    sde_type = "stratonovich"
 
     def __init__(self, drift: nn.Module, knots: Tensor, tensors: list[Tensor]) -> None:
         super().__init__()

@@ -55,7 +55,8 @@ class Integrator:
     """One solve, made of any number of stretches that share a step budget and a count."""
 
     def __init__(self, field: Field, solver: Solver, evaluations: Evaluations | None = None) -> None:
-        self.field, self.solver = field, solver
+        self.field = field
+        self.solver = solver
         self.evaluations = evaluations or Evaluations()
         self.steps = {"forward": 0, "backward": 0}
         self.attempts: list[Tensor] = []  # where each forward step of the latest stretch began, as a fraction of it
@@ -71,7 +72,8 @@ class Integrator:
         if at is None:
             at = torch.arange(2, dtype=torch.float64, device=state.device)
         stretch = _Stretch(self, start, span, context)
-        options, self.attempts = self._options(span, at), []
+        options = self._options(span, at)
+        self.attempts = []
         settings = {"method": self.solver.method, "rtol": self.solver.rtol, "atol": self.solver.atol}
         if self.solver.method == "rodas4":
             path = stiff.solve(stretch, state, at, self.solver.rtol, self.solver.atol, stretch.callback_step)
@@ -108,7 +110,8 @@ class _Stretch:
     """The field as torchdiffeq sees it: on [0, 1], counted, and checked without `assert`."""
 
     def __init__(self, owner: Integrator, start: Tensor, span: Tensor, context: Sequence[Tensor]) -> None:
-        self.owner, self.field = owner, owner.field
+        self.owner = owner
+        self.field = owner.field
         self.tensors = [start, span, *context]
         self.direction = "forward"
 

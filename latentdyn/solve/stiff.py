@@ -30,7 +30,9 @@ COUPLINGS = (
 )
 NODES = (0.386, 0.21, 0.63, 1.0, 1.0)
 DRIFTS = (0.25, -0.1043, 0.1035, -0.0362, 0.0, 0.0)  # how the slope's change with time enters each stage
-SAFETY, MOST_SHRINKING, MOST_GROWTH = 0.9, 0.2, 6.0
+SAFETY = 0.9
+MOST_SHRINKING = 0.2
+MOST_GROWTH = 6.0
 
 
 def _linearised(slope: Slope, time: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
@@ -66,7 +68,8 @@ def step(slope: Slope, time: Tensor, state: Tensor, size: Tensor) -> tuple[Tenso
     drift = (slope(time + instant, state) - value) * (size / instant).to(state.dtype)
     matrix = torch.eye(state.shape[1]).to(state) / (GAMMA * size.to(state.dtype)) - jacobian
     factors = torch.linalg.lu_factor_ex(matrix)[:2]
-    stages, moved = [torch.linalg.lu_solve(*factors, (value + DRIFTS[0] * drift)[..., None])[..., 0]], state
+    stages = [torch.linalg.lu_solve(*factors, (value + DRIFTS[0] * drift)[..., None])[..., 0]]
+    moved = state
     for moves, couplings, node, share in zip(MOVES, COUPLINGS, NODES, DRIFTS[1:]):
         earlier = torch.stack(stages, -1)
         moved = state + earlier @ state.new_tensor(moves)
@@ -86,7 +89,8 @@ def solve(
     def flat(time: Tensor, rows: Tensor) -> Tensor:
         return slope(time, rows.view_as(state)).reshape(len(state), -1)
 
-    path, size = [state.reshape(len(state), -1)], at[1] - at[0]
+    path = [state.reshape(len(state), -1)]
+    size = at[1] - at[0]
     for time, end in itertools.pairwise(at):
         now = path[-1]
         while time < end:
@@ -99,6 +103,7 @@ def solve(
             proposed = tried * (SAFETY * excess**-0.25).clamp(MOST_SHRINKING, MOST_GROWTH)
             size = torch.maximum(size, proposed) if last and excess <= 1 else proposed
             if excess <= 1:
-                time, now = end if last else time + tried, moved
+                time = end if last else time + tried
+                now = moved
         path.append(now)
     return torch.stack(path).view(len(at), *state.shape)

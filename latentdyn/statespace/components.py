@@ -93,31 +93,34 @@ class Process:
     @cached_property
     def _places(self) -> list[_Place]:
         """Rough components have one state per channel, so two of them share a block."""
-        slots, blocks, half_filled = [], 0, None
+        slots = []
+        blocks = 0
+        half_filled = None
         for component in self.components:
             if component.kind == "rough" and half_filled is not None:
                 slots.append((half_filled, slice(1, 2)))
                 half_filled = None
             else:
                 slots.append((blocks, slice(0, 1 if component.kind == "rough" else 2)))
-                half_filled, blocks = blocks if component.kind == "rough" else half_filled, blocks + 1
+                half_filled = blocks if component.kind == "rough" else half_filled
+                blocks = blocks + 1
         states = np.arange(2 * blocks * len(self.noise)).reshape(2, blocks, -1)
         return [_Place(block, sides, states[sides, block]) for block, sides in slots]
 
     @cached_property
     def model(self) -> StateSpace:
         """The state-space form. Row c of its loading reads channel c."""
-        channels, blocks = np.arange(len(self.noise)), 1 + max(place.block for place in self._places)
+        channels = np.arange(len(self.noise))
+        blocks = 1 + max(place.block for place in self._places)
         size = 2 * blocks * len(channels)
-        generators, prior, (loading, jumping) = (
-            np.zeros((blocks, 2, 2)),
-            np.zeros((size, size)),
-            np.zeros((2, len(channels), size)),
-        )
+        generators = np.zeros((blocks, 2, 2))
+        prior = np.zeros((size, size))
+        (loading, jumping) = np.zeros((2, len(channels), size))
         for component, (block, sides, states) in zip(self.components, self._places):
             generators[block, sides, sides] = component.decay() + component.rotation()
             prior[states[:, :, None], states[:, None]] = component.covariance
-            loading[channels, states[0]], jumping[channels, states[0]] = 1, component.jumps
+            loading[channels, states[0]] = 1
+            jumping[channels, states[0]] = component.jumps
         return StateSpace.stationary(
             generators, prior, loading, jumping / jumping.sum(1, keepdims=True).clip(min=1), self.outlier
         )
@@ -134,7 +137,8 @@ class Process:
     @cached_property
     def itemised(self) -> StateSpace:
         """The `model` with further rows: row channels + k reads the k-th of the `states` alone."""
-        model, states = self.model, np.concatenate([place.states.ravel() for place in self._places])
+        model = self.model
+        states = np.concatenate([place.states.ravel() for place in self._places])
         loading = np.vstack([model.loading, np.eye(len(model.prior))[states]])
         jumping = np.vstack([model.jumping, np.zeros((len(states), len(model.prior)))])
         return StateSpace.stationary(model.generators, model.prior, loading, jumping, model.outlier)
@@ -148,7 +152,8 @@ class Process:
         """A gradient of the `model`, in terms of its components."""
         gradients = []
         for component, (block, sides, states) in zip(self.components, self._places):
-            by_covariance, by_generator = gradient.loaded_prior[:, states[0]], gradient.generators[block, sides, sides]
+            by_covariance = gradient.loaded_prior[:, states[0]]
+            by_generator = gradient.generators[block, sides, sides]
             time, period = (-float((by_generator * part).sum()) for part in (component.decay(), component.rotation()))
             gradients.append(ComponentGradient((by_covariance + by_covariance.T) / 2, time, period))
         return gradients

@@ -26,7 +26,8 @@ from latentdyn.statespace.model import (
 
 Array = np.ndarray
 FARTHEST_LIMIT = 8.0  # in standard deviations; the normal's tail is not evaluated further out
-LONE, JUMP = 1, 2  # outliers in a row
+LONE = 1  # outliers in a row
+JUMP = 2
 
 
 class Estimates(NamedTuple):
@@ -79,7 +80,8 @@ class Trace(NamedTuple):
     @classmethod
     def room(cls, model: StateSpace, readings: Readings, targets: int = 0, times: int = 0) -> "Trace":
         """Room for the longest sequence, with up to so many `targets` and distinct `times`."""
-        size, count = len(model.prior), len(readings.time)
+        size = len(model.prior)
+        count = len(readings.time)
         pull, weight, jump, outliers, error, error_variance, score = np.zeros((7, count))
         covariance = np.empty((np.diff(readings.edges).max(initial=0), size))
         tables = np.empty((targets, size)), np.empty((times, size + 1, size)), np.empty((size + 1, size))
@@ -114,7 +116,8 @@ def _estimate(
 ) -> float:
     misfit = 0.0
     for sequence in range(len(edges) - 1):
-        first, stop = edges[sequence], edges[sequence + 1]
+        first = edges[sequence]
+        stop = edges[sequence + 1]
         misfit += run_filter(model, readings, sequence, targets, first, stop, trace, moments)
         _run_smoother(model, readings, sequence, targets, first, stop, trace, moments)
     return misfit
@@ -132,7 +135,8 @@ def update_rule(error: float, variance: float, side: float, outlier: float) -> t
         chance = 0.5 * math.erfc(-inside / math.sqrt(2))
         hazard = math.exp(-0.5 * inside * inside) / math.sqrt(2 * math.pi) / chance
         return -math.log(chance), side * hazard / spread, min(max(hazard * (hazard + inside), 1e-14), 1.0) / variance
-    misfit, far = 0.5 * math.log(2 * math.pi * variance), abs(error) / spread / outlier
+    misfit = 0.5 * math.log(2 * math.pi * variance)
+    far = abs(error) / spread / outlier
     if far <= 1:
         return misfit + 0.5 * error * error / variance, error / variance, 1 / variance
     return misfit + outlier**2 * (0.5 + math.log(far)), error / (variance * far * far), 1 / (variance * far * far)
@@ -141,7 +145,10 @@ def update_rule(error: float, variance: float, side: float, outlier: float) -> t
 @inner_vectorised
 def _update(model: StateSpace, readings: Readings, n: int, covariance: Array, trace: Trace) -> float:
     """Condition the state on reading `n`, and give its misfit."""
-    mean, excess, row, side = trace.state[0], trace.state[1:], readings.row[n], readings.censoring[n]
+    mean = trace.state[0]
+    excess = trace.state[1:]
+    row = readings.row[n]
+    side = readings.censoring[n]
     multiply(excess, model.loading[row], covariance)
     add(1.0, model.loaded_prior[row], covariance)
     error = readings.value[n] - dot(model.loading[row], mean)
@@ -151,21 +158,27 @@ def _update(model: StateSpace, readings: Readings, n: int, covariance: Array, tr
         trace.streak[row] = 0
     else:
         trace.streak[row] = math.copysign(1 + max(math.copysign(1, error) * trace.streak[row], 0), error)
-    outliers, jump = abs(trace.streak[row]), 0.0
+    outliers = abs(trace.streak[row])
+    jump = 0.0
     if outliers == JUMP and dot(model.jumping[row], model.loading[row]) > 0:
         jump = 1 / weight - variance
         for i in range(len(mean)):
             excess[i, i] += jump * model.jumping[row, i]
         add(jump, model.jumping[row], covariance)
     elif outliers > LONE:
-        pull, weight = error / variance, 1 / variance
+        pull = error / variance
+        weight = 1 / variance
     add(pull, covariance, mean)
     for i in range(len(mean)):
         factor = weight * covariance[i]
         for j in range(len(mean)):
             excess[i, j] -= factor * covariance[j]
-    trace.pull[n], trace.weight[n], trace.jump[n], trace.outliers[n] = pull, weight, jump, outliers
-    trace.error[n], trace.error_variance[n] = error, variance
+    trace.pull[n] = pull
+    trace.weight[n] = weight
+    trace.jump[n] = jump
+    trace.outliers[n] = outliers
+    trace.error[n] = error
+    trace.error_variance[n] = variance
     trace.score[n] = (pull * variance if side else error) / math.sqrt(variance)
     return misfit
 
@@ -198,9 +211,15 @@ def run_filter(
     moments: Array,
 ) -> float:
     """Filter one sequence, predict its targets `first:stop`, and give its misfit."""
-    start, end, stepwise = readings.edges[sequence], readings.edges[sequence + 1], not len(model.generators)
-    mean, excess = trace.state[0], trace.state[1:]
-    now, target, times, misfit = 0.0 if stepwise else math.inf, first, 0, 0.0
+    start = readings.edges[sequence]
+    end = readings.edges[sequence + 1]
+    stepwise = not len(model.generators)
+    mean = trace.state[0]
+    excess = trace.state[1:]
+    now = 0.0 if stepwise else math.inf
+    target = first
+    times = 0
+    misfit = 0.0
     clear(trace.state)
     for row in range(len(trace.streak)):
         trace.streak[row] = 0
@@ -209,7 +228,8 @@ def run_filter(
             if stepwise and targets.time[target] > now:
                 carry(model, now, targets.time[target], trace.step, mean, excess)
                 now = targets.time[target]
-            lead, covariance = targets.time[target] - now, trace.target_covariance[target - first]
+            lead = targets.time[target] - now
+            covariance = trace.target_covariance[target - first]
             moments[0, target], moments[1, target] = _predict(model, targets.row[target], lead, trace, covariance)
             target += 1
         if n == end:
@@ -237,20 +257,28 @@ def _run_smoother(
     moments: Array,
 ) -> None:
     """Add what the later readings say of each smoothed target, going back no further than the earliest."""
-    start, end, stepwise = readings.edges[sequence], readings.edges[sequence + 1], not len(model.generators)
+    start = readings.edges[sequence]
+    end = readings.edges[sequence + 1]
+    stepwise = not len(model.generators)
     earliest = first
     while earliest < stop and not targets.smoothed[earliest]:
         earliest += 1
     if earliest == stop or targets.known[earliest] == end:
         return
-    pull, information, product, change = trace.state[0], trace.state[1:], trace.vectors[0], trace.vectors[1]
-    target, now = stop - 1, readings.time[end - 1]
+    pull = trace.state[0]
+    information = trace.state[1:]
+    product = trace.vectors[0]
+    change = trace.vectors[1]
+    target = stop - 1
+    now = readings.time[end - 1]
     clear(trace.state)
     for n in range(end - 1, targets.known[earliest] - 1, -1):
         if readings.time[n] < now:
             carry(model, now, readings.time[n], trace.step, pull, information)
             now = readings.time[n]
-        loading, covariance, weight = model.loading[readings.row[n]], trace.covariance[n - start], trace.weight[n]
+        loading = model.loading[readings.row[n]]
+        covariance = trace.covariance[n - start]
+        weight = trace.weight[n]
         multiply(information, covariance, product)
         reading_information = weight * (1 + weight * dot(covariance, product))
         for i in range(len(change)):
@@ -259,7 +287,8 @@ def _run_smoother(
         add(trace.pull[n] - weight * dot(covariance, pull), loading, pull)
         while target >= first and targets.known[target] >= n:
             if targets.known[target] == n and targets.smoothed[target]:
-                time, covariance = targets.time[target], change
+                time = targets.time[target]
+                covariance = change
                 for i in range(len(change)):
                     covariance[i] = trace.target_covariance[target - first, i]
                 if stepwise and time < now:

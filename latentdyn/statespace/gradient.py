@@ -38,10 +38,13 @@ def likelihood_gradient(model: StateSpace, readings: Readings) -> tuple[float, G
 def _sequences(
     model: StateSpace, readings: Readings, targets: Targets, trace: Trace, moments: Array, out: Gradient
 ) -> float:
-    misfit, none = 0.0, len(targets.time)
+    misfit = 0.0
+    none = len(targets.time)
     for sequence in range(len(readings.edges) - 1):
         misfit += run_filter(model, readings, sequence, targets, none, none, trace, moments)
-        start, end, times = readings.edges[sequence], readings.edges[sequence + 1], 0
+        start = readings.edges[sequence]
+        end = readings.edges[sequence + 1]
+        times = 0
         for n in range(start + 1, end):
             times += readings.time[n] > readings.time[n - 1]
         clear(trace.state)  # From here on it holds the derivatives in the mean and in the excess.
@@ -60,21 +63,30 @@ def _sequences(
 def _reverse_update(
     model: StateSpace, readings: Readings, n: int, covariance: Array, trace: Trace, out: Gradient
 ) -> None:
-    by_mean, by_excess, by_covariance = trace.state[0], trace.state[1:], trace.vectors[0]
-    row, error, variance, side = readings.row[n], trace.error[n], trace.error_variance[n], readings.censoring[n]
+    by_mean = trace.state[0]
+    by_excess = trace.state[1:]
+    by_covariance = trace.vectors[0]
+    row = readings.row[n]
+    error = trace.error[n]
+    variance = trace.error_variance[n]
+    side = readings.censoring[n]
     multiply(by_excess, covariance, by_covariance)
-    by_pull, by_weight = dot(by_mean, covariance), -dot(covariance, by_covariance)
+    by_pull = dot(by_mean, covariance)
+    by_weight = -dot(covariance, by_covariance)
     if side or trace.outliers[n]:
-        shift, stretch = NUDGE * np.sqrt(variance), NUDGE * variance
+        shift = NUDGE * np.sqrt(variance)
+        stretch = NUDGE * variance
         here = update_rule(error, variance, side, model.outlier)
         shifted = update_rule(error + shift, variance, side, model.outlier)
         stretched = update_rule(error, variance + stretch, side, model.outlier)
-        by_error, by_variance = (shifted[0] - here[0]) / shift, (stretched[0] - here[0]) / stretch
+        by_error = (shifted[0] - here[0]) / shift
+        by_variance = (stretched[0] - here[0]) / stretch
         if trace.outliers[n] <= LONE or trace.jump[n]:
             by_error += (by_pull * (shifted[1] - here[1]) + by_weight * (shifted[2] - here[2])) / shift
             by_variance += (by_pull * (stretched[1] - here[1]) + by_weight * (stretched[2] - here[2])) / stretch
     else:
-        by_error, by_variance = error / variance, 0.5 * (1 - error * error / variance) / variance
+        by_error = error / variance
+        by_variance = 0.5 * (1 - error * error / variance) / variance
     if not side and (not trace.outliers[n] or (trace.outliers[n] > LONE and not trace.jump[n])):
         by_error += by_pull / variance
         by_variance -= (by_pull * error + by_weight) / variance**2
@@ -96,6 +108,7 @@ def _add_time_scales(gap: float, derivatives: Array, predicted: Array, out: Arra
         block = pair * len(out) // pairs
         for i in range(2):
             for j in range(2):
-                first, second = i * pairs + pair, j * pairs + pair
+                first = i * pairs + pair
+                second = j * pairs + pair
                 through_excess = 2 * dot(derivatives[1 + first], predicted[1 + second])
                 out[block, i, j] += gap * (derivatives[0, first] * predicted[0, second] + through_excess)

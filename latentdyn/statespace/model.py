@@ -54,7 +54,8 @@ class StateSpace(NamedTuple):
     def time_varying(cls, transitions: Array, shifts: Array, disturbances: Array, loading: Array) -> "StateSpace":
         """A model whose state is 0 at the time 0. A step with the transition 0 starts a new series."""
         loading, *steps = (np.array(part, float, order="C") for part in (loading, transitions, shifts, disturbances))
-        prior, nothing = np.zeros(transitions.shape[1:]), np.zeros_like(loading)
+        prior = np.zeros(transitions.shape[1:])
+        nothing = np.zeros_like(loading)
         return cls(loading, prior, nothing, np.empty((0, 2, 2)), steps[0], steps[1], steps[2], nothing, math.inf)
 
 
@@ -124,20 +125,31 @@ def prepare(generators: Array, gap: float, step: Step) -> None:
         return
     step.gap[0], width = gap, step.entries.shape[1] // len(generators)
     for block in range(len(generators)):
-        first, second = generators[block, 0, 0], generators[block, 1, 1]
-        upper, lower = generators[block, 0, 1], generators[block, 1, 0]
+        first = generators[block, 0, 0]
+        second = generators[block, 1, 1]
+        upper = generators[block, 0, 1]
+        lower = generators[block, 1, 0]
         if upper == 0 and lower == 0:
-            first, second = math.exp(first * gap), math.exp(second * gap)
+            first = math.exp(first * gap)
+            second = math.exp(second * gap)
         else:
-            tilt, shrink = (first - second) / 2, math.exp((first + second) / 2 * gap)
+            tilt = (first - second) / 2
+            shrink = math.exp((first + second) / 2 * gap)
             frequency = math.sqrt(max(-tilt * tilt - upper * lower, 0.0))
-            even, odd = shrink, shrink * gap
+            even = shrink
+            odd = shrink * gap
             if frequency * gap > 1e-7:
-                even, odd = shrink * math.cos(frequency * gap), shrink * math.sin(frequency * gap) / frequency
-            first, upper, lower, second = even + odd * tilt, odd * upper, odd * lower, even - odd * tilt
+                even = shrink * math.cos(frequency * gap)
+                odd = shrink * math.sin(frequency * gap) / frequency
+            first = even + odd * tilt
+            upper = odd * upper
+            lower = odd * lower
+            second = even - odd * tilt
         for pair in range(block * width, (block + 1) * width):
-            step.entries[0, pair], step.entries[1, pair] = first, upper
-            step.entries[2, pair], step.entries[3, pair] = lower, second
+            step.entries[0, pair] = first
+            step.entries[1, pair] = upper
+            step.entries[2, pair] = lower
+            step.entries[3, pair] = second
 
 
 @inner_vectorised
@@ -145,7 +157,8 @@ def turn_vector(entries: Array, transposed: int, vector: Array) -> None:
     """vector ← A vector for the transition in `entries`, or Aᵀ vector if `transposed` is 1."""
     pairs = entries.shape[1]
     for pair in range(pairs):
-        first, second = vector[pair], vector[pairs + pair]
+        first = vector[pair]
+        second = vector[pairs + pair]
         vector[pair] = entries[0, pair] * first + entries[1 + transposed, pair] * second
         vector[pairs + pair] = entries[2 - transposed, pair] * first + entries[3, pair] * second
 
@@ -154,12 +167,22 @@ def turn_vector(entries: Array, transposed: int, vector: Array) -> None:
 def _turn_matrix(entries: Array, transposed: int, matrix: Array) -> None:
     """matrix ← A matrix Aᵀ, as in `turn_vector`."""
     pairs = np.uint64(entries.shape[1])  # Unsigned indices need no test for wrapping round, so the loop vectorises.
-    a, b, c, d = entries[0], entries[1 + transposed], entries[2 - transposed], entries[3]
+    a = entries[0]
+    b = entries[1 + transposed]
+    c = entries[2 - transposed]
+    d = entries[3]
     for i in range(pairs):
-        top, bottom, ai, bi, ci, di = matrix[i], matrix[pairs + i], a[i], b[i], c[i], d[i]
+        top = matrix[i]
+        bottom = matrix[pairs + i]
+        ai = a[i]
+        bi = b[i]
+        ci = c[i]
+        di = d[i]
         for j in range(pairs):
-            p, q = ai * top[j] + bi * bottom[j], ai * top[pairs + j] + bi * bottom[pairs + j]
-            r, s = ci * top[j] + di * bottom[j], ci * top[pairs + j] + di * bottom[pairs + j]
+            p = ai * top[j] + bi * bottom[j]
+            q = ai * top[pairs + j] + bi * bottom[pairs + j]
+            r = ci * top[j] + di * bottom[j]
+            s = ci * top[pairs + j] + di * bottom[pairs + j]
             top[j], top[pairs + j] = p * a[j] + q * b[j], p * c[j] + q * d[j]
             bottom[j], bottom[pairs + j] = r * a[j] + s * b[j], r * c[j] + s * d[j]
 

@@ -28,8 +28,10 @@ def draw_errors(
     targets = Targets(np.zeros_like(known), time[order], row[order], known, np.ones(len(known), bool))
     estimates, trace = traced(model, readings, targets)
     covariance, start = _covariance_before(model, readings, known[0], targets.time[0])
-    errors, size = np.empty((count, len(time))), max(MOST_NUMBERS // (len(readings.time) - known[0] + 1), 1)
-    steps, root = _steps(model), _root(covariance)
+    errors = np.empty((count, len(time)))
+    size = max(MOST_NUMBERS // (len(readings.time) - known[0] + 1), 1)
+    steps = _steps(model)
+    root = _root(covariance)
     for first in range(0, count, size):
         state = rng.standard_normal((min(size, count - first), len(root))) @ root.T
         errors[first : first + size, order] = _simulated(model, readings, targets, trace, steps, state, start, rng)
@@ -57,8 +59,10 @@ def _simulated(
     """The smoother's errors (draws, targets), from the filter's errors `state` (draws, size) at the time `now`."""
     later = np.arange(targets.known[0], len(readings.time))
     times = np.append(readings.time[later], targets.time)
-    events, earlier = np.argsort(times, kind="stable"), []
-    errors, innovations = np.empty((len(targets.time), len(state))), np.empty((len(later), len(state)))
+    events = np.argsort(times, kind="stable")
+    earlier = []
+    errors = np.empty((len(targets.time), len(state)))
+    innovations = np.empty((len(later), len(state)))
     for event in events:
         for transition, root in steps(now, times[event]):
             state = state @ transition.T + rng.standard_normal(state.shape) @ root.T
@@ -68,13 +72,15 @@ def _simulated(
             errors[event - len(later)] = state @ model.loading[targets.row[event - len(later)]]
             continue
         n = later[event]
-        loading, covariance = model.loading[readings.row[n]], trace.covariance[n]
+        loading = model.loading[readings.row[n]]
+        covariance = trace.covariance[n]
         if trace.jump[n]:
             state = state + np.sqrt(trace.jump[n] * model.jumping[readings.row[n]]) * rng.standard_normal(state.shape)
         noise = max(1 / trace.weight[n] - loading @ covariance, 0)
         innovations[event] = state @ loading + np.sqrt(noise) * rng.standard_normal(len(state))
         state = state - np.outer(innovations[event], trace.weight[n] * covariance)
-    pull, last_reading = np.zeros_like(state), np.flatnonzero(events < len(later)).max(initial=-1)
+    pull = np.zeros_like(state)
+    last_reading = np.flatnonzero(events < len(later)).max(initial=-1)
     for place in range(last_reading, -1, -1):
         if (event := events[place]) < len(later):
             n = later[event]
@@ -90,7 +96,8 @@ def _simulated(
 
 def _steps(model: StateSpace) -> Steps:
     """A function that gives the transitions between two times, each with a root of its process noise."""
-    room, pairs = Step.room(model), np.arange(len(model.prior) // 2)
+    room = Step.room(model)
+    pairs = np.arange(len(model.prior) // 2)
 
     @lru_cache(maxsize=1024)
     def over(gap: float) -> tuple[Array, Array]:

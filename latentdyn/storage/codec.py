@@ -15,7 +15,9 @@ import numpy as np
 from latentdyn.errors import ModelFileError
 
 Arrays = dict[str, np.ndarray]
-KIND, ARRAY, MODULE = "$kind", "$array", "$module"
+KIND = "$kind"
+ARRAY = "$array"
+MODULE = "$module"
 UNSAVED = {"saved": False}  # the metadata of a field that the file does not hold
 
 
@@ -48,7 +50,8 @@ def encode(value: Any, arrays: Arrays, path: str) -> Any:
 
 def decode(hint: Any, value: Any, arrays: Arrays, /, **given: Any) -> Any:
     """The inverse of `encode`, for a value of the type `hint`. Fields that are `given` by name are not read."""
-    container, arguments = typing.get_origin(hint), typing.get_args(hint)
+    container = typing.get_origin(hint)
+    arguments = typing.get_args(hint)
     if value is None or hint is Any:
         return value
     if isinstance(value, dict) and ARRAY in value:
@@ -68,7 +71,8 @@ def _record(allowed: Sequence[Any], value: dict[str, Any], arrays: Arrays, given
     kind = allowed[0]
     if KIND in value:
         kind = {vars(option).get("kind"): option for option in _with_subclasses(allowed)}[value[KIND]]
-    hints, fields = typing.get_type_hints(kind), {}
+    hints = typing.get_type_hints(kind)
+    fields = {}
     for name in _field_names(kind):
         if name in given:
             fields[name] = given[name]

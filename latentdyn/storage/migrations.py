@@ -33,7 +33,9 @@ def _reading_of_format_1(channel: Document, bins_per_span: float) -> Document:
 
 def _latent_draws_of_format_1(design: Document) -> np.ndarray:
     """Format 1 made these anew from a seed for each prediction."""
-    half, size, draws = math.ceil(design["draws"] / design["members"] / 2), design["latent"], []
+    half = math.ceil(design["draws"] / design["members"] / 2)
+    size = design["latent"]
+    draws = []
     if not (0 < half <= 2048 and 0 < size <= 1024 and design["members"] <= 64):
         raise ValueError("it states impossible sizes")
     for member in range(design["members"]):
@@ -48,7 +50,9 @@ def _from_1_to_2(document: Document, tensors: dict[str, np.ndarray]) -> None:
     if document["estimator"] not in ("LatentODE", "LatentSDE"):
         return
     state = document["state"]
-    schema, design, channels = state["schema"], state["design"], state["schema"].pop("channels")
+    schema = state["schema"]
+    design = state["design"]
+    channels = state["schema"].pop("channels")
     bins_per_span = (86_400.0 if schema["clock"]["calendar"] else 1.0) / (schema["bin_width"] or 1.0)
     schema |= {"readings": [], "familiar": {}, "network": None}
     for channel in channels:
@@ -87,14 +91,16 @@ def _is_declared(name: str, settings: Document) -> bool:
 
 
 def _component(name: str, kind: str, rate: float, covariance: Any, frequency: float = 0.0) -> Document:
-    time, period = (math.sqrt(3) if kind == "smooth" else 1) / rate, 2 * math.pi / frequency if frequency else math.inf
+    time = (math.sqrt(3) if kind == "smooth" else 1) / rate
+    period = 2 * math.pi / frequency if frequency else math.inf
     jumps = name in ("rough", "level")
     return {"name": name, "kind": kind, "time": time, "covariance": covariance, "period": period, "jumps": jumps}
 
 
 def _background_of_format_2(background: Document) -> Document:
     """Format 2 held each channel's process as rows of (variance, second variance, rate, second rate)."""
-    groups, coupled = [], []
+    groups = []
+    coupled = []
     for channel, ((first, smooth, trend, *cycles), noise) in enumerate(
         zip(background["blocks"], background["nuggets"])
     ):
@@ -119,8 +125,11 @@ def _from_2_to_3(document: Document, tensors: dict[str, np.ndarray]) -> None:
             reading["guessed"] = not _is_declared(reading["name"], document["settings"])
     if state["model"] != "neural":
         return
-    design, state["background"] = state["design"], _background_of_format_2(state["background"])
-    scatter, normal_prior, _ = design.pop("noise", None), design.pop("normal_prior"), design.pop("shared")
+    design = state["design"]
+    state["background"] = _background_of_format_2(state["background"])
+    scatter = design.pop("noise", None)
+    normal_prior = design.pop("normal_prior")
+    _ = design.pop("shared")
     bare = (
         {"noise": np.square(scatter).tolist(), "most_white": 0.999} if scatter else {"noise": None, "most_white": 0.95}
     )
@@ -136,7 +145,8 @@ def _from_2_to_3(document: Document, tensors: dict[str, np.ndarray]) -> None:
     if state["prior"] == "fitted":
         constants = {"scatter": scatter or [], "bandwidth": 0.3, "alike": 12}
         tensors |= {f"prior.{name}": np.array(value, float) for name, value in constants.items()}
-    state["networks"], state["gains"] = True, {}
+    state["networks"] = True
+    state["gains"] = {}
     state["dependence"] = {"rough": 0.0, "smooth": 0.0, "whiteness": 1.0, "degrees": 12.0}
 
 
@@ -176,7 +186,8 @@ def _background_of_format_3(background: Document, schema: Document, tensors: dic
 
 def _neural_of_format_3(state: Document, tensors: dict[str, np.ndarray]) -> Document:
     """Where the background stood alone, format 3 also held networks that had not been trained. Those are dropped."""
-    design, background = state["design"], _background_of_format_3(state["background"], state["schema"], tensors)
+    design = state["design"]
+    background = _background_of_format_3(state["background"], state["schema"], tensors)
     reach = {side: dict(zip(("dense", "sparse", "reach"), design.pop(side))) for side in ("before", "after")}
     reach["longest_gap"] = design.pop("longest_gap")
     shared = {"background": background, "calibration": state["calibration"]}
@@ -289,7 +300,8 @@ def _identifier_of_format_4(name: str) -> str:
 
 def _add_units_to_format_4(schema: Document) -> None:
     """Format 4 knew the units of its channels alone, and that elapsed times are in hours."""
-    network, attributes = schema["network"], schema["attributes"]
+    network = schema["network"]
+    attributes = schema["attributes"]
     columns = {name: name for name in attributes}
     if network:
         columns = {f"{column} at {station}": column for column in network["columns"] for station in network["stations"]}
@@ -313,7 +325,8 @@ def _from_4_to_5(document: Document, tensors: dict[str, np.ndarray]) -> None:
     if document["estimator"] not in ("LatentODE", "LatentSDE"):
         return
     document["state"]["is_held_out"] = False
-    model, settings = document["state"]["model"], document["settings"]
+    model = document["state"]["model"]
+    settings = document["settings"]
     if model["$kind"] in ("equations", "diffusion"):
         model["spreads"]["log_degrees"] = {"$array": model.pop("likelihood")["$module"] + ".log_degrees"}
         if settings["dynamics"] != {"$": "user part"}:

@@ -25,7 +25,8 @@ def train(
     """Train runs side by side, to their ends or `until` some steps. Ctrl-C passes on once each has kept its best."""
     if checkpoint:
         checkpoint.resume(runs)
-    halt, ends = threading.Event(), until or [run.schedule.steps for run in runs]
+    halt = threading.Event()
+    ends = until or [run.schedule.steps for run in runs]
     done = sum(run.step for run in runs)
     bar = tqdm(
         total=sum(ends), initial=done, desc=label, unit="step", leave=False, disable=not workers.is_shown(progress)

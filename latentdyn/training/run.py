@@ -47,12 +47,17 @@ class Run(Generic[Goal]):
     ) -> None:
         self.best: Any = module.eval()
         self.kept = kept or nn.Module()
-        self.objective, self.schedule, self.seed = objective, schedule, seed
-        self.live, self.average = copy.deepcopy(module).train(), copy.deepcopy(module)
+        self.objective = objective
+        self.schedule = schedule
+        self.seed = seed
+        self.live = copy.deepcopy(module).train()
+        self.average = copy.deepcopy(module)
         self.weights: list[Tensor] = [p for p in self.live.parameters() if p.requires_grad]
         self.averages: list[Tensor] = [p for p in self.average.parameters() if p.requires_grad]
         self.optimizer = self._new_optimizer()
-        self.step, self.best_score, self.caution = 0, math.inf, 1.0
+        self.step = 0
+        self.best_score = math.inf
+        self.caution = 1.0
         self.history: list[dict[str, float]] = []
         self.losses: list[Tensor] = []
         self.failure: SolverError | None = None
@@ -116,7 +121,8 @@ class Run(Generic[Goal]):
         losses = torch.stack(self.losses) if self.losses else torch.zeros(1)
         for mine, theirs in zip(self.average.buffers(), self.live.buffers()):
             mine.copy_(theirs)
-        score, self.losses = self._score(), []
+        score = self._score()
+        self.losses = []
         stuck = bool(losses.isnan().all())
         loss = float(losses.nanmean())
         self.history.append({"step": self.step, "loss": loss, "validation": math.nan if score is None else score})
@@ -135,7 +141,8 @@ class Run(Generic[Goal]):
             with torch.no_grad():
                 score = self.objective.score(self.average)
         except SolverError as error:
-            self.failure, score = error, math.nan
+            self.failure = error
+            score = math.nan
         scores = [other for other in distributed.gather(score) if other is not None]
         return float(np.mean(scores)) if scores else None
 

@@ -22,7 +22,8 @@ class seeded(TorchFunctionMode):
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        kwargs, name = dict(kwargs or {}), getattr(func, "__name__", "")
+        kwargs = dict(kwargs or {})
+        name = getattr(func, "__name__", "")
         if name in IN_PLACE_FORMS:
             return IN_PLACE_FORMS[name](torch.empty_like(*args, **kwargs), generator=self.generator)
         if (name in TAKE_A_GENERATOR or "generator" in kwargs) and kwargs.get("generator") is None:

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-MOMENTUM, MEMORY, COVARIANCE_MEMORY, EPSILON = 0.9, 0.99, 0.98, 1e-8
+MOMENTUM = 0.9
+MEMORY = 0.99
+COVARIANCE_MEMORY = 0.98
+EPSILON = 1e-8
 FIRST_EPSILON = 2e-5  # The first few gradients leave most eigenvectors empty, and rounding must not move those.
 REFRESH = 10  # steps between two estimates of the eigenvectors
 
@@ -15,7 +18,8 @@ class _Side:
     """The rows (`axis` 0) or the columns of a matrix: the `covariance` of their gradients, and its eigenvectors."""
 
     def __init__(self, weight: Tensor, axis: int) -> None:
-        self.axis, size = axis, weight.shape[axis]
+        self.axis = axis
+        size = weight.shape[axis]
         self.covariance = weight.new_zeros(size, size)
         self.basis = torch.eye(size, dtype=weight.dtype, device=weight.device)
 
@@ -37,7 +41,8 @@ class _Side:
         # The shift keeps the directions in which no gradient has been seen, and which rounding would otherwise choose.
         pushed = pushed / (strength.max() + 1e-30) + 1e-6 * self.basis
         basis = torch.linalg.qr(pushed[:, order].cpu()).Q.to(pushed.device)
-        turn, self.basis = self.basis.T @ basis, basis.contiguous()
+        turn = self.basis.T @ basis
+        self.basis = basis.contiguous()
         mean.copy_(mean @ turn if self.axis else turn.T @ mean)
         square.copy_(square @ turn.square() if self.axis else turn.T.square() @ square)
 
@@ -50,7 +55,9 @@ class Soap:
     """
 
     def __init__(self, weights: Sequence[Tensor], decay: float, longest_side: int) -> None:
-        self.weights, self.decay, self.count = list(weights), decay, 0
+        self.weights = list(weights)
+        self.decay = decay
+        self.count = 0
         self.sides = [
             [_Side(weight, axis) for axis in (0, 1) if weight.ndim == 2 and 1 < weight.shape[axis] <= longest_side]
             for weight in self.weights

@@ -23,17 +23,21 @@ def windows(record, split, history, horizon, stride, after):
 
 def cut(table, args):
     """The tables `train`, `given` and `hidden`. Thinning spares the hidden readings."""
-    rng, dated = np.random.default_rng(0), table.time.dtype.kind == "M"
+    rng = np.random.default_rng(0)
+    dated = table.time.dtype.kind == "M"
     instant, length = (pd.Timestamp, pd.Timedelta) if dated else (float, float)
-    split, horizon = instant(args.split), length(args.horizon)
+    split = instant(args.split)
+    horizon = length(args.horizon)
     channels = [name for name in table if name not in KEY + args.inputs + args.static]
     table = table.assign(**{f"kept {name}": rng.random(len(table)) < args.keep for name in channels})
     if args.test_series:
         tested = table.series.isin(rng.choice(table.series.unique(), args.test_series, replace=False))
-        train, test = table[~tested], table[tested].assign(origin=split)
+        train = table[~tested]
+        test = table[tested].assign(origin=split)
     else:
         spans = length(args.history), horizon, length(args.stride), length(args.after or 0)
-        train, test = table[table.time <= split], windows(table, split, *spans)
+        train = table[table.time <= split]
+        test = windows(table, split, *spans)
     during = test.time.between(test.origin, test.origin + horizon, "right")
     down = pd.factorize(test.series)[0] % len(channels)
     hide = pd.DataFrame({name: during & ((down == k) | (not args.outage)) for k, name in enumerate(channels)})

@@ -28,7 +28,8 @@ class Task:
         self.truth = self.hidden.melt(KEY, var_name="channel", value_name="truth").dropna(ignore_index=True)
         values = self.train[self.channels]
         tame = values.clip(values.quantile(0.005), values.quantile(0.995), axis=1)
-        self.centre, self.scale = tame.mean(), tame.std().replace(0, 1)
+        self.centre = tame.mean()
+        self.scale = tame.std().replace(0, 1)
 
     def score(self, prediction):
         """Score a long table with series, time, channel, mean and the five quantiles."""

@@ -57,7 +57,8 @@ def _verdict(meaning: str) -> Verdict:
     """A negation turns the verdict on the words after it: "not_reliable" is bad, and "no_bad_samples" is good."""
     words = re.findall(r"[a-z]+", meaning)
     negation = next((place for place, word in enumerate(words) if word in NEGATIONS), len(words))
-    said, denied = set(words[:negation]), words[negation + 1 :]
+    said = set(words[:negation])
+    denied = words[negation + 1 :]
     if said & ONLY_DOUBT:
         return Verdict.UNKNOWN
     if said & BAD or (said & BEYOND and said & LIMITS):

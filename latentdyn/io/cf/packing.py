@@ -60,8 +60,10 @@ def decoded(data: xr.Dataset, source: str, notes: list[str]) -> xr.Dataset:
 
 def outside_valid_range(variable: xr.Variable) -> xr.Variable:
     """The limits of packed data are in packed units, if they have the packed type. So is netCDF's default fill."""
-    stored, attributes = np.dtype(variable.encoding.get("dtype", variable.dtype)), variable.attrs
-    scale, offset = variable.encoding.get("scale_factor", 1), variable.encoding.get("add_offset", 0)
+    stored = np.dtype(variable.encoding.get("dtype", variable.dtype))
+    attributes = variable.attrs
+    scale = variable.encoding.get("scale_factor", 1)
+    offset = variable.encoding.get("add_offset", 0)
     wrong = xr.Variable(variable.dims, np.zeros(variable.shape, bool))
     unsigned = str({**variable.encoding, **attributes}.get("_Unsigned")).lower() == "true"
     pair = np.ravel(attributes.get("valid_range", []))

@@ -16,7 +16,8 @@ def instance_of_rows(data: xr.Dataset, along: Hashable) -> tuple[Hashable, np.nd
             return variable.attrs["instance_dimension"], np.nan_to_num(variable.values, nan=-1).astype(int)
         counts_rows = "sample_dimension" in variable.attrs or str(name).lower().replace("_", "") == "rowsize"
         if counts_rows and variable.ndim == 1 and along not in variable.dims:
-            counts, rows = np.nan_to_num(variable.values).astype(int), data.sizes[along]
+            counts = np.nan_to_num(variable.values).astype(int)
+            rows = data.sizes[along]
             spare = [
                 variable[{along: slice(counts.sum(), None)}]
                 for variable in data.data_vars.values()
@@ -51,13 +52,12 @@ def with_rows_in_use(data: xr.Dataset, time: Hashable) -> xr.Dataset:
 
 def _profiles(data: xr.Dataset, profile: Hashable, sample: Hashable) -> xr.Dataset:
     """All variables along the samples, with the coordinate `series`."""
-    station, (_, profile_of) = (
-        instance_of_rows(data, profile),
-        instance_of_rows(data, sample) or (None, np.empty(0, int)),
-    )
+    station = instance_of_rows(data, profile)
+    (_, profile_of) = instance_of_rows(data, sample) or (None, np.empty(0, int))
     rows = np.flatnonzero(profile_of >= 0)
     places = {sample: rows, profile: profile_of[rows]} | ({station[0]: station[1][profile_of[rows]]} if station else {})
-    variables, labels = {}, []
+    variables = {}
+    labels = []
     for name, variable in data.variables.items():
         if (
             variable.ndim == 1

@@ -98,7 +98,9 @@ def _is_id(column: Candidate) -> bool:
 
 def _is_flag(column: Candidate) -> bool:
     """Flags are a few codes. Cadmium, a flow Qa and a pump's status have the names of flags, but are readings."""
-    first, stem, last = column.words[0], set(column.words[:-1]), column.words[-1]
+    first = column.words[0]
+    stem = set(column.words[:-1])
+    last = column.words[-1]
     if not (last in roles.FLAG or first in ("flag", "qc", "qn")) or (read := column.whole_numbers).empty:
         return False
     if {"flag", "flags", "qualifier"} & {first, last} or re.fullmatch(r"QN_\d+", column.name):  # as Germany's DWD has
@@ -128,7 +130,9 @@ def _is_second_clock(column: Candidate) -> bool:
         return False
     if compact_format(column.values):
         return True
-    values, time, name = column.values[:JUDGED_ROWS], column.time[:JUDGED_ROWS], " ".join(column.words)
+    values = column.values[:JUDGED_ROWS]
+    time = column.time[:JUDGED_ROWS]
+    name = " ".join(column.words)
     if time.dtype.kind == "M":
         if name in ("year", "month", "day", "hour", "minute"):
             return bool((values == getattr(pd.DatetimeIndex(time), name)).all())

@@ -36,7 +36,8 @@ class Candidates(NamedTuple):
 
 def wide(table: Table, row_keys: keys.Keys, rows: Array, names: list[str], settings: Mapping[str, Any]) -> Candidates:
     """The named columns of a wide table, in the order of its `rows`."""
-    pick, place = keys.as_index(rows, len(table.frame)), rows
+    pick = keys.as_index(rows, len(table.frame))
+    place = rows
     if not isinstance(pick, slice):
         place = np.full(len(table.frame), -1)
         place[rows] = np.arange(len(rows))

@@ -37,7 +37,8 @@ def _keep_channels(table: Table, row_keys: keys.Keys, columns: Candidates, missi
     """Set counters, ids and the like aside, and blank the missing values of the rest."""
     in_file_order = slice(None) if (columns.rows[1:] > columns.rows[:-1]).all() else np.argsort(columns.rows)
     rows = keys.as_index(columns.rows[in_file_order], len(table.frame))
-    time, series = row_keys.times.values[rows], row_keys.series[rows]
+    time = row_keys.times.values[rows]
+    series = row_keys.series[rows]
     bare_names = [table.untitled(name) for name in columns.numbers]
     for place, (name, values) in enumerate(list(columns.numbers.items())):
         others = bare_names[:place] + bare_names[place + 1 :]
@@ -87,7 +88,8 @@ def variables(table: Table, arrays: Mapping[str, Array]) -> dict[Any, Any]:
 
 def columns_as_given(table: Table, names: Sequence[str], settings: Mapping[str, Any]) -> dict[Any, Any]:
     """Those of the named columns that the table has, as variables along `obs`: numbers, or else text."""
-    numbers, texts = {}, {}
+    numbers = {}
+    texts = {}
     for name in (name for name in names if name in table.frame):
         values = as_numbers(table, name, missing_for(settings.get("missing"), name))
         if values is None:

@@ -40,14 +40,16 @@ class Keys:
     def sorted_rows(self) -> Array:
         rows = np.flatnonzero(self.readable)
         pick = as_index(rows, len(self.series))
-        series, time = self.series[pick], self.times.values[pick]
+        series = self.series[pick]
+        time = self.times.values[pick]
         if (series[1:] >= series[:-1]).all() and ((time[1:] >= time[:-1]) | (series[1:] != series[:-1])).all():
             return rows
         return rows[np.lexsort((time, series))]
 
     def changes(self, rows: Array) -> Array:
         """Whether each of `rows` differs from the one before in series or time."""
-        series, time = self.series[rows], self.times.values[rows]
+        series = self.series[rows]
+        time = self.times.values[rows]
         return np.append(True, (series[1:] != series[:-1]) | (time[1:] != time[:-1]))[: len(rows)]
 
     def coords(self, rows: Array | slice) -> dict[Any, Any]:
@@ -123,7 +125,8 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
     times = axis.read_time(table, time_columns, settings, usual_format, stretches if is_parted else None)
     if table.origin is not None:
         rows = overlaps.reconcile(table, table.origin, times.values, time_columns, series_columns, taken)
-        times, series = times._replace(values=times.values[rows]), series[rows]
+        times = times._replace(values=times.values[rows])
+        series = series[rows]
 
     if not is_declared:
         free = [name for name in table.frame if name not in busy]
@@ -132,7 +135,8 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
         else:
             found = finding_series.by_effect(table, free, times.values, taken[:1])
         if found != series_columns:
-            series_columns, (series, names) = found, labels(table, found)
+            series_columns = found
+            (series, names) = labels(table, found)
     keys = Keys(time_columns, series_columns, times, series, names)
     zone = {None: "", "UTC": ", held as UTC"}.get(times.zone, f", in {times.zone} and held as UTC")
     table.notes.append(f"time read from {', '.join(map(repr, time_columns))} {times.how}{zone}")
@@ -166,7 +170,8 @@ def _check_unreadable(table: Table, keys: Keys) -> None:
         kinds = table.frame[mark][marked].unique().tolist()
         note = f"{marked.sum()} rows have no series and are marked {kinds} in {mark!r}; they are left out"
         table.clear_rows(marked, note, costly=True)
-        lost, costly = lost & ~marked, costly & ~marked
+        lost = lost & ~marked
+        costly = costly & ~marked
     if costly.any() or lost.all():
         row = costly.argmax()
         option, names = ("series", keys.series_columns) if keys.series[row] < 0 else ("time", keys.time_columns)
@@ -183,7 +188,8 @@ def _check_unreadable(table: Table, keys: Keys) -> None:
 
 def _hold_readings(table: Table, names: list[str], rows: Array) -> Array:
     """Of the `rows` of a mask, those with a number in one of the named columns that is no counter."""
-    part, found = Table(table.frame[rows], table.source, decimal=table.decimal), np.zeros(len(rows), bool)
+    part = Table(table.frame[rows], table.source, decimal=table.decimal)
+    found = np.zeros(len(rows), bool)
     for name in names:
         if (values := as_numbers(part, name, report=False)) is not None and not np.isnan(values).all():
             whole = as_numbers(table, name, report=False)
@@ -198,7 +204,8 @@ def _mark_of_other_rows(table: Table, names: list[str], rows: Array, keys: Keys)
     So an instrument marks its references. Rows whose id is just left blank look like the others.
     """
     for name in names if 2 * rows.sum() < len(rows) else ():
-        own, others = table.frame[name][rows], table.frame[name][keys.readable]
+        own = table.frame[name][rows]
+        others = table.frame[name][keys.readable]
         is_full = is_text(own) and own.notna().all() and others.notna().all()
         if is_full and 2 * own.nunique() <= len(own) and not own.isin(others).any():
             return name

@@ -33,7 +33,8 @@ def find(table: Table, settings: Mapping[str, Any], as_before: bool) -> list[str
     head = table.frame.head(20_000)
     channels = sorted(filter(roles.names_channel, texts), key=lambda name: -head[name].nunique())
     values = sorted(filter(roles.names_value, head), key=lambda name: -head[name].astype(str).str.contains(r"\d").sum())
-    channel, value = given.get("channel") or next(iter(channels), None), given.get("value") or next(iter(values), None)
+    channel = given.get("channel") or next(iter(channels), None)
+    value = given.get("value") or next(iter(values), None)
     if channel and value and (given or not _is_wide_after_all(head, channel, value)):
         return [channel, value]
     filters = [name for name in (*texts, *filter(table.find, ["fid"])) if roles.squashed(name) in roles.FILTERS]
@@ -81,7 +82,8 @@ def _names_quantities(table: Table, name: str, series: Array) -> bool:
     """Whether a column of text changes within a series, and is named like channels or sorts another's values apart."""
     if roles.names_channel(name):
         return bool(table.frame[name].groupby(series).nunique().max() > 1)
-    head, series = table.frame.head(5000), series[:5000]
+    head = table.frame.head(5000)
+    series = series[:5000]
     codes = pd.factorize(head[name])[0]
     takes_turns = ((np.diff(codes) != 0) & (np.diff(series) == 0)).sum() > 0.8 * (len(codes) - 1)
     if not (table.from_file and takes_turns and codes.max() < min(MOST_FILTERS, len(head) / 5)):
@@ -120,7 +122,8 @@ def pivoted(
         raise DataError(
             f"column {long[0]!r} of {table.source} names {len(names):,} channels, too many to hold; are they series?"
         )
-    place, names = np.full(len(codes), -1), np.array(distinct(list(names)), object)
+    place = np.full(len(codes), -1)
+    names = np.array(distinct(list(names)), object)
     place[rows] = obs
 
     def spread(column: Array) -> dict[str, Array]:

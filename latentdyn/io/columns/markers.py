@@ -108,7 +108,9 @@ def _verdict(code: float, count: int, rest: Array) -> Verdict:
     """On a code that `count` rows hold, at one end of the `rest` of a channel's readings in their order."""
     if not len(rest):
         return Verdict.GAP if code <= NEVER_SET else Verdict.EITHER if code < 0 else Verdict.READING
-    distance, width, largest = np.abs(rest - code).min(), np.ptp(rest), np.abs(rest).max()
+    distance = np.abs(rest - code).min()
+    width = np.ptp(rest)
+    largest = np.abs(rest).max()
     has_own_sign = code < 0 <= rest.min()
     if not stands_apart(code, rest) or _is_next_step(code, rest):
         return Verdict.READING

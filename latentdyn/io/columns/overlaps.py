@@ -139,7 +139,8 @@ def _continue_each_other(table: Table, origin: Array, titles: dict[int, str], ch
 
 def _merge_rows(table: Table, rows: pd.DataFrame, keys: list[str]) -> Array:
     """Make one row of those that share a moment and contradict each other in no cell. Gives the rows that remain."""
-    frame, numbers = table.frame, np.arange(len(rows))
+    frame = table.frame
+    numbers = np.arange(len(rows))
     shared = frame[rows.moment.duplicated(keep=False)]
     by_moment = shared.drop(columns=keys).groupby(rows.moment)
     agree = rows.moment.map((by_moment.nunique() <= 1).all(axis=1)).eq(True).to_numpy()

@@ -22,7 +22,8 @@ def by_name(table: Table, free: list[str], time_columns: list[str], channel: lis
     Numbers under a name that readings have too, such as "well", must part some rows that share a time; `by_effect`
     judges the others. In a long table, whose `channel` column is given, they cannot be readings.
     """
-    frame, head = table.frame, table.frame.iloc[:JUDGED_ROWS]
+    frame = table.frame
+    head = table.frame.iloc[:JUDGED_ROWS]
     named = [name for name in free if roles.names_series(name) and _could_label(table, name)]
     if "series" in named:
         return ["series"]
@@ -59,7 +60,8 @@ def by_effect(table: Table, free: list[str], times: np.ndarray, channel: list[st
 
     `channel` is the column that names the channels of a long table. A column that may or may not is refused.
     """
-    head, rows = table.frame.head(JUDGED_ROWS), _timed_rows(table, times)
+    head = table.frame.head(JUDGED_ROWS)
+    rows = _timed_rows(table, times)
     if channel:
         rows = rows[head[channel[0]] == head[channel[0]].mode().iloc[0]]
     candidates = [
@@ -131,7 +133,8 @@ def _could_label(table: Table, name: str) -> bool:
     )
     if numbers.isna().mean() > 0.5:
         return True
-    runs, distinct = (column != column.shift()).sum(), column.nunique()
+    runs = (column != column.shift()).sum()
+    distinct = column.nunique()
     return not (numbers.dropna() % 1).any() and (
         roles.names_id(name) or runs == distinct or distinct <= len(column) / 10
     )
@@ -161,7 +164,8 @@ def _are_numbered_series(rows: pd.DataFrame, readings: pd.DataFrame) -> bool | N
     labels = rows.label
     if rows.empty or _is_logged_at_changes(labels, rows.time.diff() == 0):
         return False
-    repeats, own_repeats = rows.time.duplicated().mean(), rows.duplicated().mean()
+    repeats = rows.time.duplicated().mean()
+    own_repeats = rows.duplicated().mean()
     if (repeats > 0.05 and own_repeats < repeats / 10) or take_turns(labels):
         return True
     if _come_in_blocks(labels):
@@ -218,7 +222,8 @@ def _start_anew(rows: pd.DataFrame) -> bool:
 
     A setpoint that is logged twice at each step does not go back, and a clock that leaves summer time goes back little.
     """
-    steps, changes = rows.time.diff(), _changes(rows.label)
+    steps = rows.time.diff()
+    changes = _changes(rows.label)
     within = steps[~changes].dropna()
     direction = np.sign(within.sum())
     spans = rows.groupby(changes.cumsum()).time.agg(np.ptp).to_numpy()

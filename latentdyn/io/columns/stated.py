@@ -70,7 +70,8 @@ def blank_invalid(table: Table, rest: list[str], long: list[str]) -> None:
 def part_by_unit(table: Table, rest: list[str], channel: str) -> None:
     """In a long table, make a channel of its own for each unit of a quantity that comes in several."""
     for name in (name for name in rest if words(name) in (["unit"], ["units"])):
-        quantity, unit = table.frame[channel].astype(object), table.frame[name].astype(object)
+        quantity = table.frame[channel].astype(object)
+        unit = table.frame[name].astype(object)
         unit = unit.groupby(quantity).transform(_in_first_spellings)
         if (mixed := (unit.groupby(quantity).transform("nunique") > 1) & unit.notna()).any():
             table.frame[channel] = quantity.mask(mixed, quantity.astype(str) + " (" + unit.astype(str) + ")")

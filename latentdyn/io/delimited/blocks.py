@@ -11,7 +11,8 @@ from latentdyn.io.times.spelling import LOOKS_LIKE_TIME
 
 FEWEST_ROWS = 3  # of one shape, that make a table; fewer may be settings
 MOST_BLOCKS = 300  # beyond these, the header is taken to repeat on each page of one table
-NEARBY_CHARACTERS, NEARBY_LINES = 200_000, 100
+NEARBY_CHARACTERS = 200_000
+NEARBY_LINES = 100
 
 
 class Block(NamedTuple):
@@ -58,7 +59,9 @@ def _lines_of_words(text: str, separator: str) -> Iterator[tuple[int, list[str]]
     """The start and the filled cells of each line that could be a header. A pattern finds them quickly in long text."""
     mark = r"[ \t]" if separator == SPACES else re.escape(separator)
     number = rf'[ "]*[-+<>]?[.,]?\d[-+\d.,:/TZeE ]*?[" ]*(?:{mark}|\n|$)'
-    plain, quoted = r'[^"\n]*?', r'"[^"\n]*"'  # A separator within quotes opens no cell.
+    # A separator within quotes opens no cell.
+    plain = r'[^"\n]*?'
+    quoted = r'"[^"\n]*"'
     words = rf"(?!{number}|{plain}{mark}{number}|(?:{plain}{quoted})+?{plain}{mark}{number})([^\n]+)"
     for match in filter(None, itertools.chain([re.match(words, text)], re.finditer(r"\n" + words, text))):
         cells = [cell for cell in split(match[1], separator) if cell]
@@ -71,7 +74,9 @@ def blocks(text: str, separator: str) -> list[Block]:
 
     A table opens with a line of words, above a run of rows or starting as an earlier header did.
     """
-    cuts, first_names, earlier = [0], set(), None
+    cuts = [0]
+    first_names = set()
+    earlier = None
     for start, names in _lines_of_words(text, separator):
         below = [
             _shape(line, separator)
@@ -101,7 +106,8 @@ def blocks(text: str, separator: str) -> list[Block]:
 
 def _shapes_above(lines: list[str], separator: str) -> list[_Shape | None]:
     """The shapes of the nearest `lines`. Those with one number alone, such as a cycle's, do not count as near."""
-    shapes, near = [], 0
+    shapes = []
+    near = 0
     for line in lines:
         shapes.append(_shape(line, separator))
         near += not line.strip(' \t,;|"').isdigit()

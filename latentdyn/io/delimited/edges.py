@@ -19,7 +19,8 @@ def with_labels_as_column(body: str, layout: TextLayout) -> str:
     opening = LABEL.match(body[:1000].lstrip())
     if opening is None or not any(layout.names):
         return body
-    mark, lines = " " if layout.separator == SPACES else layout.separator, []
+    mark = " " if layout.separator == SPACES else layout.separator
+    lines = []
     for line in body.split("\n"):
         if (label := LABEL.match(line)) and label[1] == opening[1]:
             opening = label

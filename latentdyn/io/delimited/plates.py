@@ -21,7 +21,8 @@ def without_matrices(text: str, aside: Table) -> tuple[str, int]:
     headers = [match.start() for match in COLUMN_NUMBERS.finditer("\n" + text) if _count_up(match["numbers"])]
     if not headers:
         return text, 0
-    lines, count = text.split("\n"), 0
+    lines = text.split("\n")
+    count = 0
     for first in (text.count("\n", 0, start) for start in headers):
         if stop := _end_of_matrix(lines, first):
             lines[first:stop] = [""] * (stop - first)

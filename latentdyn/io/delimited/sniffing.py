@@ -110,7 +110,8 @@ def sniff(lines: list[str], source: str, header: int | None = None) -> TextLayou
         raise DataError(
             f"{spell_option('header')} must be the number of a line above the data of {source}, got {header!r}"
         )
-    used, tail = _used(lines), _last_rows(lines, source, header)
+    used = _used(lines)
+    tail = _last_rows(lines, source, header)
     separator = _separator([lines[k] for k in tail])
     rows = {k: split(lines[k], separator) for k in range(tail[-1] + 1)}
     width = Counter(len(rows[k]) for k in tail).most_common(1)[0][0]

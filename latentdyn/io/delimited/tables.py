@@ -21,7 +21,8 @@ from latentdyn.io.text import from_spreadsheet
 from latentdyn.io.times.finding import time_if_any
 from latentdyn.io.times.spelling import LOOKS_LIKE_TIME
 
-HEAD_CHARACTERS, HEAD_LINES = 1_000_000, 2000
+HEAD_CHARACTERS = 1_000_000
+HEAD_LINES = 2000
 OPENS_A_CELL = re.compile(r'(^|[,;\t|])"[^"]*$')
 LONGEST_CELL = 8  # lines
 
@@ -58,7 +59,8 @@ def _tables(text: str, aside: Table, options: Mapping[str, Any]) -> list[Table]:
     parts = _blocks(text, aside, options)
     if len(parts) == 1:
         return [_one_table(parts[0], aside.source, options)]
-    tables, longest = [], max(len(part.text) for part in parts)
+    tables = []
+    longest = max(len(part.text) for part in parts)
     for number, part in enumerate(parts, 1):
         own_options = {**options, "header": options.get("header") if number == 1 else None}
         try:
@@ -79,7 +81,9 @@ def _names_time(line: str) -> bool:
 
 def _blocks(text: str, aside: Table, options: Mapping[str, Any]) -> list[Block]:
     """The text cut into one block for each table, with time running down its rows."""
-    lines, header, transpose = _head(text), options.get("header"), options.get("transpose")
+    lines = _head(text)
+    header = options.get("header")
+    transpose = options.get("transpose")
     separator = separator_of(lines, aside.source)
     if transpose or (transpose is None and transposing.runs_across(lines, separator)):
         return transposing.turned_blocks(text.split("\n"), separator, aside)
@@ -201,7 +205,8 @@ def _recognised(lines: list[str], source: str, header: int | None) -> tuple[Vend
 
 def _add_unnamed(layout: TextLayout, rows: list[list[str]], first_line: str) -> int:
     """Name R's row names, or the clock half of a time that spaces have split. Gives the number of named columns."""
-    names, whole = layout.names, rows[:-1] or rows
+    names = layout.names
+    whole = rows[:-1] or rows
     if any(names):
         names[:] = names[: max(k for k, name in enumerate(names) if name.strip(",; ")) + 1]
     if all(len(row) == len(names) + 1 for row in whole) and any(row[-1] for row in whole):

@@ -83,7 +83,8 @@ def turned_blocks(lines: list[str], separator: str, aside: Table) -> list[Block]
     """A block for each row of times and each read along it. Notes in `aside` name what is left out."""
     rows = [split(line, separator) for line in lines]
     starts = _rows_of_times(rows) or _unnamed_times(rows, aside.source)
-    blocks, done = [], 0
+    blocks = []
+    done = 0
     for number, first in starts.items():
         if number < done or not (below := _rows_below(rows, number, first, starts)):
             continue

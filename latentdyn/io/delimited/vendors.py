@@ -87,7 +87,8 @@ def _ndbc_amend(table: Table, _: list[str]) -> None:
     table.hints |= {"timezone": "UTC"}
     for name, column in table.frame.iloc[:, 4:].items():
         values = pd.to_numeric(column, errors="coerce")
-        top, rest = values.max(), values[values < values.max()].to_numpy(float)
+        top = values.max()
+        rest = values[values < values.max()].to_numpy(float)
         nines = top in (99, 999, 9999, 99999) and (not len(rest) or stands_apart(top, rest)) and name != "mm"
         code = NDBC_MISSING.get(str(name), top if nines else np.inf)
         table.clear_cells(str(name), (column == "MM") | (values == code), CODED)

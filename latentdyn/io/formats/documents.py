@@ -37,11 +37,14 @@ def read_json(text: str, path: Path) -> Table:
             raise DataError(f"{path} has the field {name!r} twice in one object; give each a name of its own")
         return fields
 
-    decoder, opened = json.JSONDecoder(object_pairs_hook=without_repeats), f"open({str(path)!r}, 'rb')"
+    decoder = json.JSONDecoder(object_pairs_hook=without_repeats)
+    opened = f"open({str(path)!r}, 'rb')"
     try:
-        content, expression = decoder.decode(text), f"json.load({opened})"
+        content = decoder.decode(text)
+        expression = f"json.load({opened})"
     except json.JSONDecodeError:
-        content, expression = [], f"[json.loads(line) for line in {opened} if line.strip()]"
+        content = []
+        expression = f"[json.loads(line) for line in {opened} if line.strip()]"
         for number, line in enumerate(text.split("\n"), 1):
             try:
                 content += [decoder.decode(line)] if line.strip() else []

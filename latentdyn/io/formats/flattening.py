@@ -30,7 +30,9 @@ def line_for(document: Document, found: Found) -> str:
     """The line of pandas that gives a row for each item of the innermost lists, with the fields around it."""
     if found.records is None:
         return f"pandas.DataFrame({part_at(document, found.keys)}, columns={list(found.frame)})"
-    line, records, outer = f"pandas.json_normalize({part_at(document, found.keys)})", found.records, ""
+    line = f"pandas.json_normalize({part_at(document, found.keys)})"
+    records = found.records
+    outer = ""
     while inner := inner_list(records):
         fields = [field for record in records for field in fields_of(record)]
         items = [item for keys, value in fields if keys == inner and isinstance(value, list) for item in value]
@@ -42,7 +44,8 @@ def line_for(document: Document, found: Found) -> str:
             lists = [outer + ".".join(keys) for keys, value in fields_of(records[0]) if isinstance(value, list)]
             return f"{line}.explode({lists})"
         line = f"pandas.json_normalize({line}.explode({name!r}).to_dict('records'))"
-        records, outer = items, f"{name}."
+        records = items
+        outer = f"{name}."
     return line
 
 

@@ -35,7 +35,8 @@ def read_xml(text: str, path: Path) -> Table:
 
 def _tracks(gpx: dict[str, Any], source: str) -> Table:
     """Each track is a series. Routes and waypoints are plans and places, and no readings."""
-    tracks, parts = [track for track in gpx.get("trk", ()) if track], []
+    tracks = [track for track in gpx.get("trk", ()) if track]
+    parts = []
     names = [str(track.get("name") or "") for track in tracks]
     for number, (track, name) in enumerate(zip(tracks, names), 1):
         points = [point for segment in track.get("trkseg", ()) if segment for point in segment.get("trkpt", ())]

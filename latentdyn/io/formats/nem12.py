@@ -18,10 +18,12 @@ def read(text: str, source: str) -> Table:
     for number, line in enumerate(csv.reader(text.splitlines()), 1):
         kind, *cells = line or [""]
         if kind == "200":
-            keys, minutes = {"series": cells[0], "channel": cells[3], "unit": cells[6]}, int(cells[7])
+            keys = {"series": cells[0], "channel": cells[3], "unit": cells[6]}
+            minutes = int(cells[7])
         elif kind == "300":
             count = 1440 // minutes
-            values, quality = cells[1 : 1 + count], "".join(cells[1 + count : 2 + count])
+            values = cells[1 : 1 + count]
+            quality = "".join(cells[1 + count : 2 + count])
             if not quality[:1].isalpha():
                 raise DataError(
                     f"{source}, line {number}, lacks the {count} readings and the flag of a day of {minutes} minute "

@@ -106,7 +106,8 @@ def fields_of(record: Any, keys: Keys = ()) -> Iterator[tuple[Keys, Any]]:
 def inner_list(records: list[dict[str, Any]]) -> Keys:
     """The keys of the fullest list in the records, if their lists hold more values than their other fields."""
     in_lists: dict[Keys, int] = {}
-    nested, plain = set(), 0
+    nested = set()
+    plain = 0
     for keys, value in (field for record in records for field in fields_of(record)):
         if isinstance(value, list):
             in_lists[keys] = in_lists.get(keys, 0) + count_values(value) * (len(value) > 1)

@@ -26,15 +26,18 @@ def is_workbook(raw: bytes) -> bool:
 def read(raw: bytes, path: Path, options: Mapping[str, Any]) -> list[Table]:
     """The tables of the chosen sheet, or of the visible ones. In a lone sheet, the user may choose among its tables."""
     sheets, hidden = _sheets(raw, path)
-    wanted, notes = options.get("table"), []
+    wanted = options.get("table")
+    notes = []
     if wanted is not None and (len(sheets) > 1 or wanted in sheets):
         name = list(sheets)[chosen(list(sheets), wanted, str(path))]
         notes += [f"only the sheet {name!r} is read, as asked"] if len(sheets) > 1 else []
-        sheets, options = {name: sheets[name]}, {**options, "table": None}
+        sheets = {name: sheets[name]}
+        options = {**options, "table": None}
     hidden = [name for name in hidden if name in sheets] if set(sheets) - set(hidden) else []
     sheets = {name: cells for name, cells in sheets.items() if name not in hidden}
     fullest = max(sheets, key=lambda name: sheets[name].size)
-    tables, unread = [], {}
+    tables = []
+    unread = {}
     for name, cells in sheets.items():
         try:
             own = read_text(_as_text(cells), str(path), options)

@@ -16,7 +16,8 @@ COMMON_YEAR = 2001  # for dates without one
 
 def translate(table: Table) -> None:
     """Make `TIME` such hours, if it has clocks or a column of dates stands beside it."""
-    time, date = table.find("TIME"), next(filter(None, map(table.find, ORDERS)), None)
+    time = table.find("TIME")
+    date = next(filter(None, map(table.find, ORDERS)), None)
     if time is None or table.frame[time].dtype.kind in "mM":
         return
     texts = table.frame[time].astype("string").str.strip()

@@ -59,7 +59,8 @@ def _is_nonmem(table: Table) -> bool:
 
 def _drop_comments(table: Table) -> None:
     """Clear the rows that open with C, which is how a data set marks those for `IGNORE=C`."""
-    name, first = table.frame.columns[0], table.frame.iloc[:, 0]
+    name = table.frame.columns[0]
+    first = table.frame.iloc[:, 0]
     if not is_text(first):
         return
     cells = first.astype("string").str.strip()
@@ -100,11 +101,13 @@ def _part_occasions(table: Table) -> None:
         if np.isin(_code(table, "EVID")[1:], (3, 4)).any():
             raise DataError(f"{table.source}: EVID 3 or 4 starts a new occasion; give each an ID")
         return
-    ids, time = table.frame[name], pd.Series(_code(table, "TIME"))
+    ids = table.frame[name]
+    time = pd.Series(_code(table, "TIME"))
     returns = (ids != ids.ffill().shift()) & (time.groupby(ids).diff() < 0)
     starts = (returns | np.isin(_code(table, "EVID"), (3, 4))) & ids.duplicated() & ids.notna()
     if starts.any():
-        occasion, labels = starts.groupby(ids, dropna=False).cumsum() + 1, ids.convert_dtypes().astype(str)
+        occasion = starts.groupby(ids, dropna=False).cumsum() + 1
+        labels = ids.convert_dtypes().astype(str)
         table.frame[name] = labels.where(occasion == 1, labels + "/" + occasion.astype(str)).where(ids.notna())
         table.notes.append(f"{starts.sum()} resets or returns of an {name} start series of their own")
 
@@ -126,15 +129,20 @@ def _append(table: Table, rows: np.ndarray, changes: dict[str, np.ndarray]) -> N
 
 def _spread_infusions(table: Table, amount: str) -> None:
     """Give each dose that has a `RATE` in small pieces, of which just the right amount comes before each reading."""
-    amounts, rates, time = _code(table, "AMT"), _code(table, "RATE"), table.find("TIME")
+    amounts = _code(table, "AMT")
+    rates = _code(table, "RATE")
+    time = table.find("TIME")
     if not len(infused := np.flatnonzero((rates > 0) & (amounts > 0))):
         return
     if time is None or (times := as_numbers(table, time, report=False)) is None:
         raise DataError(f"{table.source}: RATE needs TIME in plain numbers; convert it")
     ids = pd.factorize(table.frame[name])[0] if (name := table.find("ID")) else np.zeros(len(times))
-    own_times, pieces = {key: group.to_numpy() for key, group in pd.Series(times).groupby(ids)}, []
+    own_times = {key: group.to_numpy() for key, group in pd.Series(times).groupby(ids)}
+    pieces = []
     for row in infused:
-        start, end, others = times[row], times[row] + amounts[row] / rates[row], own_times[ids[row]]
+        start = times[row]
+        end = times[row] + amounts[row] / rates[row]
+        others = own_times[ids[row]]
         edges = np.union1d(np.linspace(start, end, PIECES + 1), others[(start < others) & (others < end)])
         pieces.append([np.full(len(edges) - 1, row), (edges[1:] + edges[:-1]) / 2, rates[row] * np.diff(edges)])
     rows, middles, parts = np.hstack(pieces)
@@ -146,7 +154,9 @@ def _spread_infusions(table: Table, amount: str) -> None:
 
 def _add_doses(table: Table) -> None:
     """Append a row for each of the `ADDL` further doses, which follow the written one `II` apart."""
-    count, gap, time = _code(table, "ADDL") * (_code(table, "AMT") != 0), _code(table, "II"), table.find("TIME")
+    count = _code(table, "ADDL") * (_code(table, "AMT") != 0)
+    gap = _code(table, "II")
+    time = table.find("TIME")
     if not count.any():
         return
     times = as_numbers(table, time, report=False) if time else None

@@ -178,7 +178,9 @@ def _rearrange(table: Table, groups: list[_Group], shared: list[str], are_series
     labels = [name for name in shared if table.frame[name].dtype.kind not in "iuf" or roles.names_series(name)]
     run = distinct([*table.frame, "run"])[-1]
     run_names = distinct([group.label or number for number, group in enumerate(groups, 1)])
-    parts, attributes, count = [], {name: table.attributes[name] for name in shared if name in table.attributes}, 0
+    parts = []
+    attributes = {name: table.attributes[name] for name in shared if name in table.attributes}
+    count = 0
     for number, group in enumerate(groups):
         names = {name: name for name in (labels if number else shared)} | group.names
         is_used = table.frame[list(group.names if number else names)].notna().any(axis=1).to_numpy()

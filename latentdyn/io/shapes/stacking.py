@@ -51,7 +51,8 @@ def _end_to_end(tables: Mapping[int, Table], source: str) -> Table:
     whole.account = sum((table.account for table in parts), Account())
     whole.origin = np.repeat(list(tables), [len(table.frame) for table in parts])
     whole.titles = [tables[k].title if k in tables else "" for k in range(max(tables) + 1)]
-    whole.preamble, whole.aliases = first.preamble, first.aliases
+    whole.preamble = first.preamble
+    whole.aliases = first.aliases
     whole.decimal = min(table.decimal for table in parts)  # A table of whole numbers shows no comma.
     for table in parts:
         whole.numeric |= table.numeric

@@ -18,7 +18,8 @@ from latentdyn.io.times.spelling import Times
 
 EPOCHS = {"epoch": 1.0, "epoch_ms": 1e-3, "epoch_us": 1e-6, "epoch_ns": 1e-9}
 EPOCH_SECONDS = 6e8, 4.1e9  # 1989 to 2100
-SERIAL_DAYS, SERIAL_ZERO = (20_000, 73_000), np.datetime64("1899-12-30", "us")  # a spreadsheet's 1954 to 2100
+SERIAL_DAYS = (20_000, 73_000)  # a spreadsheet's 1954 to 2100
+SERIAL_ZERO = np.datetime64("1899-12-30", "us")
 RECENT_DAYS = 36_526, 50_000  # its 2000 to 2036, which ends below today's modified Julian dates
 INTERVAL = re.compile(r"\d{4}-\d\d-\d\d[^/]*/(\d{4}-|P)")  # of ISO 8601, whose start is taken
 DAY_AND_FRACTION = re.compile(r"(\d{4}-\d\d-\d\d)(\.\d+)")
@@ -41,7 +42,8 @@ def read_time(
             f"{', '.join((*spelling.ORDERS, *EPOCHS))}, excel, number"
         )
     bare, marks = localising.without_abbreviations(table, names, asked)
-    columns, pattern = [bare.frame[name] for name in names], stated_pattern(table, names[0])
+    columns = [bare.frame[name] for name in names]
+    pattern = stated_pattern(table, names[0])
     usual = "".join(dict.fromkeys(filter(str.isalpha, pattern))) or usual
     if asked and "%" in asked and all(column.dtype.kind != "M" for column in columns):
         read = spelling.from_text(_joined(columns, asked), where, asked, None, series)
@@ -81,7 +83,8 @@ def _ends_intervals(columns: list[pd.Series]) -> bool:
 
 def _joined(columns: list[pd.Series], time_format: str) -> pd.Series:
     """The columns as one text. Numbers get back the leading zeros that their part of the format needs."""
-    texts, formats = [as_text(column.convert_dtypes()) for column in columns], time_format.split(" ")
+    texts = [as_text(column.convert_dtypes()) for column in columns]
+    formats = time_format.split(" ")
     for k, part in enumerate(formats if len(formats) == len(texts) else ()):
         if re.fullmatch(r"(%[YjymdHMS])+", part):
             texts[k] = texts[k].str.strip().str.zfill(sum(DIGITS[letter] for letter in part[1::2]))
@@ -106,7 +109,8 @@ def _typed(column: pd.Series, where: str) -> Times | None:
 def _one_column(
     table: Table, name: str, where: str, asked: str | None, usual: str | None, series: np.ndarray | None
 ) -> Times:
-    column, unit = table.frame[name], table.unit(name)
+    column = table.frame[name]
+    unit = table.unit(name)
     if (typed := _typed(column, where)) is not None:
         return typed
     if mostly(column, spelling.CLOCK_ONLY.fullmatch) and is_date(column):  # 17.11.21 is a date here.
@@ -155,7 +159,8 @@ def _has_mixed_units(column: pd.Series) -> bool:
 
 def _guess_number_format(table: Table, name: str, numbers: np.ndarray, usual: str | None) -> str:
     """In files only: digits that spell dates, a spreadsheet's dates, or a count since 1970."""
-    known, said = numbers[~np.isnan(numbers)], set(words(name))
+    known = numbers[~np.isnan(numbers)]
+    said = set(words(name))
     if usual in (*EPOCHS, "excel") or not table.from_file or not len(known):
         return usual if usual in (*EPOCHS, "excel") else "number"
     if compact := spelling.compact_format(known):

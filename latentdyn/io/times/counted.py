@@ -127,10 +127,8 @@ def dates(variable: xr.Variable, zoned: bool = True) -> Any:
 def _real_date(date: Any) -> np.datetime64:
     if not hasattr(date, "calendar"):
         return np.datetime64("NaT")
-    year, within = (
-        np.datetime64(date.year - 1970, "Y"),
-        date - date.replace(month=1, day=1, hour=0, minute=0, second=0, microsecond=0),
-    )
+    year = np.datetime64(date.year - 1970, "Y")
+    within = date - date.replace(month=1, day=1, hour=0, minute=0, second=0, microsecond=0)
     if days := ODD_YEARS.get(date.calendar):
         return year + ((year + 1).astype("datetime64[us]") - year) * (within.total_seconds() / 86_400 / days)
     midnight = (year.astype("datetime64[M]") + date.month - 1).astype("datetime64[D]") + date.day - 1

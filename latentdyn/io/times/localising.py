@@ -35,7 +35,8 @@ def without_abbreviations(table: Table, names: list[str], time_format: str | Non
     """The table without the zones' abbreviations in its last column of time, and each row's abbreviation if any."""
     column = table.frame[names[-1]]
     if "%" not in (time_format or "") and is_text(column) and (moved := spelling.with_zones_last(column)) is not column:
-        column, table = moved, dataclasses.replace(table, frame=table.frame.assign(**{names[-1]: moved}))
+        column = moved
+        table = dataclasses.replace(table, frame=table.frame.assign(**{names[-1]: moved}))
     if "%Z" not in (time_format or "") and mostly(column, lambda cell: ":" in cell and ABBREVIATION.search(cell)):
         text = column.astype("string")
         frame = table.frame.assign(**{names[-1]: text.str.replace(ABBREVIATION.pattern, "", regex=True)})

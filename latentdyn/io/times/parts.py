@@ -23,7 +23,8 @@ def as_text(column: pd.Series) -> pd.Series:
 
 def _date_text(table: Table, name: str) -> pd.Series:
     """A column of dates as text. Runs of digits are parted as their header says, or else as year, month and day."""
-    column, pattern = table.frame[name], stated_pattern(table, name)
+    column = table.frame[name]
+    pattern = stated_pattern(table, name)
     digits = as_text(column.convert_dtypes() if column.dtype.kind == "f" else column).str.strip()
     if pattern.isalpha():
         sizes = [len(run) for run in re.findall(r"d+|m+|y+", pattern)]
@@ -56,7 +57,8 @@ def assembled(
     if len(names) == 2 and mostly(table.frame[names[1]], spelling.CLOCK_ONLY.fullmatch):
         return Times(24 * _numbers(table, names[0], names) + _seconds(table, names[1:]) / 3600, spelling.ELAPSED)
     ordinal = squashed(names[1]) in (*DAY_OF_YEAR, *PARTS[2].split())
-    clock, ones = names[2 if ordinal else 3 :], np.ones(len(first))
+    clock = names[2 if ordinal else 3 :]
+    ones = np.ones(len(first))
     year, *rest = (_numbers(table, name, names) for name in names[: 2 if ordinal else 3])
     if ordinal:
         days = np.where((rest[0] >= 1) & (rest[0] < 367), rest[0] - 1, np.nan)
@@ -103,14 +105,17 @@ def _seconds(table: Table, names: list[str]) -> Array:
     """The seconds since midnight, or NaN: from a clock, HHMM or HHMMSS, or from the hour, the minute and the second."""
     if not names:
         return np.zeros(len(table.frame))
-    column, stated = table.frame[names[0]], f"{squashed(names[0])} {table.unit(names[0]).lower()}".split()
+    column = table.frame[names[0]]
+    stated = f"{squashed(names[0])} {table.unit(names[0]).lower()}".split()
     if column.dtype.kind == "m":
         seconds = (column / pd.Timedelta(seconds=1)).to_numpy(float, na_value=np.nan) % 86_400
     elif mostly(column, spelling.CLOCK_START.match) or (numbers := as_numbers(table, names[0], report=False)) is None:
         seconds = spelling.seconds_of(_joined(table, names))
     elif len(names) == 1 and ({"hhmm", "hhmmss"} & set(stated) or np.nanquantile(numbers, 0.9) > 24):
         digits = numbers if "hhmmss" in stated or np.nanquantile(numbers, 0.9) > 2400 else 100 * numbers
-        hour, minute, second = digits // 10_000, digits // 100 % 100, digits % 100
+        hour = digits // 10_000
+        minute = digits // 100 % 100
+        second = digits % 100
         seconds = np.where((minute < 60) & (second < 61), 3600 * hour + 60 * minute + second, np.nan)
     else:
         seconds = np.sum([size * _numbers(table, name, names) for size, name in zip((3600, 60, 1), names)], 0)

@@ -18,13 +18,15 @@ CALENDAR_STEPS = {"M": 1, "y": 12}  # in months
 
 def add_implied_time(table: Table, options: Mapping[str, Any]) -> None:
     """Add a column of evenly spaced times if the user asks for it, or if only the file's settings give the time."""
-    start, interval = options.get("first_time"), options.get("interval")
+    start = options.get("first_time")
+    interval = options.get("interval")
     if start is None and interval is None:
         if options.get("time") or not (interval := _stated_interval(table)):
             return
         if time_if_any(table):
             return
-        start, first = table.preamble.quantity("start"), table.frame.iloc[:, 0]
+        start = table.preamble.quantity("start")
+        first = table.frame.iloc[:, 0]
         if first.is_monotonic_increasing and first.is_unique and not _counts_rows(first):  # It may be the true time.
             return
         if _number(interval) is not None and _number(start or 0) is None:  # The interval's unit is not stated.
@@ -61,7 +63,8 @@ def _number(text: Any) -> float | None:
 
 def _spaced(start: Any, interval: Any, count: np.ndarray, time_format: str | None, source: str) -> Any:
     """Numbers from numbers, dates from a date and a duration, and elapsed time from a duration alone."""
-    step, first = _number(interval), _number(start or 0)
+    step = _number(interval)
+    first = _number(start or 0)
     if step is not None and first is not None and 0 < step < np.inf:
         return first + step * count
     with contextlib.suppress(ValueError, OverflowError):

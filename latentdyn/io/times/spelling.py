@@ -196,7 +196,8 @@ def _with_named_months(texts: pd.Series, where: str, order: str | None, series: 
     parts = texts.str.extract(rf"(?:{number}[a-z]{{0,2}}[ -]?)?({_MONTH}),?[ -]?{number}(?:,?[ -]{number})?[ :,T]*(.*)")
     before, after, last = (parts[k].to_numpy(float) for k in (0, 2, 3))
     month = pd.to_datetime(parts[1].str[:3], format="%b", errors="coerce").dt.month.to_numpy(float)
-    clock, example = as_durations(seconds_of(parts[4])) - offset, str(texts.dropna().iloc[0])
+    clock = as_durations(seconds_of(parts[4])) - offset
+    example = str(texts.dropna().iloc[0])
     if not np.isnan(before).all():
         readings = {"dmy": from_parts(after, month, before) + clock, "ymd": from_parts(before, month, after) + clock}
         if order not in readings:

@@ -20,7 +20,8 @@ def rows_of_a_wrong_clock(table: Table, dates: Array, series: Array, readable: A
     rows = np.flatnonzero(readable)
     if len(rows) < FEWEST_ROWS or np.ptp(dates[rows]) < YEAR:
         return rows[:0]
-    years, wrong = (dates - dates[rows[0]]) / YEAR, [rows[:0]]
+    years = (dates - dates[rows[0]]) / YEAR
+    wrong = [rows[:0]]
     is_far = np.zeros(len(dates), bool)
     is_far[rows] = _are_far(years[rows], series[rows])
     for number in np.unique(series[is_far]):
@@ -56,7 +57,8 @@ def _are_far(years: Array, series: Array) -> Array:
 def _interruptions(years: Array, is_far: Array) -> tuple[Array, Array]:
     """Of one series' rows, the far ones amid others that are in order, and those of them that fill a hole in time."""
     usual = np.flatnonzero(~is_far)
-    steps, skipped = np.diff(years[usual]), np.diff(usual) - 1
+    steps = np.diff(years[usual])
+    skipped = np.diff(usual) - 1
     interrupts, fills = np.zeros((2, len(years)), bool)
     if max((steps >= 0).mean(), (steps <= 0).mean()) < 1 - STRAY_SHARE:
         return interrupts, fills

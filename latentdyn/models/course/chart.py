@@ -62,7 +62,8 @@ class Chart:
 
     def scores(self, panel: Panel) -> Panel:
         """The panel with scores for readings. Those outside the chart are dropped."""
-        (mean, spread), readings = self.at(panel.time), panel.readings
+        (mean, spread) = self.at(panel.time)
+        readings = panel.readings
         mean[self.beyond(panel.time) > 0] = np.nan
         stated = 0.0 if readings.errors is None else readings.errors
         scored = readings._replace(
@@ -78,7 +79,8 @@ def knots_of(panel: Panel) -> Array:
 
     They span the times that at least `FEWEST_SERIES` series reach.
     """
-    starts, ends = np.sort(panel.time[panel.offsets[:-1]]), np.sort(panel.time[panel.offsets[1:] - 1])
+    starts = np.sort(panel.time[panel.offsets[:-1]])
+    ends = np.sort(panel.time[panel.offsets[1:] - 1])
     if len(starts) < FEWEST_SERIES:
         return np.empty(0)
     time = panel.time[(panel.time >= starts[FEWEST_SERIES - 1]) & (panel.time <= ends[-FEWEST_SERIES])]
@@ -95,7 +97,8 @@ def chance_of_no_course(panel: Panel, knots: Array) -> float:
     for channel in range(panel.values.shape[1]):
         readings = _Readings.of(panel, channel, knots)
         basis, value = readings.whitened()
-        added, left = len(knots) - 1, len(value) - len(knots)
+        added = len(knots) - 1
+        left = len(value) - len(knots)
         if left > 0:
             with_course, without = (_unexplained(terms, value) for terms in (basis, basis.sum(1, keepdims=True)))
             chances.append(stats.f.sf((without - with_course) / added / (with_course / left + 1e-30), added, left))
@@ -137,7 +140,8 @@ class _Readings(NamedTuple):
         Least squares on these follow the changes within series. So the mean does not jump where a series ends.
         """
         rest = self.value - self.basis @ np.linalg.lstsq(self.basis, self.value, rcond=None)[0]
-        now, before = rest[self.follows], np.roll(rest, 1)[self.follows]
+        now = rest[self.follows]
+        before = np.roll(rest, 1)[self.follows]
         correlation = np.clip(now @ before / (np.linalg.norm(now) * np.linalg.norm(before) + 1e-30), 0, 0.999)
         table = np.column_stack([self.basis, self.value])
         changes = table - correlation * np.roll(table, 1, 0)
@@ -150,7 +154,8 @@ def _curves(readings: _Readings) -> tuple[Array, Array]:
     mean, spread = _curves_of_exact(readings, np.zeros(len(readings.value)))
     side = readings.censoring
     for _ in range(EM_STEPS if side.any() else 0):
-        centre, scale = readings.basis @ mean, readings.basis @ spread
+        centre = readings.basis @ mean
+        scale = readings.basis @ spread
         limit = (side * (readings.value - centre) / scale).clip(max=30)
         beyond = np.exp(stats.norm.logpdf(limit) - stats.norm.logsf(limit))  # the mean score of a normal's tail
         value = np.where(side, centre + side * scale * beyond, readings.value)

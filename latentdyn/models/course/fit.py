@@ -34,7 +34,8 @@ def with_course(training: Training, result: Result) -> tuple[Model, str | None]:
     """
     if reason := _obstacle(training):
         return result.model, reason
-    earlier, whole = _some_series(training.earlier), _some_series(training.panel)
+    earlier = _some_series(training.earlier)
+    whole = _some_series(training.panel)
     if reason := _against(earlier) or _against(whole):
         return result.model, reason
     if result.cells is None or result.cells.mixture is not Mixture:
@@ -48,7 +49,8 @@ def with_course(training: Training, result: Result) -> tuple[Model, str | None]:
     course = _fitted(training.schema, whole, trial)
     calibration = calibrated(training, [cells.where(applies > 0)], None, trust=ESTIMATED)
     course = dataclasses.replace(course, departures=dataclasses.replace(course.departures, calibration=calibration))
-    members, weights = [result.model, course], np.array([1 - weight, weight])
+    members = [result.model, course]
+    weights = np.array([1 - weight, weight])
     return WithCourse(
         schema=training.schema, members=members, weights=weights, gain=gain if training.is_blind else None
     ), None

@@ -16,7 +16,8 @@ from latentdyn.models.structural.model import Structural
 from latentdyn.solver_settings import Solver
 
 Array = np.ndarray
-USUAL_SCORE, ALIEN_SCORE = 4.0, 6.0  # between these, the course fades for a series that has had such a score
+USUAL_SCORE = 4.0  # between these, the course fades for a series that has had such a score
+ALIEN_SCORE = 6.0
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -71,7 +72,9 @@ class Charted(Posterior):
         It fades within one usual gap outside the chart. It holds only for a series that has known readings on the
         chart, none of which lies far from it.
         """
-        panel, plan, farthest = self.panel, self.model.schema.plan, self._farthest
+        panel = self.panel
+        plan = self.model.schema.plan
+        farthest = self._farthest
         known_until = np.full(len(query.time), np.inf) if query.origin is None else query.origin
         last = panel.first_after(query.series, known_until) - 1
         is_read = (last >= panel.offsets[query.series]) & (farthest[last] >= 0)
@@ -123,7 +126,8 @@ class OnCourse(Pooled):
         members = [self.paths_of(number, query, sampling) for number in (0, 1)]
         of_first, of_course = (_rough_values(paths).argsort(0)[:, last] for paths in members)
         path = np.where(sampling.rng.random((sampling.paths, 1)) < chance, sampling.paths + of_course, of_first)
-        both, place = joined_paths(members), np.arange(len(chance))
+        both = joined_paths(members)
+        place = np.arange(len(chance))
         return Paths(Predicted(*(field[:, path, place] for field in both.predicted)), both.levels[path, place])
 
 
@@ -135,5 +139,6 @@ def _last_of_series(query: Query, wanted: Array) -> Array:
 
 def _rough_values(paths: Paths) -> Array:
     """About the value (paths, queries) that each path has in the first channel."""
-    predicted, score = paths.predicted, special.ndtri(paths.levels.clip(1e-6, 1 - 1e-6))
+    predicted = paths.predicted
+    score = special.ndtri(paths.levels.clip(1e-6, 1 - 1e-6))
     return (predicted.centre() + score * np.sqrt((predicted.weight * predicted.variance).sum(0)))[..., 0]

@@ -23,13 +23,18 @@ from latentdyn.training.seeding import seeded
 
 Array = np.ndarray
 NODES = 6  # for the integral over each piece
-MOST_RATES, MOST_NUMBERS, FEWEST_PIECES = 16, 25_000_000, 2000  # the second bounds the states that a fit holds
+MOST_RATES = 16  # the second bounds the states that a fit holds
+MOST_NUMBERS = 25_000_000
+FEWEST_PIECES = 2000
 RIDGE = 0.5  # on the Hawkes weights, which could otherwise silence a rare kind for good
 EXPONENTS = (-0.5, 0.3, 0.6, 1.0)  # that are tried for each channel's marks, per standard deviation
 LEAST_EVIDENCE = 5.0  # in nats, for marks to count
 FEW_EVENTS = 3  # so many of the largest marks say too little of how the effect grows, so it levels off at them
 MARK_EXAMPLES = 400  # of each kind
-BATCH, RATE, FOLDS, BLOCKS = 384, 1e-2, 5, 40  # pieces in a step; the learning rate; and how pieces are held out
+BATCH = 384  # pieces in a step; the learning rate; and how pieces are held out
+RATE = 1e-2
+FOLDS = 5
+BLOCKS = 40
 
 
 class Pieces(NamedTuple):
@@ -68,14 +73,17 @@ class Pieces(NamedTuple):
 
 def fit_point_process(training: Training, earlier: PointProcess | None) -> tuple[PointProcess, bool]:
     """The process, and whether Ctrl-C left its fit complete. That of an `earlier` one goes on from it."""
-    spec, records = training.spec, training.records
+    spec = training.spec
+    records = training.records
     history = History.of(training.schema, records, Watch.of(records, spec.columns.observed))
     scales = earlier.scales if earlier else _with_exponents(history, _scales(history, np.zeros(history.marks.shape[1])))
     pieces = Pieces.of(history, scales, max(MOST_NUMBERS // (scales.gains.size * (NODES + 1)), FEWEST_PIECES))
     background = earlier.background if earlier else _fit_hawkes(pieces, 120)[0]
     with torch.no_grad():
         hawkes = background(pieces.situation)
-    kinds, fold, runs = hawkes.shape[-1], np.arange(len(hawkes)) * BLOCKS // len(hawkes) % FOLDS, []
+    kinds = hawkes.shape[-1]
+    fold = np.arange(len(hawkes)) * BLOCKS // len(hawkes) % FOLDS
+    runs = []
     for number in range(len(earlier.corrections) if earlier else spec.members or 3):
         with seeded(spec.seed, number, 1):
             network = Correction(feature_count(scales, pieces.situation.context.shape[-1], kinds), kinds)
@@ -111,7 +119,8 @@ class _Likelihood:
     held: Array
 
     def _misfit(self, network: Correction, chosen: Array) -> Tensor:
-        part, hawkes = self.pieces.where(chosen), self.hawkes[chosen]
+        part = self.pieces.where(chosen)
+        hawkes = self.hawkes[chosen]
         return part.misfit(hawkes + network(part.situation, hawkes - self.log_rates)) / len(chosen)
 
     def loss(self, network: Correction, step: int, rng: np.random.Generator) -> Tensor:
@@ -129,10 +138,12 @@ class _Likelihood:
 
 def _scales(history: History, exponents: Array) -> Scales:
     """Decay rates that span the record's time scales, with gains under which each part of the state averages 1."""
-    waits, spans = np.diff(history.moments.time)[~history.opens[1:]], history.end - history.moments.time[history.opens]
+    waits = np.diff(history.moments.time)[~history.opens[1:]]
+    spans = history.end - history.moments.time[history.opens]
     if not len(waits):
         raise DataError("all events lie at the start of their series, so there is no rate to learn; give observed=")
-    shortest, longest = np.quantile(waits, 0.002) / 2, np.median(spans[spans > 0]) / 4
+    shortest = np.quantile(waits, 0.002) / 2
+    longest = np.median(spans[spans > 0]) / 4
     count = int(np.clip(1.2 * math.log(max(longest / shortest, 1)) + 2, 2, MOST_RATES))
     decays = 1 / np.geomspace(min(shortest, longest / 2), longest, count)
     scales = Scales(
@@ -150,7 +161,8 @@ def _scales(history: History, exponents: Array) -> Scales:
 
 def _typical_marks(history: History) -> Array:
     """Kinds, each beside quantiles of its marks in a random order, so that the model holds no event's own readings."""
-    rng, tables = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    tables = []
     levels = (np.arange(MARK_EXAMPLES) + 0.5) / MARK_EXAMPLES
     for kind in np.flatnonzero(history.counts.any(0)):
         quantiles = np.quantile(history.marks[history.counts[:, kind] > 0], levels, axis=0).reshape(MARK_EXAMPLES, -1)
@@ -166,21 +178,24 @@ def _with_exponents(history: History, scales: Scales) -> Scales:
         for exponent in EXPONENTS:
             tried = _scales(history, np.where(np.arange(len(scales.exponents)) == channel, exponent, scales.exponents))
             if (misfit := _fit_hawkes(Pieces.of(history, tried, 3 * FEWEST_PIECES), 25)[1]) < least:
-                scales, least = tried, misfit
+                scales = tried
+                least = misfit
     return scales
 
 
 def _fit_hawkes(pieces: Pieces, iterations: int) -> tuple[Hawkes, float]:
     """The likeliest Hawkes process and its penalised misfit. The search runs in coordinates that whiten the state."""
     state, context, _ = pieces.situation
-    kinds, total = pieces.counts.shape[1], pieces.counts.sum().clamp(min=1)
+    kinds = pieces.counts.shape[1]
+    total = pieces.counts.sum().clamp(min=1)
     hawkes = Hawkes(state.shape[-1], context.shape[-1], kinds)
     hawkes.rates.copy_(pieces.counts.sum(0).clamp(min=0.5) / pieces.weight.sum())
     design = torch.nn.functional.pad(state, (1, 0), value=1.0).flatten(0, 1)
     weighted = design * (pieces.weight.flatten()[:, None] * total / pieces.weight.sum()).sqrt()
     root = torch.linalg.cholesky(weighted.T.double() @ weighted.double() + RIDGE * torch.eye(design.shape[1]))
     share = (pieces.counts.sum(0).clamp(min=1) / total).sqrt()
-    whiten, start = torch.linalg.inv(root).T.float(), hawkes.weights.detach().clone()
+    whiten = torch.linalg.inv(root).T.float()
+    start = hawkes.weights.detach().clone()
     white = (design @ whiten).view(*state.shape[:2], -1)
     at_rest = (design @ start).view(*state.shape[:2], -1)
 

@@ -15,7 +15,8 @@ from latentdyn.readings import Channel
 from latentdyn.schema.schema import Schema
 
 Array = np.ndarray
-PIECES_PER_CYCLE, MOST_PIECES = 6, 64  # into which the integral between two events is cut
+PIECES_PER_CYCLE = 6  # into which the integral between two events is cut
+MOST_PIECES = 64
 WILDEST_MARK = 12.0  # in standard deviations
 
 
@@ -65,19 +66,20 @@ class History:
     @classmethod
     def of(cls, schema: Schema, records: Records, watch: Watch) -> "History":
         """The history of the records, whose events were watched for during the `watch`."""
-        count, time, channels = len(records.names), schema.plan.model_time(records.time), reading_channels(schema)
+        count = len(records.names)
+        time = schema.plan.model_time(records.time)
+        channels = reading_channels(schema)
         rows = [events.event_rows(records, kind, watch) for kind in schema.roles.events]
-        row, kind = np.concatenate(rows), np.repeat(np.arange(len(rows)), [len(part) for part in rows])
+        row = np.concatenate(rows)
+        kind = np.repeat(np.arange(len(rows)), [len(part) for part in rows])
         pairs = [
             np.append(np.arange(count), records.series[row]),
             np.append(schema.plan.model_time(watch.start), time[row]),
         ]
         (series, at), moment = np.unique(pairs, axis=1, return_inverse=True)
-        moment, counts, marks = (
-            moment.ravel()[count:],
-            np.zeros((len(at), len(rows))),
-            np.zeros((len(at), len(channels))),
-        )
+        moment = moment.ravel()[count:]
+        counts = np.zeros((len(at), len(rows)))
+        marks = np.zeros((len(at), len(channels)))
         np.add.at(counts, (moment, kind), 1)
         values = np.array([records.numbers(channel.name) for channel in channels]).reshape(-1, len(time)).T
         scaled = np.zeros_like(values)
@@ -134,10 +136,8 @@ class History:
 
         Pieces end at events, readings, changes of the inputs and any `cut`, and are short beside the known cycles.
         """
-        every, lists = (
-            np.arange(len(self.end)),
-            (self.moments, self.readings, SortedTimes(self.drive.offsets, self.drive.time)),
-        )
+        every = np.arange(len(self.end))
+        lists = (self.moments, self.readings, SortedTimes(self.drive.offsets, self.drive.time))
         series = np.concatenate([every, every, *(ragged.owners(times.offsets) for times in lists)])
         time = np.concatenate(
             [self.end, self.end if cut is None else np.full(len(every), cut), *(times.time for times in lists)]
@@ -148,7 +148,8 @@ class History:
         inside = np.flatnonzero(np.diff(series) == 0)
         length = np.diff(time)[inside]
         parts = np.ceil(length / self.longest_piece()).clip(1, MOST_PIECES).astype(int)
-        series, length = np.repeat(series[inside].astype(int), parts), np.repeat(length / parts, parts)
+        series = np.repeat(series[inside].astype(int), parts)
+        length = np.repeat(length / parts, parts)
         start = np.repeat(time[inside], parts) + length * ragged.ranges(np.zeros_like(parts), parts)
         moment = self.moments.first_after(series, start) - 1
         places, weights = np.polynomial.legendre.leggauss(count)

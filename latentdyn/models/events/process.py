@@ -106,7 +106,8 @@ class PointProcess:
 
     def after(self, history: History, moment: Array, time: Array) -> Array:
         """The intensity (moments, times, kinds) at times (moments, times) that follow each `moment`."""
-        states, result = self.scales.states(history), np.empty((*time.shape, history.counts.shape[1]))
+        states = self.scales.states(history)
+        result = np.empty((*time.shape, history.counts.shape[1]))
         size = max(MOST_NUMBERS // (time.shape[1] * self.scales.gains.size), 1)
         for part in (slice(first, first + size) for first in range(0, len(moment), size)):
             result[part] = np.exp(

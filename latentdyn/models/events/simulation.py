@@ -12,7 +12,8 @@ from latentdyn.models.events.process import PointProcess
 Array = np.ndarray
 CELLS = 32  # of a look ahead, within each of which the intensity is taken as constant
 LOOK_AHEAD = 5.0  # in mean times between events
-EXPLOSION, SPARE_EVENTS = 30, 2000  # a path may have so many times its usual events, and so many more
+EXPLOSION = 30  # a path may have so many times its usual events, and so many more
+SPARE_EVENTS = 2000
 
 
 class Stride(NamedTuple):
@@ -42,14 +43,16 @@ def strides(
 
     Readings stay as they were at the start, but for the marks of simulated events, which are those of training events.
     """
-    scales, rate, kinds = process.scales, float(process.background.rates.sum()), history.counts.shape[1]
+    scales = process.scales
+    rate = float(process.background.rates.sum())
+    kinds = history.counts.shape[1]
     moment = history.moment_before(series, np.nextafter(start, np.inf))
-    state, counts, last = (
-        scales.states(history)[moment],
-        history.counts[moment],
-        np.minimum(history.moments.time[moment], start),
-    )
-    now, look_ahead, events = start.copy(), min(LOOK_AHEAD / rate, 4 * history.longest_piece()), np.zeros(len(series))
+    state = scales.states(history)[moment]
+    counts = history.counts[moment]
+    last = np.minimum(history.moments.time[moment], start)
+    now = start.copy()
+    look_ahead = min(LOOK_AHEAD / rate, 4 * history.longest_piece())
+    events = np.zeros(len(series))
     examples = [np.flatnonzero(scales.marks[:, 0] == kind) for kind in range(kinds)]
     while len(live := np.flatnonzero(now < end)):
         first = (now - last + scales.finest)[live, None]
@@ -84,8 +87,10 @@ def strides(
 
 def _next_event(edges: Array, intensity: Array, rng: np.random.Generator) -> tuple[Array, Array]:
     """The time and the kind (paths,) of the first event in the cells; the kind is -1 if there is none."""
-    paths, total = np.arange(len(edges)), intensity.sum(2)
-    cumulative, wanted = (total * np.diff(edges)).cumsum(1), rng.standard_exponential(len(edges))
+    paths = np.arange(len(edges))
+    total = intensity.sum(2)
+    cumulative = (total * np.diff(edges)).cumsum(1)
+    wanted = rng.standard_exponential(len(edges))
     cell = (cumulative < wanted[:, None]).sum(1).clip(max=CELLS - 1)
     time = edges[paths, cell + 1] - (cumulative[paths, cell] - wanted) / total[paths, cell]
     kind = (intensity[paths, cell].cumsum(1) < (rng.random(len(edges)) * total[paths, cell])[:, None]).sum(1)

@@ -170,7 +170,9 @@ def run(code: Array, registers: Array) -> None:
     """Run the code on the `registers` (registers,) of one point."""
     for row in range(len(code)):
         operation = code[row, 0]
-        a, b, c = registers[code[row, 1]], registers[code[row, 2]], registers[code[row, 3]]
+        a = registers[code[row, 1]]
+        b = registers[code[row, 2]]
+        c = registers[code[row, 3]]
         if operation == Operation.MULTIPLY_ADD:  # Nearly all instructions are these two, which need no call.
             registers[code[row, 4]] = a * b + c
         elif operation == Operation.MULTIPLY:
@@ -184,7 +186,11 @@ def run_lanes(code: Array, registers: Array) -> None:
     """Run the code on the `registers` (registers, lanes) of many points, each instruction across all of them."""
     lanes = registers.shape[1]
     for row in range(len(code)):
-        operation, a, b, c, result = code[row, 0], code[row, 1], code[row, 2], code[row, 3], code[row, 4]
+        operation = code[row, 0]
+        a = code[row, 1]
+        b = code[row, 2]
+        c = code[row, 3]
+        result = code[row, 4]
         if operation == Operation.MULTIPLY_ADD:
             for lane in range(lanes):
                 registers[result, lane] = registers[a, lane] * registers[b, lane] + registers[c, lane]
@@ -216,9 +222,15 @@ def differentiate(code: Array, registers: Array, outputs: Array, adjoints: Array
             adjoints[output, register] = 0.0
         adjoints[output, outputs[output]] = 1.0
     for row in range(len(code) - 1, -1, -1):
-        operation, a, b, c, result = code[row, 0], code[row, 1], code[row, 2], code[row, 3], code[row, 4]
+        operation = code[row, 0]
+        a = code[row, 1]
+        b = code[row, 2]
+        c = code[row, 3]
+        result = code[row, 4]
         if operation == Operation.MULTIPLY_ADD:
-            by_a, by_b, by_c = registers[b], registers[a], 1.0
+            by_a = registers[b]
+            by_b = registers[a]
+            by_c = 1.0
         else:
             by_a, by_b, by_c = _derivatives(operation, registers[a], registers[b], registers[c], registers[result])
         for output in range(len(outputs)):

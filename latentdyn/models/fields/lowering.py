@@ -65,7 +65,8 @@ class Scope:
             case ast.UnaryOp():
                 return -self.node(tree.operand) if isinstance(tree.op, ast.USub) else self.node(tree.operand)
             case ast.BinOp():
-                left, right = self.node(tree.left), self.node(tree.right)
+                left = self.node(tree.left)
+                right = self.node(tree.right)
                 result = ARITHMETIC[type(tree.op)](left, right)
                 is_both = isinstance(tree.op, ast.Mult) and {left, right} <= self._truths
                 return self._as_truth(result) if is_both else result

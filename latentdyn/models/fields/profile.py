@@ -35,7 +35,8 @@ class Profile:
         """The ends of the interval. An open side gives the unknown's bound, or an infinity, and a warning."""
         if not 0 < level < 1:
             raise DataError(f"level must lie between 0 and 1, such as 0.95; got {level!r}")
-        lowest, target = self.misfit(self.best), float(special.ndtri((1 + level) / 2))
+        lowest = self.misfit(self.best)
+        target = float(special.ndtri((1 + level) / 2))
         return self._end(-1, lowest, target), self._end(1, lowest, target)
 
     def _end(self, side: int, lowest: float, target: float) -> float:
@@ -52,13 +53,15 @@ class Profile:
 
 def _crossing(rise: Callable[[float], float], distance: float, target: float, farthest: float) -> float | None:
     """The distance at which a `rise`, which is nearly proportional to it, reaches the target; None if it never does."""
-    excess, inside = functools.cache(lambda at: rise(at) - target if at else -target), 0.0
+    excess = functools.cache(lambda at: rise(at) - target if at else -target)
+    inside = 0.0
     try:
         while excess(distance) < 0:
             if distance >= farthest:
                 return None
             growth = min(1.1 * target / max(excess(distance) + target, 1e-9), 2.5)
-            inside, distance = distance, min(distance * growth, farthest)
+            inside = distance
+            distance = min(distance * growth, farthest)
         return optimize.brentq(excess, inside, distance, xtol=TOLERANCE * distance)
     except SolverError:
         return None

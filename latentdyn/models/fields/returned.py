@@ -40,10 +40,12 @@ def rates_of(text: Text, keys: Sequence[str]) -> dict[str, str]:
             raise AttributeError(f"{name!r} is too long to be written out; summary() has the equations")
         if name in text.named:
             meanings[name] = expression.replaced(part.tree, written_out)
-    rates, source = {}, str(text)
+    rates = {}
+    source = str(text)
     for key, (state, part) in zip(keys, text.rates.items()):
         rates[key] = rate = Rate(expression.spelled(expression.tidied(expression.replaced(part.tree, written_out))))
-        rate.state, rate.text = state, source
+        rate.state = state
+        rate.text = source
     return dict(rates)
 
 
@@ -96,7 +98,8 @@ def text_of(rates: Mapping[str, str]) -> str:
     """
     first = next((rate for rate in rates.values() if isinstance(rate, Rate)), None)
     origin = statements(first.text if first else "")
-    lines, edited = [], []
+    lines = []
+    edited = []
     for key, rate in rates.items():
         if isinstance(rate, Rate) and first and rate.text == first.text and rate.state in (key, identifier(str(key))):
             lines.append(f"d {rate.state}/dt = {expression.spelled(origin.rates[rate.state].tree)}")
@@ -132,14 +135,16 @@ def _with_parameters(rate: Expression, named: dict[str, Expression], new_names: 
     # A term's sign goes into its weight, as it does in a law's estimates.
     terms = []
     for sign, term in expression.terms(rate.tree):
-        known, leading = len(named), _first_factor(term)
+        known = len(named)
+        leading = _first_factor(term)
         new = expression.replaced(term, as_parameter)
         negated = isinstance(leading, ast.UnaryOp) and isinstance(leading.op, ast.USub)
         weight = leading.operand if negated else leading  # type: ignore[attr-defined]
         if isinstance(weight, ast.Constant) and isinstance(weight.value, float):
             name = list(named)[known]
             named[name] = Expression(rate.line, ast.Constant(weight.value * sign * (-1 if negated else 1)))
-            sign, new = 1, _with_first_factor(new, ast.Name(name))
+            sign = 1
+            new = _with_first_factor(new, ast.Name(name))
         terms.append((sign, new))
     return Expression(rate.line, expression.summed(terms))
 

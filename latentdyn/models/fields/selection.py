@@ -13,7 +13,8 @@ import numpy as np
 Array = np.ndarray
 Chosen = tuple[int, ...]  # the places of some terms in the library, in order
 Fit = TypeVar("Fit")
-EXPANSIONS, PATIENCE = 16, 3  # the most, and the most in a row without a better fit
+EXPANSIONS = 16  # the most, and the most in a row without a better fit
+PATIENCE = 3
 REACH = 4  # expansions, within which a search must come near its bar at the pace of the last two
 PROPOSALS = 4  # sets that are fitted after each expansion
 NEAR = 20.0  # in nats; a search that trails by less goes on
@@ -51,14 +52,17 @@ class Regression(NamedTuple):
         """The set from which no term can be added, dropped or swapped for the better, starting from `chosen`."""
         for _ in range(4 * most):
             inverse = np.linalg.inv(self.information[np.ix_(chosen, chosen)])
-            weights, loading, own = inverse @ self.pull[chosen], inverse @ self.information[chosen], np.diag(inverse)
+            weights = inverse @ self.pull[chosen]
+            loading = inverse @ self.information[chosen]
+            own = np.diag(inverse)
             left = self.pull - weights @ self.information[chosen]
             unexplained = np.diag(self.information) - (loading * self.information[chosen]).sum(0)
             # Row k is for the set without its k-th term, and the last row for the whole set. So are the columns.
             left = np.vstack([left + (weights / own)[:, None] * loading, left])
             unexplained = np.vstack([unexplained + loading**2 / own[:, None], unexplained])
             adding = self.prices - left**2 / (2 * unexplained.clip(min=1e-12))
-            adding[:, ~allowed], adding[:, chosen] = np.inf, np.inf
+            adding[:, ~allowed] = np.inf
+            adding[:, chosen] = np.inf
             adding[-1] = np.inf if len(chosen) >= most else adding[-1]
             dropping = np.append(weights**2 / (2 * own) - self.prices[chosen], 0)
             change = dropping[:, None] + np.column_stack([adding, np.zeros(len(adding))])
@@ -77,7 +81,9 @@ class TermSearch(Generic[Fit]):
     """
 
     def __init__(self, ranks: Array, prices: Array, equations: int) -> None:
-        self.ranks, self.prices, self.most = ranks, prices, MOST_TERMS * equations
+        self.ranks = ranks
+        self.prices = prices
+        self.most = MOST_TERMS * equations
         self.found: dict[Chosen, Scored[Fit]] = {}
         self.expanded: set[Chosen] = set()
 

@@ -132,7 +132,8 @@ class Tape:
         places = {variable: place for place, variable in enumerate(inputs)}
         registers = [0.0] * len(inputs)
         known: dict[tuple[float, ...], int] = {}  # by instruction or constant, the register of its result
-        code, used = [], []
+        code = []
+        used = []
         for node in _in_order(outputs):
             if node.operation is None and node.value is None:
                 used.append(places[node])

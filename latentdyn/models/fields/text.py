@@ -16,9 +16,11 @@ from latentdyn.models.fields import expression
 from latentdyn.models.fields.expression import NO_DELAYS, refusal
 from latentdyn.models.fields.lowering import value_of
 
-MOST_CHARACTERS, LONGEST_LINE = 100_000, 10_000
+MOST_CHARACTERS = 100_000
+LONGEST_LINE = 10_000
 BUILT_IN = ("t", "pi")
-AT_ZERO, AT_FIRST_ROW = "0", "start"  # the times at which a start may hold, as in x(0) and x(start)
+AT_ZERO = "0"  # the times at which a start may hold, as in x(0) and x(start)
+AT_FIRST_ROW = "start"
 RATE = re.compile(r"d\s*(\w+)\s*/\s*dt|(\w+)\s*'")
 START = re.compile(r"(\w+)\s*\(\s*(0|0\.0*|start)\s*\)")
 NAME = re.compile(r"\w+")
@@ -117,7 +119,8 @@ class Text:
 
     def columns_of(self, expressions: Iterable[Expression]) -> dict[str, int]:
         """The names that these read, at first hand or not, and the text does not define; each with a line."""
-        parts, own = list(expressions), {*self.rates, *self.parameters, *self.named, *BUILT_IN}
+        parts = list(expressions)
+        own = {*self.rates, *self.parameters, *self.named, *BUILT_IN}
         parts += self.needed(parts).values()
         return {name: part.line for part in reversed(parts) for name in part.names if name not in own}
 
@@ -179,7 +182,8 @@ class Text:
 
     def _check_delays(self, part: Expression) -> None:
         for call in expression.calls_at_a_time(part.tree):
-            name, lag = expression.called(call), Expression(part.line, _dead_time(part.line, call))
+            name = expression.called(call)
+            lag = Expression(part.line, _dead_time(part.line, call))
             if name in self.parameters or name in BUILT_IN:
                 raise expression.cannot_call(part.line, name)
             if name in self.rates or name in self.named:
@@ -216,12 +220,15 @@ def _add(found: Statements, line: int, statement: str) -> None:
         raise refusal(line, f"it passes the limit of {LONGEST_LINE:,} characters; give names to its parts")
     left, equals, right = (part.strip() for part in statement.partition("="))
     if equals and (match := RATE.fullmatch(left)):
-        name, group = match[1] or match[2], found.rates
+        name = match[1] or match[2]
+        group = found.rates
     elif equals and (match := START.fullmatch(left)):
-        name, group = match[1], found.starts
+        name = match[1]
+        group = found.starts
         found.at_zero.extend([name] if match[2] != AT_FIRST_ROW else [])
     elif equals and NAME.fullmatch(left):
-        name, group = left, found.named
+        name = left
+        group = found.named
     else:
         raise refusal(line, _why_unread(statement))
     if name in BUILT_IN + expression.LOGIC or not name.isidentifier():

@@ -48,7 +48,8 @@ class OnBackground:
         if local is None:
             raise ValueError("the batch was assembled without the background")
         features = local.features.astype(np.float32).clip(-WILDEST_FEATURE, WILDEST_FEATURE)
-        std, nearest = np.sqrt(local.variance + local.white), features[:, 1 + neighbours.NEAREST]
+        std = np.sqrt(local.variance + local.white)
+        nearest = features[:, 1 + neighbours.NEAREST]
         return Inputs(local.scores, (local.mean, std, nearest, features))
 
     def white_share(self, background: Background, local: Any, channel: Array, noise: Array) -> Array:

@@ -63,10 +63,13 @@ class _Nodes(NamedTuple):
 
     @classmethod
     def of(cls, route: Route, windows: Windows) -> "_Nodes":
-        legs, closed = np.arange(len(route.window)), np.flatnonzero(route.closed)
-        owner, end = np.append(legs, closed), legs.copy()
+        legs = np.arange(len(route.window))
+        closed = np.flatnonzero(route.closed)
+        owner = np.append(legs, closed)
+        end = legs.copy()
         end[closed] = len(legs) + np.arange(len(closed))
-        window, anchor = route.window[owner], np.append(route.anchor, route.anchor[closed] + 1)
+        window = route.window[owner]
+        anchor = np.append(route.anchor, route.anchor[closed] + 1)
         informed = np.flatnonzero((route.kind[owner] != Kind.AHEAD) & (anchor < windows.length[window] - 1))
         return cls(window, anchor, owner, end, informed)
 
@@ -95,7 +98,8 @@ class Assembler:
 
     def __call__(self, cut: Cut, local: Local | None = None) -> Assembled:
         """The background is run if the design or the route needs it, unless its `local` estimate is given."""
-        windows, route = cut.windows, find_route(cut, self.panel, self.schema.plan, self.design)
+        windows = cut.windows
+        route = find_route(cut, self.panel, self.schema.plan, self.design)
         values = self.panel.values[windows.rows]
         if windows.hidden is not None:
             values[windows.hidden] = np.nan
@@ -118,9 +122,11 @@ class Assembler:
 
     def _revisits(self, cut: Cut) -> Revisits:
         """The scored points of forecasts that fall on a row which the encoder reads."""
-        points, windows = cut.points, cut.windows
+        points = cut.points
+        windows = cut.windows
         point = np.flatnonzero((points.kind == Kind.AHEAD) & (cut.truth is not None and self._shoots))
-        window, place = points.window[point], windows.row_before(self.panel, points.window[point], points.time[point])
+        window = points.window[point]
+        place = windows.row_before(self.panel, points.window[point], points.time[point])
         read = self.panel.time[windows.rows[window, place]] == points.time[point]
         return Revisits(self._tensor(point[read]), self._tensor((window * windows.rows.shape[1] + place)[read]))
 
@@ -136,7 +142,8 @@ class Assembler:
         gaps = np.diff(knots)
         pushes = self.schema.drive.apply(self.panel.drive.averages(windows.series, knots)) * gaps[..., None]
         parts = [2 * np.tanh(scores / 2), context.reshape(count, width, -1), np.arcsinh(pushes)]
-        other, gaps = np.concatenate(parts, 2, dtype=np.float32), gaps.clip(max=1e4)
+        other = np.concatenate(parts, 2, dtype=np.float32)
+        gaps = gaps.clip(max=1e4)
         features = _features(values, other, np.arange(count), windows.length, False)
         before = Rows(*map(self._tensor, (features, gaps, nodes.window * width + nodes.anchor)))
 

@@ -43,7 +43,8 @@ def calibrated(
     judges = _judges(model.ensemble, trial) if trial.is_judged else []
     judged = [_judged(trial, judges, batch) for batch in trial.batches] if judges else []
     of_folds = list(_judged_on_folds(model.ensemble, members))
-    cells, tracks = [part.cells for part in judged], [part.tracks for part in [*judged, *of_folds]]
+    cells = [part.cells for part in judged]
+    tracks = [part.tracks for part in [*judged, *of_folds]]
     fitted = calibration.calibrated(training, cells, start, model.ensemble.design.basis.uses_background)
     if training.spec.calibrate and any(distributed.gather(bool(of_folds))):
         pooled = HeldOut.joined(distributed.joined_lists(part.cells for part in [*judged, *of_folds]))

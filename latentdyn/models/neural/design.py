@@ -65,7 +65,8 @@ class Design:
         So is the past of a driven system: it forgets its start, and training it backward spoils its forecasts. Beside
         the background the state matters less, and fewer draws of it do.
         """
-        schema, plan = training.schema, training.schema.plan
+        schema = training.schema
+        plan = training.schema.plan
         wide = len(schema.channels) > MANY_CHANNELS
         endless = plan.horizon / plan.unit / plan.step > MAX_STEPS / 2 and not schema.drive.scale
         return cls(

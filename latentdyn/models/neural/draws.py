@@ -80,7 +80,8 @@ class ByVariance(ByMoments):
 class ByPaths(ByMoments):
     """Every random path of an SDE stays a component of its own."""
 
-    mixture, step_cost = Scatter, 5.0
+    mixture = Scatter
+    step_cost = 5.0
 
     def components(self, components: int, draws: int) -> int:
         return draws
@@ -139,7 +140,9 @@ def faded(members: Sequence[Draws], trust: Array, assembled: Assembled, channels
     """The draws, handed over to the background as their `trust` (cells,) falls, and sooner where they fly apart."""
     if (trust == 1).all():
         return list(members)
-    (_, mean, variance), draws, unsure = of_background(assembled, channels), Draws.joined(members), trust < 1
+    (_, mean, variance) = of_background(assembled, channels)
+    draws = Draws.joined(members)
+    unsure = trust < 1
     location = np.where(unsure, np.nan_to_num(draws.location, nan=WILDEST).clip(-WILDEST, WILDEST), draws.location)
     weight = np.where(unsure, np.nan_to_num(draws.weight, nan=1 / draws.weight.shape[1]), draws.weight)
     astray = np.maximum((weight * (location - mean) ** 2).sum(1).mean(0) / variance[0, 0] - 2, 0)
@@ -158,7 +161,8 @@ def widened(members: Sequence[Draws], factor: Array) -> Draws:
     therefore taken out of the widening, and shows only where it is the larger.
     """
     centres = np.array([member.centre().mean(0, keepdims=True) for member in members])
-    centre, draws = np.repeat(centres, [len(member.weight) for member in members], 0), Draws.joined(members)
+    centre = np.repeat(centres, [len(member.weight) for member in members], 0)
+    draws = Draws.joined(members)
     variance = np.maximum(factor**2 * draws.variance - centre.var(0), np.minimum(factor**2, 1) * draws.variance)
     return Draws(draws.weight, centre + factor * (draws.location - centre), variance)
 
@@ -172,7 +176,8 @@ def limited(draws: Draws, assembled: Assembled, channels: Sequence[Channel], wid
     limit = np.array([widest if channel.explosive else np.inf for channel in channels])[assembled.cut.channel]
     if np.isinf(limit).all():
         return draws
-    (weight, location, variance), centre = draws, draws.centre().mean(0)
+    (weight, location, variance) = draws
+    centre = draws.centre().mean(0)
     local = None if assembled.batch.cells.baseline is None else assembled.background()
     reference = 1.0 if local is None else np.maximum(local.variance + local.white, 1)
     spread = (weight * ((location - centre) ** 2 + variance)).mean(0) / (weight.mean(0) + 1e-30)

@@ -88,14 +88,17 @@ class Ensemble:
 
     def assembler(self, panel: Panel) -> Assembler:
         """What makes this ensemble's batches of the `panel`."""
-        solver, like = self.solver or self.design.solver(self.schema.plan), next(self.members[0].parameters())
+        solver = self.solver or self.design.solver(self.schema.plan)
+        like = next(self.members[0].parameters())
         return Assembler(self.schema, self.background, self.design, solver, panel, like)
 
     def mixtures(
         self, panel: Panel, assembled: Assembled, noises: Sequence[Array], seed: int = 0, without_data: bool = False
     ) -> Uncalibrated:
         """Each member's mixture of each cell for each of its latent draws `noises` (draws, size)."""
-        route, cut, members = assembled.route, assembled.cut, []
+        route = assembled.route
+        cut = assembled.cut
+        members = []
         series = cut.windows.series[route.window]
         from_prior = without_data or (self.prior is not None and self.prior.serves_given_series)
         new = panel.unread[series][route.leg[cut.point]] & from_prior
@@ -115,8 +118,11 @@ class Ensemble:
 
     def calibrated(self, assembled: Assembled, mixtures: Uncalibrated) -> Draws:
         """The draws of all members, with the spread that the calibration gives them."""
-        route, cut, channels = assembled.route, assembled.cut, self.schema.channels
-        distance, in_gap = route.distance[cut.point], route.closed[route.leg][cut.point]
+        route = assembled.route
+        cut = assembled.cut
+        channels = self.schema.channels
+        distance = route.distance[cut.point]
+        in_gap = route.closed[route.leg][cut.point]
         if self.calibration.by_channel:
             distance = np.where(in_gap, assembled.background().distance, distance)
         factor = self.calibration.factor(distance, in_gap)
@@ -131,7 +137,8 @@ class Ensemble:
 
     def pooled(self, assembled: Assembled, drawn: Draws) -> Predicted:
         """The distribution (components, cells) that the draws stand for."""
-        channel, stretch = assembled.cut.channel, draws.stretches(self.schema.channels)
+        channel = assembled.cut.channel
+        stretch = draws.stretches(self.schema.channels)
         weight, location, between, noise = self.pooling.pooled(
             drawn, stretch[channel], self.pooling.between_share(self.degrees())[channel]
         )
@@ -201,7 +208,8 @@ class Ensemble:
         self, panel: Panel, answers: Answers, time: Array, count: int, job: Callable[[Assembled], Array], out: Array
     ) -> Array:
         """Add the weighted results (..., cells) of a `job` of `count` draws to `out` (..., queries, columns)."""
-        assemble, evaluations = self.assembler(panel), []
+        assemble = self.assembler(panel)
+        evaluations = []
 
         def checked(cut: Cut) -> Array:
             result = job(assembled := assemble(cut))

@@ -14,7 +14,8 @@ def with_exact_times(cut: Cut, panel: Panel, width: float, rng: np.random.Genera
 
     So the integral is unbiased, and a model cannot learn to dip its intensity at fixed nodes.
     """
-    truth, asked = cut.scored(), []
+    truth = cut.scored()
+    asked = []
     for channel, events in panel.events.items():
         cell = np.flatnonzero(cut.channel == channel)
         window, anchor, kind, end = (part[cut.point[cell]] for part in cut.points)
@@ -34,5 +35,6 @@ def with_exact_times(cut: Cut, panel: Panel, width: float, rng: np.random.Genera
     others = np.flatnonzero(~np.isin(cut.channel, list(panel.events)))
     exact = Observed.blank(np.ones(len(time)))._replace(value=count, quadrature=quadrature)
     observed = Observed(*map(np.append, truth.observed.where(others), exact))
-    point, old = np.append(cut.point[others], len(cut.points.time) + np.arange(len(time))), np.append(others, cell)
+    point = np.append(cut.point[others], len(cut.points.time) + np.arange(len(time)))
+    old = np.append(others, cell)
     return Cut(cut.windows, points, point, cut.channel[old], Truth(truth.row[old], observed))

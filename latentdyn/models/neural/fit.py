@@ -32,7 +32,8 @@ FURTHER_RATE = 5e-3  # for a model that is already trained
 LONGEST_SIDE = 320  # of the matrices that the optimiser preconditions
 VALIDATION_DRAWS = 8  # how many times fewer draws a check takes
 LUCKY_ROWS = 6  # the best of many states scores better by chance, as if so many held-out rows had no error
-MANY_ROWS, MOST_EFFORT = 25_000, 4.0  # more rows take longer to go through, and make small gains certain
+MANY_ROWS = 25_000  # more rows take longer to go through, and make small gains certain
+MOST_EFFORT = 4.0
 LONG_TRAINING = 0.3  # of the limit on steps; half of the members are enough if together they gain for so long
 THOROUGH = 6  # times the steps that a run may take, and the patience that it has
 SLOW_START = 100  # steps in which bare dynamics often stall, so that their gain says little of what is to come
@@ -43,7 +44,8 @@ class Networks(Candidate):
 
     def __init__(self, training: Training, basis: Basis, start: Model | None = None) -> None:
         super().__init__(training, start)
-        self.variant, self.earlier = variant_of(training.spec), start and start.part(NeuralModel)
+        self.variant = variant_of(training.spec)
+        self.earlier = start and start.part(NeuralModel)
         if self.earlier:
             self.design = dataclasses.replace(self.earlier.ensemble.design, basis=basis)
         else:
@@ -86,7 +88,9 @@ class Networks(Candidate):
             self.runs.append(Run(predictor.members[0], member, self._schedule(member), (training.spec.seed, number)))
 
     def _schedule(self, objective: Member) -> Schedule:
-        spec, panel, basis = self.training.spec, self.training.panel, self.design.basis
+        spec = self.training.spec
+        panel = self.training.panel
+        basis = self.design.basis
         rate = basis.long_rate if sampling.runs_long(panel, self.training.schema.plan) else basis.rate
         rate = FURTHER_RATE if self.earlier else rate
         if spec.steps:
@@ -103,7 +107,8 @@ class Networks(Candidate):
         if self.trial is None:
             trial = self._new_trial()
             trial.score_start()
-            self.trial, self._losses = trial, None
+            self.trial = trial
+            self._losses = None
             return
         try:
             loop.train([self.trial], self.training.progress, label="choose", until=[self.trial.next_stop()])
@@ -139,7 +144,9 @@ class Networks(Candidate):
         return self.training.trial_distance < (NEAR if self.design.basis.uses_background else ALIKE)
 
     def complete(self) -> None:
-        training, spec, design = self.training, self.training.spec, self.design
+        training = self.training
+        spec = self.training.spec
+        design = self.design
         logger.info("%s; %s", training.schema.plan, design)
         if checkpoint := training.checkpoint_file():
             checkpoint.choice = self.name
@@ -176,9 +183,11 @@ class Networks(Candidate):
         if not runs[0].has_result:
             raise KeyboardInterrupt
         if self.trial in runs and not self._trial_suits:  # Ctrl-C came before any other member.
-            training, base = self.training.trial, trial_structural(self.training, self.start)
+            training = self.training.trial
+            base = trial_structural(self.training, self.start)
         else:
-            training, base = self.training, structural_of(self.training, self.start)
+            training = self.training
+            base = structural_of(self.training, self.start)
         design = dataclasses.replace(self.design, members=len(runs))
         ensemble = self._ensemble([self._served(run, base) for run in runs], fixed_noise(design), design, base)
         model = NeuralModel(schema=training.schema, variant=self.variant, ensemble=ensemble)

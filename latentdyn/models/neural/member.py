@@ -29,19 +29,23 @@ class Member:
     """
 
     def __init__(self, training: Training, variant: Variant, predictor: Ensemble, fold: int) -> None:
-        panel, read = training.panel, ~np.isnan(training.panel.values).all(1)
+        panel = training.panel
+        read = ~np.isnan(training.panel.values).all(1)
         unheld = read & ~training.rows_of(fold)
         scored = np.flatnonzero(unheld if unheld.sum() > 1 else read)
-        self.variant, self.predictor = variant, predictor
+        self.variant = variant
+        self.predictor = predictor
         self.sampler = variant.sampler(panel, training.schema.plan, predictor.design, scored)
-        self.assemble, self.validation = predictor.assembler(panel), variant.validation(training, fold)
+        self.assemble = predictor.assembler(panel)
+        self.validation = variant.validation(training, fold)
         estimates = estimates_of(predictor.background, predictor.schema, self.validation)
         self.batches = list(map(self.assemble, self.validation.cuts, estimates))
         self.evaluations = Evaluations()
 
     def loss(self, member: LatentModel, step: int, rng: np.random.Generator) -> Tensor:
         """The loss on a new cut."""
-        cut, schema = self.sampler.at_step(step)(rng), self.predictor.schema
+        cut = self.sampler.at_step(step)(rng)
+        schema = self.predictor.schema
         if not len(cut.point):
             return member.likelihood.log_degrees[:0].sum()
         if schema.bin_width:
@@ -92,7 +96,8 @@ class Trial(Member):
         self._half[cells.row] = self.validation.blocks(cells) % 2
         for half, state in enumerate(self.best.states):
             if (loss := float(by_block[half::2].sum())) <= self.best.lowest[half]:
-                self.best.lowest[half], self._cells[half] = loss, cells
+                self.best.lowest[half] = loss
+                self._cells[half] = cells
                 state.load_state_dict(member.state_dict())
         return float(by_block.sum())
 

@@ -125,18 +125,18 @@ class NeuralModel(Model):
         return _LatentField(self)
 
     def held_out(self, validation: Validation) -> HeldOut:
-        ensemble, panel = self.ensemble, validation.panel
+        ensemble = self.ensemble
+        panel = validation.panel
         estimates = estimates_of(ensemble.background, self.schema, validation)
         batches = map(ensemble.assembler(panel), validation.cuts, estimates)
         return HeldOut.joined([ensemble.held_out(panel, batch) for batch in batches])
 
     @classmethod
     def restored(cls, state: dict[str, Any], arrays: codec.Arrays, schema: Schema, spec: Spec) -> Model:
-        variant, saved = variant_of(spec), state["ensemble"]
-        design, background = (
-            codec.decode(Design, saved["design"], arrays),
-            codec.decode(Background, saved["background"], arrays),
-        )
+        variant = variant_of(spec)
+        saved = state["ensemble"]
+        design = codec.decode(Design, saved["design"], arrays)
+        background = codec.decode(Background, saved["background"], arrays)
         Structural(schema=schema, background=background, reach=design.reach)  # This checks its sizes.
         members = [  # One at a time, so that a false claim takes little memory.
             codec.with_weights(
@@ -171,13 +171,15 @@ class Encoded(Posterior):
         return self._allowance.marginals(query)
 
     def _predicted(self, query: Query) -> Predicted:
-        predicted, trajectory = self._ensemble.predicted(self.panel, query), self.model.trajectory
+        predicted = self._ensemble.predicted(self.panel, query)
+        trajectory = self.model.trajectory
         if trajectory is not None and query.origin is None:
             predicted = self._recentred(trajectory, query, predicted)
         return predicted
 
     def paths(self, query: Query, sampling: Sampling) -> Paths:
-        model, drawn = self.model, self._ensemble.drawn(self.panel, query, sampling)
+        model = self.model
+        drawn = self._ensemble.drawn(self.panel, query, sampling)
         if model.trajectory is not None:
             anchored = self._ensemble.predicted(self.panel, query)
             moved = self._recentred(model.trajectory, query, anchored).centre() - anchored.centre()
@@ -187,7 +189,8 @@ class Encoded(Posterior):
 
     def states(self, query: Query) -> Array:
         """Those of the first member."""
-        model, first = self.model, dataclasses.replace(self._ensemble, members=self._ensemble.members[:1])
+        model = self.model
+        first = dataclasses.replace(self._ensemble, members=self._ensemble.members[:1])
         units = model.variant.states(model.schema, first.design)
         if model.trajectory is None:
             return units.centre + units.scale * first.states(self.panel, query)
@@ -228,7 +231,8 @@ class _LatentField(FittedField):
         usual, spread = model.schema.drive_units()
         super().__init__(len(model.state_names), usual)
         self.members: Any = nn.ModuleList(model.ensemble.members)
-        self.start_time, self.time_scale = model.schema.start_time, model.schema.time_scale
+        self.start_time = model.schema.start_time
+        self.time_scale = model.schema.time_scale
         is_rate = np.isin(model.schema.drive_names, model.schema.roles.impulses)
         self.spread = np.where(is_rate, model.schema.time_unit, 1.0) * spread
         self.units = model.variant.states(model.schema, model.ensemble.design)

@@ -68,7 +68,9 @@ def step_error(member: LatentModel, assembled: Assembled, decoded: Decoded) -> T
 
     Without it, bare dynamics learn to lean on the solver's errors, and no other solver would find the same path.
     """
-    legs, places, states = assembled.batch.legs, assembled.batch.points.places, decoded.states[0].detach()
+    legs = assembled.batch.legs
+    places = assembled.batch.points.places
+    states = decoded.states[0].detach()
     if legs.solver != ONE_RK4_STEP or assembled.batch.cells.baseline is not None or len(states) < 2:
         return 0.0
     probes = torch.arange(0, len(states), 1 + len(states) // STEP_PROBES, device=states.device).repeat(2)

@@ -52,7 +52,9 @@ def trusted_reach(design: Design, kind: Array, gap: Array) -> Array:
 
 def find_route(cut: Cut, panel: Panel, plan: Plan, design: Design) -> Route:
     """Points that share a window, an anchor and a kind share a leg."""
-    rows, width, points = cut.windows.rows, cut.windows.rows.shape[1], cut.points
+    rows = cut.windows.rows
+    width = cut.windows.rows.shape[1]
+    points = cut.points
     keys, leg = np.unique((points.window * width + points.anchor) * len(Kind) + points.kind, return_inverse=True)
     place, kind = np.divmod(keys, len(Kind))
     window, anchor = np.divmod(place, width)
@@ -61,29 +63,32 @@ def find_route(cut: Cut, panel: Panel, plan: Plan, design: Design) -> Route:
     closed = (gap > 0) & (gap <= design.reach.longest_gap)
 
     # A closed leg runs to the next reading, and an open one to the first whole step past its last point.
-    lead, trusted, fading = (
-        np.abs(points.time - start[leg]),
-        trusted_reach(design, kind, gap)[leg],
-        design.fading * plan.lead,
-    )
+    lead = np.abs(points.time - start[leg])
+    trusted = trusted_reach(design, kind, gap)[leg]
+    fading = design.fading * plan.lead
     reach = np.minimum(lead, trusted + fading)
     trust = (1 - ((reach - trusted).clip(min=0) / fading) ** 2) ** 2
-    progress, span = lead / np.where(closed, gap, np.inf)[leg], np.zeros(len(keys))
+    progress = lead / np.where(closed, gap, np.inf)[leg]
+    span = np.zeros(len(keys))
     np.maximum.at(span, leg, reach)
     span = np.where(closed, gap, plan.step * (np.floor(span / plan.step) + 1))
 
     # Longest first, which lets the compiled solver drop legs as they end.
     order = np.argsort(-np.ceil(span / plan.step - SLIVER), kind="stable")
     window, anchor, kind, start = (part[order] for part in (window, anchor, kind, start))
-    closed, span = closed[order], span[order]
-    leg, sign = np.argsort(order)[leg], np.where(kind == Kind.BEHIND, -1.0, 1.0)
+    closed = closed[order]
+    span = span[order]
+    leg = np.argsort(order)[leg]
+    sign = np.where(kind == Kind.BEHIND, -1.0, 1.0)
     offsets, counts = _offsets(panel, cut.windows.series[window], start, span * sign, plan.step)
     knots = start[:, None] + sign[:, None] * offsets
 
     first = leg * offsets.shape[1]
     after = ragged.first_after(offsets.ravel(), first + 1, first + counts[leg], reach)
-    left, right = offsets.ravel()[after - 1], offsets.ravel()[after]
-    step, fraction = after - 1 - first, (reach - left) / (right - left)
+    left = offsets.ravel()[after - 1]
+    right = offsets.ravel()[after]
+    step = after - 1 - first
+    fraction = (reach - left) / (right - left)
     return Route(window, anchor, kind, closed, knots, leg, step, fraction, progress, lead * (1 - progress), trust)
 
 
@@ -109,7 +114,8 @@ def _merge(
         while True:
             knot = whole * step
             if jump < high[leg] and jumps[jump] - start[leg] < knot - sliver:
-                knot, jump = jumps[jump] - start[leg], jump + 1
+                knot = jumps[jump] - start[leg]
+                jump = jump + 1
             else:
                 whole += 1
             if knot > span[leg] - sliver / 2:

@@ -23,13 +23,15 @@ from latentdyn.training import distributed
 
 Array = np.ndarray
 logger = logging.getLogger("latentdyn")
-CHECKED_WINDOWS, HIDDEN_EVERY = 48, 4
+CHECKED_WINDOWS = 48
+HIDDEN_EVERY = 4
 SMOOTH_ALLOWANCE = 1.02  # one path may fill hidden readings this much worse than the anchors do
 
 
 def with_solutions(model: NeuralModel, records: Records, panel: Panel) -> NeuralModel:
     """A model of bare dynamics with its prior, and with its trajectory if one solution explains a window."""
-    ensemble, trajectory = model.ensemble, None
+    ensemble = model.ensemble
+    trajectory = None
     if ensemble.design.basis.uses_background or model.schema.roles.events:
         return model
     if model.variant.deterministic:
@@ -43,7 +45,8 @@ def with_solutions(model: NeuralModel, records: Records, panel: Panel) -> Neural
 
 def _prior(ensemble: Ensemble, trajectory: Trajectory | None, starts: Panel) -> Prior:
     series = np.flatnonzero(~starts.unread)
-    time, ends = starts.time[starts.offsets[series]], starts.time[starts.last_rows(series)]
+    time = starts.time[starts.offsets[series]]
+    ends = starts.time[starts.last_rows(series)]
     states = (
         trajectory.solved(ensemble, starts, series, time).states
         if trajectory
@@ -63,7 +66,8 @@ def _windows(ensemble: Ensemble, records: Records, panel: Panel, count: int) -> 
 
     Windows of a long series overlap. Each series' first is always among the candidates.
     """
-    width, roles = ensemble.schema.plan.window, ensemble.schema.roles
+    width = ensemble.schema.plan.window
+    roles = ensemble.schema.roles
     place = np.arange(len(panel.time)) - panel.offsets[panel.series]
     fits = np.arange(len(place)) + width <= panel.offsets[panel.series + 1]
     few = len(panel.offsets) <= CHECKED_WINDOWS // 2
@@ -89,7 +93,8 @@ def _trajectory(ensemble: Ensemble, windows: Records) -> Trajectory | None:
     seen = schema.panel(
         windows.without(schema.roles.targets, np.isin(np.arange(len(windows.time)), whole.source[rows]))
     )
-    series, time = whole.series[rows], whole.time[rows]
+    series = whole.series[rows]
+    time = whole.time[rows]
     anchored = np.abs(ensemble.predicted(seen, Query(series, time)).centre() - whole.values[rows])
     refined = np.abs(Trajectory(_scatter(anchored)).solved(ensemble, seen, series, time).location - whole.values[rows])
     logger.info("error at hidden readings: anchors %.4f, one path %.4f", np.nanmean(anchored), np.nanmean(refined))
@@ -104,7 +109,8 @@ def _scatter(errors: Array) -> list[float]:
 
 def gap_cells(model: NeuralModel, records: Records, validation: Validation) -> list[HeldOut]:
     """The rows that each of the first cuts hid in gaps, as the model predicts them along its trajectory."""
-    panel, parts = validation.panel, []
+    panel = validation.panel
+    parts = []
     for cut in validation.cuts[:2]:
         rows = np.unique(cut.scored().row[cut.points.kind[cut.point] == Kind.BETWEEN])
         rows = rows[rows < panel.last_rows(panel.series[rows])]
@@ -113,17 +119,14 @@ def gap_cells(model: NeuralModel, records: Records, validation: Validation) -> l
         seen = model.schema.panel(
             records.without(model.schema.roles.targets, np.isin(np.arange(len(records.time)), panel.source[rows]))
         )
-        series, time = panel.series[rows], panel.time[rows]
+        series = panel.series[rows]
+        time = panel.time[rows]
         after = seen.first_after(series, time)
-        left, right = (
-            time - seen.time[np.maximum(after - 1, seen.offsets[series])],
-            seen.time[np.minimum(after, seen.last_rows(series))] - time,
-        )
+        left = time - seen.time[np.maximum(after - 1, seen.offsets[series])]
+        right = seen.time[np.minimum(after, seen.last_rows(series))] - time
         place, channel = np.nonzero(~np.isnan(panel.values[rows]))
-        predicted, everywhere = (
-            np.array(model.condition(seen, model.ensemble.solver).marginals(Query(series, time))),
-            np.ones(len(place), bool),
-        )
+        predicted = np.array(model.condition(seen, model.ensemble.solver).marginals(Query(series, time)))
+        everywhere = np.ones(len(place), bool)
         distance = np.abs(left * right) / (np.abs(left) + np.abs(right) + 1e-12)
         observed = np.array(panel.observed(rows[place], channel))
         kinds = model.schema.channels, model.degrees().tolist(), model.mixture

@@ -61,29 +61,35 @@ class Trajectory:
             return anchored
         owners, owner = np.unique(series[inside], return_inverse=True)
         last = panel.last_rows(owners)
-        ends, first = panel.time[last], np.maximum(last + 1 - ensemble.schema.plan.window, panel.offsets[owners])
+        ends = panel.time[last]
+        first = np.maximum(last + 1 - ensemble.schema.plan.window, panel.offsets[owners])
         path = self.solved(ensemble, panel, np.append(series[inside], owners), np.append(time[inside], ends))
         miss = ensemble.predicted(panel, Query(owners, ends)).centre() - path.location[len(inside) :]
         handover = self.handover * (ends - panel.time[first])[owner] + 1e-9
         nearness = (1 - (ends[owner] - time[inside]) / handover).clip(0, 1)[:, None] ** 2
         wanted = path.location[: len(inside)] + nearness * miss[owner]
-        trust, centre = path.trust[: len(inside), None], anchored.centre()[inside]
+        trust = path.trust[: len(inside), None]
+        centre = anchored.centre()[inside]
         offsets = anchored.location[:, inside] - centre
         kept = 1 - trust * (1 - nearness)  # The components close up, so that the median is smooth too.
-        location, variance = anchored.location.copy(), anchored.variance.copy()
+        location = anchored.location.copy()
+        variance = anchored.variance.copy()
         location[:, inside] = centre + trust * (wanted - centre) + kept * offsets
         variance[:, inside] += (1 - kept**2) * offsets**2
         return anchored._replace(location=location, variance=variance)
 
     def solved(self, ensemble: Ensemble, panel: Panel, series: Array, time: Array) -> Solved:
         """The refined path of each member at the queries."""
-        channels, size = len(ensemble.schema.channels), ensemble.design.latent
+        channels = len(ensemble.schema.channels)
+        size = ensemble.design.latent
 
         @torch.no_grad()
         def job(asked: Assembled) -> Array:
             readings = ensemble.assembler(panel)(_all_readings(panel, asked.cut.windows))
             leg = asked.tensor(np.argsort(readings.route.window)[asked.route.window])
-            locations, states, misses = [], [], []
+            locations = []
+            states = []
+            misses = []
             for member in ensemble.members:
                 start, miss = self._refined(member, readings)
                 decoded = member.decode(asked.batch, start[leg][None], None)
@@ -106,10 +112,12 @@ class Trajectory:
 
         A step that makes a leg worse is taken back, and the next is half as long.
         """
-        batch, observed = readings.batch, readings.observed()
+        batch = readings.batch
+        observed = readings.observed()
         noise = readings.tensor(np.array(self.scatter)[readings.cut.channel])
         guess, log_std = member.posterior(batch)[:2]
-        precision, leg = (-2 * log_std).exp(), batch.points.places.path[batch.cells.point]
+        precision = (-2 * log_std).exp()
+        leg = batch.points.places.path[batch.cells.point]
         nudges = self.nudge * torch.cat([torch.zeros_like(guess[:1]), torch.eye(guess.shape[1]).to(guess)])[:, None]
 
         counted = (member.likelihood.stretch[batch.cells.channel] != 0) | (observed.censoring != 0)
@@ -117,14 +125,17 @@ class Trajectory:
         def by_leg(values: Tensor) -> Tensor:
             return values.new_zeros(len(guess), *values.shape[1:]).index_add(0, leg, values)
 
-        best, step, lowest = guess, torch.zeros_like(guess), torch.full_like(guess[:, 0], torch.inf)
+        best = guess
+        step = torch.zeros_like(guess)
+        lowest = torch.full_like(guess[:, 0], torch.inf)
         miss = torch.full_like(lowest, self.distrusted)
         for _ in range(self.iterations):
             state = best + step
             locations = member.decode(batch, state + nudges, None).centre()
             local = member.likelihood.quadratic(observed, batch.cells.channel, locations[0], noise)
             cost = by_leg(local.misfit) + 0.5 * (precision * (state - guess) ** 2).sum(1)
-            slopes, better = ((locations[1:] - locations[0]) / self.nudge).T.double(), cost < lowest
+            slopes = ((locations[1:] - locations[0]) / self.nudge).T.double()
+            better = cost < lowest
             gradient = by_leg(local.slope[:, None] * slopes) + precision * (state - guess)
             hessian = (
                 by_leg(local.curvature[:, None, None] * slopes[:, :, None] * slopes[:, None]) + precision.diag_embed()
@@ -133,7 +144,8 @@ class Trajectory:
             residual = torch.where(
                 counted, local.slope * (local.curvature + 1e-9).rsqrt(), (observed.value - locations[0]) / noise
             ).abs()
-            best, lowest = torch.where(better[:, None], state, best), torch.where(better, cost, lowest)
+            best = torch.where(better[:, None], state, best)
+            lowest = torch.where(better, cost, lowest)
             miss = torch.where(better, by_leg(residual) / by_leg(torch.ones_like(residual)).clamp(min=1), miss)
             step = torch.where(better[:, None], newton, step / 2)
         return best, miss

@@ -58,8 +58,10 @@ def part_names(background: Background, plan: Plan, dated: bool) -> list[str]:
 
 def parts(background: Background, plan: Plan, dated: bool, sequences: Sequences, requests: Requests) -> Array:
     """The expected value (parts, cells) of each of the `part_names`."""
-    names, (_, rows, channels) = part_names(background, plan, dated), sequences.value.shape
-    result, turns = np.zeros((len(names), len(requests.time))), plan.turns(requests.time)
+    names = part_names(background, plan, dated)
+    (_, rows, channels) = sequences.value.shape
+    result = np.zeros((len(names), len(requests.time)))
+    turns = plan.turns(requests.time)
     for number, period in enumerate(plan.periods):
         if (name := period_name(plan, period, dated)) in names:
             shapes = background.shapes[:, [number]]
@@ -86,7 +88,8 @@ def noise(process: Process, gap: float) -> float:
 
 def amplitudes(background: Background, plan: Plan, dated: bool, channel: int) -> dict[str, float]:
     """By cycle, half of its usual range from trough to peak. Cycles that are too small to notice are left out."""
-    process, variances = background.marginals[channel], dict[str | None, float]()
+    process = background.marginals[channel]
+    variances = dict[str | None, float]()
     for part, owner in zip(process.components, _owners(process, plan, dated)):
         if part.kind == "cycle" and part.name != CYCLE and part.time < LEAST_COHERENCE * part.period:
             owner = None  # A season that forgets its phase so soon is only more noise.
@@ -96,7 +99,8 @@ def amplitudes(background: Background, plan: Plan, dated: bool, channel: int) ->
     for period, shape in zip(plan.periods, background.shapes[channel]):
         wandering = sum(part.unforeseen(period) * part.covariance.item() for part in trend)
         scatter = math.sqrt(variances.get(None, 0.0) + process.noise.item() + wandering)
-        name, fixed = period_name(plan, period, dated), float(np.ptp(shape)) / 2
+        name = period_name(plan, period, dated)
+        fixed = float(np.ptp(shape)) / 2
         if fixed > LEAST_AMPLITUDE * scatter:
             sizes[name] = fixed
         elif sizes.get(name, 0.0) <= scatter:  # Drifting harmonics take up some of any wandering.
@@ -125,7 +129,8 @@ def informants(background: Background, plan: Plan) -> list[list[int]]:
 
 def state_names(background: Background, schema: Schema) -> list[str]:
     """A name for each state of each group's process, such as "level: trend slope"."""
-    names, plan = [], schema.plan
+    names = []
+    plan = schema.plan
     for members, process in background.groups:
         for number, side, member in process.states:
             part = process.components[number]

@@ -46,9 +46,11 @@ class BlendedBackground(Background):
             windows.condition(groups, sequences, requests) for groups in (self.coupled, self._members_alone)
         )
         share = ((together.variance + together.white) / (alone.variance + alone.white)).clip(1e-6, 1)
-        residual, total = separate.mean - separate.features[:, 0], separate.variance + separate.white
+        residual = separate.mean - separate.features[:, 0]
+        total = separate.variance + separate.white
         moved = together.mean + share**2 * (residual - alone.mean) - residual
         narrowed = share * (share + (1 - share) * (alone.variance + alone.white) / total)
         features = np.column_stack([separate.features, -0.5 * np.log(share), moved / np.sqrt(total)])
-        variance, white = narrowed * separate.variance, narrowed * separate.white
+        variance = narrowed * separate.variance
+        white = narrowed * separate.white
         return separate._replace(mean=separate.mean + moved, variance=variance, white=white, features=features)

@@ -60,20 +60,27 @@ class Dependence:
         self, background: Background, schema: Schema, panel: Panel, query: Query, drawn: Predicted, sampling: Sampling
     ) -> Array:
         """The `Paths.levels` of the paths that were `drawn`."""
-        series, time, count, rng = query.series, query.time, sampling.paths, sampling.rng
-        white, lead = drawn.white_share() * sampling.noise, schema.plan.lead
+        series = query.series
+        time = query.time
+        count = sampling.paths
+        rng = sampling.rng
+        white = drawn.white_share() * sampling.noise
+        lead = schema.plan.lead
         result = white_noise(query, (count, *white.shape), rng)
-        correlation, order = background.correlation(lead), np.argsort(series, kind="stable")
+        correlation = background.correlation(lead)
+        order = np.argsort(series, kind="stable")
         calm = Process((Component("calm", "smooth", self.calm_leads * lead, np.eye(1)),), np.zeros(1))
         scale_at = _tabulated(lambda score: np.sqrt(self.degrees / special.chdtri(self.degrees, special.ndtr(score))))
         level_at = _tabulated(lambda squashed: special.stdtr(self.degrees, np.sinh(squashed)))
         for queries in np.split(order, np.flatnonzero(np.diff(series[order])) + 1):
-            number, at = series[queries[0]], time[queries]
+            number = series[queries[0]]
+            at = time[queries]
             sequences = _surroundings(background, schema, panel, number, at)
             ahead = np.flatnonzero((at > panel.time[panel.offsets[number + 1] - 1]) & ~panel.unread[number])
             for group in background.joint:
                 cells = np.ix_(queries, group.channels)
-                signal, share = _background_errors(background, group, sequences, at, count, rng), white[cells]
+                signal = _background_errors(background, group, sequences, at, count, rng)
+                share = white[cells]
                 if len(ahead) and self.rough + self.smooth:
                     extra = Process(
                         self.components(lead, correlation[np.ix_(group.channels, group.channels)]), group.process.noise

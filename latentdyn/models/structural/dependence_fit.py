@@ -17,8 +17,11 @@ from latentdyn.models.structural.process import Background
 from latentdyn.statespace import Process
 
 Array = np.ndarray
-CELLS, FEWEST_CELLS, HISTORY = 16, 3, 24  # of a track, and the readings before it that shape the background's errors
-TRACKS_PER_BATCH, FEWEST_TRACKS = 60, 10
+CELLS = 16  # of a track, and the readings before it that shape the background's errors
+FEWEST_CELLS = 3
+HISTORY = 24
+TRACKS_PER_BATCH = 60
+FEWEST_TRACKS = 10
 FIRST_GUESS = np.array([-3.0, -3.0, 0.0, np.log(10)])  # the free parameters of `_dependence`, and their prior's centre
 
 
@@ -46,7 +49,8 @@ class Tracks(NamedTuple):
 
 def tracks_of(process: Background, validation: Validation, cut: Cut, drawn: Predicted, cells: HeldOut) -> Tracks:
     """The tracks in one held-out cut, of whose `cells` a model gave these draws (components, draws, cells)."""
-    panel, leg = validation.panel, cut.points.window * cut.windows.rows.shape[1] + cut.points.anchor
+    panel = validation.panel
+    leg = cut.points.window * cut.windows.rows.shape[1] + cut.points.anchor
     usable = np.flatnonzero(
         cells.forecast
         & (cells.observed[3] == 0)
@@ -58,7 +62,9 @@ def tracks_of(process: Background, validation: Validation, cut: Cut, drawn: Pred
     chosen = np.random.default_rng(0).permutation(np.flatnonzero(sizes >= FEWEST_CELLS))[:TRACKS_PER_BATCH]
     used = np.arange(CELLS) < sizes[chosen, None]
     cell = order[(sizes.cumsum() - sizes)[chosen, None] + np.where(used, np.arange(CELLS), 0)]
-    time, channel, centres = panel.time[cells.row[cell]], cells.channel[cell[:, 0]], drawn.centre()[:, cell]
+    time = panel.time[cells.row[cell]]
+    channel = cells.channel[cell[:, 0]]
+    centres = drawn.centre()[:, cell]
     spread = centres - centres.mean(0)
     between = np.einsum("dti,dtj->tij", spread, spread) / len(spread)
     noise = (drawn.weight * (drawn.variance + (drawn.location - drawn.centre()) ** 2)).sum(0).mean(0)[cell]
@@ -69,10 +75,8 @@ def tracks_of(process: Background, validation: Validation, cut: Cut, drawn: Pred
         of_channel = channel == column
         history = _history(panel, column, cells.origin[cell[of_channel, 0]])
         background[of_channel] = _error_correlation(process.marginals[column], history, time[of_channel])
-    lag, latent = (
-        np.abs(time[..., None] - time[:, None]) / validation.plan.lead,
-        between / np.sqrt(total[..., None] * total[:, None]),
-    )
+    lag = np.abs(time[..., None] - time[:, None]) / validation.plan.lead
+    latent = between / np.sqrt(total[..., None] * total[:, None])
     levels = cells.where(cell.ravel()).levels().reshape(cell.shape)
     independent = validation.stretches * len(np.unique(channel)) / len(validation.cuts)
     weight = np.full(len(chosen), min(independent / max(len(chosen), 1), 1))
@@ -99,7 +103,8 @@ def _error_correlation(process: Process, history: Array, time: Array) -> Array:
     times = np.hstack([history, time])
     lag = np.abs(times[..., None] - times[:, None])
     prior = np.nan_to_num(sum(part.covariance.item() * part.correlation(lag) for part in process.components))
-    cross, known = prior[:, :HISTORY, HISTORY:], prior[:, :HISTORY, :HISTORY] + (process.noise + 1e-9) * np.eye(HISTORY)
+    cross = prior[:, :HISTORY, HISTORY:]
+    known = prior[:, :HISTORY, :HISTORY] + (process.noise + 1e-9) * np.eye(HISTORY)
     covariance = prior[:, HISTORY:, HISTORY:] - cross.swapaxes(1, 2) @ np.linalg.solve(known, cross)
     spread = np.sqrt(np.diagonal(covariance, 0, 1, 2).clip(min=1e-12))
     return _definite(covariance / (spread[..., None] * spread[:, None]))
@@ -124,12 +129,16 @@ def fit_dependence(parts: Sequence[Tracks]) -> Dependence:
         return Dependence()
     tracks = Tracks(*map(np.concatenate, zip(*parts)))
     rough, smooth = (part.correlation(tracks.lag) for part in Dependence().components(1.0, np.eye(1)))
-    pairs, count, grid = tracks.used[..., None] & tracks.used[:, None], tracks.used.sum(1), np.linspace(-3.8, 3.8, 77)
-    scores, diagonal = special.ndtri(tracks.level), np.arange(CELLS)
+    pairs = tracks.used[..., None] & tracks.used[:, None]
+    count = tracks.used.sum(1)
+    grid = np.linspace(-3.8, 3.8, 77)
+    scores = special.ndtri(tracks.level)
+    diagonal = np.arange(CELLS)
 
     def cost(free: Array) -> float:
         dependence = _dependence(free)
-        degrees, size = dependence.degrees, np.sqrt(tracks.noise * (1 - dependence.white(tracks.white)))
+        degrees = dependence.degrees
+        size = np.sqrt(tracks.noise * (1 - dependence.white(tracks.white)))
         signal = (
             dependence.rough * rough
             + dependence.smooth * smooth

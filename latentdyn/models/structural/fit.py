@@ -41,7 +41,8 @@ def trial_structural(training: Training, start: Model | None = None) -> Structur
     That of a model to `start` from stays as it is, unless fitting it further is clearly better on the held-out rows.
     """
     if "trial structural" not in training.shared:
-        earlier, validation = _background_of(start, training), training.forward
+        earlier = _background_of(start, training)
+        validation = training.forward
         model = fitted_structural(training.trial_schema, training.earlier, earlier)
         if earlier is not None:
             unchanged = _model(training.schema, earlier)
@@ -57,7 +58,8 @@ def trial_structural(training: Training, start: Model | None = None) -> Structur
 def structural_of(training: Training, start: Model | None = None) -> Structural:
     """The uncalibrated structural model of all rows, on which other candidates build."""
     if "structural" not in training.shared:
-        model, earlier = trial_structural(training, start), _background_of(start, training)
+        model = trial_structural(training, start)
+        earlier = _background_of(start, training)
         if model.background is not earlier and training.held_out.any():
             goes_on = training.trial_sees_most and training.trial_distance < NEAR
             nearby = model.background if goes_on else earlier
@@ -78,8 +80,11 @@ class StructuralFit(AtOnce):
         return structural_of(self.training, self.start)
 
     def calibrated(self, model: Structural) -> Structural:
-        training, tracks, first = self.training, [], 0
-        background, judged = trial_structural(training).background, [self.cells] if self.cells else []
+        training = self.training
+        tracks = []
+        first = 0
+        background = trial_structural(training).background
+        judged = [self.cells] if self.cells else []
         for cut in training.forward.cuts:
             cells = judged[0].where(np.arange(first, first := first + len(cut.point)))
             drawn = Predicted(*cells.components[:, :, None])

@@ -20,19 +20,24 @@ from latentdyn.statespace import Component, Process, Readings, estimate, likelih
 
 Array = np.ndarray
 STRETCH = 1000  # rows; the readings are taken in stretches of at most so many
-THINNED_PER_LEAD, THINNED_WEIGHT = 4, 3.0
-FIRMNESS, MIXING_FIRMNESS = 0.04, 1.0  # the prior's precision for each log, and for the factors of the correlations
+THINNED_PER_LEAD = 4
+THINNED_WEIGHT = 3.0
+FIRMNESS = 0.04  # the prior's precision for each log, and for the factors of the correlations
+MIXING_FIRMNESS = 1.0
 PERIOD_STRETCH = 10.0  # the likelihood is so much sharper in the log of a period than in the other logs
 LEAST_EVIDENCE = 1.0  # in nats, that an optional component must add
 CYCLE_PRICE = 0.5  # in nats, for a cycle of unknown period, beyond the log of the number of readings
 WANDERING_PRICE = 2.5  # and for its second harmonic and the drift of its phase
-ITERATIONS, JOINT_ITERATIONS = 50, 22  # for one channel, and for each of the two fits of a group
+ITERATIONS = 50  # for one channel, and for each of the two fits of a group
+JOINT_ITERATIONS = 22
 FURTHER_EFFORT = 0.3  # the share of those that a fit takes from an earlier process
 COLLINEAR = 0.06  # an eigenvalue of the correlations, below which their fit converges ever more slowly
 WILD = 0.3  # in nats per reading; a trial point that is so much worse than the start counts as no worse than that
 FEW_SHARED_ROWS = 400  # with fewer, the eigenvalues of the correlations are bounded as if there were so many
-WANDERING, LEVEL_TILT = 30.0, 0.35  # for a short record's level: its first variance, and the nats per e-fold of that
-SHORT_RECORD, FEW_SERIES = 1500, 3  # in rows and in series
+WANDERING = 30.0  # for a short record's level: its first variance, and the nats per e-fold of that
+LEVEL_TILT = 0.35
+SHORT_RECORD = 1500  # in rows and in series
+FEW_SERIES = 3
 
 
 class Residuals(NamedTuple):
@@ -154,7 +159,8 @@ class _Family:
 
     def roots(self, at: _Parameters) -> tuple[Array, Array]:
         """diag(√variance) S and F, each (terms, channels, channels)."""
-        factors, size = np.tile(np.eye(self.channels), (len(self.terms), 1, 1)), np.exp(at.variance / 2)[..., None]
+        factors = np.tile(np.eye(self.channels), (len(self.terms), 1, 1))
+        size = np.exp(at.variance / 2)[..., None]
         if self.correlation_root is None:
             return size * factors, factors
         diagonal = np.eye(self.channels, dtype=bool)
@@ -163,7 +169,8 @@ class _Family:
         return size * self.correlation_root, factors
 
     def process(self, at: _Parameters) -> Process:
-        components, names = [], self.names
+        components = []
+        names = self.names
         for term, root in zip(self.terms, np.matmul(*self.roots(at))):
             number = names.index(term.name)
             period = math.exp(at.period[number] / PERIOD_STRETCH) / term.harmonic if term.kind == "cycle" else math.inf
@@ -191,11 +198,10 @@ class _Family:
         )
 
     def misfit_and_slopes(self, at: _Parameters, samples: Sequence[_Sample]) -> tuple[float, _Parameters]:
-        misfit, slopes = 0.0, at.filled(np.zeros(len(at.flat())))
-        by_covariance, name = (
-            np.zeros((len(self.terms), self.channels, self.channels)),
-            [self.names.index(term.name) for term in self.terms],
-        )
+        misfit = 0.0
+        slopes = at.filled(np.zeros(len(at.flat())))
+        by_covariance = np.zeros((len(self.terms), self.channels, self.channels))
+        name = [self.names.index(term.name) for term in self.terms]
         for members, part, readings in self.parts(self.process(at), samples):
             for sample in readings:
                 part_misfit, gradient = likelihood_gradient(part.model, sample.with_noise(part))
@@ -217,7 +223,8 @@ class _Family:
 
     def best(self, start: _Parameters, samples: Sequence[_Sample], iterations: int) -> _Parameters:
         """The parameters of the highest penalised likelihood."""
-        centre, count = self.limit(0), sum(sample.weight * len(sample.readings.time) for sample in samples)
+        centre = self.limit(0)
+        count = sum(sample.weight * len(sample.readings.time) for sample in samples)
         precisions = (FIRMNESS, FIRMNESS, FIRMNESS, 0.0, MIXING_FIRMNESS)
         firmness = np.concatenate([np.full(part.size, precision) for part, precision in zip(centre, precisions)])
 
@@ -230,7 +237,8 @@ class _Family:
         tilt = tilts.flat()
 
         def cost(flat: Array) -> tuple[float, Array]:
-            (misfit, slopes), away = self.misfit_and_slopes(start.filled(flat), samples), flat - centre.flat()
+            (misfit, slopes) = self.misfit_and_slopes(start.filled(flat), samples)
+            away = flat - centre.flat()
             value = (misfit + (0.5 * firmness * away + tilt) @ away) / count
             if not (value < ceiling and np.isfinite(slopes.flat()).all()):
                 return ceiling, np.zeros_like(flat)  # The true cliff would end the line search at once.
@@ -294,7 +302,8 @@ def fit_process(
 
 def log_likelihood(residuals: Residuals, process: Process, plan: Plan) -> float:
     """The log-likelihood of all residuals under a process that was fitted to them, restricted if they are few."""
-    gap, channels = float(np.median(np.abs(np.diff(residuals.time)))) or plan.gap, len(process.noise)
+    gap = float(np.median(np.abs(np.diff(residuals.time)))) or plan.gap
+    channels = len(process.noise)
     nuisance = _unknown_means(candidates(plan, gap, gap, 1.0, channels), channels) if residuals.is_short else ()
     whole = Process(process.components + nuisance, process.noise)
     sample = _Sample(1.0, residuals.readings(np.arange(len(residuals.time)), residuals.offsets))
@@ -306,7 +315,8 @@ def _unknown_means(terms: Sequence[Term], channels: int) -> tuple[Component, ...
 
     Those were fitted to these very readings. On a short record, taking them as known would hide how far they drift.
     """
-    vague, forever = np.eye(channels), 1e12
+    vague = np.eye(channels)
+    forever = 1e12
     seasons = [term.period.start / term.harmonic for term in terms if term.name.startswith(SEASON)]
     return Component("", "rough", forever, 1e3 * vague), *(
         Component("", "cycle", forever, vague, period) for period in seasons
@@ -328,7 +338,8 @@ def _without_false_cycle(
     first = plain.limit(0)
     if start is not None and all(part.name != CYCLE for part in start.components):
         first = plain.near(start)
-    refitted, whole = plain.best(first, samples, iterations), samples[:1]
+    refitted = plain.best(first, samples, iterations)
+    whole = samples[:1]
     gain = plain.misfit(plain.process(refitted), whole) - family.misfit(family.process(fitted), whole)
     price = CYCLE_PRICE + math.log(len(samples[0].readings.time))
     if gain > price + WANDERING_PRICE or (
@@ -350,11 +361,10 @@ def _steady_gain(family: _Family, plain: _Family, start: _Parameters, samples: S
 
 def _supported(family: _Family, fitted: _Parameters, samples: Sequence[_Sample]) -> tuple[_Family, _Parameters]:
     """The family and its parameters without the optional terms that add too little to the likelihood."""
-    process, kept = family.process(fitted), list(range(len(family.terms)))
-    misfit, least = (
-        family.misfit(process, samples),
-        LEAST_EVIDENCE * family.channels * sum(sample.weight for sample in samples),
-    )
+    process = family.process(fitted)
+    kept = list(range(len(family.terms)))
+    misfit = family.misfit(process, samples)
+    least = LEAST_EVIDENCE * family.channels * sum(sample.weight for sample in samples)
     for number in reversed(range(len(kept))):
         if family.terms[number].optional:
             others = [other for other in kept if other != number]
@@ -362,7 +372,8 @@ def _supported(family: _Family, fitted: _Parameters, samples: Sequence[_Sample])
                 Process(tuple(process.components[other] for other in others), process.noise), samples
             )
             if without < misfit + least:
-                kept, misfit = others, without
+                kept = others
+                misfit = without
     smaller = dataclasses.replace(family, terms=[family.terms[number] for number in kept])
     named = [family.names.index(name) for name in smaller.names]
     return smaller, _Parameters(
@@ -372,7 +383,8 @@ def _supported(family: _Family, fitted: _Parameters, samples: Sequence[_Sample])
 
 def correlation(table: Array) -> tuple[Array, Array]:
     """The correlations (channels, channels) about zero over the rows that each pair shares, and their number."""
-    read, values = 1.0 * ~np.isnan(table), np.nan_to_num(table)
+    read = 1.0 * ~np.isnan(table)
+    values = np.nan_to_num(table)
     squares = (values**2).T @ read
     return values.T @ values / np.sqrt(squares * squares.T + 1e-30), read.T @ read
 
@@ -397,6 +409,7 @@ def stretches(offsets: Array, longest: int, most: int) -> tuple[Array, Array]:
     """About `most` rows in evenly chosen stretches of up to `longest`, and the edges between the stretches."""
     pieces = -(-np.diff(offsets) // longest)
     starts = np.repeat(offsets[:-1], pieces) + longest * ragged.ranges(np.zeros_like(pieces), pieces)
-    stops, count = np.append(starts[1:], offsets[-1]), math.ceil(len(starts) * min(1, most / offsets[-1]))
+    stops = np.append(starts[1:], offsets[-1])
+    count = math.ceil(len(starts) * min(1, most / offsets[-1]))
     chosen = np.unique(np.linspace(len(starts) - 1, 0, count).astype(int))
     return ragged.ranges(starts[chosen], stops[chosen]), np.concatenate([[0], np.cumsum((stops - starts)[chosen])])

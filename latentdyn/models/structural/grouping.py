@@ -5,9 +5,11 @@ import numpy as np
 from latentdyn.models.structural.fitting import correlation
 
 Array = np.ndarray
-ONE_GROUP, LARGEST_GROUP = 10, 8  # so many channels may all be coupled; a wider table is cut into groups of so many
+ONE_GROUP = 10  # so many channels may all be coupled; a wider table is cut into groups of so many
+LARGEST_GROUP = 8
 LAGS = (1, 4, 16, 64)  # in rows; changes over these show whether two channels are related
-LEAST_CORRELATION, SIGNIFICANCE = 0.2, 4.5  # the second is in standard errors
+LEAST_CORRELATION = 0.2  # the second is in standard errors
+SIGNIFICANCE = 4.5
 WILD = 6.0  # in standard deviations; a residual beyond it is an entry error
 
 
@@ -16,9 +18,11 @@ def find_groups(residuals: Array) -> list[Array]:
 
     The most strongly related channels are joined first, as long as their group stays small.
     """
-    channels, residuals = residuals.shape[2], np.where(np.abs(residuals) < WILD, residuals, np.nan)
+    channels = residuals.shape[2]
+    residuals = np.where(np.abs(residuals) < WILD, residuals, np.nan)
     strength = np.max([_relation(residuals, lag) for lag in (0, *LAGS)], 0)
-    label, room = np.arange(channels), ONE_GROUP if channels <= ONE_GROUP else LARGEST_GROUP
+    label = np.arange(channels)
+    room = ONE_GROUP if channels <= ONE_GROUP else LARGEST_GROUP
     first, second = np.nonzero(np.triu(strength, 1))
     for pair in np.argsort(-strength[first, second], kind="stable"):
         joined = (label == label[first[pair]]) | (label == label[second[pair]])

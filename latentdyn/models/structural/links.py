@@ -17,7 +17,8 @@ from latentdyn.schema.schema import Schema
 LEAST_RANGE = 1.5  # the ratio of high to low readings below which a log is as good as straight
 CLEARANCE = 0.15  # of the median; a channel that came nearer to zero, as degrees Celsius do, may yet pass it
 LEAST_EVIDENCE = 2.0  # in nats
-MOST_ROWS, MOST_CELLS = 1500, 3000  # the latest readings that are judged, of one channel and of all together
+MOST_ROWS = 1500  # the latest readings that are judged, of one channel and of all together
+MOST_CELLS = 3000
 FEWEST_ROWS = 150  # that are judged of each channel, however wide the table
 
 
@@ -29,11 +30,9 @@ def with_likeliest_links(schema: Schema, records: Records, asked: Columns, like:
     """
     if not schema.plan.periods or schema.network or schema.roles.events:
         return schema
-    readings, panel, rows = (
-        list(schema.readings),
-        None,
-        min(MOST_ROWS, max(MOST_CELLS // len(schema.readings), FEWEST_ROWS)),
-    )
+    readings = list(schema.readings)
+    panel = None
+    rows = min(MOST_ROWS, max(MOST_CELLS // len(schema.readings), FEWEST_ROWS))
     for number, plain in enumerate(readings):
         declared = asked.link.get(plain.name) if isinstance(asked.link, Mapping) else asked.link
         if type(plain) is not Continuous or plain.link == "log" or declared or plain.censored:
@@ -41,7 +40,8 @@ def with_likeliest_links(schema: Schema, records: Records, asked: Columns, like:
         column = schema.column(records, plain.name).without_gaps()
         low, high = np.quantile(column.values, [0.02, 0.98])
         if column.values.min() > CLEARANCE * np.median(column.values) > 0 and high > LEAST_RANGE * low:
-            logged, latest = plain.on_log_scale(column), column.take(np.arange(len(column.time))[-rows:])
+            logged = plain.on_log_scale(column)
+            latest = column.take(np.arange(len(column.time))[-rows:])
             if like is not None:
                 readings[number] = logged if getattr(like.readings[number], "link", None) == "log" else plain
                 continue
@@ -59,5 +59,6 @@ def _evidence(channel: Continuous, column: Column, like: Panel, plan: Plan) -> f
     readings = type(like.readings).stacked([channel.encode(column)])
     panel = dataclasses.replace(like, offsets=offsets, time=plan.model_time(column.time), readings=readings)
     background = Background.fit(panel, plan)
-    process, residuals = background.groups[0].process, residuals_of(panel, plan, background.shapes, np.arange(1))
+    process = background.groups[0].process
+    residuals = residuals_of(panel, plan, background.shapes, np.arange(1))
     return float(np.log(channel.slope(column.values)).sum()) + log_likelihood(residuals, process, plan)

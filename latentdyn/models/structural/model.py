@@ -92,7 +92,9 @@ class Structural(Model):
 
     def traits(self, channel: int) -> Traits:
         """As in `HasComponents`."""
-        background, plan, dated = self.background, self.schema.plan, self.schema.clock.calendar
+        background = self.background
+        plan = self.schema.plan
+        dated = self.schema.clock.calendar
         return Traits(
             cycles=account.amplitudes(background, plan, dated, channel),
             memory=account.memory(background.marginals[channel], plan, dated),
@@ -141,7 +143,8 @@ class Structural(Model):
         )
 
     def held_out(self, validation: Validation) -> HeldOut:
-        panel, parts = validation.panel, []
+        panel = validation.panel
+        parts = []
         for cut, local in zip(validation.cuts, estimates_of(self.background, self.schema, validation)):
             predicted = self.at_cells(panel, cut, local)
             cells = HeldOut.of(panel, cut, self.schema.channels, self.degrees(), self.mixture, predicted)
@@ -161,7 +164,8 @@ class Filtered(Posterior):
         return tiles.gather(chunks, job, np.zeros((*leading, len(query.time), columns)))
 
     def _predicted(self, query: Query, without_data: bool) -> Predicted:
-        model, panel = self.model, self.panel
+        model = self.model
+        panel = self.panel
 
         def job(cut: Cut) -> Array:
             new = panel.unread[cut.windows.series[cut.points.window[cut.point]]] & without_data
@@ -178,18 +182,21 @@ class Filtered(Posterior):
         return self._allowance.marginals(query)
 
     def paths(self, query: Query, sampling: Sampling) -> Paths:
-        model, predicted = self.model, self._predicted(query, sampling.without_data)
+        model = self.model
+        predicted = self._predicted(query, sampling.without_data)
         shape = (1, sampling.paths, *predicted.location.shape[1:])
         drawn = Predicted(*(np.broadcast_to(part[:, None], shape) for part in predicted))
         levels = model.dependence.levels(model.background, model.schema, self.panel, query, drawn, sampling)
         return self._allowance.paths(query, Paths(drawn, levels), sampling.rng)
 
     def states(self, query: Query) -> Array:
-        background, plan = self.model.background, self.model.schema.plan
+        background = self.model.background
+        plan = self.model.schema.plan
 
         def job(cut: Cut) -> Array:
             sequences, requests = background.laid_out(self.panel, plan, cut)
-            points, columns = np.flatnonzero(cut.channel == 0), []
+            points = np.flatnonzero(cut.channel == 0)
+            columns = []
             for members, process in background.groups:
                 readings, read = sequences.readings(members, process.noise)
                 point, state = np.divmod(np.arange(len(points) * len(process.states)), len(process.states))
@@ -201,8 +208,10 @@ class Filtered(Posterior):
 
     def components(self, query: Query) -> Array:
         """The expected value (parts, queries, channels) of each of `account.part_names`."""
-        background, schema = self.model.background, self.model.schema
-        plan, dated = schema.plan, schema.clock.calendar
+        background = self.model.background
+        schema = self.model.schema
+        plan = schema.plan
+        dated = schema.clock.calendar
 
         def job(cut: Cut) -> Array:
             return account.parts(background, plan, dated, *background.laid_out(self.panel, plan, cut))

@@ -19,8 +19,11 @@ from latentdyn.schema.schema import Schema
 from latentdyn.statespace import Process, estimate
 
 Array = np.ndarray
-GROUPING_ROWS, GROUPING_CELLS = 2000, 3_000_000  # rows in a stretch, and cells in all, from which groups are found
-READINGS, GROUP_READINGS, ALL_READINGS = 4000, 12_000, 72_000  # the most that are fitted: of a channel, a group and all
+GROUPING_ROWS = 2000  # rows in a stretch, and cells in all, from which groups are found
+GROUPING_CELLS = 3_000_000
+READINGS = 4000  # the most that are fitted: of a channel, a group and all
+GROUP_READINGS = 12_000
+ALL_READINGS = 72_000
 
 
 class Local(NamedTuple):
@@ -76,7 +79,8 @@ class Background:
             members = [np.arange(1)] if channels == 1 else grouping.find_groups(_stretches(panel, plan, shapes))
 
         def fit_group(number: int) -> Group:
-            group, earlier = members[number], start.groups[number].process if start else None
+            group = members[number]
+            earlier = start.groups[number].process if start else None
             budget = min(READINGS * len(group), GROUP_READINGS, ALL_READINGS * len(group) // channels)
             residuals = residuals_of(panel, plan, shapes, group)
             if earlier and len(residuals.time) < 2:
@@ -132,7 +136,8 @@ class Background:
 
     def sequences(self, panel: Panel, plan: Plan, rows: Array, hidden: Array) -> Sequences:
         """Windows of the panel's `rows` (windows, rows), without the cells that are `hidden`."""
-        time, (exact, noise, censoring) = panel.time[rows], _as_read(panel.readings, rows)
+        time = panel.time[rows]
+        (exact, noise, censoring) = _as_read(panel.readings, rows)
         residual = (exact - seasons.everywhere(self.shapes, plan.turns(time))).astype(np.float32)
         return Sequences(time, np.where(hidden, np.nan, panel.values[rows]), residual, censoring, noise)
 
@@ -152,7 +157,8 @@ class Background:
 
     def at_cut(self, panel: Panel, schema: Schema, cut: Cut) -> Local:
         """The estimate of the locations of a cut's cells, with the one-step errors in its windows themselves."""
-        local, windows = self.condition(schema.plan, *self.laid_out(panel, schema.plan, cut)), cut.windows
+        local = self.condition(schema.plan, *self.laid_out(panel, schema.plan, cut))
+        windows = cut.windows
         for number, channel in enumerate(schema.channels):
             if channel.log_rate[1]:
                 own = cut.channel == number
@@ -168,7 +174,8 @@ class Background:
             residuals = residuals_of(panel, plan, self.shapes, channels)
             readings = residuals.readings(np.arange(len(residuals.time)), residuals.offsets)
             run = estimate(process.model, readings._replace(noise=readings.noise + process.noise[readings.row]))
-            squares, censored = run.error**2 / run.error_variance, readings.censoring != 0
+            squares = run.error**2 / run.error_variance
+            censored = readings.censoring != 0
             far = process.outlier**2 * (1 + np.log(np.maximum(squares / process.outlier**2, 1)))
             exact = (np.log(2 * np.pi * run.error_variance) + np.minimum(squares, far)) / 2
             beyond = -special.log_ndtr(-readings.censoring * run.error / np.sqrt(run.error_variance))
@@ -178,9 +185,12 @@ class Background:
 
     def laid_out(self, panel: Panel, plan: Plan, cut: Cut) -> tuple[Sequences, Requests]:
         """The windows with their margins, and the cells, as `condition` takes them."""
-        windows, points, each = cut.windows, cut.points, np.arange(len(cut.windows.rows))[:, None]
+        windows = cut.windows
+        points = cut.points
+        each = np.arange(len(cut.windows.rows))[:, None]
         rows = np.concatenate([windows.before, np.where(windows.inside(), windows.rows, -1), windows.after], 1)
-        length, first = (rows >= 0).sum(1), (windows.before >= 0).sum(1)
+        length = (rows >= 0).sum(1)
+        first = (windows.before >= 0).sum(1)
         places = np.arange(length.max())
         order = np.argsort(rows < 0, axis=1, kind="stable")[each, np.minimum(places, length[:, None] - 1)]
         hidden = (places >= length[:, None])[..., None]
@@ -206,7 +216,8 @@ def _fit_shapes(panel: Panel, plan: Plan, channel: int, known: Array) -> tuple[A
     if not len(rows):
         return known, [0.0, 1.0]
     offsets = ragged.offsets_of(panel.series[rows], len(panel.offsets) - 1)
-    time, (value, _, censoring) = panel.time[rows], _as_read(panel.readings, (rows, channel))
+    time = panel.time[rows]
+    (value, _, censoring) = _as_read(panel.readings, (rows, channel))
     kept = known * (np.ptp(time) < 3 * np.array(plan.periods))[:, None]
     value = value - seasons.everywhere(kept[None], plan.turns(time))[:, 0]
     shapes, completed = seasons.fit_shapes(offsets, time, value, censoring, plan)
@@ -217,7 +228,8 @@ def _fit_shapes(panel: Panel, plan: Plan, channel: int, known: Array) -> tuple[A
 def residuals_of(panel: Panel, plan: Plan, shapes: Array, channels: Array) -> fitting.Residuals:
     """What the `shapes` of all channels leave of the readings of some."""
     rows = np.flatnonzero(~np.isnan(panel.values[:, channels]).all(1))
-    cells, time = np.ix_(rows, channels), panel.time[rows]
+    cells = np.ix_(rows, channels)
+    time = panel.time[rows]
     value, noise, censoring = _as_read(panel.readings, cells)
     residual = value - seasons.everywhere(shapes[channels], plan.turns(time))
     offsets = ragged.offsets_of(panel.series[rows], len(panel.offsets) - 1)

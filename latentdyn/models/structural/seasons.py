@@ -9,7 +9,8 @@ from latentdyn.data.lines import CLOSE
 from latentdyn.data.plan import Plan
 
 BINS = 1024  # points at which a shape is stored
-LOW_HARMONICS, MOST_HARMONICS = 3, 168
+LOW_HARMONICS = 3
+MOST_HARMONICS = 168
 SIGNIFICANCE = 0.005  # a shape that noise would match more often is no shape
 RESTING_DEPTH = 3.0  # in standard deviations
 COMPLETIONS = 25  # rounds of expectation and maximisation for censored readings
@@ -24,16 +25,22 @@ def fit_shapes(
     that come back are draws, so that their variance is right too. Filled values agree with the shape whatever it is, so
     how far each harmonic is kept is settled before they do.
     """
-    shapes, turns, only = np.zeros((len(plan.periods), BINS)), plan.turns(time), np.zeros(len(time), int)
+    shapes = np.zeros((len(plan.periods), BINS))
+    turns = plan.turns(time)
+    only = np.zeros(len(time), int)
     if not len(cells := np.flatnonzero(censoring)):
         return _backfitted(shapes, offsets, time, values, plan, 2), values
-    limit, side, completed, sd = values[cells], censoring[cells], values.copy(), 1.0
+    limit = values[cells]
+    side = censoring[cells]
+    completed = values.copy()
+    sd = 1.0
     centre = np.zeros(len(time))
     kept: dict[int, np.ndarray] = {}
     for _ in range(COMPLETIONS):
         inside = (side * (centre[cells] - limit) / sd).clip(-8, 8)
         hazard = np.exp(-0.5 * inside**2 - special.log_ndtr(inside)) / np.sqrt(2 * np.pi)
-        completed[cells], unsure = centre[cells] + side * sd * hazard, sd**2 * (1 - hazard * (hazard + inside))
+        completed[cells] = centre[cells] + side * sd * hazard
+        unsure = sd**2 * (1 - hazard * (hazard + inside))
         season = evaluate(_backfitted(shapes, offsets, time, completed, plan, 1, kept)[None], turns, only)
         centre = season + (completed - season).clip(-5, 5).mean()
         sd = max(np.sqrt((((completed - centre).clip(-5, 5) ** 2).sum() + unsure.sum()) / len(time)), 0.05)
@@ -50,7 +57,8 @@ def _resting_hours(turns: np.ndarray, censoring: np.ndarray, readings_per_period
     counts only if chance could hardly have censored it in every cycle.
     """
     phases = int(np.clip(readings_per_period + 0.5, 2, 96))
-    phase, resting = np.floor(turns * phases + 0.5).astype(int) % phases, np.zeros(phases)
+    phase = np.floor(turns * phases + 0.5).astype(int) % phases
+    resting = np.zeros(phases)
     cycles = np.bincount(np.unique(np.floor(turns * phases + 0.5).astype(int)) % phases, minlength=phases)
     for side in (-1, 1):
         always = np.bincount(phase, censoring != side, phases) == 0
@@ -71,10 +79,14 @@ def _backfitted(
 
     If `kept` is given, it remembers by period the share of each harmonic that was first kept.
     """
-    series, values, turns, only = ragged.owners(offsets), values.clip(-5, 5), plan.turns(time), np.zeros(len(time), int)
+    series = ragged.owners(offsets)
+    values = values.clip(-5, 5)
+    turns = plan.turns(time)
+    only = np.zeros(len(time), int)
     close = len(plan.periods) > 1 and (np.diff(np.log(plan.periods)) < CLOSE).any()  # These take longer to part.
     for k in [*range(len(plan.periods))] * (rounds + 4 * close):
-        period, rest = plan.periods[k], values - evaluate(shapes[None], turns, only)
+        period = plan.periods[k]
+        rest = values - evaluate(shapes[None], turns, only)
         edges = (time + side * period for side in (-0.4999, 0.5001))
         low, high = (ragged.first_after(time, offsets[series], offsets[series + 1], edge) for edge in edges)
         total = np.concatenate([[0], np.cumsum(rest)])
@@ -155,5 +167,6 @@ def _add_shapes(shapes: np.ndarray, turns: np.ndarray, first: np.ndarray, out: n
             place = turns[q, k] % 1 * BINS
             left = int(place)
             for c in range(out.shape[1]):
-                low, high = shapes[first[q] + c, k, left % BINS], shapes[first[q] + c, k, (left + 1) % BINS]
+                low = shapes[first[q] + c, k, left % BINS]
+                high = shapes[first[q] + c, k, (left + 1) % BINS]
                 out[q, c] += low + (place - left) * (high - low)

@@ -34,7 +34,8 @@ class Sequences(NamedTuple):
     def readings(self, channels: Array, white: Array) -> tuple[Readings, tuple[Array, Array, Array]]:
         """The readings of some channels with their `white` noise added, and the index of each in the tables."""
         window, row, member = np.nonzero(~np.isnan(self.value[..., channels]))
-        cell, edges = (window, row, channels[member]), np.searchsorted(window, np.arange(len(self.time) + 1))
+        cell = (window, row, channels[member])
+        edges = np.searchsorted(window, np.arange(len(self.time) + 1))
         noise = self.noise[cell] + white[member]
         return Readings.of(
             self.time[window, row], member, self.residual[cell], noise, self.censoring[cell], edges
@@ -84,7 +85,8 @@ def by_group(groups: tuple[Group, ...], channel: Array, channels: int) -> list[t
 
 def condition(groups: tuple[Group, ...], sequences: Sequences, requests: Requests) -> Conditioned:
     """Each group's process given its readings. A channel in none of the groups gets a standard normal."""
-    count, (_, rows, channels) = len(requests.time), sequences.value.shape
+    count = len(requests.time)
+    (_, rows, channels) = sequences.value.shape
     result = Conditioned(np.zeros(count), np.ones(count), np.zeros(count), np.zeros(sequences.value.shape, np.float32))
     for (members, process), (cells, member) in zip(groups, by_group(groups, requests.channel, channels)):
         readings, read = sequences.readings(members, process.noise)

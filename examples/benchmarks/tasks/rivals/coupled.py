@@ -8,7 +8,9 @@ from task import KEY, LEVELS, QUANTILES
 
 from rivals.scaling import Warp
 
-STEPS, WINDOWS, READINGS = 250, 4, 220
+STEPS = 250
+WINDOWS = 4
+READINGS = 220
 
 
 class Kernel(torch.nn.Module):
@@ -20,7 +22,9 @@ class Kernel(torch.nn.Module):
         self.log_scales = torch.nn.Parameter(torch.tensor([3.0, 6.0, 40.0, 300.0, 1.0]).log())
 
     def forward(self, a, b):
-        (ta, ca), (tb, cb), scale = a, b, self.log_scales.exp()
+        (ta, ca) = a
+        (tb, cb) = b
+        scale = self.log_scales.exp()
         lag, where = torch.unique((ta[:, None] - tb).abs().mul(60).round(), return_inverse=True)
         lag = lag / 60
         smooth = [(1 + lag / s) * torch.exp(-lag / s) for s in scale[1:3]]
@@ -38,13 +42,15 @@ def cells(table, channels):
 
 def coupled(task):
     torch.set_default_dtype(torch.float64)
-    warps, rng = {c: Warp(task.train[c].dropna()) for c in task.channels}, np.random.default_rng(0)
+    warps = {c: Warp(task.train[c].dropna()) for c in task.channels}
+    rng = np.random.default_rng(0)
 
     def warped(table):
         return table.assign(**{c: warp.forward(table[c]) for c, warp in warps.items()})
 
     long, t, c = cells(warped(task.train), task.channels)
-    x, kernel = torch.tensor(long.value.to_numpy()), Kernel(len(warps))
+    x = torch.tensor(long.value.to_numpy())
+    kernel = Kernel(len(warps))
     optimiser = torch.optim.Adam(kernel.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 0.04, total_steps=STEPS)
     for _ in range(STEPS):

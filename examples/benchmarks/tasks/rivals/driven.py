@@ -13,13 +13,17 @@ from task import KEY, LEVELS, QUANTILES
 
 from rivals.scaling import Warp, hours
 
-FILTERS, STRETCHES, CUTS = 7, 5, 900
+FILTERS = 7
+STRETCHES = 5
+CUTS = 900
 
 
 def features(task, rows, origin, at, step, horizon):
     """`rows` hold the inputs throughout and the readings up to `origin`."""
-    t, grid = hours(rows.time), np.arange(hours(rows.time)[0], at.max() + step, step)
-    columns, both = [], np.append(at, origin)
+    t = hours(rows.time)
+    grid = np.arange(hours(rows.time)[0], at.max() + step, step)
+    columns = []
+    both = np.append(at, origin)
     for name in task.meta["inputs"]:
         known = rows[name].notna().to_numpy()
         u = rows[name].to_numpy()[known][(np.searchsorted(t[known], grid + 1e-9) - 1).clip(0)]
@@ -38,18 +42,22 @@ def features(task, rows, origin, at, step, horizon):
 
 
 def driven(task):
-    warps, rng = {c: Warp(task.train[c].dropna()) for c in task.channels}, np.random.default_rng(0)
+    warps = {c: Warp(task.train[c].dropna()) for c in task.channels}
+    rng = np.random.default_rng(0)
 
     def warped(table):
         return table.assign(**{c: warp.forward(table[c]) for c, warp in warps.items()})
 
     train, given = warped(task.train), warped(task.given)
     t = hours(train.time)
-    step, read = np.median(np.diff(t)), t[train[task.channels].notna().any(axis=1)]
+    step = np.median(np.diff(t))
+    read = t[train[task.channels].notna().any(axis=1)]
     origins = given.dropna(subset=task.channels, how="all").groupby("series").time.max()
     horizon = (hours(task.hidden.time) - hours(task.hidden.series.map(origins))).max()
     history = np.median(hours(origins) - hours(given.groupby("series").time.min()[origins.index]))
-    xs, ys, groups = [], [], []
+    xs = []
+    ys = []
+    groups = []
     for origin in rng.permutation(read[(read > t[0] + min(history, np.ptp(t) / 4)) & (read < read[-1])])[:CUTS]:
         later = rng.permutation(np.flatnonzero((t > origin) & (t <= origin + horizon) & np.isin(t, read)))[:20]
         if len(later):
@@ -58,7 +66,9 @@ def driven(task):
             )
             ys.append(train[task.channels].to_numpy()[later])
             groups.append(np.full(len(later), int(8 * (origin - t[0]) / np.ptp(t))))
-    x, y, groups = np.vstack(xs), np.vstack(ys), np.concatenate(groups)
+    x = np.vstack(xs)
+    y = np.vstack(ys)
+    groups = np.concatenate(groups)
     hidden = task.hidden.sort_values(KEY)
     asked = np.vstack(
         [
@@ -67,7 +77,8 @@ def driven(task):
         ]
     )
     edges = np.linspace(0, 1, STRETCHES + 1)[1:-1] ** 1.5
-    stretch, asked_stretch = np.searchsorted(edges, x[:, -1]), np.searchsorted(edges, asked[:, -1])
+    stretch = np.searchsorted(edges, x[:, -1])
+    asked_stretch = np.searchsorted(edges, asked[:, -1])
     x, asked = ((a - x.mean(0)) / (x.std(0) + 1e-9) for a in (x, asked))
     parts = []
     for k, (channel, warp) in enumerate(warps.items()):

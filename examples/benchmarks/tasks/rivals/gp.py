@@ -11,13 +11,15 @@ from rivals.scaling import Problem
 
 def kernel(theta, a, b):
     """Level, two Matern scales and a slowly changing cycle. theta[8] is the noise."""
-    v, lag = theta.exp(), (a[..., :, None] - b[..., None, :]).abs()
+    v = theta.exp()
+    lag = (a[..., :, None] - b[..., None, :]).abs()
     cycle = torch.exp(-2 * (torch.sin(torch.pi * lag / v[6]) / v[9]) ** 2 - lag / v[7])
     return v[0] + v[1] * torch.exp(-lag / v[2]) + v[3] * (1 + lag / v[4]) * torch.exp(-lag / v[4]) + v[5] * cycle
 
 
 def tune_kernel(p, channel):
-    rng, pieces = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    pieces = []
     tracks = [s[channel] for s in p.train.values() if len(s[channel][0])]
     for k in rng.integers(len(tracks), size=max(8, int(3000 / np.mean([min(len(t), 120) for t, _ in tracks])))):
         t, x = tracks[k]
@@ -53,9 +55,11 @@ def gp(task):
     thetas = {channel: tune_kernel(p, channel) for channel in p.asked.channel.unique()}
     mean, std = np.empty((2, len(p.asked)))
     for (name, channel), asked in p.asked.groupby(["series", "channel"]).t:
-        theta, at = thetas[channel], torch.tensor(asked.to_numpy())
+        theta = thetas[channel]
+        at = torch.tensor(asked.to_numpy())
         t, x = map(torch.tensor, p.given[name][channel])
-        noise, cross = theta[8].exp() + 1e-6, kernel(theta, t, at)
+        noise = theta[8].exp() + 1e-6
+        cross = kernel(theta, t, at)
         weights = torch.linalg.solve(kernel(theta, t, t) + noise * torch.eye(len(t)), cross)
         mean[asked.index] = (x @ weights).numpy()
         std[asked.index] = (kernel(theta, at[:1], at[:1])[0] + noise - (cross * weights).sum(0)).sqrt().numpy()

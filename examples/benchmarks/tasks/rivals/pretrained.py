@@ -12,7 +12,8 @@ from task import KEY, LEVELS, QUANTILES
 
 from rivals.scaling import hours
 
-MOST_STEPS, CONTEXT = 1024, 1024
+MOST_STEPS = 1024
+CONTEXT = 1024
 
 
 def binned(rows, columns, origin, step, first, last):
@@ -23,7 +24,8 @@ def binned(rows, columns, origin, step, first, last):
 
 def chronos2(task):
     pipeline = Chronos2Pipeline.from_pretrained("amazon/chronos-2", device_map="cpu", dtype=torch.float32)
-    inputs, parts = task.meta.get("inputs", []), []
+    inputs = task.meta.get("inputs", [])
+    parts = []
     gaps = pd.Series(hours(task.hidden.time)).groupby(task.hidden.series.to_numpy()).diff()
     one_record = task.train.series.nunique() == 1 and task.train.time.dtype.kind == "M"
     record = pd.concat([task.train, task.given]).groupby("time", as_index=False).first()

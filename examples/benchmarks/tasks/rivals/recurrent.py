@@ -8,7 +8,9 @@ import torch
 from task import QUANTILES
 from torch import nn
 
-GIVEN, LENGTH, STEPS = 50, 99, 1500
+GIVEN = 50
+LENGTH = 99
+STEPS = 1500
 
 
 def grid(table, channels):
@@ -37,8 +39,11 @@ class Network(nn.Module):
 def recurrent(task):
     torch.manual_seed(0)
     values = grid(task.train, task.channels)[1]
-    check, train, network = values[:200], values[200:], Network(len(task.channels))
-    optimiser, best = torch.optim.AdamW(network.parameters(), 4e-3, weight_decay=0.05), (np.inf, None)
+    check = values[:200]
+    train = values[200:]
+    network = Network(len(task.channels))
+    optimiser = torch.optim.AdamW(network.parameters(), 4e-3, weight_decay=0.05)
+    best = (np.inf, None)
     for step in range(STEPS):
         rows = train[torch.randint(len(train), (64,))]
         rows[:, :GIVEN][torch.rand(rows[:, :GIVEN].shape) < 0.1] = np.nan

@@ -15,9 +15,11 @@ class Warp:
 
     def __init__(self, values):
         self.shift = 0.1 * values.median() + 1e-9 if values.min() >= 0 and values.skew() > 0.8 else None
-        self.centre, self.scale = 0.0, 1.0
+        self.centre = 0.0
+        self.scale = 1.0
         warped = self.forward(values)
-        self.centre, self.scale = warped.mean(), warped.std()
+        self.centre = warped.mean()
+        self.scale = warped.std()
 
     def forward(self, x):
         return ((x if self.shift is None else np.log(x.clip(0) + self.shift)) - self.centre) / self.scale
@@ -31,7 +33,8 @@ class Problem:
     """A task as standardised arrays."""
 
     def __init__(self, task):
-        self.task, self.dated = task, task.train.time.dtype.kind == "M"
+        self.task = task
+        self.dated = task.train.time.dtype.kind == "M"
         horizon = task.meta["horizon"]
         self.horizon = pd.Timedelta(horizon) / pd.Timedelta("1h") if self.dated else float(horizon)
         self.known = task.meta.get("inputs", []) + task.meta.get("static", [])
@@ -49,7 +52,8 @@ class Problem:
         table[self.task.channels] = ((table[self.task.channels] - self.task.centre) / self.task.scale).clip(-8, 8)
         tracks = {}
         for name, rows in table.groupby("series"):
-            t, values = rows.t.to_numpy(), rows[self.task.channels + self.known]
+            t = rows.t.to_numpy()
+            values = rows[self.task.channels + self.known]
             tracks[name] = {c: (t[~np.isnan(v)], v[~np.isnan(v)]) for c, v in zip(values, values.to_numpy(float).T)}
         return tracks
 

@@ -36,7 +36,10 @@ def features(p, tracks, seen, channel, at):
 
 def examples(p, rows=60_000):
     """Features and targets from random cuts of the training series, and the features asked for."""
-    rng, names, xs, ys = np.random.default_rng(0), list(p.train), [], []
+    rng = np.random.default_rng(0)
+    names = list(p.train)
+    xs = []
+    ys = []
     total = 0
     while total < rows:
         tracks = p.train[rng.choice(names)]

@@ -34,7 +34,8 @@ from latentdyn.models.training import Training
 from latentdyn.models.weighing import AtOnce
 
 logger = logging.getLogger("latentdyn")
-MOST_LAWS, LEAST_ODDS = 6, 0.02  # in a mixture, and against the best
+MOST_LAWS = 6  # in a mixture, and against the best
+LEAST_ODDS = 0.02
 MAY_TRAIL = 0.1  # in nats per reading; a law that foresees the next reading worse may still forecast better far ahead
 BLOW_UP_ODDS = 1e-5  # beforehand, of a path that becomes infinite
 FARTHEST_DOUBTED = 1e4  # in widths of the data's range; a path that goes further is doubted no more for that
@@ -49,7 +50,8 @@ class LawCandidate(AtOnce):
 
     def __init__(self, training: Training, start: Model | None = None, contested: bool = True) -> None:
         super().__init__(training, start)
-        self.contested, self.earlier = contested, start.part(Law) if start else None
+        self.contested = contested
+        self.earlier = start.part(Law) if start else None
         self._laws: list[Scored] = []
         self.trial_evidence = -math.inf
 
@@ -111,7 +113,8 @@ class LawCandidate(AtOnce):
         is_enough = holds_out_series(training.panel) and len(training.earlier.time) > SEARCHED_ROWS
         if self.trial and is_enough:  # More series of the same kind would show no other terms.
             units = self.trial.units.covering(training.schema, training.panel)
-            setting, laws = self._setting(training, training.panel, units), self._laws
+            setting = self._setting(training, training.panel, units)
+            laws = self._laws
         else:
             setting = self._setting(training, training.panel)
             seeds = [law.fit.in_units(self.trial.units, setting.units) for law in self._laws] if self.trial else []
@@ -145,7 +148,8 @@ def _likely(laws: list[Scored]) -> list[Scored]:
 
 def _finished(setting: Setting, laws: list[Scored], missed: float) -> list[Scored]:
     """The best laws, fitted to the end, and weighted by their `_plausibility`."""
-    problem, kept = setting.problem, list[Scored]()
+    problem = setting.problem
+    kept = list[Scored]()
     for score, rough in laws[: 3 * MOST_LAWS]:
         if kept and score > min(law.score for law in kept) - math.log(LEAST_ODDS):
             break
@@ -164,7 +168,8 @@ def _plausibility(setting: Setting, fit: Fit, missed: float) -> float:
     """
     panel = setting.panel
     series = np.arange(len(panel.offsets) - 1)[-3:]
-    first, last = panel.time[panel.offsets[series]], panel.time[panel.last_rows(series)]
+    first = panel.time[panel.offsets[series]]
+    last = panel.time[panel.last_rows(series)]
     length = np.minimum(last - first, SEARCHED_ROWS * setting.training.schema.plan.gap)
     origin, longest = (first, length) if len(series) > 1 else (last, 3 * length)
     query = Query(np.tile(series, 2), np.append(origin + length, origin + longest), np.tile(origin, 2))

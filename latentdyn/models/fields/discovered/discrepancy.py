@@ -70,18 +70,24 @@ class Discrepancy:
 
         Its spreads are first widened by the calibration's `factor` (cells,). Long leads count the most.
         """
-        panel, rates, forecasts = validation.panel, np.zeros(len(self.rates)), np.flatnonzero(cells.forecast)
+        panel = validation.panel
+        rates = np.zeros(len(self.rates))
+        forecasts = np.flatnonzero(cells.forecast)
         forecasts = forecasts[:: 1 + len(forecasts) // (MOST_CELLS * len(rates))]
-        cells, factor = cells.where(forecasts), factor[forecasts]
+        cells = cells.where(forecasts)
+        factor = factor[forecasts]
         points = POINTS_PER_FORECAST * validation.stretches
         for places, channel, predicted, observed in cells.by_channel():
-            row, column = cells.row[places], cells.channel[places[0]]
+            row = cells.row[places]
+            column = cells.channel[places[0]]
             leads = Leads(panel.series[row], panel.time[cells.origin[places]], panel.time[row])
-            lead, centre = leads.end - leads.start, np.median(predicted.location, 0)
+            lead = leads.end - leads.start
+            centre = np.median(predicted.location, 0)
             _, between, within = predicted.pooled()
             of_paths = between + within - cells.components[3][:, places].mean(0)
             scale = self.scales(schema, panel, leads, centre[:, None], of_paths[:, None])[:, column]
-            own, options = Mixture.single(centre, factor[places] ** 2 * (between + within)), SHARES / lead.max()
+            own = Mixture.single(centre, factor[places] ** 2 * (between + within))
+            options = SHARES / lead.max()
             widened = (own.with_noise((np.minimum(rate * lead, 1) * scale) ** 2) for rate in options)
             log_densities = np.array([channel.log_density(mixture, observed) for mixture in widened]).clip(min=-1e6)
             rates[column] = special.softmax(points * np.average(log_densities, 1, lead)) @ options

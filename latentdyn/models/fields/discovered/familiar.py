@@ -23,7 +23,9 @@ def _term(target: int, *variables: int) -> Term:
 
 
 def _curves() -> Iterator[Familiar]:
-    constant, linear, square = _term(0), _term(0, 0), _term(0, 0, 0)
+    constant = _term(0)
+    linear = _term(0, 0)
+    square = _term(0, 0, 0)
     yield {constant: 0}  # a straight line
     yield {linear: 0}  # exponential growth or decay
     yield {constant: 0, linear: -1}  # relaxation, as in Newton's law of cooling
@@ -34,7 +36,8 @@ def _curves() -> Iterator[Familiar]:
 
 def _oscillators_and_compartments() -> Iterator[Familiar]:
     """State 0 is the channel, and state 1 its rate. A damped oscillator has the terms of two compartments."""
-    spring, gravity = _term(1, 0), Term(1, (Factor(kinds.SINE, 0),))
+    spring = _term(1, 0)
+    gravity = Term(1, (Factor(kinds.SINE, 0),))
     viscous = _term(1, 1)
     quadratic = Term(1, (Factor(kinds.PLAIN, 1), Factor(kinds.ABSOLUTE, 1)))
     dry = Term(1, (Factor(kinds.SIGN, 1),))
@@ -46,7 +49,8 @@ def _oscillators_and_compartments() -> Iterator[Familiar]:
 
 
 def _pairs() -> Iterator[Familiar]:
-    growth, crowding = (_term(0, 0), _term(1, 1)), (_term(0, 0, 0), _term(1, 1, 1))
+    growth = (_term(0, 0), _term(1, 1))
+    crowding = (_term(0, 0, 0), _term(1, 1, 1))
     meeting = _term(0, 0, 1), _term(1, 0, 1)
     for first, second in ((0, 1), (1, 0)):
         yield {growth[first]: 1, meeting[first]: -1, growth[second]: -1, meeting[second]: 1}  # Lotka and Volterra

@@ -14,7 +14,8 @@ from latentdyn.models.fields.interpreter import differentiate, run
 
 Array = np.ndarray
 BLOWN_UP = 1e30  # a scaled state that gets so far has blown up. It stays there, so that its cube is still a number.
-LONGEST_TURN, FINEST = 0.4, 1 / 128  # the most that a rate times a step may be, and the least share of a usual step
+LONGEST_TURN = 0.4  # the most that a rate times a step may be, and the least share of a usual step
+FINEST = 1 / 128
 
 
 class Field(NamedTuple):
@@ -63,7 +64,8 @@ class Room(NamedTuple):
     @classmethod
     def of(cls, field: Field, states: int, inputs: int, columns: int) -> "Room":
         """Room for slopes in so many weights: all of them, or none."""
-        square, wide = (states, states), (states, states + columns)
+        square = (states, states)
+        wide = (states, states + columns)
         registers = field.registers.copy()
         shapes = [(states, len(registers)), (5, states), square, (states, columns), square, wide, square, wide, (1,)]
         return cls(registers, registers[: states + inputs], *map(np.zeros, shapes))
@@ -78,7 +80,8 @@ def _load_weights(field: Field, weights: Array, point: Array, registers: Array) 
 @inner_vectorised
 def _slope(field: Field, weights: Array, point: Array, registers: Array, out: Array) -> None:
     """Write the field at a point, whose `registers` have the weights."""
-    size, width = len(out), len(point) + 1
+    size = len(out)
+    width = len(point) + 1
     run(field.code, registers)
     for i in range(size):
         out[i] = registers[field.rates[i]]
@@ -95,8 +98,13 @@ def _slope(field: Field, weights: Array, point: Array, registers: Array, out: Ar
 @inner_vectorised
 def _linearise(field: Field, weights: Array, room: Room) -> None:
     """Write the field's derivatives in the states and, if there is room, in the weights, where it was last run."""
-    point, adjoints, jacobian, forcing = room.point, room.adjoints, room.jacobian, room.forcing
-    size, width, wanted = len(jacobian), len(point) + 1, forcing.shape[1] > 0
+    point = room.point
+    adjoints = room.adjoints
+    jacobian = room.jacobian
+    forcing = room.forcing
+    size = len(jacobian)
+    width = len(point) + 1
+    wanted = forcing.shape[1] > 0
     differentiate(field.code, room.registers, field.rates, adjoints)
     for i in range(size):
         for j in range(size):
@@ -116,7 +124,8 @@ def _linearise(field: Field, weights: Array, room: Room) -> None:
             for j in range(size):
                 jacobian[i, j] += steepness * weights[row + j]
             if wanted:
-                forcing[i, place], forcing[i, row + width - 1] = total * inverse, steepness
+                forcing[i, place] = total * inverse
+                forcing[i, row + width - 1] = steepness
                 for j in range(width - 1):
                     forcing[i, row + j] = steepness * point[j]
 
@@ -151,7 +160,8 @@ def transform(matrix: Array, covariance: Array, scratch: Array) -> None:
 @inner_vectorised
 def _carry(room: Room, length: float, diffusion: Array) -> None:
     """Take the linearisation through a step, with its forcing and its noise acting in the middle."""
-    half, size = room.half_step, len(room.jacobian)
+    half = room.half_step
+    size = len(room.jacobian)
     for i in range(size):
         for j in range(size):
             half[i, j] = 1.0 if i == j else 0.0
@@ -178,14 +188,19 @@ def solve(
     A step is halved while the field turns too much within it. If there is a `diffusion`, the room carries the
     linearisation along.
     """
-    point, stages, size, linearised = room.point, room.stages, len(state), len(diffusion) > 0
+    point = room.point
+    stages = room.stages
+    size = len(state)
+    linearised = len(diffusion) > 0
     _load_weights(field, weights, point, room.registers)
     left = abs(length)
     step = left / max(math.ceil(left / longest - 1e-6), 1)
     while left > 1e-9 * longest:
         step = min(step, left)
         room.tally[0] += 1
-        signed, change, turn = math.copysign(step, length), 0.0, 0.0
+        signed = math.copysign(step, length)
+        change = 0.0
+        turn = 0.0
         for stage in range(3):
             for i in range(size):
                 point[i] = state[i] + (signed / 2 * stages[stage - 1, i] if stage else 0.0)

@@ -95,8 +95,11 @@ def filtered(
     dynamics: Dynamics, track: Track, *, slopes: bool = False, keep: Array | None = None, linear: bool = False
 ) -> Filtered:
     """The filter's results: with the `slopes` and the `linear` model if asked, and the states in the rows `keep`."""
-    size, readings, rows = len(dynamics.diffusion), int(np.isfinite(track.value).sum()), len(track.time)
-    columns, slot = len(dynamics.weights) * slopes, np.full(rows, -1)
+    size = len(dynamics.diffusion)
+    readings = int(np.isfinite(track.value).sum())
+    rows = len(track.time)
+    columns = len(dynamics.weights) * slopes
+    slot = np.full(rows, -1)
     if keep is not None:
         slot[keep] = np.arange(len(keep))
     room = Room.of(dynamics.field, size, track.drive.held.shape[1], columns)
@@ -125,8 +128,12 @@ def _advance(
     room: Room,
 ) -> None:
     """Solve from `start` to `end`, stopping at each change of the drive. Its first value also holds before its row."""
-    row, stop, size, inputs = drive.offsets[series], drive.offsets[series + 1], len(state), drive.held.shape[1]
-    high, slack = stop, SAME_TIME * dynamics.step
+    row = drive.offsets[series]
+    stop = drive.offsets[series + 1]
+    size = len(state)
+    inputs = drive.held.shape[1]
+    high = stop
+    slack = SAME_TIME * dynamics.step
     while high - row > 1:
         middle = (row + high) // 2
         row, high = (middle, high) if drive.time[middle] <= start + slack else (row, middle)
@@ -174,15 +181,20 @@ def _begin(dynamics: Dynamics, first: Array, mean: Array, room: Room) -> None:
 def _filter(
     dynamics: Dynamics, track: Track, slot: Array, room: Room, vectors: Array, covariance: Array, out: Filtered
 ) -> None:
-    mean, cross, streak = vectors[0], vectors[1], vectors[2]
-    size, cell, carried = len(mean), 0, room.carried
+    mean = vectors[0]
+    cross = vectors[1]
+    streak = vectors[2]
+    size = len(mean)
+    cell = 0
+    carried = room.carried
     columns = carried.shape[1] - size
     for series in range(len(track.offsets) - 1):
         for row in range(track.offsets[series], track.offsets[series + 1]):
             for i in range(size):
                 cross[i] = mean[i]
                 for j in range(size):
-                    carried[i, j], room.disturbance[i, j] = 1.0 if i == j else 0.0, 0.0
+                    carried[i, j] = 1.0 if i == j else 0.0
+                    room.disturbance[i, j] = 0.0
             if row == track.offsets[series]:
                 _begin(dynamics, track.value[row], mean, room)
                 for i in range(size):
@@ -190,7 +202,8 @@ def _filter(
                     for j in range(size):
                         covariance[i, j] = 0.0
             else:
-                start, end = track.time[row - 1], track.time[row]
+                start = track.time[row - 1]
+                end = track.time[row]
                 _advance(dynamics, dynamics.weights, track.drive, series, start, end, mean, dynamics.diffusion, room)
                 transform(carried, covariance, room.scratch)
                 doubted = max(_doubted(dynamics, cross), _doubted(dynamics, track.value[row - 1]))
@@ -207,7 +220,8 @@ def _filter(
             for channel in range(track.value.shape[1]):
                 if math.isnan(track.value[row, channel]):
                     continue
-                level, error = mean[channel] - dynamics.zero[channel], track.value[row, channel] - mean[channel]
+                level = mean[channel] - dynamics.zero[channel]
+                error = track.value[row, channel] - mean[channel]
                 variance = dynamics.noise[0, channel] ** 2 + (dynamics.noise[1, channel] * level) ** 2
                 one_count = track.counting[row, channel]
                 variance += track.error[row, channel] + one_count * max(abs(level), LEAST_COUNT * one_count)
@@ -222,7 +236,8 @@ def _filter(
                         if len(out.linear):
                             out.linear[row, i, 1 + size + i] += doubt**2
                     variance += error**2
-                    pull, weight = error / variance, 1 / variance
+                    pull = error / variance
+                    weight = 1 / variance
                 if abs(mean[channel]) >= BLOWN_UP:
                     misfit = math.inf
                 for k, entry in enumerate((misfit, error, variance, pull, weight)):
@@ -248,7 +263,8 @@ def _filter(
 
 def errors_with_gains(dynamics: Dynamics, track: Track, values: Array, gains: Array) -> Array:
     """The errors (readings,) on these `values` of a filter that has fixed `gains` (readings, states)."""
-    size, errors = gains.shape[1], values.copy()
+    size = gains.shape[1]
+    errors = values.copy()
     _observe(
         dynamics, track, gains, Room.of(dynamics.field, size, track.drive.held.shape[1], 0), np.zeros(size), errors
     )
@@ -261,7 +277,8 @@ def _observe(dynamics: Dynamics, track: Track, gains: Array, room: Room, mean: A
     for series in range(len(track.offsets) - 1):
         _begin(dynamics, track.value[track.offsets[series]], mean, room)
         for row in range(track.offsets[series], track.offsets[series + 1]):
-            start, end = track.time[max(row - 1, track.offsets[series])], track.time[row]
+            start = track.time[max(row - 1, track.offsets[series])]
+            end = track.time[row]
             _advance(dynamics, dynamics.weights, track.drive, series, start, end, mean, dynamics.diffusion[:0], room)
             for channel in range(track.value.shape[1]):
                 if not math.isnan(track.value[row, channel]):
@@ -289,7 +306,8 @@ def simulated(dynamics: Dynamics, drive: Steps, legs: Legs, weights: Array, stat
     Steps are counted from a leg's start, and a time is reached by a side step, so no answer depends on the others.
     Half of a step's process noise acts at each of its ends; `normals` (steps, 2, draws, states) are used in turn.
     """
-    out, size = np.empty((len(states), len(legs.time), states.shape[2])), states.shape[2]
+    out = np.empty((len(states), len(legs.time), states.shape[2]))
+    size = states.shape[2]
     room = Room.of(dynamics.field, size, drive.held.shape[1], 0)
     arrays = (np.ascontiguousarray(part) for part in (weights, states, normals))
     _simulate(dynamics, drive, legs, *arrays, room, np.zeros((2, size)), out)
@@ -308,20 +326,22 @@ def _simulate(
     vectors: Array,
     out: Array,
 ) -> None:
-    state, moved, size = vectors[0], vectors[1], states.shape[2]
+    state = vectors[0]
+    moved = vectors[1]
+    size = states.shape[2]
     for draw in range(len(states)):
         for leg in range(len(legs.series)):
-            taken, query = 0, legs.edges[leg]
+            taken = 0
+            query = legs.edges[leg]
             for i in range(size):
                 state[i] = states[draw, leg, i]
             while query < legs.edges[leg + 1]:
                 lead = legs.time[query] - legs.start[leg]
                 left = abs(lead) - taken * dynamics.step
-                length, now = (
-                    max(min(left, dynamics.step), 0.0),
-                    legs.start[leg] + math.copysign(taken * dynamics.step, lead),
-                )
-                kick, kicks = math.sqrt(length / 2), normals[taken % len(normals)]
+                length = max(min(left, dynamics.step), 0.0)
+                now = legs.start[leg] + math.copysign(taken * dynamics.step, lead)
+                kick = math.sqrt(length / 2)
+                kicks = normals[taken % len(normals)]
                 doubted = _doubted(dynamics, state)
                 for i in range(size):
                     moved[i] = state[i] + kick * (dynamics.diffusion[i] + doubted) * kicks[0, draw, i]

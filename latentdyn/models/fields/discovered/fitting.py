@@ -18,7 +18,8 @@ from latentdyn.schema.starts import FEWEST_STARTS
 Array = np.ndarray
 NUDGE = 1e-4  # of the log of a spread
 LEAST_SPREAD = 1e-7
-WEIGHT_PRIOR, PARAMETER_PRIOR = 300.0, 2.0  # standard deviations of a rate times the tempo, and of a parameter
+WEIGHT_PRIOR = 300.0  # standard deviations of a rate times the tempo, and of a parameter
+PARAMETER_PRIOR = 2.0
 SLIGHT = 0.15  # process noise over a tempo, as a share of the sensors' noise
 MOST_RISE = 8.0  # in the cost at two standard errors, where a parabola rises by 2
 SPREAD_PRIOR = 0.02  # the curvature that keeps the log of a vanished spread finite
@@ -55,10 +56,12 @@ class Fit:
 
     def in_units(self, old: Units, new: Units) -> "Fit":
         """A start for the same law on another scale. It is exact for products of variables whose centres stay."""
-        form, ratio = self.form, new.scale / old.scale
+        form = self.form
+        ratio = new.scale / old.scale
         order, channel = np.divmod(np.arange(form.moving), form.channels)
         states = ratio[channel] * (old.tempo / new.tempo) ** order
-        variables, weights = np.append(states, ratio[form.channels :]), self.weights.copy()
+        variables = np.append(states, ratio[form.channels :])
+        weights = self.weights.copy()
         for place, term in enumerate(form.all_terms):
             plain = [factor.variable for factor in term.factors if factor.kind in (PLAIN, ABSOLUTE)]
             weights[place] *= variables[plain].prod() / states[term.target]
@@ -69,17 +72,22 @@ class Fit:
 
     def dynamics(self, units: Units, field: Field | None = None) -> Dynamics:
         """The law as the compiled code takes it."""
-        form, spreads = self.form, np.exp(self.spreads) + LEAST_SPREAD
-        size, channels = form.size, form.channels
-        start, follows = np.zeros((2, size)), np.full(size, -1)
+        form = self.form
+        spreads = np.exp(self.spreads) + LEAST_SPREAD
+        size = form.size
+        channels = form.channels
+        start = np.zeros((2, size))
+        follows = np.full(size, -1)
         start[:, :channels] = units.start
         start[0, form.moving :], start[1, channels:] = 1, spreads[size + 2 * channels :]
         if not form.is_chain:
             follows[channels : form.moving] = np.arange(form.hidden) % channels
-        noise, zero = spreads[size : size + 2 * channels].reshape(2, -1), (-units.centre / units.scale)[:channels]
+        noise = spreads[size : size + 2 * channels].reshape(2, -1)
+        zero = (-units.centre / units.scale)[:channels]
         noise[0] += units.resolution
         noise[1] = np.minimum(noise[1], MOST_PROPORTIONAL)
-        field, everywhere = field or form.field(units), np.empty((2, 0))
+        field = field or form.field(units)
+        everywhere = np.empty((2, 0))
         return Dynamics(field, self.weights, spreads[:size], noise, zero, start, follows, self.step, everywhere)
 
 
@@ -108,7 +116,8 @@ class Problem:
 
     def blank(self, form: Form) -> Fit:
         """The law of a form whose free weights are 0. Its noises are guessed from the readings' changes."""
-        weights, tempo = np.zeros(form.weights), self.units.tempo
+        weights = np.zeros(form.weights)
+        tempo = self.units.tempo
         weights[len(form.terms) : len(form.all_terms)] = 1 / tempo
         weights[len(form.all_terms) :][: len(form.parametric)] = [factor.start for factor in form.parametric]
         columns = (np.abs(np.diff(column[np.isfinite(column)])) for column in self.track.value.T)
@@ -122,7 +131,8 @@ class Problem:
 
     def moved(self, fit: Fit, form: Form) -> Fit:
         """The law of another form with the same moving states, which keeps what the two have in common."""
-        new, old = self.blank(form), fit.form
+        new = self.blank(form)
+        old = fit.form
         names = [*old.all_terms, *old.parametric]
         for place, name in enumerate([*form.all_terms, *form.parametric]):
             if name in names:
@@ -134,9 +144,11 @@ class Problem:
 
     def prior(self, form: Form) -> tuple[Array, Array]:
         """The means and the precisions (free weights,) of a vague prior."""
-        mean, spread = np.zeros(len(form.free)), np.full(len(form.free), WEIGHT_PRIOR / self.units.tempo)
+        mean = np.zeros(len(form.free))
+        spread = np.full(len(form.free), WEIGHT_PRIOR / self.units.tempo)
         places = len(form.terms) + np.arange(len(form.parametric))
-        mean[places], spread[places] = [factor.start for factor in form.parametric], PARAMETER_PRIOR
+        mean[places] = [factor.start for factor in form.parametric]
+        spread[places] = PARAMETER_PRIOR
         return mean, spread**-2.0
 
     def cost(self, fit: Fit, field: Field | None = None) -> float:
@@ -153,8 +165,10 @@ class Problem:
 
     def is_deterministic(self, fit: Fit) -> bool:
         """Whether nothing is left to explain: the readings are as likely without process noise, or that is slight."""
-        form, spreads = fit.form, np.exp(fit.spreads)
-        wandering, sensors = spreads[: form.size] * math.sqrt(self.units.tempo), spreads[form.size :][: form.channels]
+        form = fit.form
+        spreads = np.exp(fit.spreads)
+        wandering = spreads[: form.size] * math.sqrt(self.units.tempo)
+        sensors = spreads[form.size :][: form.channels]
         if form.size == form.channels and self.units.tempo > self.step and (wandering < SLIGHT * sensors).all():
             return True  # Under chaos, even the solver's error needs some.
         without = np.where(np.arange(len(spreads)) < form.size, -np.inf, fit.spreads)
@@ -175,7 +189,8 @@ class Problem:
 
     def with_any_start(self, fit: Fit) -> Fit:
         """The fit whose hidden states may start at any of their usual sizes, unless many series show how they start."""
-        form, rows = fit.form, len(self.track.time)
+        form = fit.form
+        rows = len(self.track.time)
         if not (form.hidden and form.is_chain) or len(self.track.offsets) > FEWEST_STARTS:
             return fit
         states = filtered(fit.dynamics(self.units), self.track, keep=np.arange(rows)).kept[..., 0]
@@ -187,7 +202,8 @@ class Problem:
 
     def _unbiased(self, fit: Fit, covariance: Array) -> Fit:
         """The fit with its noises and its errors widened by √(n / (n - k)), for k weights fitted to n readings."""
-        readings, form = int(self.scored.sum()), fit.form
+        readings = int(self.scored.sum())
+        form = fit.form
         factor = math.sqrt(readings / max(readings - len(form.free) - form.hidden, 1))
         is_noise = np.arange(len(fit.spreads)) < form.size + 2 * form.channels
         scales = np.where(np.arange(len(covariance)) < len(form.free), factor, 1)
@@ -200,11 +216,13 @@ class Problem:
         Gaussian draws would leave a ridge that curves. So each axis is shortened until two standard errors along it
         cost not much more than they should.
         """
-        free, field = fit.form.free, fit.form.field(self.units)
+        free = fit.form.free
+        field = fit.form.field(self.units)
         if fit.covariance is None or not len(free):
             return fit
         fit = self._unbiased(fit, fit.covariance)
-        lowest, root = self.cost(fit, field), np.zeros((len(fit.weights), len(free)))
+        lowest = self.cost(fit, field)
+        root = np.zeros((len(fit.weights), len(free)))
         covariance = np.asarray(fit.covariance)[: len(free), : len(free)]
         spread = np.sqrt(np.diag(covariance))
         sizes, directions = np.linalg.eigh(covariance / np.outer(spread, spread))
@@ -231,8 +249,10 @@ class Problem:
                 by_error[:, number] = (cells[1] - run.cells[1]) / NUDGE
                 by_variance[:, number] = np.log(cells[2] / run.cells[2]) / NUDGE
             slopes = np.hstack([-run.slopes[:, free], by_error])
-            gradient, rooted = pull @ slopes, slopes * np.sqrt(weight)[:, None]
-            information, count = rooted.T @ rooted, len(free)
+            gradient = pull @ slopes
+            rooted = slopes * np.sqrt(weight)[:, None]
+            information = rooted.T @ rooted
+            count = len(free)
             exact = self.scored & (self.track.censoring[self.cells] == 0)
             gradient[count:] += (exact - (pull * error).clip(max=OUTLIER**2)) @ by_variance / 2
             information[count:, count:] += (by_variance.T * exact) @ by_variance / 2
@@ -247,9 +267,11 @@ class Problem:
 
         Of a network only the spreads are fitted here.
         """
-        form, field = start.form, start.form.field(self.units)
+        form = start.form
+        field = start.form.field(self.units)
         is_fitted = (form.free != held) & (not form.units)
-        free, count = form.free[is_fitted], int(is_fitted.sum())
+        free = form.free[is_fitted]
+        count = int(is_fitted.sum())
         mean, precision = (part[is_fitted] for part in self.prior(form))
 
         def at(point: Array) -> Fit:

@@ -111,7 +111,8 @@ class Form:
         self, states: Sequence[Node], drive: Sequence[Node], weights: Sequence[Node], scales: Sequence[Sequence[float]]
     ) -> list[Node]:
         """What the terms add to the rate of each of the `states`. `scales` is the centres and the scales of `Units`."""
-        variables, effects = [*states[: self.moving], *drive], states[self.moving :]
+        variables = [*states[: self.moving], *drive]
+        effects = states[self.moving :]
         parameters = dict(zip(self.parametric, weights[len(self.all_terms) :]))
 
         @functools.cache
@@ -184,7 +185,8 @@ def library(form: Form, units: Units) -> list[Term]:
 
 def linear_system(channels: int, inputs: int, order: int) -> Form:
     """A linear system in companion form, in which each input may act on every state of the chain."""
-    moving, hidden = order * channels, (order - 1) * channels
+    moving = order * channels
+    hidden = (order - 1) * channels
     driving = [(Factor(kinds.PLAIN, moving + number),) for number in range(inputs)]
     early = [Term(target, product) for target in range(hidden) for product in driving]
     last = [Term(target, product) for target in range(hidden, moving) for product in monomials(moving + inputs, 1)]

@@ -23,7 +23,9 @@ class Likelihood(NamedTuple):
 
 def of_law(fit: Fit, units: Units, track: Track, gap: float) -> Likelihood:
     """Of all readings on a track, whose usual `gap` is in model time."""
-    form, dynamics, is_read = fit.form, fit.dynamics(units), np.isfinite(track.value)
+    form = fit.form
+    dynamics = fit.dynamics(units)
+    is_read = np.isfinite(track.value)
     # A count has a chance, and any other exact reading has a density in its own units.
     slopes = np.where(track.counting > 0, track.counting, 1 / units.values(track.value)[1])
     to_users_units = np.log(slopes[is_read & (track.censoring == 0)]).sum()

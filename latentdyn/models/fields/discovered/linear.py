@@ -18,7 +18,8 @@ from latentdyn.models.fields.discovered.forms import Factor, Form, Term
 from latentdyn.models.fields.discovered.search import MOST_WORK, bic_penalty
 from latentdyn.models.fields.selection import Scored
 
-HIGHEST_ORDER, MOST_STATES = 3, 6
+HIGHEST_ORDER = 3
+MOST_STATES = 6
 ITERATIONS = 25
 
 
@@ -32,7 +33,8 @@ class LinearSystem(LawCandidate):
         return math.inf
 
     def searched(self, problem: Problem, bar: float, seeds: Sequence[Fit]) -> Iterator[Scored]:
-        channels, inputs = problem.track.value.shape[1], problem.track.drive.held.shape[1]
+        channels = problem.track.value.shape[1]
+        inputs = problem.track.drive.held.shape[1]
         lowest = math.inf
         for order in range(1, min(HIGHEST_ORDER, MOST_STATES // channels) + 1):
             form = forms.linear_system(channels, inputs, order)
@@ -56,7 +58,9 @@ def _rates(problem: Problem) -> np.ndarray:
 
 def _with_rates(problem: Problem, form: Form, rates: Sequence[float]) -> Fit:
     """The stable system in which each channel decays to its mean at these rates, and no input acts yet."""
-    fit, tempo, order = problem.blank(form), problem.units.tempo, len(rates)
+    fit = problem.blank(form)
+    tempo = problem.units.tempo
+    order = len(rates)
     coefficients = np.poly(-np.array(rates))[:0:-1] * tempo ** np.arange(order - 1, -1, -1)
     for channel, mean in enumerate(np.nanmean(problem.track.value, 0)):
         last = form.hidden + channel

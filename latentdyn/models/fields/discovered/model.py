@@ -37,8 +37,10 @@ if TYPE_CHECKING:
     from latentdyn.nn.fitted import FittedField
 
 Array = np.ndarray
-DRAWS, FEW_DRAWS = 256, 24
-MOST_COMPONENTS, DRAWS_PER_COMPONENT = 16, 6
+DRAWS = 256
+FEW_DRAWS = 24
+MOST_COMPONENTS = 16
+DRAWS_PER_COMPONENT = 6
 MOST_STATES = 8_000_000  # draws times queries times states at a time
 AS_GOOD = 0.1  # the odds against the likeliest law from which another is named beside it
 
@@ -87,7 +89,8 @@ class Law(Model):
         for number, fit in enumerate(self.fits[1:], 1):
             with contextlib.suppress(DataError):
                 starts[number] = dataclasses.replace(self, fits=[fit], chances=np.ones(1))._first_state(start, panel)
-        fits, chances = [self.fits[number] for number in starts], self.chances[list(starts)]
+        fits = [self.fits[number] for number in starts]
+        chances = self.chances[list(starts)]
         return dataclasses.replace(self, fits=fits, chances=chances / chances.sum(), starts=list(starts.values()))
 
     def _first_state(self, start: Mapping[str, Any], panel: Panel) -> Array:
@@ -104,7 +107,9 @@ class Law(Model):
         if self.starts is not None:
             start = self.starts[self.fits.index(fit)]
             known = np.flatnonzero(~np.isnan(start))
-            dynamics.start[0, known], dynamics.start[1, known], dynamics.follows[known] = start[known], 0.0, -1
+            dynamics.start[0, known] = start[known]
+            dynamics.start[1, known] = 0.0
+            dynamics.follows[known] = -1
         return dynamics
 
     def read_states(self) -> Mapping[int, int]:
@@ -117,7 +122,8 @@ class Law(Model):
 
     def jumps(self, state: Array) -> Array:
         """As in `HasStates`. Only a network has any."""
-        form, scale = self.fits[0].form, self.variables.scale
+        form = self.fits[0].form
+        scale = self.variables.scale
         if self.is_sparse:
             return np.zeros((form.moving, form.inputs))
         weights = self.served.weights[form.taped :][: form.size * form.inputs].reshape(form.size, form.inputs)
@@ -198,7 +204,8 @@ class Law(Model):
 
     def in_users_units(self, states: Array) -> Array:
         """The `states` (points, states) of the likeliest law. Effects stay as they are."""
-        form, result = self.fits[0].form, states.copy()
+        form = self.fits[0].form
+        result = states.copy()
         result[:, : form.moving] *= self.variables.scale[: form.moving]
         result[:, : form.channels] = self.units.values(states)[0]
         return result
@@ -218,10 +225,13 @@ class Law(Model):
 
     def on_model_scale(self, fit: Fit, states: Array) -> tuple[Array, Array]:
         """The locations (..., channels) of some `states` (..., states), and the variances of readings about them."""
-        (signals, stretch), locations, variances = self.units.values(states), [], []
+        (signals, stretch) = self.units.values(states)
+        locations = []
+        variances = []
         noise = stretch * self._noise(fit, states)
         for k, channel in enumerate(self.schema.channels):
-            signal, spread = signals[..., k], noise[..., k]
+            signal = signals[..., k]
+            spread = noise[..., k]
             if channel.kind == "count":
                 signal = np.maximum(signal, 0.1 * channel.shift)  # type: ignore[attr-defined]
                 slope = 1 / (channel.scale * (signal + spread))
@@ -237,9 +247,12 @@ class Law(Model):
 
     def vector_field(self) -> TapeField:
         """Its parameters are the weights on the law's own scale. A series' own effects are taken as 1."""
-        form, (_, centre, scale, tick) = self.fits[0].form, self.variables
-        point, weights = tape.variables(form.moving + form.inputs), tape.variables(form.weights)
-        linked, stretch = list(point), [tape.as_node(size / tick) for size in scale]
+        form = self.fits[0].form
+        (_, centre, scale, tick) = self.variables
+        point = tape.variables(form.moving + form.inputs)
+        weights = tape.variables(form.weights)
+        linked = list(point)
+        stretch = [tape.as_node(size / tick) for size in scale]
         for channel in np.flatnonzero(self.units.shift):
             shifted = (point[channel] + self.units.shift[channel]).clipped(self.units.shift[channel] / 10)
             linked[channel], stretch[channel] = Node(Operation.LOG, shifted), stretch[channel] * shifted
@@ -274,7 +287,8 @@ class Followed(Posterior):
     def draws(self, fit: Fit, count: int, rng: np.random.Generator | None = None) -> Draws:
         """So many draws under one of the laws."""
         root = np.zeros((len(fit.weights), 0)) if fit.root is None else fit.root
-        model, dynamics = self.model, self.model.dynamics(fit)
+        model = self.model
+        dynamics = self.model.dynamics(fit)
         if not model.is_sparse and model.discrepancy:
             dynamics = strays.with_doubt(dynamics, model.units)
         return Draws(dynamics, root, self._track, count, rng, model.changes, bool(model.changes) and not model.wanders)
@@ -291,7 +305,8 @@ class Followed(Posterior):
 
     def _drawn(self, query: Query, counts: Array, rng: np.random.Generator | None) -> tuple[Array, Array]:
         """The locations and the noise's variances (draws, queries, channels), from so many draws of each law."""
-        model, channels = self.model, len(self.model.schema.channels)
+        model = self.model
+        channels = len(self.model.schema.channels)
         fits = [(fit, count) for fit, count in zip(model.fits, counts) if count]
         states = np.concatenate([self.draws(fit, count, rng).states(query)[..., :channels] for fit, count in fits])
         if model.is_sparse:
@@ -318,8 +333,11 @@ class Followed(Posterior):
         The factor only widens. It fades as the draws of the `location` (draws, queries, channels) spread as far as the
         data do, so that a long run keeps to its attractor.
         """
-        model, panel, variance = self.model, self.panel, location.var(0)
-        first, last = panel.offsets[query.series], panel.last_rows(query.series)
+        model = self.model
+        panel = self.panel
+        variance = location.var(0)
+        first = panel.offsets[query.series]
+        last = panel.last_rows(query.series)
         after = panel.first_after(query.series, query.time if query.origin is None else query.origin)
         since = np.abs(query.time - panel.time[np.maximum(after - 1, first)])
         until = panel.time[np.minimum(after, last)] - query.time
@@ -334,7 +352,8 @@ class Followed(Posterior):
 
     def marginals(self, query: Query) -> Predicted:
         """The draws are sorted into equal shares, and each share becomes a Gaussian."""
-        model, size = self.model, max(fit.form.size for fit in self.model.fits)
+        model = self.model
+        size = max(fit.form.size for fit in self.model.fits)
         counts = model.shares(model.draws)
         result = np.zeros((4, model.components, len(query.time), len(model.schema.channels)))
         order = np.lexsort((query.time, query.series))
@@ -346,7 +365,8 @@ class Followed(Posterior):
                 np.take_along_axis(table, ranks, 0).reshape(model.components, -1, *ranks.shape[1:])
                 for table in (location, noise)
             )
-            middle, white = np.median(location, (0, 1)), noise.mean(1)
+            middle = np.median(location, (0, 1))
+            white = noise.mean(1)
             centres = middle + factor * (location.mean(1) - middle)
             result[:, :, part] = (
                 np.isfinite(centres) / model.components,
@@ -358,7 +378,8 @@ class Followed(Posterior):
 
     def expected(self, query: Query) -> Predicted:
         """A law knows nothing of a series before its first row, so that row is judged by the fitted path."""
-        model, fit = self.model, self.model.fits[0]
+        model = self.model
+        fit = self.model.fits[0]
         location, noise = model.on_model_scale(fit, self.draws(fit, 1).states(query))
         about_path = Predicted(np.ones_like(noise), location, noise, noise)
         if not model.wanders:
@@ -372,7 +393,8 @@ class Followed(Posterior):
         rng = sampling.rng
         location, noise = self._drawn(query, rng.multinomial(sampling.paths, self.model.chances), rng)
         usual = self._drawn(query, self.model.shares(FEW_DRAWS), None)[0]
-        (factor, deviation), middle = self._widening(query, usual), np.median(usual, 0)
+        (factor, deviation) = self._widening(query, usual)
+        middle = np.median(usual, 0)
         location = middle + factor * (location - middle)
         if deviation.any() and not sampling.without_data:
             series = np.unique(query.series, return_inverse=True)[1]

@@ -18,16 +18,20 @@ from latentdyn.models.fields.discovered.forms import Factor, Form, Term, monomia
 from latentdyn.models.newton import Quadratic
 
 Array = np.ndarray
-UNITS, GAIN = 12, 1.2  # of the network, and the size of a unit's first weights
+UNITS = 12  # of the network, and the size of a unit's first weights
+GAIN = 1.2
 LINEAR_PRIOR = 3.0  # the standard deviation of a linear term's rate times the tempo; the network's weights have 1
-PATIENCE, RETRIES = 8, 8  # steps without a better fit, and ever shorter tries of one step
+PATIENCE = 8  # steps without a better fit, and ever shorter tries of one step
+RETRIES = 8
 SETBACK = 0.02  # in nats per reading; a step that loses more is taken back
 
 
 def first_guess(problem: Problem, hidden: int, rng: np.random.Generator) -> Fit:
     """All linear terms, and a network with random units that add nothing yet."""
-    channels, inputs = problem.track.value.shape[1], problem.track.drive.held.shape[1]
-    size, width = channels + hidden, channels + hidden + inputs
+    channels = problem.track.value.shape[1]
+    inputs = problem.track.drive.held.shape[1]
+    size = channels + hidden
+    width = channels + hidden + inputs
     terms = tuple(Term(target, product) for target in range(size) for product in monomials(width, 1))
     fit = problem.blank(Form(channels, inputs, hidden, terms=terms, units=UNITS))
     for state in range(channels, size):
@@ -41,7 +45,8 @@ def first_guess(problem: Problem, hidden: int, rng: np.random.Generator) -> Fit:
 
 def loosened(problem: Problem, fit: Fit, share: float) -> Fit:
     """The fit whose process noise over a tempo is this `share` of the sensors' noise."""
-    size, spreads = fit.form.size, fit.spreads.copy()
+    size = fit.form.size
+    spreads = fit.spreads.copy()
     spreads[:size] = spreads[size : size + fit.form.channels].mean() + math.log(share / math.sqrt(problem.units.tempo))
     return dataclasses.replace(fit, spreads=spreads)
 
@@ -49,7 +54,8 @@ def loosened(problem: Problem, fit: Fit, share: float) -> Fit:
 def _precisions(form: Form, tempo: float) -> Array:
     """Those (weights,) of the prior."""
     spreads = np.ones(form.weights)
-    spreads[: len(form.terms)], spreads[-form.units * form.size :] = LINEAR_PRIOR / tempo, 1 / tempo
+    spreads[: len(form.terms)] = LINEAR_PRIOR / tempo
+    spreads[-form.units * form.size :] = 1 / tempo
     return spreads**-2.0
 
 
@@ -59,13 +65,17 @@ def refined(problem: Problem, fit: Fit, iterations: int) -> Fit:
     Each step lowers the errors of a filter whose gains are held, which the slopes describe exactly. Errors that run
     together say less than their number, so they count for less against the prior.
     """
-    form, track, scored = fit.form, problem.track, problem.scored
-    field, precision, noises = (
-        form.field(problem.units),
-        _precisions(form, problem.units.tempo),
-        form.size + form.channels,
-    )
-    best, best_misfit, damping, idle, credit = fit, math.inf, 1e-3, 0, 1.0
+    form = fit.form
+    track = problem.track
+    scored = problem.scored
+    field = form.field(problem.units)
+    precision = _precisions(form, problem.units.tempo)
+    noises = form.size + form.channels
+    best = fit
+    best_misfit = math.inf
+    damping = 1e-3
+    idle = 0
+    credit = 1.0
 
     def score(fit: Fit, misfit: float) -> float:
         return misfit + float(precision @ fit.weights**2) / (2 * credit)
@@ -81,12 +91,14 @@ def refined(problem: Problem, fit: Fit, iterations: int) -> Fit:
         if (idle := 0 if gain > 0.5 else idle + 1) > PATIENCE or not math.isfinite(best_misfit):
             break
         if not gain > -SETBACK * len(standard):
-            fit, damping = best, max(30 * damping, 1e-4)
+            fit = best
+            damping = max(30 * damping, 1e-4)
             continue
         if iteration % 5 == 0:
             correlation = min(max(standard[1:] @ standard[:-1] / (excess * len(standard)), 0.0), 0.995)
             credit = (1 - correlation) / (1 + correlation)
-        values, gains = track.value[problem.cells] - error + pull / weight, run.gains * weight[:, None]
+        values = track.value[problem.cells] - error + pull / weight
+        gains = run.gains * weight[:, None]
         roots = np.sqrt(weight * scored * credit / excess)
 
         def cost(trial: Fit, values: Array = values, gains: Array = gains, roots: Array = roots) -> float:
@@ -99,7 +111,8 @@ def refined(problem: Problem, fit: Fit, iterations: int) -> Fit:
         spreads = fit.spreads + np.clip(math.log(excess) / 2, -1, 1) * (np.arange(len(fit.spreads)) < noises)
         for _ in range(RETRIES):
             if cost(trial := Fit(form, fit.weights + here.step(damping), spreads, fit.step)) < here.cost:
-                fit, damping = trial, damping / 4
+                fit = trial
+                damping = damping / 4
                 break
             damping *= 5
         else:

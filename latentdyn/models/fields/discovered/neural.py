@@ -20,11 +20,16 @@ from latentdyn.models.structural.fit import trial_structural
 from latentdyn.models.training import Training
 
 logger = logging.getLogger("latentdyn")
-STATES, MOST_CHANNELS = 4, 3
-FEWEST_ROWS, FIRST_ROWS, MOST_ROWS = 500, 1500, 16_000
+STATES = 4
+MOST_CHANNELS = 3
+FEWEST_ROWS = 500
+FIRST_ROWS = 1500
+MOST_ROWS = 16_000
 MEMBER_ROWS = 16_000  # that all members go through together, though there are at least two and at most eight
-SHARES, ITERATIONS = (1.0, 0.3, 0.1, 0.03, 0.01), 40  # of the process noise in each stage, and the steps of one
-SLACK, BEHIND = 0.1, 0.4  # in nats per reading: what a stage may lose, and by what a member may trail the best
+SHARES = (1.0, 0.3, 0.1, 0.03, 0.01)  # of the process noise in each stage, and the steps of one
+ITERATIONS = 40
+SLACK = 0.1  # in nats per reading: what a stage may lose, and by what a member may trail the best
+BEHIND = 0.4
 LEAST_PROMISE = 0.05  # in nats per reading, by which a short fit must beat the structural model
 TRIAL_MEMBERS = 2
 HOPE = 0.8  # the share of one member's loss that may be left with the others
@@ -83,7 +88,8 @@ class NeuralField(Candidate):
 
     def advance(self) -> None:
         """Fit one more trial member to the earlier rows."""
-        problem, first = self.setting.problem, self._first_fit(self.setting, len(self.annealed))
+        problem = self.setting.problem
+        first = self._first_fit(self.setting, len(self.annealed))
         if self._has_promise(first):
             self.annealed.append(_annealed(problem, first))
             if math.isfinite((fit := problem.fitted(self.annealed[-1], 12, 0.5)).cost):
@@ -114,7 +120,8 @@ class NeuralField(Candidate):
     @cached_property
     def _whole(self) -> Setting:
         """All rows, in the trial's units unless the two differ in which channels have a log scale."""
-        training, units = self.training, self.setting.units
+        training = self.training
+        units = self.setting.units
         own = Units.fit(training.schema, training.panel, centred=True)
         if self.earlier or np.array_equal(own.shift > 0, units.shift > 0):
             own = units.covering(training.schema, training.panel)
@@ -144,12 +151,14 @@ class NeuralField(Candidate):
 
 def _annealed(problem: Problem, fit: Fit) -> Fit:
     """The fit with the least process noise under which it still follows the readings."""
-    best, lowest = fit, math.inf
+    best = fit
+    lowest = math.inf
     for share in SHARES:
         fit = network.refined(problem, network.loosened(problem, fit, share), ITERATIONS)
         if not fit.cost < lowest + SLACK * len(problem.scored):
             break
-        best, lowest = fit, min(lowest, fit.cost)
+        best = fit
+        lowest = min(lowest, fit.cost)
     return best
 
 

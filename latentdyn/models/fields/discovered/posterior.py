@@ -15,7 +15,8 @@ from latentdyn.models.fields.discovered.filtering import Dynamics, Legs, Track, 
 from latentdyn.statespace import Readings, StateSpace, Targets, draw_errors, estimate
 
 Array = np.ndarray
-MOST_STEPS, NOISE_STEPS = 2_000_000, 2003  # of a simulated path, and after which its random numbers repeat
+MOST_STEPS = 2_000_000  # of a simulated path, and after which its random numbers repeat
+NOISE_STEPS = 2003
 
 
 def paired_normals(rng: np.random.Generator, leading: tuple[int, ...], count: int, size: int) -> Array:
@@ -67,11 +68,15 @@ class Draws:
 
     def states(self, query: Query) -> Array:
         """The states (draws, queries, states). A query with an origin before its series' first row has NaN."""
-        track, series, time = self.track, query.series, query.time
-        first, stop = track.offsets[series], track.offsets[series + 1]
+        track = self.track
+        series = query.series
+        time = query.time
+        first = track.offsets[series]
+        stop = track.offsets[series + 1]
         result = np.full((self.count, len(time), len(self.dynamics.diffusion)), np.nan)
         if query.origin is None:
-            row, ahead = stop - 1, (time >= track.time[stop - 1]) & (not self.from_start)
+            row = stop - 1
+            ahead = (time >= track.time[stop - 1]) & (not self.from_start)
             if not ahead.all():
                 result[:, ~ahead] = self._within_or_before(series[~ahead], time[~ahead])
         else:
@@ -79,7 +84,8 @@ class Draws:
             ahead = row >= first
         if ahead.any():
             rows, leg = np.unique(row[ahead], return_inverse=True)
-            kept, size = filtered(self.dynamics, track, slopes=bool(self.root.size), keep=rows).kept, result.shape[2]
+            kept = filtered(self.dynamics, track, slopes=bool(self.root.size), keep=rows).kept
+            size = result.shape[2]
             starts = kept[..., 0] + np.einsum("lij,dj->dli", _roots(kept[..., 1 : 1 + size]), self._moves[1])
             if self.root.size:
                 starts += np.einsum("liw,dw->dli", kept[..., 1 + size :], self._moves[0])
@@ -95,7 +101,8 @@ class Draws:
                 f"a requested time is more than {MOST_STEPS:,} solver steps from its readings; "
                 "shorten the horizon, or check the times and their unit"
             )
-        order, series = np.lexsort((lead, leg)), np.searchsorted(self.track.offsets, rows, "right") - 1
+        order = np.lexsort((lead, leg))
+        series = np.searchsorted(self.track.offsets, rows, "right") - 1
         legs = Legs(series, start, ragged.offsets_of(leg, len(rows)), time[order])
         normals = self._normals(1, (min(steps, NOISE_STEPS), 2), starts.shape[2])
         weights = self.dynamics.weights + self._moves[0]
@@ -141,7 +148,8 @@ class Smoothing(NamedTuple):
     def of(cls, dynamics: Dynamics, track: Track, series: Array, time: Array) -> "Smoothing":
         """For queries from each series' first row on."""
         track, node = _with_rows(track, series, time)
-        run, size = filtered(dynamics, track, linear=True), len(dynamics.diffusion)
+        run = filtered(dynamics, track, linear=True)
+        size = len(dynamics.diffusion)
         pairs = ((np.eye(size)[:, None] + np.eye(size)) / 2).reshape(-1, size)
         shifts, transitions, disturbances = np.split(run.linear, [1, 1 + size], -1)
         model = StateSpace.time_varying(transitions, shifts[..., 0], disturbances, pairs)
@@ -187,7 +195,8 @@ def _noise(dynamics: Dynamics, track: Track, row: Array, channel: Array, error: 
 
 def _with_rows(track: Track, series: Array, time: Array) -> tuple[Track, Array]:
     """The asked series of a track with an empty row at each query, and the row of each query."""
-    owners, count = np.unique(series), len(track.offsets) - 1
+    owners = np.unique(series)
+    count = len(track.offsets) - 1
     rows = ragged.ranges(track.offsets[owners], track.offsets[owners + 1])
     (new_series, new_time), asked = np.unique([series, time], axis=1, return_inverse=True)
     all_series = np.append(ragged.owners(track.offsets)[rows], new_series.astype(int))

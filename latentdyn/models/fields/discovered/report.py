@@ -41,7 +41,8 @@ class LawEstimates:
     def changed(self, values: Mapping[str, float]) -> Model:
         """The likeliest law alone, in which some weights have other values."""
         law = self.law
-        fit, changes = law.served, dict(law.changes)
+        fit = law.served
+        changes = dict(law.changes)
         names, _, slopes = wording.weights(fit, law.variables)
         for name, value in values.items():
             number = place_of(name, names)
@@ -56,9 +57,11 @@ class LawEstimates:
     def profile(self, name: str, panel: Panel | None, solver: Solver | None) -> Profile:
         """The profile of a weight, with the terms taken as given. Its coordinate is 0 at the estimate."""
         law = self.law
-        number, best = place_of(name, list(self.parameter_values())), law.fits[0]
+        number = place_of(name, list(self.parameter_values()))
+        best = law.fits[0]
         problem = Problem(law.units, law.units.track(law.schema, training_panel(panel, law.training)), best.step)
-        place, error = best.form.free[number], math.sqrt(np.asarray(best.covariance)[number, number])
+        place = best.form.free[number]
+        error = math.sqrt(np.asarray(best.covariance)[number, number])
         fits = {0.0: best}
 
         def moved(fit: Fit, coordinate: float) -> Fit:
@@ -89,11 +92,15 @@ class LawEstimates:
     def estimates(self) -> Estimates:
         """The report on the likeliest law, which takes its terms as given."""
         law = self.law
-        fit, form, variables = law.fits[0], law.served.form, law.variables
+        fit = law.fits[0]
+        form = law.served.form
+        variables = law.variables
         covariance = np.asarray(fit.covariance)
         names, value, slope = wording.weights(fit, variables)
-        count, (error, spread) = len(names), (np.sqrt(np.diag(covariance)), np.exp(fit.spreads))
-        std, between = error[:count] * np.abs(slope), np.full(count, np.nan)
+        count = len(names)
+        (error, spread) = (np.sqrt(np.diag(covariance)), np.exp(fit.spreads))
+        std = error[:count] * np.abs(slope)
+        between = np.full(count, np.nan)
         if form.varies:
             effects = spread[form.size + form.channels + form.moving :]
             between[: len(form.terms)] = np.hypot(effects[0], effects[1:] if form.varies == "terms" else 0)

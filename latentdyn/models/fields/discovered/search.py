@@ -42,7 +42,8 @@ class Search(TermSearch[Fit]):
     """
 
     def __init__(self, problem: Problem, base: Form, seeds: Sequence[Fit] = ()) -> None:
-        self.problem, self.base = problem, dataclasses.replace(base, terms=())
+        self.problem = problem
+        self.base = dataclasses.replace(base, terms=())
         self.library = library = forms.library(base, problem.units)
         self.readings = int(problem.scored.sum())
         self.naming = forms.naming_prices(library)
@@ -86,7 +87,8 @@ class Search(TermSearch[Fit]):
         return dataclasses.replace(self.base, terms=tuple(self.library[place] for place in chosen))
 
     def regression(self, fit: Fit) -> Regression:
-        whole, count = self.problem.moved(fit, self._form(tuple(range(len(self.library))))), len(self.library)
+        whole = self.problem.moved(fit, self._form(tuple(range(len(self.library)))))
+        count = len(self.library)
         _, gradient, information = self.problem.quadratic(whole, whole.form.free, spreads=False)
         information = information + np.diag(self.problem.prior(whole.form)[1] + 1e-9 * np.diag(information))
         return Regression.about(whole.weights[:count], gradient, information, self.prices)
@@ -96,7 +98,8 @@ class Search(TermSearch[Fit]):
         yield from super().proposals(present, regression)
 
     def add_from(self, fit: Fit, chosen: Chosen, regression: Regression) -> None:
-        start, moving = self.problem.moved(fit, self._form(chosen)), self.base.moving
+        start = self.problem.moved(fit, self._form(chosen))
+        moving = self.base.moving
         start.weights[: len(chosen)] = regression.solved(list(chosen))[0]
         start.spreads[:moving] = np.maximum(start.spreads, self.found[()].fit.spreads - 4)[:moving]
         self.add(start)

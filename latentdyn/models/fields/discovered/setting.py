@@ -22,8 +22,10 @@ from latentdyn.models.structural.model import Structural
 from latentdyn.models.training import Training
 
 Array = np.ndarray
-MOST_CHANNELS, MOST_INPUTS = 6, 4
-SEARCHED_ROWS, FITTED_ROWS = 600, 8000  # the most on which terms are chosen, and on which their weights are fitted
+MOST_CHANNELS = 6
+MOST_INPUTS = 4
+SEARCHED_ROWS = 600  # the most on which terms are chosen, and on which their weights are fitted
+FITTED_ROWS = 8000
 FEWEST_ROWS = 3  # after the first of each series
 UNLIKELY = "another kind of model was far likelier on {rows}"  # why a search is given up
 
@@ -72,14 +74,18 @@ class Setting:
     @cached_property
     def problem(self) -> Problem:
         """The fit of a law to those."""
-        schema, units = self.training.schema, self.units
+        schema = self.training.schema
+        units = self.units
         return Problem(units, units.track(schema, self.read), min(2 * schema.plan.gap, units.tempo))
 
     def structural_cost(self, model: Structural) -> float:
         """What `Fit.cost` would be for a structural model."""
-        schema, problem = self.training.schema, self.problem
-        misfits, value = model.background.misfits(self.read, model.schema.plan), problem.track.value
-        signal, nudged = self.units.values(value)[0], self.units.values(value + 1e-6)[0]
+        schema = self.training.schema
+        problem = self.problem
+        misfits = model.background.misfits(self.read, model.schema.plan)
+        value = problem.track.value
+        signal = self.units.values(value)[0]
+        nudged = self.units.values(value + 1e-6)[0]
         for k, kind in enumerate(schema.channels):
             slope = (kind.scaled(nudged[:, k]) - kind.scaled(signal[:, k])) / 1e-6
             misfits[:, k] -= np.log(slope) * (problem.track.censoring[:, k] == 0)
@@ -89,7 +95,8 @@ class Setting:
 
     def law(self, fits: Sequence[Fit], chances: Array) -> Law:
         """The model of some fits. Each takes steps that are short beside its rates, as simulated noise needs."""
-        schema, problem = self.training.schema, self.problem
+        schema = self.training.schema
+        problem = self.problem
         turns = [(1.0 if fit.form.units else 0.5) / usual_rate(fit, problem) for fit in fits]
         steps = np.clip(turns, problem.step / 8, problem.step)
         return Law(
@@ -103,13 +110,15 @@ class Setting:
 
 def usual_rate(fit: Fit, problem: Problem) -> float:
     """The median, over the readings, of the largest size of an eigenvalue of the field's Jacobian."""
-    form, track = fit.form, problem.track
+    form = fit.form
+    track = problem.track
     states = np.ones((min(len(track.value), 200), form.size))
     states[:, : form.moving] = 0
     states[:, : form.channels] = np.nan_to_num(
         track.value[np.linspace(0, len(track.value) - 1, len(states)).astype(int)]
     )
-    field, drive = form.field(problem.units), np.tile(track.drive.held.mean(0), (len(states), 1))
+    field = form.field(problem.units)
+    drive = np.tile(track.drive.held.mean(0), (len(states), 1))
     rates = slopes(field, fit.weights, states, drive)
     columns = [slopes(field, fit.weights, states + nudge, drive) - rates for nudge in 1e-5 * np.eye(form.size)]
     return float(np.median(np.abs(np.linalg.eigvals(np.nan_to_num(np.stack(columns, -1)) / 1e-5)).max(1))) + 1e-12
@@ -129,7 +138,8 @@ def calibrated_law(training: Training, law: Law, trial: Law | None, cells: HeldO
 
 def with_likelihood(training: Training, law: Law) -> Law:
     """A sparse `law` with what it reports of the training data, and the rows that its profiles need."""
-    fit, setting = law.fits[0], Setting(training, training.panel, law.units, FITTED_ROWS)
+    fit = law.fits[0]
+    setting = Setting(training, training.panel, law.units, FITTED_ROWS)
     reported = likelihood.of_law(fit, law.units, law.units.track(law.schema, training.panel), law.schema.plan.gap)
     wanders = not setting.problem.is_deterministic(dataclasses.replace(fit, cost=setting.problem.cost(fit)))
     return dataclasses.replace(law, **reported._asdict(), wanders=wanders, training=setting.read)

@@ -50,7 +50,8 @@ class SparseLaw(LawCandidate):
 
         A law of the second order that is too fast for the sampling is one of the first in disguise.
         """
-        channels, inputs = problem.track.value.shape[1], problem.track.drive.held.shape[1]
+        channels = problem.track.value.shape[1]
+        inputs = problem.track.drive.held.shape[1]
         bases = [Form(channels, inputs)]
         if channels <= 2:
             bases.append(Form(channels, inputs, channels, second_order=True))
@@ -68,7 +69,8 @@ class SparseLaw(LawCandidate):
 
 def _of_fleet(plain: Search, bar: float, seeds: Sequence[Fit]) -> Iterator[Scored]:
     """The laws in which each series has a pace of its own, and the best of those with an effect on each term too."""
-    problem, best = plain.problem, plain.ranked()[0]
+    problem = plain.problem
+    best = plain.ranked()[0]
     paced = Search(problem, dataclasses.replace(plain.base, varies="pace"), seeds)
     for fit in (plain.found[()].fit, best.fit):
         paced.add(problem.moved(fit, dataclasses.replace(fit.form, varies="pace")))

@@ -13,7 +13,8 @@ from latentdyn.models.fields.discovered.filtering import Dynamics, Track
 from latentdyn.models.fields.discovered.units import Units
 
 Array = np.ndarray
-SPARSE_MARGIN, NETWORK_MARGIN = 30.0, 0.25  # in widths of a range, by which a path may leave it
+SPARSE_MARGIN = 30.0  # in widths of a range, by which a path may leave it
+NETWORK_MARGIN = 0.25
 INPUT_RANGE = 2.0  # a network's scaled inputs were within this of 0 in training
 
 
@@ -41,9 +42,11 @@ def network_range(span: Array, track: Track, query: Query) -> Array:
 
     Inputs beyond their training range widen it in proportion.
     """
-    first, stop = track.offsets[query.series], track.offsets[query.series + 1]
+    first = track.offsets[query.series]
+    stop = track.offsets[query.series + 1]
     known = stop if query.origin is None else ragged.first_after(track.time, first, stop, query.origin)
-    row, series = np.maximum(known - 1, first), ragged.owners(track.offsets)
+    row = np.maximum(known - 1, first)
+    series = ragged.owners(track.offsets)
     lowest = pd.DataFrame(track.value).fillna(np.inf).groupby(series).cummin().to_numpy()[row]
     highest = pd.DataFrame(track.value).fillna(-np.inf).groupby(series).cummax().to_numpy()[row]
     strongest = np.maximum.reduceat(np.abs(track.drive.held).max(1, initial=0), track.drive.offsets[:-1])
@@ -63,7 +66,8 @@ def outside(states: Array, bounds: Array) -> Array:
 
 def stand_ins(strayed: Array) -> Array:
     """The draw (draws, queries) that answers for each: itself, or while most stay, one of those in a stray's place."""
-    staying, draw = (~strayed).sum(0), np.arange(len(strayed))[:, None]
+    staying = (~strayed).sum(0)
+    draw = np.arange(len(strayed))[:, None]
     others = np.take_along_axis(np.argsort(strayed, 0, kind="stable"), draw % staying.clip(min=1), 0)
     return np.where(strayed & (2 * staying > len(strayed)), others, draw)
 

@@ -84,7 +84,8 @@ class Units:
         shift = np.array([_shift_of(channel) if centred else 0.0 for channel in schema.channels])
         columns = [*linked(signals(schema, panel), shift).T, *drive_of(schema, panel).T]
         centre, scale = scales_of(columns, centred)
-        tempo, unknown = tempo_of(schema), np.zeros((2, len(shift)))
+        tempo = tempo_of(schema)
+        unknown = np.zeros((2, len(shift)))
         return cls(centre, scale, shift, unknown, unknown, tempo, RESOLUTION).covering(schema, panel)
 
     def covering(self, schema: Schema, panel: Panel) -> "Units":
@@ -104,12 +105,15 @@ class Units:
         """The channels (..., channels) of `states` (..., states) in the user's units, and their slopes in those."""
         count = len(self.shift)
         level = self.centre[:count] + self.scale[:count] * states[..., :count]
-        unlogged, logged = np.exp(level.clip(-50, 50)), self.shift > 0
+        unlogged = np.exp(level.clip(-50, 50))
+        logged = self.shift > 0
         return np.where(logged, unlogged - self.shift, level), self.scale[:count] * np.where(logged, unlogged, 1)
 
     def track(self, schema: Schema, panel: Panel) -> Track:
         """A panel as the filter takes it."""
-        readings, values, count = panel.readings, signals(schema, panel), len(schema.channels)
+        readings = panel.readings
+        values = signals(schema, panel)
+        count = len(schema.channels)
         slope = self.values(states := self.states(values))[1]
         error, counting = np.zeros((2, *values.shape))
         for column, channel in enumerate(schema.channels):

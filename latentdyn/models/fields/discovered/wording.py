@@ -33,22 +33,20 @@ class Variables(NamedTuple):
     @classmethod
     def of(cls, form: Form, units: Units, schema: Schema) -> "Variables":
         """Those of a law of this `form`."""
-        channels, tick, count = (
-            [channel.name for channel in schema.channels],
-            schema.time_scale,
-            form.channels,
-        )
+        channels = [channel.name for channel in schema.channels]
+        tick = schema.time_scale
+        count = form.channels
         if form.second_order:
-            hidden, scales = (
-                [f"{identifier(name)}_rate" for name in channels],
-                units.scale[:count] / (units.tempo * tick),
-            )
+            hidden = [f"{identifier(name)}_rate" for name in channels]
+            scales = units.scale[:count] / (units.tempo * tick)
         else:
-            hidden, scales = [f"hidden_{number + 1}" for number in range(form.hidden)], np.ones(form.hidden)
+            hidden = [f"hidden_{number + 1}" for number in range(form.hidden)]
+            scales = np.ones(form.hidden)
         if form.is_chain and not form.second_order:
             order, channel = np.divmod(np.arange(form.hidden), count)
             scales = units.scale[channel] / (units.tempo * tick) ** (order + 1)
-        centre, scale = np.insert(units.centre, count, np.zeros(form.hidden)), np.insert(units.scale, count, scales)
+        centre = np.insert(units.centre, count, np.zeros(form.hidden))
+        scale = np.insert(units.scale, count, scales)
         return cls([*channels, *hidden, *schema.drive_names], centre, scale, tick)
 
     def parameter(self, factor: Factor, weight: float) -> tuple[float, float]:
@@ -68,9 +66,11 @@ class Variables(NamedTuple):
 
     def product(self, factors: tuple[Factor, ...], constants: Mapping[Factor, str]) -> tuple[str, float]:
         """As `spelled`, for the factors of a term."""
-        texts, multiple = [], 1.0
+        texts = []
+        multiple = 1.0
         for factor in dict.fromkeys(factors):
-            (text, scale), power = self.spelled(factor, constants.get(factor, "k")), factors.count(factor)
+            (text, scale) = self.spelled(factor, constants.get(factor, "k"))
+            power = factors.count(factor)
             texts.append(text if power == 1 else f"{text}**{power}")
             multiple *= scale**power
         return "*".join(texts), multiple
@@ -78,7 +78,8 @@ class Variables(NamedTuple):
 
 def text(fit: Fit, variables: Variables) -> Text:
     """The law as typed equations, whose parameters have no names. A series' own effects are taken as 1."""
-    form, states = fit.form, [identifier(name) for name in variables.names[: fit.form.moving]]
+    form = fit.form
+    states = [identifier(name) for name in variables.names[: fit.form.moving]]
     parameters = dict(zip(returned.unused_names([]), weights(fit, variables)[1].tolist()))
     names = list(parameters)
     constants = dict(zip(form.parametric, names[len(form.terms) :]))
@@ -98,7 +99,10 @@ def equations(fit: Fit, variables: Variables) -> dict[str, str]:
 
 def weights(fit: Fit, variables: Variables) -> tuple[list[str], Array, Array]:
     """The free weights in the user's units: their names, their values, and their slopes in the law's own."""
-    form, names, values, slopes = fit.form, [], [], []
+    form = fit.form
+    names = []
+    values = []
+    slopes = []
     for term, weight in zip(form.terms, fit.weights):
         text, multiple = variables.product(term.factors, {})
         names.append(f"{variables.names[term.target]}: {text or 1}")

@@ -28,7 +28,8 @@ from latentdyn.models.training import Training
 from latentdyn.solver_settings import Evaluations
 
 Array = np.ndarray
-SEARCHED_ROWS, FEWEST_SERIES = 600, 8  # on which terms are chosen, and among which those rows are shared
+SEARCHED_ROWS = 600  # on which terms are chosen, and among which those rows are shared
+FEWEST_SERIES = 8
 ROWS_PER_TEMPO = 5  # that thinning leaves at least
 WORSE = 0.1  # in nats per reading, by which the found terms may fit more rows worse
 MOST_LISTED = 4  # sets of terms, with the best
@@ -58,7 +59,8 @@ def completed(training: Training, base: Guess, counter: Evaluations, on_step: Ca
 
 def _context(training: Training, most: int, counter: Evaluations, on_step: Callable[[], object]) -> Context:
     """About `most` rows, from the starts of the first series. Rows that lie close beside the dynamics are thinned."""
-    panel, gap = training.panel, training.schema.plan.gap
+    panel = training.panel
+    gap = training.schema.plan.gap
     if len(panel.time) <= most or panel.periods:
         return Context(panel, gap, training.solver, counter, on_step)
     lengths = np.diff(panel.offsets)
@@ -131,14 +133,16 @@ def _on_paths(library: Library, context: Context, seeds: list[Trial]) -> list[Tr
 
 def _open_rates(found: Guess, base: Guess) -> str:
     """The statements of the rates that had terms to be found."""
-    text, open_rates = taped(found).text, taped(base).text.open_rates
+    text = taped(found).text
+    open_rates = taped(base).text.open_rates
     return "; ".join(line for state, line in zip(text.rates, returned.as_shown(text)) if state in open_rates)
 
 
 def _as_stated(found: Guess, base: Guess) -> Guess:
     """The same equations as if they had been typed so, with the user's parameters first."""
     system = taped(found)
-    text, values = system.text, values_of(found, found.x)
+    text = system.text
+    values = values_of(found, found.x)
     order = [*(name for name in values_of(base, base.x) if name in text.parameters), *text.parameters]
     stated = system.with_text(dataclasses.replace(text, parameters={name: values[name] for name in order}))
     starts = np.zeros(len(system.states))

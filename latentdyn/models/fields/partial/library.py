@@ -52,7 +52,8 @@ class Library:
     def of(cls, base: Guess, path: Array, drive: Array) -> "Library":
         """For states that take a `path` (points, states) under a `drive` (segments, columns). Doses get no terms."""
         system = taped(base)
-        schema, text = system.schema, system.text
+        schema = system.schema
+        text = system.text
         own = {*text.rates, *text.parameters, *text.named, "t", "pi"}
         inputs = {
             name: column
@@ -73,10 +74,12 @@ class Library:
         names = [*system.states, *map(identifier, inputs)]
         variables = Variables([f"v{place}" for place in range(len(names))], centre, scale, system.clock[1])
         meanings = {spelling: ast.Name(name) for spelling, name in zip(variables.names, names)}
-        new_names, candidates = returned.unused_names([*own]), []
+        new_names = returned.unused_names([*own])
+        candidates = []
         for term in terms:
             constants = {factor: next(new_names) for factor in term.factors if factor.kind in PARAMETRIC}
-            (product, multiple), weight = variables.product(term.factors, constants), next(new_names)
+            (product, multiple) = variables.product(term.factors, constants)
+            weight = next(new_names)
             tree = ast.parse(f"{weight}*{product}" if product else weight, mode="eval").body
             candidates.append(
                 Candidate(
@@ -98,7 +101,8 @@ class Library:
         the terms are `guarded`, none gives NaN where a state is negative, which would spoil all the others.
         """
         system = taped(self.base)
-        candidates, rates = [self.candidates[place] for place in chosen], dict(system.text.rates)
+        candidates = [self.candidates[place] for place in chosen]
+        rates = dict(system.text.rates)
         for state in system.text.open_rates:
             known = [(sign, term) for sign, term in expression.terms(rates[state].tree) if ast.unparse(term) != "0"]
             trees = (candidate.tree for candidate in candidates if candidate.state == state)
@@ -110,7 +114,8 @@ class Library:
         starts = {name: float(values.get(name, start)) for name, start in starts.items()}
         parameters = {name: starts[name] for name in (*weights, *constants, *system.text.parameters)}
         text = dataclasses.replace(system.text, rates=rates, parameters=parameters, open_rates=())
-        added, base = len(weights) + len(constants), self.base.coordinates
+        added = len(weights) + len(constants)
+        base = self.base.coordinates
         coordinates = Coordinates(
             low=np.append(np.full(added, -np.inf), base.low),
             high=np.append(np.full(added, np.inf), base.high),

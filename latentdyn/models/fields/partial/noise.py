@@ -17,7 +17,8 @@ def with_proportional_noise(panel: Panel, fit: Estimation) -> Panel:
 
     That part is kept only if it raises the likelihood by more than the BIC penalty.
     """
-    problem, location = fit.problem, fit.point.location
+    problem = fit.problem
+    location = fit.point.location
     errors = np.zeros(panel.values.shape)
     for column, channel in enumerate(problem.system.schema.channels):
         cells = (problem.channel == column) & (problem.observed.censoring == 0) & (problem.observed.error == 0)

@@ -31,7 +31,8 @@ CLEAR_GAIN = 0.5  # in nats per reading, which is errors that are 40% smaller
 AS_GOOD = math.log(10)  # in nats; a trial that lies so near the best is named beside it
 MOST_STEPS = 3000  # of all the fits of one search
 WEIGHT_PRIOR = 300.0  # the standard deviation of a weight in its own unit, which keeps the regression regular
-REDUNDANT, PROHIBITIVE = 1e-7, 1e6  # the share of a term that is new, under which it gets that price
+REDUNDANT = 1e-7  # the share of a term that is new, under which it gets that price
+PROHIBITIVE = 1e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,9 @@ class Completing(TermSearch[Trial]):
     """A search in a `library`. A subclass says how its terms are fitted."""
 
     def __init__(self, library: Library, context: Context) -> None:
-        self.library, self.on_step, self.steps = library, context.on_step, 0
+        self.library = library
+        self.on_step = context.on_step
+        self.steps = 0
         self.context = dataclasses.replace(context, on_step=self._count_step)
         self.readings = int(np.isfinite(context.panel.values).sum())
         self.highest = math.inf  # the rank of the terms that are being tried
@@ -100,7 +103,9 @@ class Completing(TermSearch[Trial]):
     def add(self, chosen: Chosen, values: Mapping[str, float], near: Trial | None) -> None:
         """Fit some terms from these `values`. On few readings they pay more, as in the corrected AIC."""
         guess = self.library.guess(chosen, values)
-        numbers, trial, cost = len(guess.x), Trial(chosen, dict(values), None), math.inf
+        numbers = len(guess.x)
+        trial = Trial(chosen, dict(values), None)
+        cost = math.inf
         try:
             if numbers < self.readings - 1 or not chosen:
                 fit, x, cost = self.fitted(guess, near)
@@ -150,7 +155,8 @@ class Completing(TermSearch[Trial]):
         """
         if not (front := self.front()):
             return []
-        forward_cost, best = functools.cache(lambda chosen: self._forward_cost(self.found[chosen].fit)), front[0]
+        forward_cost = functools.cache(lambda chosen: self._forward_cost(self.found[chosen].fit))
+        best = front[0]
         for rival in front[1:]:
             is_clear = best.score - rival.score > CLEAR_GAIN * self.readings
             is_plain = all(self.ranks[term] == 1 for term in set(rival.fit.chosen) - set(best.fit.chosen))
@@ -191,6 +197,7 @@ class Completing(TermSearch[Trial]):
                 yield tuple(simple.tolist())
 
     def add_from(self, fit: Trial, chosen: Chosen, regression: Regression) -> None:
-        candidates, weights = self.library.candidates, regression.solved(list(chosen))[0]
+        candidates = self.library.candidates
+        weights = regression.solved(list(chosen))[0]
         values = {candidates[place].weight: weight * candidates[place].unit for place, weight in zip(chosen, weights)}
         self.add(chosen, fit.values | values, fit)

@@ -28,7 +28,8 @@ class ThroughFilter(Completing):
             spreads = start.point[start.parameters :]
             np.maximum(spreads, blank.point[blank.parameters :] - MOST_CALMING, out=spreads)
         fit = start.optimised(done=DONE)
-        x, system = fit.parts(fit.point)[0], guess.system
+        x = fit.parts(fit.point)[0]
+        system = guess.system
         starts = np.median(fit.path[fit.smoother.nodes.offsets[:-1]], 0) * system.sizes
         values = np.append(guess.coordinates.values(x)[: fit.parameters], starts[system.open_starts])
         return fit, guess.coordinates.of(values), fit.history[-1]
@@ -38,7 +39,8 @@ class ThroughFilter(Completing):
         return start.curvature(start.point)[1:]
 
     def forward_cost(self, trial: Trial) -> float:
-        whole, panel = trial.fit, self.context.panel
+        whole = trial.fit
+        panel = self.context.panel
         place = np.arange(len(panel.time)) - panel.offsets[panel.series]
         is_later = place >= EARLIER * np.diff(panel.offsets)[panel.series]
         readings = panel.readings._replace(values=np.where(is_later[:, None], np.nan, panel.values))

@@ -22,12 +22,15 @@ def enter_drive(
     registers: Array,
 ) -> None:
     """Set each copy of the drive to what it was just before the `start`. Its first value also holds before its row."""
-    first, stop = drive.offsets[series], drive.offsets[series + 1]
-    columns, first_register = drive.held.shape[1], 1 + len(program.rates)
+    first = drive.offsets[series]
+    stop = drive.offsets[series + 1]
+    columns = drive.held.shape[1]
+    first_register = 1 + len(program.rates)
     for copy in range(len(rows)):
         for lane in range(rows.shape[1]):
             lag = registers[program.lags[copy], lane]
-            low, high = first, stop
+            low = first
+            high = stop
             while low < high:
                 middle = (low + high) // 2
                 is_past = (drive.time[middle] - start) * unit + lag < 0
@@ -55,10 +58,15 @@ def take_changes(
 
     A lane that waits at the `target` takes none, so a query at the time of a dose sees the state before it.
     """
-    stop, columns, first_register = drive.offsets[series + 1], drive.held.shape[1], 1 + len(program.rates)
-    registers, is_changed, is_dosed = work.registers, False, False
+    stop = drive.offsets[series + 1]
+    columns = drive.held.shape[1]
+    first_register = 1 + len(program.rates)
+    registers = work.registers
+    is_changed = False
+    is_dosed = False
     for lane in range(len(lanes.now)):
-        now, end = lanes.now[lane], min(target, lanes.limit[lane])
+        now = lanes.now[lane]
+        end = min(target, lanes.limit[lane])
         for copy in range(len(lanes.row) if now < target else 0):
             for row in range(lanes.row[copy, lane], stop):
                 due = (drive.time[row] - start) * unit + registers[program.lags[copy], lane]
@@ -86,8 +94,13 @@ def _dose(program: Program, clock: float, unit: float, lanes: Lanes, work: Works
     A dose is the limit of an ever shorter and stronger pulse. In that limit only the part of the rates that the pulse
     adds is left. If that part does not depend on the state, the jump is simply that part.
     """
-    state, table, (size, width) = lanes.state, work.table, lanes.state.shape
-    jump, probe, stage, weighted = table[0], table[1], table[2], table[3]
+    state = lanes.state
+    table = work.table
+    (size, width) = lanes.state.shape
+    jump = table[0]
+    probe = table[1]
+    stage = table[2]
+    weighted = table[3]
     _added_by_doses(program, clock, unit, state, lanes, work, jump)
     for i in range(size):
         for lane in range(width):
@@ -118,7 +131,8 @@ def _added_by_doses(
     program: Program, clock: float, unit: float, state: Array, lanes: Lanes, work: Workspace, out: Array
 ) -> None:
     """Write what the pending doses add to the `state`, as rates over one `unit` of time."""
-    registers, (size, width) = work.registers, state.shape
+    registers = work.registers
+    (size, width) = state.shape
     load(registers, state, clock, 1.0, lanes.now)
     for sign in (1.0, -1.0):  # with the doses, and then without
         for k in range(len(lanes.pending)):

@@ -19,10 +19,12 @@ from latentdyn.models.fields.solver.layout import Control, Lanes, Program, Works
 Array = np.ndarray
 HIGHEST_ORDER = 6
 # A state's error is relative to its value, but at least to these shares of its peak so far and of its typical size.
-OF_PEAK, OF_SIZE = 1e-3, 1e-6
+OF_PEAK = 1e-3
+OF_SIZE = 1e-6
 # The error of the difference between nearby lanes is held to this share of the tolerance, though not under a floor
 # that lies well above the rounding errors, and well below the step of a finite difference.
-BETWEEN_LANES, LEAST_BETWEEN = 1e-3, 1e-9
+BETWEEN_LANES = 1e-3
+LEAST_BETWEEN = 1e-9
 
 
 @inner
@@ -33,14 +35,12 @@ def try_step(
 
     Gives the error over the tolerance, the order that was reached, and the length of the longest lane's step.
     """
-    registers, table, change, state, now, end = (
-        work.registers,
-        work.table,
-        work.change,
-        lanes.state,
-        lanes.now,
-        lanes.end,
-    )
+    registers = work.registers
+    table = work.table
+    change = work.change
+    state = lanes.state
+    now = lanes.now
+    end = lanes.end
     size, width = state.shape
     length = _linearise(program, clock, direction, control.are_near, lanes, work)
     error = math.inf
@@ -54,7 +54,8 @@ def try_step(
                     registers[0, lane] += share * (end[lane] - now[lane])
                 run_lanes(program.smooth, registers)
             for i in range(size):
-                drift, rate = share * length * work.adjoints[i, 0], program.rates[i]
+                drift = share * length * work.adjoints[i, 0]
+                rate = program.rates[i]
                 for lane in range(width):
                     slope = registers[rate, lane] if substep else work.rates[i, lane]
                     change[i, lane] = share * (end[lane] - now[lane]) * (slope + drift)
@@ -79,7 +80,8 @@ def _linearise(
     program: Program, clock: float, direction: float, with_jacobian: bool, lanes: Lanes, work: Workspace
 ) -> float:
     """Set the switches, and write the rates and the Jacobian at the start of a step. Gives the longest lane's step."""
-    registers, (size, width) = work.registers, lanes.state.shape
+    registers = work.registers
+    (size, width) = lanes.state.shape
     load(registers, lanes.state, clock, direction, lanes.now)
     run_lanes(program.moving, registers)
     work.tally[0] += 1
@@ -156,7 +158,8 @@ def _substitute(matrix: Array, pivots: Array, sides: Array) -> None:
 @inner
 def _extrapolate(registers: Array, order: int, table: Array) -> None:
     """Add the states in the `registers`, which took `order` substeps, to the table of Aitken and Neville."""
-    size, width = table.shape[1], table.shape[2]
+    size = table.shape[1]
+    width = table.shape[2]
     for i in range(size):
         for lane in range(width):
             table[order - 1, i, lane] = registers[1 + i, lane]
@@ -188,7 +191,8 @@ def _error_of_near_lanes(table: Array, state: Array, peak: Array, sizes: Array, 
 
     The differences between lanes are held to a tolerance of their own, because a lane at rest has no error at all.
     """
-    worst, allowed_between = 0.0, max(BETWEEN_LANES * tolerance, LEAST_BETWEEN)
+    worst = 0.0
+    allowed_between = max(BETWEEN_LANES * tolerance, LEAST_BETWEEN)
     for i in range(len(state)):
         scale = max(abs(state[i, 0]), abs(table[0, i, 0])) + OF_PEAK * peak[i] + OF_SIZE * sizes[i]
         first = table[0, i, 0] - table[1, i, 0]

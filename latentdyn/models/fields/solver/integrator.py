@@ -13,7 +13,9 @@ from latentdyn.models.fields.solver.switches import passes_switch
 
 Array = np.ndarray
 SOLVED, NOT_FINITE, TOO_MANY_STEPS = range(3)
-MOST_GROWTH, MOST_SHRINKING, SAFETY = 4.0, 0.1, 0.85  # of a step, against the one before
+MOST_GROWTH = 4.0  # of a step, against the one before
+MOST_SHRINKING = 0.1
+SAFETY = 0.85
 STEPS_PER_STOP = 30  # that a query or a change of the drive adds to the budget
 
 
@@ -36,9 +38,12 @@ def solved(
 
     Each `width` variants in a row are the lanes of one solve. The last lanes repeat the first variants.
     """
-    size, lags, registers = len(program.rates), len(program.lags), len(program.registers)
+    size = len(program.rates)
+    lags = len(program.lags)
+    registers = len(program.registers)
     now, end, limit, slack, retries = np.zeros((5, width))
-    row, pending = np.zeros((lags, width), np.int64), np.zeros((lags * drive.held.shape[1], width))
+    row = np.zeros((lags, width), np.int64)
+    pending = np.zeros((lags * drive.held.shape[1], width))
     lanes = Lanes(
         np.zeros((size, width)), now, end, limit, slack, retries, row, pending, np.zeros((len(program.switches), width))
     )
@@ -85,7 +90,10 @@ def _solve(
                     work.registers[first_unknown + k, lane] = unknowns[first + lane, leg, k]
                 for i in range(size):
                     lanes.state[i, lane] = starts[first + lane, leg, i]
-                lanes.now[lane], lanes.limit[lane], lanes.slack[lane], lanes.retries[lane] = 0.0, math.inf, 0.0, 0.0
+                lanes.now[lane] = 0.0
+                lanes.limit[lane] = math.inf
+                lanes.slack[lane] = 0.0
+                lanes.retries[lane] = 0.0
             status = _follow(program, drive, legs, leg, control, lanes, work, out[first : first + width])
             if status != SOLVED:
                 return status
@@ -97,12 +105,20 @@ def _follow(
     program: Program, drive: Drive, legs: Legs, leg: int, control: Control, lanes: Lanes, work: Workspace, out: Array
 ) -> int:
     """Solve one leg. All lanes make for one `target` time, and those that arrive wait there for the others."""
-    (size, width), now, end = lanes.state.shape, lanes.now, lanes.end
-    start, clock, series = legs.start[leg], legs.clock[leg], legs.series[leg]
-    first_query, stop_query = legs.edges[leg], legs.edges[leg + 1]
+    (size, width) = lanes.state.shape
+    now = lanes.now
+    end = lanes.end
+    start = legs.start[leg]
+    clock = legs.clock[leg]
+    series = legs.series[leg]
+    first_query = legs.edges[leg]
+    stop_query = legs.edges[leg + 1]
     direction = -1.0 if stop_query > first_query and legs.time[stop_query - 1] < start else 1.0
     enter_drive(program, drive, series, start, control.unit, direction, lanes.row, work.registers)
-    step, target, earliest, spent = control.first_step, 0.0, 0.0, 0.0
+    step = control.first_step
+    target = 0.0
+    earliest = 0.0
+    spent = 0.0
     for query in range(first_query, stop_query):
         until = abs((legs.time[query] - start) * control.unit)
         spent -= STEPS_PER_STOP

@@ -36,7 +36,8 @@ class Program(NamedTuple):
         is_moving = tape.follows(0, 1 + states)[tape.code[:, 4]]
         moving = tape.code[is_moving]
         is_switch = np.isin(moving[:, 0], SWITCHES)
-        rates, lags = tape.outputs[:states], tape.outputs[states:]
+        rates = tape.outputs[:states]
+        lags = tape.outputs[states:]
         return cls(tape.registers, rates, lags, tape.code[~is_moving], moving, moving[is_switch], moving[~is_switch])
 
 

@@ -19,15 +19,21 @@ def passes_switch(
     program: Program, clock: float, direction: float, first_step: float, lanes: Lanes, work: Workspace
 ) -> bool:
     """Whether a lane has stepped well past a switch. Each that has gets a `limit`, by the rule of false position."""
-    registers, switches, is_passed = work.registers, program.switches, False
+    registers = work.registers
+    switches = program.switches
+    is_passed = False
     load(registers, work.table[0], clock, direction, lanes.end)
     run_lanes(program.smooth, registers)
     work.tally[0] += 1
     for lane in range(len(lanes.now)):
-        now, end, share = lanes.now[lane], lanes.end[lane], math.inf
+        now = lanes.now[lane]
+        end = lanes.end[lane]
+        share = math.inf
         for switch in range(len(switches)):
-            before, after = lanes.guards[switch, lane], registers[switches[switch, 1], lane]
-            kept, result = registers[switches[switch, 4], lane], applied(switches[switch, 0], after, after, after)
+            before = lanes.guards[switch, lane]
+            after = registers[switches[switch, 1], lane]
+            kept = registers[switches[switch, 4], lane]
+            result = applied(switches[switch, 0], after, after, after)
             if result != kept:
                 edge = kept + (1.0 if result > kept else 0.0) if switches[switch, 0] == Operation.FLOOR else 0.0
                 crossing = (edge - before) / (after - before)
@@ -46,5 +52,6 @@ def passes_switch(
             lanes.slack[lane] = 0.0
         elif lanes.end[lane] == lanes.limit[lane]:  # It fell short of the switch, and must not do so for ever.
             lanes.slack[lane] = 1.5 * max(lanes.slack[lane], OVERSHOOT * first_step)
-        lanes.limit[lane], lanes.retries[lane] = math.inf, 0.0
+        lanes.limit[lane] = math.inf
+        lanes.retries[lane] = 0.0
     return is_passed

@@ -18,8 +18,10 @@ from latentdyn.models.fields.stated.segments import Segments
 from latentdyn.solver_settings import Evaluations
 
 Array = np.ndarray
-FIRST_BUDGET, RUNG_FACTOR = 500, 6  # the steps of a leg on the first rung, and how many times more each next one has
-LANES, EXPLICIT_BUDGET = 64, 20_000.0  # draws that are solved at once, and the steps after which they count as stiff
+FIRST_BUDGET = 500  # the steps of a leg on the first rung, and how many times more each next one has
+RUNG_FACTOR = 6
+LANES = 64  # draws that are solved at once, and the steps after which they count as stiff
+EXPLICIT_BUDGET = 20_000.0
 FEWEST_STEPS = 512  # through a record whose equations read the time, if one for each usual gap would be more
 STEPS_PER_GAP = 8  # of equations that switch in time; a window shorter than one such step may be missed
 
@@ -59,7 +61,8 @@ class CompiledFlow:
         return outcome
 
     def _solved(self, legs: Legs, longest: float, values: Array, starts: Array, accuracy: Accuracy) -> Solution:
-        system, unit = self.system, self.system.clock[1]
+        system = self.system
+        unit = self.system.clock[1]
         budget = float(FIRST_BUDGET * RUNG_FACTOR**accuracy.last_rung)
         first_step = unit * system.schema.plan.gap
         control = Control(unit, first_step, unit * longest, float(accuracy.tolerance), system.sizes, budget)
@@ -82,10 +85,12 @@ class CompiledFlow:
         first = self.segments.starts.time[self.segments.first]
         lead = time - first[series]
         sides, leg = np.unique(2 * series + (lead < 0), return_inverse=True)
-        order, owners = np.lexsort((np.abs(lead), leg)), sides // 2
+        order = np.lexsort((np.abs(lead), leg))
+        owners = sides // 2
         edges = ragged.offsets_of(leg, len(sides))
         legs = Legs(owners, first[owners], self.system.own_time(first[owners]), edges, np.array(time[order], float))
-        longest, back = self._longest_step(np.abs(lead).max(initial=0)), np.argsort(order)
+        longest = self._longest_step(np.abs(lead).max(initial=0))
+        back = np.argsort(order)
         low, high = self.system.state_bounds
 
         def solution(values: Array, starts: Array, accuracy: Accuracy) -> Solution:
@@ -98,8 +103,10 @@ class CompiledFlow:
         self, values: Array, states: Array, series: Array, start: Array, end: Array, accuracy: Accuracy
     ) -> tuple[Array, Array]:
         """As in `Flow`."""
-        system, middle = self.system, (start + end) / 2
-        times, edges = np.column_stack([middle, end]).ravel(), 2 * np.arange(len(series) + 1)
+        system = self.system
+        middle = (start + end) / 2
+        times = np.column_stack([middle, end]).ravel()
+        edges = 2 * np.arange(len(series) + 1)
         legs = Legs(np.array(series), np.array(start), system.own_time(start), edges, times)
         each = np.broadcast_to(values[:, None], (*states.shape[:2], values.shape[1]))
         path = self._solved(legs, self._longest_step(0.0), each, states * system.sizes, accuracy).states

@@ -25,13 +25,15 @@ class Coordinates:
     @cached_property
     def _kinds(self) -> tuple[Array, ...]:
         """The places of those with both bounds, with only a lower or an upper one, and with a sinh."""
-        has_low, has_high = np.isfinite(self.low), np.isfinite(self.high)
+        has_low = np.isfinite(self.low)
+        has_high = np.isfinite(self.high)
         kinds = has_low & has_high, has_low & ~has_high, ~has_low & has_high, ~self.bounded & ~self.linear
         return tuple(map(np.flatnonzero, kinds))
 
     def values(self, x: Array) -> Array:
         """From coordinates (..., quantities) to the user's units."""
-        (between, above, below, free), tame = self._kinds, np.minimum(np.maximum(x, -300), 300)
+        (between, above, below, free) = self._kinds
+        tame = np.minimum(np.maximum(x, -300), 300)
         values = self.size * x
         if len(between):
             values[..., between] = self.low[between] + (self.high - self.low)[between] * special.expit(x[..., between])
@@ -45,7 +47,9 @@ class Coordinates:
 
     def of(self, values: Array) -> Array:
         """The inverse of `values`. A value on or beyond a bound is taken to lie just inside it."""
-        has_low, has_high, least = np.isfinite(self.low), np.isfinite(self.high), 1e-6 * self.size
+        has_low = np.isfinite(self.low)
+        has_high = np.isfinite(self.high)
+        least = 1e-6 * self.size
         above = np.log(np.maximum(np.where(has_low, values - self.low, 1), least))
         below = np.log(np.maximum(np.where(has_high, self.high - values, 1), least))
         free = np.where(self.linear, values / self.size, np.arcsinh(values / self.size))

@@ -159,7 +159,8 @@ class Equations:
 
     def _columns(self, asked: Columns, records: Records) -> Columns:
         """Nothing is recognised and no link is chosen unasked, because the equations say what the readings mean."""
-        targets, internal = list(self._observed(records.channels)), {*self.sizes, *self.parameters, *self.constants}
+        targets = list(self._observed(records.channels))
+        internal = {*self.sizes, *self.parameters, *self.constants}
         links = {name: asked.link.get(name) if isinstance(asked.link, Mapping) else asked.link for name in targets}
         chosen = asked.targets or targets
         bounds = {
@@ -179,7 +180,8 @@ class Equations:
 
     def units(self, schema: Schema) -> StateUnits:
         """An observed state takes its channel's centre and spread; a hidden one its stated size, or 1."""
-        centre, scale = [0.0] * len(self.sizes), [abs(float(size or 1.0)) for size in self.sizes.values()]
+        centre = [0.0] * len(self.sizes)
+        scale = [abs(float(size or 1.0)) for size in self.sizes.values()]
         for column, state in self.read_states(schema).items():
             channel = schema.channels[column]
             if channel.log_rate[1] or not centre[state]:
@@ -200,7 +202,8 @@ def _without_error_bars(asked: Columns) -> tuple[Any, list[str]]:
 
 def _with_whole_errors(reading: Reading, schema: Schema, records: Records) -> Reading:
     """The reading whose error bars are all of its noise, once it is sure that each training reading has one."""
-    name, column = reading.name, schema.column(records, reading.name)
+    name = reading.name
+    column = schema.column(records, reading.name)
     if column.errors is None or not isinstance(reading, Continuous):
         raise DataError(
             f"likelihood={ERROR_BARS!r} needs the error bars of {name!r}; give errors={{{name!r}: 'COLUMN'}}, or give "

@@ -15,7 +15,8 @@ from latentdyn.readings.count import LOG_RATE_RANGE
 
 Array = np.ndarray
 LEAST_DEGREES = 2.1  # keeps the Student-t's variance finite
-FIRST_LOG_DEGREES, MOST_LOG_DEGREES = math.log(5.0), 5.0
+FIRST_LOG_DEGREES = math.log(5.0)
+MOST_LOG_DEGREES = 5.0
 
 
 def degrees_of(log_degrees: Array) -> Array:
@@ -77,12 +78,14 @@ class Densities:
 
 
 def _gaussian(observed: Observed[Array], location: Array, noise: Array) -> Misfits:
-    variance, offset = noise**2 + observed.error**2, location - observed.value
+    variance = noise**2 + observed.error**2
+    offset = location - observed.value
     slope = offset / variance
     result = Misfits((offset * slope + np.log(math.tau * variance)) / 2, slope, 1 / variance)
     if observed.censoring.any():
         cells = np.flatnonzero(observed.censoring)
-        side, spread = observed.censoring[cells], np.sqrt(variance[cells])
+        side = observed.censoring[cells]
+        spread = np.sqrt(variance[cells])
         inside = side * offset[cells] / spread
         result.misfit[cells] = -special.log_ndtr(inside)
         result.slope[cells] = -side * _hazard(inside) / spread
@@ -91,7 +94,8 @@ def _gaussian(observed: Observed[Array], location: Array, noise: Array) -> Misfi
 
 
 def _student(observed: Observed[Array], location: Array, noise: Array, degrees: Array) -> Misfits:
-    variance, offset = noise**2 + (1 - 2 / degrees) * observed.error**2, location - observed.value
+    variance = noise**2 + (1 - 2 / degrees) * observed.error**2
+    offset = location - observed.value
     constant = special.betaln(degrees / 2, 0.5) + np.log(degrees * variance) / 2
     misfit = constant + (degrees + 1) / 2 * np.log1p(offset**2 / (degrees * variance))
     slope = (degrees + 1) * offset / (degrees * variance + offset**2)

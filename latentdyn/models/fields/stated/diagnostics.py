@@ -10,11 +10,13 @@ from latentdyn.models.fields.stated.system import System
 
 Array = np.ndarray
 # Of successive residuals: below the first, standard errors are hardly affected, and the second suggests a poor optimum.
-MATERIAL_CORRELATION, STRONG_CORRELATION = 0.15, 0.5
+MATERIAL_CORRELATION = 0.15
+STRONG_CORRELATION = 0.5
 SIGNIFICANCE = 2.33  # in standard errors, for a one-sided test at 1%
 UNLIKELY_SCATTER = 1e-3  # the chance of a chi-square so large, under which error bars cannot be all of the noise
 COLLINEAR = 2e-3  # an eigenvalue of the information's correlation matrix; for a pair, a correlation of 0.998
-LOOSE, UNSEEN = 0.3, 20.0  # standard errors of a coordinate: about a third of its size, and no information at all
+LOOSE = 0.3  # standard errors of a coordinate: about a third of its size, and no information at all
+UNSEEN = 20.0
 
 
 def correlations(fit: Estimation) -> Array:
@@ -22,12 +24,15 @@ def correlations(fit: Estimation) -> Array:
 
     As in Durbin and Watson's test, each smooth function that was fitted lowers the expected correlation by one over n.
     """
-    problem, residual = fit.problem, fit.normal().residual.clip(-4, 4)
-    unknowns, found = min(len(problem.system.names), 3), np.zeros(len(fit.spreads.noise))
+    problem = fit.problem
+    residual = fit.normal().residual.clip(-4, 4)
+    unknowns = min(len(problem.system.names), 3)
+    found = np.zeros(len(fit.spreads.noise))
     noise = scatter(problem.system.schema.channels, fit.spreads.noise)
     for column in range(len(found)):
         cells = (problem.channel == column) & (problem.observed.censoring == 0)
-        values, successive = residual[cells], np.diff(problem.series[cells]) == 0
+        values = residual[cells]
+        successive = np.diff(problem.series[cells]) == 0
         if (pairs := successive.sum()) > 3 and noise[column] > 1000 * LEAST_NOISE:
             correlation = (values[1:] * values[:-1])[successive].mean() / (values**2).mean()
             if correlation > max(MATERIAL_CORRELATION, min(SIGNIFICANCE / pairs**0.5 - unknowns / pairs, 0.7)):

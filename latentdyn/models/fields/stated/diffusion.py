@@ -89,7 +89,8 @@ class Smoothed(Solved):
         yield from Posterior.doubts(self, records)
         if self.model.system.equations.given_starts and np.isfinite(self.panel.values).any():
             smoother, _, _, model, readings = self.smoothed(np.empty(0, int), np.empty(0))
-            (node, channel, _), none = smoother.cells, np.empty(0, int)
+            (node, channel, _) = smoother.cells
+            none = np.empty(0, int)
             series, first = np.unique(smoother.series[node], return_index=True)
             misses = np.abs(smoother.estimated(model, readings, none, none).score[first])
             if misses.max() > 6:
@@ -119,18 +120,19 @@ class Smoothed(Solved):
         return Predicted(*np.broadcast_arrays(1 / len(location), location, white + unsure, white))
 
     def marginals(self, query: Query) -> Predicted:
-        series, time, causal = query.series, query.time, query.origin is not None
+        series = query.series
+        time = query.time
+        causal = query.origin is not None
         inside = causal | (time <= self.panel.time[self.panel.last_rows(series)])
         smoother, _, offset, model, readings = smoothed = self.smoothed(series[inside], time[inside])
-        node, channels = smoother.node(series[inside], time[inside]), len(self.model.schema.channels)
+        node = smoother.node(series[inside], time[inside])
+        channels = len(self.model.schema.channels)
         known = None if query.origin is None else smoother.node(series, query.origin)[:, None]
         estimates = smoother.estimated(
             model, readings, node[:, None], node[:, None] * channels + np.arange(channels), known
         )
-        mean, variance = (
-            offset[node] + estimates.mean.reshape(-1, channels),
-            estimates.variance.reshape(-1, channels).clip(min=0),
-        )
+        mean = offset[node] + estimates.mean.reshape(-1, channels)
+        variance = estimates.variance.reshape(-1, channels).clip(min=0)
         if causal:
             return self._as_predicted(mean[None], variance)
         count = len(self.model.noise)
@@ -147,7 +149,9 @@ class Smoothed(Solved):
     def _forecast(self, smoothed: _Smoothed, series: Array, time: Array) -> tuple[Array, Array]:
         """The fixed draws of the unknowns, and their states (draws, queries, states) beyond the last readings."""
         smoother, path, _, model, readings = smoothed
-        last, size, count = smoother.nodes.offsets[1:] - 1, path.shape[1], len(self.model.noise)
+        last = smoother.nodes.offsets[1:] - 1
+        size = path.shape[1]
+        count = len(self.model.noise)
         root = _roots(smoother.joint(model, readings, last)[1])
         start = path[last] + np.einsum(
             "sij,dj->dsi", root, self.model.noise[:, len(self.model.x) : len(self.model.x) + size]
@@ -161,17 +165,19 @@ class Smoothed(Solved):
         return values, self._simulated(smoother.stepper, values, start, series, time, normals, False)
 
     def paths(self, query: Query, sampling: Sampling) -> Paths:
-        series, time, count, rng = query.series, query.time, sampling.paths, sampling.rng
+        series = query.series
+        time = query.time
+        count = sampling.paths
+        rng = sampling.rng
         inside = time <= self.panel.time[self.panel.last_rows(series)]
         smoother, path, _, model, readings = self.smoothed(series[inside], time[inside])
-        node, size = (
-            np.append(smoother.node(series[inside], time[inside]), smoother.nodes.offsets[1:] - 1),
-            np.arange(path.shape[1]),
-        )
+        node = np.append(smoother.node(series[inside], time[inside]), smoother.nodes.offsets[1:] - 1)
+        size = np.arange(path.shape[1])
         errors = draw_errors(
             model, readings, node.repeat(len(size)) + 1.0, np.tile(smoother.pair_row(size, size), len(node)), count, rng
         )[0]
-        known, states = path[node] + errors.reshape(count, len(node), -1), np.empty((count, len(time), len(size)))
+        known = path[node] + errors.reshape(count, len(node), -1)
+        states = np.empty((count, len(time), len(size)))
         values = self.model.values(self.model.x + rng.standard_normal((count, len(self.model.x))) @ self.model.root().T)
         states[:, inside] = known[:, : inside.sum()]
         if not inside.all():
@@ -188,10 +194,12 @@ class Smoothed(Solved):
         return Paths(self._as_predicted(locations[None]), special.ndtr(white_noise(query, locations.shape, rng)))
 
     def states(self, query: Query) -> Array:
-        series, time = query.series, query.time
+        series = query.series
+        time = query.time
         inside = time <= self.panel.time[self.panel.last_rows(series)]
         smoother, path = self.smoothed(series[inside], time[inside])[:2]
-        states, last = np.empty((len(time), path.shape[1])), path[None, smoother.nodes.offsets[1:] - 1]
+        states = np.empty((len(time), path.shape[1]))
+        last = path[None, smoother.nodes.offsets[1:] - 1]
         states[inside] = path[smoother.node(series[inside], time[inside])]
         still = np.zeros((1, 1, path.shape[1]))
         if not inside.all():
@@ -222,22 +230,23 @@ class Smoothed(Solved):
         multiples of the longest one. For `whole_paths` they also end at the queries. Otherwise a query is reached by
         a side step with its step's noise, so that its answer does not depend on the other queries.
         """
-        panel, starts, state = stepper.panel, stepper.segments.starts, start.copy()
+        panel = stepper.panel
+        starts = stepper.segments.starts
+        state = start.copy()
         origin = panel.time[panel.offsets[1:] - 1]
         if (time - origin[series]).max() > MOST_STEPS * self.model.step:
             raise DataError(
                 f"a requested time is more than {MOST_STEPS:,} steps after its readings; shorten the horizon"
             )
-        now, result, waiting = (
-            origin.copy(),
-            np.empty((len(start), len(time), start.shape[2])),
-            np.ones(len(time), bool),
-        )
+        now = origin.copy()
+        result = np.empty((len(start), len(time), start.shape[2]))
+        waiting = np.ones(len(time), bool)
         low, high = self.model.system.state_bounds / self.model.system.sizes
         for number in itertools.count():
             if not len(live := np.unique(series[waiting])):
                 break
-            end, segment = np.full(len(now), -np.inf), starts.first_after(live, now[live])
+            end = np.full(len(now), -np.inf)
+            segment = starts.first_after(live, now[live])
             end[live] = origin[live] + self.model.step * (np.floor((now - origin)[live] / self.model.step + 1e-6) + 1)
             end[live] = np.minimum(
                 end[live], np.where(segment < starts.offsets[live + 1], np.append(starts.time, 0)[segment], np.inf)

@@ -26,9 +26,12 @@ from latentdyn.solver_settings import Evaluations
 from latentdyn.statespace import estimate
 
 Array = np.ndarray
-DRAWS, TOLERANCE = 1024, 1e-6
-BENDING, MOST_SUBSTEPS = 0.3, 8  # the most that the Jacobian may vary, times a step; and the steps to a usual gap
-SECONDS_PER_PASS, SECONDS_PER_ROW = 5e-4, 1e-6  # roughly, of the filter; the second is for each state
+DRAWS = 1024
+TOLERANCE = 1e-6
+BENDING = 0.3  # the most that the Jacobian may vary, times a step; and the steps to a usual gap
+MOST_SUBSTEPS = 8
+SECONDS_PER_PASS = 5e-4  # roughly, of the filter; the second is for each state
+SECONDS_PER_ROW = 1e-6
 NO_QUERIES = np.empty(0, int), np.empty(0)
 
 
@@ -60,8 +63,12 @@ class DiffusionFit(Restarts[InnovationFit]):
                     f"equations with process noise take continuous readings with Gaussian noise, and {channel.name!r} "
                     "has another kind or likelihood; leave that setting out, or use LatentODE"
                 )
-        self.training, self.counter, self.on_step, self.steps = training, counter, on_step, 0
-        self.evaluations_before, self.step = counter.forward, training.schema.plan.gap
+        self.training = training
+        self.counter = counter
+        self.on_step = on_step
+        self.steps = 0
+        self.evaluations_before = counter.forward
+        self.step = training.schema.plan.gap
         flow = guess.system.flow(panel, training.solver, counter)
         self.stepper = Stepper(guess.system, panel, flow, Accuracy(TOLERANCE))
         self.start = dataclasses.replace(starting(guess, self.stepper, self.step), on_step=self._count_step)
@@ -103,9 +110,12 @@ class DiffusionFit(Restarts[InnovationFit]):
     def model(self) -> DiffusionModel:
         """The model of the best fit so far."""
         fit: InnovationFit = self.best  # type: ignore[assignment]
-        system, count = self.guess.system, fit.parameters
-        (x, diffusion, noise), best = fit.parts(fit.point), fit.curvature(fit.point)
-        everything, covariance = np.linalg.inv(best.information), np.zeros((len(x), len(x)))
+        system = self.guess.system
+        count = fit.parameters
+        (x, diffusion, noise) = fit.parts(fit.point)
+        best = fit.curvature(fit.point)
+        everything = np.linalg.inv(best.information)
+        covariance = np.zeros((len(x), len(x)))
         covariance[:count, :count], errors = everything[:count, :count], np.sqrt(np.diag(everything))[count:]
         diagnostics.check_optimum(system, fit.converged, system.parameters, everything[:count, :count])
         _, column, observed = fit.smoother.cells
@@ -163,10 +173,14 @@ def _first_spreads(panel: Panel, system: System) -> Array:
 
 def _estimated_starts(fit: InnovationFit, system: System) -> starts.Estimated:
     """The filter gives each open start a prior that is as wide as its state's typical size."""
-    (_, diffusion, noise), about, smoother = fit.parts(fit.point), fit.linearised(), fit.smoother
+    (_, diffusion, noise) = fit.parts(fit.point)
+    about = fit.linearised()
+    smoother = fit.smoother
     mean, covariance = smoother.joint(*smoother.model(about, 0, diffusion, noise), smoother.nodes.offsets[:-1])
-    places, wandering = system.open_starts, diffusion**2 * system.schema.plan.gap
-    offset, covariance = (mean - about.start[0])[:, places], covariance[:, places][:, :, places]
+    places = system.open_starts
+    wandering = diffusion**2 * system.schema.plan.gap
+    offset = (mean - about.start[0])[:, places]
+    covariance = covariance[:, places][:, :, places]
     return starts.estimated(offset, covariance, np.ones(len(places)), wandering[places])
 
 

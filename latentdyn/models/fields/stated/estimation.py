@@ -21,17 +21,25 @@ from latentdyn.models.fields.stated.secant import Secant
 from latentdyn.models.fields.stated.system import System
 
 Array = np.ndarray
-MOST_ITERATIONS, EARLY_ITERATIONS = 150, 12
+MOST_ITERATIONS = 150
+EARLY_ITERATIONS = 12
 SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2)  # of each series, which a fit in stages takes in turn
-NEAR, DONE = 1.0, 1e-6  # falls in cost: below the first all spreads are updated, and below the second the fit ends
+NEAR = 1.0  # falls in cost: below the first all spreads are updated, and below the second the fit ends
+DONE = 1e-6
 SETTLED = 4e-3  # the change in the log of every spread below which they count as found, unless the fit is rough
-PATIENCE, CREEPING = 8, 1e-3  # steps over which the pace of a fit is taken, and a fall over those that ends it
-FIRST_RADIUS, LARGEST_RADIUS, LEAST_RADIUS = 1.0, 3.0, 1e-7
+PATIENCE = 8  # steps over which the pace of a fit is taken, and a fall over those that ends it
+CREEPING = 1e-3
+FIRST_RADIUS = 1.0
+LARGEST_RADIUS = 3.0
+LEAST_RADIUS = 1e-7
 CURVED = 0.7  # a radius that has shrunk under this shows a valley that curves
 LINEAR_REACH = 10.0  # how much further a step may move a start or a weight than a coordinate that works by factors
-FLAT, VAGUE = 1e3, 3.0  # standard deviations: of no knowledge, and of an open start
-FIRST_BETWEEN, FIRST_WEIGHT = 0.4, 3.0
-LOOSEST, LOOSEST_WHILE_ROUGH = 1e-5, 1e-4  # of the solver's tolerances
+FLAT = 1e3  # standard deviations: of no knowledge, and of an open start
+VAGUE = 3.0
+FIRST_BETWEEN = 0.4
+FIRST_WEIGHT = 3.0
+LOOSEST = 1e-5  # of the solver's tolerances
+LOOSEST_WHILE_ROUGH = 1e-4
 FEWEST_FOR_STARTS = 5  # series from which the spread of their open starts is learned
 
 
@@ -74,15 +82,19 @@ class Estimation:
     @classmethod
     def starting(cls, problem: Problem, x: Array, keeps_starts: bool = False) -> "Estimation":
         """Open starts begin at the first readings, unless it `keeps_starts`. One series alone has no effects."""
-        system, coordinates, read = problem.system, problem.coordinates, np.unique(problem.series)
+        system = problem.system
+        coordinates = problem.coordinates
+        read = np.unique(problem.series)
         own = problem.first_coordinates(x)
         x = x if keeps_starts else np.median(own[read], 0)
         if len(read) == 1 and len(problem.varied):
             problem = dataclasses.replace(problem, varied=problem.varied[:0])
         is_start = problem.varied >= len(system.parameters)
-        prior, channels = np.full(len(x), FLAT), len(system.schema.channels)
+        prior = np.full(len(x), FLAT)
+        channels = len(system.schema.channels)
         prior[system.weights] = FIRST_WEIGHT
-        between, log_degrees = np.where(is_start, VAGUE, FIRST_BETWEEN), np.full(channels, FIRST_LOG_DEGREES)
+        between = np.where(is_start, VAGUE, FIRST_BETWEEN)
+        log_degrees = np.full(channels, FIRST_LOG_DEGREES)
         return cls(
             problem=problem,
             centre=np.where(np.arange(len(x)) < system.weights.start, x, 0),
@@ -111,15 +123,21 @@ class Estimation:
     def run(self, most: int = MOST_ITERATIONS, done: float = DONE, bar: float = math.inf) -> None:
         """Iterate until a step promises less than `done`, or until its pace would never reach the `bar`."""
         self.loosest = LOOSEST_WHILE_ROUGH if done > CREEPING else LOOSEST
-        self.point, self.converged = self._solved(self.point.x, self.point.effects, self.tries), False
-        precision, radius, is_near = self._tolerance(), FIRST_RADIUS, False
+        self.point = self._solved(self.point.x, self.point.effects, self.tries)
+        self.converged = False
+        precision = self._tolerance()
+        radius = FIRST_RADIUS
+        is_near = False
         falls: list[float] = []
-        change, secant = self._update_spreads(is_near), Secant(np.zeros((len(self.reach),) * 2))
+        change = self._update_spreads(is_near)
+        secant = Secant(np.zeros((len(self.reach),) * 2))
         for _ in range(most):
             self.on_step()
             if (needed := self._tolerance()) < precision:
-                self.point, precision = self._solved(self.point.x, self.point.effects, self.tries), needed
-            before, normal = self.point, self.normal()
+                self.point = self._solved(self.point.x, self.point.effects, self.tries)
+                precision = needed
+            before = self.point
+            normal = self.normal()
             cost = float(normal.cost.sum() + normal.penalty)
             region = normal._replace(hessian=secant.added_to(normal.hessian)).trust_region(self.reach)
             self.history.append(cost / len(self.problem.row))
@@ -146,7 +164,8 @@ class Estimation:
         A step that the solver cannot follow counts as a bad one.
         """
         while radius >= LEAST_RADIUS:
-            step, fall = region.step(radius), -math.inf
+            step = region.step(radius)
+            fall = -math.inf
             try:
                 tries = 2 if self.point.rung == 0 else 1
                 move = self._bent(region, step, tries) if radius < CURVED and step.damping else step.move
@@ -176,7 +195,8 @@ class Estimation:
 
     def _learned(self, secant: Secant, before: Point, normal: Normal, fall: float) -> Secant:
         """What a step has shown of the missing curvature. It began at the point `before`, which has that `normal`."""
-        move, slope = self.point.x - before.x, self.problem.misfits(self.point.location, self.spreads).slope
+        move = self.point.x - before.x
+        slope = self.problem.misfits(self.point.location, self.spreads).slope
         gradient = slope @ self.point.slopes + (self.point.x - self.centre) / self.spreads.prior**2
         promise = -move @ (normal.gradient + normal.hessian @ move / 2)
         turning = slope @ (self.point.slopes - before.slopes)
@@ -184,8 +204,11 @@ class Estimation:
 
     def run_early_stages(self) -> None:
         """Fit ever longer beginnings of the series, so that no path has to be right for long before it can be."""
-        whole, prior, learned = self.problem, self.spreads.prior, self.learned
-        self.spreads, self.learned = self.spreads._replace(prior=np.minimum(prior, 1.0)), np.zeros_like(learned)
+        whole = self.problem
+        prior = self.spreads.prior
+        learned = self.learned
+        self.spreads = self.spreads._replace(prior=np.minimum(prior, 1.0))
+        self.learned = np.zeros_like(learned)
         try:
             for share in SHARES:
                 self.problem = whole.early(share)
@@ -197,7 +220,9 @@ class Estimation:
 
     def _update_spreads(self, is_near: bool) -> float:
         """Update the noise and, if the unknowns are near their best, the others. Gives the largest change of a log."""
-        old, problem, point = self.spreads, self.problem, self.point
+        old = self.spreads
+        problem = self.problem
+        point = self.point
         if not is_near:
             noise = likeliest.best_noise(problem, point.location, old, np.zeros(len(point.location)))
             self.spreads = old._replace(noise=noise)
@@ -218,6 +243,7 @@ class Estimation:
 
     def misfit(self) -> float:
         """Minus the log-likelihood of the readings on the model's scale, with the effects integrated out."""
-        normal, between = self.normal(), self.spreads.between
+        normal = self.normal()
+        between = self.spreads.between
         widths = np.linalg.slogdet(normal.effect_hessian * np.outer(between, between))[1]
         return float(normal.cost.sum() + 0.5 * widths.sum())

@@ -23,7 +23,8 @@ from latentdyn.models.training import Training
 from latentdyn.solver_settings import Evaluations
 from latentdyn.training import workers
 
-MOST_UNKNOWNS, MOST_PATHS = 200, 400_000  # beyond these, a direct fit would be slow
+MOST_UNKNOWNS = 200  # beyond these, a direct fit would be slow
+MOST_PATHS = 400_000
 
 
 def candidate(training: Training, start: EquationModel | None = None) -> Any:
@@ -52,7 +53,8 @@ class DirectFit(Candidate):
         return self.fit is not None and self.fit.best is not None
 
     def advance(self) -> None:
-        training, equations = self.training, self.training.spec.equations
+        training = self.training
+        equations = self.training.spec.equations
         if equations.varies and len(training.panel.offsets) < 3:
             raise DataError(f"varies= needs several series, and {training.records.source} has one; leave it out")
         bar = tqdm(desc="fit", unit="step", leave=False, disable=not workers.is_shown(training.progress))
@@ -80,7 +82,8 @@ class DirectFit(Candidate):
         return first_guess(system, training.panel, system.flow(training.panel, training.solver, self.counter))
 
     def result(self) -> Result:
-        model, losses = self.fit.model(), self.fit.history()
+        model = self.fit.model()
+        losses = self.fit.history()
         if self.training.spec.equations.has_open_terms:
             model = dataclasses.replace(model, completed=str(model.system.equations.text), rivals=self.rivals)
         history = pd.DataFrame({"member": 0, "step": range(len(losses)), "loss": losses, "validation": math.nan})
@@ -94,8 +97,10 @@ def _one_step_errors(model: EquationModel, training: Training) -> dict[str, floa
     later = row > panel.offsets[panel.series[row]]
     if not later.any():
         return {}
-    row, column = row[later], column[later]
-    series, time = panel.series[row], panel.time[row]
+    row = row[later]
+    column = column[later]
+    series = panel.series[row]
+    time = panel.time[row]
     posterior = model.condition(panel, training.solver)
     predicted = posterior.marginals(Query(series, time, np.nextafter(time, -np.inf)))
     guesses = {"model": predicted.location[0, np.arange(len(row)), column]}

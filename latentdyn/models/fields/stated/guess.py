@@ -14,9 +14,12 @@ from latentdyn.models.fields.stated.inference import Problem
 from latentdyn.models.fields.stated.system import System
 
 Array = np.ndarray
-ROWS, SERIES = 200, 20  # of the first solve
-TOLERANCE, EARLY = 1e-4, 0.1  # of the solver; and the share of each series in which a start must show
-UNSEEN, FAINT = 1e-8, 0.03  # effects of a start on the model's scale: one that may be rounding, and one that is small
+ROWS = 200  # of the first solve
+SERIES = 20
+TOLERANCE = 1e-4  # of the solver; and the share of each series in which a start must show
+EARLY = 0.1
+UNSEEN = 1e-8  # effects of a start on the model's scale: one that may be rounding, and one that is small
+FAINT = 0.03
 SANE = 30.0  # on the model's scale; where a channel is further off, the path says nothing of the states' sizes
 HARMLESS = (1e-3, 1.0)  # A state that reaches such a size keeps the size 1, because too large a size costs little.
 
@@ -31,7 +34,8 @@ class Guess(NamedTuple):
 
 def first_guess(system: System, panel: Panel, flow: Flow) -> Guess:
     """An open start that no channel reads begins at the median of its first path from 0, or else at its size."""
-    centre, is_unsized = np.array(system.units.centre), _is_unsized(system)
+    centre = np.array(system.units.centre)
+    is_unsized = _is_unsized(system)
     starts = np.where(centre, centre, system.sizes)
     if not is_unsized.any() or not len(path := first_path(system, panel, flow, np.where(is_unsized, 0, starts))):
         return Guess(system, *system.first_guess(starts))
@@ -46,7 +50,8 @@ def first_guess(system: System, panel: Panel, flow: Flow) -> Guess:
 def _telling_sizes(system: System, panel: Panel, flow: Flow, starts: Array) -> Array:
     """The sizes (states,) at which open starts would show in the early readings, where a size of 1 hardly does."""
     coordinates, x = system.first_guess(starts)
-    problem, sizes = Problem.of(system, coordinates, panel, flow).early(EARLY), np.zeros(len(starts))
+    problem = Problem.of(system, coordinates, panel, flow).early(EARLY)
+    sizes = np.zeros(len(starts))
     with contextlib.suppress(SolverError):
         effects = (problem.first_coordinates(x) - x)[:, problem.varied]
         slopes = problem.at(x, effects, Accuracy(TOLERANCE, tries=2)).slopes
@@ -77,7 +82,8 @@ def first_path(system: System, panel: Panel, flow: Flow, starts: Array) -> Array
     values = coordinates.values(Problem.of(system, coordinates, panel, flow).first_coordinates(x))[None]
     place = np.arange(len(panel.time)) - panel.offsets[panel.series]
     rows = np.flatnonzero((place < ROWS) & (panel.series < SERIES))
-    series, time = panel.series[rows], panel.time[rows]
+    series = panel.series[rows]
+    time = panel.time[rows]
     try:
         first = system.first_states(panel, flow.segments, values)
         path = flow.at(series, time)(values, first, Accuracy(TOLERANCE, tries=2)).states

@@ -77,7 +77,8 @@ class Problem:
 
     def early(self, share: float) -> "Problem":
         """Only the first `share` of each series' rows."""
-        first, rows = self.panel.offsets[self.series], np.diff(self.panel.offsets)[self.series]
+        first = self.panel.offsets[self.series]
+        rows = np.diff(self.panel.offsets)[self.series]
         keep = self.row - first < np.maximum(share * rows, 3)
         return dataclasses.replace(self, row=self.row[keep], channel=self.channel[keep])
 
@@ -121,11 +122,14 @@ class Problem:
 
         It takes the values (variants, series, unknowns). An increment is the difference of two signals.
         """
-        system, segments, count = self.system, self.flow.segments, len(query.time)
+        system = self.system
+        segments = self.flow.segments
+        count = len(query.time)
         starts = [times.previous(query.series, query.time) for times in self.panel.periods.values()]
         if query.since is not None:
             starts = [np.where(np.isnan(query.since), start, query.since) for start in starts]
-        series, time = np.tile(query.series, 1 + len(starts)), np.concatenate([query.time, *starts])
+        series = np.tile(query.series, 1 + len(starts))
+        time = np.concatenate([query.time, *starts])
         solution = self.flow.at(series, time)
         owners = series if system.reads_functions and len(segments.first) > 1 else series[:1]
 
@@ -183,9 +187,11 @@ class Problem:
     def normal(self, point: Point, spreads: Spreads, centre: Array, credit: Array | float = 1.0) -> Normal:
         """The Gauss-Newton form of the `cost`. Each cell's curvature has some `credit`."""
         misfit, slope, curvature = self.misfits(point.location, spreads)
-        effect_slopes, weighted = point.slopes[:, self.varied], (credit * curvature)[:, None] * point.slopes
+        effect_slopes = point.slopes[:, self.varied]
+        weighted = (credit * curvature)[:, None] * point.slopes
         cross = self.by_series(effect_slopes[:, :, None] * weighted[:, None])
-        precision, offset = spreads.prior**-2.0, point.x - centre
+        precision = spreads.prior**-2.0
+        offset = point.x - centre
         return Normal(
             cost=self.by_series(misfit) + 0.5 * ((point.effects / spreads.between) ** 2).sum(1),
             penalty=0.5 * float(precision @ offset**2),
@@ -199,17 +205,20 @@ class Problem:
 
     def first_coordinates(self, x: Array) -> Array:
         """Each series' unknowns (series, unknowns), with an open start at its state's early first reading."""
-        system, offsets = self.system, self.panel.offsets
+        system = self.system
+        offsets = self.panel.offsets
         values = np.tile(self.coordinates.values(x), (len(offsets) - 1, 1))
         is_moved = np.zeros(values.shape, bool)
         for column, state in reversed(system.read_states.items()):
             if state in system.open_starts:
                 cells = np.flatnonzero(self.channel == column)
                 series, first = np.unique(self.series[cells], return_index=True)
-                rows, place = self.row[cells[first]], len(system.parameters) + system.open_starts.index(state)
+                rows = self.row[cells[first]]
+                place = len(system.parameters) + system.open_starts.index(state)
                 early = rows - offsets[series] <= 0.25 * np.diff(offsets)[series]
                 read = system.schema.channels[column].decode(self.panel.values[rows, column])
-                values[series[early], place], is_moved[series[early], place] = read[early], True
+                values[series[early], place] = read[early]
+                is_moved[series[early], place] = True
         return np.where(is_moved, self.coordinates.of(values), x)
 
     def _merged(self, is_first: Array, first: Point, second: Point) -> Point:
@@ -223,7 +232,8 @@ class Problem:
 
     def _first_point(self, x: Array, spreads: Spreads, accuracy: Accuracy) -> Point:
         """Each series starts at its first readings or as fitted, whichever is likelier. Noise may spoil the first."""
-        as_read, points = (self.first_coordinates(x) - x)[:, self.varied], []
+        as_read = (self.first_coordinates(x) - x)[:, self.varied]
+        points = []
         if as_read.any():
             with contextlib.suppress(SolverError):
                 points.append(self.at(x, as_read, accuracy, self.varied))
@@ -239,7 +249,8 @@ class Problem:
         """The likeliest effects for a fixed x. Each series has its own damping, so none depends on another."""
         varied = self.varied
         point = self._first_point(x, spreads, accuracy)
-        normal, damping = self.normal(point, spreads, x), np.full(len(point.effects), 1e-3)
+        normal = self.normal(point, spreads, x)
+        damping = np.full(len(point.effects), 1e-3)
         for _ in range(most * bool(len(varied))):
             damped = normal.effect_hessian * (1 + damping[:, None, None] * np.eye(len(varied)))
             move = -np.linalg.solve(damped, normal.effect_gradient[..., None])[..., 0]
@@ -252,7 +263,8 @@ class Problem:
                 damping = 10 * damping + 1
                 continue
             better = self.normal(tried, spreads, x).cost <= normal.cost
-            point, damping = self._merged(better, tried, point), damping * np.where(better, 0.2, 10)
+            point = self._merged(better, tried, point)
+            damping = damping * np.where(better, 0.2, 10)
             normal = self.normal(point, spreads, x)
         point = self.at(x, point.effects, accuracy._replace(rung=point.rung))
         return point, self.normal(point, spreads, x)

@@ -16,9 +16,12 @@ from latentdyn.statespace import estimate
 
 Array = np.ndarray
 NUDGE = 1e-5  # of a coordinate, for the slopes of the innovations
-DONE, SETTLED = 1e-4, 1e-2  # falls in the misfit: at which a search ends, and at which the path is not smoothed again
-MOST_ROUNDS, MOST_ITERATIONS = 15, 60
-FLAT, WIDE = 1e-6, 1e-2  # the curvatures that keep unseen parameters, and the logs of vanished noises, finite
+DONE = 1e-4  # falls in the misfit: at which a search ends, and at which the path is not smoothed again
+SETTLED = 1e-2
+MOST_ROUNDS = 15
+MOST_ITERATIONS = 60
+FLAT = 1e-6  # the curvatures that keep unseen parameters, and the logs of vanished noises, finite
+WIDE = 1e-2
 
 
 @dataclass(frozen=True)
@@ -65,10 +68,13 @@ class InnovationFit:
             self.parts(nudged) for nudged in point + NUDGE * np.vstack([np.zeros(len(point)), np.eye(len(point))])
         ]
         values = self.coordinates.values(np.array([x for x, _, _ in points[: 1 + self.parameters]]))
-        about, runs = self.smoother.linearised(values, self.path), []
+        about = self.smoother.linearised(values, self.path)
+        runs = []
         for number, (_, diffusion, noise) in enumerate(points):
             runs.append(estimate(*self.smoother.model(about, number if number < len(values) else 0, diffusion, noise)))
-        error, variance, exact = runs[0].error, runs[0].error_variance, self.smoother.cells[2].censoring == 0
+        error = runs[0].error
+        variance = runs[0].error_variance
+        exact = self.smoother.cells[2].censoring == 0
         by_error = np.array([run.error - error for run in runs[1:]]) / NUDGE
         by_log_variance = np.log([run.error_variance / variance for run in runs[1:]]) / NUDGE
         pull = runs[0].score / np.sqrt(variance)
@@ -90,7 +96,8 @@ class InnovationFit:
 
         A search ends when a step promises less than `done`.
         """
-        fit, free = self, np.arange(len(self.point)) != fixed
+        fit = self
+        free = np.arange(len(self.point)) != fixed
         for _ in range(MOST_ROUNDS):
             try:
                 smoothed = fit.with_smoothed_path()
@@ -109,7 +116,8 @@ class InnovationFit:
 
     def searched(self, free: Array, done: float) -> tuple[Array, Quadratic, Quadratic]:
         """The best point about the present path, and the likelihood's forms before and after."""
-        point, before = self.point.copy(), self.curvature(self.point)
+        point = self.point.copy()
+        before = self.curvature(self.point)
 
         def at(entries: Array) -> Quadratic:
             point[free] = entries

@@ -23,7 +23,8 @@ from latentdyn.statespace import Estimates, Readings, StateSpace, Targets, estim
 
 Array = np.ndarray
 NUDGE = 1e-4  # of a state, for its slopes
-MOST_SMOOTHINGS, SETTLED = 25, 1e-4  # the second is the largest change of a state at which they end
+MOST_SMOOTHINGS = 25  # the second is the largest change of a state at which they end
+SETTLED = 1e-4
 
 
 class Steps(NamedTuple):
@@ -88,12 +89,15 @@ class Smoother:
     @classmethod
     def of(cls, stepper: Stepper, longest: float, series: Array, time: Array) -> "Smoother":
         """With nodes at the rows, at the segments' starts and at some queries, no more than `longest` apart."""
-        panel, starts, count = stepper.panel, stepper.segments.starts, len(stepper.panel.offsets) - 1
+        panel = stepper.panel
+        starts = stepper.segments.starts
+        count = len(stepper.panel.offsets) - 1
         inside = starts.time < panel.time[panel.last_rows(stepper.segments.series)]
         nodes = SortedTimes.of(
             np.append(panel.series, stepper.segments.series[inside]), np.append(panel.time, starts.time[inside]), count
         )
-        owner, gaps = ragged.owners(nodes.offsets), np.diff(nodes.time, append=0)
+        owner = ragged.owners(nodes.offsets)
+        gaps = np.diff(nodes.time, append=0)
         gaps[nodes.offsets[1:] - 1] = 0
         parts = np.ceil(gaps / longest - 0.01).clip(1, 1000).astype(int)
         filled = np.repeat(nodes.time, parts) + np.repeat(gaps / parts, parts) * ragged.ranges(
@@ -119,15 +123,15 @@ class Smoother:
 
     def first_path(self, values: Array) -> Array:
         """A guess of the path (nodes, states): the readings where a state is read, and else the start."""
-        system, (node, channel, observed) = self.stepper.system, self.cells
+        system = self.stepper.system
+        (node, channel, observed) = self.cells
         path = self._starts(values[None])[0, self.series]
         for column, state in system.read_states.items():
-            known, read = (
-                node[channel == column],
-                system.schema.channels[column].decode(observed.value[channel == column]),
-            )
+            known = node[channel == column]
+            read = system.schema.channels[column].decode(observed.value[channel == column])
             for series in np.unique(self.series[known]):
-                nodes, in_series = slice(*self.nodes.offsets[series : series + 2]), self.series[known] == series
+                nodes = slice(*self.nodes.offsets[series : series + 2])
+                in_series = self.series[known] == series
                 path[nodes, state] = (
                     np.interp(self.nodes.time[nodes], self.nodes.time[known[in_series]], read[in_series])
                     / system.sizes[state]
@@ -141,7 +145,8 @@ class Smoother:
 
     def linearised(self, values: Array, path: Array) -> Linearised:
         """The equations about a `path` (nodes, states), for the unknowns `values` (variants, unknowns)."""
-        time, size = self.nodes.time, path.shape[1]
+        time = self.nodes.time
+        size = path.shape[1]
         end = np.where(np.diff(self.series, append=-1) == 0, np.roll(time, -1), time)
         steps = self.stepper(values, np.repeat(path[None], len(values), 0), self.series, time, end, are_near=True)
         nudged = path + NUDGE * np.vstack([np.zeros(size), np.eye(size)])[:, None, None]
@@ -163,16 +168,22 @@ class Smoother:
 
         Row k channels + c of the loading is channel c at node k. Then come the rows of `pair_row`.
         """
-        (node, channel, observed), first, size = self.cells, self.nodes.offsets[:-1], about.path.shape[1]
+        (node, channel, observed) = self.cells
+        first = self.nodes.offsets[:-1]
+        size = about.path.shape[1]
         transitions, disturbances = about.steps.moments(variant, diffusion)
         shifts = about.steps.end[variant] - np.einsum("nij,nj->ni", transitions, about.path)
-        before, (vague, pairs) = np.arange(-1, len(shifts) - 1), self._constants
-        transitions, shifts, disturbances = transitions[before], shifts[before], disturbances[before]
+        before = np.arange(-1, len(shifts) - 1)
+        (vague, pairs) = self._constants
+        transitions = transitions[before]
+        shifts = shifts[before]
+        disturbances = disturbances[before]
         transitions[first], shifts[first], disturbances[first] = 0, about.start[variant], vague
         model = StateSpace.time_varying(
             transitions, shifts, disturbances, np.vstack([about.slopes[variant].reshape(-1, size), pairs])
         )
-        value, variance = observed.value - about.offset[variant, node, channel], noise[channel] ** 2 + observed.error**2
+        value = observed.value - about.offset[variant, node, channel]
+        variance = noise[channel] ** 2 + observed.error**2
         return model, Readings.of(node + 1, node * len(noise) + channel, value, variance, observed.censoring)
 
     def pair_row(self, first: Array, second: Array) -> Array:
@@ -187,7 +198,8 @@ class Smoother:
         node, row, last = (
             part.ravel() for part in np.broadcast_arrays(node, row, node if last_known is None else last_known)
         )
-        known, smoothed = np.searchsorted(readings.time, last + 1, "right"), np.full(len(node), last_known is None)
+        known = np.searchsorted(readings.time, last + 1, "right")
+        smoothed = np.full(len(node), last_known is None)
         return estimate(model, readings, Targets(np.zeros_like(node), node + 1.0, row, known, smoothed))
 
     def joint(self, model: StateSpace, readings: Readings, nodes: Array) -> tuple[Array, Array]:
@@ -203,7 +215,8 @@ class Smoother:
 
         A move to states from which the equations cannot be solved is halved.
         """
-        system, states = self.stepper.system, np.arange(path.shape[1])
+        system = self.stepper.system
+        states = np.arange(path.shape[1])
         low, high = system.state_bounds / system.sizes
         before = None
         for number in range(MOST_SMOOTHINGS):
@@ -214,7 +227,8 @@ class Smoother:
                     raise
                 path = (before + path) / 2
                 continue
-            before, (model, readings) = path, self.model(about, 0, diffusion, noise)
+            before = path
+            (model, readings) = self.model(about, 0, diffusion, noise)
             mean = self.estimated(model, readings, np.arange(len(path))[:, None], self.pair_row(states, states)).mean
             move = mean.reshape(path.shape).clip(low, high) - path
             if not np.isfinite(move).all():

@@ -172,7 +172,8 @@ class EquationModel(Model):
         return "your own equations" + (", with terms that were found" if self.completed else "")
 
     def details(self) -> list[str]:
-        text, confirmation = self.system.fitted_text(self.values()), self.report.confirmation
+        text = self.system.fitted_text(self.values())
+        confirmation = self.report.confirmation
         changed = ", ".join(f"{self.system.names[place]} = {value:.5g}" for place, value in self.changes.items())
         clock = self.schema.clock
         return [
@@ -226,8 +227,10 @@ class EquationModel(Model):
 
         A series keeps its own offset from a changed value that differs between series.
         """
-        point, coordinates = self.x if point is None else point, self.coordinates
-        fitted, wanted = coordinates.values(self.x), coordinates.values(self.x)
+        point = self.x if point is None else point
+        coordinates = self.coordinates
+        fitted = coordinates.values(self.x)
+        wanted = coordinates.values(self.x)
         wanted[list(self.changes)] = list(self.changes.values())
         moved = coordinates.values(point + coordinates.of(wanted) - coordinates.of(fitted))
         for place in set(self.changes) - set(self.system.varied):
@@ -238,7 +241,8 @@ class EquationModel(Model):
         """The model in which some parameters have other values. Each series' own start is still inferred as fitted."""
         changes = dict(self.changes)
         for name, value in values.items():
-            place, (low, high) = place_of(name, self.system.parameters), self.system.bounds(name)
+            place = place_of(name, self.system.parameters)
+            (low, high) = self.system.bounds(name)
             if not (np.isfinite(value) and low <= value <= high):
                 raise DataError(f"{name!r} must be a number between {low:g} and {high:g}, got {value!r}")
             changes[place] = float(value)
@@ -246,12 +250,12 @@ class EquationModel(Model):
 
     def estimates(self) -> Estimates:
         """The report on the unknowns that users see."""
-        error, value = np.sqrt(np.diag(self.covariance)), self.coordinates.values(self.x)
-        std, reach = (
-            error * np.abs(self.coordinates.slopes(self.x)),
-            special.stdtrit(self.report.residual_freedom, 0.975),
-        )
-        between, varied = np.full(len(value), np.nan), self.system.varied
+        error = np.sqrt(np.diag(self.covariance))
+        value = self.coordinates.values(self.x)
+        std = error * np.abs(self.coordinates.slopes(self.x))
+        reach = special.stdtrit(self.report.residual_freedom, 0.975)
+        between = np.full(len(value), np.nan)
+        varied = self.system.varied
         between[varied] = self.spreads.between * np.where(self.coordinates.bounded, 1, self.coordinates.size)[varied]
         between[varied[~np.array(self.report.learned, bool)]] = np.nan
         table = {"value": value, "std": std, "between": between}
@@ -259,7 +263,8 @@ class EquationModel(Model):
             table[name] = np.where(
                 self.coordinates.bounded, self.coordinates.values(self.x + side * error), value + side * std
             )
-        reported, names = self.report.reported, pd.Index(self.system.names, name="parameter")
+        reported = self.report.reported
+        names = pd.Index(self.system.names, name="parameter")
         return Estimates(
             table=pd.DataFrame(table).iloc[reported].set_axis(names[reported]),
             covariance=self.covariance[np.ix_(reported, reported)],
@@ -294,7 +299,9 @@ class EquationModel(Model):
             best.spreads, best.point = self.spreads, posterior.likeliest[1]
         else:
             best.spreads = self.spreads._replace(between=best.spreads.between)
-        best.point, best.reach[place], best.restricted = best.point._replace(rung=self.rung), 0.0, False
+        best.point = best.point._replace(rung=self.rung)
+        best.reach[place] = 0.0
+        best.restricted = False
         fits = {self.x[place]: best}
 
         def misfit(coordinate: float) -> float:
@@ -320,7 +327,8 @@ class EquationModel(Model):
         Such a trade leaves the rates as they are. But it is curved in our coordinates, so Gaussian draws would miss it.
         """
         places = np.arange(len(self.x))
-        variance, alone = np.diag(self.covariance), np.diag(_given(self.covariance, places[self.system.weights]))
+        variance = np.diag(self.covariance)
+        alone = np.diag(_given(self.covariance, places[self.system.weights]))
         return places[(places < len(self.system.parameters)) & (variance > STRAIGHT**2) & (alone < variance / 10)]
 
     def noise_variance(self) -> Array:

@@ -65,14 +65,18 @@ class ModuleEquations(Equations):
 
     def field(self, schema: Schema) -> PhysicsField:
         """The equations as a field on the model's scales."""
-        plan, states, drive = schema.plan, Units(*self.units(schema)), Units(*schema.drive_units())
+        plan = schema.plan
+        states = Units(*self.units(schema))
+        drive = Units(*schema.drive_units())
         return PhysicsField(self.module, plan.origin, plan.unit, states, drive, self.remainder)
 
     def jacobians(self, schema: Schema) -> Tensor:
         """The Jacobians (points, states, states) at some typical states. Equations of the wrong shape end here."""
-        field, size = self.field(schema).cpu().double(), len(self.sizes)
+        field = self.field(schema).cpu().double()
+        size = len(self.sizes)
         states = torch.tensor(np.random.default_rng(0).uniform(-0.5, 0.5, (size + 7, size)))
-        time, drive = states.new_zeros(len(states)), states.new_zeros(len(states), schema.drive_size)
+        time = states.new_zeros(len(states))
+        drive = states.new_zeros(len(states), schema.drive_size)
         try:
             return torch.autograd.functional.jacobian(lambda z: field(time, z, drive).sum(0), states).transpose(0, 1)
         except (TypeError, ValueError, IndexError, RuntimeError) as error:
@@ -88,7 +92,8 @@ class _Watch(TorchFunctionMode):
 
     def __init__(self, tensor: Tensor) -> None:
         super().__init__()
-        self.tensor, self.used = tensor, False
+        self.tensor = tensor
+        self.used = False
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         given = [*arguments, *(keywords or {}).values()]
@@ -111,14 +116,16 @@ class ModuleSystem(System):
 
     @cached_property
     def reads_time(self) -> bool:
-        time, state = torch.ones(2, dtype=torch.float64), torch.ones(2, len(self.sizes), dtype=torch.float64)
+        time = torch.ones(2, dtype=torch.float64)
+        state = torch.ones(2, len(self.sizes), dtype=torch.float64)
         drive = [state.new_ones(2, self.schema.drive_size)] if self.schema.drive_size else []
         with _Watch(time) as watch:
             self.module(time, state, *drive)
         return watch.used
 
     def first_states(self, panel: Panel, segments: Segments, values: Array) -> Array:
-        states, columns = np.empty((*values.shape[:2], len(self.sizes))), self.schema.roles.starts or []
+        states = np.empty((*values.shape[:2], len(self.sizes)))
+        columns = self.schema.roles.starts or []
         states[..., self.open_starts] = values[..., len(self.parameters) : len(self.names)]
         stems = [name.partition("[")[0] for name in self.parameters]
         start: Array | float
@@ -141,7 +148,8 @@ class ModuleSystem(System):
     @torch.no_grad()
     def _read(self, values: Array, time: Array, states: Array) -> Array:
         """What the channels read (..., channels) of the `states` (..., states), at the equations' own times."""
-        shape, count = states.shape[:-1], len(self.parameters)
+        shape = states.shape[:-1]
+        count = len(self.parameters)
         parameters = np.broadcast_to(values[..., :count], (*shape, count)).reshape(math.prod(shape), count)
         own_time = np.broadcast_to(time, shape).ravel()
         free, at, state = map(torch.tensor, (parameters, own_time, states.reshape(-1, len(self.states))))
@@ -160,7 +168,8 @@ class ModuleSystem(System):
         return SECONDS_PER_CALL
 
     def torch_rates(self, values: Tensor) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
-        parameters, known = self._by_name(values), self._methods["forward"].by_row()
+        parameters = self._by_name(values)
+        known = self._methods["forward"].by_row()
         low, high = values.new_tensor(self.state_bounds)
         is_bounded = np.isfinite(self.state_bounds).any()
 
@@ -195,7 +204,8 @@ class ModuleSystem(System):
     @cached_property
     def _methods(self) -> dict[str, RowFunction]:
         """By name, the module's `forward` and its observation functions."""
-        state, drive = (len(self.sizes),), [(self.schema.drive_size,)] if self.schema.drive_size else []
+        state = (len(self.sizes),)
+        drive = [(self.schema.drive_size,)] if self.schema.drive_size else []
         observed = set(self.sources) - set(self.states)
         methods = {name: RowFunction.of(self.module, name, [(), state], ()) for name in observed}
         return methods | {"forward": RowFunction.of(self.module, "forward", [(), state, *drive], state)}
@@ -206,7 +216,8 @@ class _ModuleField(FittedField):
 
     def __init__(self, system: ModuleSystem, values: Array) -> None:
         super().__init__(len(system.states), system.schema.drive_units()[0])
-        self.system, self.unknowns = system, nn.Parameter(torch.from_numpy(values))
+        self.system = system
+        self.unknowns = nn.Parameter(torch.from_numpy(values))
 
     def slopes(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
         return self.system.torch_rates(self.unknowns.expand(len(time), -1))(time, states, inputs)

@@ -10,7 +10,8 @@ import numpy as np
 from latentdyn.compilation import compiled, inner
 
 Array = np.ndarray
-SHORT, ORDER = 0.01, 4  # the most that the norm of J times a part of a step may be, and the order of its series
+SHORT = 0.01  # the most that the norm of J times a part of a step may be, and the order of its series
+ORDER = 4
 
 
 def moments(jacobian: Array, length: Array, diffusion: Array) -> tuple[Array, Array]:
@@ -37,9 +38,12 @@ def _multiply(left: Array, right: Array, factor: float, out: Array) -> None:
 
 @compiled
 def _moments(scaled: Array, length: Array, variance: Array, room: Array, transitions: Array, noises: Array) -> None:
-    size, (power, term, product) = len(variance), (room[0], room[1], room[2])
+    size = len(variance)
+    (power, term, product) = (room[0], room[1], room[2])
     for row in range(len(scaled)):
-        transition, noise, norm = transitions[row], noises[row], SHORT
+        transition = transitions[row]
+        noise = noises[row]
+        norm = SHORT
         for i in range(size):
             for j in range(size):
                 norm = max(norm, size * abs(scaled[row, i, j]))

@@ -111,7 +111,8 @@ class TrustRegion(NamedTuple):
             if length < 1.1 * radius:
                 break
             damping += (length / radius - 1) * length**2 / (along @ (along / (self.curvatures + damping)))
-        move, promise = -self.directions @ along, float(along @ (self.gradients - self.curvatures * along / 2))
+        move = -self.directions @ along
+        promise = float(along @ (self.gradients - self.curvatures * along / 2))
         if not self.own.size:
             return Step(move, self.own, length, promise, damping)
         farthest = np.abs(self.own).max(1, keepdims=True)

@@ -23,7 +23,8 @@ from latentdyn.solver_settings import Evaluations
 Array = np.ndarray
 DRAWS = 256
 ROUGHLY_DONE = 1e-2  # the promised fall in cost at which a fit from one start ends; the best is then taken further
-SECONDS_PER_STEP, SECONDS_PER_DERIVATIVE = 5e-4, 3e-8  # roughly, beside the solver's own work
+SECONDS_PER_STEP = 5e-4  # roughly, beside the solver's own work
+SECONDS_PER_DERIVATIVE = 3e-8
 
 
 class PathFit(Restarts[Estimation]):
@@ -35,7 +36,10 @@ class PathFit(Restarts[Estimation]):
         self, training: Training, panel: Panel, guess: Guess, counter: Evaluations, on_step: Callable[[], object]
     ) -> None:
         super().__init__(guess, training.spec.seed)
-        self.training, self.counter, self.on_step, self.steps = training, counter, on_step, 0
+        self.training = training
+        self.counter = counter
+        self.on_step = on_step
+        self.steps = 0
         self.evaluations_before = counter.forward
         flow = guess.system.flow(panel, training.solver, counter)
         self.problem = Problem.of(guess.system, guess.coordinates, panel, flow)
@@ -62,7 +66,8 @@ class PathFit(Restarts[Estimation]):
         return max(diagnostics.inflations(fit).max(), 1 if fit.converged else 2)
 
     def seconds(self) -> float:
-        system, evaluations = self.guess.system, self.counter.forward - self.evaluations_before
+        system = self.guess.system
+        evaluations = self.counter.forward - self.evaluations_before
         per_step = SECONDS_PER_STEP + SECONDS_PER_DERIVATIVE * len(self.problem.row) * (len(self.guess.x) + 1)
         return evaluations * system.seconds_per_evaluation(self.training.solver) + self.steps * per_step
 
@@ -77,16 +82,19 @@ class PathFit(Restarts[Estimation]):
     def model(self) -> EquationModel:
         """The model of the best fit so far."""
         fit: Estimation = self.best  # type: ignore[assignment]
-        problem, system = fit.problem, fit.problem.system
+        problem = fit.problem
+        system = fit.problem.system
         series = len(np.unique(problem.series))
         reported = np.arange(len(system.parameters if 1 < series < FEWEST_FOR_STARTS else system.names))
         diagnostics.check(fit, reported)
         if len(problem.row) < np.isfinite(problem.panel.values).sum():
             warn(UNUSED_INCREMENT)
         inflation = diagnostics.inflations(fit)
-        between, learned = fit.spreads.between, fit.learned
+        between = fit.spreads.between
+        learned = fit.learned
         if series == 1:  # It had no effects, but a new series has starts of its own.
-            between, learned = np.full(len(system.varied), VAGUE), np.zeros(len(system.varied), bool)
+            between = np.full(len(system.varied), VAGUE)
+            learned = np.zeros(len(system.varied), bool)
         by_series = problem.coordinates.values(problem.series_coordinates(fit.point.x, fit.point.effects))
         log_likelihood, freedom, shared_freedom = _likelihood(fit)
         diagnostics.check_error_bars(fit, freedom)
@@ -125,7 +133,8 @@ class PathFit(Restarts[Estimation]):
 
 def _likelihood(fit: Estimation) -> tuple[float, float, float]:
     """The log-likelihood in the user's units; the number of parameters in effect; and that of the shared unknowns."""
-    problem, channels = fit.problem, fit.problem.system.schema.channels
+    problem = fit.problem
+    channels = fit.problem.system.schema.channels
     covariance, effect_covariance, _ = fit.normal().eliminated()
     shares = 1 - np.diag(covariance) / fit.spreads.prior**2
     is_start = problem.varied >= len(problem.system.parameters)

@@ -12,10 +12,13 @@ from latentdyn.models.fields.stated.guess import Guess
 Array = np.ndarray
 Fit = TypeVar("Fit")
 ALIKE = 0.5  # in nats; optima that differ by less are one, and the earlier stands for both
-WIDE, NARROW = 10.0, 3.0  # the most by which a parameter starts away from the user's value, or from the best so far
-MOST_STARTS, MOST_FAILURES = 40, 12  # the second counts while no start has been solved
+WIDE = 10.0  # the most by which a parameter starts away from the user's value, or from the best so far
+NARROW = 3.0
+MOST_STARTS = 40  # the second counts while no start has been solved
+MOST_FAILURES = 12
 MOST_SECONDS = 15.0  # of estimated work, after which no further start is begun
-FEW_STARTS, FEW_SECONDS = 12, 2.0  # the same limits, once the best optimum has repeated
+FEW_STARTS = 12  # the same limits, once the best optimum has repeated
+FEW_SECONDS = 2.0
 
 
 class Confirmation(NamedTuple):
@@ -43,9 +46,12 @@ class Restarts(Generic[Fit]):
     has_stages = False  # whether a fit can begin with the early part of each series
 
     def __init__(self, guess: Guess, seed: int) -> None:
-        self.guess, self.rng = guess, np.random.default_rng(seed)
+        self.guess = guess
+        self.rng = np.random.default_rng(seed)
         self.best: Fit | None = None
-        self.lowest, self.best_x, self.pattern = math.inf, guess.x, math.inf
+        self.lowest = math.inf
+        self.best_x = guess.x
+        self.pattern = math.inf
         self.misfits: list[float] = []
 
     def fitted(self, x: Array, in_stages: bool) -> tuple[Fit, Array, float]:

@@ -15,7 +15,8 @@ Shape = tuple[int, ...]
 class _Method(nn.Module):
     def __init__(self, module: nn.Module, name: str) -> None:
         super().__init__()
-        self.module, self.name = module, name
+        self.module = module
+        self.name = name
 
     def forward(self, *arguments: Tensor) -> Tensor:
         return (self.module if self.name == "forward" else getattr(self.module, self.name))(*arguments)
@@ -32,7 +33,8 @@ class RowFunction:
     @classmethod
     def of(cls, module: nn.Module, name: str, arguments: Sequence[Shape], result: Shape) -> "RowFunction":
         """The method of this `name`, whose arguments and result have these shapes in each row."""
-        method, rows = _Method(module, name), [torch.ones(2, *shape, dtype=torch.float64) for shape in arguments]
+        method = _Method(module, name)
+        rows = [torch.ones(2, *shape, dtype=torch.float64) for shape in arguments]
         try:
             if method(*rows).numel() != 2 * torch.Size(result).numel():
                 raise ValueError(f"for a batch of 2 it returned the shape {tuple(method(*rows).shape)}")

@@ -29,10 +29,12 @@ class Secant(NamedTuple):
 
         `change` is that of the gradient, and `turning` is the part of it that comes from the change of the slopes.
         """
-        bend, rise = move @ self.curvature @ move, move @ change
+        bend = move @ self.curvature @ move
+        rise = move @ change
         if not rise > 0:
             return Secant(self.curvature)
         shrunk = self.curvature * min(1, abs(move @ turning) / abs(bend)) if bend else self.curvature
-        miss, direction = turning - shrunk @ move, change / rise
+        miss = turning - shrunk @ move
+        direction = change / rise
         mend = np.outer(miss, direction) + np.outer(direction, miss) - (miss @ move) * np.outer(direction, direction)
         return Secant(shrunk + mend, helped=shortfall > 0 and abs(shortfall - bend / 2) < shortfall)

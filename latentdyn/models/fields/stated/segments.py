@@ -30,12 +30,15 @@ class Segments(NamedTuple):
     @classmethod
     def of(cls, schema: Schema, panel: Panel) -> "Segments":
         """From each series' first row. Rows at which nothing changes start no segment."""
-        offsets, changes, inputs = panel.drive.offsets, panel.drive.changes(), panel.drive.inputs
+        offsets = panel.drive.offsets
+        changes = panel.drive.changes()
+        inputs = panel.drive.inputs
         covariates = schema.covariates_by_row(panel)
         keep = np.asarray(changes.any(1))
         keep[1:] |= np.diff(covariates, axis=0).any(1)
         keep[offsets[:-1]] = True
-        series, varying = ragged.owners(offsets)[keep], changes.shape[1]
+        series = ragged.owners(offsets)[keep]
+        varying = changes.shape[1]
         drive, doses = np.zeros((2, len(series), schema.drive_size))
         drive[:, :inputs] = panel.drive.held[keep, :inputs]
         drive[:, varying:] = covariates[keep]

@@ -17,7 +17,8 @@ Array = np.ndarray
 Ends = Callable[[Array, Array], Array]
 FEWEST_IN_BLOCK = 16  # segments of a series; fewer are solved one after another
 MOST_STATES = 3_000_000  # in one batch
-MOST_ITERATIONS, NUDGE = 8, 1e-5
+MOST_ITERATIONS = 8
+NUDGE = 1e-5
 
 
 def chain(ends: Ends, states: Array, first: Array, needed: Array, tolerance: float) -> None:
@@ -27,26 +28,33 @@ def chain(ends: Ends, states: Array, first: Array, needed: Array, tolerance: flo
     """
     variants, _, size = states.shape
     longest = max(MOST_STATES // (variants * (size + 1) * size * max(np.count_nonzero(needed), 1)), 1)
-    done, length, patience = 0, longest, 0
+    done = 0
+    length = longest
+    patience = 0
     while done < needed.max():
-        live, count = needed > done, min(length, int(needed.max()) - done)
+        live = needed > done
+        count = min(length, int(needed.max()) - done)
         start = first[live] + done
         if count < FEWEST_IN_BLOCK:
             states[:, start + 1] = ends(start, states[:, start])
-            done, patience = done + 1, patience + 1
+            done = done + 1
+            patience = patience + 1
             length = 2 * FEWEST_IN_BLOCK if patience % (8 * FEWEST_IN_BLOCK) == 0 else length
         elif _converged(ends, states, start, np.minimum(needed[live] - done, count), tolerance):
-            done, length = done + count, min(2 * count, longest)
+            done = done + count
+            length = min(2 * count, longest)
         else:
             length = count // 4
 
 
 def _converged(ends: Ends, states: Array, start: Array, count: Array, tolerance: float) -> bool:
     """Try Newton's method on `count` (series,) segments from each `start`, whose state is known."""
-    segment, (variants, _, size) = ragged.ranges(start, start + count), states.shape
+    segment = ragged.ranges(start, start + count)
+    (variants, _, size) = states.shape
     states[:, segment + 1] = states[:, np.repeat(start, count)]
     for _ in range(MOST_ITERATIONS):
-        guess, following = states[:, segment], states[:, segment + 1]
+        guess = states[:, segment]
+        following = states[:, segment + 1]
         nudges = NUDGE * np.vstack([np.zeros(size), np.eye(size)])[:, None, None]
         try:
             reached = ends(segment, (guess + nudges).reshape(-1, *guess.shape[1:])).reshape(

@@ -19,7 +19,8 @@ from latentdyn.models.fields.stated.inference import Point, Problem
 from latentdyn.models.fields.stated.normal import Normal, inverse
 
 Array = np.ndarray
-EARLY_READINGS, FAR_FROM_PATH = 3, 6.0  # the second is in standard deviations of the noise
+EARLY_READINGS = 3  # the second is in standard deviations of the noise
+FAR_FROM_PATH = 6.0
 UNUSED_INCREMENT = "an increment in a series' first row has no start, and is not used; add an empty row before it"
 MOST_STATES = 20_000_000  # draws times queries times states in one solve
 
@@ -56,7 +57,8 @@ class Solved(Posterior):
     def doubts(self, records: Records) -> Iterator[str]:
         """Also whether a series lies far from every solution that its declared start allows."""
         yield from super().doubts(records)
-        problem, point = self.problem, self.likeliest[1]
+        problem = self.problem
+        point = self.likeliest[1]
         if len(problem.row) < np.isfinite(self.panel.values).sum():
             yield UNUSED_INCREMENT
         if not len(problem.row):
@@ -84,10 +86,12 @@ class Solved(Posterior):
         offsets = np.einsum("sef,df->dse", np.linalg.cholesky(effect_covariance), noise[:, len(self.model.x) :])
         offsets -= np.einsum("seu,du->dse", effect_covariance @ normal.cross, moves)
         size = len(noise) * (len(query.time) + len(self.panel.drive.time)) * len(self.model.system.sizes)
-        pieces, reader = np.array_split(np.arange(len(noise)), math.ceil(size / MOST_STATES)), problem.reader(query)
+        pieces = np.array_split(np.arange(len(noise)), math.ceil(size / MOST_STATES))
+        reader = problem.reader(query)
         for share in (1.0, 0.5, 0.25):
             coordinates = problem.series_coordinates(self.model.x + share * moves, point.effects + share * offsets)
-            values, accuracy = self.model.values(coordinates), self.accuracy
+            values = self.model.values(coordinates)
+            accuracy = self.accuracy
             try:
                 locations = [reader(values[k], accuracy)[0] for k in pieces if len(k)]
                 break
@@ -111,7 +115,8 @@ class Solved(Posterior):
 
     def _from_the_past(self, series: Array, time: Array, origin: Array) -> Predicted:
         """Each series' effects are updated reading by reading, in the model linearised about its likeliest path."""
-        (problem, point, _), varied = self.likeliest, self.model.system.varied
+        (problem, point, _) = self.likeliest
+        varied = self.model.system.varied
         reader = problem.reader(Query(series, time))
         location, slopes, _ = problem.linearised(reader, self.model.x, point.effects, self.accuracy, slice(None))
         _, slope, curvature = problem.misfits(point.location, self.model.spreads)
@@ -131,7 +136,8 @@ class Solved(Posterior):
         unsure = ((slopes[..., varied] @ covariance) * slopes[..., varied]).sum(2) + (
             (total @ self.model.covariance) * total
         ).sum(2)
-        location, white = location + np.einsum("qce,qe->qc", slopes[..., varied], effects), self.model.noise_variance()
+        location = location + np.einsum("qce,qe->qc", slopes[..., varied], effects)
+        white = self.model.noise_variance()
         return Predicted(*(part[None] for part in np.broadcast_arrays(1.0, location, unsure + white, white)))
 
     def paths(self, query: Query, sampling: Sampling) -> Paths:

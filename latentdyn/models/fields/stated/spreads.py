@@ -15,9 +15,11 @@ from latentdyn.models.fields.stated.normal import Eliminated
 from latentdyn.readings import Channel
 
 Array = np.ndarray
-LEAST_NOISE, MOST_NOISE = 1e-7, 1e12  # on the model's scale
+LEAST_NOISE = 1e-7  # on the model's scale
+MOST_NOISE = 1e12
 LEAST_OF_ERROR_BAR = 0.03  # the share of the usual error bar under which further noise cannot be told
-LEAST_BETWEEN, LEAST_WEIGHT = 1e-3, 1e-2
+LEAST_BETWEEN = 1e-3
+LEAST_WEIGHT = 1e-2
 
 
 def by_channel(problem: Problem, values: Array) -> Array:
@@ -28,7 +30,8 @@ def by_channel(problem: Problem, values: Array) -> Array:
 def variances(problem: Problem, point: Point, eliminated: Eliminated, with_shared: bool) -> Array:
     """That of each location (cells,), from the errors of its series' effects and, if asked, of the shared unknowns."""
     covariance, effect_covariance, follow = eliminated
-    unsure, total = np.zeros(len(point.location)), point.slopes
+    unsure = np.zeros(len(point.location))
+    total = point.slopes
     if len(problem.varied):
         varied = point.slopes[:, problem.varied]
         total = total + np.einsum("ce,ceu->cu", varied, follow[problem.series])
@@ -96,8 +99,10 @@ def best_prior(problem: Problem, x: Array, prior: Array, eliminated: Eliminated)
     system = problem.system
     if not system.equations.remainder:
         return prior
-    shape, prior = (len(system.sizes), -1), prior.copy()
-    weights, before = x[system.weights].reshape(shape), prior[system.weights].reshape(shape)
+    shape = (len(system.sizes), -1)
+    prior = prior.copy()
+    weights = x[system.weights].reshape(shape)
+    before = prior[system.weights].reshape(shape)
     free = (1 - np.diag(eliminated.covariance)[system.weights].reshape(shape) / before**2).sum(1)
     moved = _bounded_move(before[:, 0], (weights**2).sum(1), free, LEAST_WEIGHT)
     prior[system.weights] = np.repeat(moved, weights.shape[1])
@@ -111,10 +116,12 @@ def _bounded_move(old: Array, squares: Array, free: Array, least: float) -> Arra
 
 def _minimised(cost: Callable[[Array], Array], start: Array, low: float, high: float) -> Array:
     """The minima of several functions of one number each, which `cost` evaluates together, by Newton's method."""
-    at, nudge = start.astype(float), 0.05
+    at = start.astype(float)
+    nudge = 0.05
     for _ in range(12):
         left, middle, right = (cost(at + side * nudge) for side in (-1, 0, 1))
-        slope, curvature = (right - left) / (2 * nudge), (left + right - 2 * middle) / nudge**2
+        slope = (right - left) / (2 * nudge)
+        curvature = (left + right - 2 * middle) / nudge**2
         moved = (at - (slope / np.maximum(curvature, np.abs(slope) + 1e-9))).clip(low, high)
         if np.abs(moved - at).max() < 0.03:  # The next step would be under a thousandth.
             return moved

@@ -9,7 +9,9 @@ from collections.abc import Callable
 import numpy as np
 
 Array = np.ndarray
-FEWEST_CELLS, MOST_CELLS, MOST_SWITCHES = 256, 4096, 256
+FEWEST_CELLS = 256
+MOST_CELLS = 4096
+MOST_SWITCHES = 256
 ABRUPT = 20.0  # times the usual change of the slope from one cell to the next
 HALVINGS = 48
 
@@ -20,7 +22,8 @@ def switches(slope: Callable[[Array, Array], Array], start: Array, end: Array, g
     `slope` maps row numbers and times to slopes (points, states) at a fixed state. A row with fewer switches than
     others has its `end` in their place. A smooth pulse has one on each flank.
     """
-    rows, cells = len(start), int(np.clip(8 * np.abs(end - start).max() / gap, FEWEST_CELLS, MOST_CELLS))
+    rows = len(start)
+    cells = int(np.clip(8 * np.abs(end - start).max() / gap, FEWEST_CELLS, MOST_CELLS))
     grid = np.linspace(start, end, cells + 1, axis=1)
     slopes = np.nan_to_num(slope(np.repeat(np.arange(rows), cells + 1), grid.ravel())).reshape(rows, cells + 1, -1)
     change = np.abs(np.diff(slopes, axis=1))
@@ -28,13 +31,19 @@ def switches(slope: Callable[[Array, Array], Array], start: Array, end: Array, g
     size = np.pad(change.sum(2), ((0, 0), (1, 1)))
     peaks = (size[:, 1:-1] > size[:, :-2]) & (size[:, 1:-1] >= size[:, 2:])
     row, cell = np.nonzero(peaks & (peaks.cumsum(1) <= MOST_SWITCHES))
-    left, right, at_left, at_right = grid[row, cell], grid[row, cell + 1], slopes[row, cell], slopes[row, cell + 1]
+    left = grid[row, cell]
+    right = grid[row, cell + 1]
+    at_left = slopes[row, cell]
+    at_right = slopes[row, cell + 1]
     for _ in range(HALVINGS if len(row) else 0):
         at_middle = slope(row, middle := (left + right) / 2)
         early = np.abs(at_middle - at_left).sum(1) >= np.abs(at_right - at_middle).sum(1)
-        left, at_left = np.where(early, left, middle), np.where(early[:, None], at_left, at_middle)
-        right, at_right = np.where(early, middle, right), np.where(early[:, None], at_middle, at_right)
+        left = np.where(early, left, middle)
+        at_left = np.where(early[:, None], at_left, at_middle)
+        right = np.where(early, middle, right)
+        at_right = np.where(early[:, None], at_middle, at_right)
     place = peaks.cumsum(1)[row, cell] - 1
     before, after = np.tile(end[:, None], (2, 1, place.max(initial=-1) + 1))
-    before[row, place], after[row, place] = left, right
+    before[row, place] = left
+    after[row, place] = right
     return before, after

@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from latentdyn.nn.fitted import FittedField
 
 Array = np.ndarray
-UNITS_PER_INPUT, MOST_UNITS = 10, 40  # hidden units of the remainder
+UNITS_PER_INPUT = 10  # hidden units of the remainder
+MOST_UNITS = 40
 DIGITS = 14  # of a time, which survive the trip to model time and back
 
 
@@ -213,7 +214,8 @@ class System:
 
     def bounds(self, name: str) -> tuple[float, float]:
         """The declared bounds of a parameter or a state. Parameters that differ between series are positive."""
-        equations, stem = self.equations, name.partition("[")[0]
+        equations = self.equations
+        stem = name.partition("[")[0]
         low, high = equations.bounds.get(name) or equations.bounds.get(stem) or (None, None)
         if low is None and {name, stem} & {*equations.positive, *(equations.varies if high is None else ())}:
             low = 0.0
@@ -282,8 +284,10 @@ class System:
     @cached_property
     def remainder(self) -> Remainder:
         """The fixed numbers of the remainder."""
-        (usual, spread), roles = self.schema.drive_units(), self.schema.roles
+        (usual, spread) = self.schema.drive_units()
+        roles = self.schema.roles
         spread[len(roles.inputs) : len(roles.inputs) + len(roles.impulses)] = [math.inf] * len(roles.impulses)
-        centre, scale = np.array([*self.units.centre, *usual]), np.array([*self.units.scale, *spread])
+        centre = np.array([*self.units.centre, *usual])
+        scale = np.array([*self.units.scale, *spread])
         pace = np.array(self.units.scale) / (self.clock[1] * self.schema.plan.lead)
         return Remainder(centre, scale, self.hidden[:-1], self.hidden[-1], pace)

@@ -29,7 +29,8 @@ if TYPE_CHECKING:
     from latentdyn.nn.fitted import FittedField
 
 Array = np.ndarray
-SECONDS_PER_INSTRUCTION, INSTRUCTIONS_PER_CALL = 4e-10, 100  # in one lane; and what any evaluation costs beside them
+SECONDS_PER_INSTRUCTION = 4e-10  # in one lane; and what any evaluation costs beside them
+INSTRUCTIONS_PER_CALL = 100
 
 
 def meant_by(name: str, column_names: Sequence[str]) -> list[int]:
@@ -100,7 +101,8 @@ class TapedSystem(System):
 
     def _scope(self, variables: Variables, states: Sequence[Node], typical: Scope | None = None) -> Scope:
         """The names that do not need defining. Without a copy of the drive for its lag, an input acts at once."""
-        drive_names, lags = self.schema.drive_names, list(self._lags)
+        drive_names = self.schema.drive_names
+        lags = list(self._lags)
         names = self._columns(variables.drives[0], drive_names)
         names |= {"t": variables.time, **dict(zip(self.states, states))}
         names |= dict(zip(self.text.parameters, variables.unknowns))
@@ -195,7 +197,8 @@ class TapedSystem(System):
 
     def _point(self, values: Array, segments: Segments, series: Array, time: Array, states: Array) -> list[Array]:
         """The values of the `Variables`, from arrays that broadcast against the `states` (..., states)."""
-        before, drive = [self.own_time(time), *columns(states)], columns(segments.drive_at(series, time))
+        before = [self.own_time(time), *columns(states)]
+        drive = columns(segments.drive_at(series, time))
         if self._lags:
             for lag in columns(self._dead_times([*before, *drive, *columns(values)])):
                 drive += columns(segments.drive_at(series, time - lag / self.clock[1]))
@@ -222,8 +225,11 @@ class TapedSystem(System):
 
     def _segments(self, panel: Panel) -> Segments:
         """The panel's segments, from time 0 if the starts hold there. Dates have no such time."""
-        segments, text, plan = Segments.of(self.schema, panel), self.text, self.schema.plan
-        zero, first = plan.model_time(np.zeros(1))[0], segments.starts.time[segments.first]
+        segments = Segments.of(self.schema, panel)
+        text = self.text
+        plan = self.schema.plan
+        zero = plan.model_time(np.zeros(1))[0]
+        first = segments.starts.time[segments.first]
         if not text.at_zero or self.schema.clock.calendar or (first == zero).all():
             return segments
         is_driven = np.zeros(len(first), bool)
@@ -235,7 +241,8 @@ class TapedSystem(System):
         }
         for obstacle, applies in obstacles.items():
             if applies.any():
-                name, time = text.at_zero[0], plan.origin + plan.unit * first[applies][0]
+                name = text.at_zero[0]
+                time = plan.origin + plan.unit * first[applies][0]
                 remedy = "drop its earlier rows" if time < 0 else "add a row at time 0"
                 raise DataError(
                     f"{name}(0) holds at time 0, but a series has its first row at {time:.6g}, and {obstacle}; write "

@@ -71,9 +71,11 @@ class TorchFlow:
 
     def _states(self, series: Array, time: Array, values: Array, first: Array, within: "_Within") -> Array:
         """First the states at the starts of the segments, and from those the states at the queries."""
-        segments, (offsets, starts) = self.segments, self.segments.starts
+        segments = self.segments
+        (offsets, starts) = self.segments.starts
         segment = segments.starts.first_after(series, np.nextafter(time, -np.inf)) - 1
-        early, needed = segment < offsets[series], np.zeros(len(offsets) - 1, int)
+        early = segment < offsets[series]
+        needed = np.zeros(len(offsets) - 1, int)
         np.maximum.at(needed, series, segment - offsets[series])
         states = np.empty((len(values), len(starts), first.shape[2]))
         states[:, segments.first] = first
@@ -93,7 +95,8 @@ class TorchFlow:
         self, values: Array, states: Array, series: Array, start: Array, end: Array, accuracy: Accuracy
     ) -> tuple[Array, Array]:
         """As in `Flow`."""
-        segment, (variants, rows, size) = self.segments.starts.first_after(series, start) - 1, states.shape
+        segment = self.segments.starts.first_after(series, start) - 1
+        (variants, rows, size) = states.shape
         dosed, each = self.segments.starts.time[segment] == start, np.repeat(values[:, None], rows, 1)
         times = np.column_stack([(start + end) / 2, end])
         path, _ = self._with_ladder(accuracy, lambda within: within.states(each, states, segment, start, times, dosed))
@@ -111,11 +114,9 @@ class TorchFlow:
 
 def _scaled_field(system: System, values: Array) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
     """The rates in model time, of states in units of their sizes, for the `values` (rows, unknowns)."""
-    rates, (origin, unit), sizes = (
-        system.torch_rates(torch.from_numpy(values)),
-        system.clock,
-        torch.tensor(system.sizes),
-    )
+    rates = system.torch_rates(torch.from_numpy(values))
+    (origin, unit) = system.clock
+    sizes = torch.tensor(system.sizes)
     return lambda time, scaled, drive: rates(origin + unit * time, scaled * sizes, drive) * (unit / sizes)
 
 
@@ -195,11 +196,13 @@ class _Within(NamedTuple):
 
         path = state[:, None].expand(-1, times.shape[1], -1)
         for first, last in edges:
-            low, high = torch.minimum(first, last), torch.maximum(first, last)
+            low = torch.minimum(first, last)
+            high = torch.maximum(first, last)
             wanted = torch.cat([times.clamp(low[:, None], high[:, None]), last[:, None]], 1)
             piece = odeint(within, state, wanted, start=first, context=[drive, low, high], **settings)
             reached = (times - edges[0, 0, :, None]).abs() >= (first - edges[0, 0]).abs()[:, None]
-            path, state = torch.where(reached[..., None], piece[:, :-1], path), piece[:, -1]
+            path = torch.where(reached[..., None], piece[:, :-1], path)
+            state = piece[:, -1]
         return path
 
 

@@ -85,7 +85,8 @@ class TypedEquations(Equations):
 
     def schema(self, records: Records, asked: Columns) -> Schema:
         """Each column that the rates or the readings use gets a role. By default it is an input or a covariate."""
-        text, roles = self.text, {role: listed(getattr(asked, role)) for role in ("inputs", "static")}
+        text = self.text
+        roles = {role: listed(getattr(asked, role)) for role in ("inputs", "static")}
         for name in (*roles["inputs"], *roles["static"], *listed(asked.impulses)):
             if {name, identifier(name)} & {*text.parameters, *text.named, *BUILT_IN}:
                 raise DataError(f"{name!r} is a column of the drive, but means something else in the text; rename one")
@@ -107,7 +108,8 @@ class TypedEquations(Equations):
         """Years, or the hours of a logger's clock, are seldom counted from the start of the experiment."""
         if not self.text.at_zero or records.clock.calendar:
             return
-        first, last = records.time[records.offsets[:-1]], records.time[records.offsets[1:] - 1]
+        first = records.time[records.offsets[:-1]]
+        last = records.time[records.offsets[1:] - 1]
         for series in np.flatnonzero(first > last.max() - first.min())[:1]:
             name = self.text.at_zero[0]
             raise refusal(
@@ -119,7 +121,9 @@ class TypedEquations(Equations):
 
     def _check_names(self, schema: Schema) -> None:
         """Refuse a name without a meaning, and a column where it can have none."""
-        text, roles, drive = self.text, schema.roles, schema.drive_names
+        text = self.text
+        roles = schema.roles
+        drive = schema.drive_names
         read = [text.named[name] for name in self.observed(schema) if name in text.named]
         for name, line in self._columns_of_drive(self.observed(schema)).items():
             if len(meant_by(name, drive)) != 1:

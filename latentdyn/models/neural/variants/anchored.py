@@ -34,7 +34,8 @@ class AnchoredEquations(Variant):
 
     def design(self, usual: Design, spec: Spec, schema: Schema) -> Design:
         """The solver's steps per knot follow the fastest rate at typical states."""
-        jacobians, plan = self.equations.jacobians(schema), schema.plan
+        jacobians = self.equations.jacobians(schema)
+        plan = schema.plan
         if not jacobians.isfinite().all():
             raise SolverError(
                 "the dynamics give NaN or infinity at typical states; check them, and the sizes in states="
@@ -52,11 +53,9 @@ class AnchoredEquations(Variant):
         )
 
     def parts(self, spec: Spec, schema: Schema, background: Background, design: Design) -> Parts:
-        channels, read, (centre, scale) = (
-            schema.channels,
-            list(self.equations.read_states(schema).values()),
-            self.equations.units(schema),
-        )
+        channels = schema.channels
+        read = list(self.equations.read_states(schema).values())
+        (centre, scale) = self.equations.units(schema)
         rates = Units([channel.log_rate[0] for channel in channels], [channel.scale for channel in channels])
         probes = Units(
             [(centre[state] - channel.centre) / channel.scale for state, channel in zip(read, channels)],

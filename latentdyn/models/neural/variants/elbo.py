@@ -41,7 +41,9 @@ class ExtrapolationSampler(Sampler):
 
     def __call__(self, rng: np.random.Generator) -> Cut:
         whole = self.windows(rng, WINDOWS)[0]
-        asked, length, first = self.ahead(rng, whole, np.ones(WINDOWS, int)), whole.length.copy(), whole.rows[:, 0]
+        asked = self.ahead(rng, whole, np.ones(WINDOWS, int))
+        length = whole.length.copy()
+        first = whole.rows[:, 0]
         length[asked.window] = asked.anchor + 1
         windows = Windows.spanning(self.panel, first, first + length, BEFORE, Margin(0, 0))
         near = self.panel.time[asked.row] - self.panel.time[first[asked.window]] <= 2 * LONGEST

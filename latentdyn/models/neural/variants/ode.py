@@ -30,7 +30,8 @@ from latentdyn.schema.schema import Schema
 from latentdyn.training.seeding import seeded
 
 Array = np.ndarray
-STUDENT_NARROWING, MIXTURE_NARROWING = 0.1, 0.1  # logs of how much wider than its scale each starts
+STUDENT_NARROWING = 0.1  # logs of how much wider than its scale each starts
+MIXTURE_NARROWING = 0.1
 
 
 ENCODERS: dict[str, Factory] = {

@@ -72,7 +72,9 @@ def _energy(
 
     It is unbiased, and lowest when the paths have the true spread and modes.
     """
-    observed, location, scale = assembled.observed(), decoded.location[:, 0], decoded.scale[:, 0]
+    observed = assembled.observed()
+    location = decoded.location[:, 0]
+    scale = decoded.scale[:, 0]
     degrees = member.likelihood.degrees()[assembled.cut.channel]
     noise = assembled.tensor(rng.standard_t(degrees, tuple(scale.shape)))
     readings = location + torch.hypot(scale, observed.error * assembled.tensor(np.sqrt(1 - 2 / degrees))) * noise
@@ -81,5 +83,6 @@ def _energy(
         ((readings - other).square() + softness).sqrt().sqrt().mean(0)
         for other in (observed.value, readings.roll(1, 0), readings.roll(2, 0))
     )
-    apart, nearness = (2 * pairs[0] + pairs[1]) / 6, (assembled.batch.cells.lead[:, 0] + 0.01).rsqrt()
+    apart = (2 * pairs[0] + pairs[1]) / 6
+    nearness = (assembled.batch.cells.lead[:, 0] + 0.01).rsqrt()
     return (miss - apart) * nearness * (SHARPNESS * ranked.sum() / ((nearness * apart.detach()) @ ranked + 1e-9))
