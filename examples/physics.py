@@ -81,7 +81,7 @@ if __name__ == "__main__":
     figure, axes = plt.subplots(figsize=(9, 3), layout="constrained")
     for seed in args.seeds:
         train = simulate(2 * seed)[0]
-        (given, future, truth) = simulate(2 * seed + 1)
+        given, future, truth = simulate(2 * seed + 1)
         for name, settings in rivals.items():
             model = ld.LatentODE(**settings, steps=args.steps, seed=seed).fit(train)
             median = model.predict(given, future).sel(statistic="q50")

@@ -91,7 +91,7 @@ def by_rnn(training, given, future, steps):
 
 def fitted_recipe(training, steps):
     module = paper_recipe()
-    (time, points) = tensors(training)
+    time, points = tensors(training)
 
     def loss(time, points):
         return -module.elbo(time, points).sum() / points.numel()

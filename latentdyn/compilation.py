@@ -1,6 +1,6 @@
 """Compiling loops with Numba, with a cache on disk wherever one can be kept.
 
-Compiled code allocates nothing: its callers hand it the room that it needs. So Numba's counting of references can be
+Compiled code allocates nothing: its callers hand it a workspace. So Numba's counting of references can be
 left out, which otherwise takes much of the time of compiling.
 """
 

@@ -35,7 +35,7 @@ class Conversion(NamedTuple):
     offset: float = 0.0
 
 
-SAME = Conversion()
+NO_CONVERSION = Conversion()
 
 
 def unit_of(attributes: Mapping[Any, Any]) -> str:
@@ -45,7 +45,7 @@ def unit_of(attributes: Mapping[Any, Any]) -> str:
 
 def are_same(unit: str, other: str) -> bool:
     """Whether two spellings are of one unit."""
-    return conversion(unit, other) == SAME
+    return conversion(unit, other) == NO_CONVERSION
 
 
 @functools.lru_cache(maxsize=1024)
@@ -57,16 +57,16 @@ def conversion(given: str, wanted: str) -> Conversion | None:
         (Conversion(factor=0.001, offset=0.0), Conversion(factor=1.0, offset=0.0), None)
     """
     if _letters(given) == _letters(wanted):
-        return SAME
+        return NO_CONVERSION
     source = _parsed(given)
     target = _parsed(wanted)
     found = None if source is None or target is None else _between(source, target)
-    if _letters(given).casefold() != _letters(wanted).casefold() or found == SAME:
+    if _letters(given).casefold() != _letters(wanted).casefold() or found == NO_CONVERSION:
         return found
     # The two differ only in their case. If both are units of one kind, as mW and MW are, either may be meant.
     is_unknown = (source is None or target is None) and given.count("M") == wanted.count("M")
     is_careless = is_unknown or given.isupper() or wanted.isupper()
-    return SAME if is_careless and found is None else None
+    return NO_CONVERSION if is_careless and found is None else None
 
 
 def _normalised(unit: str) -> str:

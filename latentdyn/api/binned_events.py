@@ -12,20 +12,20 @@ from latentdyn.data import ragged
 from latentdyn.data.layout import labels
 from latentdyn.data.panel import Observed, Query
 
-PER_BIN = 4
+NODES_PER_BIN = 4  # points at which the binned rate is read, to integrate it
 
 
 def _slices(inquiry: Inquiry, start: Any, end: Any) -> tuple[np.ndarray, float]:
     """The midpoints (slices,) of even slices from `start` to `end`, and the length of one slice."""
     first, last, width = *map(inquiry.records.clock.number, (start, end)), inquiry.model.schema.bin_width or 1.0
-    queries.check_size(10 * PER_BIN * (last - first) / width)
-    count = int(np.ceil(PER_BIN * (last - first) / width))
+    queries.check_size(10 * NODES_PER_BIN * (last - first) / width)
+    count = int(np.ceil(NODES_PER_BIN * (last - first) / width))
     return first + (last - first) * (np.arange(count) + 0.5) / count, (last - first) / count
 
 
 def expected(inquiry: Inquiry, start: Any, end: Any) -> xr.Dataset:
     """As `LatentODE.expected_events`."""
-    (time, length) = _slices(inquiry, start, end)
+    time, length = _slices(inquiry, start, end)
     schema = inquiry.model.schema
     rates = inquiry.summary(queries.for_every_series(inquiry.source, time), (), True)[schema.roles.events]
     counts = rates.sel(statistic="mean", drop=True).sum([inquiry.source.layout.time]) * (
@@ -36,7 +36,7 @@ def expected(inquiry: Inquiry, start: Any, end: Any) -> xr.Dataset:
 
 def sampled(inquiry: Inquiry, start: Any, end: Any, n: int, seed: int) -> pd.DataFrame:
     """As `LatentODE.sample_events`: Poisson events, given a sampled path of each kind's intensity."""
-    (time, length) = _slices(inquiry, start, end)
+    time, length = _slices(inquiry, start, end)
     schema = inquiry.model.schema
     records = inquiry.records
     rates = inquiry.paths(queries.for_every_series(inquiry.source, time), n, True, seed)

@@ -41,7 +41,7 @@ class _Fitted:
     """
 
     schema: Schema
-    habits: Mapping[str, Any]
+    remembered_options: Mapping[str, Any]
     classes: list[Any]
     trees: Trees
     on_summaries: Ridge
@@ -143,7 +143,7 @@ class SeriesClassifier(ClassifierMixin, Estimator):
         hits = {name: stacks[name].chances(scores)[np.arange(len(labels)), labels] for name, scores in each.items()}
         self._fitted = _Fitted(
             schema=schema,
-            habits=source.tidy.options,
+            remembered_options=source.tidy.options,
             classes=classes.tolist(),
             trees=trees,
             on_summaries=on_summaries,
@@ -179,7 +179,7 @@ class SeriesClassifier(ClassifierMixin, Estimator):
 
     def _source(self, data: Any) -> Source:
         check_is_fitted(self)
-        return open_source(data, self._fitted.habits, self._fitted.schema)
+        return open_source(data, self._fitted.remembered_options, self._fitted.schema)
 
     def predict_proba(self, data: Any) -> Array:
         """The chances (series, classes), with the series in the order in which they first appear."""

@@ -44,7 +44,7 @@ def crossing_time(inquiry: Inquiry, watched: Watched, quantiles: Sequence[float]
     """As `LatentODE.crossing_time`."""
     schema = inquiry.model.schema
     origin = inquiry.starts()
-    (levels, labels) = statistic_names(quantiles)
+    levels, labels = statistic_names(quantiles)
     grid = inquiry.future(watched.horizon, watched.every, math.inf)
     if not watched.noise and watched.every is None:
         lead = np.linspace(1e-4, 1, max(len(grid.lead), queries.USUAL_POINTS)) * grid.lead[-1]

@@ -20,7 +20,7 @@ DESCRIBING = ("states", "observes", "initial", "varies", "positive", "remainder"
 DISCOVER = "discover"
 
 
-class _Parameters(dict[str, Any]):
+class _FrozenParameters(dict[str, Any]):
     """A dict that refuses changes, because they would not reach the model."""
 
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
@@ -67,7 +67,9 @@ class EquationEstimator(SeriesEstimator):
         if (model := self._model.part(HasParameters)) is None:
             raise self._lacks("named parameters")
         values = model.parameter_values()
-        return _Parameters({name: _frozen(value) if value.ndim else value.item() for name, value in values.items()})
+        return _FrozenParameters(
+            {name: _frozen(value) if value.ndim else value.item() for name, value in values.items()}
+        )
 
     @property
     def equations_(self) -> dict[str, str]:
@@ -213,7 +215,7 @@ class EquationEstimator(SeriesEstimator):
         if not ((hasattr(self.dynamics, "state_dict") and self.states) or isinstance(self.dynamics, str | Mapping)):
             raise DataError("dynamics must be equations as text, or a torch module with a list of names in states=")
         if self.background:
-            raise DataError("the background process does not go with dynamics=; leave it off")
+            raise DataError("background=True does not go with dynamics=; leave it off")
         if self.decoder or self.latent_size or self.network:
             raise DataError("with dynamics=, the states settle the decoder, latent_size and network; leave those out")
 

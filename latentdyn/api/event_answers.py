@@ -20,11 +20,11 @@ if TYPE_CHECKING:  # These load torch.
     from latentdyn.models.events.simulation import Stride
 
 Array = np.ndarray
-NODES = 12  # for the integral over each piece
-MOST_PATHS = 400  # behind an expected count: of a series, and of all together
-FEWEST_PATHS = 32
-ALL_PATHS = 8000
-PATHS_AT_ONCE = 2000
+ANSWER_QUADRATURE_NODES = 12  # Gauss-Legendre nodes for the integral of the intensity over each piece
+MOST_PATHS_PER_SERIES = 400  # simulated records behind one series' expected count
+FEWEST_PATHS_PER_SERIES = 32  # however many series there are
+ALL_PATHS = 8000  # simulated records of all series together, which bounds the time of an answer
+PATHS_AT_ONCE = 2000  # bounds the memory of a simulation
 
 
 class Rescaled(NamedTuple):
@@ -71,7 +71,7 @@ def intensity(inquiry: Inquiry, at: Any) -> xr.Dataset:
 def rescaled(inquiry: Inquiry, process: "PointProcess", since: float = -np.inf) -> Rescaled:
     """The terms of the likelihood under a process, for the watched time after the model time `since`."""
     history = _history(inquiry)
-    nodes = history.nodes(NODES, process.scales.finest, since)
+    nodes = history.nodes(ANSWER_QUADRATURE_NODES, process.scales.finest, since)
     time = history.moments.time
     pieces = (
         process.after(history, nodes.moment, nodes.time) * np.where(nodes.time > since, nodes.weight, 0)[..., None]
@@ -119,7 +119,7 @@ def _strides(inquiry: Inquiry, process: "PointProcess", span: Array, n: int, see
     rng = np.random.default_rng([seed, 1])
     series = np.tile(np.arange(len(history.end)), n)
     start = np.minimum(history.end, span[0])[series]
-    queries.check_size(50 * float(process.background.rates.sum()) * (span[1] - start).sum())
+    queries.check_size(50 * float(process.hawkes_process.rates.sum()) * (span[1] - start).sum())
     for first in range(0, len(series), PATHS_AT_ONCE):
         part = slice(first, first + PATHS_AT_ONCE)
         for stride in simulation.strides(
@@ -136,7 +136,7 @@ def expected(inquiry: Inquiry, start: Any, end: Any, seed: int) -> xr.Dataset:
     if process is None:
         return binned_events.expected(inquiry, start, end)
     kinds = inquiry.model.schema.roles.events
-    n = int(np.clip(ALL_PATHS // count, FEWEST_PATHS, MOST_PATHS))
+    n = int(np.clip(ALL_PATHS // count, FEWEST_PATHS_PER_SERIES, MOST_PATHS_PER_SERIES))
     totals = np.zeros((n * count, len(kinds)))
     for stride in _strides(inquiry, process, span, n, seed):
         totals[stride.paths] += stride.integral(span[0])

@@ -118,7 +118,7 @@ class Inquiry:
             return self, self.own_rows()
         if not queries.is_table(at):
             return self, queries.at_times(self.source, at)
-        source, asked = queries.at_table(self.source, at, self.model.schema, self.fitted.habits)
+        source, asked = queries.at_table(self.source, at, self.model.schema, self.fitted.remembered_options)
         return dataclasses.replace(self, source=source), asked
 
     def future(self, horizon: Any, every: Any, most: float = queries.USUAL_POINTS) -> queries.Future:
@@ -283,7 +283,9 @@ def unseen_series(fitted: Fitted, at: Any) -> Source:
     empty = queries.unread_columns(schema)
     optional = [*roles.static, *filter(None, [roles.exposure]), *([] if schema.network else roles.impulses)]
     if queries.is_table(at):
-        table = reading.asked_table(at, fitted.habits, schema.clock.calendar, queries.condition_columns(schema))
+        table = reading.asked_table(
+            at, fitted.remembered_options, schema.clock.calendar, queries.condition_columns(schema)
+        )
         _check_conditions(schema, [str(name) for name in table.data_vars])
         blank = {name: ("obs", np.full(table.sizes["obs"], np.nan)) for name in empty + optional if name not in table}
         only_series = {} if "series" in table.coords else {"series": ("obs", np.full(table.sizes["obs"], ONLY_SERIES))}

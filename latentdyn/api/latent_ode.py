@@ -19,7 +19,7 @@ class LatentODE(EquationEstimator):
 
     Args:
         objective: "anchored" infers a state at many readings and scores what follows. "elbo" is the paper's:
-            one state at the first time must explain the whole series, without the background process.
+            one state at the first time must explain the whole series, without the structural model.
         solver: In model time; by default fixed rk4 steps, which have a compiled form, and for your own equations
             whatever they need. It may be changed after fitting.
     """
@@ -35,4 +35,4 @@ class LatentODE(EquationEstimator):
         if self.objective not in OBJECTIVES:
             raise DataError(f"objective must be 'anchored' or 'elbo', got {self.objective!r}")
         if self.background and self.objective == "elbo":
-            raise DataError("the background process does not go with objective='elbo'; leave it off")
+            raise DataError("background=True does not go with objective='elbo'; leave it off")

@@ -38,7 +38,7 @@ def chunkwise(method: Method) -> Method:
             return method(model, data, *arguments, **keywords)
         # The model may have changed when chunks are computed.
         frozen = copy.copy(model)
-        (chunked, _, dims) = grid
+        chunked, _, dims = grid
 
         def ask(part: xr.Dataset) -> xr.Dataset:
             result = method(frozen, part, *arguments, **keywords).drop_vars(

@@ -14,8 +14,9 @@ from latentdyn.models.answers import Judged
 from latentdyn.schema.familiar import ALARM
 
 Array = np.ndarray
-LEADS = np.array([1.0, 4.0, 12.0])  # in horizons, and the share of the false alarms that each may raise
-LEAD_SHARE = 0.1
+# in horizons; a reading is also judged from so far before it, which finds slow drift
+LEADS = np.array([1.0, 4.0, 12.0])
+LEAD_SHARE = 0.1  # of the false alarms, that each of those leads may raise
 
 
 def surprise(inquiry: Inquiry, against: str, start: Any) -> xr.Dataset:
@@ -33,7 +34,7 @@ def surprise(inquiry: Inquiry, against: str, start: Any) -> xr.Dataset:
     scores = (_against_past if against == "past" else _against_others)(inquiry, np.flatnonzero(panel.stamps >= first))
     scores = {name: np.where(records.time >= first, column, np.nan) for name, column in scores.items()}
     columns = inquiry.along_rows(scores)
-    (given, tidy, _, layout) = inquiry.source
+    given, tidy, _, layout = inquiry.source
     if tidy.grid is None or not isinstance(given, xr.Dataset | xr.DataArray):
         variables = {name: xr.Variable("obs", column) for name, column in columns.items()}
         return xr.Dataset(variables, inquiry.own_rows().coords, inquiry.attributes())

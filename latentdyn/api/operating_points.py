@@ -9,7 +9,7 @@ import pandas as pd
 from latentdyn.errors import DataError, warn
 from latentdyn.models import starting
 from latentdyn.models.base import Model, VectorField
-from latentdyn.models.equilibria import STEP, HeldField, derivatives
+from latentdyn.models.equilibria import EQUILIBRIUM_DIFFERENCE, HeldField, derivatives
 from latentdyn.models.protocols import HasStates
 from latentdyn.schema.schema import Schema
 
@@ -122,7 +122,9 @@ def _jacobians(function: VectorField, field: HeldField, state: Array) -> list[Ar
     def at(points: Array) -> Array:
         return function(np.full(len(points), field.time), points[:, :size], points[:, size:])
 
-    jacobian = derivatives(at, np.append(state, field.drive), STEP * np.append(field.width, spread), bounds)
+    jacobian = derivatives(
+        at, np.append(state, field.drive), EQUILIBRIUM_DIFFERENCE * np.append(field.width, spread), bounds
+    )
     return np.hsplit(jacobian, [size])
 
 

@@ -24,7 +24,7 @@ from latentdyn.io import reading
 from latentdyn.schema import converting
 from latentdyn.schema.schema import Schema
 
-MOST_VALUES = 250_000_000  # in one result
+MOST_RESULT_VALUES = 250_000_000  # in one result, which is 2 GB
 USUAL_POINTS = 200  # in a forecast; on a calendar there may be twice as many
 
 
@@ -43,9 +43,9 @@ class Queries:
 
 
 def check_size(values: float) -> None:
-    if values > MOST_VALUES:
+    if values > MOST_RESULT_VALUES:
         raise DataError(
-            f"the result would hold {values:.3g} values, over the limit of {MOST_VALUES:,}; "
+            f"the result would hold {values:.3g} values, over the limit of {MOST_RESULT_VALUES:,}; "
             "ask for fewer times, series or samples at once"
         )
 
@@ -85,14 +85,14 @@ def _labelled_as(times: Any, asked: Queries, source: Source) -> Queries:
     return dataclasses.replace(asked, coords={**asked.coords, name: asked.coords[name].copy(data=exact)})
 
 
-def at_table(source: Source, at: Any, schema: Schema, habits: Mapping[str, Any]) -> tuple[Source, Queries]:
+def at_table(source: Source, at: Any, schema: Schema, remembered_options: Mapping[str, Any]) -> tuple[Source, Queries]:
     """The data with the conditions that a table of times or its file states, and the queries for its rows."""
     records = source.records
     roles = schema.roles
     keys = (
         {"time": source.layout.time, "series": list(source.layout.sizes)} if source.tidy.grid else source.tidy.options
     )
-    table = reading.asked_table(at, {**habits, **keys}, records.clock.calendar, condition_columns(schema))
+    table = reading.asked_table(at, {**remembered_options, **keys}, records.clock.calendar, condition_columns(schema))
     series = _series_of_rows(table, records)
     time = records.clock.numbers(table.time)
     order = np.lexsort((time, series))

@@ -16,7 +16,7 @@ from latentdyn.data.records import Records
 from latentdyn.errors import DataError
 
 Array = np.ndarray
-LEVELS = np.array([0.05, 0.5, 0.95])  # of the fitted band and its middle
+BAND_QUANTILES = np.array([0.05, 0.5, 0.95])  # of the fitted band and its middle
 POINTS_PER_ROW = 4  # of a curve, between the `fewest` points and ten times as many
 AFTER_JUMP = 1e-6  # the share of a run after a dose or a step at which the curve has another point
 
@@ -163,7 +163,7 @@ class Runs:
         return bands
 
     def _bands_at(self, rows: pd.DataFrame, asked: queries.Queries) -> dict[str, pd.DataFrame]:
-        statistics = self.inquiry.statistics(asked, LEVELS)
+        statistics = self.inquiry.statistics(asked, BAND_QUANTILES)
         return {
             name: rows[["run", "time"]].assign(low=low, middle=middle, high=high)
             for name, (_, _, low, middle, high) in statistics.items()

@@ -102,7 +102,7 @@ def _conditions(schema: Schema) -> list[str]:
 def _from_table(fitted: Fitted, at: Any) -> tuple[xr.DataArray, dict[str, pd.Series]]:
     """The times of a table, and those of its columns that are conditions. All are in the fitted units."""
     schema = fitted.model.schema
-    table = reading.asked_table(at, fitted.habits, schema.clock.calendar, _conditions(schema))
+    table = reading.asked_table(at, fitted.remembered_options, schema.clock.calendar, _conditions(schema))
     if "series" in table.coords and len(pd.unique(table.series.values)) > 1:
         raise DataError("simulate makes one run, but the table of times has several series; give one at a time")
     lacking = {name: ("obs", np.full(table.sizes["obs"], np.nan)) for name in queries.unread_columns(schema)}

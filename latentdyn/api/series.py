@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from scipy import signal
 
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-PATHS = 1000  # behind a chance or a total
+SAMPLED_PATHS = 1000  # behind a chance or a total
 
 
 class SeriesEstimator(SeriesSettings):
@@ -160,7 +160,7 @@ class SeriesEstimator(SeriesSettings):
         below: Limits = None,
         origin: Any = None,
         every: Any = None,
-        n: int = PATHS,
+        n: int = SAMPLED_PATHS,
         seed: int | None = None,
     ) -> xr.Dataset:
         """The chance that a reading has passed a threshold by each time; at the last time, within the horizon.
@@ -189,7 +189,7 @@ class SeriesEstimator(SeriesSettings):
         every: Any = None,
         quantiles: Sequence[float] = QUANTILES,
         noise: bool = True,
-        n: int = PATHS,
+        n: int = SAMPLED_PATHS,
         seed: int | None = None,
     ) -> xr.Dataset:
         """Quantiles (statistic, *series) of the first time from now on at which a threshold is passed.
@@ -211,7 +211,7 @@ class SeriesEstimator(SeriesSettings):
         origin: Any = None,
         start: Any = None,
         quantiles: Sequence[float] = QUANTILES,
-        n: int = PATHS,
+        n: int = SAMPLED_PATHS,
         seed: int | None = None,
     ) -> xr.Dataset:
         """The distribution of the "sum", "mean", "max" or "min" of the readings in each `period`, such as "1d".
@@ -247,7 +247,7 @@ class SeriesEstimator(SeriesSettings):
         The columns are the `kind` of reading; the sensor's `noise`, as a standard deviation at a typical level; the
         `cycles`, each with half of its range; the `memory`, after which a departure from the trend and the cycles has
         shrunk to 37%; the channels that it is `informed_by`; and the `network_gain`, the share by which the networks
-        lower the background's held-out loss. What does not apply is NaN.
+        lower the structural model's held-out loss. What does not apply is NaN.
         """
         return account.describe(self._fit)
 
@@ -364,7 +364,7 @@ class SeriesEstimator(SeriesSettings):
         source = (
             data
             if isinstance(data, sources.Source)
-            else sources.open_source(data, self._fit.habits, self._model.schema)
+            else sources.open_source(data, self._fit.remembered_options, self._model.schema)
         )
         return Inquiry(self._fit, source, self.observed, self._solver, provenance(self), origin)
 

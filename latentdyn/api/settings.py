@@ -35,7 +35,7 @@ from latentdyn.training.workers import is_shown
 logger = logging.getLogger("latentdyn")
 
 
-ENCODERS = ("ode-rnn", "rnn", "neural-ode-rnn")
+ENCODER_NAMES = ("ode-rnn", "rnn", "neural-ode-rnn")
 COMPILING = "latentdyn: compiling its inner loops, which happens once after installing"
 FOR_TRAINED = ("encoder", "members", "thorough", "steps", "checkpoint", "device", "adjoint")
 FOR_NETWORKS = (*FOR_TRAINED, "calibrate")
@@ -47,7 +47,7 @@ class SeriesSettings(Columns, Estimator):
     """The settings of the networks, and the `fit` method of `LatentODE` and `LatentSDE`.
 
     Args:
-        background: Whether to add the background process; by default validation decides.
+        background: Whether the networks correct the structural model, or stand alone; by default validation decides.
         calibrate: Whether to scale intervals so that they cover held-out readings as they claim.
         thorough: Train many times longer, for the last few percent, or for far more on a precisely measured system.
         latent_size: Size of the latent state.
@@ -74,9 +74,15 @@ class SeriesSettings(Columns, Estimator):
         if y is not None and isinstance(data, np.ndarray | pd.Index) and data.ndim == 1:
             raise DataError("give times and values as one pair: fit((times, values))")
         earlier = self._fitted if self._continuing else None
-        known = (earlier.habits, earlier.model.schema) if earlier else ({"events": listed(self.events) or None}, None)
+        known = (
+            (earlier.remembered_options, earlier.model.schema)
+            if earlier
+            else ({"events": listed(self.events) or None}, None)
+        )
         source = open_source(data, *known)
-        habits, start = (earlier.habits, earlier.model) if earlier else (source.tidy.options, None)
+        remembered_options, start = (
+            (earlier.remembered_options, earlier.model) if earlier else (source.tidy.options, None)
+        )
         spec = self._further_spec() if earlier else self._spec()
         session: dict[str, Any] = {"solver": self._solver, "progress": self.progress, "checkpoint": self._checkpoint}
         records = converting.in_units_of_their_channels(
@@ -87,7 +93,7 @@ class SeriesSettings(Columns, Estimator):
             training = Training.of(spec, schema, records, start is not None, **session)
             del data, source, records  # So under torchrun a rank drops the series of the others.
             training = fitted.of_this_rank(training, start)
-            self._fitted: Fitted = fitted.fit(training, habits, start)
+            self._fitted: Fitted = fitted.fit(training, remembered_options, start)
         self._fitted_spec, self.evaluations_ = spec, self._fitted.evaluations
         self._warn_of_unused(self._fitted.model)
         self._end_fit(self._fitted.complete, earlier is not None, "horizon")
@@ -204,8 +210,10 @@ class SeriesSettings(Columns, Estimator):
             raise DataError(f"members must be at most {MOST_MEMBERS}, and latent_size at most {MOST_LATENT}")
         if self.background not in (None, True, False):
             raise DataError(f"background must be True, False or None, got {self.background!r}")
-        if self.encoder not in ENCODERS and not _is_factory(self.encoder):
-            raise DataError(f"encoder must be one of {', '.join(ENCODERS)}, or a function (features, hidden) -> module")
+        if self.encoder not in ENCODER_NAMES and not _is_factory(self.encoder):
+            raise DataError(
+                f"encoder must be one of {', '.join(ENCODER_NAMES)}, or a function (features, hidden) -> module"
+            )
         if self.decoder is not None and not _is_factory(self.decoder):
             raise DataError("decoder must be a class or function (features, outputs) -> module, not a module itself")
         if isinstance(self.errors, str):

@@ -35,7 +35,7 @@ def aggregate(
 ) -> xr.Dataset:
     """As `LatentODE.aggregate`."""
     schema = inquiry.model.schema
-    (levels, labels) = statistic_names(quantiles)
+    levels, labels = statistic_names(quantiles)
     if how not in REDUCTIONS:
         raise DataError(f"how must be one of {', '.join(REDUCTIONS)}, got {how!r}")
     length = inquiry.records.clock.duration(periods.length, "period")

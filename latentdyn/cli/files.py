@@ -11,15 +11,15 @@ Paths = tuple[str, ...]
 
 
 def tidy(data: Paths, reading: dict[str, Any], estimator: Any = None) -> Any:
-    """The data and the account of their reading, with the habits of a fitted `estimator` if there is one."""
+    """The data and the account of their reading, with the reading options of a fitted `estimator` if there is one."""
     from latentdyn.io import reading as reader
 
-    habits = {}
+    remembered_options = {}
     if estimator is not None:
         from latentdyn.api.settings import fit_of
 
-        habits = dict(fit_of(estimator).habits)
-    return reader.tidy(data[0] if len(data) == 1 else list(data), reading, habits)
+        remembered_options = dict(fit_of(estimator).remembered_options)
+    return reader.tidy(data[0] if len(data) == 1 else list(data), reading, remembered_options)
 
 
 def dataset(data: Paths, reading: dict[str, Any], estimator: Any = None) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 import click
 
-F = TypeVar("F", bound=Callable[..., Any])
+Command = TypeVar("Command", bound=Callable[..., Any])
 
 
 def _names(_context: click.Context, _option: click.Parameter, texts: tuple[str, ...]) -> list[str] | None:
@@ -69,14 +69,16 @@ def _equations(_context: click.Context, _option: click.Parameter, path: str | No
         raise click.BadParameter(f"{path} is not UTF-8 text; save it as that.") from error
 
 
-def _listing(flag: str, text: str, callback: Callable[..., Any] = _names, metavar: str = "A,B") -> Callable[[F], F]:
+def _listing(
+    flag: str, text: str, callback: Callable[..., Any] = _names, metavar: str = "A,B"
+) -> Callable[[Command], Command]:
     return click.option(flag, multiple=True, callback=callback, metavar=metavar, help=text)
 
 
-def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
+def together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     """Several options as one."""
 
-    def apply(command: F) -> F:
+    def apply(command: Command) -> Command:
         for option in reversed(options):
             command = option(command)
         return command
@@ -84,7 +86,7 @@ def together(*options: Callable[[Any], Any]) -> Callable[[F], F]:
     return apply
 
 
-READING = (
+READING_FLAGS = (
     "time",
     "series",
     "channel",
@@ -151,7 +153,7 @@ model = together(
     click.option("--network", is_flag=True, default=None, help="The series are stations that inform each other."),
     click.option("--thorough", is_flag=True, default=None, help="Train many times longer."),
     click.option("--background/--no-background", default=None, help="Default: as validation decides."),
-    click.option("--calibrate/--no-calibrate", default=None, help="Scale intervals on held-out cuts. Default: yes."),
+    click.option("--calibrate/--no-calibrate", default=None, help="Scale intervals on held-out rows. Default: yes."),
     click.option("--model", type=click.Choice(["ode", "sde"]), help="Default: ode."),
     click.option("--encoder", type=click.Choice(["ode-rnn", "neural-ode-rnn", "rnn"]), help="Default: ode-rnn."),
     click.option("--objective", type=click.Choice(["anchored", "elbo"]), help="Default: anchored."),
@@ -169,17 +171,17 @@ data = click.argument("data", nargs=-1, required=True)
 times = _listing("--times", "Numbers, or dates such as 2024-03-01T12:00.", _times, "T,U")
 
 
-def by_name(flag: str, text: str) -> Callable[[F], F]:
+def by_name(flag: str, text: str) -> Callable[[Command], Command]:
     """An option that takes a number or a category for each of some names."""
     return _listing(flag, text, _levels, "A=VALUE")
 
 
-def thresholds(flag: str, text: str) -> Callable[[F], F]:
+def thresholds(flag: str, text: str) -> Callable[[Command], Command]:
     """An option that takes one number for all channels, or one for each named channel."""
     return _listing(flag, f"{text}, for all channels or by name.", _levels, "[A=]LEVEL")
 
 
-def output(text: str = "A .csv or .nc file.", required: bool = True) -> Callable[[F], F]:
+def output(text: str = "A .csv or .nc file.", required: bool = True) -> Callable[[Command], Command]:
     return click.option("-o", "--output", required=required, metavar="FILE", help=text)
 
 
@@ -188,5 +190,5 @@ def parted(flags: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     given = {name: value for name, value in flags.items() if value is not None}
     if given.pop("discover", False) and given.setdefault("dynamics", "discover") != "discover":
         raise click.UsageError("--discover finds the equations, so it does not go with --equations.")
-    for_reading = {name: given.pop(name) for name in READING if name in given}
+    for_reading = {name: given.pop(name) for name in READING_FLAGS if name in given}
     return for_reading, given

@@ -17,8 +17,8 @@ HOURS_IN_WEEK = 168
 FIRST_MONDAY = 4 * DAY  # in seconds since 1970
 CLOCK_CHANGE = 900  # clocks change on a multiple of this many seconds
 RULED_YEARS = (-70, 230)  # since 1970; outside these, a zone's offset is held
-FEWEST_WEEKS = 3
-MOST_ROWS = 100_000
+FEWEST_CALENDAR_CYCLES = 3  # weeks or days that a record must span to show which days or hours it skips
+CALENDAR_ROWS = 100_000  # from which the calendar is judged
 LEAST_EXPECTED = 12  # a day or an hour without readings is unseen only if even sampling would give it this many
 
 
@@ -73,7 +73,7 @@ class Calendar:
         """`time` holds the readings' times and `gap` the usual time between them, in seconds."""
         if not clock.calendar:
             return cls()
-        time = np.unique(time[-MOST_ROWS:])
+        time = np.unique(time[-CALENDAR_ROWS:])
         local = time + utc_offsets(clock.zone, time)
         months = days = business_day = 0
         if gap > 0.9 * DAY and _nearly_all_alike(local % DAY):
@@ -144,9 +144,9 @@ def _unseen_hours(local: Array, gap: float) -> tuple[int, ...]:
     """Weekdays without readings; and, for readings much closer than a day, long stretches of the day without."""
     read = np.bincount(_hour_of_week(local), minlength=HOURS_IN_WEEK).reshape(7, 24) > 0
     unseen = np.zeros((7, 24), bool)
-    if np.ptp(local) > FEWEST_WEEKS * 7 * DAY and len(local) >= 7 * LEAST_EXPECTED / 2 and gap < 4 * DAY:
+    if np.ptp(local) > FEWEST_CALENDAR_CYCLES * 7 * DAY and len(local) >= 7 * LEAST_EXPECTED / 2 and gap < 4 * DAY:
         unseen |= ~read.any(1, keepdims=True)
-    if np.ptp(local) > FEWEST_WEEKS * DAY and len(local) >= 24 * LEAST_EXPECTED / 2 and gap < DAY / 6:
+    if np.ptp(local) > FEWEST_CALENDAR_CYCLES * DAY and len(local) >= 24 * LEAST_EXPECTED / 2 and gap < DAY / 6:
         near = range(1 - int(np.ceil(gap / HOUR)), int(np.ceil(gap / HOUR)))
         unseen |= ~np.any([np.roll(read.any(0), shift) for shift in near], 0)
     return tuple(np.flatnonzero(unseen).tolist())

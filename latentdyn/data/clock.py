@@ -19,7 +19,7 @@ EPOCH = np.datetime64(0, "us")
 DAY = 86_400.0
 YEAR = 365.2425 * DAY
 LONG_UNITS = {("d", "day"): DAY, ("w", "week"): 7 * DAY, ("mo", "month"): YEAR / 12, ("y", "yr", "year"): YEAR}
-DIGITS = 14  # that a time keeps when it is converted to another unit
+CONVERTED_DIGITS = 14  # that a time keeps when it is converted to another unit
 LAST_SECOND = 8029 * YEAR  # the year 9999
 
 
@@ -160,12 +160,12 @@ class Clock:
 
 
 def _rescaled(times: np.ndarray, factor: float) -> np.ndarray:
-    """The product, rounded to `DIGITS`, so that 240 minutes are 4 hours and come back as 240."""
+    """The product, rounded to `CONVERTED_DIGITS`, so that 240 minutes are 4 hours and come back as 240."""
     if factor == 1:
         return times
     product = times * factor
     with np.errstate(all="ignore"):
-        power = 10.0 ** (DIGITS - np.ceil(np.log10(np.abs(product))))
+        power = 10.0 ** (CONVERTED_DIGITS - np.ceil(np.log10(np.abs(product))))
         return np.where(np.isfinite(product * power), np.round(product * power) / power, product)
 
 

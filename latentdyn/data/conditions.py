@@ -13,7 +13,7 @@ from latentdyn.errors import DataError
 
 Array = np.ndarray
 KEYS = ["series", "time"]
-ALIKE = 1e-6  # relative; a value that was written out or held in float32 is still the same one
+SAME_VALUE = 1e-6  # relative; a value that was written out or held in float32 is still the same one
 
 
 def with_covariates(records: Records, stated: Records, names: Sequence[str]) -> Records:
@@ -68,7 +68,9 @@ def _differ(stated: Array, known: Array) -> Array:
     """Where both have a value, and not the same one."""
     both = pd.notna(stated) & pd.notna(known) & (stated.astype(object) != "")
     numbers = [pd.to_numeric(values.astype(object), errors="coerce").astype(float) for values in (stated, known)]
-    return both & (stated.astype(str) != known.astype(str)) & ~np.isclose(numbers[0], numbers[1], rtol=ALIKE, atol=0)
+    return (
+        both & (stated.astype(str) != known.astype(str)) & ~np.isclose(numbers[0], numbers[1], rtol=SAME_VALUE, atol=0)
+    )
 
 
 def _check_rows_mean_nothing(records: Records, name: str, new: pd.DataFrame, roles: Roles) -> None:

@@ -1,6 +1,6 @@
 """Event times as rows of a panel.
 
-Encoders and the background read events as counts in even bins, each in a row at its bin's end. The
+Encoders and the structural model read events as counts in even bins, each in a row at its bin's end. The
 likelihood uses the exact times, which are kept beside the rows.
 """
 
@@ -17,7 +17,7 @@ from latentdyn.errors import DataError
 Array = np.ndarray
 BIN_SHARE = "\0share of a bin"  # a column that no user can have
 BINS_PER_SPAN = "bins_per_span"  # the attribute of a binned column that says how many bins make `rate_span`
-MOST_BINS = 20_000_000
+MOST_EVENT_BINS = 20_000_000  # more would not fit in memory
 MOST_TIED = 0.15  # the share of the events of a kind that may have the time of an earlier one
 
 
@@ -70,8 +70,8 @@ def binned(records: Records, roles: Roles, watch: Watch, width: float) -> Record
     Bins are counted back from the end of the watch, and a row without counts marks its start.
     """
     bins = np.ceil((watch.end - watch.start).clip(min=0) / width - 1e-6)
-    if bins.sum() > MOST_BINS:
-        raise DataError(f"the events of {records.source} span over {MOST_BINS:,} bins; look for a stray time")
+    if bins.sum() > MOST_EVENT_BINS:
+        raise DataError(f"the events of {records.source} span over {MOST_EVENT_BINS:,} bins; look for a stray time")
     sizes = bins.astype(int) + 1
     series = np.repeat(np.arange(len(sizes)), sizes)
     back = ragged.ranges(-sizes + 1, 0 * sizes + 1)

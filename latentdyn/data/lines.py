@@ -6,29 +6,29 @@ import numpy as np
 from scipy import fft, ndimage, optimize
 
 Array = np.ndarray
-MOST_BINS = 16_384
-MOST_CHANNELS = 8
-MOST_LINES = 6
-FEWEST_CYCLES = 6  # in the record, of any line and of one that lies close to another
-CYCLES_TO_BEAT = 12
+PERIODOGRAM_BINS = 16_384  # the most into which the readings are averaged
+PERIODOGRAM_CHANNELS = 8  # the most that are searched for lines
+MOST_LINES = 6  # periods that are kept; each adds states to the structural model
+FEWEST_CYCLES = 6  # that a line must go through in the record
+CYCLES_TO_BEAT = 12  # the same for a line that lies close to another
 STRONG = 0.25  # of what a straight line leaves of a channel's variance
-PADDING = 4  # the periodogram is this many times finer than the record resolves
+PERIODOGRAM_PADDING = 4  # the periodogram is this many times finer than the record resolves
 PROMINENCE = 60.0  # a line's power over the median power around it; noise reaches it with a chance of 1e-18
-LEAST_SHARE = 0.003  # of a channel's variance
+LEAST_LINE_SHARE = 0.003  # of a channel's variance, that a line must explain
 CLOSE = 0.15  # two lines whose frequencies differ by less than this share beat against each other
 
 
 def sharp_cycles(offsets: Array, time: Array, values: Array, gap: float, known: Sequence[float]) -> list[float]:
     """The periods of all sharp lines in the longest series if two lie close together; else each channel's strong one.
 
-    One line without any other period is left to the background's own cycle, which may wander. Harmonics of the `known`
-    periods are in those periods' shapes already.
+    One line without any other period is left to the structural model's own cycle, which may wander. Harmonics of the
+    `known` periods are in those periods' shapes already.
     """
     rows, place = _stretch(offsets, time, gap)
     if place[-1] < 4 * FEWEST_CYCLES:
         return []
     strong: list[float] = []
-    for column in values[rows, :MOST_CHANNELS].T:
+    for column in values[rows, :PERIODOGRAM_CHANNELS].T:
         read = ~np.isnan(column)
         at = place[read]
         tame = column[read].clip(-5, 5).astype(float)
@@ -47,7 +47,7 @@ def _stretch(offsets: Array, time: Array, gap: float) -> tuple[Array, Array]:
     """The latest rows of the longest series, and their times in gaps from the first of them."""
     longest = np.diff(offsets).argmax()
     rows = np.arange(offsets[longest], offsets[longest + 1])
-    rows = rows[time[rows] > time[rows[-1]] - (MOST_BINS - 1) * gap]
+    rows = rows[time[rows] > time[rows[-1]] - (PERIODOGRAM_BINS - 1) * gap]
     return rows, (time[rows] - time[rows[0]]) / gap
 
 
@@ -75,15 +75,17 @@ def _lines(place: Array, values: Array) -> Array:
     """Frequencies in cycles per gap, found one at a time in what the others leave, and then refined together."""
     bins = np.round(place).astype(int)
     lines = np.empty(0)
-    size = fft.next_fast_len(PADDING * (bins[-1] + 1))
+    size = fft.next_fast_len(PERIODOGRAM_PADDING * (bins[-1] + 1))
     span = max(place[-1] - place[0], 1)
     frequency = fft.rfftfreq(size)
     for _ in range(MOST_LINES):
         rest = _residual(place, values, lines)
         power = np.abs(fft.rfft(np.bincount(bins, rest), size)) ** 2
-        floor = np.repeat(ndimage.median_filter(power[::PADDING], 31, mode="mirror"), PADDING)[: len(power)]
+        floor = np.repeat(ndimage.median_filter(power[::PERIODOGRAM_PADDING], 31, mode="mirror"), PERIODOGRAM_PADDING)[
+            : len(power)
+        ]
         apart = np.abs(frequency[:, None] - lines).min(1, initial=1) > 0.9 / span
-        strong = 2 * power / len(values) ** 2 > LEAST_SHARE * values.var()
+        strong = 2 * power / len(values) ** 2 > LEAST_LINE_SHARE * values.var()
         sharp = (power > PROMINENCE * floor) & (frequency > FEWEST_CYCLES / span) & (frequency < 0.35)
         if not (apart & strong & sharp).any():
             break

@@ -13,10 +13,10 @@ import pandas as pd
 from latentdyn.data.records import Records
 from latentdyn.errors import DataError
 from latentdyn.io.limits import SIDES, limit_name
-from latentdyn.io.tidy import MOST_CELLS, ONLY_SERIES
+from latentdyn.io.tidy import MOST_TIDY_CELLS, ONLY_SERIES
 
 Array = np.ndarray
-DIGITS = 12  # hexadecimal ones of a digest; two of a thousand names share one in 2 of a billion networks
+DIGEST_DIGITS = 12  # hexadecimal ones of a digest; two of a thousand names share one in 2 of a billion networks
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Network:
         names = [str(name) for name in records.names]
         places = pd.Index(self.stations).get_indexer(pd.Index(names))
         if self.salt is not None:
-            by_digest = {label[-DIGITS:]: place for place, label in enumerate(self.stations)}
+            by_digest = {label[-DIGEST_DIGITS:]: place for place, label in enumerate(self.stations)}
             places = np.array([by_digest.get(_digest(self.salt + name), place) for name, place in zip(names, places)])
         if (places < 0).any():
             raise DataError(
@@ -88,7 +88,7 @@ class Network:
         row = row.ravel()
         columns = {}
         attributes = {}
-        if len(time) * len(self.stations) * len(self.columns) > MOST_CELLS:
+        if len(time) * len(self.stations) * len(self.columns) > MOST_TIDY_CELLS:
             raise DataError(f"the stations of {records.source} share too few times to be joined; round their times")
         for column in self.columns:
             sides = [side for side in SIDES if limit_name(column, side) in records.columns]
@@ -113,7 +113,7 @@ class Network:
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:DIGITS]
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:DIGEST_DIGITS]
 
 
 def _relabelled(value: Any, names: re.Pattern[str], labels: Mapping[str, str]) -> Any:

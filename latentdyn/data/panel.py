@@ -12,7 +12,7 @@ from latentdyn.data import ragged
 from latentdyn.data.drive import Drive, SortedTimes
 
 Array = np.ndarray
-A = TypeVar("A")
+Values = TypeVar("Values")
 LARGEST = 1e6  # on the model's scale; a wilder reading is an error whose size no longer matters
 
 
@@ -20,7 +20,7 @@ class Encoded(NamedTuple):
     """Readings on the model's scale: (rows,) for one channel, or (rows, channels). What none has is None.
 
     Attributes:
-        values: What the encoders and the background read; NaN where unread.
+        values: What the encoders and the structural model read; NaN where unread.
         counts: The counts as they were given.
         errors: Standard deviations.
         exposures: What the counts are rates of.
@@ -48,7 +48,7 @@ class Encoded(NamedTuple):
         return cls(**tables)
 
 
-class Observed(NamedTuple, Generic[A]):
+class Observed(NamedTuple, Generic[Values]):
     """Readings as their likelihoods take them. Each field is an array or a tensor (cells,).
 
     Attributes:
@@ -59,11 +59,11 @@ class Observed(NamedTuple, Generic[A]):
         quadrature: The cell's weight in the integral of an intensity, or 0.
     """
 
-    value: A
-    error: A
-    exposure: A
-    censoring: A
-    quadrature: A
+    value: Values
+    error: Values
+    exposure: Values
+    censoring: Values
+    quadrature: Values
 
     @staticmethod
     def blank(exposure: Array, error: float = 0.0) -> "Observed[Array]":
@@ -71,7 +71,7 @@ class Observed(NamedTuple, Generic[A]):
         zeros = np.zeros(len(exposure))
         return Observed(zeros, zeros + error, exposure, zeros, zeros)
 
-    def where(self, cells: object) -> "Observed[A]":
+    def where(self, cells: object) -> "Observed[Values]":
         """The same for some of the cells."""
         return Observed(*(part[cells] for part in self))  # type: ignore[index]
 

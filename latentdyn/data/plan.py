@@ -14,12 +14,12 @@ from latentdyn.data.lines import sharp_cycles
 from latentdyn.data.rhythm import find_rhythm
 from latentdyn.errors import DataError
 
-STEP = 0.25  # the unit of model time is chosen so that the solver's step is this long
-USUAL_STEPS = 24  # in a training forecast
-MOST_STEPS = 96
-FEWEST_ROWS = 16  # in a window
-MOST_ROWS = 128
-SEVERAL_SERIES = 8
+SOLVER_STEP = 0.25  # the unit of model time is chosen so that the solver's step is this long
+USUAL_STEPS = 24  # of the solver in a training forecast
+MOST_TRAINING_STEPS = 96  # of the solver in a training forecast, which bounds the cost of a gradient
+FEWEST_WINDOW_ROWS = 16  # that an encoder reads together
+MOST_WINDOW_ROWS = 128  # that an encoder reads together; the structural model remembers what lies further back
+SEVERAL_SERIES = 8  # from which the data are a collection, and not a few records
 CYCLIC_SHARE = 0.2  # of the variance of several series, that a cycle needs to be modelled
 KNOWN_PERIODS = ((DAY, 3), (7 * DAY, 6), (YEAR, 3))  # each with the cycles that a record must cover
 SAME_PERIOD = 0.01  # the share by which two measurements of one period may differ
@@ -75,7 +75,7 @@ class Plan:
 
     def with_horizon(self, horizon: float) -> "Plan":
         """The plan of a further fit for another horizon, in the user's time. The networks keep their step."""
-        lead = float(np.clip(horizon / self.unit, min(8 * self.gap, self.lead), MOST_STEPS * self.step))
+        lead = float(np.clip(horizon / self.unit, min(8 * self.gap, self.lead), MOST_TRAINING_STEPS * self.step))
         return dataclasses.replace(self, horizon=horizon, lead=lead)
 
     def with_cycles_of(self, offsets: np.ndarray, time: np.ndarray, values: np.ndarray, declared: bool) -> "Plan":
@@ -141,15 +141,15 @@ class Plan:
         finest = min(gap / 2, lead / 8)
         step = float(np.clip(lead / USUAL_STEPS, finest, max(rhythm.memory / 2, finest)))
         rows = np.quantile(np.diff(offsets), 0.9 if several else 1, method="higher")
-        unit = step / STEP
-        window = int(np.clip(rows, FEWEST_ROWS, MOST_ROWS))
+        unit = step / SOLVER_STEP
+        window = int(np.clip(rows, FEWEST_WINDOW_ROWS, MOST_WINDOW_ROWS))
         return cls(
             origin=float(np.quantile(time, 0.5, method="lower")),
             unit=unit,
             horizon=horizon,
-            step=STEP,
+            step=SOLVER_STEP,
             gap=gap / unit,
-            lead=min(lead, MOST_STEPS * step) / unit,
+            lead=min(lead, MOST_TRAINING_STEPS * step) / unit,
             window=window + window % 2,
             periods=sorted(period / unit for period in periods),
             cycle=rhythm.cycle / unit,

@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy import fft
 
-BINS = 4096
-MOST_ROWS = 30_000
-MOST_SERIES = 200
-WANDERING = 0.6  # the correlation of successive readings from which they count as wandering
+RHYTHM_BINS = 4096  # the most into which a series is averaged
+RHYTHM_ROWS = 30_000  # the most that are read
+RHYTHM_SERIES = 200  # the most that are read
+WANDERING_CORRELATION = 0.6  # the correlation of successive readings from which they count as wandering
 
 
 class Rhythm(NamedTuple):
@@ -22,8 +22,8 @@ class Rhythm(NamedTuple):
 
 def find_rhythm(offsets: np.ndarray, time: np.ndarray, values: np.ndarray, gap: float, span: float) -> Rhythm:
     """From the last stretch of some series, binned at the usual `gap`."""
-    bins = int(np.clip(span / gap + 1.3, 4, BINS))
-    chosen = np.argsort(-np.diff(offsets), kind="stable")[: int(np.clip(MOST_ROWS // bins, 4, MOST_SERIES))]
+    bins = int(np.clip(span / gap + 1.3, 4, RHYTHM_BINS))
+    chosen = np.argsort(-np.diff(offsets), kind="stable")[: int(np.clip(RHYTHM_ROWS // bins, 4, RHYTHM_SERIES))]
     total, count = np.zeros((2, len(chosen), bins, values.shape[1]))
     for k, series in enumerate(chosen):
         rows = slice(offsets[series], offsets[series + 1])
@@ -40,7 +40,7 @@ def find_rhythm(offsets: np.ndarray, time: np.ndarray, values: np.ndarray, gap: 
     frequency = fft.rfftfreq(size)
     allowed = (frequency >= (1.5 if len(chosen) > 3 else 2.5) / bins) & (frequency <= 0.35)
     # In wandering readings the low frequencies are strong by chance, so they count for less. In white noise none is.
-    redness = np.clip(spectrum @ np.cos(2 * np.pi * frequency) / WANDERING, 0, 1) ** 2
+    redness = np.clip(spectrum @ np.cos(2 * np.pi * frequency) / WANDERING_CORRELATION, 0, 1) ** 2
     peak = frequency[np.argmax(spectrum * frequency ** (redness / 2) * allowed)] or 0.25
     share = spectrum[np.abs(frequency - peak) < max(0.1 * peak, 0.7 / bins)].sum()
     return Rhythm(gap * _memory(level, read), float(gap / peak), float(share))

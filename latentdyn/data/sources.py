@@ -25,9 +25,12 @@ class Source(NamedTuple):
     layout: Layout
 
 
-def open_source(data: Any, habits: Mapping[str, Any] | None = None, schema: Any = None) -> Source:
-    """`habits` are the reading options of the training data. Their `schema` settles the clock and the units."""
-    tidy = reading.tidy(data, {}, habits or {})
+def open_source(data: Any, remembered_options: Mapping[str, Any] | None = None, schema: Any = None) -> Source:
+    """`remembered_options` are the reading options of the training data.
+
+    Their `schema` settles the clock and the units.
+    """
+    tidy = reading.tidy(data, {}, remembered_options or {})
     records = Records.of(tidy.data)
     if schema is not None:
         usual = schema.clock

@@ -9,7 +9,6 @@ from sklearn.base import clone
 from latentdyn.api.base import check_count
 from latentdyn.api.series import provenance
 from latentdyn.api.settings import fit_of, fitted_model
-from latentdyn.cuts.sampling import FOLDS
 from latentdyn.data.sources import open_source
 from latentdyn.errors import DataError
 from latentdyn.evaluation import forecasters
@@ -18,6 +17,7 @@ from latentdyn.evaluation.origins import held_out_end, held_out_series, trials
 from latentdyn.evaluation.scores import scores
 from latentdyn.io.table import listed
 from latentdyn.models.protocols import HasBaseline
+from latentdyn.splits.sampling import FOLDS
 
 
 def backtest(
@@ -40,8 +40,8 @@ def backtest(
     Returns:
         `rmse`, `crps` (both in the data's units), `coverage` of the 90% interval and `count`, by `forecaster`,
         `channel` and `lead`. A lead is the upper end of its bin. For events: the `log_likelihood` per event, the
-        Kolmogorov-Smirnov distance `ks` of the rescaled gaps and `count`, for the model, its Hawkes background and a
-        constant rate.
+        Kolmogorov-Smirnov distance `ks` of the rescaled gaps and `count`, for the model, its Hawkes process
+        ("background") and a constant rate.
     """
     check_count("origins", origins)
     if not hasattr(estimator, "forecast"):
@@ -49,7 +49,7 @@ def backtest(
     if refit:
         source = open_source(data, {"events": listed(estimator.events) or None})
     else:
-        source = open_source(data, fit_of(estimator).habits, fitted_model(estimator).schema)
+        source = open_source(data, fit_of(estimator).remembered_options, fitted_model(estimator).schema)
     if estimator.events:
         if origins or outages:
             raise DataError("every held-out event is scored from the earlier ones; leave out origins= and outages=")

@@ -12,11 +12,11 @@ from latentdyn.api.event_answers import Rescaled
 from latentdyn.api.inquiry import Inquiry
 from latentdyn.api.series import provenance
 from latentdyn.api.settings import fit_of
-from latentdyn.cuts.sampling import FOLDS
 from latentdyn.data.events import Watch
 from latentdyn.data.sources import Source, open_source
 from latentdyn.errors import DataError
 from latentdyn.evaluation.origins import HELD_OUT, held_out_series
+from latentdyn.splits.sampling import FOLDS
 
 
 def backtest_events(estimator: Any, source: Source, refit: bool) -> xr.Dataset:

@@ -1,9 +1,8 @@
-"""The forecasts that a backtest compares. Each is, by column, the mean and then the quantiles at `LEVELS`."""
+"""The forecasts that a backtest compares. Each is, by column, the mean and then the quantiles at `CRPS_QUANTILES`."""
 
 import numpy as np
 import pandas as pd
 
-from latentdyn.cuts import rivals
 from latentdyn.data.panel import Panel
 from latentdyn.data.records import Records
 from latentdyn.evaluation.origins import Trials
@@ -12,13 +11,15 @@ from latentdyn.models.base import Model
 from latentdyn.readings import Reading
 from latentdyn.schema.schema import Schema
 from latentdyn.solver_settings import Solver
+from latentdyn.splits import rivals
 
 Array = np.ndarray
 Forecast = dict[str, Array]
-# The midpoints of equal shares, over which the mean quantile loss is the CRPS. The third from each end bounds 90%.
-LEVELS = (np.arange(50) + 0.5) / 50
-OUTSIDE_INTERVAL = 2
-RIDGE = 1e-4  # per row; it only keeps the regression solvable
+CRPS_QUANTILES = (
+    np.arange(50) + 0.5
+) / 50  # The midpoints of equal shares, over which the mean quantile loss is the CRPS.
+OUTSIDE_INTERVAL = 2  # of those quantiles at each end lie outside the 90% interval
+RIVAL_RIDGE = 1e-4  # per row; it only keeps the regression solvable
 
 
 def misses(schema: Schema, trials: Trials, reading: Reading, forecast: Array) -> Array:
@@ -39,7 +40,7 @@ def modelled(model: Model, test: Trials, solver: Solver | None) -> Forecast:
     statistics = answers.summarise(
         model,
         answers.Question(test.records, model.condition(test.known, solver), test.series, test.later.time, exposure),
-        LEVELS,
+        CRPS_QUANTILES,
     )
     return {
         name: np.delete(rows, 1, 0) / (exposure if name in roles.counts else 1) for name, rows in statistics.items()
@@ -52,7 +53,7 @@ def naive(schema: Schema, test: Trials, past: Trials) -> dict[str, Forecast]:
     before = _naive_points(schema, past)
     for method, points in _naive_points(schema, test).items():
         for reading, point, earlier in zip(schema.readings, points, before[method]):
-            errors = pd.Series(-misses(schema, past, reading, earlier)).groupby(past.bin).quantile(LEVELS)
+            errors = pd.Series(-misses(schema, past, reading, earlier)).groupby(past.bin).quantile(CRPS_QUANTILES)
             spread = errors.unstack().reindex(range(test.bins)).ffill().bfill().fillna(0).to_numpy()
             forecasts.setdefault(method, {})[reading.name] = np.vstack([point, point + spread[test.bin].T])
     return forecasts
@@ -81,10 +82,12 @@ def regressed(schema: Schema, fitted: Records, test: Trials) -> Forecast:
         rows = ~np.isnan(panel.values[:, channels[0]])
         others, wanted = (np.delete(table, channels, 1) for table in (known[rows], asked))
         targets = known[rows][:, channels]
-        penalty = RIDGE * (len(others) + 1) * np.eye(others.shape[1])
+        penalty = RIVAL_RIDGE * (len(others) + 1) * np.eye(others.shape[1])
         weights = np.linalg.solve(others.T @ others + penalty, others.T @ targets)
         residuals = (
-            np.quantile(targets - others @ weights, LEVELS, axis=0) if rows.any() else np.zeros((len(LEVELS), 1))
+            np.quantile(targets - others @ weights, CRPS_QUANTILES, axis=0)
+            if rows.any()
+            else np.zeros((len(CRPS_QUANTILES), 1))
         )
         quantiles = reading.joined(list(np.moveaxis(wanted @ weights + residuals[:, None], -1, 0)))
         forecasts[reading.name] = np.vstack([reading.joined(list((wanted @ weights).T)), quantiles])

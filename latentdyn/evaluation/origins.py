@@ -11,10 +11,10 @@ from latentdyn.errors import DataError
 from latentdyn.schema.schema import Schema
 
 Array = np.ndarray
-HELD_OUT = 0.25
-MOST_ORIGINS = 1500
-LEAD_BINS = 6
-HISTORY = 4  # windows of rows that a forecast is given
+HELD_OUT = 0.25  # the share of the data that a backtest forecasts
+MOST_ORIGINS = 1500  # bounds the time of a backtest
+LEAD_BINS = 6  # groups of leads in which it is scored
+HISTORY_WINDOWS = 4  # windows of rows that a forecast is given
 
 
 class Trials(NamedTuple):
@@ -68,8 +68,8 @@ def trials(schema: Schema, records: Records, usable: Array, origins: int, outage
     stop = ragged.first_after(records.time, start, stop, origin + plan.horizon * 1.000001)
     if schema.roles.starts is None:
         start = np.where(
-            anchor - HISTORY * plan.window > panel.offsets[series],
-            panel.source[(anchor - HISTORY * plan.window).clip(min=0)],
+            anchor - HISTORY_WINDOWS * plan.window > panel.offsets[series],
+            panel.source[(anchor - HISTORY_WINDOWS * plan.window).clip(min=0)],
             start,
         )
     taken = ragged.ranges(start, stop)

@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from latentdyn.cuts.held_out import pinball
 from latentdyn.data.clock import Clock
-from latentdyn.evaluation.forecasters import LEVELS, OUTSIDE_INTERVAL, Forecast, misses
+from latentdyn.evaluation.forecasters import CRPS_QUANTILES, OUTSIDE_INTERVAL, Forecast, misses
 from latentdyn.evaluation.origins import Trials
 from latentdyn.io.text import printable
 from latentdyn.schema.schema import Schema
+from latentdyn.splits.held_out import pinball
 
 DIMS = ("forecaster", "channel", "lead")
 
@@ -34,7 +34,7 @@ def _by_lead(test: Trials, miss: np.ndarray) -> np.ndarray:
     low = miss[1 + OUTSIDE_INTERVAL]
     high = miss[-1 - OUTSIDE_INTERVAL]
     covered = np.where(low <= high, (low <= 0) & (high >= 0), (low <= 0) | (high >= 0))  # an angle's may pass north
-    cells = np.column_stack([miss[0] ** 2, pinball(np.zeros(1), miss[1:], LEVELS), covered])
+    cells = np.column_stack([miss[0] ** 2, pinball(np.zeros(1), miss[1:], CRPS_QUANTILES), covered])
     means = pd.DataFrame(cells[read]).groupby(test.bin[read]).mean().reindex(range(test.bins))
     return np.column_stack([means, np.bincount(test.bin[read], minlength=test.bins)])
 

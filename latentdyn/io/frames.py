@@ -18,8 +18,8 @@ from latentdyn.io.times import finding, spacing
 Options = Mapping[str, Any]
 
 
-def tidy_tables(tables: list[Table], source: str, options: Options, habits: Options) -> Tidy:
-    """The tables of one file or frame. `options` are orders, and `habits` the options of earlier data."""
+def tidy_tables(tables: list[Table], source: str, options: Options, remembered_options: Options) -> Tidy:
+    """The tables of one file or frame. `options` are orders, and `remembered_options` the options of earlier data."""
     if not any(len(table.frame) for table in tables):
         raise DataError(f"{source} has no rows of data")
     given_rows = len(tables[0].frame)
@@ -28,17 +28,17 @@ def tidy_tables(tables: list[Table], source: str, options: Options, habits: Opti
     for table in tables:
         if table.from_file:
             days.unfold(table)
-        side_by_side.stack(table, options.get("time") or habits.get("time"))
-    table = stacking.stacked(tables, source, {**habits, **options})
-    dosing.interpret(table, options.get("time") or habits.get("time"))
+        side_by_side.stack(table, options.get("time") or remembered_options.get("time"))
+    table = stacking.stacked(tables, source, {**remembered_options, **options})
+    dosing.interpret(table, options.get("time") or remembered_options.get("time"))
     finding.unmask_clocks(table)
     spacing.add_implied_time(table, options)
 
     # 2. The keys: each row's time and series.
-    settings = table.settings(options, habits)
-    table.recall(habits)
-    long_columns = long.find(table, settings, "time" in habits)
-    row_keys = keys.find_keys(table, settings, habits.get("time_format"), long_columns)
+    settings = table.settings(options, remembered_options)
+    table.recall(remembered_options)
+    long_columns = long.find(table, settings, "time" in remembered_options)
+    row_keys = keys.find_keys(table, settings, remembered_options.get("time_format"), long_columns)
 
     # 3. The channels.
     columns = _candidates(table, row_keys, long_columns, settings)

@@ -20,13 +20,13 @@ from latentdyn.io.columns.channels import RESERVED
 from latentdyn.io.columns.markers import without_missing
 from latentdyn.io.limits import LIMIT
 from latentdyn.io.table import EACH_COLUMN, Table, spell_option
-from latentdyn.io.tidy import MOST_CELLS, READING, Tidy
+from latentdyn.io.tidy import MOST_TIDY_CELLS, READING_ATTRIBUTE, Tidy
 from latentdyn.io.times import axis, counted
 from latentdyn.io.times.zones import ENDS, ZONE
 
 
 def tidy_dataset(
-    data: xr.Dataset, source: str, from_file: bool, options: Mapping[str, Any], habits: Mapping[str, Any]
+    data: xr.Dataset, source: str, from_file: bool, options: Mapping[str, Any], remembered_options: Mapping[str, Any]
 ) -> Tidy:
     """A grid in memory keeps every cell and its place, so that results can take its shape."""
     notes: list[str] = []
@@ -37,7 +37,7 @@ def tidy_dataset(
     ):
         data = data.drop_dims(empty)
     data = counted.with_bounds(data, move=from_file)
-    if "number" not in (options.get("time_format"), habits.get("time_format")):
+    if "number" not in (options.get("time_format"), remembered_options.get("time_format")):
         data = counted.with_dates(data)
     if not _is_tidy(data) or any(
         set(variable.attrs) & set(packing.STORAGE_ATTRIBUTES) for variable in data.variables.values()
@@ -45,18 +45,19 @@ def tidy_dataset(
         data = packing.decoded(data, source, notes)
     if not options and _is_tidy(data):
         return Tidy(
-            data.assign_attrs(source=source) if from_file else data, options=json.loads(data.attrs.get(READING, "{}"))
+            data.assign_attrs(source=source) if from_file else data,
+            options=json.loads(data.attrs.get(READING_ATTRIBUTE, "{}")),
         )
-    usual = next((name for name in habits.get("time", ()) if name in data.variables), None)
+    usual = next((name for name in remembered_options.get("time", ()) if name in data.variables), None)
     time = options.get("time") or usual or time_name(data, source)
     if time not in data.variables and time not in data.dims:
         raise DataError(f"{source} has no variable {time!r}; it has {list(data.variables)}")
     given = data
     data = with_rows_in_use(_on_one_time_axis(data, time), time)
     along, dims = axes(data, time)
-    if math.prod(data.sizes[dim] for dim in (*dims, along)) * len(data.data_vars) > MOST_CELLS:
+    if math.prod(data.sizes[dim] for dim in (*dims, along)) * len(data.data_vars) > MOST_TIDY_CELLS:
         raise DataError(
-            f"{source} has over {MOST_CELLS:,} cells; select a part of it, or forecast it in chunks with Dask"
+            f"{source} has over {MOST_TIDY_CELLS:,} cells; select a part of it, or forecast it in chunks with Dask"
         )
     table = _flattened(data, time, along, dims, source)
     _account_for_variables(given, table, time)
@@ -76,8 +77,8 @@ def tidy_dataset(
             if dim not in RESERVED and data[dim].dtype.kind in "iufUO":
                 table.frame[str(dim)] = data[dim].variable.to_base_variable().set_dims(sizes).values.ravel()
                 table.attributes[str(dim)] = dict(data[dim].attrs)
-        table.recall(habits)
-        result = _cell_for_cell(table, channels, table.settings(options, habits))
+        table.recall(remembered_options)
+        result = _cell_for_cell(table, channels, table.settings(options, remembered_options))
         result.grid = data, time, dims
     else:
         read = (
@@ -87,7 +88,7 @@ def tidy_dataset(
         )
         table.frame = table.frame[read if read.any() else slice(None)].reset_index(drop=True)  # The rest is padding.
         table.account = Account(due=filled(table.frame))
-        result = frames.tidy_tables([table], source, options, habits)
+        result = frames.tidy_tables([table], source, options, remembered_options)
         result.data = result.data.set_coords(
             [name for name in result.data.data_vars if name in table.frame and name not in channels]
         )

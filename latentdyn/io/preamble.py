@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-SYNONYMS = {
+SETTING_SYNONYMS = {
     "names": "fields, columns, column names, names, variables",
     "name": "identification, channel name, column name, column, variable name",
     "units": "units, unit, plot unit",
@@ -16,7 +16,9 @@ SYNONYMS = {
     "scale": "units multiplier, multiplier, scale factor, scale factors",
 }
 MEANINGS = {
-    spelling.replace(" ", ""): meaning for meaning, spellings in SYNONYMS.items() for spelling in spellings.split(", ")
+    spelling.replace(" ", ""): meaning
+    for meaning, spellings in SETTING_SYNONYMS.items()
+    for spelling in spellings.split(", ")
 }
 SETTING = re.compile(r'[\s#*%/"]*([^\W\d][^=:,;\t"]*?)"?\s*(?::[,;\t]|[=:,;\t])(.*)')
 

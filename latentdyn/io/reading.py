@@ -92,8 +92,8 @@ def read(
     return tidy(data, {name: option for name, option in options.items() if option is not None}, {}).with_options()
 
 
-def tidy(data: Any, options: Options, habits: Options) -> Tidy:
-    """`options` are orders, and `habits` the options of earlier data, to be used where they fit."""
+def tidy(data: Any, options: Options, remembered_options: Options) -> Tidy:
+    """`options` are orders, and `remembered_options` the options of earlier data, to be used where they fit."""
     if options.get("decimal") not in (None, ".", ","):
         raise DataError(f"decimal must be '.' or ',', got {options['decimal']!r}")
     try:
@@ -105,7 +105,7 @@ def tidy(data: Any, options: Options, habits: Options) -> Tidy:
         raise DataError(f"{unused[0]}= is for text files and workbooks; reshape data in memory with pandas or xarray")
     if not isinstance(missing := options.get("missing"), Mapping | None):
         options = {**options, "missing": _by_channel(missing)}
-    opened = _dispatch(data, options, habits)
+    opened = _dispatch(data, options, remembered_options)
     opened.options = json.loads(json.dumps(opened.options, default=lambda value: np.asarray(value).tolist()))
     return opened
 
@@ -119,53 +119,53 @@ def _by_channel(missing: Any) -> Any:
     return markers if set(markers) - {"*"} else missing
 
 
-def _dispatch(data: Any, options: Options, habits: Options) -> Tidy:
+def _dispatch(data: Any, options: Options, remembered_options: Options) -> Tidy:
     if isinstance(data, str | os.PathLike):
-        return _path(Path(data), options, habits)
+        return _path(Path(data), options, remembered_options)
     if isinstance(data, pd.Series):
         data = data.to_frame("x0" if data.name is None else data.name)
     if isinstance(data, pd.DataFrame):
-        return frames.tidy_tables([from_frame(data, "the table")], "the table", options, habits)
+        return frames.tidy_tables([from_frame(data, "the table")], "the table", options, remembered_options)
     if isinstance(data, xr.DataArray):
         data = data.to_dataset(name="x0" if data.name is None else data.name)
     if isinstance(data, xr.Dataset):
-        return grids.tidy_dataset(data, "the data", False, options, habits)
+        return grids.tidy_dataset(data, "the data", False, options, remembered_options)
     if isinstance(data, list | tuple) and data and all(isinstance(part, str | os.PathLike) for part in data):
-        return _joined(_named_files([Path(part) for part in data]), options, habits, "the files")
+        return _joined(_named_files([Path(part) for part in data]), options, remembered_options, "the files")
     if isinstance(data, list) and data and all(isinstance(part, IN_MEMORY) for part in data):
-        return _joined(dict(enumerate(data)), options, habits, "the data")
-    if isinstance(data, np.ndarray) and data.ndim == 1 and {**options, **habits}.get("events"):
-        return _dispatch(pd.DataFrame({"time": data}), options, habits)
+        return _joined(dict(enumerate(data)), options, remembered_options, "the data")
+    if isinstance(data, np.ndarray) and data.ndim == 1 and {**options, **remembered_options}.get("events"):
+        return _dispatch(pd.DataFrame({"time": data}), options, remembered_options)
     if isinstance(data, np.ndarray) or (isinstance(data, tuple) and len(data) == 2):
         time, values = data if isinstance(data, tuple) else (None, data)
-        labelled = from_arrays(time, values, habits.get("array_channels"))
-        opened = _dispatch(labelled, options, habits)
+        labelled = from_arrays(time, values, remembered_options.get("array_channels"))
+        opened = _dispatch(labelled, options, remembered_options)
         opened.options["array_channels"] = len(labelled.data_vars)
         return opened
     raise DataError(f"cannot read a {type(data).__name__}; give a path, a DataFrame, a Dataset or (times, values)")
 
 
-def _path(path: Path, options: Options, habits: Options) -> Tidy:
+def _path(path: Path, options: Options, remembered_options: Options) -> Tidy:
     if path.is_dir() and (
         path.suffix == ".parquet" or any(path.glob("*=*/**/*.parquet")) or any(path.glob("part[-.]*.parquet"))
     ):
         with files.blamed_on(path):
-            return frames.tidy_tables([files.parquet(path, path)], str(path), options, habits)
+            return frames.tidy_tables([files.parquet(path, path)], str(path), options, remembered_options)
     if path.is_dir():
-        return _folder(path, options, habits)
-    opened = files.open_file(path, {**habits, **options})
+        return _folder(path, options, remembered_options)
+    opened = files.open_file(path, {**remembered_options, **options})
     with files.blamed_on(path):
         if isinstance(opened, xr.Dataset):
-            return grids.tidy_dataset(opened, str(path), True, options, habits)
-        return frames.tidy_tables(opened, str(path), options, habits)
+            return grids.tidy_dataset(opened, str(path), True, options, remembered_options)
+        return frames.tidy_tables(opened, str(path), options, remembered_options)
 
 
-def _folder(path: Path, options: Options, habits: Options) -> Tidy:
+def _folder(path: Path, options: Options, remembered_options: Options) -> Tidy:
     visible = sorted(inner for inner in path.iterdir() if not inner.name.startswith((".", "~$")))
     paths = [inner for inner in visible if inner.is_file() and not ABOUT_A_FOLDER.fullmatch(inner.name)]
     if not paths:
         raise DataError(f"the folder {path} has no files")
-    opened = _joined(_named_files(paths), options, habits, str(path))
+    opened = _joined(_named_files(paths), options, remembered_options, str(path))
     if others := [inner.name for inner in visible if inner not in paths]:
         opened.notes.append(f"{others} are folders or hold no readings, and are left out")
     return opened
@@ -176,24 +176,24 @@ def _named_files(paths: list[Path]) -> dict[Any, Path]:
     return dict(zip(stems if len(set(stems)) == len(stems) else map(str, paths), paths))
 
 
-def _joined(parts: Mapping[Any, Any], options: Options, habits: Options, source: str) -> Tidy:
-    return joined({name: _dispatch(part, options, habits) for name, part in parts.items()}, source)
+def _joined(parts: Mapping[Any, Any], options: Options, remembered_options: Options, source: str) -> Tidy:
+    return joined({name: _dispatch(part, options, remembered_options) for name, part in parts.items()}, source)
 
 
-def asked_table(at: Any, habits: Options, calendar: bool, conditions: Sequence[str]) -> xr.Dataset:
+def asked_table(at: Any, remembered_options: Options, calendar: bool, conditions: Sequence[str]) -> xr.Dataset:
     """A table of wanted times along `obs`, row for row.
 
     It has the coordinate `time`, the coordinate `series` if the table names those, and any of the `conditions`.
     """
-    table = _as_table(at, habits)
+    table = _as_table(at, remembered_options)
     if not len(table.frame):
         raise DataError(f"{table.source} has no rows")
-    if habits.get(day_times.TRANSLATED):
+    if remembered_options.get(day_times.TRANSLATED):
         day_times.translate_asked(table)
-    settings = table.settings({}, habits)
-    table.recall(habits)
+    settings = table.settings({}, remembered_options)
+    table.recall(remembered_options)
     settings.setdefault("series", table.find("series"))
-    row_keys = keys.find_keys(table, settings, habits.get("time_format") if calendar else "number", [])
+    row_keys = keys.find_keys(table, settings, remembered_options.get("time_format") if calendar else "number", [])
     if not row_keys.readable.all():
         raise DataError(
             f"{table.source}: data row {row_keys.readable.argmin() + 1} has no readable time or series; mend it"
@@ -204,10 +204,10 @@ def asked_table(at: Any, habits: Options, calendar: bool, conditions: Sequence[s
     return xr.Dataset(channels.columns_as_given(table, conditions, settings), coords, {"source": table.source})
 
 
-def _as_table(at: Any, habits: Options) -> Table:
+def _as_table(at: Any, remembered_options: Options) -> Table:
     if isinstance(at, str | os.PathLike):
-        opened = files.open_file(Path(at), habits)
-        at = opened if isinstance(opened, xr.Dataset) else stacking.stacked(opened, str(at), habits)
+        opened = files.open_file(Path(at), remembered_options)
+        at = opened if isinstance(opened, xr.Dataset) else stacking.stacked(opened, str(at), remembered_options)
     if isinstance(at, Table):
         at.frame = at.frame.dropna(how="all")
         at.origin = None

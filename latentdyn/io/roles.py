@@ -13,8 +13,8 @@ TIME |= JULIAN
 PARTS = ("year yr yy yyyy", "month mon mo mm", "day dy dd", "hour hr hh", "minute min mn mi", "second sec ss")
 DAY_OF_YEAR = ("doy", "jday", "yday", "julianday", "dayofyear", "ddd")
 TIME_UNITS = {f"{unit}{s}" for unit in ("year", "month", "week", "day", "hour", "minute", "second") for s in ("", "s")}
-SERIES = set("series id subject patient participant station site location sensor device logger".split())
-SERIES |= set("object trajectory buoy drifter well animal individual run trial batch stay node oid star".split())
+SERIES_WORDS = set("series id subject patient participant station site location sensor device logger".split())
+SERIES_WORDS |= set("object trajectory buoy drifter well animal individual run trial batch stay node oid star".split())
 CHANNEL = set("channel parameter param variable measurement metric quantity analyte tag band field entity".split())
 ALSO_THINGS = {"field", "tag"}  # of those, the ones that may name a farm's field or an animal's tag
 FILTERS = {"band", "filter", "filtercode", "passband", "fid", "flt", "f"}  # of a light curve, which part its brightness
@@ -26,7 +26,7 @@ _CALENDAR = (
     r"(mon|tue|wed|thu|fri|sat|sun|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?|q[1-4]|am|pm|day|night"
     r"|morning|noon|afternoon|evening|spring|summer|autumn|fall|winter|weekday|weekend|(off.?)?peak"
 )
-LABEL = {"id", "no", "nr", "name", "number", "num", "code"}
+LABEL_WORDS = {"id", "no", "nr", "name", "number", "num", "code"}
 PEOPLE = {"subject", "patient", "participant", "individual"}  # No quantity is called so.
 ERRORS = {"err", "error", "sigma", "unc", "uncertainty"}
 WELL = re.compile(r"[A-P](?:0?[1-9]|[1-4]\d)")  # of a plate
@@ -34,7 +34,7 @@ RUN = re.compile(
     r"(?i)(?<![^\W_])((run|trial|data ?set|rep|replicate|repeat|batch|experiment|exp|sample|well)[ _]?#? ?\d+|latest)"
     r"(?![^\W_])"
 )
-FEWEST_LEVELS = 4  # of numbers that wander
+FEWEST_WANDERING_LEVELS = 4  # of numbers that wander
 
 
 def squashed(name: str) -> str:
@@ -45,7 +45,7 @@ def squashed(name: str) -> str:
 def _stem(name: str) -> str:
     """The name without a trailing "id", "no" or "name"."""
     parts = words(name)
-    return " ".join(parts[:-1] if len(parts) > 1 and parts[-1] in LABEL else parts)
+    return " ".join(parts[:-1] if len(parts) > 1 and parts[-1] in LABEL_WORDS else parts)
 
 
 def names_time(name: str) -> bool:
@@ -61,13 +61,13 @@ def names_id(name: str) -> bool:
     """Whether the name says that its numbers are labels, as "id", "SiteID", "run no" and "patient" do."""
     parts = words(name)
     stem = _stem(name)
-    is_numbered = stem in SERIES and len(parts) > 1
-    is_compound = re.sub(r"(id|num|no|nr)$", "", stem) in {*SERIES, "record"} - {stem}
+    is_numbered = stem in SERIES_WORDS and len(parts) > 1
+    is_compound = re.sub(r"(id|num|no|nr)$", "", stem) in {*SERIES_WORDS, "record"} - {stem}
     return parts[-1:] == ["id"] or is_numbered or stem in PEOPLE or is_compound
 
 
 def names_series(name: str) -> bool:
-    return _stem(name) in SERIES or names_id(name)
+    return _stem(name) in SERIES_WORDS or names_id(name)
 
 
 def is_well(label: str) -> bool:
@@ -93,7 +93,7 @@ def wanders(values: np.ndarray) -> bool:
     read = values[~np.isnan(values)]
     visited = read[np.diff(read, prepend=np.nan) != 0]
     levels = len(np.unique(visited))
-    if levels < FEWEST_LEVELS or len(visited) == levels:
+    if levels < FEWEST_WANDERING_LEVELS or len(visited) == levels:
         return False
     steps = np.diff(visited)
     goes_both_ways = min((steps > 0).mean(), (steps < 0).mean()) > 0.25  # Labels that take turns only count up.

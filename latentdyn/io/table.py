@@ -157,19 +157,25 @@ class Table:
         name = names[0] if isinstance(names, list) and len(names) == 1 else names
         return self.aliases.get(name, names) if isinstance(name, str) else names
 
-    def recall(self, habits: Mapping[str, Any]) -> None:
+    def recall(self, remembered_options: Mapping[str, Any]) -> None:
         """Take over what the codes meant in earlier data, which a few later rows could not show."""
-        self.gap_codes = {name: dict(codes) for name, codes in habits.get("gap_codes", {}).items()}
+        self.gap_codes = {name: dict(codes) for name, codes in remembered_options.get("gap_codes", {}).items()}
 
-    def settings(self, options: Mapping[str, Any], habits: Mapping[str, Any]) -> dict[str, Any]:
-        """The user's options, over the format's hints, over those earlier habits that fit this table."""
-        usable = {key: value for key, value in habits.items() if key in ("missing", "timezone", "events", "not_series")}
+    def settings(self, options: Mapping[str, Any], remembered_options: Mapping[str, Any]) -> dict[str, Any]:
+        """The user's options, over the format's hints, over those remembered options that fit this table."""
+        usable = {
+            key: value
+            for key, value in remembered_options.items()
+            if key in ("missing", "timezone", "events", "not_series")
+        }
         for keys in (("time",), ("series",), ("channel", "value")):
-            names = [name for key in keys for name in listed(habits.get(key))]
+            names = [name for key in keys for name in listed(remembered_options.get(key))]
             if len(names) >= len(keys) and all(self.find(name) for name in names):
-                usable |= {key: habits[key] for key in keys}
-        if habits.get("series") == ONE_SERIES or (habits.get("series") == EACH_COLUMN and not self.find("series")):
-            usable["series"] = habits["series"]
+                usable |= {key: remembered_options[key] for key in keys}
+        if remembered_options.get("series") == ONE_SERIES or (
+            remembered_options.get("series") == EACH_COLUMN and not self.find("series")
+        ):
+            usable["series"] = remembered_options["series"]
         settings = usable | self.hints | dict(options)
         return settings | ({"time": self.aliased(settings["time"])} if "time" in settings else {})
 

@@ -12,9 +12,9 @@ from latentdyn.io.account import Account
 from latentdyn.io.table import Home
 
 ONLY_SERIES = "record"  # the name of a series that the data do not name
-READING = "latentdyn_reading"  # the attribute that carries the reading options to a model
+READING_ATTRIBUTE = "latentdyn_reading"  # the attribute that carries the reading options to a model
 FULL_NAME = "latentdyn_name"  # the attribute that keeps a name which netCDF forbids
-MOST_CELLS = 500_000_000
+MOST_TIDY_CELLS = 500_000_000  # rows times channels, which is 4 GB
 
 
 @dataclass
@@ -52,4 +52,4 @@ class Tidy:
 
     def with_options(self) -> xr.Dataset:
         """The data, with the reading options as an attribute, for a model to remember."""
-        return self.data.assign_attrs({READING: json.dumps(self.options)})
+        return self.data.assign_attrs({READING_ATTRIBUTE: json.dumps(self.options)})

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from latentdyn.compilation import inner_vectorised
 
-F = np.float32
+FLOAT = np.float32
 Array = np.ndarray
 
 
@@ -21,9 +21,13 @@ def array(tensor: Tensor) -> np.ndarray:
 @inner_vectorised
 def tanh(x: np.float32) -> np.float32:
     """Lambert's continued fraction to eleven terms, within 3e-6 of tanh after clamping."""
-    x = F(7.0) if x > F(7.0) else x
-    x = F(-7.0) if x < F(-7.0) else x
+    x = FLOAT(7.0) if x > FLOAT(7.0) else x
+    x = FLOAT(-7.0) if x < FLOAT(-7.0) else x
     s = x * x
-    top = F(13749310575) + s * (F(1964187225) + s * (F(64324260) + s * (F(675675) + s * (F(2145) + s))))
-    low = F(13749310575) + s * (F(6547290750) + s * (F(413513100) + s * (F(7567560) + s * (F(45045) + s * F(66)))))
+    top = FLOAT(13749310575) + s * (
+        FLOAT(1964187225) + s * (FLOAT(64324260) + s * (FLOAT(675675) + s * (FLOAT(2145) + s)))
+    )
+    low = FLOAT(13749310575) + s * (
+        FLOAT(6547290750) + s * (FLOAT(413513100) + s * (FLOAT(7567560) + s * (FLOAT(45045) + s * FLOAT(66))))
+    )
     return x * top / low

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from latentdyn.compilation import clear, multiplying
-from latentdyn.kernels.compiled import Array, F, array, tanh
+from latentdyn.kernels.compiled import FLOAT, Array, array, tanh
 
-BLOCK = 16  # series at a time: small enough for the cache, and for BLAS to stay on one thread
+SERIES_PER_BLOCK = 16  # series at a time: small enough for the cache, and for BLAS to stay on one thread
 
 
 @multiplying
@@ -22,8 +22,8 @@ def _forward(
 ) -> None:
     series, rows, _, size = drive.shape
     half = size // 2
-    for first in range(0, series, BLOCK):
-        count = min(BLOCK, series - first)
+    for first in range(0, series, SERIES_PER_BLOCK):
+        count = min(SERIES_PER_BLOCK, series - first)
         state = work[0, :count]
         moved = work[1, :count]
         mixed = mixing[:count]
@@ -43,7 +43,9 @@ def _forward(
                 s = np.uint64(first + i)
                 for g in range(2):
                     for j in range(size):
-                        gates[s, t, g, j] = F(0.5) + F(0.5) * tanh(F(0.5) * (drive[s, t, g, j] + parts[i, g, j]))
+                        gates[s, t, g, j] = FLOAT(0.5) + FLOAT(0.5) * tanh(
+                            FLOAT(0.5) * (drive[s, t, g, j] + parts[i, g, j])
+                        )
                 for j in range(size):
                     state[i, j] = tanh(drive[s, t, 2, j] + gates[s, t, 0, j] * parts[i, 2, j])
                 for j in range(size):
@@ -72,8 +74,8 @@ def _backward(
 ) -> None:
     series, rows, size = d_states.shape
     half = size // 2
-    for first in range(0, series, BLOCK):
-        count = min(BLOCK, series - first)
+    for first in range(0, series, SERIES_PER_BLOCK):
+        count = min(SERIES_PER_BLOCK, series - first)
         carry = work[0, :count]
         back = work[1, :count]
         fresh = work[2, 0]
@@ -89,13 +91,13 @@ def _backward(
                 for j in range(size):
                     carry[i, j] += d_states[s, t, j]
                 for j in range(size):
-                    fresh[j] = carry[i, j] * (F(1) - gates[s, t, 1, j]) * (F(1) - gates[s, t, 2, j] ** 2)
+                    fresh[j] = carry[i, j] * (FLOAT(1) - gates[s, t, 1, j]) * (FLOAT(1) - gates[s, t, 2, j] ** 2)
                 for j in range(size):
                     reset = gates[s, t, 0, j]
-                    parts[i, 0, j] = fresh[j] * gates[s, t, 3, j] * reset * (F(1) - reset)
+                    parts[i, 0, j] = fresh[j] * gates[s, t, 3, j] * reset * (FLOAT(1) - reset)
                 for j in range(size):
                     keep = gates[s, t, 1, j]
-                    parts[i, 1, j] = carry[i, j] * (flowed[s, t, j] - gates[s, t, 2, j]) * keep * (F(1) - keep)
+                    parts[i, 1, j] = carry[i, j] * (flowed[s, t, j] - gates[s, t, 2, j]) * keep * (FLOAT(1) - keep)
                 for j in range(size):
                     parts[i, 2, j] = fresh[j] * gates[s, t, 0, j]
                 for g in range(3):
@@ -121,9 +123,9 @@ def _backward(
                     carry_pairs[i, 1, j] = turn[s, t, 0, j] * imaginary - turn[s, t, 1, j] * real
 
 
-def _room(size: int) -> tuple[Array, Array]:
+def _workspace(size: int) -> tuple[Array, Array]:
     """For a block: three states, and the terms of the three gates."""
-    return np.empty((3, BLOCK, size), F), np.empty((BLOCK, 3 * size), F)
+    return np.empty((3, SERIES_PER_BLOCK, size), FLOAT), np.empty((SERIES_PER_BLOCK, 3 * size), FLOAT)
 
 
 class _Scan(torch.autograd.Function):
@@ -136,7 +138,7 @@ class _Scan(torch.autograd.Function):
         states = drive.new_empty(series, rows, size)
         flowed = drive.new_empty(series, rows, size)
         gates = drive.new_empty(series, rows, 4, size)
-        _forward(*map(array, (drive.unflatten(2, (3, size)), turn, weight, states, flowed, gates)), *_room(size))
+        _forward(*map(array, (drive.unflatten(2, (3, size)), turn, weight, states, flowed, gates)), *_workspace(size))
         ctx.save_for_backward(gaps, turn, weight, flowed, gates)
         return states
 
@@ -147,12 +149,12 @@ class _Scan(torch.autograd.Function):
         d_drive, d_mixed = (flowed.new_empty(*flowed.shape[:2], 3, len(weight)) for _ in range(2))
         d_flowed = torch.empty_like(flowed)
         _backward(
-            *map(array, (d_states, turn, weight.T, flowed, gates, d_drive, d_mixed, d_flowed)), *_room(len(weight))
+            *map(array, (d_states, turn, weight.T, flowed, gates, d_drive, d_mixed, d_flowed)), *_workspace(len(weight))
         )
         flowed = flowed.flatten(0, 1)
         gaps = gaps.flatten()
-        (real, imaginary) = flowed.chunk(2, 1)
-        (d_real, d_imaginary) = d_flowed.flatten(0, 1).chunk(2, 1)
+        real, imaginary = flowed.chunk(2, 1)
+        d_real, d_imaginary = d_flowed.flatten(0, 1).chunk(2, 1)
         d_decay = -gaps @ (real * d_real + imaginary * d_imaginary)
         d_speed = gaps @ (real * d_imaginary - imaginary * d_real)
         return d_drive.flatten(2), None, d_decay, d_speed, flowed.T @ d_mixed.flatten(2).flatten(0, 1)

@@ -13,17 +13,18 @@ import torch
 from torch import Tensor
 
 from latentdyn.compilation import clear, multiplying
-from latentdyn.kernels.compiled import Array, F, array, tanh
+from latentdyn.kernels.compiled import FLOAT, Array, array, tanh
 
-BLOCK = 64  # paths at a time: small enough for the cache, and for BLAS to stay on one thread
-STAGES = np.array([[0, 0, 0, 0], [1 / 3, 0, 0, 0], [-1 / 3, 1, 0, 0], [1, -1, 1, 0]], F)
-WEIGHTS = np.array([1 / 8, 3 / 8, 3 / 8, 1 / 8], F)
+PATHS_PER_BLOCK = 64  # paths at a time: small enough for the cache, and for BLAS to stay on one thread
+# the Butcher tableau of the 3/8 rule, as in torchdiffeq
+STAGES = np.array([[0, 0, 0, 0], [1 / 3, 0, 0, 0], [-1 / 3, 1, 0, 0], [1, -1, 1, 0]], FLOAT)
+STAGE_WEIGHTS = np.array([1 / 8, 3 / 8, 3 / 8, 1 / 8], FLOAT)
 
 
 def _live_paths(spans: Array) -> Array:
     """How many leading paths of each block take each step."""
-    place = (spans != 0) * (np.arange(len(spans)) % BLOCK + 1)[:, None]
-    return np.maximum.reduceat(place, np.arange(0, len(spans), BLOCK))
+    place = (spans != 0) * (np.arange(len(spans)) % PATHS_PER_BLOCK + 1)[:, None]
+    return np.maximum.reduceat(place, np.arange(0, len(spans), PATHS_PER_BLOCK))
 
 
 @multiplying
@@ -40,19 +41,19 @@ def _forward(
     rows: Array,
     hidden: Array,
     stride: int,
-    slopes: Array,
+    derivatives: Array,
 ) -> None:
     paths = len(states)
     size = states.shape[2]
     width = first.shape[1]
     depth = len(hidden)
-    extra = slopes[4]
+    extra = derivatives[4]
     drive_at = np.uint64(size)
     at = 0
     for block in range(len(live)):
         for k in range(spans.shape[1]):
             count = live[block, k]
-            base = block * BLOCK
+            base = block * PATHS_PER_BLOCK
             for stage in range(4 if count else 0):
                 row = rows[at : at + count]
                 for i in range(count):
@@ -61,7 +62,7 @@ def _forward(
                     b = STAGES[stage, 1]
                     c = STAGES[stage, 2]
                     for j in range(size):
-                        mix = a * slopes[0, i, j] + b * slopes[1, i, j] + c * slopes[2, i, j]
+                        mix = a * derivatives[0, i, j] + b * derivatives[1, i, j] + c * derivatives[2, i, j]
                         row[i, j] = states[p, k, j] + spans[p, k] * mix
                     for j in range(drive.shape[2]):
                         row[i, drive_at + np.uint64(j)] = drive[p, k, j]
@@ -74,23 +75,23 @@ def _forward(
                         for j in range(width):
                             units[i, j] = tanh(units[i, j] + biases[layer, j])
                     below = units
-                np.dot(below, last, slopes[stage, :count])
+                np.dot(below, last, derivatives[stage, :count])
                 np.dot(row, linear, extra[:count])
                 for i in range(count):
                     for j in range(size):
-                        slopes[stage, i, j] += extra[i, j]
+                        derivatives[stage, i, j] += extra[i, j]
                 at += count * stride
-            for i in range(min(BLOCK, paths - base)):
+            for i in range(min(PATHS_PER_BLOCK, paths - base)):
                 p = np.uint64(base + i)
                 for j in range(size):
-                    mix = F(0.125) * (slopes[0, i, j] + slopes[3, i, j]) + F(0.375) * (
-                        slopes[1, i, j] + slopes[2, i, j]
+                    mix = FLOAT(0.125) * (derivatives[0, i, j] + derivatives[3, i, j]) + FLOAT(0.375) * (
+                        derivatives[1, i, j] + derivatives[2, i, j]
                     )
-                    extra[i, j] = spans[p, k] * mix if i < count else F(0)
+                    extra[i, j] = spans[p, k] * mix if i < count else FLOAT(0)
                 for j in range(size):
                     states[p, k + 1, j] = states[p, k, j] + extra[i, j]
             for stage in range(4):
-                clear(slopes[stage])
+                clear(derivatives[stage])
 
 
 @multiplying
@@ -104,7 +105,7 @@ def _backward(
     last_t: Array,
     hidden: Array,
     d_hidden: Array,
-    d_slopes: Array,
+    d_derivatives: Array,
     d_start: Array,
     d_rows: Array,
 ) -> None:
@@ -113,10 +114,10 @@ def _backward(
     width = hidden.shape[2]
     depth = len(hidden)
     extra = d_rows[4]
-    at = len(d_slopes)
+    at = len(d_derivatives)
     for block in range(len(live) - 1, -1, -1):
-        base = block * BLOCK
-        carry = d_start[base : min(paths, base + BLOCK)]
+        base = block * PATHS_PER_BLOCK
+        carry = d_start[base : min(paths, base + PATHS_PER_BLOCK)]
         for k in range(spans.shape[1] - 1, -1, -1):
             count = live[block, k]
             after = d_states[base:, k + 1]
@@ -127,8 +128,8 @@ def _backward(
                 clear(d_rows[stage])
             for stage in range(3 if count else -1, -1, -1):
                 at -= count
-                d_slope = d_slopes[at : at + count]
-                w = WEIGHTS[stage]
+                d_derivative = d_derivatives[at : at + count]
+                w = STAGE_WEIGHTS[stage]
                 a = STAGES[1, stage]
                 b = STAGES[2, stage]
                 c = STAGES[3, stage]
@@ -136,19 +137,19 @@ def _backward(
                     span = spans[base + i, k]
                     for j in range(size):
                         mix = a * d_rows[1, i, j] + b * d_rows[2, i, j] + c * d_rows[3, i, j]
-                        d_slope[i, j] = span * (w * carry[i, j] + mix)
-                above = d_slope
+                        d_derivative[i, j] = span * (w * carry[i, j] + mix)
+                above = d_derivative
                 for layer in range(depth - 1, -1, -1):
                     units = hidden[layer, at : at + count]
                     d_units = d_hidden[layer, at : at + count]
                     np.dot(above, last_t if layer == depth - 1 else middle_t[layer], d_units)
                     for i in range(count):
                         for j in range(width):
-                            d_units[i, j] *= F(1) - units[i, j] * units[i, j]
+                            d_units[i, j] *= FLOAT(1) - units[i, j] * units[i, j]
                     above = d_units
                 d_row = d_rows[stage, :count]
                 np.dot(above, first_t, d_row)
-                np.dot(d_slope, linear_t, extra[:count])
+                np.dot(d_derivative, linear_t, extra[:count])
                 for i in range(count):
                     for j in range(size):
                         d_row[i, j] += extra[i, j]
@@ -157,9 +158,9 @@ def _backward(
                     carry[i, j] += d_rows[0, i, j] + d_rows[1, i, j] + d_rows[2, i, j] + d_rows[3, i, j]
 
 
-def _room(size: int) -> Array:
+def _workspace(size: int) -> Array:
     """For a block: the four stages, and one more."""
-    return np.zeros((5, BLOCK, size), F)
+    return np.zeros((5, PATHS_PER_BLOCK, size), FLOAT)
 
 
 class _Solve(torch.autograd.Function):
@@ -167,14 +168,14 @@ class _Solve(torch.autograd.Function):
     def forward(ctx: Any, keep: bool, spans: Tensor, drive: Tensor, state: Tensor, *weights: Tensor) -> Tensor:
         linear, first, middle, biases, last = weights
         live = _live_paths(array(spans))
-        stored = 4 * int(live.sum()) if keep else BLOCK
+        stored = 4 * int(live.sum()) if keep else PATHS_PER_BLOCK
         states = state.new_empty(len(state), spans.shape[1] + 1, state.shape[1])
         states[:, 0] = state
         rows = state.new_empty(stored, len(first))
         hidden = state.new_empty(len(biases), stored, len(last))
         given = map(array, (states, spans, drive))
         results = map(array, (*weights, rows, hidden))
-        arguments: list[Any] = [*given, live, *results, int(keep), _room(state.shape[1])]
+        arguments: list[Any] = [*given, live, *results, int(keep), _workspace(state.shape[1])]
         _forward(*arguments)
         ctx.live = live
         ctx.save_for_backward(spans, linear, first, middle, last, rows, hidden)
@@ -186,14 +187,14 @@ class _Solve(torch.autograd.Function):
         spans, linear, first, middle, last, rows, hidden = ctx.saved_tensors
         size = d_states.shape[2]
         d_hidden = torch.empty_like(hidden)
-        d_slopes = rows.new_empty(len(rows), size)
+        d_derivatives = rows.new_empty(len(rows), size)
         d_start = rows.new_zeros(len(d_states), size)
         transposed = (linear[:size].T, first[:size].T, middle.mT, last.T)
-        arrays = map(array, (*transposed, hidden, d_hidden, d_slopes, d_start))
-        _backward(array(d_states), array(spans), ctx.live, *arrays, _room(size))
+        arrays = map(array, (*transposed, hidden, d_hidden, d_derivatives, d_start))
+        _backward(array(d_states), array(spans), ctx.live, *arrays, _workspace(size))
         d_biases = torch.cat([rows.new_zeros(1, len(last)), d_hidden[1:].sum(1)])
-        d_weights = (rows.T @ d_slopes, rows.T @ d_hidden[0], hidden[:-1].mT @ d_hidden[1:], d_biases)
-        return None, None, None, d_start + d_states[:, 0], *d_weights, hidden[-1].T @ d_slopes
+        d_weights = (rows.T @ d_derivatives, rows.T @ d_hidden[0], hidden[:-1].mT @ d_hidden[1:], d_biases)
+        return None, None, None, d_start + d_states[:, 0], *d_weights, hidden[-1].T @ d_derivatives
 
 
 def solve(state: Tensor, spans: Tensor, drive: Tensor, linear: Tensor, layers: list[torch.nn.Linear]) -> Tensor:

@@ -10,9 +10,9 @@ from sklearn.linear_model import RidgeCV
 from sklearn.model_selection import StratifiedKFold
 
 Array = np.ndarray
-TREES = 300
-RATE = 0.04
-FOLDS = 5
+TREES = 300  # rounds of boosting
+BOOSTING_RATE = 0.04  # the share of each tree that is added
+LEARNER_FOLDS = 5  # of the cross-validation that weighs the learners
 MANY_SERIES = 500  # With fewer, boosted trees and a network that learns from the labels alone lose.
 STACK_PRIOR = 0.01  # the precision of the prior on the weight of a view whose scores have the spread 1
 
@@ -85,7 +85,7 @@ class Trees:
         """Boosted trees for many series of two classes, and else extremely randomised ones."""
         centre = _means(features)
         features = np.where(np.isnan(features), centre, features)
-        if boosted := len(labels) >= MANY_SERIES and labels.max() == 1 and np.bincount(labels).min() >= FOLDS:
+        if boosted := len(labels) >= MANY_SERIES and labels.max() == 1 and np.bincount(labels).min() >= LEARNER_FOLDS:
             trees, held_out = _boosted(features, labels, seed)
         else:
             trees, held_out = _bagged(features, labels, seed)
@@ -126,11 +126,13 @@ def _boosted(features: Array, labels: Array, seed: int) -> tuple[list[tuple[Any,
     trees = []
     held_out = np.empty((len(labels), 2))
     sides = np.array([-0.5, 0.5])
-    for known, new in StratifiedKFold(FOLDS, shuffle=True, random_state=seed).split(features, labels):
-        model = GradientBoostingClassifier(n_estimators=TREES, learning_rate=RATE, max_depth=4, max_features="sqrt")
+    for known, new in StratifiedKFold(LEARNER_FOLDS, shuffle=True, random_state=seed).split(features, labels):
+        model = GradientBoostingClassifier(
+            n_estimators=TREES, learning_rate=BOOSTING_RATE, max_depth=4, max_features="sqrt"
+        )
         model.set_params(init="zero", subsample=0.6, min_samples_leaf=10, random_state=seed)
         held_out[new] = model.fit(features[known], labels[known]).decision_function(features[new])[:, None] * sides
-        trees += [(member.tree_, sides * RATE / FOLDS) for member in model.estimators_[:, 0]]
+        trees += [(member.tree_, sides * BOOSTING_RATE / LEARNER_FOLDS) for member in model.estimators_[:, 0]]
     return trees, held_out
 
 
@@ -161,8 +163,8 @@ class Stack:
             logs = special.log_softmax(np.tensordot(point[:views] / spread, scores, 1) + point[views:], 1)
             miss = np.exp(logs) - targets
             away = point[:views] - point[:views].mean()
-            slopes = np.append(np.tensordot(scores, miss) / spread + away, miss.sum(0)) + STACK_PRIOR * point
-            return (away @ away + STACK_PRIOR * point @ point) / 2 - (targets * logs).sum(), slopes
+            gradient = np.append(np.tensordot(scores, miss) / spread + away, miss.sum(0)) + STACK_PRIOR * point
+            return (away @ away + STACK_PRIOR * point @ point) / 2 - (targets * logs).sum(), gradient
 
         bounds = [(0, None)] * views + [(None, None)] * classes
         point = optimize.minimize(cost, np.zeros(views + classes), jac=True, bounds=bounds).x

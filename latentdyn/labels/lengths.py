@@ -18,11 +18,11 @@ from latentdyn.labels.learners import Ridge, Stack
 from latentdyn.labels.spectra import Spectra
 
 Array = np.ndarray
-SHARES = (3 / 4, 1 / 2, 1 / 4, 1 / 8)  # the lengths of the windows, relative to the usual series
-RARE = 0.01  # the share of the training series, at each end, whose lengths do not count as usual
+WINDOW_SHARES = (3 / 4, 1 / 2, 1 / 4, 1 / 8)  # the lengths of the windows, relative to the usual series
+RARE_LENGTHS = 0.01  # the share of the training series, at each end, whose lengths do not count as usual
 LEEWAY = 1.1  # the factor by which a series may be shorter or longer than the usual ones, or shorter than a window
-MOST_WINDOWS = 50  # of one series
-MOST_SERIES = 500  # of each class, that the learners of windows are fitted to
+WINDOWS_PER_SERIES = 50  # the most that are judged
+SERIES_PER_CLASS = 500  # the most that the learners of windows are fitted to
 USUAL_NOVELTY = 0.002  # about that of a new series of the training kind, after a fit to some dozens
 
 
@@ -34,7 +34,7 @@ class Opinion(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Windows:
+class WindowLearners:
     """The learners for windows of one `length` in model time, that open their series or else lie `anywhere` in it."""
 
     length: float
@@ -44,7 +44,7 @@ class Windows:
     stack: Stack
 
     @classmethod
-    def fit(cls, panel: Panel, labels: Array, spectra: Spectra, length: float, places: Array) -> "Windows":
+    def fit(cls, panel: Panel, labels: Array, spectra: Spectra, length: float, places: Array) -> "WindowLearners":
         """Each series gives one window at its place, so that leaving a window out leaves its series out."""
         windows = _windows(panel, np.arange(len(labels)), places, length)
         on_summaries, by_summaries = Ridge.fit(views.summaries(windows), labels)
@@ -54,7 +54,7 @@ class Windows:
 
     def opinion(self, panel: Panel, series: Array, spectra: Spectra) -> Opinion:
         """That of each of the `series`' opening window, or the mean of windows that overlap by half and cover it."""
-        most = MOST_WINDOWS if self.anywhere else 1
+        most = WINDOWS_PER_SERIES if self.anywhere else 1
         counts = np.ceil(2 * views.spans(panel)[series] / self.length - 1).clip(1, most).astype(int)
         places = np.concatenate([np.linspace(0, 1, count) for count in counts])
         windows = _windows(panel, series.repeat(counts), places, self.length)
@@ -79,27 +79,29 @@ class Lengths:
     shortest: float
     median: float
     longest: float
-    openings: list[Windows]
-    stretches: list[Windows]
+    openings: list[WindowLearners]
+    stretches: list[WindowLearners]
     shares: Array
 
     @classmethod
     def fit(cls, panel: Panel, labels: Array, spectra: Spectra, rng: np.random.Generator) -> "Lengths":
         """From the training series."""
         spans = views.spans(panel)
-        share = min(MOST_SERIES / np.bincount(labels).mean(), 1)
+        share = min(SERIES_PER_CLASS / np.bincount(labels).mean(), 1)
         median = float(np.median(spans))
         by_class = (rng.permutation(np.flatnonzero(labels == label)) for label in np.unique(labels))
         chosen = np.concatenate([series[: max(round(share * len(series)), 2)] for series in by_class])
         sample = _windows(panel, chosen, np.zeros(len(chosen)), np.inf)
 
-        def windows(places: Array) -> list[Windows]:
-            return [Windows.fit(sample, labels[chosen], spectra, part * median, places) for part in SHARES]
+        def windows(places: Array) -> list[WindowLearners]:
+            return [
+                WindowLearners.fit(sample, labels[chosen], spectra, part * median, places) for part in WINDOW_SHARES
+            ]
 
         return cls(
-            shortest=float(np.quantile(spans, RARE, method="higher")) / LEEWAY - spectra.step,
+            shortest=float(np.quantile(spans, RARE_LENGTHS, method="higher")) / LEEWAY - spectra.step,
             median=median,
-            longest=float(np.quantile(spans, 1 - RARE, method="lower")) * LEEWAY + spectra.step,
+            longest=float(np.quantile(spans, 1 - RARE_LENGTHS, method="lower")) * LEEWAY + spectra.step,
             openings=windows(np.zeros(len(chosen))),
             stretches=windows(rng.random(len(chosen))),
             shares=np.bincount(labels) / len(labels),
@@ -121,7 +123,7 @@ class Lengths:
         chances = np.array([opinion.chances for opinion in opinions])
         return (weights[..., None] * chances).sum(0) / weights.sum(0)[:, None]
 
-    def _by_windows(self, ladder: list[Windows], panel: Panel, series: Array, spectra: Spectra) -> Opinion:
+    def _by_windows(self, ladder: list[WindowLearners], panel: Panel, series: Array, spectra: Spectra) -> Opinion:
         """The opinion on each of the `series` of the longest windows that fit in it."""
         chances = np.tile(self.shares, (len(series), 1))
         novelty = np.zeros(len(series))

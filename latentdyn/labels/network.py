@@ -8,7 +8,7 @@ from sklearn.model_selection import KFold
 from torch import Tensor, nn
 
 from latentdyn.data.panel import Panel
-from latentdyn.labels.views import WILDEST
+from latentdyn.labels.views import CLIPPED_VALUE
 from latentdyn.nn.encoders import ODERNNEncoder, with_mask
 from latentdyn.training import loop
 from latentdyn.training.run import Run
@@ -16,11 +16,11 @@ from latentdyn.training.schedules import Schedule
 from latentdyn.training.seeding import seeded
 
 Array = np.ndarray
-FOLDS = 4
-HIDDEN = 32
-BATCH = 64
-EPOCHS = 7
-MOST_ROWS = 256  # the latest of a series
+NETWORK_FOLDS = 4  # of its cross-validation
+HIDDEN = 32  # the size of the ODE-RNN's state
+SERIES_PER_STEP = 64  # of training
+EPOCHS = 7  # passes over the training series
+LATEST_ROWS = 256  # of a series, that the network reads
 
 
 class Reader(nn.Module):
@@ -34,12 +34,16 @@ class Reader(nn.Module):
     def forward(self, panel: Panel, series: Array) -> Tensor:
         """The scores (series, classes) of some series of a panel."""
         stop = panel.offsets[series + 1]
-        length = np.minimum(stop - panel.offsets[series], MOST_ROWS)
+        length = np.minimum(stop - panel.offsets[series], LATEST_ROWS)
         inside = np.arange(length.max()) < length[:, None]
         rows = np.minimum((stop - length)[:, None] + np.arange(length.max()), stop[:, None] - 1)
         time = panel.time[rows]
         like = self.head.weight
-        parts = panel.values[rows].clip(-WILDEST, WILDEST), np.diff(time, prepend=time[:, :1]), panel.static[series]
+        parts = (
+            panel.values[rows].clip(-CLIPPED_VALUE, CLIPPED_VALUE),
+            np.diff(time, prepend=time[:, :1]),
+            panel.static[series],
+        )
         values, gaps, static, share = (like.new_tensor(part) for part in (*parts, inside / length[:, None]))
         states = self.encoder(torch.cat([with_mask(values), static[:, None].expand(-1, rows.shape[1], -1)], 2), gaps)
         last = states[np.arange(len(series)), length - 1]
@@ -49,7 +53,7 @@ class Reader(nn.Module):
     @torch.no_grad()
     def scores(self, panel: Panel, series: Array) -> Array:
         """As `forward`, for any number of series."""
-        parts = np.array_split(series, -(-len(series) // (4 * BATCH)))
+        parts = np.array_split(series, -(-len(series) // (4 * SERIES_PER_STEP)))
         return torch.cat([self(panel, part) for part in parts]).log_softmax(1).cpu().double().numpy()
 
 
@@ -61,7 +65,7 @@ class _Objective:
     held_out: Array
 
     def loss(self, reader: Reader, step: int, rng: np.random.Generator) -> Tensor:
-        scores = reader(self.panel, series := rng.choice(self.trained, BATCH))
+        scores = reader(self.panel, series := rng.choice(self.trained, SERIES_PER_STEP))
         return nn.functional.cross_entropy(scores, torch.as_tensor(self.labels[series], device=scores.device))
 
     def score(self, reader: Reader) -> float:
@@ -72,15 +76,15 @@ class _Objective:
 def new_readers(channels: int, covariates: int, classes: int, seed: int) -> nn.ModuleList:
     """One for each fold."""
     with seeded(seed):
-        return nn.ModuleList(Reader(channels, covariates, classes) for _ in range(FOLDS))
+        return nn.ModuleList(Reader(channels, covariates, classes) for _ in range(NETWORK_FOLDS))
 
 
 def trained(
     readers: nn.ModuleList, panel: Panel, labels: Array, steps: int | None, seed: int, progress: bool | None
 ) -> tuple[Array, list[Run]]:
     """Train the readers in place. Gives each series' scores from the one that did not learn from it, and the runs."""
-    folds = KFold(FOLDS, shuffle=True, random_state=seed).split(labels)
-    schedule = Schedule(steps or int(np.clip(EPOCHS * len(labels) / BATCH, 200, 1500)), 5e-3, 0.1, checks=8)
+    folds = KFold(NETWORK_FOLDS, shuffle=True, random_state=seed).split(labels)
+    schedule = Schedule(steps or int(np.clip(EPOCHS * len(labels) / SERIES_PER_STEP, 200, 1500)), 5e-3, 0.1, checks=8)
     runs = [
         Run(reader, _Objective(panel, labels, *fold), schedule, (seed, number))
         for number, (reader, fold) in enumerate(zip(readers, folds))

@@ -6,14 +6,14 @@ import numpy as np
 from scipy import fft, signal
 
 from latentdyn.data.panel import Panel
-from latentdyn.labels.views import WILDEST, spans
+from latentdyn.labels.views import CLIPPED_VALUE, spans
 
 Array = np.ndarray
-BANDS_PER_OCTAVE = 4
-FEWEST_BANDS = 4
+BANDS_PER_OCTAVE = 4  # over which the periodogram is averaged
+FEWEST_BANDS = 4  # that make a spectrum
 MOST_BANDS = 600  # of all channels together
-LONGEST_GAP = 8  # in steps; a longer pause is shortened to this, so that bursts of readings keep their own spacing
-PADDING = 4  # the factor by which zeros refine the grid of frequencies
+LONGEST_PAUSE = 8  # in steps; a longer pause is shortened to this, so that bursts of readings keep their own spacing
+SPECTRUM_PADDING = 4  # the factor by which zeros refine the grid of frequencies
 FAINTEST = 1e-4  # the power, in units of a channel's variance over all series, below which bands are alike
 
 
@@ -48,7 +48,7 @@ class Spectra:
         is_read = np.isfinite(values).sum(0) >= 3
         curves = self._curves(time, values[:, is_read])
         points = curves.shape[1]
-        size = fft.next_fast_len(PADDING * points)
+        size = fft.next_fast_len(SPECTRUM_PADDING * points)
         frequency = fft.rfftfreq(size, self.step)[1:]
         tapered = (curves - curves.mean(1, keepdims=True)) * signal.windows.cosine(points)
         power = np.abs(fft.rfft(tapered, size)[:, 1:]) ** 2 / (size * points) + 1e-30
@@ -68,10 +68,10 @@ class Spectra:
 
     def _curves(self, time: Array, values: Array) -> Array:
         """The channels (channels, points) on an even grid."""
-        time = np.append(0, np.cumsum(np.minimum(np.diff(time), LONGEST_GAP * self.step)))
+        time = np.append(0, np.cumsum(np.minimum(np.diff(time), LONGEST_PAUSE * self.step)))
         grid = self.step * np.arange(max(round(time[-1] / self.step), 1) + 1)
         curves = np.empty((values.shape[1], len(grid)))
-        for curve, column in zip(curves, values.clip(-WILDEST, WILDEST).T):
+        for curve, column in zip(curves, values.clip(-CLIPPED_VALUE, CLIPPED_VALUE).T):
             read = ~np.isnan(column)
             curve[:] = np.interp(grid, time[read], column[read])
         return curves

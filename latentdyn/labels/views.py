@@ -9,12 +9,12 @@ from numpy.lib.stride_tricks import sliding_window_view
 from latentdyn.data.panel import Panel
 
 Array = np.ndarray
-POINTS = 96  # of a curve, and of a kernel
-TAPS = 9
-DILATIONS = (1, 2, 4, 8)
-MOST_KERNELS = 600  # for each dilation, and the multiplications for all training series
-MOST_WORK = 2e11
-WILDEST = 6.0  # in standard deviations
+CURVE_POINTS = 96  # at which each series is interpolated
+TAPS = 9  # of a random kernel, as in MiniRocket
+DILATIONS = (1, 2, 4, 8)  # the spacings of a kernel's taps
+MOST_KERNELS = 600  # for each dilation
+MOST_MULTIPLICATIONS = 2e11  # for all training series, which bounds the time of a fit
+CLIPPED_VALUE = 6.0  # in standard deviations; readings are clipped here
 
 
 def spans(panel: Panel) -> Array:
@@ -25,7 +25,7 @@ def spans(panel: Panel) -> Array:
 def summaries(panel: Panel) -> Array:
     """For each series (series, features): covariates, length, and each channel's levels, course and readings."""
     series = panel.series
-    values = pd.DataFrame(panel.values.clip(-WILDEST, WILDEST), dtype=float)
+    values = pd.DataFrame(panel.values.clip(-CLIPPED_VALUE, CLIPPED_VALUE), dtype=float)
     first = panel.time[panel.offsets[:-1]]
     span = spans(panel)
     third = np.minimum(3 * (panel.time - first[series]) // np.maximum(span, 1e-9)[series], 2)
@@ -44,11 +44,11 @@ def curves(panel: Panel, most_readings: float) -> Array:
 
     More than `most_readings` are first averaged around each point, so that a fast signal does not pass for a slow one.
     """
-    result = np.zeros((len(panel.offsets) - 1, panel.values.shape[1], POINTS), np.float32)
+    result = np.zeros((len(panel.offsets) - 1, panel.values.shape[1], CURVE_POINTS), np.float32)
     for curve, start, stop in zip(result, panel.offsets, panel.offsets[1:]):
         time = panel.time[start:stop]
-        values = panel.values[start:stop].clip(-WILDEST, WILDEST)
-        grid = np.linspace(time[0], time[-1], POINTS)
+        values = panel.values[start:stop].clip(-CLIPPED_VALUE, CLIPPED_VALUE)
+        grid = np.linspace(time[0], time[-1], CURVE_POINTS)
         read = ~np.isnan(values)
         for channel in np.flatnonzero(read.any(0)):
             readings = time[read[:, channel]], values[read[:, channel], channel]
@@ -74,12 +74,14 @@ class Kernels:
 
     weights: Array
     biases: Array
-    most_readings: float = 2 * POINTS
+    most_readings: float = 2 * CURVE_POINTS
 
     @classmethod
     def drawn(cls, series: int, channels: int, rng: np.random.Generator) -> "Kernels":
         """Each reads a few channels. Half of them see only shapes, and the others levels too."""
-        count = int(np.clip(MOST_WORK / (series * POINTS * channels * TAPS * len(DILATIONS)), 32, MOST_KERNELS))
+        count = int(
+            np.clip(MOST_MULTIPLICATIONS / (series * CURVE_POINTS * channels * TAPS * len(DILATIONS)), 32, MOST_KERNELS)
+        )
         weights = rng.standard_normal((len(DILATIONS), channels, TAPS, count))
         weights[..., ::2] -= weights[..., ::2].mean(2, keepdims=True)
         ranks = rng.random((len(DILATIONS), channels, 1, count)).argsort(1)
@@ -96,7 +98,7 @@ class Kernels:
             for dilation, weights, biases in zip(DILATIONS, self.weights, self.biases):
                 padded = np.pad(part, ((0, 0), (0, 0), (TAPS // 2 * dilation,) * 2))
                 windows = sliding_window_view(padded, (TAPS - 1) * dilation + 1, 2)[..., ::dilation]
-                responses = windows.swapaxes(1, 2).reshape(len(part), POINTS, -1) @ weights + biases
+                responses = windows.swapaxes(1, 2).reshape(len(part), CURVE_POINTS, -1) @ weights + biases
                 columns += [responses.max(1), (responses > 0).mean(1, dtype=np.float32)]
             rows.append(np.hstack(columns))
         return np.vstack(rows)

@@ -17,8 +17,8 @@ from latentdyn.readings.mixture import Mixture
 from latentdyn.schema.starts import Starts
 
 Array = np.ndarray
-MOST_NUMBERS = 4_000_000  # components times queries times channels at a time
-MOST_STARTS = 50  # first readings that are drawn for the paths of a new series
+MIXTURE_NUMBERS = 4_000_000  # components times queries times channels at a time, which bounds the memory
+FIRST_READINGS = 50  # that are drawn for the paths of a new series
 FARTHEST_LEVEL = 1e-6  # no sample is drawn further out in a tail
 
 
@@ -66,7 +66,7 @@ def statistic_names(quantiles: Sequence[float]) -> tuple[Array, list[str]]:
 
 def _parts(model: Model, series: Array, time: Array) -> list[Array]:
     """The queries in order of series and time, in parts whose predictions fit in memory."""
-    size = max(MOST_NUMBERS // (model.components * len(model.schema.channels)), 1)
+    size = max(MIXTURE_NUMBERS // (model.components * len(model.schema.channels)), 1)
     return np.array_split(np.lexsort((time, series)), -(-len(time) // size))
 
 
@@ -110,7 +110,7 @@ def simulate(model: Model, question: Question, count: int, seed: int, without_da
     for places in np.split(order, np.flatnonzero(np.diff(question.series[order])) + 1):
         alone = _alone(model, question.where(places))
         rng = np.random.default_rng([seed, _digest(model, alone.records)])
-        at_once = max(MOST_NUMBERS // (len(places) * len(model.schema.channels)), 1)
+        at_once = max(MIXTURE_NUMBERS // (len(places) * len(model.schema.channels)), 1)
         for done in range(0, count, at_once):
             for name, paths in _simulate(model, alone, min(at_once, count - done), rng, without_data).items():
                 result[name][done : done + at_once, places] = paths
@@ -126,7 +126,7 @@ def _from_starts(
     records = question.records
     panel = question.posterior.panel
     parts = []
-    for paths in np.array_split(np.arange(count), min(count, MOST_STARTS)):
+    for paths in np.array_split(np.arange(count), min(count, FIRST_READINGS)):
         values = panel.values.copy()
         columns = dict(records.columns)
         for place, first in zip(starts.channels, starts.drawn(len(records.names), rng).T):

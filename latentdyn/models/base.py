@@ -1,7 +1,7 @@
 """The interface of every kind of model: fit it, condition it on data, then ask for marginals, paths or states.
 
 All is on the model's scale and in model time. A kind of model is a `Model`, its `Posterior`, and a `Candidate` that
-fits it (see `select`). It is named in `KINDS`, so that a file of it opens.
+fits it (see `select`). It is named in `MODEL_KINDS`, so that a file of it opens.
 """
 
 import importlib
@@ -11,15 +11,15 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from latentdyn.cuts.cut import Kind
-from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.validation import Validation, gaps_of
 from latentdyn.data.panel import Panel, Query
 from latentdyn.data.records import Records
 from latentdyn.models.training import Spec
 from latentdyn.readings.mixture import GAUSSIAN_DEGREES, Mixture
 from latentdyn.schema.schema import Schema
 from latentdyn.solver_settings import Evaluations, Solver
+from latentdyn.splits.held_out import HeldOut
+from latentdyn.splits.split import Kind
+from latentdyn.splits.validation import Validation, gaps_of
 from latentdyn.storage import codec
 
 if TYPE_CHECKING:
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 Array = np.ndarray
 VectorField = Callable[[Array, Array, Array], Array]
 FAR = 3.0  # in widths of the training range; readings this far outside it get a warning
-KINDS = {  # where each is defined; a module is loaded only when it is needed
+MODEL_KINDS = {  # where each is defined; a module is loaded only when it is needed
     "structural": "structural.model.Structural",
     "law": "fields.discovered.model.Law",
     "mixed": "mixed.Mixed",
@@ -143,7 +143,7 @@ class Model:
         raise NotImplementedError
 
     def vector_field(self) -> VectorField:
-        """From times (points,), states (points, states) and the drive, to slopes; all in the user's units."""
+        """From times (points,), states (points, states) and the drive, to derivatives; all in the user's units."""
         return self.torch_field().on_arrays()
 
     def torch_field(self) -> "FittedField":
@@ -192,20 +192,20 @@ class Model:
 
     def held_out(self, validation: Validation) -> HeldOut:
         """What the model predicts of the held-out cells. A forecast knows all earlier readings of its series."""
-        cuts = validation.cuts
+        splits = validation.splits
         panel = validation.panel
-        ahead = np.concatenate([cut.points.kind[cut.point] == Kind.AHEAD for cut in cuts])
-        channel = np.concatenate([cut.channel for cut in cuts])
-        owner = np.repeat(np.arange(len(cuts)), [len(cut.point) for cut in cuts])
+        ahead = np.concatenate([split.points.kind[split.point] == Kind.AHEAD for split in splits])
+        channel = np.concatenate([split.channel for split in splits])
+        owner = np.repeat(np.arange(len(splits)), [len(split.point) for split in splits])
         predicted = np.empty((4, self.components, len(channel)))
         if ahead.any():
             predicted[..., ahead] = self._at_cells(*validation.forecasts(), channel[ahead])
-        for number, cut in enumerate(cuts):
+        for number, split in enumerate(splits):
             if (cells := (owner == number) & ~ahead).any():
-                predicted[..., cells] = self._at_cells(*gaps_of(cut, panel), channel[cells])
+                predicted[..., cells] = self._at_cells(*gaps_of(split, panel), channel[cells])
         kinds = self.schema.channels, self.degrees(), self.mixture
         return HeldOut.joined(
-            [HeldOut.of(panel, cut, *kinds, predicted[..., owner == k]) for k, cut in enumerate(cuts)]
+            [HeldOut.of(panel, split, *kinds, predicted[..., owner == k]) for k, split in enumerate(splits)]
         )
 
     def _at_cells(self, panel: Panel, query: Query, channel: Array) -> Array:
@@ -265,7 +265,7 @@ class Posterior:
 
 def restored(state: dict[str, Any], arrays: codec.Arrays, schema: Schema, spec: Spec) -> Model:
     """A saved model of any kind."""
-    module, _, name = KINDS[state[codec.KIND]].rpartition(".")
+    module, _, name = MODEL_KINDS[state[codec.KIND]].rpartition(".")
     return getattr(importlib.import_module(f"latentdyn.models.{module}"), name).restored(state, arrays, schema, spec)
 
 
@@ -275,7 +275,7 @@ def white_noise(query: Query, shape: tuple[int, ...], rng: np.random.Generator) 
     return rng.standard_normal(shape)[:, repeated]
 
 
-def balanced_noise(count: int, size: int, seed: int) -> Array:
+def antithetic_noise(count: int, size: int, seed: int) -> Array:
     """Fixed draws (count, size) in opposite pairs and with variance 1, so that few are enough."""
     side = max(size, count // 2)
     rotation = np.linalg.qr(np.random.default_rng(seed).standard_normal((side, side)))[0]

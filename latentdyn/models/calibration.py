@@ -9,19 +9,19 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from latentdyn.cuts.held_out import HeldOut
 from latentdyn.errors import warn
 from latentdyn.models.base import Model
 from latentdyn.models.training import Training
+from latentdyn.splits.held_out import HeldOut
 from latentdyn.training import distributed
 
 Array = np.ndarray
 Curve = list[list[float]]
-LOG_FACTORS = np.linspace(math.log(0.6), math.log(6), 13)
-TAIL = 0.05
-MOST_CELLS = 12_000
-ROWS_PER_KNOT = 60
-MOST_KNOTS = 5
+LOG_FACTORS = np.linspace(math.log(0.6), math.log(6), 13)  # by which an interval may be scaled
+INTERVAL_TAIL = 0.05  # the share of the readings that should lie beyond each end of an interval
+CALIBRATED_CELLS = 12_000  # the most that are read; more would hardly move a factor
+ROWS_PER_KNOT = 60  # held-out rows for which the factor gets one more knot over the leads
+MOST_LEAD_KNOTS = 5  # of the factor over the leads
 CALM = 0.75  # new data whose errors are under this share of what an earlier fit expects are unusually calm
 
 
@@ -97,13 +97,13 @@ def _higher(*curves: Curve) -> Curve:
 
 def _allowance(rows: int) -> float:
     """The log factor by which a Student-t is wider than a Gaussian, when its spread was checked on so few rows."""
-    return math.log(special.stdtrit(max(rows, 2), TAIL) / special.ndtri(TAIL))
+    return math.log(special.stdtrit(max(rows, 2), INTERVAL_TAIL) / special.ndtri(INTERVAL_TAIL))
 
 
 def curve(cells: HeldOut, trust: Trust = LEARNED) -> Curve:
     """The log factors by distance under which the cells are covered. Few rows say little, so they move it less."""
     cells = cells.where(np.array([channel.calibrated for channel in cells.channels])[cells.channel])
-    cells = cells.where(np.arange(0, len(cells.row), 1 + len(cells.row) // MOST_CELLS))
+    cells = cells.where(np.arange(0, len(cells.row), 1 + len(cells.row) // CALIBRATED_CELLS))
     rows = len(np.unique(cells.row))
     if rows < 3:
         return [[1.0, _allowance(rows)]]
@@ -112,13 +112,15 @@ def curve(cells: HeldOut, trust: Trust = LEARNED) -> Curve:
         for row, log_factor in zip(covered, LOG_FACTORS):
             below, at, _ = channel.tails(predicted.widened(math.exp(log_factor)), observed)
             at = np.maximum(at, 1e-9)  # A count covers a range of levels, and scores its share inside.
-            row[places] = ((np.minimum(below + at, 1 - TAIL) - np.maximum(below, TAIL)) / at).clip(0, 1)
+            row[places] = ((np.minimum(below + at, 1 - INTERVAL_TAIL) - np.maximum(below, INTERVAL_TAIL)) / at).clip(
+                0, 1
+            )
     knots = []
     for part in np.array_split(
-        np.argsort(cells.distance, kind="stable"), np.clip(rows // ROWS_PER_KNOT, 1, MOST_KNOTS)
+        np.argsort(cells.distance, kind="stable"), np.clip(rows // ROWS_PER_KNOT, 1, MOST_LEAD_KNOTS)
     ):
         coverage = np.maximum.accumulate(covered[:, part].mean(1)) + 0.004 * LOG_FACTORS  # This makes it rise strictly.
-        best = float(np.interp(1 - 2 * TAIL, coverage, LOG_FACTORS))
+        best = float(np.interp(1 - 2 * INTERVAL_TAIL, coverage, LOG_FACTORS))
         shrunk = best * trust.share(best, rows, float(np.abs(cells.row - cells.origin)[part].mean()))
         # A widening that the rows themselves ask for is part of the allowance for their being few.
         log_factor = max(shrunk, _allowance(rows)) if best > 0 else shrunk + _allowance(rows)
@@ -136,7 +138,7 @@ def calibrated(
     fitted = Calibration.fit(HeldOut.joined(parts) if parts else None, by_channel, trust)
     if start is None or start.schema.readings != training.schema.readings:
         return fitted
-    earlier = distributed.joined_lists([start.held_out(training.forward)] if training.forward.cuts else [])
+    earlier = distributed.joined_lists([start.held_out(training.forward)] if training.forward.splits else [])
     if not earlier or (calmness := HeldOut.joined(earlier).typical_score()) > CALM:
         return fitted
     warn(

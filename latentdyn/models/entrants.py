@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from typing import Any
 
-from latentdyn.cuts.sampling import holds_out_series
 from latentdyn.models.base import Model
 from latentdyn.models.fields.discovered import neural, setting
 from latentdyn.models.fields.discovered.linear import LinearSystem
@@ -13,9 +12,10 @@ from latentdyn.models.select import Candidate
 from latentdyn.models.structural.fit import StructuralFit
 from latentdyn.models.training import Training
 from latentdyn.models.weighing import AtOnce, Weighed
+from latentdyn.splits.sampling import holds_out_series
 from latentdyn.training import distributed
 
-FEW_ROWS = 1500  # On a shorter record without inputs, held-out rows are too few to show what networks add.
+ROWS_FOR_NETWORKS = 1500  # On a shorter record without inputs, held-out rows are too few to show what networks add.
 NETWORKS = "latent networks"
 
 
@@ -93,9 +93,9 @@ def _against_networks(training: Training) -> str | None:
     switching = any(channel.kind == "on_off" for channel in schema.channels)  # A linear filter only approximates it.
     if holds_out_series(training.panel) or schema.drive.scale or switching:
         return None
-    if max(distributed.gather(len(training.panel.time))) > FEW_ROWS:
+    if max(distributed.gather(len(training.panel.time))) > ROWS_FOR_NETWORKS:
         return None
-    return f"they need eight series, inputs or over {FEW_ROWS:,} rows; thorough=True tries them anyway"
+    return f"they need eight series, inputs or over {ROWS_FOR_NETWORKS:,} rows; thorough=True tries them anyway"
 
 
 def _bases(training: Training) -> list[str]:
@@ -111,10 +111,10 @@ def _bases(training: Training) -> list[str]:
 
 
 def _networks(training: Training, bases: list[str], start: Model | None = None) -> Iterator[Candidate]:
-    from latentdyn.models.neural.bases import Bare, OnBackground
+    from latentdyn.models.neural.bases import Bare, OnStructural
     from latentdyn.models.neural.fit import Networks
 
-    return (Networks(training, Bare() if basis == "bare" else OnBackground(), start) for basis in bases)
+    return (Networks(training, Bare() if basis == "bare" else OnStructural(), start) for basis in bases)
 
 
 def continued(training: Training, start: Model) -> Candidate:

@@ -12,10 +12,9 @@ from latentdyn.models.base import Model, VectorField
 
 Array = np.ndarray
 STARTS = 64  # of the search for equilibria
-# The next three are in widths of the states' usual range.
-FARTHEST = 5.0  # from its middle, of an equilibrium that counts as near the data
-SAME = 1e-3  # the distance under which two equilibria are one
-STEP = 1e-6  # of a finite difference
+FARTHEST_EQUILIBRIUM = 5.0  # in widths of the states' usual range, from its middle
+SAME_EQUILIBRIUM = 1e-3  # in those widths; two equilibria that lie nearer are one
+EQUILIBRIUM_DIFFERENCE = 1e-6  # in those widths; the step of the finite differences for the Jacobian
 NEUTRAL = 1e-5  # the real part of an eigenvalue, relative to the usual rate, under which it neither attracts nor repels
 STILL = 1e-8  # a rate, relative to the usual one, that counts as 0
 
@@ -68,7 +67,7 @@ class HeldField:
 
     def jacobian(self, state: Array) -> Array:
         """The derivatives (states, states) of the rates at a state."""
-        return derivatives(self.rates, state, STEP * self.width, self.model.state_bounds())
+        return derivatives(self.rates, state, EQUILIBRIUM_DIFFERENCE * self.width, self.model.state_bounds())
 
     def _in_widths(self, states: Array) -> Array:
         """The rates in widths per unit of time. Where they are undefined, they are huge."""
@@ -99,7 +98,7 @@ class HeldField:
             return self._in_widths(width * points)
 
         def jacobian(point: Array) -> Array:
-            return derivatives(rates, point, np.full(len(point), STEP), unbounded)
+            return derivatives(rates, point, np.full(len(point), EQUILIBRIUM_DIFFERENCE), unbounded)
 
         root = optimize.root(lambda point: rates(point[None])[0], state / width, jac=jacobian).x
         return np.where(np.abs(root) < 1e-9, 0.0, width * root).clip(*self.model.state_bounds())
@@ -109,11 +108,11 @@ class HeldField:
         """Those that a search from many starts finds, in order. Of a line or a plane of them, it finds some points."""
         middle = self.model.state_range().mean(0)
         cloud = self._cloud
-        offsets = np.vstack([cloud, 2.5 * cloud[1 : STARTS // 2], 2 * FARTHEST * cloud[1 : STARTS // 4]])
+        offsets = np.vstack([cloud, 2.5 * cloud[1 : STARTS // 2], 2 * FARTHEST_EQUILIBRIUM * cloud[1 : STARTS // 4]])
         found: list[Array] = []
         for start in (np.zeros(len(middle)), *(middle + self.width * offsets)) if self._pace else ():
             state = self._root_from(start)
-            is_new = all(np.abs((state - other) / self.width).max() > SAME for other in found)
+            is_new = all(np.abs((state - other) / self.width).max() > SAME_EQUILIBRIUM for other in found)
             if is_new and self.is_still(state).all():
                 found.append(state)
         found.sort(key=lambda state: tuple((state / self.width).round(6)))
@@ -128,7 +127,7 @@ class HeldField:
             attracts=bool(growth < -NEUTRAL),
             repels=bool(growth > NEUTRAL),
             is_isolated=bool(np.abs(eigenvalues).min() > NEUTRAL * self._pace),
-            is_near_data=bool(np.abs((state - middle) / self.width).max() < FARTHEST),
+            is_near_data=bool(np.abs((state - middle) / self.width).max() < FARTHEST_EQUILIBRIUM),
         )
 
     def stable_states(self) -> list[Array]:
@@ -143,7 +142,7 @@ class HeldField:
         """
         resting = np.array(self.stable_states() or _nearest([point for point in self.equilibria if not point.repels]))
         if len(resting):
-            agree = np.ptp(resting, axis=0) < SAME * self.width
+            agree = np.ptp(resting, axis=0) < SAME_EQUILIBRIUM * self.width
             return np.where(wanted, np.where(agree, resting[0], np.nan), known)
         with_zeros = np.where(wanted, 0.0, known)
         is_known = ~np.isnan(known)

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentdyn.cuts import rivals
 from latentdyn.models.base import Model
 from latentdyn.models.counted import Counted
 from latentdyn.models.course import fit as course
@@ -19,6 +18,7 @@ from latentdyn.models.select import Gain, Result, select
 from latentdyn.models.structural.fit import structural_of, trial_structural
 from latentdyn.models.training import Training
 from latentdyn.solver_settings import Evaluations
+from latentdyn.splits import rivals
 from latentdyn.storage.codec import UNSAVED
 from latentdyn.training import distributed
 
@@ -42,7 +42,7 @@ class Fitted:
     """
 
     model: Model
-    habits: Mapping[str, Any]
+    remembered_options: Mapping[str, Any]
     validation: Mapping[str, float]
     is_held_out: bool
     checked: float
@@ -68,7 +68,7 @@ def of_this_rank(training: Training, start: Model | None) -> Training:
     return training.of_this_rank()
 
 
-def fit(training: Training, habits: Mapping[str, Any], start: Model | None) -> Fitted:
+def fit(training: Training, remembered_options: Mapping[str, Any], start: Model | None) -> Fitted:
     """The best model of the training data, or a model to `start` from fitted further."""
     entered = candidates(training) if start is None else iter([continued(training, start)])
     if (checkpoint := training.checkpoint_file()) and (stored := checkpoint.stored()):
@@ -78,7 +78,7 @@ def fit(training: Training, habits: Mapping[str, Any], start: Model | None) -> F
     passed_over = remarks | (not_tried(training, settled) if start is None else {})
     if complete and tries_course(training):
         model, reason = course.with_course(training, result)
-        passed_over |= {course.NAME: reason} if reason else {}
+        passed_over |= {course.COURSE_NAME: reason} if reason else {}
     elif start is not None:
         model = course.with_earlier_course(model, start)
     if complete and training.schema.roles.events and training.spec.variant != "elbo":
@@ -90,7 +90,7 @@ def fit(training: Training, habits: Mapping[str, Any], start: Model | None) -> F
     has_likelihood = model.part(HasEstimates) is not None
     return Fitted(
         model=model,
-        habits=habits,
+        remembered_options=remembered_options,
         is_held_out=training.is_blind and not result.validation,
         over=over,
         passed_over=passed_over,

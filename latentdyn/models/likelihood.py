@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from latentdyn.data.panel import Observed
 from latentdyn.nn import densities
 from latentdyn.nn.densities import Parameters
-from latentdyn.nn.likelihoods import FIRST_LOG_DEGREES, degrees_of
+from latentdyn.nn.likelihoods import degrees_of
+from latentdyn.noise_limits import FIRST_LOG_DEGREES
 from latentdyn.readings import Channel
 from latentdyn.readings.mixture import GAUSSIAN_DEGREES
 
@@ -58,11 +59,11 @@ def information(family: str, observed: Observed[Tensor], predicted: Parameters) 
     return share / variance
 
 
-class Quadratic(NamedTuple):
-    """Per cell: minus the log density, its slope in the location, and its expected curvature."""
+class CellMisfits(NamedTuple):
+    """Per cell: minus the log density, its derivative in the location, and its expected curvature."""
 
     misfit: Tensor
-    slope: Tensor
+    derivative: Tensor
     curvature: Tensor
 
 
@@ -97,14 +98,14 @@ class ChannelLikelihood(nn.Module):
         """The log density (..., cells) of each reading. `location` and `scale` are (..., cells)."""
         return self._each(log_prob, observed, channel, location, scale)
 
-    def quadratic(self, observed: Observed[Tensor], channel: Tensor, location: Tensor, scale: Tensor) -> Quadratic:
+    def quadratic(self, observed: Observed[Tensor], channel: Tensor, location: Tensor, scale: Tensor) -> CellMisfits:
         """What a Gauss-Newton step in the `location` (cells,) needs."""
         with torch.enable_grad():
             location = location.detach().requires_grad_()
             misfit = -self(observed, channel, location, scale)
-            (slope,) = torch.autograd.grad(misfit.sum(), location)
+            (derivative,) = torch.autograd.grad(misfit.sum(), location)
         curvature = self._each(information, observed, channel, location, scale)
-        return Quadratic(misfit.detach(), slope, curvature.detach())
+        return CellMisfits(misfit.detach(), derivative, curvature.detach())
 
     def _each(
         self, method: Method, observed: Observed[Tensor], channel: Tensor, location: Tensor, scale: Tensor

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from latentdyn.cuts.held_out import HeldOut
 from latentdyn.data.panel import Panel, Query
 from latentdyn.data.records import Records
 from latentdyn.errors import DataError
@@ -20,6 +19,7 @@ from latentdyn.models.training import Spec, Training
 from latentdyn.readings.mixture import Mixture, scale_for_tails
 from latentdyn.schema.schema import Schema
 from latentdyn.solver_settings import Solver
+from latentdyn.splits.held_out import HeldOut
 from latentdyn.storage import codec
 from latentdyn.training import distributed
 
@@ -46,8 +46,8 @@ class Mixed(Model):
         if self.weights.shape != (len(self.members),) or not np.isclose(self.weights.sum(), 1):
             raise ValueError("its mixture has impossible sizes")
 
-    def condition(self, panel: Panel, solver: Solver | None = None) -> "Pooled":
-        return Pooled(self, panel, solver)
+    def condition(self, panel: Panel, solver: Solver | None = None) -> "MixedPosterior":
+        return MixedPosterior(self, panel, solver)
 
     def started(self, start: Mapping[str, Any], panel: Panel) -> Model:
         """The mixture of the first member and those others that can take the start."""
@@ -172,7 +172,7 @@ def joined_paths(parts: Sequence[Paths]) -> Paths:
     return Paths(Predicted(*(np.concatenate(field, 1) for field in fields)), levels)
 
 
-class Pooled(Posterior):
+class MixedPosterior(Posterior):
     """The members' posteriors side by side. A sampled path follows one member throughout."""
 
     model: Mixed

@@ -25,7 +25,8 @@ from latentdyn.training import distributed
 
 Array = np.ndarray
 LEAST_EFFECT = 0.3  # of the structural model's error; inputs may do so much without a fit noticing
-WIDEST_ON_LOG_SCALE = 1.0  # in spreads; the mean of a channel on a log scale explodes with its error
+# The most that novelty adds on a log scale, in standard deviations of the data. The mean explodes with its error.
+MOST_ADDED_ON_LOG_SCALE = 1.0
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Allowance:
                 variances[new] += distance[new, None] ** 2 * effect_squared
         if self.novelty and self.novelty.channels and self._state_distances.any():
             variances += np.outer(self._state_distances[latest], np.nan_to_num(self.novelty.channels.spread)) ** 2
-        widest = [WIDEST_ON_LOG_SCALE if channel.explosive else np.inf for channel in channels]
+        widest = [MOST_ADDED_ON_LOG_SCALE if channel.explosive else np.inf for channel in channels]
         return np.minimum(variances, np.square(widest)) * [channel.calibrated for channel in channels]
 
     @property

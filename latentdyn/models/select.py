@@ -14,19 +14,19 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from latentdyn.cuts.held_out import HeldOut
 from latentdyn.models import stacking
 from latentdyn.models.base import Model
 from latentdyn.models.mixed import can_mix, mixed, pooled_cells
 from latentdyn.models.training import Training
 from latentdyn.solver_settings import Evaluations
+from latentdyn.splits.held_out import HeldOut
 from latentdyn.training import distributed
 
 Array = np.ndarray
 logger = logging.getLogger("latentdyn")
 LEAST_GAIN = 0.02  # a share of the loss that is worth further training, or a second model, however unsure it is
 PARTNER_LOSS = 1.5  # times the winner's; a rival that loses more is not tried as its partner
-HISTORY = ["member", "step", "loss", "validation"]
+HISTORY_COLUMNS = ["member", "step", "loss", "validation"]
 
 
 class Gain(NamedTuple):
@@ -49,7 +49,7 @@ class Result:
     model: Model
     cells: HeldOut | None = None
     validation: Mapping[str, float] = field(default_factory=dict)
-    history: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=HISTORY))
+    history: pd.DataFrame = field(default_factory=lambda: pd.DataFrame(columns=HISTORY_COLUMNS))
     evaluations: Evaluations = field(default_factory=Evaluations)
     rivals: Mapping[str, Array | None] = field(default_factory=dict)
 
@@ -202,7 +202,7 @@ def _partner(winner: Candidate, entered: Sequence[Candidate]) -> _Partner | None
     """
     partners = []
     for rival in entered:
-        if (stacked := _stacked(winner, rival)) and stacked.weight >= stacking.LEAST_WEIGHT:
+        if (stacked := _stacked(winner, rival)) and stacked.weight >= stacking.LEAST_PARTNER_WEIGHT:
             wins_tie = entered.index(rival) < entered.index(winner)
             if wins_tie or min(stacked.in_loss, stacked.in_error) > LEAST_GAIN:
                 partners.append(_Partner(stacked.in_loss, rival, stacked.weight))

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
-from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.validation import Validation
 from latentdyn.models.mixed import pooled_cells
+from latentdyn.splits.held_out import HeldOut
+from latentdyn.splits.validation import Validation
 
 Array = np.ndarray
-FEW_ROWS = 3  # held-out rows, whose loss counts half
-WEIGHTS = np.linspace(0, 1, 5)  # that the second model may have, all as likely beforehand
-LEAST_WEIGHT = 0.15  # a second model with less is not worth its time in every answer
+HALF_TRUSTED_ROWS = 3  # held-out rows, whose loss counts half
+PARTNER_WEIGHTS = np.linspace(0, 1, 5)  # that the second model may have, all as likely beforehand
+LEAST_PARTNER_WEIGHT = 0.15  # a second model with less is not worth its time in every answer
 
 
 class Stacked(NamedTuple):
@@ -25,7 +25,7 @@ class Stacked(NamedTuple):
 
 def power_of_loss(validation: Validation) -> float:
     """The power of its held-out loss to which a model's weight is inversely proportional: 3 n - 2 for n forecasts."""
-    return (3 * validation.stretches - 2) * validation.rows / (validation.rows + FEW_ROWS)
+    return (3 * validation.stretches - 2) * validation.rows / (validation.rows + HALF_TRUSTED_ROWS)
 
 
 def stacked(validation: Validation, first: HeldOut, second: HeldOut, applies: Array | float = 1.0) -> Stacked:
@@ -43,7 +43,7 @@ def stacked(validation: Validation, first: HeldOut, second: HeldOut, applies: Ar
     def error(cells: HeldOut) -> float:
         return float(cells.where(cells.forecast).errors().sum()) + 1e-12
 
-    losses = np.array([loss(mixture(weight)) for weight in WEIGHTS])
-    weight = float(special.softmax(-power_of_loss(validation) * np.log(losses)) @ WEIGHTS)
+    losses = np.array([loss(mixture(weight)) for weight in PARTNER_WEIGHTS])
+    weight = float(special.softmax(-power_of_loss(validation) * np.log(losses)) @ PARTNER_WEIGHTS)
     cells = mixture(weight)
     return Stacked(weight, 1 - loss(cells) / losses[0], 1 - error(cells) / error(first))

@@ -17,7 +17,7 @@ Array = np.ndarray
 def named_states(model: Model, named: Mapping[Any, Any], option: str) -> Array:
     """The states (states,) that the user's `option` names, and NaN for the others. A channel stands for its state."""
     names = list(model.state_names)
-    (low, high) = model.state_bounds()
+    low, high = model.state_bounds()
     read = {
         model.schema.channels[channel].name: state for channel, state in model.part(HasStates).read_states().items()
     }

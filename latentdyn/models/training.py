@@ -9,9 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from latentdyn.cuts import forward, sampling
-from latentdyn.cuts.cut import Reach
-from latentdyn.cuts.validation import Validation
 from latentdyn.data import ragged
 from latentdyn.data.events import Watch
 from latentdyn.data.panel import Panel
@@ -23,14 +20,17 @@ from latentdyn.schema.columns import Columns
 from latentdyn.schema.schema import Schema
 from latentdyn.schema.starts import Starts
 from latentdyn.solver_settings import Solver
+from latentdyn.splits import forward, sampling
+from latentdyn.splits.split import Reach
+from latentdyn.splits.validation import Validation
 from latentdyn.training import distributed
 
 Array = np.ndarray
 Factory = Callable[[int, int], Any]
 FORWARD = -1  # the fold of the held-out rows
 MOST_SEEN = 0.8  # of the readings
-MOST_MEMBERS = 64
-MOST_LATENT = 1024
+MOST_MEMBERS = 64  # that a user may ask for
+MOST_LATENT = 1024  # the largest latent state that a user may ask for
 FEW_READINGS = 3000  # Little data is easily overfitted, so it gets more members.
 
 
@@ -117,7 +117,7 @@ class Training:
         if not (readings := int(np.isfinite(panel.values).sum())):
             raise DataError(f"{records.source} has no readings of {schema.roles.targets}")
         # Networks never learn from their held-out rows, so where they have no rival those are few.
-        share = forward.LEAST_SHARE if spec.insists_on_networks else forward.MOST_SHARE
+        share = forward.LEAST_HELD_OUT_SHARE if spec.insists_on_networks else forward.MOST_HELD_OUT_SHARE
         held_out = forward.held_out_rows(panel, schema.plan, spec.seed, share)
         training = cls(
             spec=spec,
@@ -143,9 +143,9 @@ class Training:
         sees_enough = self.trial_sees_enough
         linked = with_likeliest_links(self.schema, records, asked, trial_schema if sees_enough else None)
         training = training._under(linked)
-        if sees_enough and training.trial_distance < trial_scales.ALIKE:
+        if sees_enough and training.trial_distance < trial_scales.SAME_CENTRE:
             sharing = training._under(trial_scales.shared(training.schema, trial_schema))
-            return sharing if sharing.trial_distance < trial_scales.ALIKE else training
+            return sharing if sharing.trial_distance < trial_scales.SAME_CENTRE else training
         return training
 
     def _under(self, schema: Schema) -> "Training":
@@ -203,7 +203,7 @@ class Training:
 
     @cached_property
     def forward(self) -> Validation:
-        """The cuts on the `held_out` rows, by which all candidates are judged."""
+        """The splits on the `held_out` rows, by which all candidates are judged."""
         if self.trial is not self:
             return self.trial.forward
         return self._drawn(forward.ForwardSampler, FORWARD, forward.reach(self.schema.plan))
@@ -233,7 +233,7 @@ class Training:
         return self.checkpoint([panel.offsets, panel.time, *panel.readings, panel.drive.held, panel.static])
 
     def validation(self, fold: int) -> Validation:
-        """The cuts on the rows of a fold."""
+        """The splits on the rows of a fold."""
         return self.forward if fold == FORWARD else self._drawn(sampling.Sampler, fold, 1.0)
 
     def _drawn(self, kind: type[sampling.Sampler], fold: int, reach: float) -> Validation:

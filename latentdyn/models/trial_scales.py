@@ -18,9 +18,9 @@ from latentdyn.schema.columns import Columns, read_column, reading_of
 from latentdyn.schema.schema import Modelled, Schema, encoded_rows
 
 Array = np.ndarray
-ALIKE = 0.1  # in spreads; a record that has drifted further is forecast better about the centre of all its rows
-NEAR = 0.3  # in spreads; within this, the structural model and its corrections may still go on from their trials
-WILD = 5.0  # in spreads; a gross error counts as no more than this
+SAME_CENTRE = 0.1  # in spreads; a record that has drifted further is forecast better about the centre of all its rows
+NEAR_CENTRE = 0.3  # in spreads; within this, the structural model and its corrections may still go on from their trials
+CLIPPED_ERROR = 5.0  # in spreads; a gross error counts as no more than this
 
 
 def of_earlier_rows(
@@ -71,6 +71,6 @@ def shared(schema: Schema, trial: Schema) -> Schema:
 
 def distance(panel: Panel, other: Panel) -> float:
     """The root mean square difference of two encodings of the same rows, in the channel where it is largest."""
-    differences = panel.values.clip(-WILD, WILD) - other.values.clip(-WILD, WILD)
+    differences = panel.values.clip(-CLIPPED_ERROR, CLIPPED_ERROR) - other.values.clip(-CLIPPED_ERROR, CLIPPED_ERROR)
     counts = np.isfinite(differences).sum(0).clip(min=1)
     return float(np.sqrt(np.nansum(differences**2, 0) / counts).max())

@@ -11,17 +11,17 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from latentdyn.cuts.held_out import HeldOut
 from latentdyn.models.base import Model
 from latentdyn.models.mixed import mixed, pooled_cells
 from latentdyn.models.select import Candidate, Result
 from latentdyn.models.stacking import power_of_loss
 from latentdyn.models.training import Training
+from latentdyn.splits.held_out import HeldOut
 
 Array = np.ndarray
-EVIDENCE_SCALE = 6.0  # Real noise is seldom as a model has it, so each further nat counts less.
-EVIDENCE_POWER = 3.0
-LEAST_WEIGHT = 0.03  # a lighter member would hardly move a 90% interval, and is left out
+EVIDENCE_SCALE = 6.0  # in nats; real noise is seldom as a model has it, so beyond this each further nat counts less
+EVIDENCE_POWER = 3.0  # with which the weight falls beyond that
+LEAST_MEMBER_WEIGHT = 0.03  # a lighter member would hardly move a 90% interval, and is left out
 
 
 class AtOnce:
@@ -69,7 +69,7 @@ class AtOnce:
         """Make both fits, and judge the first."""
         validation = self.training.forward
         self.trial = self.fit_trial()
-        if self.trial is not None and validation.cuts:
+        if self.trial is not None and validation.splits:
             self.cells = self.trial.held_out(validation)
             self.losses = validation.losses(self.cells)
         self.model = self.fit_all()
@@ -150,5 +150,5 @@ def weights_of(options: Sequence[AtOnce]) -> Array:
     else:
         scores += by_evidence
     weights = special.softmax(scores)
-    weights[weights < LEAST_WEIGHT] = 0
+    weights[weights < LEAST_MEMBER_WEIGHT] = 0
     return weights / weights.sum()

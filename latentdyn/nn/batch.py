@@ -55,7 +55,7 @@ class PathPoints(NamedTuple):
 
 
 class Baseline(NamedTuple):
-    """The background's `mean` and `std` (cells,) of a reading, with `features` (cells, features) of its neighbours.
+    """The structural model's `mean` and `std` (cells,) of a reading, with its neighbours' `features` (cells, features).
 
     `offset` (cells,) is how far the nearest readings lie from the mean, in units of the `std`.
     """
@@ -71,7 +71,7 @@ class Cells(NamedTuple):
 
     Attributes:
         lead: (cells, 3) the distance to the nearest anchor: as a share of the lead, on a log scale, and saturating.
-        baseline: What the background says, if the model has one.
+        baseline: What the structural model says, if the model has one.
     """
 
     point: Tensor

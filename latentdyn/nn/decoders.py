@@ -14,10 +14,10 @@ from latentdyn.nn.activations import Tanh, tanh
 from latentdyn.nn.batch import Cells
 
 LEAD = 3  # columns of `Cells.lead`
-PER_COMPONENT = 3  # a location, a log scale, and a pull to the nearest readings or the log odds of the component
+PER_COMPONENT = 3  # a location, a log scale, and an attraction to the nearest readings or the log odds of the component
 USUAL_SCALE = 0.3  # of a bare model's noise before training
-FIRST_LOG_ODDS = -1.5  # a further component starts light and wide
-FIRST_WIDENING = 0.5
+FIRST_LOG_ODDS = -1.5  # A further component of a mixture starts light,
+FIRST_WIDENING = 0.5  # and wide.
 
 
 class MLPDecoder(nn.Module):
@@ -90,10 +90,10 @@ class ConstantNoiseReadout(nn.Module):
         return Main(decoded[..., 0], scale.expand(len(decoded), -1), decoded[..., PER_COMPONENT:])
 
 
-class BackgroundReadout(nn.Module):
-    """The decoder corrects the background process, in units of that process's standard deviation.
+class StructuralReadout(nn.Module):
+    """The decoder corrects the structural model, in units of that process's standard deviation.
 
-    So the result follows the readings wherever they drift, and it starts as the background alone.
+    So the result follows the readings wherever they drift, and it starts as the structural model alone.
 
     Args:
         narrowing: Per channel, the log of the factor by which its distribution is wider than its scale says.
@@ -116,11 +116,11 @@ class BackgroundReadout(nn.Module):
     def forward(self, decoded: Tensor, cells: Cells) -> Main:
         """From the decoder's outputs (draws, cells, outputs)."""
         if cells.baseline is None:
-            raise ValueError("the batch was assembled without the background")
+            raise ValueError("the batch was assembled without the structural model")
         mean, std, nearest, features = cells.baseline
         features = torch.cat([(mean[:, None] / 3).tanh(), 1 + 0.5 * std[:, None].log(), features, cells.lead], 1)
         hidden = nn.functional.silu(self.first(features) + self.channel.index_select(0, cells.channel))
         decoded = decoded + self.last(hidden + nn.functional.silu(self.second(hidden)))
-        offset, log_scale, pull = decoded[..., :PER_COMPONENT].unbind(-1)
+        offset, log_scale, attraction = decoded[..., :PER_COMPONENT].unbind(-1)
         scale = std * _bounded_exp(log_scale - self.narrowing.index_select(0, cells.channel), 4.0)
-        return Main(mean + std * (offset + pull * nearest), scale, decoded[..., PER_COMPONENT:])
+        return Main(mean + std * (offset + attraction * nearest), scale, decoded[..., PER_COMPONENT:])

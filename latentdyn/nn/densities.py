@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-LOG_RATE_RANGE = (-30, 20)  # about the usual log rate; beyond it a rate is zero or overflows
+from latentdyn.noise_limits import LOG_RATE_RANGE
 
 
 class Parameters(NamedTuple):

@@ -1,4 +1,4 @@
-"""Latent vector fields. A field is any module with `forward(time, state, drive) -> slope`."""
+"""Latent vector fields. A field is any module with `forward(time, state, drive) -> derivative`."""
 
 import itertools
 from typing import cast
@@ -53,7 +53,10 @@ class LinearCoreDynamics(nn.Module):
         return torch.cat([core, self.gain], 1)
 
     def forward(self, time: Tensor, state: Tensor, drive: Tensor | None = None) -> Tensor:
-        """The slope (..., size) at `state` (..., size) under `drive` (..., drive). It does not depend on the time."""
+        """The derivative (..., size) at `state` (..., size) under `drive` (..., drive).
+
+        It does not depend on the time.
+        """
         row = hidden = state if drive is None else torch.cat([state, drive], -1)
         *inner, last = self.layers
         for layer in inner:

@@ -78,7 +78,7 @@ class _Autonomous(nn.Module):
         self.network = nn.Sequential(nn.Linear(hidden, width), nn.Tanh(), nn.Linear(width, hidden))
 
     def forward(self, _time: Tensor, state: Tensor) -> Tensor:
-        """The slope (series, hidden) at a `state` of that shape."""
+        """The derivative (series, hidden) at a `state` of that shape."""
         return 0.3 * self.network(state)
 
 

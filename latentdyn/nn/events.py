@@ -13,7 +13,7 @@ class _Accumulating(nn.Module):
         self.log_intensity = log_intensity
 
     def forward(self, time: Tensor, state: Tensor) -> Tensor:
-        """The slope (series, size + 1) of a `state` whose last entry is the integral of λ."""
+        """The derivative (series, size + 1) of a `state` whose last entry is the integral of λ."""
         return torch.cat([self.field(time, state[:, :-1]), self.log_intensity(state[:, :-1]).exp()], 1)
 
 

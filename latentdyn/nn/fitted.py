@@ -12,7 +12,7 @@ from latentdyn.errors import DataError
 
 
 class FittedField(nn.Module):
-    """d state/dt in the user's units. Each kind of model supplies the `slopes`."""
+    """d state/dt in the user's units. Each kind of model supplies the `derivatives`."""
 
     usual_inputs: Tensor
 
@@ -21,12 +21,15 @@ class FittedField(nn.Module):
         self.size = size
         self.register_buffer("usual_inputs", torch.tensor(usual_inputs, dtype=torch.float64), persistent=False)
 
-    def slopes(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
-        """The slopes (points, states), from float64 times (points,), states and inputs (points, inputs)."""
+    def derivatives(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
+        """The derivatives (points, states), from float64 times (points,), states and inputs (points, inputs)."""
         raise NotImplementedError
 
     def forward(self, t: Tensor | float, state: Tensor, inputs: Any = None) -> Tensor:
-        """The slope (..., states) at a `state` of that shape. `inputs` (..., inputs) are by default their means."""
+        """The derivative (..., states) at a `state` of that shape.
+
+        `inputs` (..., inputs) are by default their means.
+        """
         drive = self.usual_inputs if inputs is None else torch.atleast_1d(torch.as_tensor(inputs))
         if state.shape[-1:] != (self.size,) or drive.shape[-1:] != self.usual_inputs.shape:
             raise DataError(
@@ -36,10 +39,10 @@ class FittedField(nn.Module):
         rows = state.reshape(-1, self.size).double()
         time = torch.as_tensor(t, dtype=rows.dtype, device=rows.device).expand(state.shape[:-1]).reshape(-1)
         drive = drive.to(rows).expand(*state.shape[:-1], drive.shape[-1]).reshape(len(rows), drive.shape[-1])
-        return self.slopes(time, rows, drive).reshape(state.shape).to(state.dtype)
+        return self.derivatives(time, rows, drive).reshape(state.shape).to(state.dtype)
 
-    def on_arrays(self, method: str = "slopes") -> Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]:
-        """A `method` like `slopes`, of a float64 copy on the CPU, as a function of NumPy arrays."""
+    def on_arrays(self, method: str = "derivatives") -> Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]:
+        """A `method` like `derivatives`, of a float64 copy on the CPU, as a function of NumPy arrays."""
         function = torch.no_grad()(getattr(copy.deepcopy(self).cpu().double(), method))
         return lambda *arrays: function(*map(torch.tensor, arrays)).numpy()
 
@@ -51,5 +54,5 @@ class LinearField(FittedField):
         super().__init__(len(generator), usual_inputs)
         self.generator = nn.Parameter(torch.tensor(generator))
 
-    def slopes(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
+    def derivatives(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
         return states @ self.generator.to(states).T

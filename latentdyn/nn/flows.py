@@ -31,7 +31,7 @@ class _Augmented(nn.Module):
         self.field = field
 
     def forward(self, time: Tensor, state: Tensor, context: Tensor, probe: Tensor) -> Tensor:
-        """The slope (batch, features + 2) at a `state` of that shape."""
+        """The derivative (batch, features + 2) at a `state` of that shape."""
         velocity, trace = self.field(time, state[:, :-2], context, probe)
         return torch.cat([velocity, trace[:, None], velocity.square().mean(1, keepdim=True)], 1)
 

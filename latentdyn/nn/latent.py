@@ -45,7 +45,7 @@ def noise_factor(log_noise: Tensor) -> Tensor:
     return (2 * (log_noise / 2).tanh()).exp()
 
 
-class Posterior(nn.Module):
+class StatePosterior(nn.Module):
     """q(z at a node | readings before it, readings after it), a diagonal Gaussian.
 
     With nothing after the node it is the forecaster, and with nothing before it the paper's encoder.
@@ -84,7 +84,7 @@ class LatentModel(nn.Module):
     """A state at each anchor, carried through time by `paths`, and read out at each cell."""
 
     def __init__(
-        self, posterior: Posterior, paths: nn.Module, decoder: nn.Module, readout: nn.Module, likelihood: nn.Module
+        self, posterior: StatePosterior, paths: nn.Module, decoder: nn.Module, readout: nn.Module, likelihood: nn.Module
     ) -> None:
         super().__init__()
         self.posterior = posterior
@@ -96,7 +96,7 @@ class LatentModel(nn.Module):
     def forward(self, batch: Batch, noise: Tensor, rng: np.random.Generator | None) -> Decoded:
         """Draw from the posterior. `noise` is standard normal, (draws, legs, size) or (draws, 1, size)."""
         legs = len(batch.legs.knots)
-        (mean, log_std, log_noise, revisited) = self.posterior(batch)
+        mean, log_std, log_noise, revisited = self.posterior(batch)
         nodes = mean + log_std.exp() * noise.expand(-1, legs, -1).index_select(1, batch.legs.owner)
         divergence = (0.5 * (mean[:legs].square() + (2 * log_std[:legs]).exp() - 1) - log_std[:legs]).sum(1)
         leg = batch.points.places.path

@@ -1,6 +1,5 @@
 """Distributions of a reading given the model's location and scale, one family per channel."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -8,9 +7,8 @@ from torch import Tensor, nn
 
 from latentdyn.nn import densities
 from latentdyn.nn.densities import Parameters
+from latentdyn.noise_limits import FIRST_LOG_DEGREES, LEAST_DEGREES, MOST_LOG_DEGREES
 
-LEAST_DEGREES = 2.1  # keeps the Student-t's variance finite
-FIRST_LOG_DEGREES = math.log(5.0)
 _FAMILIES: dict[str, Callable[[Tensor, Parameters, Tensor], Tensor]] = {
     "gaussian": lambda value, p, error: densities.gaussian(value - p.location, p.scale**2 + error**2),
     "student": lambda value, p, error: densities.student(value - p.location, p.scale**2 + error**2, p.degrees),
@@ -24,7 +22,7 @@ _FAMILIES: dict[str, Callable[[Tensor, Parameters, Tensor], Tensor]] = {
 
 def degrees_of(log_degrees: Tensor) -> Tensor:
     """A Student-t's degrees of freedom, from the unbounded parameter that is trained."""
-    return LEAST_DEGREES + log_degrees.clamp(max=5).exp()
+    return LEAST_DEGREES + log_degrees.clamp(max=MOST_LOG_DEGREES).exp()
 
 
 class Likelihood(nn.Module):

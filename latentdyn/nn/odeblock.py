@@ -45,7 +45,7 @@ class DenseField(nn.Module):
         self.network = nn.Sequential(nn.Linear(features + 1, width), nn.SiLU(), nn.Linear(width, features))
 
     def forward(self, time: Tensor, state: Tensor) -> Tensor:
-        """The slope (batch, features) at `time` (batch,) and `state` (batch, features)."""
+        """The derivative (batch, features) at `time` (batch,) and `state` (batch, features)."""
         return self.network(torch.cat([state, time[:, None].to(state.dtype)], 1))
 
 
@@ -66,7 +66,7 @@ class ConvField(nn.Module):
                 weight.div_(channels**0.5)
 
     def forward(self, time: Tensor, state: Tensor) -> Tensor:
-        """The slope (batch, channels, height, width) at `time` (batch,) and a `state` of that shape."""
+        """The derivative (batch, channels, height, width) at `time` (batch,) and a `state` of that shape."""
         channel = time[0].to(state.dtype).expand(1, 1, *state.shape[2:])
         for norm, convolution, clock in zip(self.norms, self.convolutions, self.clocks):
             state = convolution(norm(state).relu_()).add_(clock(channel))

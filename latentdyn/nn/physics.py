@@ -11,11 +11,11 @@ from latentdyn.nn.batch import Legs, PathPoints
 from latentdyn.nn.decoders import MLPDecoder
 from latentdyn.nn.paths import ODEPaths
 
-FARTHEST = 100.0  # typical sizes; equations are never asked about a wilder state, so they cannot overflow
-REMAINDER_COST = 1.0
+WILDEST_STATE = 100.0  # typical sizes; equations are never asked about a wilder state, so they cannot overflow
+REMAINDER_COST = 1.0  # the weight of the remainder's squared size in the loss
 
 
-class Units(NamedTuple):
+class Rescaling(NamedTuple):
     """The user's quantity is `centre + scale * ours`."""
 
     centre: Sequence[float]
@@ -26,7 +26,7 @@ class _Rescale(nn.Module):
     centre: Tensor
     scale: Tensor
 
-    def __init__(self, units: Units) -> None:
+    def __init__(self, units: Rescaling) -> None:
         super().__init__()
         for name, values in units._asdict().items():
             self.register_buffer(name, torch.tensor(list(values), dtype=torch.float64), persistent=False)
@@ -43,7 +43,7 @@ class PhysicsField(nn.Module):
     """
 
     def __init__(
-        self, equations: nn.Module, origin: float, unit: float, states: Units, drive: Units, remainder: bool
+        self, equations: nn.Module, origin: float, unit: float, states: Rescaling, drive: Rescaling, remainder: bool
     ) -> None:
         super().__init__()
         self.equations = copy.deepcopy(equations)
@@ -55,15 +55,15 @@ class PhysicsField(nn.Module):
         self.remainder = MLPDecoder(size + len(drive.scale), size, width=32) if remainder else None
 
     def forward(self, time: Tensor, state: Tensor, drive: Tensor) -> Tensor:
-        """The slope (batch, states) at `time` (batch,), `state` (batch, states) and `drive` (batch, features)."""
-        state = state.clamp(-FARTHEST, FARTHEST)
+        """The derivative (batch, states) at `time` (batch,), `state` (batch, states) and `drive` (batch, features)."""
+        state = state.clamp(-WILDEST_STATE, WILDEST_STATE)
         inputs = (self.drive(drive),) if drive.shape[1] else ()
-        slope = self.equations(self.origin + self.unit * time, self.states(state), *inputs)
-        if not isinstance(slope, Tensor) or slope.shape != state.shape:
-            got = tuple(slope.shape) if isinstance(slope, Tensor) else type(slope).__name__
+        derivative = self.equations(self.origin + self.unit * time, self.states(state), *inputs)
+        if not isinstance(derivative, Tensor) or derivative.shape != state.shape:
+            got = tuple(derivative.shape) if isinstance(derivative, Tensor) else type(derivative).__name__
             raise ValueError(f"for states of shape {tuple(state.shape)} it returned {got}")
-        slope = slope.to(state.dtype) * (self.unit / self.states.scale)
-        return slope if self.remainder is None else slope + self.remainder(torch.cat([state, drive], 1))
+        derivative = derivative.to(state.dtype) * (self.unit / self.states.scale)
+        return derivative if self.remainder is None else derivative + self.remainder(torch.cat([state, drive], 1))
 
 
 class PhysicsPaths(nn.Module):
@@ -118,12 +118,12 @@ class ObservedStates(nn.Module):
     counted: Tensor
 
     def __init__(
-        self, index: Sequence[int], counted: Sequence[bool], states: Units, channels: Units, probes: Units
+        self, index: Sequence[int], counted: Sequence[bool], states: Rescaling, channels: Rescaling, probes: Rescaling
     ) -> None:
         super().__init__()
         self.register_buffer("index", torch.tensor(index), persistent=False)
         self.register_buffer("counted", torch.tensor(counted), persistent=False)
-        self.states = _Rescale(Units(*([part[k] for k in index] for part in states)))
+        self.states = _Rescale(Rescaling(*([part[k] for k in index] for part in states)))
         self.channels = _Rescale(channels)
         self.probes = _Rescale(probes)
 

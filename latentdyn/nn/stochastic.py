@@ -11,7 +11,7 @@ from latentdyn.nn.decoders import MLPDecoder
 from latentdyn.nn.paths import closed, for_each_draw
 from latentdyn.solve import knots, sdeint
 
-DIFFUSION_FLOOR = 1e-3
+DIFFUSION_FLOOR = 1e-3  # keeps the path KL finite
 
 
 class _Steered(nn.Module):
@@ -26,11 +26,11 @@ class _Steered(nn.Module):
         self.control = MLPDecoder(2 * size + 1, size, width=32)
 
     def forward(self, time: Tensor, state: Tensor, drive: Tensor, goal: Tensor, left: Tensor, reach: Tensor) -> Tensor:
-        """The slope (paths, size + 1). `goal` and `reach` are (paths, size), and `left` is (paths, 1)."""
+        """The derivative (paths, size + 1). `goal` and `reach` are (paths, size), and `left` is (paths, 1)."""
         state = state[:, :-1]
         control = self.control(torch.cat([state, goal - state, left], 1))
-        slope = torch.addcmul(self.field(time, state, drive), reach, control)
-        return torch.cat([slope, 0.5 * control.square().sum(1, keepdim=True)], 1)
+        derivative = torch.addcmul(self.field(time, state, drive), reach, control)
+        return torch.cat([derivative, 0.5 * control.square().sum(1, keepdim=True)], 1)
 
 
 class SDEPaths(nn.Module):

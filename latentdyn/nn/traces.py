@@ -36,7 +36,7 @@ class PlanarField(nn.Module):
 class MLPField(nn.Module):
     """Two tanh layers whose gains and biases depend on t, with the exact trace in closed form.
 
-    With slopes s₁, s₂ of the two layers, tr(W₃ diag(s₂) W₂ diag(s₁) W₁) = s₂ᵀ (W₂ ∘ (W₁W₃)ᵀ) s₁:
+    With derivatives s₁, s₂ of the two layers, tr(W₃ diag(s₂) W₂ diag(s₁) W₁) = s₂ᵀ (W₂ ∘ (W₁W₃)ᵀ) s₁:
     one more matrix product, whatever the number of features. All points share one time.
     """
 
@@ -57,16 +57,16 @@ class MLPField(nn.Module):
         """
         angle = math.pi * time[:1].to(points.dtype)
         gains, biases = self.clock(torch.cat([angle.cos(), angle.sin(), (2 * angle).cos()])).view(2, 2, -1)
-        (gain_1, gain_2) = 1 + gains[..., None]
-        (bias_1, bias_2) = biases
+        gain_1, gain_2 = 1 + gains[..., None]
+        bias_1, bias_2 = biases
         first = gain_1 * self.first.weight
         second = gain_2 * self.second.weight
         inner = tanh(nn.functional.linear(torch.cat([points, context], 1), first, self.first.bias + bias_1))
         outer = tanh(nn.functional.linear(inner, second, self.second.bias + bias_2))
         coupling = second.T * (first[:, : points.shape[1]] @ self.last.weight)
         one = points.new_ones(())
-        slope_1, slope_2 = (torch.addcmul(one, units, units, value=-1) for units in (inner, outer))
-        return self.last(outer), torch.linalg.vecdot(slope_1 @ coupling, slope_2)
+        derivative_1, derivative_2 = (torch.addcmul(one, units, units, value=-1) for units in (inner, outer))
+        return self.last(outer), torch.linalg.vecdot(derivative_1 @ coupling, derivative_2)
 
 
 class AutogradTrace(nn.Module):

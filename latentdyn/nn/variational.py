@@ -17,7 +17,7 @@ LIKELIHOODS = ("gaussian", "poisson")
 FIRST_NOISE = 0.3  # of standardised readings; it is learned from there
 FIRST_LOG_STD = -2.0  # A posterior that starts as wide as the prior gives the field nothing to learn from.
 LEAST_STD = 1e-5  # of the posterior, so that it never underflows to 0
-LOG_RATE_RANGE = (-30.0, 30.0)  # within which a rate is positive and finite in float32
+FLOAT32_LOG_RATES = (-30.0, 30.0)  # within which a rate is positive and finite in float32
 
 
 class _Rows(NamedTuple):
@@ -197,7 +197,7 @@ class VariationalODE(nn.Module):
     def _readings(self, decoded: Tensor) -> distributions.Distribution:
         """Their distribution, given the decoder's outputs (batch, asked, channels, ...)."""
         if self.likelihood == "poisson":
-            return distributions.Poisson(decoded.clamp(*LOG_RATE_RANGE).exp())
+            return distributions.Poisson(decoded.clamp(*FLOAT32_LOG_RATES).exp())
         return distributions.Normal(decoded, self.log_noise.exp().view(-1, *[1] * (decoded.ndim - 3)))
 
 

@@ -23,8 +23,8 @@ from latentdyn.training.run import Run
 from latentdyn.training.schedules import Schedule
 
 FIELDS = {"mlp": MLPField, "planar": PlanarField}
-MOST_STAGES = 64
-MOST_VALUES = 50_000_000
+MOST_STAGES = 64  # that a user may ask for
+MOST_SAMPLED_VALUES = 50_000_000  # in one call, which bounds the memory
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -122,9 +122,9 @@ class CNF(OneToOneFeatureMixin, TransformerMixin, DensityMixin, ModuleEstimator)
         """`n` new rows. `context` is one row for all, or one each; `seed` defaults to the model's."""
         check_is_fitted(self)
         check_count("n", n)
-        if n * len(self._centre) > MOST_VALUES:
+        if n * len(self._centre) > MOST_SAMPLED_VALUES:
             raise DataError(
-                f"{n:,} samples would hold over {MOST_VALUES:,} values; draw them in parts, with other seeds"
+                f"{n:,} samples would hold over {MOST_SAMPLED_VALUES:,} values; draw them in parts, with other seeds"
             )
         noise = np.random.default_rng(self.seed if seed is None else seed).standard_normal((n, self.n_features_in_))
         return self.inverse_transform(noise, context=context)

@@ -11,7 +11,7 @@ from torch import Tensor
 from latentdyn.nn.flows import ContinuousFlow, standard_normal_log_density
 from latentdyn.solve import Solver
 
-BATCH = 256
+POINTS_PER_STEP = 256  # of training
 
 
 def _probe(points: Tensor, rng: np.random.Generator) -> Tensor:
@@ -33,7 +33,9 @@ class MaximumLikelihood:
     referee: Solver
 
     def loss(self, flow: ContinuousFlow, step: int, rng: np.random.Generator) -> Tensor:
-        rows = self.train[torch.as_tensor(rng.integers(len(self.train), size=BATCH), device=self.train.device)]
+        rows = self.train[
+            torch.as_tensor(rng.integers(len(self.train), size=POINTS_PER_STEP), device=self.train.device)
+        ]
         points = rows[:, : flow.features]
         context = rows[:, flow.features :]
         noise = points.new_tensor(rng.standard_normal(tuple(points.shape)))
@@ -66,7 +68,7 @@ class Divergence:
         return standard_normal_log_density(noise) - moved.log_determinant, target, moved.kinetic
 
     def loss(self, flow: Any, step: int, rng: np.random.Generator) -> Tensor:
-        log_flow, target, kinetic = self._terms(flow, BATCH, rng)
+        log_flow, target, kinetic = self._terms(flow, POINTS_PER_STEP, rng)
         return (log_flow - min(1.0, 0.1 + 3 * step / self.steps) * target + self.kinetic * kinetic).mean()
 
     def score(self, flow: Any) -> float:

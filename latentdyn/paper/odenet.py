@@ -21,8 +21,8 @@ from latentdyn.solve import Solver
 from latentdyn.training.run import Run
 from latentdyn.training.schedules import Schedule
 
-BATCH = 64
-WILDEST = 30.0  # in standard deviations; a training value beyond it is an entry error
+EXAMPLES_PER_STEP = 64  # of training
+WILDEST_TRAINING_VALUE = 30.0  # in standard deviations; a training value beyond it is an entry error
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -68,10 +68,12 @@ class ODENetClassifier(ClassifierMixin, ModuleEstimator):
         if not np.isin(y, self.classes_).all():
             raise DataError(f"y has labels outside the fitted {self.classes_.tolist()}; fit a new model")
         module = self._with_solver(self.module_ if self._continuing else self._fresh_module())
-        inputs = features.tensor_for(module, self._standardised(X).clip(-WILDEST, WILDEST))
+        inputs = features.tensor_for(
+            module, self._standardised(X).clip(-WILDEST_TRAINING_VALUE, WILDEST_TRAINING_VALUE)
+        )
         labels = torch.tensor(np.searchsorted(self.classes_, y), device=inputs.device)
         objective = _Classification(inputs, labels, self.jitter if X.ndim == 4 else 0.0, self.seed)
-        steps = self.steps or max(300 if X.ndim == 2 else 600, math.ceil(12 * len(X) / BATCH))
+        steps = self.steps or max(300 if X.ndim == 2 else 600, math.ceil(12 * len(X) / EXAMPLES_PER_STEP))
         schedule = Schedule(steps, rate=4e-3, weight_decay=0.05, warmup=0.15, checks=24)
         self._train(Run(module, objective, schedule, (self.seed,)), X, labels.cpu().numpy())
         return self
@@ -145,7 +147,7 @@ class _Classification:
     def _rows(self, step: int) -> np.ndarray:
         """Each pass visits every row once, by a stride that shares no factor with the number of rows."""
         count = len(self.labels)
-        size = min(BATCH, count)
+        size = min(EXAMPLES_PER_STEP, count)
         strides = np.random.default_rng([self.seed, step * size // count]).integers(1, 2**20, 64)
         stride = next((int(s) for s in strides if math.gcd(s, count) == 1), 1)
         return (step * size + np.arange(size)) * stride % count

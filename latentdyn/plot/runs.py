@@ -21,15 +21,15 @@ from latentdyn.api.runs import Runs
 from latentdyn.api.series import inquiry_of
 from latentdyn.errors import DataError
 from latentdyn.plot import labels
-from latentdyn.plot.series import MOST_CHANNELS, draw_band
+from latentdyn.plot.series import MOST_DRAWN_CHANNELS, draw_band
 
 Array = np.ndarray
-MOST_TOGETHER = 6  # runs that share their panels; and that are drawn by default, as many as on a plate
-MOST_RUNS = 96
-MOST_INPUTS = 4
+MOST_TOGETHER = 6  # runs that share their panels
+MOST_RUNS = 96  # that are drawn by default, as many as on a plate
+MOST_DRAWN_INPUTS = 4  # Each has a panel.
 MOST_VECTOR_POINTS = 5000  # of a panel; more are drawn as pixels, or a PDF would be slow to open
-CROWDED = 15  # readings per inch, from which they are drawn small, and from which under the fit
-DENSE = 100
+CROWDED = 15  # readings per inch, from which they are drawn small
+BURIED = 100  # readings per inch, from which they are drawn under the fit
 MARKERS = {0: "o", -1: "v", 1: "^"}  # by censoring
 INK = "0.15"  # of the readings of a run that has panels of its own
 
@@ -50,16 +50,16 @@ class Sizes(NamedTuple):
 
 LARGE = Sizes(6.0, 2.1, 0.7, 0.08, 9, 300)
 SMALL = Sizes(1.35, 0.85, 0.32, 0.3, 7, 80)
-BETWEEN_PANELS = 0.07  # in inches, like the margins
-BETWEEN_COLUMNS = 0.12
-POINTS_PER_INCH = 72  # the second is the width of a letter, in sizes of its font
-LETTER = 0.55
+BETWEEN_PANELS = 0.07  # in inches
+BETWEEN_COLUMNS = 0.12  # in inches
+POINTS_PER_INCH = 72  # of type
+LETTER = 0.55  # the width of a letter, in sizes of its font
 HANDLE = 0.6  # the inches that an entry of the legend takes beside its label
 ROUND_STEPS = [1, 2, 5, 10]  # between ticks
-LEFT = 0.85
+LEFT = 0.85  # This margin and the next two are in inches.
 RIGHT = 0.2
 BOTTOM = 0.6
-LINE = 0.22
+LINE = 0.22  # the height of a line of the legend, in inches
 
 
 class Row(NamedTuple):
@@ -86,7 +86,7 @@ def fit(
         title: Of the figure.
     """
     runs = Runs.of(inquiry_of(model, data), series, MOST_RUNS)
-    chosen = [channels] if isinstance(channels, str) else list(channels or runs.channels[:MOST_CHANNELS])
+    chosen = [channels] if isinstance(channels, str) else list(channels or runs.channels[:MOST_DRAWN_CHANNELS])
     if not chosen or set(chosen) - set(runs.channels):
         raise DataError(f"channels= must name some of the channels with readings, {runs.channels}; got {chosen}")
     return Picture(runs, chosen, title).drawn()
@@ -110,7 +110,7 @@ class Picture:
     def rows(self) -> list[Row]:
         """The panels of a stack, from the top."""
         of_channels = [Row(shows, name) for name in self.channels for shows in ("readings", "residuals")]
-        return of_channels + [Row("input", name) for name in self.runs.changing_inputs[:MOST_INPUTS]]
+        return of_channels + [Row("input", name) for name in self.runs.changing_inputs[:MOST_DRAWN_INPUTS]]
 
     @property
     def sizes(self) -> Sizes:
@@ -272,7 +272,7 @@ class Picture:
             band = band[band.run == run]
             time = self.along_axis(run, band.time)
             draw_band(panel, time, band.low.to_numpy(), band.high.to_numpy(), color=colour, alpha=0.2, linewidth=0)
-            would_be_hidden = len(own) > DENSE * self.sizes.width
+            would_be_hidden = len(own) > BURIED * self.sizes.width
             panel.plot(
                 time,
                 self._with_gaps(row.name, band.middle.to_numpy()),

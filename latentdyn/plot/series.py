@@ -16,8 +16,8 @@ from latentdyn.io.tidy import ONLY_SERIES
 from latentdyn.io.times.zones import ZONE
 from latentdyn.plot.labels import as_text, left_out, of_run, with_short_dates, with_unit
 
-MOST_CHANNELS = 8
-FEWEST_ROWS = 20
+MOST_DRAWN_CHANNELS = 8  # by default
+FEWEST_DRAWN_ROWS = 20  # of the history before a forecast
 SEVERAL = list | np.ndarray | pd.Index | xr.DataArray  # of series; a tuple names one series of a grid
 LEGEND_INCHES = 1.35  # the width of one entry
 
@@ -75,7 +75,7 @@ def forecast(
     """
     several = np.asarray(series).tolist() if isinstance(series, xr.DataArray) else series
     chosen = [_one_series(result, name) for name in (several if isinstance(several, SEVERAL) else [several])]
-    channels = list(channels or map(str, list(result.data_vars)[:MOST_CHANNELS]))
+    channels = list(channels or map(str, list(result.data_vars)[:MOST_DRAWN_CHANNELS]))
     if not chosen or set(channels) - set(result.data_vars):
         raise DataError(f"give at least one series, and channels among {list(result.data_vars)}")
     levels = threshold if isinstance(threshold, Mapping) else dict.fromkeys(channels, threshold)
@@ -141,7 +141,7 @@ def imputed(
 ) -> list[Axes]:
     """One series of what `impute` made of `data`, with the filled values marked. The rest is as in `forecast`."""
     (after, name), (before, _) = (_one_series(open_source(table).tidy.data, series) for table in (filled, data))
-    channels = list(channels or map(str, list(before.data_vars)[:MOST_CHANNELS]))
+    channels = list(channels or map(str, list(before.data_vars)[:MOST_DRAWN_CHANNELS]))
     panels = _panels(axes, len(channels))
     for panel, channel in zip(panels, channels):
         gaps = ~np.isin(after.time, before.time[before[channel].notnull()])
@@ -190,7 +190,7 @@ def _clock(summary: xr.DataArray) -> xr.DataArray:
 def _recent(readings: xr.Dataset, series: str, time: np.ndarray) -> xr.Dataset:
     so_far = (readings.series.values.astype(str) == series) & (readings.time.values <= time[-1])
     recent = so_far & (readings.time.values >= time[0] - 3 * (time[-1] - time[0]))
-    recent[np.flatnonzero(so_far)[-FEWEST_ROWS:]] = True
+    recent[np.flatnonzero(so_far)[-FEWEST_DRAWN_ROWS:]] = True
     return readings.isel(obs=recent)
 
 
@@ -219,7 +219,7 @@ def _draw_channel(
     if readings is not None and summary.name in readings:
         given = units.unit_of(readings[summary.name].attrs)
         shown = units.unit_of(summary.attrs)
-        factor, offset = units.conversion(given, shown) or units.SAME  # A result is in the units of its model.
+        factor, offset = units.conversion(given, shown) or units.NO_CONVERSION  # A result is in the units of its model.
         values = factor * readings[summary.name] + offset
         panel.plot(readings.time, values, ".", color=look.ink, markersize=3, label="" if look.name else "readings")
     panel.set_ylabel(with_unit(summary.name, summary.attrs))

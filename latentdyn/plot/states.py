@@ -20,15 +20,15 @@ from latentdyn.models.protocols import HasStates
 from latentdyn.plot import labels
 
 Array = np.ndarray
-MOST_PATHS = 30
-MOST_IN_LEGEND = 6
-MOST_PANELS = 6
-FEWEST_POINTS = 300  # of a path
-LAST_ROWS = 500
+MOST_DRAWN_PATHS = 30  # in one panel
+MOST_IN_LEGEND = 6  # names of series
+MOST_PANELS = 6  # for conditions that give different fields
+FEWEST_POINTS = 300  # at which a path is drawn, so that it looks smooth
+LAST_ROWS = 500  # of a long series, that its path covers
 ARROWS = 18  # along each side
-NEAR = 2.0  # in widths of the paths' range, from its middle
-BESIDE = 0.6
-MARKS = {  # by kind of fixed point, its marker and how that is filled
+ISOLATED_REACH = 2.0  # in widths of the paths' range, from its middle; an isolated equilibrium is drawn so far out
+LINE_REACH = 0.6  # the same for one of a line of equilibria
+EQUILIBRIUM_MARKERS = {  # by kind of fixed point, its marker and how that is filled
     "stable": ("o", "full"),
     "unstable": ("o", "none"),
     "saddle": ("o", "left"),
@@ -68,7 +68,7 @@ class Portrait:
     @classmethod
     def of(cls, model: Any, data: Any, series: Any) -> "Portrait":
         """Runs whose conditions differ, but give the same field along the paths, count as of one condition."""
-        runs = Runs.of(inquiry_of(model, data), series, MOST_PATHS)
+        runs = Runs.of(inquiry_of(model, data), series, MOST_DRAWN_PATHS)
         paths = runs.paths(FEWEST_POINTS, LAST_ROWS)
         served = runs.inquiry.model
         states = np.vstack([path.states for path in paths.values()])
@@ -127,7 +127,8 @@ class Portrait:
         return [
             point
             for point in condition.field.equilibria
-            if (np.abs(point.state[places] - middle) / width).max() < (NEAR if point.is_isolated else BESIDE)
+            if (np.abs(point.state[places] - middle) / width).max()
+            < (ISOLATED_REACH if point.is_isolated else LINE_REACH)
         ]
 
     def readings(self, places: Sequence[int]) -> dict[int, Array]:
@@ -147,7 +148,7 @@ def _probes(states: Array) -> Array:
 
 
 def kind_of(point: Equilibrium) -> str:
-    """A key of `MARKS`. Paths circle about a centre, and the linear terms say nothing of a neutral point."""
+    """A key of `EQUILIBRIUM_MARKERS`. Paths circle about a centre, and the linear terms say nothing of a neutral point."""
     if point.attracts:
         return "stable"
     if point.repels:
@@ -231,9 +232,9 @@ def _draw_plane(portrait: Portrait, plane: Plane, shown: Array, axes: Axes | Non
     margin = 0.08 * np.ptp(shown, axis=0) + 1e-12
     grid = np.reshape(np.meshgrid(*np.linspace(shown.min(0) - margin, shown.max(0) + margin, ARROWS).T), (2, -1))
     for panel, condition in zip(panels, portrait.conditions):
-        slopes = condition.field.rates(plane.centre + grid.T @ plane.axes) @ plane.axes.T
-        slopes /= np.linalg.norm(slopes / margin, axis=1, keepdims=True) + 1e-300
-        panel.quiver(*grid, *slopes.T, color="0.75", angles="xy", scale_units="xy", scale=1.6, width=0.003)
+        derivatives = condition.field.rates(plane.centre + grid.T @ plane.axes) @ plane.axes.T
+        derivatives /= np.linalg.norm(derivatives / margin, axis=1, keepdims=True) + 1e-300
+        panel.quiver(*grid, *derivatives.T, color="0.75", angles="xy", scale_units="xy", scale=1.6, width=0.003)
         _draw_paths(panel, portrait, condition.runs, plane)
         _name(panel, plane.names, [condition.label, *remarks])
     return panels
@@ -304,7 +305,7 @@ def _draw_rates(portrait: Portrait, panel: Axes) -> Axes:
 
 
 def _draw_fixed_points(panel: Axes, points: Sequence[Equilibrium], places: Sequence[Array]) -> None:
-    for kind, (marker, fill) in MARKS.items():
+    for kind, (marker, fill) in EQUILIBRIUM_MARKERS.items():
         if own := [place for point, place in zip(points, places) if kind_of(point) == kind]:
             style: dict[str, Any] = {"marker": marker, "fillstyle": fill, "linestyle": "none", "color": "black"}
             panel.plot(*np.transpose(own), label=kind, zorder=4, **style)
@@ -324,7 +325,7 @@ def _with_legends(panels: Sequence[Axes]) -> Axes:
 
 
 def remainder(model: Any, data: Any, *, axes: Any = None) -> np.ndarray:
-    """What the network adds to the slope of each state (a row) against each state (a column), at the readings.
+    """What the network adds to the derivative of each state (a row) against each state (a column), at the readings.
 
     Inputs and covariates are held at their means. `axes` is an array (states, states) to draw on.
     """

@@ -11,16 +11,16 @@ import numpy as np
 from scipy import special
 
 from latentdyn.data.panel import Encoded, Observed
-from latentdyn.readings.base import Asked, Channel, Choice, Column, Reading
+from latentdyn.readings.base import Asked, Channel, Column, Declared, Reading
 from latentdyn.readings.continuous import Continuous
 from latentdyn.readings.mixture import Mixture
 from latentdyn.units import unit_of
 
 Array = np.ndarray
-RADIAL_NODES = 48
+RADIAL_NODES = 48  # of the integral over the radius, in the density of a direction
 ANGULAR_UNIT = re.compile(r"(?i)(°|º|deg(rees?)?|rad(ians?)?)[ _.]?(t|true|n|north|e|east|m|mag|magnetic)?")
 ANGULAR_NAME = re.compile(r"(?i)dir(ection|n)?(?![a-z])|(?<![a-z])wd(?![a-z])|heading|azimuth|angle|longitude")
-FEWEST_LEVELS = 5  # of a direction; fewer are the settings of a switch
+FEWEST_DIRECTIONS = 5  # of a direction; fewer are the settings of a switch
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,7 +57,7 @@ class Angle(Reading):
         return bool(ANGULAR_NAME.search(column.name)) or (_crowd_at_zero(shares) and _crowd_at_zero(1 - shares))
 
     @classmethod
-    def fit(cls, column: Column, choice: Choice) -> "Angle":
+    def fit(cls, column: Column, choice: Declared) -> "Angle":
         turn = _turn(column)
         plain = Continuous(name=column.name, family=choice.family or "student")
         radians = column.values / turn * math.tau
@@ -153,7 +153,7 @@ def _crowd_at_zero(shares: Array) -> bool:
     """
     near = shares[shares <= 1 / 8]
     levels = np.unique(shares)
-    if not len(near) or len(levels) < FEWEST_LEVELS:
+    if not len(near) or len(levels) < FEWEST_DIRECTIONS:
         return False
     resolution = 1.01 * np.diff(levels).min()
     return bool(np.mean(near <= max(np.median(near) / 2, resolution)) >= 0.1)

@@ -51,7 +51,7 @@ class Column:
         return np.diff(self.values)[np.diff(self.series) == 0]
 
 
-class Choice(NamedTuple):
+class Declared(NamedTuple):
     """What the user settled about a column. Whatever is None is chosen from the data."""
 
     kind: str | None = None
@@ -123,7 +123,7 @@ class Reading:
         return False
 
     @classmethod
-    def fit(cls, column: Column, choice: Choice) -> "Reading":
+    def fit(cls, column: Column, choice: Declared) -> "Reading":
         """Take the scales from a sample of the column without gaps."""
         raise NotImplementedError
 
@@ -219,7 +219,7 @@ class Channel(Reading):
 
     @property
     def log_rate(self) -> tuple[float, float]:
-        """For counts, the log rate at location 0 and its slope. Other kinds have the slope 0."""
+        """For counts, the log rate at location 0 and its derivative. Other kinds have the derivative 0."""
         return 0.0, 0.0
 
     @property
@@ -281,7 +281,7 @@ class Channel(Reading):
         """As `Reading.log_densities`."""
         raise NotImplementedError
 
-    def log_slopes(self, observed: Observed[Array]) -> Array:
+    def log_derivatives(self, observed: Observed[Array]) -> Array:
         """What turns a log density on the model's scale into one (cells,) in the user's units."""
         return np.zeros(len(observed.value))
 

@@ -9,14 +9,14 @@ import numpy as np
 
 from latentdyn.data.panel import Encoded
 from latentdyn.errors import DataError
-from latentdyn.readings.base import Choice, Column, Contradiction
+from latentdyn.readings.base import Column, Contradiction, Declared
 from latentdyn.readings.continuous import Continuous, beyond_bounds, closed
 from latentdyn.readings.mixture import KINKED, Quadrature
 
 Array = np.ndarray
-FEWEST_AT_BOUND = 5
-LEAST_SHARE_AT_BOUND = 0.005
-FEWEST_LEVELS = 8  # with fewer, the ends of a scale are common without being bounds
+FEWEST_AT_BOUND = 5  # readings that make a pile at an extreme
+LEAST_SHARE_AT_BOUND = 0.005  # of all readings, likewise
+FEWEST_BOUNDED_LEVELS = 8  # with fewer, the ends of a scale are common without being bounds
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,7 +36,7 @@ class Bounded(Continuous):
         return _resting_places(column) != (None, None)
 
     @classmethod
-    def fit(cls, column: Column, choice: Choice) -> "Bounded":
+    def fit(cls, column: Column, choice: Declared) -> "Bounded":
         low, high = choice.bounds or _resting_places(column)
         if low is None and high is None:
             raise DataError(f"{column.name!r} rests on no bound in the data; give its bounds with bounds=")
@@ -85,7 +85,7 @@ def _resting_places(column: Column) -> tuple[float | None, float | None]:
     levels, counts = np.unique(exact, return_counts=True)
 
     def piled(levels: Array, counts: Array) -> float | None:
-        if len(levels) < (2 if len(levels) and levels[0] == 0 else FEWEST_LEVELS):
+        if len(levels) < (2 if len(levels) and levels[0] == 0 else FEWEST_BOUNDED_LEVELS):
             return None
         crowd = counts[1] if levels[0] == 0 else max(2 * counts[1:4].max(), LEAST_SHARE_AT_BOUND * len(exact))
         return float(levels[0]) if counts[0] >= max(FEWEST_AT_BOUND, crowd) else None

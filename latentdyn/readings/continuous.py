@@ -11,15 +11,15 @@ import pandas as pd
 
 from latentdyn.data.panel import Encoded, Observed
 from latentdyn.errors import DataError
-from latentdyn.readings.base import Channel, Choice, Column, Contradiction, Reading, Tails
+from latentdyn.readings.base import Channel, Column, Contradiction, Declared, Reading, Tails
 from latentdyn.readings.mixture import SMOOTH, Mixture, Quadrature
 
 Array = np.ndarray
 LINKS = ("identity", "log")
-STRAY_SHARE = 0.002  # of the readings, which may be entry errors
-WIDE = 4.0  # the ratio of high to low values below which a log is nearly straight
-FEWEST_SERIES = 4  # of a collection, and the factor by which its least series is unlike most
-FAR_SMALLER = 10.0
+ENTRY_ERROR_SHARE = 0.002  # of the readings, which may be entry errors
+WIDE_RATIO = 4.0  # the ratio of high to low values below which a log is nearly straight
+FEWEST_UNLIKE_SERIES = 4  # of a collection that gets a log scale for its unlike sizes
+FAR_SMALLER = 10.0  # the factor by which its smallest series is then unlike most
 LOG_HANDICAP = 0.02  # nats per reading by which a log must fit better than no link
 
 
@@ -60,7 +60,7 @@ class Continuous(Channel):
         return True
 
     @classmethod
-    def fit(cls, column: Column, choice: Choice) -> "Continuous":
+    def fit(cls, column: Column, choice: Declared) -> "Continuous":
         return cls(name=column.name, family=choice.family or cls.families[0]).fitted(column, choice.link)
 
     def fitted(self, column: Column, link: str | None) -> Self:
@@ -83,7 +83,7 @@ class Continuous(Channel):
         channel = self.standardised(column.values)
         error = 0.0
         if column.errors is not None and not np.isnan(column.errors).all():
-            error = float(np.nanmedian(column.errors * channel.slope(column.values)))
+            error = float(np.nanmedian(column.errors * channel.derivative(column.values)))
         censoring = channel.encode(column).censoring
         return dataclasses.replace(channel, error=error, censored=censoring is not None and bool(censoring.any()))
 
@@ -97,14 +97,14 @@ class Continuous(Channel):
             raise DataError(f"{self.name!r} has negative or only zero readings, so it cannot take link='log'")
         if link == "identity":
             return self
-        lowest, highest = np.quantile(values, [STRAY_SHARE, 0.999])
+        lowest, highest = np.quantile(values, [ENTRY_ERROR_SHARE, 0.999])
         relative = self._relative_log(column)
         tame = np.clip(values, lowest if relative and relative.mirrored else max(lowest, 0), highest)
 
         def misfit(channel: Continuous) -> float:
             changes = np.abs(dataclasses.replace(column, values=channel.scaled(tame)).changes())
             size = math.log(changes.mean() + 1e-300) if len(changes) else 0.0
-            return size - np.log(channel.slope(tame)).mean()
+            return size - np.log(channel.derivative(tame)).mean()
 
         logs = self._skewed_logs(column, insisted=link == "log")
         options = logs if link else [self, *logs]
@@ -114,9 +114,9 @@ class Continuous(Channel):
     def _skewed_logs(self, column: Column, insisted: bool) -> list[Self]:
         """Log links with shifts that suit the usual reading, if the readings are positive, skewed and far apart."""
         values = column.values
-        lowest, low, middle, high, highest = np.quantile(values, [STRAY_SHARE, 0.05, 0.5, 0.95, 0.999])
+        lowest, low, middle, high, highest = np.quantile(values, [ENTRY_ERROR_SHARE, 0.05, 0.5, 0.95, 0.999])
         skewed = high - middle > 1.5 * (middle - low)
-        wide = lowest >= 0 and high > WIDE * low
+        wide = lowest >= 0 and high > WIDE_RATIO * low
         if column.censoring is not None and (values[column.censoring < 0] <= 0).any():
             wide = False  # Readings below a limit of zero are negative.
         if not insisted and not (skewed and wide and len(values) >= 20):
@@ -128,15 +128,15 @@ class Continuous(Channel):
 
     def _relative_log(self, column: Column) -> Self | None:
         """The log link on which even the smallest series keeps its own size; None unless the sizes are unlike."""
-        if column.censoring is not None or len(np.unique(column.series)) < FEWEST_SERIES:
+        if column.censoring is not None or len(np.unique(column.series)) < FEWEST_UNLIKE_SERIES:
             return None
         by_series = pd.Series(np.abs(column.values)).groupby(column.series)
         sizes = by_series.median()[by_series.size() > 2]
-        if len(sizes := sizes[sizes > 0]) < FEWEST_SERIES:
+        if len(sizes := sizes[sizes > 0]) < FEWEST_UNLIKE_SERIES:
             return None
         signed = bool(really_negative(column).any())
-        (small, large) = sizes.quantile([0.05, 0.95])
-        if sizes.median() < FAR_SMALLER * sizes.min() and (signed or large < WIDE * small):
+        small, large = sizes.quantile([0.05, 0.95])
+        if sizes.median() < FAR_SMALLER * sizes.min() and (signed or large < WIDE_RATIO * small):
             return None
         shift = float(sizes.min()) / FAR_SMALLER
         top = 2 * float(np.quantile(np.abs(column.values), 0.999))
@@ -206,7 +206,7 @@ class Continuous(Channel):
         readings = side * (np.exp(inside) * (1 + linked - inside) - self.shift)
         return readings if self.signed else np.maximum(readings, 0)
 
-    def slope(self, readings: Array) -> Array:
+    def derivative(self, readings: Array) -> Array:
         """The derivative of `scaled`."""
         if self.link != "log":
             return 1 / (self.scale * np.ones_like(readings))
@@ -216,7 +216,7 @@ class Continuous(Channel):
         values = self.scaled(column.values)
         errors = None
         if column.errors is not None:
-            errors = np.nan_to_num(column.errors * self.slope(column.values), nan=self.error)
+            errors = np.nan_to_num(column.errors * self.derivative(column.values), nan=self.error)
         limits = None if column.censoring is None else values
         return Encoded(values, errors=errors, censoring=column.censoring, limits=limits)
 
@@ -245,11 +245,11 @@ class Continuous(Channel):
         high = observed.censoring > 0
         return Tails(below * ~low, below * low + above * high, above * ~high)
 
-    def log_slopes(self, observed: Observed[Array]) -> Array:
-        return np.log(self.slope(self.decode(observed.value))) * (observed.censoring == 0)
+    def log_derivatives(self, observed: Observed[Array]) -> Array:
+        return np.log(self.derivative(self.decode(observed.value))) * (observed.censoring == 0)
 
     def log_density(self, predicted: Mixture, observed: Observed[Array]) -> Array:
-        exact = self._of_reading(predicted, observed).log_density(observed.value) + self.log_slopes(observed)
+        exact = self._of_reading(predicted, observed).log_density(observed.value) + self.log_derivatives(observed)
         if not observed.censoring.any():
             return exact
         return np.where(observed.censoring, np.log(self.tails(predicted, observed).at + 1e-300), exact)
@@ -260,7 +260,7 @@ def really_negative(column: Column) -> Array:
     negative = column.values < 0
     share = np.bincount(column.series, negative)[column.series] / np.bincount(column.series)[column.series]
     last = np.append(np.diff(column.series) != 0, True)[: len(negative)]
-    return negative & ((share > STRAY_SHARE) | last)
+    return negative & ((share > ENTRY_ERROR_SHARE) | last)
 
 
 def closed(low: float | None, high: float | None) -> tuple[float, float]:

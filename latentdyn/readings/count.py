@@ -11,16 +11,18 @@ import scipy
 from scipy import special
 
 from latentdyn.data.panel import Encoded, Observed
+from latentdyn.noise_limits import LOG_RATE_RANGE
 from latentdyn.readings import shifted_log
-from latentdyn.readings.base import Asked, Channel, Choice, Column, Tails
+from latentdyn.readings.base import Asked, Channel, Column, Declared, Tails
 from latentdyn.readings.mixture import Mixture
 
 Array = np.ndarray
 MOST_POISSON_DISPERSION = 1.3  # a variance up to this many times a Poisson's is put down to chance
 SMALL_COUNT = 3  # below this mean, the shifted log is a biased guess of the log rate
-RARE = 0.2  # where a smaller share of the counts is above zero, the background takes some of those for spikes
-LEAST_SCALE = 0.05
-LOG_RATE_RANGE = (-30, 20)  # about the usual log rate; beyond it a rate is zero or overflows
+RARE_COUNTS = (
+    0.2  # where a smaller share of the counts is above zero, the structural model takes some of those for spikes
+)
+LEAST_SCALE = 0.05  # of the log rate, so that nearly constant counts are not magnified
 
 
 class Gamma(NamedTuple):
@@ -41,12 +43,14 @@ class Gamma(NamedTuple):
 class Count(Channel):
     """A Poisson whose log rate is the location. With the rate uncertain, it predicts a negative binomial.
 
-    The encoders and the background read log(count / exposure + `shift`). For small counts that is a biased log rate.
+    The encoders and the structural model read log(count / exposure + `shift`). For small counts that is a biased log
+    rate.
 
     Attributes:
         lift: Undoes that bias at the usual rate.
         clustering: The log of the mean rate over that of Poisson counts with the same shifted logs. With it the bias of
-            the background's estimates is undone at every rate. It is None for large counts, and for `RARE` ones.
+            the structural model's estimates is undone at every rate. It is None for large counts, and for `RARE_COUNTS`
+            ones.
     """
 
     kind: ClassVar[str] = "count"
@@ -58,7 +62,7 @@ class Count(Channel):
     clustering: float | None = None
 
     @classmethod
-    def fit(cls, column: Column, choice: Choice) -> "Count":
+    def fit(cls, column: Column, choice: Declared) -> "Count":
         exposure = _exposures(column)
         rates = column.values / exposure
         usual = float(np.median(exposure))
@@ -69,7 +73,7 @@ class Count(Channel):
             smooth = scipy.ndimage.uniform_filter1d(np.log(usual * (rates + shift)), 9)
             mean = usual * np.average(rates, weights=exposure)
             lift = math.log(mean / np.exp(smooth).mean())
-            if np.mean(column.values > 0) >= RARE:
+            if np.mean(column.values > 0) >= RARE_COUNTS:
                 clustering = math.log(mean / np.exp(shifted_log.log_expected(smooth)).mean())
         family = choice.family or ("poisson" if _dispersion(column) < MOST_POISSON_DISPERSION else "negative_binomial")
         channel = cls(name=column.name, family=family, shift=shift, lift=lift, clustering=clustering).standardised(
@@ -127,7 +131,7 @@ class Count(Channel):
         """SciPy's search is slow, so it is left only the cells where a skewed normal's guess proves wrong."""
         level, shape, chance = np.broadcast_arrays(levels, *self._gamma(predicted, observed).of_counts())
         z = special.ndtri(level)
-        (mean, sd) = self.moments(predicted, observed)
+        mean, sd = self.moments(predicted, observed)
         count = np.round(mean + sd * z + (2 / chance - 1) * (z**2 - 1) / 6).clip(min=0)
         below = np.where(count > 0, special.betainc(shape, np.maximum(count, 1), chance), 0)
         wrong = ~((below < level) & (level <= special.betainc(shape, count + 1, chance)))

@@ -8,7 +8,7 @@ import numpy as np
 
 from latentdyn.data.events import BINS_PER_SPAN
 from latentdyn.data.panel import Observed
-from latentdyn.readings.base import Asked, Choice, Column
+from latentdyn.readings.base import Asked, Column, Declared
 from latentdyn.readings.count import Count
 
 
@@ -16,7 +16,7 @@ from latentdyn.readings.count import Count
 class Events(Count):
     """An intensity, whose log is the location.
 
-    The encoders and the background read events as counts in bins, whose exposure is the share of a whole bin.
+    The encoders and the structural model read events as counts in bins, whose exposure is the share of a whole bin.
     Training scores the exact times. `bins_per_span` turns a rate per bin into one per day or per unit of time.
     """
 
@@ -25,7 +25,7 @@ class Events(Count):
     bins_per_span: float = 1.0
 
     @classmethod
-    def fit(cls, column: Column, choice: Choice) -> "Count":
+    def fit(cls, column: Column, choice: Declared) -> "Count":
         fields = dataclasses.asdict(super().fit(column, choice._replace(family="events")))
         return cls(**fields | {"bins_per_span": column.attributes[BINS_PER_SPAN]})
 

@@ -14,10 +14,10 @@ from latentdyn.compilation import compiled
 
 Array = np.ndarray
 GAUSSIAN_DEGREES = 1e6  # a Student-t with this many degrees of freedom is a Gaussian
-TAIL = 1e-3  # moments take what lies beyond this share at each end to lie at it, or heavy tails would dominate
-TABLE_POINTS = 8193
-BISECTIONS = 18
-MOST_BISECTIONS = 150
+TRIMMED_TAIL = 1e-3  # moments take what lies beyond this share at each end to lie at it, or heavy tails would dominate
+TABLE_POINTS = 8193  # at which a distribution function is tabulated
+BISECTIONS = 18  # halvings of the first bracket, that a quantile needs at least
+MOST_BISECTIONS = 150  # for a quantile that lies far inside its bracket
 PRECISION = 0.01  # of a quantile at the least, in scales of the narrowest component
 
 
@@ -106,7 +106,7 @@ class Mixture:
 
     def moments(self, decode: Callable[[Array], Array], rule: Quadrature = SMOOTH) -> tuple[Array, Array]:
         """The mean and the standard deviation of `decode` of the value."""
-        nodes = special.stdtrit(self.degrees, special.ndtr(rule.scores).clip(TAIL, 1 - TAIL))
+        nodes = special.stdtrit(self.degrees, special.ndtr(rule.scores).clip(TRIMMED_TAIL, 1 - TRIMMED_TAIL))
         middle = decode((self.weight * self.location).sum(0))
         scale = np.sqrt(self.variance)
         first, second = np.zeros((2, *middle.shape))

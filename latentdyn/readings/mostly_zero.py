@@ -10,15 +10,15 @@ from scipy import special
 
 from latentdyn.data.panel import Encoded
 from latentdyn.errors import DataError
-from latentdyn.readings.base import Choice, Column, Contradiction, centre_and_scale
+from latentdyn.readings.base import Column, Contradiction, Declared, centre_and_scale
 from latentdyn.readings.continuous import Continuous, beyond_bounds, closed, really_negative
 from latentdyn.readings.mixture import KINKED, Quadrature
 
 Array = np.ndarray
-LEAST_ZERO_SHARE = 0.3
-FEWEST_AMOUNTS = 5
-KNOTS = 12
-FARTHEST = 1.0  # in scores beyond the last knot; a lone larger amount counts as "at least that much"
+LEAST_ZERO_SHARE = 0.3  # of the readings, from which this kind is recognised
+FEWEST_AMOUNTS = 5  # that are above zero
+KNOTS = 12  # of the map from amounts to normal scores
+BEYOND_LAST_KNOT = 1.0  # in scores beyond the last knot; a lone larger amount counts as "at least that much"
 ZERO_MARGIN = 0.5  # the networks see a zero this far below the threshold, to tell it from a trace
 
 
@@ -51,7 +51,7 @@ class MostlyZero(Continuous):
         return bool(varied and np.quantile(values, 0.002) == 0 and (values == 0).mean() >= LEAST_ZERO_SHARE)
 
     @classmethod
-    def fit(cls, column: Column, choice: Choice) -> "MostlyZero":
+    def fit(cls, column: Column, choice: Declared) -> "MostlyZero":
         low, high = choice.bounds or (None, None)
         if closed(low, high)[0] > 0 or closed(low, high)[1] <= 0:
             raise DataError(f"{column.name!r} is 'mostly_zero', so its bounds must allow zero and some amount above it")
@@ -107,12 +107,12 @@ class MostlyZero(Continuous):
         negative = np.minimum(values - self.scores[0], 0) / self._last_slope() if self.signed else 0
         return np.minimum(np.interp(values, self.scores, self.amounts) + beyond + negative, closed(0, self.high)[1])
 
-    def slope(self, readings: Array) -> Array:
+    def derivative(self, readings: Array) -> Array:
         slopes = np.append(np.diff(self.scores) / np.diff(self.amounts), self._last_slope())
         return slopes[np.searchsorted(self.amounts, readings, "right") - 1]
 
     def _largest_usual(self) -> float:
-        return self.amounts[-1] + FARTHEST / self._last_slope()
+        return self.amounts[-1] + BEYOND_LAST_KNOT / self._last_slope()
 
     def encode(self, column: Column) -> Encoded:
         """An unusual amount may be an entry error, so it counts in full only once the next reading repeats it."""

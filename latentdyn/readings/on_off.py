@@ -9,7 +9,7 @@ from scipy import special
 
 from latentdyn.data.panel import Encoded, Observed
 from latentdyn.errors import DataError
-from latentdyn.readings.base import Asked, Choice, Column, Contradiction
+from latentdyn.readings.base import Asked, Column, Contradiction, Declared
 from latentdyn.readings.continuous import Continuous, closed
 from latentdyn.readings.mixture import Mixture
 
@@ -31,7 +31,7 @@ class OnOff(Continuous):
         return np.unique(column.values).tolist() == [0, 1]
 
     @classmethod
-    def fit(cls, column: Column, choice: Choice) -> "OnOff":
+    def fit(cls, column: Column, choice: Declared) -> "OnOff":
         low, high = closed(*choice.bounds or (None, None))
         if low > 0 or high < 1:
             raise DataError(f"{column.name!r} is 'on_off', so its bounds must allow both 0 and 1")

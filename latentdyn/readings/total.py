@@ -10,12 +10,12 @@ import pandas as pd
 
 from latentdyn.data import ragged
 from latentdyn.data.panel import Encoded
-from latentdyn.readings.base import Asked, Choice, Column, Contradiction
+from latentdyn.readings.base import Asked, Column, Contradiction, Declared
 from latentdyn.readings.continuous import Continuous, beyond_bounds, closed
 from latentdyn.readings.mixture import KINKED, Mixture
 
 Array = np.ndarray
-FEWEST_RISES = 30
+FEWEST_RISES = 30  # Fewer in a row could be chance.
 MOST_RESET_SHARE = 0.005  # a total that resets more often, as at each midnight, is a cycle to be forecast
 
 
@@ -51,9 +51,9 @@ class Total(Continuous):
         return bool(steady and column.values.min() >= 0 and (changes > 0).sum() >= FEWEST_RISES)
 
     @classmethod
-    def fit(cls, column: Column, choice: Choice) -> "Total":
+    def fit(cls, column: Column, choice: Declared) -> "Total":
         """A record that was only guessed to be a total may be a growth that compounds, and so may get a log scale."""
-        (low, high) = choice.bounds or (None, None)
+        low, high = choice.bounds or (None, None)
         column = _sound(column)
         channel = cls(name=column.name, family=choice.family or cls.families[0], low=low, high=high)
         link = None if choice.kind is None else "identity"

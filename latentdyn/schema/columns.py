@@ -13,12 +13,12 @@ from latentdyn.data.roles import Roles
 from latentdyn.errors import DataError, warn
 from latentdyn.io.limits import limits_of
 from latentdyn.io.table import Names
-from latentdyn.readings import KINDS, Choice, Column, Reading, fit_reading
+from latentdyn.readings import READING_KINDS, Column, Declared, Reading, fit_reading
 from latentdyn.readings.continuous import LINKS, Continuous
 from latentdyn.readings.count import Count
 
-SAMPLE = 200_000  # scales are judged on about this many readings, taken in runs of this many
-SAMPLE_RUN = 500
+SAMPLE = 200_000  # readings, about, on which scales are judged
+SAMPLE_RUN = 500  # They are taken in runs of so many, which show how they change.
 ERROR_BARS = "error_bars"  # the likelihood whose noise is only the stated errors
 
 Bounds = Mapping[str, tuple[float | None, float | None]]
@@ -133,7 +133,7 @@ def _for(setting: Any, name: str) -> Any:
     return setting.get(name) if isinstance(setting, Mapping) else setting
 
 
-def _choice(roles: Roles, asked: Columns, name: str) -> Choice:
+def _choice(roles: Roles, asked: Columns, name: str) -> Declared:
     bounds = _for(asked.bounds, name)
     family = _for(asked.likelihood, name)
     by_role = {"count": roles.counts, "angle": roles.angles, "events": roles.events}
@@ -142,8 +142,8 @@ def _choice(roles: Roles, asked: Columns, name: str) -> Choice:
         bounds = tuple(None if end is None else float(end) for end in bounds)
     if isinstance(asked.link, Mapping) and name in asked.link and kind not in (None, "continuous", "bounded"):
         warn(f"link= has no effect on {name!r}, whose kind {kind!r} has a scale of its own")
-    return Choice(
-        kind, family if family in KINDS[kind or "continuous"].families else None, _for(asked.link, name), bounds
+    return Declared(
+        kind, family if family in READING_KINDS[kind or "continuous"].families else None, _for(asked.link, name), bounds
     )
 
 
@@ -151,7 +151,7 @@ def _check_choices(roles: Roles, asked: Columns) -> None:
     allowed = {
         "likelihood": Continuous.families + Count.families,
         "link": LINKS,
-        "kinds": tuple(kind for kind in KINDS if kind != "events"),
+        "kinds": tuple(kind for kind in READING_KINDS if kind != "events"),
     }
     for option in (*allowed, "bounds", "below", "above"):
         setting = getattr(asked, option)

@@ -80,8 +80,8 @@ def _converted(records: Records, plan: Mapping[str, tuple[str, str]], changes: C
     for name, (given, wanted) in plan.items():
         if name not in columns:
             continue
-        factor, offset = units.conversion(given, wanted) or units.SAME
-        if (factor, offset) != units.SAME:
+        factor, offset = units.conversion(given, wanted) or units.NO_CONVERSION
+        if (factor, offset) != units.NO_CONVERSION:
             columns[name] = factor * records.numbers(name) + (0 if name in changes else offset)
         attributes[name] = attributes[name] | {"units": wanted}
     return dataclasses.replace(records, columns=columns, attributes=attributes)

@@ -8,7 +8,7 @@ from latentdyn.data.records import Records
 from latentdyn.errors import DataError, warn
 from latentdyn.readings.base import centre_and_scale
 
-MOST_CATEGORIES = 200
+MOST_CATEGORIES = 200  # A column with more is an id, and would overfit.
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from latentdyn.readings import Column
 Array = np.ndarray
 LATEST = 5  # readings, whose median says where a series stands now
 ALARM = 3.0  # the surprise of a run that is twice as long as any usual one
-FEWEST_REPEATS = 3
+FEWEST_REPEATS = 3  # of one value in a row, that any sensor may have without being stuck
 USUAL_RUN = 0.995  # the quantile of the runs of equal readings that counts as the longest usual one
 
 

@@ -13,7 +13,7 @@ from latentdyn.data.clock import Clock
 from latentdyn.data.drive import Drive, DriveScale, SortedTimes
 from latentdyn.data.network import Network
 from latentdyn.data.panel import Encoded, Panel
-from latentdyn.data.plan import MOST_ROWS, Plan
+from latentdyn.data.plan import MOST_WINDOW_ROWS, Plan
 from latentdyn.data.records import Records
 from latentdyn.data.roles import Roles
 from latentdyn.errors import DataError, warn
@@ -104,7 +104,7 @@ class Schema:
         return cls(clock, roles, readings, plan, drive, covariates, attributes, familiar, width, network, starts, units)
 
     def __post_init__(self) -> None:
-        if not 0 < self.plan.window <= 32 * MOST_ROWS:
+        if not 0 < self.plan.window <= 32 * MOST_WINDOW_ROWS:
             raise ValueError("it states impossible sizes")
 
     @cached_property

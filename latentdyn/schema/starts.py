@@ -9,7 +9,7 @@ import pandas as pd
 from latentdyn.data import ragged
 
 FEWEST_STARTS = 3  # series; fewer say too little of how one begins
-ALIKE = 0.5  # of the spread of all readings; starts that spread more are like any other reading
+ALIKE_STARTS = 0.5  # of the spread of all readings; starts that spread more are like any other reading
 
 
 def spread_of_next(rows: pd.DataFrame) -> pd.Series:
@@ -31,7 +31,7 @@ class Starts:
         table = pd.DataFrame(values)
         first = table.groupby(ragged.owners(offsets)).first()
         spread = spread_of_next(first)
-        alike = (first.count() >= FEWEST_STARTS) & (spread < ALIKE * table.std())
+        alike = (first.count() >= FEWEST_STARTS) & (spread < ALIKE_STARTS * table.std())
         if not alike.any():
             return None
         return cls(np.flatnonzero(alike).tolist(), first.mean()[alike].tolist(), spread[alike].tolist())

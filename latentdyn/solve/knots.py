@@ -8,7 +8,7 @@ from torch import Tensor
 
 from latentdyn.solve.solver import Evaluations, Field, Integrator, Solver
 
-MAX_STEPS = 100_000
+MAX_STEPS = 100_000  # of one solve with fixed steps
 ONE_RK4_STEP = Solver("rk4", step=math.inf, max_steps=MAX_STEPS)
 
 
@@ -41,7 +41,7 @@ def along(
 
 
 def hermite(left: Tensor, right: Tensor, left_rise: Tensor, right_rise: Tensor, fraction: Tensor) -> Tensor:
-    """The cubic through two values with given slopes times the step. Its error is of fourth order."""
+    """The cubic through two values with given derivatives times the step. Its error is of fourth order."""
     chord = right - left
     bend = torch.lerp(left_rise - chord, chord - right_rise, fraction)
     return left + fraction * (chord + (1 - fraction) * bend)

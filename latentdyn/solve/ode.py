@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from latentdyn.solve.knots import hermite
-from latentdyn.solve.solver import DENSE, Evaluations, Field, Integrator, Solver, check_budget, check_finite
+from latentdyn.solve.solver import DENSE_OUTPUT, Evaluations, Field, Integrator, Solver, check_budget, check_finite
 
 FEW_TIMES = 3  # per series; up to so many, stopping at each costs less than finding the steps first
 SAMPLES = 5  # per step, which is what fixes the quartic by which dopri5 interpolates
@@ -53,7 +53,7 @@ def odeint(
     shared = not offsets.requires_grad and bool((offsets == offsets[:1]).all())
     if shared:
         one_way = _shared_times
-    elif solver.method in DENSE and times.shape[1] > FEW_TIMES and not offsets.requires_grad:
+    elif solver.method in DENSE_OUTPUT and times.shape[1] > FEW_TIMES and not offsets.requires_grad:
         one_way = _between_steps
     elif solver.adaptive:
         one_way = _reading_to_reading
@@ -120,7 +120,7 @@ def _shared_times(
         return state[:, None]
     fractions = torch.cat([reach.new_zeros(1), reach[0]]).double() / longest.double()
     at, index = torch.unique(fractions, return_inverse=True)
-    if integrator.solver.adaptive and integrator.solver.method not in DENSE:  # These stop at every time.
+    if integrator.solver.adaptive and integrator.solver.method not in DENSE_OUTPUT:  # These stop at every time.
         integrator.solver = dataclasses.replace(integrator.solver, max_steps=integrator.solver.max_steps + len(at))
     path = integrator.advance(state, start, (sign * longest).expand_as(start), context, at)
     return path.transpose(0, 1)[:, index[1:]]
@@ -179,10 +179,10 @@ def _on_knots(
     steps = max(1, math.ceil(longest / step - 1e-6))
     at = torch.linspace(0, 1, steps + 1, dtype=torch.float64, device=state.device)
     states = integrator.advance(state, start, torch.full_like(start, sign * step * steps), context, at)
-    slopes = [integrator.field(start + sign * step * k, y, *context) for k, y in enumerate(states)]
-    integrator.evaluations.forward += len(slopes)
+    derivatives = [integrator.field(start + sign * step * k, y, *context) for k, y in enumerate(states)]
+    integrator.evaluations.forward += len(derivatives)
     states = states.transpose(0, 1)
-    rises = (torch.stack(slopes, 1) * (sign * step)).to(state.dtype)
+    rises = (torch.stack(derivatives, 1) * (sign * step)).to(state.dtype)
     index = (reach.detach() / step).long().clamp(max=steps - 1)
     fraction = _like((reach / step - index).to(state.dtype), states)
     left, right, left_rise, right_rise = (_pick(part, index + end) for part in (states, rises) for end in (0, 1))

@@ -88,10 +88,10 @@ class _StepByStep(nn.Module):
         time = self.knots[:, step] + fraction * span
         if self.reversed:
             held = (tensor[:, step] for tensor in self.tensors[1:])
-            slope = torch.func.functional_call(self.drift, self.weights, (time, state, *held))
+            derivative = torch.func.functional_call(self.drift, self.weights, (time, state, *held))
         else:
-            slope = self.drift(time, state, *(steps[step] for steps in self.by_step))
-        return slope * span[:, None].to(state.dtype)
+            derivative = self.drift(time, state, *(steps[step] for steps in self.by_step))
+        return derivative * span[:, None].to(state.dtype)
 
     def g(self, count: Tensor, state: Tensor) -> Tensor:
         return self.tensors[0] * self.spans[:, self._step(count)[0], None].abs().sqrt().to(state.dtype)

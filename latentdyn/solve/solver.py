@@ -15,8 +15,8 @@ from latentdyn.solver_settings import Evaluations, Solver
 
 Field = Callable[..., Tensor]
 
-DENSE = ("dopri5",)  # the methods whose interpolation between steps is as good as their steps
-NOT_FINITE = (
+DENSE_OUTPUT = ("dopri5",)  # the methods whose interpolation between steps is as good as their steps
+NOT_FINITE_MESSAGE = (
     "the solution became NaN or infinite: the dynamics return NaN, blow up, or are too stiff for the step. "
     "Check the dynamics at the starting state, solve over a shorter time, or use a smaller step"
 )
@@ -40,13 +40,13 @@ def check_budget(solver: Solver, steps: float) -> None:
 def check_finite(solution: Tensor) -> None:
     """Fixed-step methods return NaN without complaint; this complains."""
     if not solution.isfinite().all():
-        raise SolverError(NOT_FINITE)
+        raise SolverError(NOT_FINITE_MESSAGE)
 
 
 def worst_series_norm(error: Tensor) -> Tensor:
     """The largest per-series RMS, so that easy series cannot dilute a hard one.
 
-    It is detached because step sizes are in the graph and the root has no slope at zero.
+    It is detached because step sizes are in the graph and the root has no derivative at zero.
     """
     return error.detach().reshape(len(error), -1).square().mean(1).max().sqrt()
 
@@ -88,7 +88,7 @@ class Integrator:
 
     def _options(self, span: Tensor, at: Tensor) -> dict[str, Any]:
         if self.solver.step is None:
-            stops = at[[0, -1]] if self.solver.method in DENSE else at.detach()
+            stops = at[[0, -1]] if self.solver.method in DENSE_OUTPUT else at.detach()
             return {"norm": worst_series_norm, "step_t": stops, "first_step": self.solver._first_step}
         if math.isinf(self.solver.step):
             return {}
@@ -136,11 +136,11 @@ class _Stretch:
         counts = self.owner.evaluations
         setattr(counts, self.direction, getattr(counts, self.direction) + 1)
         start, span, *context = self.tensors
-        slope = self.field(start + fraction.detach().clamp(0, 1).to(span.dtype) * span, state, *context)
-        if not isinstance(slope, Tensor) or slope.shape != state.shape:
-            got = tuple(slope.shape) if isinstance(slope, Tensor) else type(slope).__name__
+        derivative = self.field(start + fraction.detach().clamp(0, 1).to(span.dtype) * span, state, *context)
+        if not isinstance(derivative, Tensor) or derivative.shape != state.shape:
+            got = tuple(derivative.shape) if isinstance(derivative, Tensor) else type(derivative).__name__
             raise ValueError(f"the dynamics must return a tensor of shape {tuple(state.shape)}, got {got}")
-        return (slope * span.to(slope.dtype).reshape(-1, *[1] * (state.ndim - 1))).to(state.dtype)
+        return (derivative * span.to(derivative.dtype).reshape(-1, *[1] * (state.ndim - 1))).to(state.dtype)
 
     def callback_step(self, fraction: Tensor, state: Tensor | tuple[Tensor, ...], step: Tensor) -> None:
         self.owner.steps[self.direction] += 1
@@ -155,6 +155,6 @@ class _Stretch:
                     "the adjoint's backward solve diverged, as it does for strongly contracting dynamics; "
                     "use adjoint=False or ask for more output times"
                 )
-            raise SolverError(NOT_FINITE)
+            raise SolverError(NOT_FINITE_MESSAGE)
 
     callback_step_adjoint = callback_step

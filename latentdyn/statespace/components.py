@@ -13,7 +13,7 @@ from latentdyn.statespace.gradient import Gradient
 from latentdyn.statespace.model import StateSpace
 
 Array = np.ndarray
-KINDS = ("rough", "smooth", "cycle")
+COMPONENT_KINDS = ("rough", "smooth", "cycle")
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,9 +86,9 @@ class Process:
     def __post_init__(self) -> None:
         """The shapes are checked, because the compiled code does not check its indices."""
         size = len(self.noise)
-        sound = all(part.kind in KINDS and part.covariance.shape == (size, size) for part in self.components)
+        sound = all(part.kind in COMPONENT_KINDS and part.covariance.shape == (size, size) for part in self.components)
         if not (sound and self.noise.ndim == 1 and 0 < len(self.components) * size <= 1024):
-            raise ValueError("its background process has impossible sizes")
+            raise ValueError("its structural model has impossible sizes")
 
     @cached_property
     def _places(self) -> list[_Place]:
@@ -115,7 +115,7 @@ class Process:
         size = 2 * blocks * len(channels)
         generators = np.zeros((blocks, 2, 2))
         prior = np.zeros((size, size))
-        (loading, jumping) = np.zeros((2, len(channels), size))
+        loading, jumping = np.zeros((2, len(channels), size))
         for component, (block, sides, states) in zip(self.components, self._places):
             generators[block, sides, sides] = component.decay() + component.rotation()
             prior[states[:, :, None], states[:, None]] = component.covariance

@@ -13,8 +13,8 @@ from latentdyn.compilation import clear, inner_vectorised, vectorised
 from latentdyn.statespace.model import (
     Readings,
     StateSpace,
-    Step,
     Targets,
+    Transition,
     add,
     add_symmetric,
     carry,
@@ -26,11 +26,11 @@ from latentdyn.statespace.model import (
 
 Array = np.ndarray
 FARTHEST_LIMIT = 8.0  # in standard deviations; the normal's tail is not evaluated further out
-LONE = 1  # outliers in a row
-JUMP = 2
+LONE = 1  # outlier in a row is a spike,
+JUMP = 2  # and so many are a jump of the level.
 
 
-class Estimates(NamedTuple):
+class TargetMoments(NamedTuple):
     """The `mean` and the `variance` (targets,) of each target, and what the filter found at each reading.
 
     Attributes:
@@ -50,20 +50,21 @@ class Estimates(NamedTuple):
 class Trace(NamedTuple):
     """What the filter leaves for a backward pass over one sequence.
 
-    An update is mean += pull covariance, and excess -= weight covariance covarianceᵀ.
+    An update is mean += scaled innovation covariance, and excess -= weight covariance covarianceᵀ.
 
     Attributes:
-        covariance: (readings, size) of the state with each reading; `pull`, `weight`, `jump` (the variance that the
-            state gained), `outliers` (how many in a row), `error`, `error_variance` and `score` are (all readings,).
+        covariance: (readings, size) of the state with each reading; `scaled_innovation`, `weight`, `jump` (the variance
+            that the state gained), `outliers` (how many in a row), `error`, `error_variance` and `score` are (all
+            readings,).
         target_covariance: (targets, size) of the state with each smoothed target.
-        predicted: (times, size + 1, size) if it has room, the mean and the excess before each time's readings.
+        predicted: (times, size + 1, size) if it has rows, the mean and the excess before each time's readings.
         state: (size + 1, size) the mean and the excess as the filter leaves them. A backward pass uses it too.
         streak: (rows,) the outliers in a row of each kind of reading, with their sign.
-        vectors: (2, size) room.
+        vectors: (2, size) a workspace.
     """
 
     covariance: Array
-    pull: Array
+    scaled_innovation: Array
     weight: Array
     jump: Array
     outliers: Array
@@ -75,39 +76,39 @@ class Trace(NamedTuple):
     state: Array
     streak: Array
     vectors: Array
-    step: Step
+    step: Transition
 
     @classmethod
-    def room(cls, model: StateSpace, readings: Readings, targets: int = 0, times: int = 0) -> "Trace":
-        """Room for the longest sequence, with up to so many `targets` and distinct `times`."""
+    def workspace(cls, model: StateSpace, readings: Readings, targets: int = 0, times: int = 0) -> "Trace":
+        """Arrays for the longest sequence, with up to so many `targets` and distinct `times`."""
         size = len(model.prior)
         count = len(readings.time)
-        pull, weight, jump, outliers, error, error_variance, score = np.zeros((7, count))
+        scaled_innovation, weight, jump, outliers, error, error_variance, score = np.zeros((7, count))
         covariance = np.empty((np.diff(readings.edges).max(initial=0), size))
         tables = np.empty((targets, size)), np.empty((times, size + 1, size)), np.empty((size + 1, size))
-        rest = np.zeros(len(model.loading)), np.empty((2, size)), Step.room(model)
-        return cls(covariance, pull, weight, jump, outliers, error, error_variance, score, *tables, *rest)
+        rest = np.zeros(len(model.loading)), np.empty((2, size)), Transition.workspace(model)
+        return cls(covariance, scaled_innovation, weight, jump, outliers, error, error_variance, score, *tables, *rest)
 
 
 NO_TARGETS = Targets(np.empty(0, int), np.empty(0), np.empty(0, int), np.empty(0, int), np.empty(0, bool))
 
 
-def estimate(model: StateSpace, readings: Readings, targets: Targets = NO_TARGETS) -> Estimates:
+def estimate(model: StateSpace, readings: Readings, targets: Targets = NO_TARGETS) -> TargetMoments:
     """The distribution of each target, and the likelihood of the readings. The cost is linear in both."""
     return traced(model, readings, targets)[0]
 
 
-def traced(model: StateSpace, readings: Readings, targets: Targets) -> tuple[Estimates, Trace]:
+def traced(model: StateSpace, readings: Readings, targets: Targets) -> tuple[TargetMoments, Trace]:
     """As `estimate`, with the trace of the last sequence."""
     place = targets.known + targets.sequence
     order = np.argsort(place, kind="stable") if len(model.generators) else np.lexsort((targets.time, place))
     ordered = Targets(*(np.asarray(part, like.dtype)[order] for part, like in zip(targets, NO_TARGETS)))
     edges = np.searchsorted(ordered.sequence, np.arange(len(readings.edges)))
-    trace = Trace.room(model, readings, np.diff(edges).max(initial=0))
+    trace = Trace.workspace(model, readings, np.diff(edges).max(initial=0))
     moments, unsorted = np.empty((2, 2, len(order)))
     misfit = _estimate(model, readings, ordered, edges, trace, moments)
     unsorted[:, order] = moments
-    return Estimates(unsorted[0], unsorted[1], misfit, trace.error, trace.error_variance, trace.score), trace
+    return TargetMoments(unsorted[0], unsorted[1], misfit, trace.error, trace.error_variance, trace.score), trace
 
 
 @vectorised
@@ -125,7 +126,7 @@ def _estimate(
 
 @inner_vectorised
 def update_rule(error: float, variance: float, side: float, outlier: float) -> tuple[float, float, float]:
-    """Minus the log-likelihood of a reading, and the pull and the weight of its update.
+    """Minus the log-likelihood of a reading, and the scaled innovation and the weight of its update.
 
     For a reading on one `side` of a limit, they match the first two moments of the true posterior.
     """
@@ -153,7 +154,7 @@ def _update(model: StateSpace, readings: Readings, n: int, covariance: Array, tr
     add(1.0, model.loaded_prior[row], covariance)
     error = readings.value[n] - dot(model.loading[row], mean)
     variance = max(dot(model.loading[row], covariance), 0.0) + readings.noise[n]
-    misfit, pull, weight = update_rule(error, variance, side, model.outlier)
+    misfit, scaled_innovation, weight = update_rule(error, variance, side, model.outlier)
     if side or error * error <= model.outlier**2 * variance:
         trace.streak[row] = 0
     else:
@@ -166,20 +167,20 @@ def _update(model: StateSpace, readings: Readings, n: int, covariance: Array, tr
             excess[i, i] += jump * model.jumping[row, i]
         add(jump, model.jumping[row], covariance)
     elif outliers > LONE:
-        pull = error / variance
+        scaled_innovation = error / variance
         weight = 1 / variance
-    add(pull, covariance, mean)
+    add(scaled_innovation, covariance, mean)
     for i in range(len(mean)):
         factor = weight * covariance[i]
         for j in range(len(mean)):
             excess[i, j] -= factor * covariance[j]
-    trace.pull[n] = pull
+    trace.scaled_innovation[n] = scaled_innovation
     trace.weight[n] = weight
     trace.jump[n] = jump
     trace.outliers[n] = outliers
     trace.error[n] = error
     trace.error_variance[n] = variance
-    trace.score[n] = (pull * variance if side else error) / math.sqrt(variance)
+    trace.score[n] = (scaled_innovation * variance if side else error) / math.sqrt(variance)
     return misfit
 
 
@@ -265,7 +266,7 @@ def _run_smoother(
         earliest += 1
     if earliest == stop or targets.known[earliest] == end:
         return
-    pull = trace.state[0]
+    scaled_innovation = trace.state[0]
     information = trace.state[1:]
     product = trace.vectors[0]
     change = trace.vectors[1]
@@ -274,7 +275,7 @@ def _run_smoother(
     clear(trace.state)
     for n in range(end - 1, targets.known[earliest] - 1, -1):
         if readings.time[n] < now:
-            carry(model, now, readings.time[n], trace.step, pull, information)
+            carry(model, now, readings.time[n], trace.step, scaled_innovation, information)
             now = readings.time[n]
         loading = model.loading[readings.row[n]]
         covariance = trace.covariance[n - start]
@@ -284,7 +285,7 @@ def _run_smoother(
         for i in range(len(change)):
             change[i] = reading_information / 2 * loading[i] - weight * product[i]
         add_symmetric(loading, change, information)
-        add(trace.pull[n] - weight * dot(covariance, pull), loading, pull)
+        add(trace.scaled_innovation[n] - weight * dot(covariance, scaled_innovation), loading, scaled_innovation)
         while target >= first and targets.known[target] >= n:
             if targets.known[target] == n and targets.smoothed[target]:
                 time = targets.time[target]
@@ -292,7 +293,7 @@ def _run_smoother(
                 for i in range(len(change)):
                     covariance[i] = trace.target_covariance[target - first, i]
                 if stepwise and time < now:
-                    carry(model, now, time, trace.step, pull, information)
+                    carry(model, now, time, trace.step, scaled_innovation, information)
                     now = time
                 elif time < now:
                     prepare(model.generators, now - time, trace.step)
@@ -303,6 +304,6 @@ def _run_smoother(
                     add(jump, model.jumping[readings.row[n]], covariance)
                     moments[1, target] += jump
                 multiply(information, covariance, product)
-                moments[0, target] += dot(covariance, pull)
+                moments[0, target] += dot(covariance, scaled_innovation)
                 moments[1, target] -= dot(covariance, product)
             target -= 1

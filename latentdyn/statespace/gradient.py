@@ -9,7 +9,7 @@ from latentdyn.statespace.filtering import LONE, NO_TARGETS, Trace, run_filter, 
 from latentdyn.statespace.model import Readings, StateSpace, Targets, add, add_symmetric, carry, dot, multiply
 
 Array = np.ndarray
-NUDGE = 1e-6  # relative; for the slopes of an update that is not Gaussian
+UPDATE_DIFFERENCE = 1e-6  # the relative step for the derivatives of an update that is not Gaussian
 
 
 class Gradient(NamedTuple):
@@ -30,7 +30,7 @@ def likelihood_gradient(model: StateSpace, readings: Readings) -> tuple[float, G
     """Minus the log-likelihood, and its gradient. The size of a jump is taken as fixed."""
     gradient = Gradient(np.zeros_like(model.loading), np.zeros_like(model.generators), np.zeros(len(model.loading)))
     times = np.append(0, np.cumsum(np.diff(readings.time, prepend=-np.inf) > 0))
-    trace = Trace.room(model, readings, times=np.diff(times[readings.edges]).max(initial=0))
+    trace = Trace.workspace(model, readings, times=np.diff(times[readings.edges]).max(initial=0))
     return _sequences(model, readings, NO_TARGETS, trace, np.empty((2, 0)), gradient), gradient
 
 
@@ -71,28 +71,30 @@ def _reverse_update(
     variance = trace.error_variance[n]
     side = readings.censoring[n]
     multiply(by_excess, covariance, by_covariance)
-    by_pull = dot(by_mean, covariance)
+    by_scaled_innovation = dot(by_mean, covariance)
     by_weight = -dot(covariance, by_covariance)
     if side or trace.outliers[n]:
-        shift = NUDGE * np.sqrt(variance)
-        stretch = NUDGE * variance
+        shift = UPDATE_DIFFERENCE * np.sqrt(variance)
+        stretch = UPDATE_DIFFERENCE * variance
         here = update_rule(error, variance, side, model.outlier)
         shifted = update_rule(error + shift, variance, side, model.outlier)
         stretched = update_rule(error, variance + stretch, side, model.outlier)
         by_error = (shifted[0] - here[0]) / shift
         by_variance = (stretched[0] - here[0]) / stretch
         if trace.outliers[n] <= LONE or trace.jump[n]:
-            by_error += (by_pull * (shifted[1] - here[1]) + by_weight * (shifted[2] - here[2])) / shift
-            by_variance += (by_pull * (stretched[1] - here[1]) + by_weight * (stretched[2] - here[2])) / stretch
+            by_error += (by_scaled_innovation * (shifted[1] - here[1]) + by_weight * (shifted[2] - here[2])) / shift
+            by_variance += (
+                by_scaled_innovation * (stretched[1] - here[1]) + by_weight * (stretched[2] - here[2])
+            ) / stretch
     else:
         by_error = error / variance
         by_variance = 0.5 * (1 - error * error / variance) / variance
     if not side and (not trace.outliers[n] or (trace.outliers[n] > LONE and not trace.jump[n])):
-        by_error += by_pull / variance
-        by_variance -= (by_pull * error + by_weight) / variance**2
+        by_error += by_scaled_innovation / variance
+        by_variance -= (by_scaled_innovation * error + by_weight) / variance**2
     loading = model.loading[row]
     for i in range(len(loading)):
-        direct = (trace.pull[n] * by_mean[i] + by_variance * loading[i]) / 2
+        direct = (trace.scaled_innovation[n] * by_mean[i] + by_variance * loading[i]) / 2
         by_covariance[i] = direct - trace.weight[n] * by_covariance[i]
     add_symmetric(loading, by_covariance, by_excess)
     add(2.0, by_covariance, out.loaded_prior[row])

@@ -105,21 +105,21 @@ class Targets(NamedTuple):
     smoothed: Array
 
 
-class Step(NamedTuple):
-    """Room for a transition: its `entries` (4, pairs), the `gap` (1,) that they are for, and a `scratch` matrix."""
+class Transition(NamedTuple):
+    """A transition of the state: its `entries` (4, pairs), the `gap` (1,) that they are for, and a `scratch` matrix."""
 
     entries: Array
     gap: Array
     scratch: Array
 
     @classmethod
-    def room(cls, model: StateSpace) -> "Step":
-        """Room that holds no transition yet."""
+    def workspace(cls, model: StateSpace) -> "Transition":
+        """A workspace that holds no transition yet."""
         return cls(np.empty((4, len(model.prior) // 2)), np.full(1, -1.0), np.empty_like(model.prior))
 
 
 @vectorised
-def prepare(generators: Array, gap: float, step: Step) -> None:
+def prepare(generators: Array, gap: float, step: Transition) -> None:
     """Write exp(F gap) to the `step`, unless it is there already."""
     if abs(gap - step.gap[0]) <= 1e-10:
         return
@@ -211,7 +211,7 @@ def _apply(transition: Array, transposed: int, scratch: Array, vector: Array, ma
 
 
 @inner_vectorised
-def carry(model: StateSpace, start: float, end: float, step: Step, vector: Array, matrix: Array) -> None:
+def carry(model: StateSpace, start: float, end: float, step: Transition, vector: Array, matrix: Array) -> None:
     """Carry a mean and an excess covariance forward in time, or their adjoints back if `end` is before `start`."""
     backward = int(end < start)
     if len(model.generators):

@@ -9,10 +9,10 @@ from functools import lru_cache
 import numpy as np
 
 from latentdyn.statespace.filtering import NO_TARGETS, Trace, traced
-from latentdyn.statespace.model import Readings, StateSpace, Step, Targets, prepare
+from latentdyn.statespace.model import Readings, StateSpace, Targets, Transition, prepare
 
 Array = np.ndarray
-MOST_NUMBERS = 20_000_000  # of stored innovations at a time
+STORED_INNOVATIONS = 20_000_000  # the most at a time, which bounds the memory
 Steps = Callable[[float, float], list[tuple[Array, Array]]]
 
 
@@ -29,7 +29,7 @@ def draw_errors(
     estimates, trace = traced(model, readings, targets)
     covariance, start = _covariance_before(model, readings, known[0], targets.time[0])
     errors = np.empty((count, len(time)))
-    size = max(MOST_NUMBERS // (len(readings.time) - known[0] + 1), 1)
+    size = max(STORED_INNOVATIONS // (len(readings.time) - known[0] + 1), 1)
     steps = _steps(model)
     root = _root(covariance)
     for first in range(0, count, size):
@@ -79,31 +79,31 @@ def _simulated(
         noise = max(1 / trace.weight[n] - loading @ covariance, 0)
         innovations[event] = state @ loading + np.sqrt(noise) * rng.standard_normal(len(state))
         state = state - np.outer(innovations[event], trace.weight[n] * covariance)
-    pull = np.zeros_like(state)
+    scaled_innovation = np.zeros_like(state)
     last_reading = np.flatnonzero(events < len(later)).max(initial=-1)
     for place in range(last_reading, -1, -1):
         if (event := events[place]) < len(later):
             n = later[event]
-            fresh = trace.weight[n] * (innovations[event] - pull @ trace.covariance[n])
-            pull += np.outer(fresh, model.loading[readings.row[n]])
+            fresh = trace.weight[n] * (innovations[event] - scaled_innovation @ trace.covariance[n])
+            scaled_innovation += np.outer(fresh, model.loading[readings.row[n]])
         else:
             target = event - len(later)
-            errors[target] -= pull @ trace.target_covariance[target]
+            errors[target] -= scaled_innovation @ trace.target_covariance[target]
         for transition, _ in reversed(steps(earlier[place], times[event])):
-            pull = pull @ transition
+            scaled_innovation = scaled_innovation @ transition
     return errors.T
 
 
 def _steps(model: StateSpace) -> Steps:
     """A function that gives the transitions between two times, each with a root of its process noise."""
-    room = Step.room(model)
+    workspace = Transition.workspace(model)
     pairs = np.arange(len(model.prior) // 2)
 
     @lru_cache(maxsize=1024)
     def over(gap: float) -> tuple[Array, Array]:
-        prepare(model.generators, gap, room)
+        prepare(model.generators, gap, workspace)
         blocks = np.zeros((2, len(pairs), 2, len(pairs)))
-        blocks[:, pairs, :, pairs] = room.entries.T.reshape(-1, 2, 2)
+        blocks[:, pairs, :, pairs] = workspace.entries.T.reshape(-1, 2, 2)
         transition = blocks.reshape(model.prior.shape)
         return transition, _root(model.prior - transition @ model.prior @ transition.T, np.diag(model.prior))
 

@@ -16,7 +16,7 @@ from latentdyn.errors import ModelFileError
 from latentdyn.io.atomic import PathLike, replacing
 
 FORMAT_VERSION = 5
-FLOAT = "$float"  # JSON has no NaN and no infinity, so they are written as {"$float": "nan"}, "inf" or "-inf".
+FLOAT_TAG = "$float"  # JSON has no NaN and no infinity, so they are written as {"$float": "nan"}, "inf" or "-inf".
 
 
 def _strict(value: Any) -> Any:
@@ -26,13 +26,13 @@ def _strict(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_strict(item) for item in value]
     if isinstance(value, float) and not math.isfinite(value):
-        return {FLOAT: str(float(value))}
+        return {FLOAT_TAG: str(float(value))}
     return value
 
 
 def _float_if_spelled(record: dict[str, Any]) -> Any:
     """The inverse of `_strict`, for one object of the JSON."""
-    return float(record[FLOAT]) if isinstance(record.get(FLOAT), str) else record
+    return float(record[FLOAT_TAG]) if isinstance(record.get(FLOAT_TAG), str) else record
 
 
 def _checksum(document: str, tensors: Mapping[str, np.ndarray]) -> str:

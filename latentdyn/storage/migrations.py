@@ -311,6 +311,25 @@ def _add_units_to_format_4(schema: Document) -> None:
         schema["clock"]["unit"] = "h"
 
 
+def _rename_fields_of_format_4(model: Document) -> None:
+    """Format 5 calls these fields by their standard names."""
+    if model["$kind"] == "events":
+        model["process"]["hawkes_process"] = model["process"].pop("background")
+        _rename_fields_of_format_4(model["readings"])
+    elif model["$kind"] == "structural":
+        model["structural_process"] = model.pop("background")
+    elif model["$kind"] == "neural":
+        model["ensemble"]["structural_process"] = model["ensemble"].pop("background")
+        if model["trajectory"]:
+            model["trajectory"]["difference_step"] = model["trajectory"].pop("nudge")
+    elif model["$kind"] == "law":
+        model["units"]["time_scale"] = model["units"].pop("tempo")
+        for fit in model["fits"]:
+            fit["log_stds"] = fit.pop("spreads")
+    else:
+        model["stds"] = model.pop("spreads")
+
+
 def _from_4_to_5(document: Document, tensors: dict[str, np.ndarray]) -> None:
     """Format 5 has mixtures and a law's allowance for a wrong form, and judges models on rows that they have not seen.
 
@@ -319,6 +338,7 @@ def _from_4_to_5(document: Document, tensors: dict[str, np.ndarray]) -> None:
     """
     if "schema" in document["state"]:
         _add_units_to_format_4(document["state"]["schema"])
+        document["state"]["remembered_options"] = document["state"].pop("habits")
     if document["estimator"] == "SeriesClassifier":
         document["state"] |= {"spectra": None, "on_spectra": None, "lengths": None}
         document["state"]["kernels"]["most_readings"] = math.inf
@@ -335,6 +355,7 @@ def _from_4_to_5(document: Document, tensors: dict[str, np.ndarray]) -> None:
     law = model.get("readings", model)
     if law["$kind"] == "law" and (covariance := law["fits"][0]["covariance"]):
         law["freedom"] = len(tensors[covariance["$array"]])
+    _rename_fields_of_format_4(model)
 
 
 MIGRATIONS: dict[int, Callable[[Document, dict[str, np.ndarray]], None]] = {

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-PRICE = 0.01  # the share by which the score must fall for each `dear_steps` steps
+WORTHWHILE_GAIN = 0.01  # the share by which the score must fall for each `dear_steps` steps
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,8 @@ class Schedule:
 class WhileImproving(Schedule):
     """The rate stays high for as long as validation pays for the steps, and then falls to 0 over a further `cooling`.
 
-    It pays while the last half of the steps taken gained the share `PRICE` for every `dear_steps` of them, times their
-    `cost`, and at least `least_gain`. `steps` is only a limit.
+    It pays while the last half of the steps taken gained the share `WORTHWHILE_GAIN` for every `dear_steps` of
+    them, times their `cost`, and at least `least_gain`. `steps` is only a limit.
     """
 
     least_gain: float = 0.0
@@ -73,7 +73,7 @@ class WhileImproving(Schedule):
     def last_step(self, step: int, scores: Mapping[int, float]) -> int | None:
         finite = {at: score for at, score in scores.items() if math.isfinite(score)}
         earlier = [score for at, score in finite.items() if at <= 0.52 * step]
-        wanted = max(self.least_gain, PRICE * step * self.cost / self.dear_steps)
+        wanted = max(self.least_gain, WORTHWHILE_GAIN * step * self.cost / self.dear_steps)
         if step not in self.stops() or step < 3 * self.first_check:
             return None
         if not finite:  # Without validation, a run takes the steps that are cheap.

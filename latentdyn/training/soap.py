@@ -6,10 +6,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-MOMENTUM = 0.9
-MEMORY = 0.99
-COVARIANCE_MEMORY = 0.98
-EPSILON = 1e-8
+MOMENTUM = 0.9  # Adam's first decay rate
+MEMORY = 0.99  # Adam's second decay rate
+COVARIANCE_MEMORY = 0.98  # the decay rate of the gradients' covariances, whose eigenvectors rotate the steps
+EPSILON = 1e-8  # keeps a step finite where the gradient has vanished
 FIRST_EPSILON = 2e-5  # The first few gradients leave most eigenvectors empty, and rounding must not move those.
 REFRESH = 10  # steps between two estimates of the eigenvectors
 

@@ -12,7 +12,7 @@ import threadpoolctl
 
 from latentdyn.training import distributed
 
-A = TypeVar("A")
+Argument = TypeVar("Argument")
 B = TypeVar("B")
 
 
@@ -58,7 +58,7 @@ def finish(jobs: Sequence[Future[None]]) -> None:
         job.result()
 
 
-def streamed(job: Callable[[A], B], items: Iterator[A]) -> Iterator[B]:
+def streamed(job: Callable[[Argument], B], items: Iterator[Argument]) -> Iterator[B]:
     """`map` on the pool, holding only a few items at a time. A single item is done on the spot."""
     first = list(itertools.islice(items, 2))
     if len(first) < 2:

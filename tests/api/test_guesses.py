@@ -6,7 +6,7 @@ import pytest
 
 import latentdyn as ld
 from latentdyn.data.cadence import is_logged_on_change
-from latentdyn.readings import Choice, Column, fit_reading
+from latentdyn.readings import Column, Declared, fit_reading
 
 
 def series(*parts):
@@ -74,7 +74,7 @@ def kind_of(values, name="x", **attributes):
     column = Column(
         name, np.asarray(values, float), np.zeros(len(values), int), np.arange(len(values)), attributes=attributes
     )
-    return fit_reading(column, Choice())
+    return fit_reading(column, Declared())
 
 
 ON = np.arange(400) // 20 % 2

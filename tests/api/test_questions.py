@@ -6,8 +6,8 @@ import pytest
 from scipy import stats
 
 import latentdyn as ld
-from latentdyn.cuts.held_out import pinball
-from latentdyn.evaluation.forecasters import LEVELS
+from latentdyn.evaluation.forecasters import CRPS_QUANTILES
+from latentdyn.splits.held_out import pinball
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +56,9 @@ def test_sampling_far_ahead_warns_of_an_unchecked_lead(noise):
 
 def test_the_backtests_crps_is_that_of_a_standard_normal():
     truth = stats.norm.ppf((np.arange(20_000) + 0.5) / 20_000)
-    assert pinball(truth, stats.norm.ppf(LEVELS)[:, None], LEVELS).mean() == pytest.approx(np.pi**-0.5, rel=2e-3)
+    assert pinball(truth, stats.norm.ppf(CRPS_QUANTILES)[:, None], CRPS_QUANTILES).mean() == pytest.approx(
+        np.pi**-0.5, rel=2e-3
+    )
 
 
 def test_a_picture_has_its_title_and_threshold_clear_of_the_legend(noise):

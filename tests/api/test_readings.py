@@ -17,7 +17,7 @@ from latentdyn.cli import main
 from latentdyn.data.panel import Observed
 from latentdyn.data.sources import open_source
 from latentdyn.models.likelihood import ChannelLikelihood
-from latentdyn.readings import Angle, Bounded, Choice, Column, Continuous, Count, MostlyZero, OnOff
+from latentdyn.readings import Angle, Bounded, Column, Continuous, Count, Declared, MostlyZero, OnOff
 from latentdyn.readings.base import Asked
 from latentdyn.readings.mixture import Mixture
 
@@ -109,7 +109,7 @@ def test_an_on_off_reading_is_a_probit():
 
 def test_mostly_zero_readings_get_back_their_own_distribution_from_a_standard_normal(rng):
     amounts = stats.gamma(0.8, scale=3)
-    channel = MostlyZero.fit(column(amounts.rvs(100_000, rng) * (rng.random(100_000) < 0.2)), Choice())
+    channel = MostlyZero.fit(column(amounts.rvs(100_000, rng) * (rng.random(100_000) < 0.2)), Declared())
     mean, _, *quantiles = summary(channel, one(0, 1))
     assert mean == pytest.approx(0.2 * amounts.mean(), rel=0.05)
     np.testing.assert_allclose(quantiles, [0, 0, 0, 0, amounts.ppf(0.75)], rtol=0.05)
@@ -288,7 +288,7 @@ class Share(Continuous):
 
 
 def test_a_new_kind_of_reading_is_one_class(quick, rng, monkeypatch, tmp_path):
-    monkeypatch.setitem(readings.KINDS, "share", Share)
+    monkeypatch.setitem(readings.READING_KINDS, "share", Share)
     logits = rng.normal(2, 2, 500)
     data = pd.DataFrame({"time": range(500), "x": stats.logistic.cdf(logits)})
     quick(kinds={"x": "share"}).fit(data).save(tmp_path / "share.ldm")

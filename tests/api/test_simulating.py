@@ -315,7 +315,7 @@ def test_a_neural_field_is_linearised_with_the_jump_of_its_states():
     fit = field.fits[0]
     weights = fit.weights.copy()
     weights[fit.form.taped : fit.form.taped + fit.form.size] = 0.3
-    exact = dataclasses.replace(fit, weights=weights, spreads=np.full_like(fit.spreads, -30), root=None)
+    exact = dataclasses.replace(fit, weights=weights, log_stds=np.full_like(fit.log_stds, -30), root=None)
     field = dataclasses.replace(field, fits=[exact], chances=np.ones(1))
     model._fitted = dataclasses.replace(fit_of(model), model=field)
     seconds = np.arange(4) * 3600.0

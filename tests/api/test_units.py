@@ -67,7 +67,9 @@ def test_the_library_of_units_is_loaded_only_when_two_differ():
 def test_without_the_library_only_equal_spellings_pass(monkeypatch):
     monkeypatch.setitem(sys.modules, "cf_units", None)
     convert = units.conversion.__wrapped__
-    assert [convert(*pair.split()) for pair in ("m m", "MG/L mg/L", "W kW", "Mg mg")] == [units.SAME] * 2 + [None] * 2
+    assert [convert(*pair.split()) for pair in ("m m", "MG/L mg/L", "W kW", "Mg mg")] == [units.NO_CONVERSION] * 2 + [
+        None
+    ] * 2
 
 
 def heated(time, size, power=2.0):

@@ -299,10 +299,10 @@ def test_bare_arrays_with_time_on_their_last_axis_are_refused(shapes):
 
 
 def test_later_arrays_may_be_short_but_not_turned():
-    habits = reading.tidy(RNG.normal(size=(50, 6)), {}, {}).options
-    assert len(reading.tidy(RNG.normal(size=(3, 6)), {}, habits).data) == 6
+    remembered_options = reading.tidy(RNG.normal(size=(50, 6)), {}, {}).options
+    assert len(reading.tidy(RNG.normal(size=(3, 6)), {}, remembered_options).data) == 6
     with pytest.raises(ld.DataError, match="last axis"):
-        reading.tidy(RNG.normal(size=(6, 3)), {}, habits)
+        reading.tidy(RNG.normal(size=(6, 3)), {}, remembered_options)
 
 
 @pytest.mark.parametrize(

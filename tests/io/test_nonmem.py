@@ -65,16 +65,16 @@ def test_dates_and_clocks_become_hours_since_the_first_record(opened, columns, h
 
 def test_wanted_times_are_on_the_same_clock_or_refused():
     table = dosed(DATE=[1, 1, 2, 3], TIME=CLOCKS)
-    habits = reading.tidy(table, {}, {}).options
-    assert reading.asked_table(table, habits, False, []).time.values.tolist() == [0, 5.5, 23.25, 47]
+    remembered_options = reading.tidy(table, {}, {}).options
+    assert reading.asked_table(table, remembered_options, False, []).time.values.tolist() == [0, 5.5, 23.25, 47]
     with pytest.raises(ld.DataError, match="hours since each first record"):
-        reading.asked_table(table[["ID", "TIME"]][2:], habits, False, [])
+        reading.asked_table(table[["ID", "TIME"]][2:], remembered_options, False, [])
 
 
 def test_dates_stay_dates_if_the_user_or_a_saved_model_names_both_columns():
     table = dosed(DATE=["2024-03-01", "2024-03-01", "2024-03-02", "2024-03-03"], TIME=CLOCKS)
-    for options, habits in (({"time": ["DATE", "TIME"]}, {}), ({}, {"time": ["DATE", "TIME"]})):
-        assert reading.tidy(table, options, habits).data.time.values[-1] == pd.Timestamp("2024-03-03 08:15")
+    for options, remembered_options in (({"time": ["DATE", "TIME"]}, {}), ({}, {"time": ["DATE", "TIME"]})):
+        assert reading.tidy(table, options, remembered_options).data.time.values[-1] == pd.Timestamp("2024-03-03 08:15")
 
 
 @pytest.mark.parametrize(

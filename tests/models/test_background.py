@@ -50,7 +50,7 @@ def test_a_season_that_grows_with_the_level_gets_the_log_scale(quick, rng):
 
 def test_networks_that_add_nothing_are_dropped_after_a_short_try(rng):
     model = ld.LatentODE(horizon=5).fit(np.cumsum(rng.standard_normal(150)))
-    assert "background process alone" in model.describe().attrs["model"]
+    assert model.describe().attrs["model"] == "the structural model"
     assert model.history_.groupby("member").step.max().sum() < 100
 
 

@@ -8,9 +8,9 @@ from scipy.integrate import solve_ivp
 
 import latentdyn as ld
 from latentdyn.api.settings import fit_of, fitted_model
-from latentdyn.cuts.sampling import Sampler
 from latentdyn.data.sources import open_source
 from latentdyn.models.neural.event_times import with_exact_times
+from latentdyn.splits.sampling import Sampler
 
 
 @pytest.fixture(scope="module")
@@ -63,7 +63,7 @@ def test_a_falling_rate_is_recovered_from_event_times_alone(accidents):
 def test_the_training_likelihood_asks_about_each_exact_event_and_the_whole_of_each_bin(accidents, rng):
     times, model = accidents
     schema = fitted_model(model).schema
-    panel = schema.panel(open_source(times, fit_of(model).habits).records)
+    panel = schema.panel(open_source(times, fit_of(model).remembered_options).records)
     bins = Sampler(panel, schema.plan, np.arange(1, len(panel.time)))(rng)
     exact = with_exact_times(bins, panel, schema.bin_width / schema.plan.unit, rng)
     before, after = bins.truth.observed, exact.truth.observed

@@ -238,14 +238,14 @@ def test_the_served_structural_model_keeps_the_correlations_that_its_trial_found
     readings = np.column_stack([quick + slow, quick - slow, slow]) + rng.normal(0, 0.1, (3000, 3))
     training = training_of(pd.DataFrame(readings, columns=list("abc")).assign(time=np.arange(3000.0)))
     fit, panel, plan = StructuralFit(training), training.panel, training.schema.plan
-    trial, served = (model.background.misfits(panel, plan).sum() for model in (fit.fit_trial(), fit.fit_all()))
+    trial, served = (model.structural_process.misfits(panel, plan).sum() for model in (fit.fit_trial(), fit.fit_all()))
     assert served < trial + 10
 
 
 def test_the_served_structural_model_is_as_well_fitted_as_its_trial(rng):
     level = signal.lfilter([np.sqrt(1 - 0.9**2)], [1, -0.9], rng.standard_normal(6000))
     model = StructuralFit(training_of(pd.DataFrame({"time": np.arange(6000.0), "y": level}), horizon=30)).fit_all()
-    assert model.background.marginals[0].variances().sum() == pytest.approx(
+    assert model.structural_process.marginals[0].variances().sum() == pytest.approx(
         1, abs=0.1
     )  # The readings are standardised.
 

@@ -11,7 +11,7 @@ from make import linear, structural
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
 from latentdyn.models import fitted
-from latentdyn.models.base import KINDS
+from latentdyn.models.base import MODEL_KINDS
 from latentdyn.models.fields.discovered.neural import NeuralField
 
 TIME = np.sort(np.random.default_rng(0).uniform(0, 30, 90))
@@ -63,7 +63,10 @@ def pair(request):
 
 
 def test_every_kind_is_held_to_the_contract():
-    assert {way.split()[0] for way in WAYS} == set(KINDS) - {"events", "course"}  # Those go with one of the others.
+    assert {way.split()[0] for way in WAYS} == set(MODEL_KINDS) - {
+        "events",
+        "course",
+    }  # Those go with one of the others.
 
 
 def test_an_answer_does_not_depend_on_what_else_is_asked(pair):

@@ -79,7 +79,7 @@ def test_a_process_that_explodes_is_an_error(quakes, tmp_path):
     model = ld.load(tmp_path / "quakes.ldm")
     assert model.score(quakes[1]) == quakes[0].score(quakes[1])
     with torch.no_grad():
-        fitted_model(model).process.background.weights[1:] *= 4
+        fitted_model(model).process.hawkes_process.weights[1:] *= 4
     with pytest.raises(ld.SolverError, match="explode"):
         model.sample_events(quakes[1], 1000, 5000)
 

@@ -15,21 +15,22 @@ from latentdyn.api.settings import fitted_model
 from latentdyn.models import fitted
 from latentdyn.models.fields import tape
 from latentdyn.models.fields.discovered import factors, field, network
-from latentdyn.models.fields.discovered.filtering import Legs, Steps, Track, errors_with_gains, filtered, simulated
-from latentdyn.models.fields.discovered.fitting import Fit, Problem
+from latentdyn.models.fields.discovered.filtering import HeldInputs, Track, errors_with_gains, filtered
+from latentdyn.models.fields.discovered.fitting import Fit, LawProblem
 from latentdyn.models.fields.discovered.forms import Factor, Form, Term, library
 from latentdyn.models.fields.discovered.model import Law
 from latentdyn.models.fields.discovered.neural import NeuralField
-from latentdyn.models.fields.discovered.units import Units
+from latentdyn.models.fields.discovered.simulation import SimulatedLegs, simulated
+from latentdyn.models.fields.discovered.units import LawUnits
 from latentdyn.models.fields.discovered.wording import Variables, equations
 from latentdyn.models.fields.torch_tape import TapeModule
 
-NO_DRIVE = Steps(np.array([0, 1]), np.zeros(1), np.empty((1, 0)))
+NO_DRIVE = HeldInputs(np.array([0, 1]), np.zeros(1), np.empty((1, 0)))
 
 
 def units(channels, inputs=0):
     size = channels + inputs
-    return Units(
+    return LawUnits(
         np.zeros(size),
         np.ones(size),
         np.zeros(channels),
@@ -68,7 +69,7 @@ def law(request, rng):
 
 def test_the_compiled_solver_is_torchdiffeq_on_the_torch_field(law):
     times, start = np.array([0.33, 1.0, 1.7]), np.array([0.7, 0.9])
-    legs = Legs(np.zeros(1, int), np.zeros(1), np.array([0, 3]), times)
+    legs = SimulatedLegs(np.zeros(1, int), np.zeros(1), np.array([0, 3]), times)
     ours = simulated(
         law.dynamics(units(2)), NO_DRIVE, legs, law.weights[None], start[None, None], np.zeros((1, 2, 1, 2))
     )
@@ -81,17 +82,25 @@ def test_the_compiled_solver_is_torchdiffeq_on_the_torch_field(law):
     np.testing.assert_allclose(ours[0], theirs.detach(), rtol=1e-6)
 
 
-def test_the_filters_slopes_are_finite_differences_with_its_gains_held(law, rng):
+def test_the_filters_jacobian_is_finite_differences_with_its_gains_held(law, rng):
     readings = track(np.sort(rng.uniform(0, 3, 25)), rng.normal(0.8, 0.1, (25, 2)))
-    run = filtered(law.dynamics(units(2)), readings, slopes=True)
+    found = filtered(law.dynamics(units(2)), readings, jacobian=True).innovations
 
     def errors(weights):
         dynamics = dataclasses.replace(law, weights=weights).dynamics(units(2))
-        return errors_with_gains(dynamics, readings, readings.value.ravel(), run.gains * run.cells[4, :, None])
+        return errors_with_gains(dynamics, readings, readings.value.ravel(), found.gains * found.weight[:, None])
 
-    nudges = 1e-6 * np.eye(len(law.weights))
-    differences = np.transpose([errors(law.weights - nudge) - errors(law.weights + nudge) for nudge in nudges]) / 2e-6
-    np.testing.assert_allclose(run.slopes, differences, atol=2e-3 * np.abs(differences).max())
+    perturbations = 1e-6 * np.eye(len(law.weights))
+    differences = (
+        np.transpose(
+            [
+                errors(law.weights - difference_step) - errors(law.weights + difference_step)
+                for difference_step in perturbations
+            ]
+        )
+        / 2e-6
+    )
+    np.testing.assert_allclose(found.jacobian, differences, atol=2e-3 * np.abs(differences).max())
 
 
 def test_the_likelihood_of_a_linear_law_is_that_of_its_gaussian_process(rng):
@@ -102,7 +111,7 @@ def test_the_likelihood_of_a_linear_law_is_that_of_its_gaussian_process(rng):
     whole = stats.multivariate_normal(values[0] * decay, covariance + 100 * np.outer(decay, decay)).logpdf(values)
     form = Form(1, 0, terms=(Term(0, (Factor(factors.PLAIN, 0),)),))
     fit = Fit(form, np.array([-rate]), np.log([diffusion, noise, 1e-12]), 0.02)
-    cost = Problem(units(1), track(time, values[:, None]), 0.02).cost(fit)
+    cost = LawProblem(units(1), track(time, values[:, None]), 0.02).cost(fit)
     assert -cost == pytest.approx(whole - stats.norm(0, np.hypot(10, noise)).logpdf(0), abs=2e-3)
 
 
@@ -245,14 +254,14 @@ def test_a_network_with_a_hidden_state_learns_a_driven_system_that_no_line_fits(
     time, push = np.arange(500) / 4, rng.uniform(-2, 2, 100).repeat(5)
     rates = lambda t, z: [np.tanh(2 * z[1]) - z[0], push[min(int(4 * t), 499)] - z[1]]  # noqa: E731
     truth = solve_ivp(rates, (0, 125), [0, 0], t_eval=time, max_step=0.02).y[0] + 0.2 * push
-    drive = Steps(np.array([0, 500]), time, push[:, None].copy())
+    drive = HeldInputs(np.array([0, 500]), time, push[:, None].copy())
     readings = (truth + rng.normal(0, 0.01, 500))[:, None]
-    problem = Problem(units(1, 1), track(time[:401], readings[:401], drive), 0.25)
+    problem = LawProblem(units(1, 1), track(time[:401], readings[:401], drive), 0.25)
     fit = network.first_guess(problem, 1, rng)
     for share in (1, 0.1):
         fit = network.refined(problem, network.loosened(problem, fit, share), 40)
     blind = track(time, np.where(time[:, None] > 100, np.nan, readings), drive)
-    simulation = filtered(fit.dynamics(problem.units), blind, keep=np.arange(401, 500)).kept[:, 0, 0]
+    simulation = filtered(fit.dynamics(problem.units), blind, keep=np.arange(401, 500)).kept.mean[:, 0]
     assert np.std(simulation - truth[401:]) < 0.05 * truth.std()
 
 

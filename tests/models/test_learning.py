@@ -48,7 +48,8 @@ def test_bare_dynamics_are_chosen_where_they_drive_the_data_and_beat_the_backgro
 
 
 def test_the_background_is_chosen_for_a_record_that_drifts(record):
-    assert "background" in ld.LatentODE(horizon="24h", steps=40, members=1).fit(record).describe().attrs["model"]
+    model = ld.LatentODE(horizon="24h", steps=40, members=1).fit(record)
+    assert "the structural model" in model.describe().attrs["model"]
 
 
 def test_the_networks_improve_on_the_background_that_they_correct():
@@ -126,7 +127,7 @@ def test_a_fitted_model_takes_a_new_solver_whose_cost_follows_its_tolerance(osci
 
 
 def test_calibration_repairs_intervals_that_are_too_narrow(rng, monkeypatch):
-    monkeypatch.setattr(sde, "DRAWS", 128)
+    monkeypatch.setattr(sde, "SDE_DRAWS", 128)
     train, test = (signal.lfilter([1], [1, -0.5], rng.standard_normal((count, 24, 1)), axis=1) for count in (200, 400))
 
     def coverage(calibrate):

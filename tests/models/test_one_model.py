@@ -11,9 +11,9 @@ from test_equations import equations
 
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
-from latentdyn.cuts.cut import Kind, Questions, Windows, scoring
-from latentdyn.cuts.validation import Validation
 from latentdyn.data.sources import open_source
+from latentdyn.splits.split import Kind, Questions, Windows, scoring
+from latentdyn.splits.validation import Validation
 
 TIMES = [0.5, 2.0, 5.0, 6.5, 11.3, 12.0, 17.9, 21.0, 23.5]
 
@@ -88,8 +88,8 @@ def test_validation_scores_what_predict_serves(model, waves):
     panel, reach = fitted.schema.panel(open_source(waves).records), fitted.ensemble.design.reach
     windows = Windows.spanning(panel, np.array([0]), np.array([15]), reach.before, reach.after)
     windows, rows = windows._replace(after=np.full_like(windows.after, -1)), np.arange(15, 25)
-    cut = scoring(panel, windows, Questions.about(panel, 0 * rows, 0 * rows + 14, Kind.AHEAD, rows))
-    cells = fitted.held_out(Validation(panel, fitted.schema.plan, [cut]))
+    split = scoring(panel, windows, Questions.about(panel, 0 * rows, 0 * rows + 14, Kind.AHEAD, rows))
+    cells = fitted.held_out(Validation(panel, fitted.schema.plan, [split]))
     served = model.predict(waves[:15], waves.time[15:25].values).sel(statistic="q50").squeeze()
     errors = [
         np.abs(served[channel.name].values - waves[channel.name][15:25]) / channel.spread for channel in cells.channels

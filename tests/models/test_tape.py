@@ -12,7 +12,7 @@ from latentdyn.models.fields import expression, tape, torch_tape
 from latentdyn.models.fields.interpreter import Operation
 from latentdyn.models.fields.lowering import Scope
 from latentdyn.models.fields.solver import integrator
-from latentdyn.models.fields.solver.layout import Control, Drive, Legs, Program
+from latentdyn.models.fields.solver.layout import Control, DriveTable, LegTable, Program
 from latentdyn.models.fields.stated.densities import Densities
 from latentdyn.models.fields.stated.moments import moments
 from latentdyn.models.fields.tape import Tape
@@ -60,8 +60,8 @@ def test_parts_that_are_alike_are_computed_once_and_many_points_in_pieces(rng, m
 def test_the_difference_between_lanes_is_the_derivative_even_of_a_system_at_rest():
     time, x, supply = tape.variables(3)
     program = Program.of(Tape.of([supply - x, tape.as_node(0)], [time, x, supply]), 1)
-    drive = Drive(np.array([0, 1]), np.zeros(1), np.empty((1, 0)), np.empty((1, 0)))
-    legs = Legs(np.zeros(1, int), np.zeros(1), np.zeros(1), np.array([0, 1]), np.array([2.0]))
+    drive = DriveTable(np.array([0, 1]), np.zeros(1), np.empty((1, 0)), np.empty((1, 0)))
+    legs = LegTable(np.zeros(1, int), np.zeros(1), np.zeros(1), np.array([0, 1]), np.array([2.0]))
     control = Control(1.0, 2.0, np.inf, 1e-6, np.ones(1), 1000.0)
     supplies, starts = np.array([1, 1 + 1e-6]).reshape(2, 1, 1), np.ones((2, 1, 1))
     states = integrator.solved(program, drive, legs, supplies, starts, control, 2).states

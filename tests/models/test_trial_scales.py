@@ -11,11 +11,11 @@ import latentdyn as ld
 from latentdyn.api.settings import fitted_model
 from latentdyn.data.panel import Query
 from latentdyn.models.fields.discovered.sparse import SparseLaw
-from latentdyn.models.neural.bases import OnBackground
+from latentdyn.models.neural.bases import OnStructural
 from latentdyn.models.neural.fit import Networks
 from latentdyn.models.select import select
 from latentdyn.models.structural.fit import StructuralFit, fitted_structural
-from latentdyn.models.trial_scales import ALIKE
+from latentdyn.models.trial_scales import SAME_CENTRE
 from latentdyn.training.run import Run
 
 STEP = np.arange(200.0)
@@ -104,7 +104,7 @@ def test_a_cycle_that_begins_in_the_held_out_rows_is_unknown_to_the_trial_fit(rn
     time = np.arange(100.0)
     changed = np.where(time < 70, np.sin(time / 2), 4 * np.sin(time)) + rng.normal(0, 0.1, 100)
     trial = StructuralFit(training_of(pd.DataFrame({"time": time, "y": changed}))).fit_trial()
-    cycle = max(part.period for part in trial.background.marginals[0].components if part.kind == "cycle")
+    cycle = max(part.period for part in trial.structural_process.marginals[0].components if part.kind == "cycle")
     assert cycle * trial.schema.plan.unit == pytest.approx(4 * np.pi, rel=0.02)
 
 
@@ -120,7 +120,7 @@ def test_the_trial_network_is_served_only_where_all_rows_agree_with_its_scales_a
     training = training_of(table, background=True, steps=2, members=2)
     plan = dataclasses.replace(training.trial_schema.plan, periods=trial_periods)
     training = dataclasses.replace(training, trial_schema=dataclasses.replace(training.trial_schema, plan=plan))
-    networks = Networks(training, OnBackground())
+    networks = Networks(training, OnStructural())
     model = select([networks]).result.model
     assert (networks.trial in networks.runs) == is_member
     assert len(model.ensemble.members) == 2
@@ -133,7 +133,7 @@ def test_the_served_structural_model_starts_afresh_where_the_trial_had_other_sca
     table = pd.DataFrame({"time": time, "y": rng.normal(0, 1, 2400) + rng.normal(0, 9 * (time >= 2100)).cumsum()})
     training = training_of(table)
     models = StructuralFit(training).fit_all(), fitted_structural(training.schema, training.panel, None)
-    served, fresh = (model.background.misfits(training.panel, training.schema.plan).sum() for model in models)
+    served, fresh = (model.structural_process.misfits(training.panel, training.schema.plan).sum() for model in models)
     assert served == pytest.approx(fresh, abs=0.01)
 
 
@@ -141,7 +141,7 @@ def test_a_trial_that_is_no_member_is_trained_all_the_same_and_resumed_exactly(r
     table = pd.DataFrame({"time": STEP, "y": np.sin(STEP / 2) + 3 * (STEP >= 190) + rng.normal(0, 0.05, 200)})
     settings, take_step = {"background": False, "steps": 40, "members": 1, "horizon": 6}, Run.take_step
     whole = ld.LatentODE(**settings).fit(table)
-    assert training_of(table, **settings).trial_distance > ALIKE
+    assert training_of(table, **settings).trial_distance > SAME_CENTRE
 
     def until_step_30(run):
         if run.step == 30:

@@ -1,5 +1,7 @@
 import ast
+import collections
 import graphlib
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,11 +9,12 @@ from pathlib import Path
 import pytest
 
 import latentdyn
-from latentdyn.models.base import KINDS
+from latentdyn.models.base import MODEL_KINDS
 
 PACKAGE = Path(latentdyn.__file__).parent
 MAY_IMPORT = {
     "compilation": "",
+    "noise_limits": "",
     "solver_settings": "",
     "units": "",
     "io": "units",
@@ -21,16 +24,17 @@ MAY_IMPORT = {
     "datasets": "io",
     "storage": "io",
     "data": "io units compilation",
-    "nn": "solve kernels",
+    "nn": "solve kernels noise_limits",
     "training": "io storage",
-    "readings": "data units compilation",
+    "readings": "data units compilation noise_limits",
     "schema": "readings data io units storage",
-    "cuts": "readings data training",
+    "splits": "readings data training",
     "labels": "data nn training",
-    "models": "cuts schema readings data io training storage nn solve solver_settings statespace compilation",
+    "models": "splits schema readings data io training storage nn solve solver_settings statespace compilation "
+    "noise_limits",
     "api": "models labels schema readings data io training storage solver_settings compilation",
     "paper": "api readings training storage nn solve",
-    "evaluation": "api models cuts schema readings data io solver_settings",
+    "evaluation": "api models splits schema readings data io solver_settings",
     "plot": "api models data io units",
     "cli": "evaluation api training io",
 }
@@ -89,7 +93,7 @@ def test_no_modules_import_each_other_in_a_circle():
     assert set(graphlib.TopologicalSorter(needs).static_order()) >= set(paths)
 
 
-@pytest.mark.parametrize("layer", ["evaluation", "cli", "plot", "labels", "cuts", "schema"])
+@pytest.mark.parametrize("layer", ["evaluation", "cli", "plot", "labels", "splits", "schema"])
 def test_nothing_outside_the_estimators_uses_private_members(layer):
     public = {"_replace", "_asdict", "_fields"}
     for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
@@ -100,7 +104,7 @@ def test_nothing_outside_the_estimators_uses_private_members(layer):
 
 @pytest.mark.parametrize("layer", ["api", "evaluation", "cli", "plot"])
 def test_the_upper_layers_ask_for_protocols_and_never_for_a_kind_of_model(layer):
-    classes = {place.rpartition(".")[2] for place in KINDS.values()}
+    classes = {place.rpartition(".")[2] for place in MODEL_KINDS.values()}
     assert not classes & {name[-1] for name in imports(layer) if name[:2] == ["latentdyn", "models"]}
     for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
         for node in ast.walk(ast.parse(path.read_text())):
@@ -127,3 +131,16 @@ def test_a_fit_and_a_forecast_without_networks_load_no_torch(record, tmp_path):
         "ld.load('model.ldm').forecast('record.csv'); sys.exit('torch' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", script], cwd=tmp_path).returncode == 0
+
+
+def test_no_two_classes_or_constants_share_a_name():
+    homes = collections.defaultdict(list)
+    for path in PACKAGE.rglob("*.py"):
+        for node in ast.parse(path.read_text()).body:
+            if isinstance(node, ast.ClassDef):
+                homes[node.name].append(path.name)
+            if isinstance(node, ast.Assign | ast.AnnAssign):
+                target = node.targets[0] if isinstance(node, ast.Assign) else node.target
+                for name in re.findall(r"\b[A-Z][A-Z_\d]+\b", ast.unparse(target)):
+                    homes[name].append(path.name)
+    assert {name: files for name, files in homes.items() if len(files) > 1} == {}

@@ -44,18 +44,6 @@ def ours(task, flags, scratch):
     return read(out), seconds
 
 
-def background(scratch):
-    """The prediction of the background process alone, from the files that `ours` left."""
-    import latentdyn as ld
-    from latentdyn.io.writing import write
-
-    model = ld.load(scratch / "m.ldm")
-    model._fitted = model._fitted.background_alone()
-    given = ld.read(scratch / "g.csv", time="time", series="series")
-    write(model.predict(given, scratch / "a.csv", quantiles=LEVELS), scratch / "b.csv")
-    return read(scratch / "b.csv")
-
-
 def report(task, method, seed, prediction, seconds=None):
     scores = pd.Series({**task.score(prediction), "fit_seconds": seconds}, MEASURES, float).round(4)
     print(task.folder.name, method, seed, *scores, sep=",", flush=True)
@@ -67,7 +55,6 @@ if __name__ == "__main__":
     parser.add_argument("--method", choices=["latentdyn", *RIVALS], default="latentdyn")
     parser.add_argument("--seeds", nargs="+", default=["0"], help="for latentdyn; the rivals have fixed seeds")
     parser.add_argument("--fit", default="", help="more flags for `latentdyn fit`, as in --fit=--thorough")
-    parser.add_argument("--background", action="store_true", help="also score the first fit's background alone")
     args = parser.parse_args()
     print("task", "method", "seed", *MEASURES, sep=",")
     for task in map(Task, args.folders):
@@ -78,5 +65,3 @@ if __name__ == "__main__":
         for seed in args.seeds:
             with tempfile.TemporaryDirectory() as scratch:
                 report(task, args.method, seed, *ours(task, ["--seed", seed, *shlex.split(args.fit)], Path(scratch)))
-                if args.background and seed == args.seeds[0]:
-                    report(task, "background", "", background(Path(scratch)))

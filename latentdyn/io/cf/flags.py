@@ -23,7 +23,7 @@ ONLY_DOUBT = set("correctable warn warning suspect".split())
 PLAINLY_GOOD = set("good ok pass passed valid nominal normal unknown".split())
 
 
-class Verdict(enum.Enum):
+class FlagMeaning(enum.Enum):
     """What a meaning says of its readings."""
 
     GOOD = enum.auto()
@@ -45,29 +45,29 @@ def flagged_bad(data: xr.Dataset, variable: xr.Variable, where: str) -> xr.Varia
             continue
         assessments = _listed(flag.attrs.get("flag_assessments", ""))  # ARM's, one for each meaning
         for place, (meaning, raised) in enumerate(_meanings(flag, f"{where} has the flag {name!r}")):
-            verdict = Verdict.BAD if assessments[place : place + 1] == ["bad"] else _verdict(meaning)
-            if verdict is Verdict.BAD:
+            verdict = FlagMeaning.BAD if assessments[place : place + 1] == ["bad"] else _verdict(meaning)
+            if verdict is FlagMeaning.BAD:
                 wrong = wrong | raised
-            elif verdict is Verdict.UNKNOWN and (count := int((raised & variable.notnull()).sum())):
+            elif verdict is FlagMeaning.UNKNOWN and (count := int((raised & variable.notnull()).sum())):
                 warn(f"{where} has {count} readings that {name!r} flags as {meaning!r}; they are kept")
     return wrong
 
 
-def _verdict(meaning: str) -> Verdict:
+def _verdict(meaning: str) -> FlagMeaning:
     """A negation turns the verdict on the words after it: "not_reliable" is bad, and "no_bad_samples" is good."""
     words = re.findall(r"[a-z]+", meaning)
     negation = next((place for place, word in enumerate(words) if word in NEGATIONS), len(words))
     said = set(words[:negation])
     denied = words[negation + 1 :]
     if said & ONLY_DOUBT:
-        return Verdict.UNKNOWN
+        return FlagMeaning.UNKNOWN
     if said & BAD or (said & BEYOND and said & LIMITS):
-        return Verdict.BAD
+        return FlagMeaning.BAD
     if denied:
         subject = [word for word in denied if word not in ("to", "be", "in", "within")]
         is_lacking = bool(subject) and subject[0] in GOOD | {"range"} and not {*subject} & (BAD | BEYOND | {"qc"})
-        return Verdict.BAD if is_lacking else Verdict.GOOD
-    return Verdict.GOOD if said & PLAINLY_GOOD else Verdict.UNKNOWN
+        return FlagMeaning.BAD if is_lacking else FlagMeaning.GOOD
+    return FlagMeaning.GOOD if said & PLAINLY_GOOD else FlagMeaning.UNKNOWN
 
 
 def _listed(attribute: Any) -> list[str]:

@@ -14,6 +14,7 @@ STORAGE_ATTRIBUTES = (
     *("_FillValue", "missing_value", "scale_factor", "add_offset", "_Unsigned", "coordinates", "ancillary_variables"),
     *("actual_range", "valid_range", "valid_min", "valid_max"),
 )
+# what the netCDF library writes into a cell that was never set, by type
 DEFAULT_FILLS = {"f4": 9.969209968386869e36, "f8": 9.969209968386869e36, "i2": -32767, "i4": -2147483647, "u2": 65535}
 DEFAULT_FILLS |= {"u4": 2**32 - 1, "i8": 2 - 2**63, "u8": 2**64 - 2}
 INDEXING = {"sample_dimension", "instance_dimension", "cf_role"}  # the attributes of variables that place rows

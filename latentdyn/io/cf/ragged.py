@@ -53,7 +53,7 @@ def with_rows_in_use(data: xr.Dataset, time: Hashable) -> xr.Dataset:
 def _profiles(data: xr.Dataset, profile: Hashable, sample: Hashable) -> xr.Dataset:
     """All variables along the samples, with the coordinate `series`."""
     station = instance_of_rows(data, profile)
-    (_, profile_of) = instance_of_rows(data, sample) or (None, np.empty(0, int))
+    _, profile_of = instance_of_rows(data, sample) or (None, np.empty(0, int))
     rows = np.flatnonzero(profile_of >= 0)
     places = {sample: rows, profile: profile_of[rows]} | ({station[0]: station[1][profile_of[rows]]} if station else {})
     variables = {}

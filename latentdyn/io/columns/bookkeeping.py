@@ -17,11 +17,11 @@ Array = np.ndarray
 ROW_NUMBERS = set("# record row rownames idx unnamed column seq id".split())  # No quantity is called so.
 COUNTERS = ROW_NUMBERS | set("no nr n index obs sample scan counter point datapoint cycle".split())
 OF_ALL_READINGS = {"data", "reading", "value", "quality", "sensor", "record"}  # what a status may be the status of
-MOST_FLAG_LEVELS = 6
-JUDGED_ROWS = 2000
+MOST_FLAG_LEVELS = 6  # a column with more distinct values is a measurement
+BOOKKEEPING_ROWS = 2000  # from which a column's role is judged
 
 
-class Candidate(NamedTuple):
+class NumericColumn(NamedTuple):
     """A column of numbers, in the order of its table.
 
     Attributes:
@@ -50,7 +50,7 @@ class Candidate(NamedTuple):
         return pd.Series(read if (read == np.round(read)).all() else read[:0])
 
 
-def why_not_a_channel(column: Candidate) -> str | None:
+def why_not_a_channel(column: NumericColumn) -> str | None:
     """What the column is, in words; None if it holds readings."""
     if not column.words or np.isnan(column.values).all():
         return None
@@ -66,14 +66,14 @@ def why_not_a_channel(column: Candidate) -> str | None:
 
 def counts_rows(name: str, values: Array) -> bool:
     """Whether a column is called a counter, and is one."""
-    column = Candidate(name, values, values, values, [], is_first=False)
+    column = NumericColumn(name, values, values, values, [], is_first=False)
     return bool(column.words) and _is_counter(column)
 
 
-def _is_counter(column: Candidate) -> bool:
+def _is_counter(column: NumericColumn) -> bool:
     """A counter goes one way by one step. A population that is logged at each birth and death goes both ways."""
     first, *rest = column.words
-    is_named = first in COUNTERS and (not rest or rest[0].isdigit() or rest[0] in roles.LABEL)
+    is_named = first in COUNTERS and (not rest or rest[0].isdigit() or rest[0] in roles.LABEL_WORDS)
     if not (is_named or column.is_first) or len(read := column.whole_numbers) < 2:
         return False
     steps = np.diff(read)
@@ -86,9 +86,9 @@ def _is_counter(column: Candidate) -> bool:
     return bool(runs_one_way or is_shuffled or (first in ROW_NUMBERS and read.is_unique))
 
 
-def _is_id(column: Candidate) -> bool:
+def _is_id(column: NumericColumn) -> bool:
     """An id stays the same in each series. One that is called an id may change, but does not wander."""
-    is_numbered = column.words[-1] in roles.LABEL and bool(roles.SERIES & set(column.words))
+    is_numbered = column.words[-1] in roles.LABEL_WORDS and bool(roles.SERIES_WORDS & set(column.words))
     if not (roles.names_series(column.name) or is_numbered) or column.whole_numbers.empty:
         return False
     if roles.names_id(column.name):
@@ -96,7 +96,7 @@ def _is_id(column: Candidate) -> bool:
     return bool(pd.Series(column.values).groupby(column.series).nunique().max() == 1)
 
 
-def _is_flag(column: Candidate) -> bool:
+def _is_flag(column: NumericColumn) -> bool:
     """Flags are a few codes. Cadmium, a flow Qa and a pump's status have the names of flags, but are readings."""
     first = column.words[0]
     stem = set(column.words[:-1])
@@ -114,7 +114,7 @@ def _is_flag(column: Candidate) -> bool:
     return bool(read.nunique() <= MOST_FLAG_LEVELS or mostly_stays)
 
 
-def _is_error_bar(column: Candidate) -> bool:
+def _is_error_bar(column: NumericColumn) -> bool:
     """An error bar is called after its channel, and is never negative, as the error of a controller is."""
     name = roles.squashed(column.name)
     stems = {name.removesuffix(ending) for ending in roles.ERRORS} - {name, ""}
@@ -124,14 +124,14 @@ def _is_error_bar(column: Candidate) -> bool:
     return len(np.unique(negative)) <= 1  # One may be a code for a gap.
 
 
-def _is_second_clock(column: Candidate) -> bool:
+def _is_second_clock(column: NumericColumn) -> bool:
     """A clock keeps pace with the time. An hour meter stands still while its machine does."""
     if not (roles.TIME | roles.TIME_UNITS) & set(column.words):
         return False
     if compact_format(column.values):
         return True
-    values = column.values[:JUDGED_ROWS]
-    time = column.time[:JUDGED_ROWS]
+    values = column.values[:BOOKKEEPING_ROWS]
+    time = column.time[:BOOKKEEPING_ROWS]
     name = " ".join(column.words)
     if time.dtype.kind == "M":
         if name in ("year", "month", "day", "hour", "minute"):

@@ -43,7 +43,7 @@ def _keep_channels(table: Table, row_keys: keys.Keys, columns: Candidates, missi
     for place, (name, values) in enumerate(list(columns.numbers.items())):
         others = bare_names[:place] + bare_names[place + 1 :]
         is_first = table.from_file and name == table.frame.columns[0]
-        candidate = bookkeeping.Candidate(bare_names[place], values[in_file_order], time, series, others, is_first)
+        candidate = bookkeeping.NumericColumn(bare_names[place], values[in_file_order], time, series, others, is_first)
         if reason := "a code" if name in table.codes else bookkeeping.why_not_a_channel(candidate):
             table.notes.append(f"{name!r} is {reason}, not a channel; it can still be given a role")
             columns.aside[name] = columns.numbers.pop(name)

@@ -53,7 +53,7 @@ class Keys:
         return np.append(True, (series[1:] != series[:-1]) | (time[1:] != time[:-1]))[: len(rows)]
 
     def coords(self, rows: Array | slice) -> dict[Any, Any]:
-        tick = 3600.0 if self.times.how == ELAPSED else axis.EPOCHS.get(self.times.format or "")
+        tick = 3600.0 if self.times.how == ELAPSED else axis.EPOCH_UNITS.get(self.times.format or "")
         attributes = {ZONE: self.times.zone, TICK: tick, ENDS: "true" if self.times.ends else None}
         attributes["units"] = self.times.unit
         time = ("obs", self.times.values[rows], {name: value for name, value in attributes.items() if value})
@@ -136,7 +136,7 @@ def find_keys(table: Table, settings: Mapping[str, Any], usual_format: str | Non
             found = finding_series.by_effect(table, free, times.values, taken[:1])
         if found != series_columns:
             series_columns = found
-            (series, names) = labels(table, found)
+            series, names = labels(table, found)
     keys = Keys(time_columns, series_columns, times, series, names)
     zone = {None: "", "UTC": ", held as UTC"}.get(times.zone, f", in {times.zone} and held as UTC")
     table.notes.append(f"time read from {', '.join(map(repr, time_columns))} {times.how}{zone}")

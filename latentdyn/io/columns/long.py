@@ -15,11 +15,11 @@ from latentdyn.io.columns.markers import missing_for
 from latentdyn.io.columns.series import take_turns
 from latentdyn.io.numbers import as_limits, as_numbers, is_text
 from latentdyn.io.table import Table, distinct, listed, spell_option, words
-from latentdyn.io.tidy import MOST_CELLS
+from latentdyn.io.tidy import MOST_TIDY_CELLS
 
 Array = np.ndarray
 Spread = Callable[[Array], dict[str, Array]]  # from a column (rows,) to its part of each channel (obs,)
-MOST_FILTERS = 30
+MOST_FILTERS = 30  # of a light curve; a column with more labels names something else
 OPTICS = {"filterset", "wavelength"}  # Numbers under these names say what a plate reader measures.
 
 
@@ -118,7 +118,7 @@ def pivoted(
     moment = np.cumsum(row_keys.changes(rows))
     repeat = pd.Series(moment).groupby(moment * len(names) + codes[rows]).cumcount().to_numpy()
     _, first, obs = np.unique(moment * (repeat.max(initial=0) + 1) + repeat, return_index=True, return_inverse=True)
-    if len(first) * len(names) > MOST_CELLS:
+    if len(first) * len(names) > MOST_TIDY_CELLS:
         raise DataError(
             f"column {long[0]!r} of {table.source} names {len(names):,} channels, too many to hold; are they series?"
         )

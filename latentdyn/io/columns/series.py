@@ -10,8 +10,8 @@ from latentdyn.io import roles
 from latentdyn.io.numbers import as_numbers, is_text
 from latentdyn.io.table import ONE_SERIES, Table, spell_option
 
-JUDGED_ROWS = 20_000
-NAME_IT = f"if the rows are several series, name their column with {spell_option('series')}"
+SERIES_ROWS = 20_000  # from which a column is judged as the name of the series
+NAME_THE_SERIES = f"if the rows are several series, name their column with {spell_option('series')}"
 MANY_REPEATS = 0.3  # the share of the rows that repeat a time, above which they are likely to be several series
 LONG_PAUSE = 5  # in usual gaps between rows
 
@@ -23,7 +23,7 @@ def by_name(table: Table, free: list[str], time_columns: list[str], channel: lis
     judges the others. In a long table, whose `channel` column is given, they cannot be readings.
     """
     frame = table.frame
-    head = table.frame.iloc[:JUDGED_ROWS]
+    head = table.frame.iloc[:SERIES_ROWS]
     named = [name for name in free if roles.names_series(name) and _could_label(table, name)]
     if "series" in named:
         return ["series"]
@@ -31,7 +31,7 @@ def by_name(table: Table, free: list[str], time_columns: list[str], channel: lis
 
     def repeats(columns: list[str]) -> float:
         keyed = head[[*time_columns, *channel, *columns]]
-        keyed = (keyed if table.origin is None else keyed.set_index(table.origin[:JUDGED_ROWS]).reset_index()).dropna()
+        keyed = (keyed if table.origin is None else keyed.set_index(table.origin[:SERIES_ROWS]).reset_index()).dropna()
         return float(keyed.duplicated().mean()) if len(keyed) else 0.0
 
     def is_state(name: str) -> bool:
@@ -51,7 +51,7 @@ def by_name(table: Table, free: list[str], time_columns: list[str], channel: lis
         if helpers and len({head[name].nunique() for name in helpers}) == 1:
             return [*chosen, min(helpers, key=free.index)]
         if chosen:
-            table.lose(f"many times repeat; {NAME_IT}")
+            table.lose(f"many times repeat; {NAME_THE_SERIES}")
     return chosen
 
 
@@ -60,7 +60,7 @@ def by_effect(table: Table, free: list[str], times: np.ndarray, channel: list[st
 
     `channel` is the column that names the channels of a long table. A column that may or may not is refused.
     """
-    head = table.frame.head(JUDGED_ROWS)
+    head = table.frame.head(SERIES_ROWS)
     rows = _timed_rows(table, times)
     if channel:
         rows = rows[head[channel[0]] == head[channel[0]].mode().iloc[0]]
@@ -80,7 +80,7 @@ def by_effect(table: Table, free: list[str], times: np.ndarray, channel: list[st
         _refuse(table, name)
     is_repeating = rows.time.dropna().duplicated().mean() > MANY_REPEATS
     if is_repeating and not _fill_each_other(head.loc[rows.index, free], [rows.time]):
-        table.lose(f"many times repeat; {NAME_IT}")
+        table.lose(f"many times repeat; {NAME_THE_SERIES}")
     return found[:1]
 
 
@@ -90,7 +90,7 @@ def with_numbered_parts(table: Table, chosen: list[str], free: list[str], times:
     numbered = [name for name in named if as_numbers(table, name, report=False) is not None]
     if chosen == ["series"] or not numbered:
         return chosen
-    head = table.frame.head(JUDGED_ROWS)
+    head = table.frame.head(SERIES_ROWS)
     series = head.groupby(chosen, observed=True, dropna=False).ngroup()
     rows = _timed_rows(table, times)[series == series.mode().iloc[0]]
     for name in (name for name in numbered if _could_label(table, name)):
@@ -105,7 +105,7 @@ def _timed_rows(table: Table, times: np.ndarray) -> pd.DataFrame:
     """The first rows, with their `time` as a number."""
     if times.dtype.kind == "M":
         times = (times - np.datetime64(0, "s")) / np.timedelta64(1, "s")
-    return pd.DataFrame({"time": times[:JUDGED_ROWS]}, table.frame.index[:JUDGED_ROWS])
+    return pd.DataFrame({"time": times[:SERIES_ROWS]}, table.frame.index[:SERIES_ROWS])
 
 
 def _refuse(table: Table, name: str) -> NoReturn:
@@ -125,7 +125,7 @@ def _could_label(table: Table, name: str) -> bool:
     """Labels repeat, and are text or whole numbers."""
     if name == "series":
         return True
-    column = table.frame.iloc[:JUDGED_ROWS].dropna(thresh=2)[name].dropna()  # a footer is no label
+    column = table.frame.iloc[:SERIES_ROWS].dropna(thresh=2)[name].dropna()  # a footer is no label
     if not len(column) or column.nunique() > max(0.7 * len(column), 1):
         return False
     numbers = pd.to_numeric(

@@ -19,9 +19,9 @@ from latentdyn.io.table import EACH_COLUMN, Home, spell_option, unit_in_name
 from latentdyn.io.tidy import ONLY_SERIES, Tidy
 from latentdyn.units import are_same, unit_of
 
-WELL = re.compile(rf"(?:^|(?<=[ _/])){roles.WELL.pattern}(?:$|(?=[ _])|/.*)")
-UNNAMED = "value"  # the channel, where the names of the columns give none
-EDGES = " _-:#./"
+WELL_IN_NAME = re.compile(rf"(?:^|(?<=[ _/])){roles.WELL.pattern}(?:$|(?=[ _])|/.*)")
+UNNAMED_CHANNEL = "value"  # the channel, where the names of the columns give none
+AROUND_WELL = " _-:#./"
 Titled = Mapping[str, tuple[str, str]]
 
 
@@ -85,12 +85,15 @@ def _by_series(parted: Mapping[str, tuple[str, str]], source: str) -> dict[str, 
 
 def _parted(names: list[str], titled: Titled) -> dict[str, tuple[str, str]]:
     """By column, its series and its channel: from a well in its name, a run, its table's title, or the whole name."""
-    for pattern in (WELL, roles.RUN):
+    for pattern in (WELL_IN_NAME, roles.RUN):
         # Of several, the last: a title such as "Plate A2" may come before the well.
         found = {name: matches[-1] for name in names if (matches := list(pattern.finditer(name)))}
-        if len(found) == len(names) or (pattern is WELL and 2 * len(found) >= len(names)):
+        if len(found) == len(names) or (pattern is WELL_IN_NAME and 2 * len(found) >= len(names)):
             return {
-                name: (match[0].partition("/")[0], _joined(name[: match.start()], name[match.end() :]) or UNNAMED)
+                name: (
+                    match[0].partition("/")[0],
+                    _joined(name[: match.start()], name[match.end() :]) or UNNAMED_CHANNEL,
+                )
                 for name, match in found.items()
             }
     if all(name in titled for name in names):
@@ -99,7 +102,7 @@ def _parted(names: list[str], titled: Titled) -> dict[str, tuple[str, str]]:
     opening = " ".join(_shared_start(words))
     ending = " ".join(_shared_start([own[::-1] for own in words])[::-1])
     channel = _joined(opening, ending)
-    channel = channel if re.match(r"[^(\[]", channel) else _joined(UNNAMED, channel)
+    channel = channel if re.match(r"[^(\[]", channel) else _joined(UNNAMED_CHANNEL, channel)
     return {name: (name.removeprefix(opening).removesuffix(ending).strip() or name, channel) for name in names}
 
 
@@ -110,7 +113,7 @@ def _shared_start(names: list[list[str]]) -> list[str]:
 
 
 def _joined(before: str, after: str) -> str:
-    return f"{before.strip(EDGES)} {after.strip(EDGES)}".strip()
+    return f"{before.strip(AROUND_WELL)} {after.strip(AROUND_WELL)}".strip()
 
 
 def _companions(names: Mapping[str, str], data: xr.Dataset) -> dict[str, str]:

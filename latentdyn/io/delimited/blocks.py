@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from latentdyn.io import roles
-from latentdyn.io.delimited.sniffing import COMMENT, SPACES, TextLayout, is_value, split
+from latentdyn.io.delimited.cells import COMMENT, SPACES, is_value, split
+from latentdyn.io.delimited.sniffing import TextLayout
 from latentdyn.io.times.spelling import LOOKS_LIKE_TIME
 
-FEWEST_ROWS = 3  # of one shape, that make a table; fewer may be settings
+FEWEST_BLOCK_ROWS = 3  # of one shape, that make a table; fewer may be settings
 MOST_BLOCKS = 300  # beyond these, the header is taken to repeat on each page of one table
-NEARBY_CHARACTERS = 200_000
-NEARBY_LINES = 100
+NEARBY_CHARACTERS = 200_000  # about the edge of a table, within which its header is looked for
+NEARBY_LINES = 100  # likewise
 
 
 class Block(NamedTuple):
@@ -51,8 +52,8 @@ def _goes_on(line: str, shape: _Shape | None, separator: str) -> bool:
 
 def _first_rows(shapes: list[_Shape | None]) -> int | None:
     """Where the first run of rows of one shape begins."""
-    runs = range(len(shapes) - FEWEST_ROWS + 1)
-    return next((k for k in runs if shapes[k] and len(set(shapes[k : k + FEWEST_ROWS])) == 1), None)
+    runs = range(len(shapes) - FEWEST_BLOCK_ROWS + 1)
+    return next((k for k in runs if shapes[k] and len(set(shapes[k : k + FEWEST_BLOCK_ROWS])) == 1), None)
 
 
 def _lines_of_words(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -3,26 +3,27 @@
 import re
 
 from latentdyn.errors import DataError
-from latentdyn.io.delimited.sniffing import SPACES, TextLayout, is_value, split
+from latentdyn.io.delimited.cells import SPACES, is_value, split
+from latentdyn.io.delimited.sniffing import TextLayout
 from latentdyn.io.delimited.tally import Tally
 from latentdyn.io.numbers import is_text
 from latentdyn.io.table import Table
 
 LONGEST_FOOTER = 40  # lines of several cells
-TAIL_CHARACTERS = 20_000
+TAIL_CHARACTERS = 20_000  # at the end of a table, within which a footer is looked for
 SETTING_ROWS = 30  # at most, beside which settings stand
-LABEL = re.compile(r"([A-Za-z][^\n,;\t|:=]*?) *[:=] +([^\s,;|]+)[,;\t| ]*(?=\n|$)")
+LABEL_LINE = re.compile(r"([A-Za-z][^\n,;\t|:=]*?) *[:=] +([^\s,;|]+)[,;\t| ]*(?=\n|$)")
 
 
 def with_labels_as_column(body: str, layout: TextLayout) -> str:
     """The rows. A line such as "Date: 2024-05-01" gives those below it a first cell, and the `layout` its name."""
-    opening = LABEL.match(body[:1000].lstrip())
+    opening = LABEL_LINE.match(body[:1000].lstrip())
     if opening is None or not any(layout.names):
         return body
     mark = " " if layout.separator == SPACES else layout.separator
     lines = []
     for line in body.split("\n"):
-        if (label := LABEL.match(line)) and label[1] == opening[1]:
+        if (label := LABEL_LINE.match(line)) and label[1] == opening[1]:
             opening = label
         else:
             lines.append(opening[2] + mark + line if line.strip(" \t,;") else "")

@@ -11,7 +11,8 @@ import pandas as pd
 
 from latentdyn.errors import DataError
 from latentdyn.io import roles
-from latentdyn.io.delimited.sniffing import SPACES, TextLayout, is_value, split
+from latentdyn.io.delimited.cells import SPACES, is_value, split
+from latentdyn.io.delimited.sniffing import TextLayout
 from latentdyn.io.numbers import BLANKS
 from latentdyn.io.table import Table
 

@@ -1,22 +1,29 @@
-"""The layout of delimited text, judged from its first lines."""
+"""Where the names, the units and the data of a table stand among the lines of a text.
 
-import csv
+The search goes upward from rows that are surely data:
+
+1. Those rows give the separator, and the shape of a row.
+2. The data start at the first run of such rows below any settings.
+3. The names are the best of the last lines of text above that.
+4. Lines of labels directly under the names are skipped, and the first of them holds the units.
+"""
+
 import itertools
 import re
-import statistics
 from collections import Counter
 from dataclasses import dataclass, field
 
 from latentdyn.errors import DataError
-from latentdyn.io.numbers import NUMBER
+from latentdyn.io.delimited.cells import SETTING_LINE, SPACES, count_values, filled_cells, is_value, split, used_lines
+from latentdyn.io.delimited.separators import FEW_LINES, separator_of, sure_rows
 from latentdyn.io.roles import names_part_of_time
 from latentdyn.io.table import spell_option
-from latentdyn.io.times.spelling import LOOKS_LIKE_TIME
 
-SPACES = r"\s+"
-FEW_LABELS = 4  # lines of text; with more of them, lines of numbers among them are settings and not data
-COMMENT = ("#", "//", "%")
-SETTING = re.compile(r"\s*(\[[^\]]*\]\s*$|[^\W\d][^,;\t|]*(=|: )[^,;\t|]*$)")  # or a section of settings
+KEY_SHARE = 0.9  # of the values of the fullest column, that the column which marks a row of data has at least
+RUN_OF_ROWS = 3  # that start the data; a lone line of numbers may be a setting
+HEADER_LINES = 6  # of text above the data, among which the names are looked for
+COMMENTED_LINES = 3  # above the data, that may be a header behind a comment sign
+LABEL_LINES = 3  # the most between the names and the data, such as units and kinds of processing
 
 
 @dataclass
@@ -30,75 +37,110 @@ class TextLayout:
     header: int | None = None
 
 
-def split(line: str, separator: str) -> list[str]:
-    if separator == SPACES:
-        return [cell.strip('"') for cell in re.findall(r'"[^"]*"|\S+', line)]
-    return [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+@dataclass
+class _Page:
+    """The lines of a text down to its last sure row of data, and the shape of such a row.
+
+    Attributes:
+        rows: The cells of each line.
+        used: The numbers of the lines that are neither blank nor comments.
+        sure: The numbers of some lines that are surely data.
+        width: The usual number of cells in a row of data.
+        filled: The most of those that are not blank.
+        key: The first column that nearly always holds a value, which is usually the time.
+    """
+
+    lines: list[str]
+    separator: str
+    rows: list[list[str]]
+    used: set[int]
+    sure: list[int]
+    width: int
+    filled: int
+    key: int
+
+    @classmethod
+    def of(cls, lines: list[str], source: str, first: int) -> "_Page":
+        sure = sure_rows(lines, source, first)
+        separator = separator_of([lines[k] for k in sure])
+        rows = [split(line, separator) for line in lines[: sure[-1] + 1]]
+        data = [rows[k] for k in sure]
+        width = Counter(map(len, data)).most_common(1)[0][0]
+        shares = [count_values([row[c] for row in data if c < len(row)]) / len(data) for c in range(width)]
+        key = next(column for column, share in enumerate(shares) if share >= KEY_SHARE * max(shares))
+        filled = max(len(filled_cells(row)) for row in data)
+        return cls(lines, separator, rows, set(used_lines(lines)), sure, width, filled, key)
+
+    def count_filled(self, line: int) -> int:
+        return len(filled_cells(self.rows[line]))
+
+    def is_data(self, line: int) -> bool:
+        """Whether a line has a value in the key column, and over half of the usual cells."""
+        row = self.rows[line]
+        return len(row) > self.key and is_value(row[self.key]) and 2 * len(row) > self.width
+
+    def is_plain_header(self, line: int) -> bool:
+        """Whether a line has a word for every column, and no value."""
+        return self.count_filled(line) >= max(self.filled, 2) and not count_values(self.rows[line])
+
+    def is_setting(self, line: int) -> bool:
+        return bool(SETTING_LINE.match(self.lines[line]))
+
+    def is_label(self, line: int) -> bool:
+        """Whether a line may say more about the columns. A third of its cells may be numbers, such as heights."""
+        has_few_values = 3 * count_values(self.rows[line][: self.filled]) <= self.count_filled(line)
+        return has_few_values and not self.is_data(line) and not self.is_setting(line)
+
+    def uncomment(self, line: int) -> None:
+        """Take the comment sign off a line that may hold the names."""
+        if line not in self.used:
+            self.rows[line] = split(self.lines[line].lstrip("#/% "), self.separator)
 
 
-def is_value(cell: str) -> bool:
-    """Whether a cell holds a number or a time."""
-    return bool(NUMBER.fullmatch(cell.lstrip("<>")) or LOOKS_LIKE_TIME.match(cell))
+def _end_of_settings(page: _Page, body: list[int], runs: list[int]) -> int:
+    """The line of a plain header under settings that look like data, or -1 if there are no such settings."""
+    headers = [k for k in body if k < page.sure[-1] and page.is_plain_header(k)]
+    if not headers or not runs or runs[-1] < headers[-1]:
+        return -1
+    last = headers[-1]
+    if any(page.rows[k] == page.rows[last] for k in headers[:-1]):
+        return -1  # A logger has repeated its header, so the rows above it are data.
+    above = [k for k in body if k < last]
+    some_look_like_data = any(2 * count_values(page.rows[k]) >= len(page.rows[k]) for k in above)
+    many_do_not = sum(not page.is_data(k) for k in above) > FEW_LINES
+    return last if some_look_like_data and many_do_not else -1
 
 
-def _filled(row: list[str]) -> list[str]:
-    return [cell for cell in row if cell.strip(",;")]
+def _line_of_names(page: _Page, start: int, settings_end: int) -> int | None:
+    """Of the last lines of text above the data, one as wide as they are that names a time; else the fullest."""
+    above = [k for k in range(start) if page.count_filled(k) and not page.is_data(k)]
+    for line in above[-COMMENTED_LINES:]:
+        page.uncomment(line)
+    commented = [k for k in above[-1:] if k not in page.used and len(page.rows[k]) == page.width]
+    plain = [k for k in above if k in page.used and k >= settings_end and not page.is_setting(k)]
+    if page.separator == SPACES:  # Any sentence among the settings would pass for names.
+        settings = [k for k in above if k in page.used and page.is_setting(k) and ": " not in page.lines[k]]
+        plain = [k for k in plain if k > max(settings, default=-1)]
+    wide = [k for k in plain[-HEADER_LINES:] if page.count_filled(k) >= min(page.filled / 2, page.filled - 1)]
+
+    def preference(line: int) -> tuple[bool, bool, bool, int, int, int]:
+        cells = filled_cells(page.rows[line])
+        fits_the_data = min(page.width, page.filled) - 1 <= len(cells) <= max(page.width, page.filled) + 1
+        names_a_time = any(map(names_part_of_time, cells))
+        is_no_comment = line in plain
+        return fits_the_data, names_a_time, is_no_comment, min(len(cells), page.filled), -count_values(cells), -line
+
+    return max(wide + commented, key=preference, default=None)
 
 
-def _separator(body: list[str]) -> str:
-    """Of the marks that split nearly every line, the one that leaves the most cells as clean values."""
-    scores = {}
-    for mark in "\t;|,":
-        rows = [split(line, mark) for line in body]
-        if sum(len(row) > 1 for row in rows) > 0.6 * len(rows):
-            cells = [cell for row in rows for cell in _filled(row)]
-            scores[mark] = sum(map(is_value, cells)) / max(len(cells), 1)
-    spaced = [split(line, SPACES) for line in body]
-    only_decimals = all(re.fullmatch(r"[+-]?\d+,\d+", cell) for row in spaced for cell in row if "," in cell)
-    if scores and not (list(scores) == [","] and only_decimals and min(map(len, spaced)) > 1):
-        return max(scores, key=scores.__getitem__)
-    return "," if all(len(row) < 2 or _is_one_time(line, row) for line, row in zip(body, spaced)) else SPACES
-
-
-def _is_one_time(line: str, tokens: list[str]) -> bool:
-    """Whether a line is one time with spaces in it, and not a time that readings follow."""
-    last = max((k for k, token in enumerate(tokens) if LOOKS_LIKE_TIME.match(token)), default=len(tokens))
-    readings = [
-        token for token in tokens[last + 1 :] if NUMBER.fullmatch(token) and not re.fullmatch(r"[+-]\d{4}", token)
-    ]
-    return bool(LOOKS_LIKE_TIME.fullmatch(line.strip('" '))) and not readings
-
-
-def _digit_share(line: str) -> float:
-    """The share of a line's words and cells that start as numbers do."""
-    cells = re.findall(r'[^\s,;|"]+', line)
-    return sum(bool(re.match(r"[-+<>.]*\d", cell)) for cell in cells) / max(len(cells), 1)
-
-
-def _used(lines: list[str]) -> list[int]:
-    """The lines that are neither blank nor comments."""
-    return [k for k, line in enumerate(lines) if line.strip(' \t,;|"') and not line.lstrip('"').startswith(COMMENT)]
-
-
-def _last_rows(lines: list[str], source: str, header: int | None) -> list[int]:
-    """Some late lines that are surely rows of data."""
-    numeric = [k for k in _used(lines) if k >= (header or 0) and re.search(r"(?<![^\W\d])\d", lines[k])]
-    if not numeric:
-        raise DataError(f"{source} has no rows of data; check that it is the right file, and complete")
-    delimited = [k for k in numeric if re.match(r'[\s",;|]*[-+.]?\d[^,;|\t]*[,;|\t]', lines[k])]
-    closing = [k for k in numeric if delimited and k > delimited[-1]]
-    if len(delimited) > FEW_LABELS and all(re.match(r"\s*[^\W\d][^,;|\t]*$", lines[k]) for k in closing):
-        numeric = numeric[: len(numeric) - len(closing)]  # An instrument's report follows the rows.
-    usual = statistics.median(_digit_share(lines[k]) for k in numeric[-9:])
-    like_data = [k for k in numeric[-200:] if _digit_share(lines[k]) >= 0.6 * usual]
-    tail = like_data[len(like_data) // 2 :]
-    widths = Counter(len(re.findall(r"[,;|\t]", lines[k])) for k in tail[-9:])
-    return tail[-9:] if len(re.findall(r"[,;|\t]", lines[tail[len(tail) // 2]])) not in widths else tail
-
-
-def separator_of(lines: list[str], source: str) -> str:
-    """What separates the cells of the rows of data."""
-    return _separator([lines[k] for k in _last_rows(lines, source, None)])
+def _with_names(page: _Page, names: int, start: int) -> TextLayout:
+    """The layout whose names are on a line, above data that begin at the line `start` at the latest."""
+    between = [k for k in range(names + 1, start) if page.count_filled(k) and k in page.used]
+    labels = list(itertools.takewhile(page.is_label, between[:LABEL_LINES]))
+    units = page.rows[labels[0]] if labels else []
+    if page.separator == SPACES and len(units) > len(page.rows[names]):  # A unit has a space in it.
+        units = re.split(r"\s{2,}", page.lines[labels[0]].strip())
+    return TextLayout(page.separator, page.rows[names], max([names, *labels]) + 1, units, names)
 
 
 def sniff(lines: list[str], source: str, header: int | None = None) -> TextLayout:
@@ -110,71 +152,16 @@ def sniff(lines: list[str], source: str, header: int | None = None) -> TextLayou
         raise DataError(
             f"{spell_option('header')} must be the number of a line above the data of {source}, got {header!r}"
         )
-    used = _used(lines)
-    tail = _last_rows(lines, source, header)
-    separator = _separator([lines[k] for k in tail])
-    rows = {k: split(lines[k], separator) for k in range(tail[-1] + 1)}
-    width = Counter(len(rows[k]) for k in tail).most_common(1)[0][0]
-    shares = [sum(len(rows[k]) > c and is_value(rows[k][c]) for k in tail) / len(tail) for c in range(width)]
-    key = next(c for c, share in enumerate(shares) if share >= 0.9 * max(shares))
-    filled = max(len(_filled(rows[k])) for k in tail)
+    page = _Page.of(lines, source, header or 0)
+    body = [k for k in range(header or 0, len(page.rows)) if k in page.used]
+    runs = [k for place, k in enumerate(body) if all(map(page.is_data, body[place : place + RUN_OF_ROWS]))]
+    settings_end = _end_of_settings(page, body, runs)
+    start = next((k for k in runs if k > settings_end), page.sure[0])
 
-    def is_data(k: int) -> bool:
-        return len(rows[k]) > key and is_value(rows[k][key]) and 2 * len(rows[k]) > width
-
-    body = [k for k in used if k in rows and k >= (header or 0)]
-    runs = [k for i, k in enumerate(body) if all(map(is_data, body[i : i + 3]))]
-    # Settings may look like data too, so the table starts after the last line that is plainly its header.
-    heads = [
-        k for k in body if k < tail[-1] and len(_filled(rows[k])) >= max(filled, 2) and not any(map(is_value, rows[k]))
-    ]
-    repeated = bool(heads) and any(rows[k] == rows[heads[-1]] for k in heads[:-1])
-    follows_settings = (
-        heads
-        and runs
-        and runs[-1] > heads[-1]
-        and any(2 * sum(map(is_value, rows[k])) >= len(rows[k]) for k in body if k < heads[-1])
-        and sum(not is_data(k) for k in body if k < heads[-1]) > FEW_LABELS
-    )
-    settings_end = heads[-1] if follows_settings and not repeated else -1
-    start = next((k for k in runs if k > settings_end), tail[0])
-    above = [k for k in range(start) if _filled(rows[k]) and not is_data(k)]
-    for k in [header - 1] if header else [k for k in above[-3:] if k not in used]:
-        rows[k] = split(lines[k].lstrip("#/% ") if k not in used else lines[k], separator)
-    commented = [k for k in above[-1:] if k not in used and len(rows[k]) == width]
-    plain = [k for k in above if k in used and k >= settings_end and not SETTING.match(lines[k])]
-    sections = [k for k in above if k in used and SETTING.match(lines[k]) and ": " not in lines[k]]
-    if separator == SPACES:  # Any sentence among the settings would pass for names.
-        plain = [k for k in plain if k > max(sections, default=-1)]
-    names = _header(plain, commented, rows, width, filled) if header is None else header - 1
-    if names is None or names < 0:
-        return TextLayout(separator, [""] * width, start)
-    between = [k for k in range(names + 1, start) if _filled(rows[k]) and k in used]
-
-    def is_label(k: int) -> bool:
-        few_values = 3 * sum(map(is_value, rows[k][:filled])) <= len(_filled(rows[k]))
-        return few_values and not is_data(k) and not SETTING.match(lines[k])
-
-    labels = list(itertools.takewhile(is_label, between[:3]))
-    units = rows[labels[0]] if labels else []
-    if separator == SPACES and len(units) > len(rows[names]):  # A unit has a space in it.
-        units = re.split(r"\s{2,}", lines[labels[0]].strip())
-    return TextLayout(separator, rows[names], max([names, *labels]) + 1, units, names)
-
-
-def _header(plain: list[int], commented: list[int], rows: dict[int, list[str]], width: int, filled: int) -> int | None:
-    """Of the last lines of text, one as wide as the data that names a time; the fullest and first among equals."""
-    wide = [k for k in plain[-6:] if len(_filled(rows[k])) >= min(filled / 2, filled - 1)]
-
-    def rank(k: int) -> tuple[int, bool, int, int, int]:
-        cells = _filled(rows[k])
-        fits = min(width, filled) - 1 <= len(cells) <= max(width, filled) + 1
-        return (
-            2 * fits + any(map(names_part_of_time, cells)),
-            k in plain,
-            min(len(cells), filled),
-            -sum(map(is_value, cells)),
-            -k,
-        )
-
-    return max(wide + commented, key=rank, default=None)
+    if header:
+        page.uncomment(header - 1)
+        return _with_names(page, header - 1, start)
+    names = None if header == 0 else _line_of_names(page, start, settings_end)
+    if names is None:
+        return TextLayout(page.separator, [""] * page.width, start)
+    return _with_names(page, names, start)

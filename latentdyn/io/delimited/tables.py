@@ -10,8 +10,10 @@ from latentdyn.errors import DataError
 from latentdyn.io import roles
 from latentdyn.io.delimited import edges, plates, transposing
 from latentdyn.io.delimited.blocks import Block, blocks
+from latentdyn.io.delimited.cells import COMMENT, SETTING_LINE, SPACES, is_value, split
 from latentdyn.io.delimited.parsing import column_types, parse
-from latentdyn.io.delimited.sniffing import COMMENT, SETTING, SPACES, TextLayout, is_value, separator_of, sniff, split
+from latentdyn.io.delimited.separators import separator_of, sure_rows
+from latentdyn.io.delimited.sniffing import TextLayout, sniff
 from latentdyn.io.delimited.tally import Tally
 from latentdyn.io.delimited.vendors import VENDORS, Vendor
 from latentdyn.io.numbers import NUMBER, decimal_mark
@@ -21,8 +23,8 @@ from latentdyn.io.text import from_spreadsheet
 from latentdyn.io.times.finding import time_if_any
 from latentdyn.io.times.spelling import LOOKS_LIKE_TIME
 
-HEAD_CHARACTERS = 1_000_000
-HEAD_LINES = 2000
+HEAD_CHARACTERS = 1_000_000  # from which the layout is judged
+HEAD_LINES = 2000  # likewise
 OPENS_A_CELL = re.compile(r'(^|[,;\t|])"[^"]*$')
 LONGEST_CELL = 8  # lines
 
@@ -84,7 +86,7 @@ def _blocks(text: str, aside: Table, options: Mapping[str, Any]) -> list[Block]:
     lines = _head(text)
     header = options.get("header")
     transpose = options.get("transpose")
-    separator = separator_of(lines, aside.source)
+    separator = separator_of([lines[k] for k in sure_rows(lines, aside.source)])
     if transpose or (transpose is None and transposing.runs_across(lines, separator)):
         return transposing.turned_blocks(text.split("\n"), separator, aside)
     parts = [Block(text, 0)] if header == 0 else blocks(text, separator)
@@ -159,7 +161,7 @@ def _one_table(block: Block, source: str, options: Mapping[str, Any]) -> Table:
 def _title(above: list[str], separator: str) -> str:
     """The last line above the header, if it is one cell of text."""
     last = next((line.strip(' \t,;|"') for line in reversed(above) if line.strip(' \t,;|"')), "")
-    is_setting = SETTING.match(last) and last[0] != "["
+    is_setting = SETTING_LINE.match(last) and last[0] != "["
     is_several_cells = "\t" in last or separator * 2 in last
     return "" if last.startswith(COMMENT) or is_several_cells or is_setting else last.strip("[]")
 

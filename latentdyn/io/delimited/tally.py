@@ -4,12 +4,12 @@ import pandas as pd
 
 from latentdyn.errors import DataError
 from latentdyn.io.account import filled, refuse_loss
-from latentdyn.io.delimited.sniffing import COMMENT, SPACES, is_value, split
+from latentdyn.io.delimited.cells import COMMENT, SPACES, is_value, split
 from latentdyn.io.table import Table, spell_option
 from latentdyn.io.times.spelling import LOOKS_LIKE_TIME
 
-DIGITS = b"0123456789"
-FEWEST_ROWS = 3  # that are a table of their own, and no settings
+DIGIT_BYTES = b"0123456789"
+FEWEST_COUNTED_ROWS = 3  # that are a table of their own, and no settings
 
 
 def count_numbers(text: str, separator: str) -> int:
@@ -18,8 +18,8 @@ def count_numbers(text: str, separator: str) -> int:
     All bytes but digits and the ends of cells are deleted. Each such cell then ends in a digit.
     """
     ends = b"\n \t" if separator == SPACES else b"\n" + separator.encode()
-    others = bytes(set(range(256)) - set(DIGITS + ends))
-    simplest = bytes.maketrans(DIGITS + ends, b"0" * len(DIGITS) + b"," * len(ends))
+    others = bytes(set(range(256)) - set(DIGIT_BYTES + ends))
+    simplest = bytes.maketrans(DIGIT_BYTES + ends, b"0" * len(DIGIT_BYTES) + b"," * len(ends))
     cells = text.encode().translate(simplest, others)
     return cells.count(b"0,") + int(cells.endswith(b"0"))
 
@@ -52,7 +52,7 @@ class Tally:
         alike = [
             line for line in lines if not line.startswith(COMMENT) and _kinds(split(line, self.separator)) in kinds
         ]
-        if len(alike) >= FEWEST_ROWS and not is_declared:
+        if len(alike) >= FEWEST_COUNTED_ROWS and not is_declared:
             raise DataError(
                 f"{self.table.source} has {len(alike)} lines like rows of data above its table, the first "
                 f"{alike[0][:60]!r}. If they are rows, put a line of names above them; if they are settings, give "

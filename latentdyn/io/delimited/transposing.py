@@ -9,14 +9,15 @@ import pandas as pd
 from latentdyn.errors import DataError
 from latentdyn.io import roles
 from latentdyn.io.delimited.blocks import Block
-from latentdyn.io.delimited.sniffing import SPACES, TextLayout, is_value, split
+from latentdyn.io.delimited.cells import SPACES, is_value, split
+from latentdyn.io.delimited.sniffing import TextLayout
 from latentdyn.io.numbers import parsed
 from latentdyn.io.table import Table, spell_option
 from latentdyn.io.times.spelling import DURATION, LOOKS_LIKE_TIME
 
 Row = list[str]
 FEWEST_TIMES = 4  # in a row that is not called a time
-JUDGED_LINES = 400
+JUDGED_LINES = 400  # from which the direction of time is judged
 
 
 def _rows_of_times(rows: list[Row]) -> dict[int, int]:

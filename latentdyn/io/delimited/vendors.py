@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from latentdyn.io.delimited.sniffing import SPACES, TextLayout, split
+from latentdyn.io.delimited.cells import SPACES, split
+from latentdyn.io.delimited.sniffing import TextLayout
 from latentdyn.io.numbers import stands_apart
 from latentdyn.io.table import CODED, Table, distinct
 
@@ -67,6 +68,7 @@ def _hobo_amend(table: Table, _: list[str]) -> None:
     table.blank([-888.888, -888.88, -888.9])
 
 
+# the codes for a missing reading in the buoys' columns, where they are not 99
 NDBC_MISSING = {"WDIR": 999, "WD": 999, "MWD": 999, "GDR": 999, "PRES": 9999, "BAR": 9999, "GTIME": 9999}
 NDBC_MISSING |= dict.fromkeys(("ATMP", "WTMP", "DEWP"), 999)
 NDBC_MISSING |= dict.fromkeys(("WSPD", "GST", "WVHT", "DPD", "APD", "VIS", "PTDY", "TIDE"), 99)

@@ -25,7 +25,7 @@ from latentdyn.io.formats.nesting import (
 )
 from latentdyn.io.table import Table, from_frame
 
-OPENING = re.compile(r'\{\s*"|\[\s*[{[]')
+JSON_OPENING = re.compile(r'\{\s*"|\[\s*[{[]')
 
 
 def read_json(text: str, path: Path) -> Table:

@@ -74,11 +74,11 @@ def _unpacked(raw: bytes, path: Path) -> bytes:
 
 def _text(text: str, path: Path, options: Mapping[str, Any]) -> list[Table]:
     opening = text[:500].lstrip()
-    if documents.OPENING.match(opening):
+    if documents.JSON_OPENING.match(opening):
         return [documents.read_json(text, path)]
-    if markup.OPENING.match(opening):
+    if markup.XML_OPENING.match(opening):
         return [markup.read_xml(text, path)]
-    if nem12.OPENING.match(opening):
+    if nem12.NEM12_OPENING.match(opening):
         return [nem12.read(text, str(path))]
     return read_text(text, str(path), options)
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from latentdyn.errors import DataError
 
-HEAD_BYTES = 4000
+HEAD_BYTES = 4000  # in which a format's signature is looked for
 EXPORT = "export its table as CSV"
 # The name and the remedy, by a pattern that the first bytes match.
 BY_CONTENT = {

@@ -15,7 +15,7 @@ from latentdyn.io.formats.documents import table_of
 from latentdyn.io.formats.nesting import Document, count_values
 from latentdyn.io.table import Table, from_frame
 
-OPENING = re.compile(r"<(\?xml|gpx)")
+XML_OPENING = re.compile(r"<(\?xml|gpx)")
 OF_GPX = ("trk", "trkseg", "trkpt", "rte", "wpt")
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from latentdyn.errors import DataError
 from latentdyn.io.table import Table, from_frame
 
-OPENING = re.compile(r"100,NEM12\b|200,.*\n300,\d{8},")
+NEM12_OPENING = re.compile(r"100,NEM12\b|200,.*\n300,\d{8},")
 OTHER_RECORDS = ("100", "500", "900")  # the header, a transaction's details and the end
 
 

@@ -12,7 +12,7 @@ from latentdyn.errors import DataError
 from latentdyn.io.cf.groups import flattened, with_ancestors
 from latentdyn.io.cf.packing import several_fills_allowed
 from latentdyn.io.table import chosen
-from latentdyn.io.tidy import FULL_NAME, MOST_CELLS
+from latentdyn.io.tidy import FULL_NAME, MOST_TIDY_CELLS
 
 ENGINES = {b"\x89HDF": "h5netcdf", b"CDF\x01": "scipy", b"CDF\x02": "scipy"}  # by the first bytes
 
@@ -26,8 +26,8 @@ def read(file: Path | io.BytesIO, engine: str, path: Path, options: Mapping[str,
         if options.get("table") is not None:
             paths = [name for name in groups if name]
             groups = with_ancestors(groups, paths[chosen(paths, str(options["table"]).strip("/"), str(path))])
-        if sum(variable.size for group in groups.values() for variable in group.variables.values()) > MOST_CELLS:
-            raise DataError(f"{path} has over {MOST_CELLS:,} cells; open it with xarray and select a part")
+        if sum(variable.size for group in groups.values() for variable in group.variables.values()) > MOST_TIDY_CELLS:
+            raise DataError(f"{path} has over {MOST_TIDY_CELLS:,} cells; open it with xarray and select a part")
         groups = {name: group.load() for name, group in groups.items()}
     whole = flattened(groups) if len(groups) > 1 else groups[""]
     for variable in whole.variables.values():

@@ -9,7 +9,7 @@ from latentdyn.io.table import Table
 from latentdyn.io.times.spelling import from_parts, seconds_of
 
 Array = np.ndarray
-ORDERS = {"DATE": "mdy", "DAT1": "dmy", "DAT2": "ymd", "DAT3": "ydm"}  # The name of the column gives its order.
+DATE_COLUMNS = {"DATE": "mdy", "DAT1": "dmy", "DAT2": "ymd", "DAT3": "ydm"}  # The name of the column gives its order.
 TRANSLATED = "hours_since_first_record"  # the reading option that says so of the times
 COMMON_YEAR = 2001  # for dates without one
 
@@ -17,7 +17,7 @@ COMMON_YEAR = 2001  # for dates without one
 def translate(table: Table) -> None:
     """Make `TIME` such hours, if it has clocks or a column of dates stands beside it."""
     time = table.find("TIME")
-    date = next(filter(None, map(table.find, ORDERS)), None)
+    date = next(filter(None, map(table.find, DATE_COLUMNS)), None)
     if time is None or table.frame[time].dtype.kind in "mM":
         return
     texts = table.frame[time].astype("string").str.strip()
@@ -44,7 +44,7 @@ def translate_asked(table: Table) -> None:
     has_clocks = time is not None and table.frame[time].astype(str).str.contains(":").any()
     if table.find("AMT"):
         translate(table)
-    elif has_clocks or any(map(table.find, ORDERS)):
+    elif has_clocks or any(map(table.find, DATE_COLUMNS)):
         raise DataError(f"{table.source} has clocks or dates; give TIME alone, as hours since each first record")
 
 
@@ -67,7 +67,7 @@ def _run_forwards(hours: Array, individuals: Array) -> bool:
 def _with_days(table: Table, name: str, hours: Array, individuals: Array, are_clocks: bool) -> Array:
     """The `hours` with each row's day added. Its date is read in the first order in which time never goes back."""
     column = table.frame[name]
-    for order in dict.fromkeys([ORDERS[name.upper()], "dmy", "mdy", "ymd"]):
+    for order in dict.fromkeys([DATE_COLUMNS[name.upper()], "dmy", "mdy", "ymd"]):
         days = _days(column, order)
         if (np.isnan(days) & ~np.isnan(hours)).any():
             continue

@@ -10,10 +10,10 @@ from latentdyn.io import roles
 from latentdyn.io.table import Table, words
 from latentdyn.io.times.spelling import as_durations, seconds_of
 
-FEWEST_CLOCKS = 4
+FEWEST_CLOCKS = 4  # columns that are called by the clock, from which each row is a day
 # A clock, or a span of which the start is taken. A name that comes twice has got a number after it.
 CLOCK_NAME = re.compile(r"(\d\d?:\d\d(?::\d\d)?(?: ?[AaPp][Mm])?)(?: ?(?:-|to) ?\d\d?:\d\d(?: ?[AaPp][Mm])?)?(?:\.\d)?")
-DAY = 86_400  # seconds
+WHOLE_DAY = 86_400  # seconds
 
 
 def unfold(table: Table) -> None:
@@ -50,4 +50,4 @@ def _past_midnight(clocks: list[str], source: str) -> np.ndarray:
             f"{clocks[0]} or of {clocks[-1]}. For the first, call the later columns 24:00, 25:00 and so on; for the "
             "second, move the earlier columns to the end of the row above"
         )
-    return seconds + DAY * (np.arange(len(seconds)) >= passes[0])
+    return seconds + WHOLE_DAY * (np.arange(len(seconds)) >= passes[0])

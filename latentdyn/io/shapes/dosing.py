@@ -12,10 +12,10 @@ from latentdyn.io.numbers import as_numbers, is_text
 from latentdyn.io.shapes import day_times
 from latentdyn.io.table import Home, Table, listed
 
-CODES = ("MDV", "EVID", "CMT", "DVID", "YTYPE", "SS", "II", "ADDL", "RATE", "CENS")
-SYNONYMS = ("CONC", "CP", "COBS", "OBS", "Y")  # of DV
+NONMEM_COLUMNS = ("MDV", "EVID", "CMT", "DVID", "YTYPE", "SS", "II", "ADDL", "RATE", "CENS")
+DV_SYNONYMS = ("CONC", "CP", "COBS", "OBS", "Y")  # of DV
 NOT_READINGS = ("ID", "TIME", "AMT", "DATE", "DAT1", "DAT2", "DAT3", "TAD", "TAFD")
-MOST_DOSES = 5_000_000
+MOST_DOSES = 5_000_000  # that ADDL may unfold to; more are a mistake, and would not fit in memory
 PIECES = 16  # the fewest in which an infusion is given
 
 
@@ -24,7 +24,7 @@ def interpret(table: Table, declared_time: Any) -> None:
     amount = table.find("AMT")
     if not _is_nonmem(table):
         return
-    table.codes |= set(filter(None, map(table.find, CODES)))
+    table.codes |= set(filter(None, map(table.find, NONMEM_COLUMNS)))
     _drop_comments(table)
     observed = table.find("DV") or _dependent_variable(table)
     unread = (_code(table, "MDV") != 0) | (_code(table, "EVID") != 0)
@@ -78,7 +78,7 @@ def _dependent_variable(table: Table) -> str:
     is_dose = _code(table, "AMT") != 0
     names = [name for name in table.frame if name not in table.codes and name.upper() not in NOT_READINGS]
     names = [name for name in names if _code(table, name).any()]
-    usual = [name for name in names if name.upper() in SYNONYMS]
+    usual = [name for name in names if name.upper() in DV_SYNONYMS]
     fitting = usual or [name for name in names if not _code(table, name)[is_dose].any()]
     if len(fitting) != 1:
         raise DataError(
@@ -120,7 +120,7 @@ def _set_times(table: Table, name: str, times: np.ndarray) -> None:
 
 def _append(table: Table, rows: np.ndarray, changes: dict[str, np.ndarray]) -> None:
     """Append doses like those in some `rows`. They have no readings and no covariates of their own."""
-    kept = [name for name in map(table.find, ("ID", "series", "AMT", *CODES)) if name]
+    kept = [name for name in map(table.find, ("ID", "series", "AMT", *NONMEM_COLUMNS)) if name]
     kept += [name for name in table.frame if roles.names_series(name) and name not in kept]
     table.reshape(pd.concat([table.frame, table.frame[kept].iloc[rows].assign(**changes)], ignore_index=True))
     if table.origin is not None:

@@ -16,7 +16,7 @@ from latentdyn.units import are_same
 
 TOKEN = re.compile(r"[^\W\d_]+|\d+")
 REPEAT = re.compile(r"\.\d+$")  # what a name gets if an earlier column has it too
-EDGES = " _-:#."
+AROUND_LABEL = " _-:#."
 
 
 class _Group(NamedTuple):
@@ -138,7 +138,7 @@ def _without(name: str, label: str) -> str:
         return name
     before, after = (r"\d" if end.isdigit() else r"[^\W\d_]" for end in (label[0], label[-1]))
     shorter = re.sub(rf"^(.*)(?<!{before}){re.escape(label)}(?!{after})", r"\1", name)
-    return re.sub(r"\(\)|\[\]|(?<= ) +", "", shorter).strip(EDGES) if shorter != name else name
+    return re.sub(r"\(\)|\[\]|(?<= ) +", "", shorter).strip(AROUND_LABEL) if shorter != name else name
 
 
 def _have_own_times(table: Table, times: list[str], groups: list[_Group]) -> bool:

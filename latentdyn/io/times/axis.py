@@ -16,10 +16,10 @@ from latentdyn.io.times.finding import DATE_WORDS, is_date, mostly, sample, stat
 from latentdyn.io.times.parts import as_text
 from latentdyn.io.times.spelling import Times
 
-EPOCHS = {"epoch": 1.0, "epoch_ms": 1e-3, "epoch_us": 1e-6, "epoch_ns": 1e-9}
+EPOCH_UNITS = {"epoch": 1.0, "epoch_ms": 1e-3, "epoch_us": 1e-6, "epoch_ns": 1e-9}  # in seconds
 EPOCH_SECONDS = 6e8, 4.1e9  # 1989 to 2100
 SERIAL_DAYS = (20_000, 73_000)  # a spreadsheet's 1954 to 2100
-SERIAL_ZERO = np.datetime64("1899-12-30", "us")
+SERIAL_ZERO = np.datetime64("1899-12-30", "us")  # the day from which spreadsheets count
 RECENT_DAYS = 36_526, 50_000  # its 2000 to 2036, which ends below today's modified Julian dates
 INTERVAL = re.compile(r"\d{4}-\d\d-\d\d[^/]*/(\d{4}-|P)")  # of ISO 8601, whose start is taken
 DAY_AND_FRACTION = re.compile(r"(\d{4}-\d\d-\d\d)(\.\d+)")
@@ -27,7 +27,7 @@ _UNIT_WORD = r"(?:(?:milli)?second|minute|hour|day|week|month|year)s?"
 UNIT_IN_NAME = re.compile(rf"(?:^(?={_UNIT_WORD})|[ _(\[/,])([mnuµμ]?s|secs?|mins?|h|hrs?|d|yr|{_UNIT_WORD})[)\]]?$")
 MINUTES_AND_SECONDS = re.compile(r"\d+:\d\d")
 SAYS_MINUTES = re.compile(r"(?i)(?<![:a-z])(mm?|min):(ss?|sec)")
-DIGITS = {"Y": 4, "j": 3, **dict.fromkeys("ymdHMS", 2)}  # that each directive of a format takes
+DIRECTIVE_DIGITS = {"Y": 4, "j": 3, **dict.fromkeys("ymdHMS", 2)}  # that each directive of a format takes
 
 
 def read_time(
@@ -36,10 +36,10 @@ def read_time(
     """The time of each row, with NaT or NaN where it is unreadable. `usual` is the format found in earlier files."""
     where = f"the time in {', '.join(map(repr, names))} of {table.source}"
     asked = settings.get("time_format")
-    if asked is not None and "%" not in asked and asked not in (*spelling.ORDERS, *EPOCHS, "excel", "number"):
+    if asked is not None and "%" not in asked and asked not in (*spelling.ORDERS, *EPOCH_UNITS, "excel", "number"):
         raise DataError(
             f"{spell_option('time_format')} must be like %d/%m/%Y, or one of "
-            f"{', '.join((*spelling.ORDERS, *EPOCHS))}, excel, number"
+            f"{', '.join((*spelling.ORDERS, *EPOCH_UNITS))}, excel, number"
         )
     bare, marks = localising.without_abbreviations(table, names, asked)
     columns = [bare.frame[name] for name in names]
@@ -87,7 +87,7 @@ def _joined(columns: list[pd.Series], time_format: str) -> pd.Series:
     formats = time_format.split(" ")
     for k, part in enumerate(formats if len(formats) == len(texts) else ()):
         if re.fullmatch(r"(%[YjymdHMS])+", part):
-            texts[k] = texts[k].str.strip().str.zfill(sum(DIGITS[letter] for letter in part[1::2]))
+            texts[k] = texts[k].str.strip().str.zfill(sum(DIRECTIVE_DIGITS[letter] for letter in part[1::2]))
     return texts[0].str.cat(texts[1:], sep=" ") if texts[1:] else texts[0]
 
 
@@ -138,8 +138,8 @@ def _one_column(
         stamps = counted.dates(xr.Variable("row", numbers, table.attributes[name]))
         return spelling.from_stamps(pd.Series(stamps), where, f"as {unit}")
     chosen = asked or (usual if usual == "number" else _guess_number_format(table, name, numbers, usual))
-    if chosen in EPOCHS:
-        seconds = np.where(np.abs(numbers * EPOCHS[chosen]) < 2e11, numbers * EPOCHS[chosen], np.nan)
+    if chosen in EPOCH_UNITS:
+        seconds = np.where(np.abs(numbers * EPOCH_UNITS[chosen]) < 2e11, numbers * EPOCH_UNITS[chosen], np.nan)
         stamps = np.datetime64(0, "us") + spelling.as_durations(seconds)
         spelling.check_kept_apart(numbers, stamps, where)
         return Times(stamps, f"as {chosen}, counted from 1970", chosen, "UTC")
@@ -161,8 +161,8 @@ def _guess_number_format(table: Table, name: str, numbers: np.ndarray, usual: st
     """In files only: digits that spell dates, a spreadsheet's dates, or a count since 1970."""
     known = numbers[~np.isnan(numbers)]
     said = set(words(name))
-    if usual in (*EPOCHS, "excel") or not table.from_file or not len(known):
-        return usual if usual in (*EPOCHS, "excel") else "number"
+    if usual in (*EPOCH_UNITS, "excel") or not table.from_file or not len(known):
+        return usual if usual in (*EPOCH_UNITS, "excel") else "number"
     if compact := spelling.compact_format(known):
         return compact
     serial = SERIAL_DAYS[0] < known.min() <= known.max() < SERIAL_DAYS[1]
@@ -178,5 +178,5 @@ def _guess_number_format(table: Table, name: str, numbers: np.ndarray, usual: st
     if "elapsed" in said or counts_up_from_little:
         return "number"
     return next(
-        (kind for kind, tick in EPOCHS.items() if EPOCH_SECONDS[0] < middle * tick < EPOCH_SECONDS[1]), "number"
+        (kind for kind, tick in EPOCH_UNITS.items() if EPOCH_SECONDS[0] < middle * tick < EPOCH_SECONDS[1]), "number"
     )

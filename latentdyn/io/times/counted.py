@@ -20,7 +20,7 @@ SYMBOLS |= {"ms": "milliseconds", "msec": "milliseconds", "us": "microseconds", 
 SINCE = re.compile(
     rf"(?i)({'|'.join(SYMBOLS)}|(?:nano|micro|milli)?second|minute|hour|day)s? (?:since|after|from|ref) (?=\d)"
 )
-ODD_YEARS = {"360_day": 360, "all_leap": 366}
+ODD_YEARS = {"360_day": 360, "all_leap": 366}  # days in the year of a climate model's calendar
 # UDUNITS takes what follows the clock as the zone, with or without a sign: ARM writes UTC as "12:00:00 0:00".
 ZONE_OF_ORIGIN = re.compile(r"(?<=[ T])(?P<clock>\d\d?:[\d:.]+|\d\d?)(?: ?(?P<sign>[+-])| )(?P<zone>\d\d?(:?\d\d)?)$")
 

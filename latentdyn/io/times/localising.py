@@ -28,7 +28,7 @@ STATED_ZONE = re.compile(
     rf"(?<=[(\[ _])({'|'.join([*WITH_SUMMER_TIME, *OFFSETS])})(?![A-Za-z])"
     r"|(?i:(?<![a-z])(UTC|GMT)( ?[+-]\d\d?(:?\d\d)?)?(?![a-z]))"
 )
-NAME_IT = f"name the zone with {spell_option('timezone')}, such as Europe/Rome or +01:00"
+NAME_THE_ZONE = f"name the zone with {spell_option('timezone')}, such as Europe/Rome or +01:00"
 
 
 def without_abbreviations(table: Table, names: list[str], time_format: str | None) -> tuple[Table, pd.Series | None]:
@@ -57,7 +57,7 @@ def localised(
         try:
             return read._replace(zone=zone_name(as_zone(asked))) if asked else read
         except ValueError as error:
-            raise DataError(f"{where}: {error}; {NAME_IT}") from error
+            raise DataError(f"{where}: {error}; {NAME_THE_ZONE}") from error
     if marks is not None:
         marks = marks.where(~np.isnat(read.values))
         if (marks.isna() & ~np.isnat(read.values)).any():
@@ -91,9 +91,9 @@ def _in_zone(naive: pd.Series, zone: str, marks: pd.Series | None) -> pd.Series:
 def _by_abbreviation(read: Times, marks: pd.Series, table: Table, where: str) -> Times:
     zones = {mark: (OFFSETS | UNIVERSAL).get(mark) for mark in marks.dropna().unique()}
     if unknown := [mark for mark, zone in zones.items() if zone is None]:
-        raise DataError(f"{where} has the unknown zone {unknown[0]!r}; {NAME_IT}")
+        raise DataError(f"{where} has the unknown zone {unknown[0]!r}; {NAME_THE_ZONE}")
     if len(zones) == 1 and (mark := next(iter(zones))) in SHARED:
-        table.lose(f"{mark} is read as the American {zones[mark]}, but is also {SHARED[mark]} time; {NAME_IT}")
+        table.lose(f"{mark} is read as the American {zones[mark]}, but is also {SHARED[mark]} time; {NAME_THE_ZONE}")
     fixed = {mark: as_zone(str(zone)) for mark, zone in zones.items()}
     offsets = marks.map({mark: pd.Timedelta(zone.utcoffset(None)).total_seconds() for mark, zone in fixed.items()})
     name = str(next(iter(fixed.values()))) if offsets.nunique() == 1 else "UTC"
@@ -115,5 +115,5 @@ def _in_settings(table: Table) -> str | None:
         with contextlib.suppress(ValueError):
             as_zone(zone := (WITH_SUMMER_TIME | OFFSETS).get(setting, setting))
             return zone
-        table.lose(f"the file's zone {setting!r} is not known, so its times are taken as they stand; {NAME_IT}")
+        table.lose(f"the file's zone {setting!r} is not known, so its times are taken as they stand; {NAME_THE_ZONE}")
     return None

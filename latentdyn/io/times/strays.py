@@ -7,9 +7,9 @@ from latentdyn.errors import DataError
 from latentdyn.io.table import Table
 
 Array = np.ndarray
-STRAY_SHARE = 0.05  # of a series' rows, at most, on either side
-FEWEST_ROWS = 20  # of a series, so that this share is one row
-YEAR = np.timedelta64(365, "D")
+STRAY_TIME_SHARE = 0.05  # of a series' rows, at most, on either side
+FEWEST_ROWS_FOR_STRAYS = 20  # of a series, so that this share is one row
+ONE_YEAR = np.timedelta64(365, "D")
 
 
 def rows_of_a_wrong_clock(table: Table, dates: Array, series: Array, readable: Array) -> Array:
@@ -18,9 +18,9 @@ def rows_of_a_wrong_clock(table: Table, dates: Array, series: Array, readable: A
     Any other far row keeps its date, unless that is doubtful too: then the table is refused.
     """
     rows = np.flatnonzero(readable)
-    if len(rows) < FEWEST_ROWS or np.ptp(dates[rows]) < YEAR:
+    if len(rows) < FEWEST_ROWS_FOR_STRAYS or np.ptp(dates[rows]) < ONE_YEAR:
         return rows[:0]
-    years = (dates - dates[rows[0]]) / YEAR
+    years = (dates - dates[rows[0]]) / ONE_YEAR
     wrong = [rows[:0]]
     is_far = np.zeros(len(dates), bool)
     is_far[rows] = _are_far(years[rows], series[rows])
@@ -48,10 +48,10 @@ def _described(rows: Array, dates: Array) -> str:
 def _are_far(years: Array, series: Array) -> Array:
     """Whether each row lies over a year, and three times the length of its series, from nearly all of that."""
     by_series = pd.Series(years).groupby(series)
-    low = by_series.quantile(STRAY_SHARE, "higher").reindex(series).to_numpy()
-    high = by_series.quantile(1 - STRAY_SHARE, "lower").reindex(series).to_numpy()
+    low = by_series.quantile(STRAY_TIME_SHARE, "higher").reindex(series).to_numpy()
+    high = by_series.quantile(1 - STRAY_TIME_SHARE, "lower").reindex(series).to_numpy()
     is_far = np.maximum(low - years, years - high) > np.maximum(3 * (high - low), 1)
-    return is_far & (np.bincount(series)[series] >= FEWEST_ROWS)
+    return is_far & (np.bincount(series)[series] >= FEWEST_ROWS_FOR_STRAYS)
 
 
 def _interruptions(years: Array, is_far: Array) -> tuple[Array, Array]:
@@ -60,7 +60,7 @@ def _interruptions(years: Array, is_far: Array) -> tuple[Array, Array]:
     steps = np.diff(years[usual])
     skipped = np.diff(usual) - 1
     interrupts, fills = np.zeros((2, len(years)), bool)
-    if max((steps >= 0).mean(), (steps <= 0).mean()) < 1 - STRAY_SHARE:
+    if max((steps >= 0).mean(), (steps <= 0).mean()) < 1 - STRAY_TIME_SHARE:
         return interrupts, fills
     usual_step = np.abs(steps[skipped == 0]).mean()
     for place in np.flatnonzero(skipped):

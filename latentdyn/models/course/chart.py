@@ -13,11 +13,13 @@ from scipy import interpolate, stats
 from latentdyn.data.panel import Panel
 
 Array = np.ndarray
-FEWEST_SERIES = 4  # that must be read at a time for the chart to cover it
-MOST_KNOTS = 24
-EM_STEPS = 30
+FEWEST_CHARTED_SERIES = 4  # that must be read at a time for the chart to cover it
+MOST_CHART_KNOTS = 24  # over time
+EM_STEPS = 30  # of expectation-maximisation
 NOISE = 0.03  # of the largest spread
-LEAST_SPREAD = 0.05  # of the largest; series that all start at one value would otherwise have infinite scores there
+LEAST_CHART_SPREAD = (
+    0.05  # of the largest; series that all start at one value would otherwise have infinite scores there
+)
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ class Chart:
 
     def scores(self, panel: Panel) -> Panel:
         """The panel with scores for readings. Those outside the chart are dropped."""
-        (mean, spread) = self.at(panel.time)
+        mean, spread = self.at(panel.time)
         readings = panel.readings
         mean[self.beyond(panel.time) > 0] = np.nan
         stated = 0.0 if readings.errors is None else readings.errors
@@ -77,17 +79,17 @@ class Chart:
 def knots_of(panel: Panel) -> Array:
     """The times of the readings where the series share them; else about one time for each row of a series.
 
-    They span the times that at least `FEWEST_SERIES` series reach.
+    They span the times that at least `FEWEST_CHARTED_SERIES` series reach.
     """
     starts = np.sort(panel.time[panel.offsets[:-1]])
     ends = np.sort(panel.time[panel.offsets[1:] - 1])
-    if len(starts) < FEWEST_SERIES:
+    if len(starts) < FEWEST_CHARTED_SERIES:
         return np.empty(0)
-    time = panel.time[(panel.time >= starts[FEWEST_SERIES - 1]) & (panel.time <= ends[-FEWEST_SERIES])]
+    time = panel.time[(panel.time >= starts[FEWEST_CHARTED_SERIES - 1]) & (panel.time <= ends[-FEWEST_CHARTED_SERIES])]
     distinct, counts = np.unique(time, return_counts=True)
-    if len(distinct) < 2 or (len(distinct) <= MOST_KNOTS and counts.min() >= FEWEST_SERIES):
+    if len(distinct) < 2 or (len(distinct) <= MOST_CHART_KNOTS and counts.min() >= FEWEST_CHARTED_SERIES):
         return distinct
-    count = min(round(len(time) / len(starts)) + 1, MOST_KNOTS)
+    count = min(round(len(time) / len(starts)) + 1, MOST_CHART_KNOTS)
     return np.unique(np.quantile(time, np.linspace(0, 1, count), method="nearest"))
 
 
@@ -169,4 +171,4 @@ def _curves_of_exact(readings: _Readings, variance: Array) -> tuple[Array, Array
     mean = np.linalg.lstsq(*readings.whitened(), rcond=None)[0]
     squares = (readings.value - readings.basis @ mean) ** 2 + variance
     spread = np.sqrt(squares @ readings.basis / readings.basis.sum(0))
-    return mean, np.maximum(spread, LEAST_SPREAD * spread.max() + 1e-6)
+    return mean, np.maximum(spread, LEAST_CHART_SPREAD * spread.max() + 1e-6)

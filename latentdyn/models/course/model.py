@@ -11,13 +11,13 @@ from scipy import special
 from latentdyn.data.panel import Panel, Query
 from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling
 from latentdyn.models.course.chart import Chart
-from latentdyn.models.mixed import Mixed, Pooled, joined_paths
+from latentdyn.models.mixed import Mixed, MixedPosterior, joined_paths
 from latentdyn.models.structural.model import Structural
 from latentdyn.solver_settings import Solver
 
 Array = np.ndarray
-USUAL_SCORE = 4.0  # between these, the course fades for a series that has had such a score
-ALIEN_SCORE = 6.0
+USUAL_SCORE = 4.0  # The course begins to fade for a series that has had such a standard score,
+ALIEN_SCORE = 6.0  # and is gone at this one.
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -108,8 +108,8 @@ class WithCourse(Mixed):
         return [*self.members[0].details(), share + effect]
 
 
-class OnCourse(Pooled):
-    """As `Pooled`, with weights that differ between the queries."""
+class OnCourse(MixedPosterior):
+    """As `MixedPosterior`, with weights that differ between the queries."""
 
     model: WithCourse
 

@@ -1,4 +1,4 @@
-"""A `PointProcess` by maximum likelihood: first its Hawkes background, and then the networks that correct it."""
+"""A `PointProcess` by maximum likelihood: first its Hawkes process, and then the networks that correct it."""
 
 import copy
 import math
@@ -22,19 +22,19 @@ from latentdyn.training.schedules import Schedule, WhileImproving
 from latentdyn.training.seeding import seeded
 
 Array = np.ndarray
-NODES = 6  # for the integral over each piece
-MOST_RATES = 16  # the second bounds the states that a fit holds
-MOST_NUMBERS = 25_000_000
-FEWEST_PIECES = 2000
-RIDGE = 0.5  # on the Hawkes weights, which could otherwise silence a rare kind for good
+FIT_QUADRATURE_NODES = 6  # Gauss-Legendre nodes for the integral of the intensity over each piece
+MOST_RATES = 16  # of decay, for each kind of event
+HELD_STATE_NUMBERS = 25_000_000  # the most that a fit holds at once
+FEWEST_PIECES = 2000  # that a fit reads, however large their states are
+HAWKES_RIDGE = 0.5  # on the Hawkes weights, which could otherwise silence a rare kind for good
 EXPONENTS = (-0.5, 0.3, 0.6, 1.0)  # that are tried for each channel's marks, per standard deviation
-LEAST_EVIDENCE = 5.0  # in nats, for marks to count
+EVIDENCE_FOR_MARKS = 5.0  # in nats; the gain in log-likelihood from which marks count
 FEW_EVENTS = 3  # so many of the largest marks say too little of how the effect grows, so it levels off at them
 MARK_EXAMPLES = 400  # of each kind
-BATCH = 384  # pieces in a step; the learning rate; and how pieces are held out
-RATE = 1e-2
-FOLDS = 5
-BLOCKS = 40
+PIECES_PER_STEP = 384  # of training
+CORRECTION_LEARNING_RATE = 1e-2  # of the networks that correct the Hawkes process
+EVENT_FOLDS = 5  # of which each network holds out one
+BLOCKS = 40  # of neighbouring pieces, which are dealt to the folds in turn
 
 
 class Pieces(NamedTuple):
@@ -50,7 +50,7 @@ class Pieces(NamedTuple):
     @classmethod
     def of(cls, history: History, scales: Scales, most: int) -> "Pieces":
         """Up to `most` pieces, chosen at random and kept in order."""
-        nodes = history.nodes(NODES, scales.finest)
+        nodes = history.nodes(FIT_QUADRATURE_NODES, scales.finest)
         following = np.minimum(nodes.moment + 1, len(history.counts) - 1)
         ends_gap = (np.diff(nodes.moment, append=-1) != 0) & (following > nodes.moment) & ~history.opens[following]
         time = np.column_stack([nodes.time, np.where(ends_gap, history.moments.time[following], nodes.time[:, -1])])
@@ -77,21 +77,23 @@ def fit_point_process(training: Training, earlier: PointProcess | None) -> tuple
     records = training.records
     history = History.of(training.schema, records, Watch.of(records, spec.columns.observed))
     scales = earlier.scales if earlier else _with_exponents(history, _scales(history, np.zeros(history.marks.shape[1])))
-    pieces = Pieces.of(history, scales, max(MOST_NUMBERS // (scales.gains.size * (NODES + 1)), FEWEST_PIECES))
-    background = earlier.background if earlier else _fit_hawkes(pieces, 120)[0]
+    pieces = Pieces.of(
+        history, scales, max(HELD_STATE_NUMBERS // (scales.gains.size * (FIT_QUADRATURE_NODES + 1)), FEWEST_PIECES)
+    )
+    hawkes_process = earlier.hawkes_process if earlier else _fit_hawkes(pieces, 120)[0]
     with torch.no_grad():
-        hawkes = background(pieces.situation)
+        hawkes = hawkes_process(pieces.situation)
     kinds = hawkes.shape[-1]
-    fold = np.arange(len(hawkes)) * BLOCKS // len(hawkes) % FOLDS
+    fold = np.arange(len(hawkes)) * BLOCKS // len(hawkes) % EVENT_FOLDS
     runs = []
     for number in range(len(earlier.corrections) if earlier else spec.members or 3):
         with seeded(spec.seed, number, 1):
             network = Correction(feature_count(scales, pieces.situation.context.shape[-1], kinds), kinds)
-        objective = _Likelihood(pieces, hawkes, background.rates.log(), fold == number * 2 % FOLDS)
+        objective = _Likelihood(pieces, hawkes, hawkes_process.rates.log(), fold == number * 2 % EVENT_FOLDS)
         schedule = (
-            Schedule(spec.steps, RATE, longest_side=128)
+            Schedule(spec.steps, CORRECTION_LEARNING_RATE, longest_side=128)
             if spec.steps
-            else WhileImproving.with_effort(4.0 if spec.thorough else 1.0, 1, RATE, 128, 0.0)
+            else WhileImproving.with_effort(4.0 if spec.thorough else 1.0, 1, CORRECTION_LEARNING_RATE, 128, 0.0)
         )
         runs.append(
             Run(
@@ -101,7 +103,7 @@ def fit_point_process(training: Training, earlier: PointProcess | None) -> tuple
                 (spec.seed, number),
             )
         )
-    process = PointProcess(scales, background, tuple(run.best for run in runs))
+    process = PointProcess(scales, hawkes_process, tuple(run.best for run in runs))
     try:
         loop.train(runs, training.progress, label="events")
     except KeyboardInterrupt:
@@ -125,10 +127,10 @@ class _Likelihood:
 
     def loss(self, network: Correction, step: int, rng: np.random.Generator) -> Tensor:
         usable = np.flatnonzero(~self.held | self.held.all())
-        return self._misfit(network, rng.choice(usable, min(BATCH, len(usable)), replace=False))
+        return self._misfit(network, rng.choice(usable, min(PIECES_PER_STEP, len(usable)), replace=False))
 
     def score(self, network: Correction) -> float | None:
-        """The geometric mean of the inverse likelihoods, relative to the Hawkes background's."""
+        """The geometric mean of the inverse likelihoods, relative to the Hawkes process's."""
         held = np.flatnonzero(self.held)
         if not len(held):
             return None
@@ -173,7 +175,9 @@ def _typical_marks(history: History) -> Array:
 def _with_exponents(history: History, scales: Scales) -> Scales:
     """The scales with the likeliest weight of each channel's marks, one channel after another."""
     marked = np.flatnonzero(history.marks.any(0))[:4]
-    least = _fit_hawkes(Pieces.of(history, scales, 3 * FEWEST_PIECES), 25)[1] - LEAST_EVIDENCE if len(marked) else 0.0
+    least = (
+        _fit_hawkes(Pieces.of(history, scales, 3 * FEWEST_PIECES), 25)[1] - EVIDENCE_FOR_MARKS if len(marked) else 0.0
+    )
     for channel in marked:
         for exponent in EXPONENTS:
             tried = _scales(history, np.where(np.arange(len(scales.exponents)) == channel, exponent, scales.exponents))
@@ -192,7 +196,7 @@ def _fit_hawkes(pieces: Pieces, iterations: int) -> tuple[Hawkes, float]:
     hawkes.rates.copy_(pieces.counts.sum(0).clamp(min=0.5) / pieces.weight.sum())
     design = torch.nn.functional.pad(state, (1, 0), value=1.0).flatten(0, 1)
     weighted = design * (pieces.weight.flatten()[:, None] * total / pieces.weight.sum()).sqrt()
-    root = torch.linalg.cholesky(weighted.T.double() @ weighted.double() + RIDGE * torch.eye(design.shape[1]))
+    root = torch.linalg.cholesky(weighted.T.double() @ weighted.double() + HAWKES_RIDGE * torch.eye(design.shape[1]))
     share = (pieces.counts.sum(0).clamp(min=1) / total).sqrt()
     whiten = torch.linalg.inv(root).T.float()
     start = hawkes.weights.detach().clone()
@@ -208,7 +212,7 @@ def _fit_hawkes(pieces: Pieces, iterations: int) -> tuple[Hawkes, float]:
             flat = torch.tensor(free, dtype=torch.float32, requires_grad=True)
             moves, modulation = unpacked(flat)
             log_intensity = hawkes.from_drive(at_rest + white @ moves, context @ modulation)
-            penalty = RIDGE * (whiten @ moves)[1:].square().sum() + 4 * modulation.square().sum()
+            penalty = HAWKES_RIDGE * (whiten @ moves)[1:].square().sum() + 4 * modulation.square().sum()
             misfit = pieces.misfit(log_intensity) + penalty / 2
             return misfit.item(), torch.autograd.grad(misfit, flat)[0].double().numpy()
 

@@ -15,8 +15,8 @@ from latentdyn.readings import Channel
 from latentdyn.schema.schema import Schema
 
 Array = np.ndarray
-PIECES_PER_CYCLE = 6  # into which the integral between two events is cut
-MOST_PIECES = 64
+PIECES_PER_CYCLE = 6  # into which the integral of the intensity is cut
+MOST_PIECES = 64  # between two events
 WILDEST_MARK = 12.0  # in standard deviations
 
 

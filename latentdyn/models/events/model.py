@@ -7,8 +7,6 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 
-from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel
 from latentdyn.models import base
 from latentdyn.models.base import Model, Posterior, VectorField
@@ -19,6 +17,8 @@ from latentdyn.nn.hawkes import Correction, Hawkes
 from latentdyn.readings.mixture import Mixture
 from latentdyn.schema.schema import Schema
 from latentdyn.solver_settings import Solver
+from latentdyn.splits.held_out import HeldOut
+from latentdyn.splits.validation import Validation
 from latentdyn.storage import codec
 
 
@@ -86,7 +86,7 @@ class EventModel(Model):
     def restored(cls, state: dict[str, Any], arrays: codec.Arrays, schema: Schema, spec: Spec) -> Model:
         saved = state["process"]
         scales = codec.decode(Scales, saved["scales"], arrays)
-        prefixes = [f"{module[codec.MODULE]}." for module in (saved["background"], *saved["corrections"])]
+        prefixes = [f"{module[codec.MODULE]}." for module in (saved["hawkes_process"], *saved["corrections"])]
         context, kinds = arrays[f"{prefixes[0]}modulation"].shape
         with torch.device("meta"):  # There, claimed sizes take no memory.
             modules: list[Any] = [Hawkes(scales.gains.size, context, kinds)]

@@ -17,7 +17,7 @@ from latentdyn.models.events.history import History
 from latentdyn.nn.hawkes import Correction, Hawkes, Situation
 
 Array = np.ndarray
-MOST_NUMBERS = 4_000_000  # of states at a time
+STATE_NUMBERS_AT_ONCE = 4_000_000  # bounds the memory of an answer
 
 
 class Scales(NamedTuple):
@@ -91,24 +91,24 @@ def _accumulate(sizes: Array, gains: Array, fading: Array, state: Array, out: Ar
 
 @dataclass(frozen=True, eq=False)
 class PointProcess:
-    """The Hawkes `background`, and the networks whose mean `corrections` multiply its intensity."""
+    """The Hawkes `hawkes_process`, and the networks whose mean `corrections` multiply its intensity."""
 
     scales: Scales
-    background: Hawkes
+    hawkes_process: Hawkes
     corrections: tuple[Correction, ...] = ()
 
     @torch.no_grad()
     def log_intensity(self, situation: Situation) -> Array:
         """The log (..., kinds) of the events per unit of model time."""
-        hawkes = self.background(situation)
-        corrections = [network(situation, hawkes - self.background.rates.log()) for network in self.corrections]
+        hawkes = self.hawkes_process(situation)
+        corrections = [network(situation, hawkes - self.hawkes_process.rates.log()) for network in self.corrections]
         return (hawkes + sum(corrections) / max(len(corrections), 1)).double().numpy()
 
     def after(self, history: History, moment: Array, time: Array) -> Array:
         """The intensity (moments, times, kinds) at times (moments, times) that follow each `moment`."""
         states = self.scales.states(history)
         result = np.empty((*time.shape, history.counts.shape[1]))
-        size = max(MOST_NUMBERS // (time.shape[1] * self.scales.gains.size), 1)
+        size = max(STATE_NUMBERS_AT_ONCE // (time.shape[1] * self.scales.gains.size), 1)
         for part in (slice(first, first + size) for first in range(0, len(moment), size)):
             result[part] = np.exp(
                 self.log_intensity(self.scales.situation_at(history, states, moment[part], time[part]))
@@ -120,13 +120,13 @@ class PointProcess:
         return self.after(history, history.moment_before(series, time), time[:, None])[:, 0]
 
     def without_networks(self) -> "PointProcess":
-        """The Hawkes background alone."""
+        """The Hawkes process alone."""
         return dataclasses.replace(self, corrections=())
 
     def constant(self) -> "PointProcess":
         """The process with each kind's mean rate throughout."""
-        constant = Hawkes(self.scales.gains.size, *self.background.modulation.shape).requires_grad_(False)
-        constant.rates.copy_(self.background.rates)
+        constant = Hawkes(self.scales.gains.size, *self.hawkes_process.modulation.shape).requires_grad_(False)
+        constant.rates.copy_(self.hawkes_process.rates)
         return PointProcess(self.scales, constant)
 
 

@@ -10,10 +10,10 @@ from latentdyn.models.events.history import History
 from latentdyn.models.events.process import PointProcess
 
 Array = np.ndarray
-CELLS = 32  # of a look ahead, within each of which the intensity is taken as constant
+LOOK_AHEAD_CELLS = 32  # within each of which the intensity is taken as constant
 LOOK_AHEAD = 5.0  # in mean times between events
-EXPLOSION = 30  # a path may have so many times its usual events, and so many more
-SPARE_EVENTS = 2000
+EXPLOSION = 30  # times its usual number of events, beyond which a path has exploded
+SPARE_EVENTS = 2000  # that any path may have beside those
 
 
 class Stride(NamedTuple):
@@ -44,7 +44,7 @@ def strides(
     Readings stay as they were at the start, but for the marks of simulated events, which are those of training events.
     """
     scales = process.scales
-    rate = float(process.background.rates.sum())
+    rate = float(process.hawkes_process.rates.sum())
     kinds = history.counts.shape[1]
     moment = history.moment_before(series, np.nextafter(start, np.inf))
     state = scales.states(history)[moment]
@@ -57,10 +57,12 @@ def strides(
     while len(live := np.flatnonzero(now < end)):
         first = (now - last + scales.finest)[live, None]
         reach = np.log1p(np.minimum(look_ahead, (end - now)[live, None]) / first)
-        edges = now[live, None] + first * np.expm1(reach * np.linspace(0, 1, CELLS + 1))
+        edges = now[live, None] + first * np.expm1(reach * np.linspace(0, 1, LOOK_AHEAD_CELLS + 1))
         middles = (edges[:, 1:] + edges[:, :-1]) / 2
         context = history.context(
-            series[live].repeat(CELLS), middles.ravel(), np.nextafter(start[live], np.inf).repeat(CELLS)
+            series[live].repeat(LOOK_AHEAD_CELLS),
+            middles.ravel(),
+            np.nextafter(start[live], np.inf).repeat(LOOK_AHEAD_CELLS),
         )
         intensity = np.exp(
             process.log_intensity(scales.situation(state[live], counts[live], middles - last[live, None], context))
@@ -91,7 +93,7 @@ def _next_event(edges: Array, intensity: Array, rng: np.random.Generator) -> tup
     total = intensity.sum(2)
     cumulative = (total * np.diff(edges)).cumsum(1)
     wanted = rng.standard_exponential(len(edges))
-    cell = (cumulative < wanted[:, None]).sum(1).clip(max=CELLS - 1)
+    cell = (cumulative < wanted[:, None]).sum(1).clip(max=LOOK_AHEAD_CELLS - 1)
     time = edges[paths, cell + 1] - (cumulative[paths, cell] - wanted) / total[paths, cell]
     kind = (intensity[paths, cell].cumsum(1) < (rng.random(len(edges)) * total[paths, cell])[:, None]).sum(1)
     return time, np.where(cumulative[:, -1] < wanted, -1, kind.clip(max=intensity.shape[2] - 1))

@@ -15,7 +15,7 @@ from latentdyn.solver_settings import Solver
 
 Array = np.ndarray
 AT_START = " at start"  # ends the name of a start that was estimated
-MOST_LISTED = 40  # estimates in a summary
+MOST_LISTED_ESTIMATES = 40  # in a summary
 
 
 @dataclass(frozen=True)
@@ -51,11 +51,11 @@ class Estimates:
     def in_words(self) -> list[str]:
         """A line for each estimate, with its standard error and its interval."""
         lines = []
-        for name, value, std, between, lower, upper in self.table[:MOST_LISTED].itertuples():
+        for name, value, std, between, lower, upper in self.table[:MOST_LISTED_ESTIMATES].itertuples():
             spread = f", spread between series {between:.2g}" if np.isfinite(between) else ""
             lines.append(f"{name} = {value:.5g} ± {std:.2g} (95%: {lower:.4g} to {upper:.4g}){spread}")
-        if len(self.table) > MOST_LISTED:
-            lines.append(f"estimates_ has {len(self.table) - MOST_LISTED} more")
+        if len(self.table) > MOST_LISTED_ESTIMATES:
+            lines.append(f"estimates_ has {len(self.table) - MOST_LISTED_ESTIMATES} more")
         return lines
 
     def correlation(self) -> pd.DataFrame:

@@ -22,7 +22,7 @@ LOGIC = ("and", "or", "not", "if", "else", "True", "False")  # Python's other ke
 SIGNS = {"&&": " and ", "&": " and ", "||": " or ", "|": " or ", "^": "**", "−": "-", "×": "*", "·": "*", "⋅": "*"}
 SIGNS |= {"÷": "/", "≤": "<=", "≥": ">=", "≠": "!="}
 ESCAPE = "_keyword_"  # before a keyword, while Python parses it as a name
-NODES = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Call, ast.Name, ast.Constant, ast.Load)
+ALLOWED_NODES = (ast.BinOp, ast.UnaryOp, ast.BoolOp, ast.Compare, ast.IfExp, ast.Call, ast.Name, ast.Constant, ast.Load)
 OPERATORS = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.Pow, ast.Mod, ast.USub, ast.UAdd, ast.And, ast.Or, ast.Not)
 COMPARISONS = (ast.Lt, ast.LtE, ast.Gt, ast.GtE, ast.Eq, ast.NotEq)
 NO_DELAYS = "delayed states are not supported; use a chain of states as the delay, or delay an input, as in u(t - lag)"
@@ -91,7 +91,7 @@ def _check(line: int, node: ast.AST, depth: int) -> None:
             raise refusal(line, f"{str(node.value)[:30]!r} is no finite number")
     elif isinstance(node, ast.Tuple):
         raise refusal(line, "it has a comma outside a function; write 0.5 and 1000, and part statements with ';'")
-    elif not isinstance(node, NODES + OPERATORS + COMPARISONS):
+    elif not isinstance(node, ALLOWED_NODES + OPERATORS + COMPARISONS):
         raise refusal(line, f"it holds Python's {type(node).__name__}; use only arithmetic, comparisons and functions")
     for child in ast.iter_child_nodes(node):
         _check(line, child, depth + 1)

@@ -9,8 +9,8 @@ from scipy import optimize, special
 
 from latentdyn.errors import DataError, SolverError, warn
 
-FARTHEST = 14.0  # in an unknown's coordinate, which is about a factor of a million; a side beyond that is open
-TOLERANCE = 5e-3  # relative, in the distance from the estimate
+FARTHEST_PROFILE = 14.0  # in an unknown's coordinate, which is about a factor of a million; a side beyond that is open
+PROFILE_TOLERANCE = 5e-3  # relative, in the distance from the estimate
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class Profile:
         def rise(distance: float) -> float:
             return math.sqrt(2 * max(self.misfit(self.best + side * distance) - lowest, 0))
 
-        distance = _crossing(rise, min(target * self.error, 1.0), target, FARTHEST + max(-side * self.best, 0))
+        distance = _crossing(rise, min(target * self.error, 1.0), target, FARTHEST_PROFILE + max(-side * self.best, 0))
         if distance is not None:
             return float(self.value(self.best + side * distance))
         which, bound = ("lower", self.bounds[0]) if side < 0 else ("upper", self.bounds[1])
@@ -62,6 +62,6 @@ def _crossing(rise: Callable[[float], float], distance: float, target: float, fa
             growth = min(1.1 * target / max(excess(distance) + target, 1e-9), 2.5)
             inside = distance
             distance = min(distance * growth, farthest)
-        return optimize.brentq(excess, inside, distance, xtol=TOLERANCE * distance)
+        return optimize.brentq(excess, inside, distance, xtol=PROFILE_TOLERANCE * distance)
     except SolverError:
         return None

@@ -8,7 +8,7 @@ from latentdyn.io.text import identifier
 from latentdyn.models.fields import expression
 from latentdyn.models.fields.text import MOST_CHARACTERS, Expression, Text, statements
 
-UNNAMED = "_"  # begins the name of a parameter that the user did not name, such as the weight of a found term
+UNNAMED_PREFIX = "_"  # begins the name of a parameter that the user did not name, such as the weight of a found term
 
 
 class Rate(str):
@@ -53,7 +53,7 @@ def as_shown(text: Text) -> Iterator[str]:
     """The statements of a fitted text, with numbers in place of the parameters that have no name."""
 
     def numbered(node: ast.expr) -> ast.expr | None:
-        is_unnamed = isinstance(node, ast.Name) and node.id.startswith(UNNAMED) and node.id in text.parameters
+        is_unnamed = isinstance(node, ast.Name) and node.id.startswith(UNNAMED_PREFIX) and node.id in text.parameters
         return expression.number(text.parameters[node.id]) if is_unnamed else None  # type: ignore[attr-defined]
 
     rates = {
@@ -65,7 +65,7 @@ def as_shown(text: Text) -> Iterator[str]:
 
 def labels(text: Text) -> list[str]:
     """What users call each parameter. A weight without a name is called after its term, as in "hare: hare*lynx"."""
-    unnamed = {name for name in text.parameters if name.startswith(UNNAMED)}
+    unnamed = {name for name in text.parameters if name.startswith(UNNAMED_PREFIX)}
     found: dict[str, str] = {}
 
     def as_k(node: ast.expr) -> ast.expr | None:
@@ -88,7 +88,7 @@ def labels(text: Text) -> list[str]:
 
 def unused_names(text_names: Sequence[str]) -> Iterator[str]:
     """Names for parameters that the user did not name, apart from those that a text has."""
-    return (name for number in itertools.count(1) if (name := f"{UNNAMED}{number}") not in text_names)
+    return (name for number in itertools.count(1) if (name := f"{UNNAMED_PREFIX}{number}") not in text_names)
 
 
 def text_of(rates: Mapping[str, str]) -> str:

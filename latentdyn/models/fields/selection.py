@@ -13,12 +13,14 @@ import numpy as np
 Array = np.ndarray
 Chosen = tuple[int, ...]  # the places of some terms in the library, in order
 Fit = TypeVar("Fit")
-EXPANSIONS = 16  # the most, and the most in a row without a better fit
-PATIENCE = 3
-REACH = 4  # expansions, within which a search must come near its bar at the pace of the last two
+EXPANSIONS = 16  # the most in one search
+IDLE_EXPANSIONS = 3  # in a row without a better fit, after which a search ends
+EXPANSIONS_TO_BAR = 4  # within which a search must come that near, at the pace of the last two
 PROPOSALS = 4  # sets that are fitted after each expansion
-NEAR = 20.0  # in nats; a search that trails by less goes on
-MOST_TERMS = 6  # per equation
+WITHIN_REACH = 20.0  # in nats; a search that trails its bar by less goes on
+LEAST_PROGRESS = 0.5  # in nats; a smaller gain does not count as a better fit
+BOLDNESS = 5  # One proposal divides the penalties by this, for gains that the regression cannot see.
+MOST_TERMS = 6  # per equation; a law with more is no longer one that a person would write down
 
 
 class Scored(NamedTuple, Generic[Fit]):
@@ -29,60 +31,71 @@ class Scored(NamedTuple, Generic[Fit]):
 
 
 class Regression(NamedTuple):
-    """The cost of weights w on a library's terms, w · (information w / 2 - pull), and each term's price."""
+    """The cost of weights w on a library's terms, wᵀ information w / 2 - wᵀ right_side, and each term's penalty."""
 
     information: Array
-    pull: Array
-    prices: Array
+    right_side: Array
+    penalties: Array
 
     @classmethod
-    def about(cls, weights: Array, gradient: Array, information: Array, prices: Array) -> "Regression":
+    def about(cls, weights: Array, gradient: Array, information: Array, penalties: Array) -> "Regression":
         """From the cost's form at some `weights`. Any further unknowns come after those, and are fitted along."""
         count = len(weights)
         following = np.linalg.solve(information[count:, count:], information[count:, :count])
         reduced = information[:count, :count] - information[:count, count:] @ following
-        return cls(reduced, reduced @ weights - gradient[:count] + gradient[count:] @ following, prices)
+        return cls(reduced, reduced @ weights - gradient[:count] + gradient[count:] @ following, penalties)
 
     def solved(self, chosen: list[int]) -> tuple[Array, float]:
-        """The best weights of some terms, and their cost with their prices."""
-        weights = np.linalg.solve(self.information[np.ix_(chosen, chosen)], self.pull[chosen])
-        return weights, float(self.prices[chosen].sum() - weights @ self.pull[chosen] / 2)
+        """The best weights of some terms, and their cost with their penalties."""
+        weights = np.linalg.solve(self.information[np.ix_(chosen, chosen)], self.right_side[chosen])
+        return weights, float(self.penalties[chosen].sum() - weights @ self.right_side[chosen] / 2)
+
+    def _changes(self, chosen: list[int], allowed: Array, most: int) -> Array:
+        """The change in cost (chosen + 1, terms + 1) of dropping the term of a row and adding that of a column.
+
+        The last row drops nothing, and the last column adds nothing. These are the rank-one updates of stepwise
+        regression: a term with the weight w and the variance s costs w² / (2 s) to drop, and a term whose unexplained
+        part has the correlation c with the residual and the squared norm u gains c² / (2 u).
+        """
+        inverse = np.linalg.inv(self.information[np.ix_(chosen, chosen)])
+        weights = inverse @ self.right_side[chosen]
+        variances = np.diag(inverse)
+        loadings = inverse @ self.information[chosen]  # (chosen, terms): each term regressed on the chosen ones
+        correlations = self.right_side - weights @ self.information[chosen]
+        unexplained = np.diag(self.information) - (loadings * self.information[chosen]).sum(0)
+
+        correlations = np.vstack([correlations + (weights / variances)[:, None] * loadings, correlations])
+        unexplained = np.vstack([unexplained + loadings**2 / variances[:, None], unexplained])
+        adding = self.penalties - correlations**2 / (2 * unexplained.clip(min=1e-12))
+        adding[:, ~allowed] = np.inf
+        adding[:, chosen] = np.inf
+        if len(chosen) >= most:
+            adding[-1] = np.inf
+        dropping = np.append(weights**2 / (2 * variances) - self.penalties[chosen], 0)
+        return dropping[:, None] + np.column_stack([adding, np.zeros(len(adding))])
 
     def improved(self, chosen: list[int], allowed: Array, most: int) -> Chosen:
         """The set from which no term can be added, dropped or swapped for the better, starting from `chosen`."""
-        for _ in range(4 * most):
-            inverse = np.linalg.inv(self.information[np.ix_(chosen, chosen)])
-            weights = inverse @ self.pull[chosen]
-            loading = inverse @ self.information[chosen]
-            own = np.diag(inverse)
-            left = self.pull - weights @ self.information[chosen]
-            unexplained = np.diag(self.information) - (loading * self.information[chosen]).sum(0)
-            # Row k is for the set without its k-th term, and the last row for the whole set. So are the columns.
-            left = np.vstack([left + (weights / own)[:, None] * loading, left])
-            unexplained = np.vstack([unexplained + loading**2 / own[:, None], unexplained])
-            adding = self.prices - left**2 / (2 * unexplained.clip(min=1e-12))
-            adding[:, ~allowed] = np.inf
-            adding[:, chosen] = np.inf
-            adding[-1] = np.inf if len(chosen) >= most else adding[-1]
-            dropping = np.append(weights**2 / (2 * own) - self.prices[chosen], 0)
-            change = dropping[:, None] + np.column_stack([adding, np.zeros(len(adding))])
+        for _ in range(4 * most):  # Rounding could otherwise make it go round in circles.
+            change = self._changes(chosen, allowed, most)
             dropped, added = np.unravel_index(change.argmin(), change.shape)
             if change[dropped, added] > -1e-6:
                 break
             chosen = [term for place, term in enumerate(chosen) if place != dropped]
-            chosen += [int(added)] if added < len(allowed) else []
+            if added < len(allowed):
+                chosen.append(int(added))
         return tuple(sorted(chosen))
 
 
 class TermSearch(Generic[Fit]):
     """The sets of terms that have been `found` so far. A subclass fits them.
 
-    Each term of the library has a rank in `ranks` (terms,), which is low if it is simple, and a price in nats.
+    Each term of the library has a rank in `ranks` (terms,), which is low if it is simple, and a penalty in nats.
     """
 
-    def __init__(self, ranks: Array, prices: Array, equations: int) -> None:
+    def __init__(self, ranks: Array, penalties: Array, equations: int) -> None:
         self.ranks = ranks
-        self.prices = prices
+        self.penalties = penalties
         self.most = MOST_TERMS * equations
         self.found: dict[Chosen, Scored[Fit]] = {}
         self.expanded: set[Chosen] = set()
@@ -120,7 +133,7 @@ class TermSearch(Generic[Fit]):
             yield (others := tuple(other for other in present if other != term))
             yield regression.improved(list(others), np.arange(len(self.ranks)) != term, most)
         # Terms also lower the process noise, which the regression does not see. So bolder sets are tried too.
-        yield regression._replace(prices=self.prices / 5).improved(list(present), self.ranks <= 3, most)
+        yield regression._replace(penalties=self.penalties / BOLDNESS).improved(list(present), self.ranks <= 3, most)
 
     def expand(self, present: Chosen) -> None:
         """Fit the most promising new sets, as seen from the fit of the `present` one."""
@@ -132,16 +145,31 @@ class TermSearch(Generic[Fit]):
         for chosen in sorted(sorted(new), key=lambda chosen: regression.solved(list(chosen))[1])[:PROPOSALS]:
             self.add_from(fit, chosen, regression)
 
+    def best_score(self) -> float:
+        """The lowest of those found so far."""
+        return min(law.score for law in self.found.values())
+
     def explore(self, bar: float = math.inf, expansions: int = EXPANSIONS) -> None:
         """Expand the best fits while that finds better ones, unless that pace would not reach the `bar`."""
-        scores = [min(law.score for law in self.found.values())]
+        scores = [self.best_score()]
         while len(scores) <= expansions:
             waiting = [
                 chosen for chosen, law in self.found.items() if chosen not in self.expanded and math.isfinite(law.score)
             ]
-            stalled = len(scores) > PATIENCE and scores[-1] > scores[-1 - PATIENCE] - 0.5
-            hopeless = len(scores) > 1 and scores[-1] - bar > NEAR - REACH * np.diff(scores[-3:]).mean()
-            if stalled or hopeless or not waiting or self.is_spent():
+            if not waiting or _has_stalled(scores) or _is_hopeless(scores, bar) or self.is_spent():
                 break
             self.expand(min(waiting, key=lambda chosen: self.found[chosen].score))
-            scores.append(min(law.score for law in self.found.values()))
+            scores.append(self.best_score())
+
+
+def _has_stalled(scores: list[float]) -> bool:
+    """Whether the last expansions have hardly lowered the best score."""
+    return len(scores) > IDLE_EXPANSIONS and scores[-1] > scores[-1 - IDLE_EXPANSIONS] - LEAST_PROGRESS
+
+
+def _is_hopeless(scores: list[float], bar: float) -> bool:
+    """Whether the pace of the last two expansions would leave the best score far above the `bar`."""
+    if len(scores) < 2:
+        return False
+    pace = -np.diff(scores[-3:]).mean()
+    return bool(scores[-1] - bar > WITHIN_REACH + EXPANSIONS_TO_BAR * pace)

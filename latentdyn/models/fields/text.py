@@ -16,14 +16,14 @@ from latentdyn.models.fields import expression
 from latentdyn.models.fields.expression import NO_DELAYS, refusal
 from latentdyn.models.fields.lowering import value_of
 
-MOST_CHARACTERS = 100_000
-LONGEST_LINE = 10_000
+MOST_CHARACTERS = 100_000  # of a text; a longer one is some other file
+LONGEST_LINE = 10_000  # in characters; Python's parser recurses on a longer one
 BUILT_IN = ("t", "pi")
-AT_ZERO = "0"  # the times at which a start may hold, as in x(0) and x(start)
-AT_FIRST_ROW = "start"
-RATE = re.compile(r"d\s*(\w+)\s*/\s*dt|(\w+)\s*'")
+AT_ZERO = "0"  # as in x(0)
+AT_FIRST_ROW = "start"  # as in x(start)
+RATE_OF_STATE = re.compile(r"d\s*(\w+)\s*/\s*dt|(\w+)\s*'")
 START = re.compile(r"(\w+)\s*\(\s*(0|0\.0*|start)\s*\)")
-NAME = re.compile(r"\w+")
+PLAIN_NAME = re.compile(r"\w+")
 RESET = re.compile(
     r"(?i:when|whenever|if|at|on|event|reset)\b.|\w+\s*\(.*\)\s*=|\w+\s*[-+*/:]=|.*(->|=>|<-).*\b\w+\s*="
 )
@@ -219,14 +219,14 @@ def _add(found: Statements, line: int, statement: str) -> None:
     if len(statement) > LONGEST_LINE:
         raise refusal(line, f"it passes the limit of {LONGEST_LINE:,} characters; give names to its parts")
     left, equals, right = (part.strip() for part in statement.partition("="))
-    if equals and (match := RATE.fullmatch(left)):
+    if equals and (match := RATE_OF_STATE.fullmatch(left)):
         name = match[1] or match[2]
         group = found.rates
     elif equals and (match := START.fullmatch(left)):
         name = match[1]
         group = found.starts
         found.at_zero.extend([name] if match[2] != AT_FIRST_ROW else [])
-    elif equals and NAME.fullmatch(left):
+    elif equals and PLAIN_NAME.fullmatch(left):
         name = left
         group = found.named
     else:

@@ -45,5 +45,5 @@ class TapeModule(FittedField):
         self.tape = field.tape
         self.unknowns = nn.Parameter(torch.tensor(field.parameters))
 
-    def slopes(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
+    def derivatives(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
         return rates(self.tape, time, states, inputs, self.unknowns.to(states))

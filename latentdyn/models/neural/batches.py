@@ -1,4 +1,4 @@
-"""From a cut of a panel to the tensors that a `LatentModel` takes."""
+"""From a split of a panel to the tensors that a `LatentModel` takes."""
 
 import math
 from dataclasses import dataclass
@@ -10,27 +10,27 @@ import torch
 from torch import Tensor
 
 from latentdyn.compilation import compiled
-from latentdyn.cuts.cut import Cut, Kind, Windows
-from latentdyn.cuts.sampling import runs_long
-from latentdyn.cuts.validation import GAP_SHARE
 from latentdyn.data.panel import Observed, Panel
 from latentdyn.models.neural.design import Design
 from latentdyn.models.neural.routes import Route, find_route
-from latentdyn.models.structural.process import Background, Local
+from latentdyn.models.structural.process import Local, StructuralProcess
 from latentdyn.nn.batch import Baseline, Batch, Cells, Legs, PathPoints, Revisits, Rows
 from latentdyn.schema.schema import Schema
 from latentdyn.solve.knots import Places
 from latentdyn.solver_settings import Evaluations, Solver
+from latentdyn.splits.sampling import runs_long
+from latentdyn.splits.split import Kind, Split, Windows
+from latentdyn.splits.validation import GAP_SHARE
 
 Array = np.ndarray
 KL_SHARE = 0.25  # a leg is scored on a sample of its readings, so it pays a share of its KL term
 
 
 class Assembled(NamedTuple):
-    """A batch with what it was made from. `local` is the background's estimate per cell, if that was run."""
+    """A batch with what it was made from. `local` is the structural model's estimate per cell, if that was run."""
 
     batch: Batch
-    cut: Cut
+    split: Split
     route: Route
     local: Local | None
 
@@ -40,12 +40,12 @@ class Assembled(NamedTuple):
 
     def observed(self) -> Observed[Tensor]:
         """The readings to be scored."""
-        return Observed(*map(self.tensor, self.cut.scored().observed))
+        return Observed(*map(self.tensor, self.split.scored().observed))
 
-    def background(self) -> Local:
+    def structural_estimate(self) -> Local:
         """The `local` estimate of a batch that has one."""
         if self.local is None:
-            raise ValueError("the batch was assembled without the background")
+            raise ValueError("the batch was assembled without the structural model")
         return self.local
 
 
@@ -79,9 +79,9 @@ def row_size(schema: Schema, design: Design) -> int:
     return design.basis.features_per_channel * len(schema.channels) + schema.context_size + len(schema.drive.scale)
 
 
-def cell_weights(cut: Cut) -> Array:
+def cell_weights(split: Split) -> Array:
     """Each cell's weight in the loss."""
-    in_gap = cut.points.kind[cut.point] == Kind.BETWEEN
+    in_gap = split.points.kind[split.point] == Kind.BETWEEN
     return np.where(in_gap, np.clip(GAP_SHARE * (~in_gap).sum() / max(in_gap.sum(), 1), 1, 4), 1.0)
 
 
@@ -90,41 +90,43 @@ class Assembler:
     """Makes batches of one panel for one design. Tensors are made like `like`."""
 
     schema: Schema
-    background: Background
+    structural_process: StructuralProcess
     design: Design
     solver: Solver
     panel: Panel
     like: Tensor
 
-    def __call__(self, cut: Cut, local: Local | None = None) -> Assembled:
-        """The background is run if the design or the route needs it, unless its `local` estimate is given."""
-        windows = cut.windows
-        route = find_route(cut, self.panel, self.schema.plan, self.design)
+    def __call__(self, split: Split, local: Local | None = None) -> Assembled:
+        """The structural model is run if the design or the route needs it, unless its `local` estimate is given."""
+        windows = split.windows
+        route = find_route(split, self.panel, self.schema.plan, self.design)
         values = self.panel.values[windows.rows]
         if windows.hidden is not None:
             values[windows.hidden] = np.nan
-        if local is None and (self.design.basis.uses_background or (route.trust < 1).any()):
-            local = self.background.at_cut(self.panel, self.schema, cut)
+        if local is None and (self.design.basis.uses_structural or (route.trust < 1).any()):
+            local = self.structural_process.at_split(self.panel, self.schema, split)
         scores, baseline = self.design.basis.inputs(local, windows.rows.shape)
         nodes = _Nodes.of(route, windows)
         before, after = self._rows(windows, values, scores, nodes)
         remembers = np.ones(len(nodes.anchor))
         if self.design.behind:  # A first row, and in training any row that a backward or a long leg starts from.
-            first = (nodes.anchor == 0) | ((route.kind[nodes.owner] >= Kind.BEHIND) & (cut.truth is not None))
+            first = (nodes.anchor == 0) | ((route.kind[nodes.owner] >= Kind.BEHIND) & (split.truth is not None))
             remembers[nodes.informed] = ~first[nodes.informed]
-        parts = self._legs(cut, route, nodes), self._points(cut, route), self._cells(cut, route, baseline)
-        batch = Batch(before, after, self._tensor(nodes.informed), self._tensor(remembers), *parts, self._revisits(cut))
-        return Assembled(batch, cut, route, local)
+        parts = self._legs(split, route, nodes), self._points(split, route), self._cells(split, route, baseline)
+        batch = Batch(
+            before, after, self._tensor(nodes.informed), self._tensor(remembers), *parts, self._revisits(split)
+        )
+        return Assembled(batch, split, route, local)
 
     @cached_property
     def _shoots(self) -> bool:
-        return not self.design.basis.uses_background and runs_long(self.panel, self.schema.plan)
+        return not self.design.basis.uses_structural and runs_long(self.panel, self.schema.plan)
 
-    def _revisits(self, cut: Cut) -> Revisits:
+    def _revisits(self, split: Split) -> Revisits:
         """The scored points of forecasts that fall on a row which the encoder reads."""
-        points = cut.points
-        windows = cut.windows
-        point = np.flatnonzero((points.kind == Kind.AHEAD) & (cut.truth is not None and self._shoots))
+        points = split.points
+        windows = split.windows
+        point = np.flatnonzero((points.kind == Kind.AHEAD) & (split.truth is not None and self._shoots))
         window = points.window[point]
         place = windows.row_before(self.panel, points.window[point], points.time[point])
         read = self.panel.time[windows.rows[window, place]] == points.time[point]
@@ -154,8 +156,8 @@ class Assembler:
         wanted = among * width + length[among] - 1 - nodes.anchor[nodes.informed]
         return before, Rows(*map(self._tensor, (features, flipped, wanted)))
 
-    def _legs(self, cut: Cut, route: Route, nodes: _Nodes) -> Legs:
-        series = cut.windows.series[route.window]
+    def _legs(self, split: Split, route: Route, nodes: _Nodes) -> Legs:
+        series = split.windows.series[route.window]
         drive = self.schema.drive.apply(self.panel.drive.averages(series, route.knots))
         static = np.repeat(self.panel.static[series, None], drive.shape[1], 1)
         return Legs(
@@ -163,23 +165,23 @@ class Assembler:
             drive=self._tensor(np.concatenate([drive, static], 2)),
             end=self._tensor(nodes.end),
             owner=self._tensor(nodes.owner),
-            weight=self._tensor(_kl_shares(cut, route, self.design)),
+            weight=self._tensor(_kl_shares(split, route, self.design)),
             solver=self.solver,
             evaluations=Evaluations(),
         )
 
-    def _points(self, cut: Cut, route: Route) -> PathPoints:
-        context = self.schema.context(self.panel, cut.windows.series[cut.points.window], cut.points.time)
+    def _points(self, split: Split, route: Route) -> PathPoints:
+        context = self.schema.context(self.panel, split.windows.series[split.points.window], split.points.time)
         places = Places(*map(self._tensor, (route.leg, route.step, route.fraction)))
         return PathPoints(places, self._tensor(route.progress), self._tensor(context))
 
-    def _cells(self, cut: Cut, route: Route, baseline: tuple[Array, ...] | None) -> Cells:
+    def _cells(self, split: Split, route: Route, baseline: tuple[Array, ...] | None) -> Cells:
         plan = self.schema.plan
-        distance = np.where(cut.points.kind == Kind.THROUGH, 0, np.minimum(route.distance, plan.lead))
+        distance = np.where(split.points.kind == Kind.THROUGH, 0, np.minimum(route.distance, plan.lead))
         near = np.log1p(distance / plan.gap) / math.log1p(plan.lead / plan.gap)
         lead = np.stack([distance / plan.lead, near, 1 - np.exp(-distance / plan.gap)], 1, dtype=np.float32)
         tensors = None if baseline is None else Baseline(*map(self._tensor, baseline))
-        return Cells(self._tensor(cut.point), self._tensor(cut.channel), self._tensor(lead[cut.point]), tensors)
+        return Cells(self._tensor(split.point), self._tensor(split.channel), self._tensor(lead[split.point]), tensors)
 
 
 def _tensor(array: Array, like: Tensor) -> Tensor:
@@ -187,9 +189,9 @@ def _tensor(array: Array, like: Tensor) -> Tensor:
     return torch.from_numpy(np.ascontiguousarray(array)).to(like.device, dtype, non_blocking=True)
 
 
-def _kl_shares(cut: Cut, route: Route, design: Design) -> Array:
+def _kl_shares(split: Split, route: Route, design: Design) -> Array:
     """The share of its KL term that each leg pays. Legs in gaps pay less, and the paper's pay it all."""
-    load = np.bincount(route.leg[cut.point], cell_weights(cut), len(route.kind))
+    load = np.bincount(route.leg[split.point], cell_weights(split), len(route.kind))
     ahead = route.kind != Kind.BETWEEN
     shares = np.where(ahead, 1.0, np.minimum(load / (load[ahead].mean() if ahead.any() else 1), 1))
     return shares * np.where((route.kind == Kind.THROUGH) & (not design.behind), 1, KL_SHARE)

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-from latentdyn.cuts.cut import Reach
 from latentdyn.data.plan import Plan
 from latentdyn.models.neural.bases import Basis
 from latentdyn.models.training import MOST_LATENT, MOST_MEMBERS, Training
 from latentdyn.solve.knots import MAX_STEPS, ONE_RK4_STEP
 from latentdyn.solver_settings import Solver
+from latentdyn.splits.split import Reach
 
-MOST_DRAWS = 4096
-MANY_CHANNELS = 12
+MOST_DRAWS = 4096  # that a model file may state
+MANY_CHANNELS = 12  # beyond which the networks are made wider
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class Design:
         reach: What is read beside a window. Across a longer gap, the path is trusted from each side as far as `behind`.
         behind: How far back from a reading the latent path is trusted fully.
         ahead: Likewise forward, or None if it always is.
-        fading: The leads over which a path that is no longer trusted gives way to the background.
+        fading: The leads over which a path that is no longer trusted gives way to the structural model.
         substeps: Solver steps from one knot to the next.
         pooling: How the draws become one distribution; a key of `draws.POOLINGS`.
         from_first_row: Whether every time is reached from its window's first row, and not from the nearest reading.
@@ -61,9 +61,9 @@ class Design:
     def usual(cls, training: Training, basis: Basis) -> "Design":
         """The design for data of this size.
 
-        Without inputs, a horizon of more steps than can be solved is left to the background beyond the trained lead.
-        So is the past of a driven system: it forgets its start, and training it backward spoils its forecasts. Beside
-        the background the state matters less, and fewer draws of it do.
+        Without inputs, a horizon of more steps than can be solved is left to the structural model beyond the trained
+        lead. So is the past of a driven system: it forgets its start, and training it backward spoils its forecasts.
+        Beside the structural model the state matters less, and fewer draws of it do.
         """
         schema = training.schema
         plan = training.schema.plan
@@ -74,7 +74,7 @@ class Design:
             latent=training.spec.latent_size or (32 if wide else 16),
             hidden=96 if wide else 64,
             members=training.members,
-            draws=4 if basis.uses_background else 32,
+            draws=4 if basis.uses_structural else 32,
             components=2,
             reach=Reach.of(plan.window),
             behind=0.0 if schema.drive.scale else 1.5 * plan.lead,

@@ -13,8 +13,8 @@ from latentdyn.readings import Channel
 from latentdyn.readings.mixture import Mixture, Scatter
 
 Array = np.ndarray
-WILDEST = 1e6
-MOST_STATES = 2_000_000  # draws times legs times steps in one solve
+WILDEST_DRAW = 1e6  # on the model's scale; a draw is clipped here, so that its square stays finite
+LATENT_STATES_AT_ONCE = 2_000_000  # draws times legs times steps in one solve
 MATCHED_LEVEL = 0.9  # the quantile at which a Student-t stands in exactly for the Gaussian spread between draws
 
 
@@ -115,35 +115,40 @@ def from_states(member: LatentModel, assembled: Assembled, states: Array, rng: n
 
 
 def _pieces(assembled: Assembled, draws: Array) -> Sequence[torch.Tensor]:
-    return assembled.tensor(draws).split(max(MOST_STATES // assembled.route.knots.size, 1))
+    return assembled.tensor(draws).split(max(LATENT_STATES_AT_ONCE // assembled.route.knots.size, 1))
 
 
 def _as_draws(member: LatentModel, assembled: Assembled, decoded: Decoded) -> Draws:
-    """The arrays of `decoded`. A Poisson has no scale, but a rate that follows the background shares its variance."""
+    """The arrays of `decoded`.
+
+    A Poisson has no scale, but a rate that follows the structural model shares its variance.
+    """
     parts = decoded.log_weight.exp(), decoded.location, decoded.scale.square()
     weight, location, variance = (part.cpu().numpy().astype(float) for part in parts)
     scaled = np.array([channel.family not in ("poisson", "events") for channel in member.likelihood.channels])
     if scaled.all():
         return Draws(weight, location, variance)
-    inherited = 0.0 if assembled.batch.cells.baseline is None else assembled.background().variance
-    return Draws(weight, location, np.where(scaled[assembled.cut.channel], variance, inherited))
+    inherited = 0.0 if assembled.batch.cells.baseline is None else assembled.structural_estimate().variance
+    return Draws(weight, location, np.where(scaled[assembled.split.channel], variance, inherited))
 
 
-def of_background(assembled: Assembled, channels: Sequence[Channel]) -> Draws:
-    """The background alone, as one draw of one component. For counts the white noise is left to the Poisson."""
-    local = assembled.background()
-    variance = local.variance + np.where(stretches(channels)[assembled.cut.channel], 0, local.white)
+def of_structural(assembled: Assembled, channels: Sequence[Channel]) -> Draws:
+    """The structural model alone, as one draw of one component. For counts the white noise is left to the Poisson."""
+    local = assembled.structural_estimate()
+    variance = local.variance + np.where(stretches(channels)[assembled.split.channel], 0, local.white)
     return Draws(*(part[None, None] for part in (np.ones_like(variance), local.mean, variance)))
 
 
 def faded(members: Sequence[Draws], trust: Array, assembled: Assembled, channels: Sequence[Channel]) -> list[Draws]:
-    """The draws, handed over to the background as their `trust` (cells,) falls, and sooner where they fly apart."""
+    """The draws, which give way to the structural model as their `trust` (cells,) falls or they fly apart."""
     if (trust == 1).all():
         return list(members)
-    (_, mean, variance) = of_background(assembled, channels)
+    _, mean, variance = of_structural(assembled, channels)
     draws = Draws.joined(members)
     unsure = trust < 1
-    location = np.where(unsure, np.nan_to_num(draws.location, nan=WILDEST).clip(-WILDEST, WILDEST), draws.location)
+    location = np.where(
+        unsure, np.nan_to_num(draws.location, nan=WILDEST_DRAW).clip(-WILDEST_DRAW, WILDEST_DRAW), draws.location
+    )
     weight = np.where(unsure, np.nan_to_num(draws.weight, nan=1 / draws.weight.shape[1]), draws.weight)
     astray = np.maximum((weight * (location - mean) ** 2).sum(1).mean(0) / variance[0, 0] - 2, 0)
     trust = trust / (1 + np.sqrt(1 - trust) * astray**2)
@@ -168,17 +173,17 @@ def widened(members: Sequence[Draws], factor: Array) -> Draws:
 
 
 def limited(draws: Draws, assembled: Assembled, channels: Sequence[Channel], widest: float) -> Draws:
-    """The draws, with no component of an explosive channel wider than `widest`, unless the background is as wide.
+    """The draws, with no component of an explosive channel wider than `widest`, unless the structural model is as wide.
 
-    The network scales the background's spread. It learns how much where a channel is read, and that is too much
-    where the channel is seldom read and the background already spans all of its values.
+    The network scales the structural model's spread. It learns how much where a channel is read, and that is too much
+    where the channel is seldom read and the structural model already spans all of its values.
     """
-    limit = np.array([widest if channel.explosive else np.inf for channel in channels])[assembled.cut.channel]
+    limit = np.array([widest if channel.explosive else np.inf for channel in channels])[assembled.split.channel]
     if np.isinf(limit).all():
         return draws
-    (weight, location, variance) = draws
+    weight, location, variance = draws
     centre = draws.centre().mean(0)
-    local = None if assembled.batch.cells.baseline is None else assembled.background()
+    local = None if assembled.batch.cells.baseline is None else assembled.structural_estimate()
     reference = 1.0 if local is None else np.maximum(local.variance + local.white, 1)
     spread = (weight * ((location - centre) ** 2 + variance)).mean(0) / (weight.mean(0) + 1e-30)
     share = np.minimum(limit**2 * reference / (spread + 1e-30), 1)

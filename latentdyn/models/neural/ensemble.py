@@ -9,13 +9,9 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from latentdyn.cuts import tiles
-from latentdyn.cuts.cut import Cut
-from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.tiles import Answers, Tiling
 from latentdyn.data.panel import Panel, Query
 from latentdyn.errors import DataError, SolverError
-from latentdyn.models.base import Predicted, Sampling, balanced_noise
+from latentdyn.models.base import Predicted, Sampling, antithetic_noise
 from latentdyn.models.calibration import Calibration
 from latentdyn.models.neural import draws
 from latentdyn.models.neural.batches import Assembled, Assembler
@@ -23,12 +19,16 @@ from latentdyn.models.neural.design import Design
 from latentdyn.models.neural.draws import POOLINGS, ByMoments, Draws
 from latentdyn.models.neural.prior import NormalPrior, Prior
 from latentdyn.models.neural.routes import steps_needed
-from latentdyn.models.structural.process import Background
+from latentdyn.models.structural.process import StructuralProcess
 from latentdyn.nn.latent import LatentModel
 from latentdyn.schema.schema import Schema
 from latentdyn.solve.knots import MAX_STEPS
-from latentdyn.solve.solver import NOT_FINITE
+from latentdyn.solve.solver import NOT_FINITE_MESSAGE
 from latentdyn.solver_settings import Evaluations, Solver
+from latentdyn.splits import tiles
+from latentdyn.splits.held_out import HeldOut
+from latentdyn.splits.split import Split
+from latentdyn.splits.tiles import Answers, Tiling
 from latentdyn.storage.codec import UNSAVED
 
 Array = np.ndarray
@@ -45,21 +45,21 @@ class Uncalibrated(NamedTuple):
 def fixed_noise(design: Design) -> Array:
     """New fixed latent draws (members, draws, size)."""
     each = 2 * math.ceil(design.draws / design.members / 2)
-    return np.array([balanced_noise(each, design.latent, member) for member in range(design.members)])
+    return np.array([antithetic_noise(each, design.latent, member) for member in range(design.members)])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Ensemble:
-    """Latent models with their background process and their calibration.
+    """Latent models with their structural model and their calibration.
 
     Attributes:
         noise: (members, draws, size) the fixed latent draws behind a prediction.
-        prior: Where series start that have no readings, as a `Prior` says; None if the background says it.
+        prior: Where series start that have no readings, as a `Prior` says; None if the structural model says it.
         solver: The user's choice, or None for the design's.
     """
 
     schema: Schema = field(metadata=UNSAVED)
-    background: Background
+    structural_process: StructuralProcess
     design: Design
     members: Sequence[LatentModel]
     noise: Array
@@ -90,18 +90,18 @@ class Ensemble:
         """What makes this ensemble's batches of the `panel`."""
         solver = self.solver or self.design.solver(self.schema.plan)
         like = next(self.members[0].parameters())
-        return Assembler(self.schema, self.background, self.design, solver, panel, like)
+        return Assembler(self.schema, self.structural_process, self.design, solver, panel, like)
 
     def mixtures(
         self, panel: Panel, assembled: Assembled, noises: Sequence[Array], seed: int = 0, without_data: bool = False
     ) -> Uncalibrated:
         """Each member's mixture of each cell for each of its latent draws `noises` (draws, size)."""
         route = assembled.route
-        cut = assembled.cut
+        split = assembled.split
         members = []
-        series = cut.windows.series[route.window]
+        series = split.windows.series[route.window]
         from_prior = without_data or (self.prior is not None and self.prior.serves_given_series)
-        new = panel.unread[series][route.leg[cut.point]] & from_prior
+        new = panel.unread[series][route.leg[split.point]] & from_prior
         for number, (member, noise) in enumerate(zip(self.members, noises)):
             if not len(noise):
                 continue
@@ -109,35 +109,35 @@ class Ensemble:
             members.append(draws.of_posterior(member, assembled, noise, rng))
             if self.prior is not None and new.any():
                 starts = self.prior.starts(number, self.schema.context(panel, series, route.knots[:, 0]), noise)
-                unseen = self.prior.with_noise(number, draws.from_states(member, assembled, starts, rng), cut.channel)
+                unseen = self.prior.with_noise(number, draws.from_states(member, assembled, starts, rng), split.channel)
                 members[-1] = Draws(*(np.where(new, *parts) for parts in zip(unseen, members[-1])))
-        trust = route.trust[cut.point]
-        if self.prior is None and self.design.basis.uses_background and not self.schema.drive_size:
+        trust = route.trust[split.point]
+        if self.prior is None and self.design.basis.uses_structural and not self.schema.drive_size:
             trust = np.where(new, 0.0, trust)  # The networks have nothing to go on.
         return Uncalibrated(draws.faded(members, trust, assembled, self.schema.channels), new)
 
     def calibrated(self, assembled: Assembled, mixtures: Uncalibrated) -> Draws:
         """The draws of all members, with the spread that the calibration gives them."""
         route = assembled.route
-        cut = assembled.cut
+        split = assembled.split
         channels = self.schema.channels
-        distance = route.distance[cut.point]
-        in_gap = route.closed[route.leg][cut.point]
+        distance = route.distance[split.point]
+        in_gap = route.closed[route.leg][split.point]
         if self.calibration.by_channel:
-            distance = np.where(in_gap, assembled.background().distance, distance)
+            distance = np.where(in_gap, assembled.structural_estimate().distance, distance)
         factor = self.calibration.factor(distance, in_gap)
-        applies = np.array([channel.calibrated for channel in channels])[cut.channel] & ~mixtures.new
+        applies = np.array([channel.calibrated for channel in channels])[split.channel] & ~mixtures.new
         widened = draws.widened(mixtures.members, np.where(applies, factor, 1))
         return draws.limited(widened, assembled, channels, self.design.basis.widest)
 
     def white_share(self, assembled: Assembled, drawn: Draws) -> Array:
         """How much (cells,) of the noise about a latent path is the sensor's own."""
         noise = (drawn.weight * drawn.variance).sum(1).mean(0)
-        return self.design.basis.white_share(self.background, assembled.local, assembled.cut.channel, noise)
+        return self.design.basis.white_share(self.structural_process, assembled.local, assembled.split.channel, noise)
 
     def pooled(self, assembled: Assembled, drawn: Draws) -> Predicted:
         """The distribution (components, cells) that the draws stand for."""
-        channel = assembled.cut.channel
+        channel = assembled.split.channel
         stretch = draws.stretches(self.schema.channels)
         weight, location, between, noise = self.pooling.pooled(
             drawn, stretch[channel], self.pooling.between_share(self.degrees())[channel]
@@ -155,8 +155,10 @@ class Ensemble:
     def held_out(self, panel: Panel, assembled: Assembled, predicted: Predicted | None = None) -> HeldOut:
         """A batch's cells, beside what the ensemble predicts of them."""
         predicted = predicted or self.at_cells(panel, assembled)
-        cells = HeldOut.of(panel, assembled.cut, self.schema.channels, self.degrees(), self.pooling.mixture, predicted)
-        return dataclasses.replace(cells, channel_distance=assembled.background().distance)
+        cells = HeldOut.of(
+            panel, assembled.split, self.schema.channels, self.degrees(), self.pooling.mixture, predicted
+        )
+        return dataclasses.replace(cells, channel_distance=assembled.structural_estimate().distance)
 
     def answers(self, panel: Panel, query: Query) -> Answers:
         """The tiles and the anchors from which the queries are answered."""
@@ -198,7 +200,7 @@ class Ensemble:
         total = np.zeros((len(query.time), len(self.members) * self.design.latent))
         return self.gather(panel, self.answers(panel, query), query.time, 1, job, total)
 
-    def chunks(self, panel: Panel, answers: Answers, time: Array, count: int) -> Iterator[tuple[Answers, Cut]]:
+    def chunks(self, panel: Panel, answers: Answers, time: Array, count: int) -> Iterator[tuple[Answers, Split]]:
         """As `Tiling.chunks` for `count` draws, once it is sure that the solves are not too long."""
         steps = steps_needed(answers, time, panel, self.schema.plan, self.design)
         self._check_reach(steps.max(initial=0), count)
@@ -211,10 +213,10 @@ class Ensemble:
         assemble = self.assembler(panel)
         evaluations = []
 
-        def checked(cut: Cut) -> Array:
-            result = job(assembled := assemble(cut))
+        def checked(split: Split) -> Array:
+            result = job(assembled := assemble(split))
             if not np.isfinite(result).all():
-                raise SolverError(NOT_FINITE)
+                raise SolverError(NOT_FINITE_MESSAGE)
             evaluations.append(assembled.batch.legs.evaluations.forward)
             return result
 

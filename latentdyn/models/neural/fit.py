@@ -6,23 +6,23 @@ import math
 
 import numpy as np
 
-from latentdyn.cuts import sampling
-from latentdyn.cuts.held_out import HeldOut
-from latentdyn.models.base import Model, balanced_noise
+from latentdyn.models.base import Model, antithetic_noise
 from latentdyn.models.neural import calibrating, solutions
 from latentdyn.models.neural.bases import Basis
 from latentdyn.models.neural.design import Design
 from latentdyn.models.neural.ensemble import Ensemble, fixed_noise
-from latentdyn.models.neural.member import Member, Trial
+from latentdyn.models.neural.member import Member, TrialMember
 from latentdyn.models.neural.model import NeuralModel, variant_of
 from latentdyn.models.neural.variants.ode import new_member
 from latentdyn.models.select import Candidate, Result
 from latentdyn.models.structural.fit import structural_of, trial_structural
 from latentdyn.models.structural.model import Structural
 from latentdyn.models.training import Training
-from latentdyn.models.trial_scales import ALIKE, NEAR
+from latentdyn.models.trial_scales import NEAR_CENTRE, SAME_CENTRE
 from latentdyn.nn.latent import LatentModel
 from latentdyn.solver_settings import Evaluations
+from latentdyn.splits import sampling
+from latentdyn.splits.held_out import HeldOut
 from latentdyn.training import distributed, loop
 from latentdyn.training.run import Run
 from latentdyn.training.schedules import Schedule, WhileImproving
@@ -32,8 +32,8 @@ FURTHER_RATE = 5e-3  # for a model that is already trained
 LONGEST_SIDE = 320  # of the matrices that the optimiser preconditions
 VALIDATION_DRAWS = 8  # how many times fewer draws a check takes
 LUCKY_ROWS = 6  # the best of many states scores better by chance, as if so many held-out rows had no error
-MANY_ROWS = 25_000  # more rows take longer to go through, and make small gains certain
-MOST_EFFORT = 4.0
+MANY_ROWS = 25_000  # beyond which training goes on for longer, because small gains are then certain
+MOST_EFFORT = 4.0  # how many times longer, at most
 LONG_TRAINING = 0.3  # of the limit on steps; half of the members are enough if together they gain for so long
 THOROUGH = 6  # times the steps that a run may take, and the patience that it has
 SLOW_START = 100  # steps in which bare dynamics often stall, so that their gain says little of what is to come
@@ -50,15 +50,15 @@ class Networks(Candidate):
             self.design = dataclasses.replace(self.earlier.ensemble.design, basis=basis)
         else:
             self.design = self.variant.design(Design.usual(training, basis), training.spec, training.schema)
-        self.name = "networks on the structural model" if self.design.basis.uses_background else "latent dynamics"
-        self.trial: Run[Trial] | None = None
+        self.name = "networks on the structural model" if self.design.basis.uses_structural else "latent dynamics"
+        self.trial: Run[TrialMember] | None = None
         self.runs: list[Run] = []  # of the members that are served
         self._losses: np.ndarray | None = None
 
     def _ensemble(self, members: list[LatentModel], noise: np.ndarray, design: Design, base: Structural) -> Ensemble:
         return Ensemble(
             schema=base.schema,
-            background=base.background,
+            structural_process=base.structural_process,
             design=design,
             members=members,
             noise=noise,
@@ -68,15 +68,15 @@ class Networks(Candidate):
     def _predictor(self, number: int, base: Structural) -> Ensemble:
         """A member, new or a copy of an earlier one, as an ensemble with few draws on the structural `base`."""
         design = self.design
-        member = new_member(self.variant, self.training.spec, base.schema, base.background, design, number)
+        member = new_member(self.variant, self.training.spec, base.schema, base.structural_process, design, number)
         if self.earlier:
             member.load_state_dict(self.earlier.ensemble.members[number].state_dict())
-        few = balanced_noise(max(min(design.draws // VALIDATION_DRAWS, 16), 2), design.latent, 0)
+        few = antithetic_noise(max(min(design.draws // VALIDATION_DRAWS, 16), 2), design.latent, 0)
         return self._ensemble([member], few[None], design, base)
 
-    def _new_trial(self) -> Run[Trial]:
+    def _new_trial(self) -> Run[TrialMember]:
         predictor = self._predictor(0, trial_structural(self.training, self.start))
-        trial = Trial(self.training.trial, self.variant, predictor)
+        trial = TrialMember(self.training.trial, self.variant, predictor)
         return Run(predictor.members[0], trial, self._schedule(trial), (self.training.spec.seed, 0), trial.best)
 
     def _add_runs(self, count: int) -> None:
@@ -136,12 +136,12 @@ class Networks(Candidate):
             return 0.0
         share = min(run.best_score / min(row["validation"] for row in earlier), 1)
         hope = share ** (2 / math.log2(run.step / earlier[-1]["step"]))
-        return min(hope, 0.8) if run.step < SLOW_START and not self.design.basis.uses_background else hope
+        return min(hope, 0.8) if run.step < SLOW_START and not self.design.basis.uses_structural else hope
 
     @property
     def _trial_suits(self) -> bool:
         """Whether the trial's weights hold on the served scales. Bare dynamics are the more particular about those."""
-        return self.training.trial_distance < (NEAR if self.design.basis.uses_background else ALIKE)
+        return self.training.trial_distance < (NEAR_CENTRE if self.design.basis.uses_structural else SAME_CENTRE)
 
     def complete(self) -> None:
         training = self.training
@@ -156,7 +156,7 @@ class Networks(Candidate):
         has_seen_enough = bool(checkpoint) or training.trial_sees_enough
         is_member = all(distributed.gather(has_seen_enough and self._trial_suits))
         self.runs = trials.copy() if is_member else []
-        may_halve = not design.basis.uses_background or design.members > 2
+        may_halve = not design.basis.uses_structural or design.members > 2
         if self.spent > 0 and may_halve and by_series and not (checkpoint or spec.members or spec.steps):
             self._add_runs(design.members // 2)
             loop.train(self.runs, training.progress)
@@ -171,7 +171,7 @@ class Networks(Candidate):
         """The best state of a run. That of the trial moves to modules for the channels of the `base`."""
         if run is not self.trial:
             return run.best
-        member = new_member(self.variant, self.training.spec, base.schema, base.background, self.design, 0)
+        member = new_member(self.variant, self.training.spec, base.schema, base.structural_process, self.design, 0)
         member.load_state_dict(run.best.state_dict())
         return member.eval()
 

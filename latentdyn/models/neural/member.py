@@ -9,8 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.validation import GAP_SHARE
 from latentdyn.models.neural.ensemble import Ensemble
 from latentdyn.models.neural.event_times import with_exact_times
 from latentdyn.models.neural.variants.ode import Variant
@@ -18,12 +16,14 @@ from latentdyn.models.structural.model import estimates_of
 from latentdyn.models.training import FORWARD, Training
 from latentdyn.nn.latent import LatentModel
 from latentdyn.solver_settings import Evaluations
+from latentdyn.splits.held_out import HeldOut
+from latentdyn.splits.validation import GAP_SHARE
 
 Array = np.ndarray
 
 
 class Member:
-    """The objective of one member: its variant's loss on random cuts, and its score on the cuts of its fold.
+    """The objective of one member: its variant's loss on random splits, and its score on the splits of its fold.
 
     `predictor` is the ensemble of this member alone, with only a few latent draws.
     """
@@ -38,19 +38,19 @@ class Member:
         self.sampler = variant.sampler(panel, training.schema.plan, predictor.design, scored)
         self.assemble = predictor.assembler(panel)
         self.validation = variant.validation(training, fold)
-        estimates = estimates_of(predictor.background, predictor.schema, self.validation)
-        self.batches = list(map(self.assemble, self.validation.cuts, estimates))
+        estimates = estimates_of(predictor.structural_process, predictor.schema, self.validation)
+        self.batches = list(map(self.assemble, self.validation.splits, estimates))
         self.evaluations = Evaluations()
 
     def loss(self, member: LatentModel, step: int, rng: np.random.Generator) -> Tensor:
-        """The loss on a new cut."""
-        cut = self.sampler.at_step(step)(rng)
+        """The loss on a new split."""
+        split = self.sampler.at_step(step)(rng)
         schema = self.predictor.schema
-        if not len(cut.point):
+        if not len(split.point):
             return member.likelihood.log_degrees[:0].sum()
         if schema.bin_width:
-            cut = with_exact_times(cut, self.assemble.panel, schema.bin_width / schema.plan.unit, rng)
-        assembled = self.assemble(cut)
+            split = with_exact_times(split, self.assemble.panel, schema.bin_width / schema.plan.unit, rng)
+        assembled = self.assemble(split)
         batch = assembled.batch._replace(legs=assembled.batch.legs._replace(evaluations=self.evaluations))
         return self.variant.loss(member, assembled._replace(batch=batch), rng)
 
@@ -75,7 +75,7 @@ class BestByHalf(nn.Module):
         self.register_buffer("lowest", torch.full((2,), math.inf, dtype=torch.float64))
 
 
-class Trial(Member):
+class TrialMember(Member):
     """The member whose fold is the held-out rows.
 
     Its best state is chosen by its score on those, which flatters it. So the rows are dealt into two halves, and each

@@ -11,8 +11,6 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel, Query
 from latentdyn.data.records import Records
 from latentdyn.errors import warn
@@ -28,12 +26,14 @@ from latentdyn.models.neural.variants.sde import SDE
 from latentdyn.models.novelty import Allowance, Novelty
 from latentdyn.models.structural.dependence import Dependence
 from latentdyn.models.structural.model import Structural, estimates_of
-from latentdyn.models.structural.process import Background
+from latentdyn.models.structural.process import StructuralProcess
 from latentdyn.models.training import Spec
 from latentdyn.nn.fitted import FittedField
 from latentdyn.readings.mixture import Mixture
 from latentdyn.schema.schema import Schema
 from latentdyn.solver_settings import Solver
+from latentdyn.splits.held_out import HeldOut
+from latentdyn.splits.validation import Validation
 from latentdyn.storage import codec
 
 Array = np.ndarray
@@ -58,31 +58,33 @@ class NeuralModel(Model):
     dependence: Dependence = field(default_factory=Dependence)
     novelty: Novelty | None = None
 
-    def condition(self, panel: Panel, solver: Solver | None = None) -> "Encoded":
-        return Encoded(self, panel, solver)
+    def condition(self, panel: Panel, solver: Solver | None = None) -> "EncoderPosterior":
+        return EncoderPosterior(self, panel, solver)
 
     @cached_property
     def structural(self) -> Structural:
-        """The uncalibrated background as a model of its own."""
-        return Structural(schema=self.schema, background=self.ensemble.background, reach=self.ensemble.design.reach)
+        """The uncalibrated structural model as a model of its own."""
+        return Structural(
+            schema=self.schema, structural_process=self.ensemble.structural_process, reach=self.ensemble.design.reach
+        )
 
     def baseline(self) -> Structural:
         """As in `HasBaseline`."""
         return self.structural.baseline()
 
     def parts(self) -> tuple[Any, ...]:
-        corrected = (self.structural,) if self.ensemble.design.basis.uses_background else ()
+        corrected = (self.structural,) if self.ensemble.design.basis.uses_structural else ()
         stated = (_Stated(self),) if isinstance(self.variant, AnchoredEquations) else ()
-        return self, self.ensemble.background, self.novelty, *corrected, *stated
+        return self, self.ensemble.structural_process, self.novelty, *corrected, *stated
 
     def in_words(self) -> str:
-        if self.ensemble.design.basis.uses_background:
-            return "the structural model (the background process), corrected by the networks"
+        if self.ensemble.design.basis.uses_structural:
+            return "the structural model, corrected by the networks"
         return "latent dynamics alone"
 
     @property
     def knows_starts(self) -> bool:
-        return not self.ensemble.design.basis.uses_background
+        return not self.ensemble.design.basis.uses_structural
 
     @property
     def has_encoder(self) -> bool:
@@ -114,9 +116,9 @@ class NeuralModel(Model):
         return self.structural.correlation()
 
     def vector_field(self) -> VectorField:
-        if self.ensemble.design.basis.uses_background:
+        if self.ensemble.design.basis.uses_structural:
             warn(
-                "the background process carries this model's trend and cycles, and the latent dynamics only correct "
+                "the structural model carries this model's trend and cycles, and the latent dynamics only correct "
                 "it, so their time scales are not those of the data; see describe(), or fit with background=False"
             )
         return super().vector_field()
@@ -127,8 +129,8 @@ class NeuralModel(Model):
     def held_out(self, validation: Validation) -> HeldOut:
         ensemble = self.ensemble
         panel = validation.panel
-        estimates = estimates_of(ensemble.background, self.schema, validation)
-        batches = map(ensemble.assembler(panel), validation.cuts, estimates)
+        estimates = estimates_of(ensemble.structural_process, self.schema, validation)
+        batches = map(ensemble.assembler(panel), validation.splits, estimates)
         return HeldOut.joined([ensemble.held_out(panel, batch) for batch in batches])
 
     @classmethod
@@ -136,11 +138,13 @@ class NeuralModel(Model):
         variant = variant_of(spec)
         saved = state["ensemble"]
         design = codec.decode(Design, saved["design"], arrays)
-        background = codec.decode(Background, saved["background"], arrays)
-        Structural(schema=schema, background=background, reach=design.reach)  # This checks its sizes.
+        structural_process = codec.decode(StructuralProcess, saved["structural_process"], arrays)
+        Structural(schema=schema, structural_process=structural_process, reach=design.reach)  # This checks its sizes.
         members = [  # One at a time, so that a false claim takes little memory.
             codec.with_weights(
-                new_member(variant, spec, schema, background, design, number).eval(), arrays, f"{member[codec.MODULE]}."
+                new_member(variant, spec, schema, structural_process, design, number).eval(),
+                arrays,
+                f"{member[codec.MODULE]}.",
             )
             for number, member in enumerate(saved["members"])
         ]
@@ -150,7 +154,7 @@ class NeuralModel(Model):
         return model
 
 
-class Encoded(Posterior):
+class EncoderPosterior(Posterior):
     """Each query is answered from the states that the encoders infer at its nearest readings."""
 
     model: NeuralModel
@@ -184,7 +188,9 @@ class Encoded(Posterior):
             anchored = self._ensemble.predicted(self.panel, query)
             moved = self._recentred(model.trajectory, query, anchored).centre() - anchored.centre()
             drawn = drawn._replace(location=drawn.location + moved)
-        levels = model.dependence.levels(model.ensemble.background, model.schema, self.panel, query, drawn, sampling)
+        levels = model.dependence.levels(
+            model.ensemble.structural_process, model.schema, self.panel, query, drawn, sampling
+        )
         return self._allowance.paths(query, Paths(drawn, levels), sampling.rng)
 
     def states(self, query: Query) -> Array:
@@ -241,12 +247,12 @@ class _LatentField(FittedField):
         centre, scale, spread = map(states.new_tensor, (self.units.centre, self.units.scale, self.spread))
         weight = next(self.members.parameters())
         scaled = (states - centre) / scale, (inputs - self.usual_inputs.to(inputs)) / spread
-        slope = field(
+        derivative = field(
             ((time - self.start_time) / self.time_scale).to(weight.device), *(part.to(weight) for part in scaled)
         )
-        return slope.to(states) * scale / self.time_scale
+        return derivative.to(states) * scale / self.time_scale
 
-    def slopes(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
+    def derivatives(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
         return self._through(self.members[0].paths.field, time, states, inputs)
 
     def remainder(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:

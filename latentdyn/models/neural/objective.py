@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from latentdyn.data.plan import STEP, USUAL_STEPS
+from latentdyn.data.plan import SOLVER_STEP, USUAL_STEPS
 from latentdyn.models.neural.batches import Assembled, cell_weights
 from latentdyn.nn.dynamics import knot_states
 from latentdyn.nn.latent import Decoded, LatentModel
@@ -30,7 +30,7 @@ def log_probs(member: LatentModel, assembled: Assembled, decoded: Decoded) -> Te
 
 def bound(assembled: Assembled, decoded: Decoded, losses: Tensor, emphasis: Tensor | float = 1.0) -> Tensor:
     """The weighted mean of the cells' `losses`, with the KL terms: for log losses, the negative variational bound."""
-    weight = assembled.tensor(cell_weights(assembled.cut)) * emphasis
+    weight = assembled.tensor(cell_weights(assembled.split)) * emphasis
     return (decoded.divergence @ assembled.batch.legs.weight + losses @ weight) / weight.sum()
 
 
@@ -43,7 +43,7 @@ def emphasis(member: LatentModel, assembled: Assembled, decoded: Decoded) -> Ten
     table = np.array(
         [[channel.emphasis or 0.0, channel.emphasis is not None] for channel in member.likelihood.channels], float
     )
-    stretch, weighted = assembled.tensor(table[assembled.cut.channel]).unbind(1)
+    stretch, weighted = assembled.tensor(table[assembled.split.channel]).unbind(1)
     log_weight = stretch * (decoded.centre()[0].clamp(-3, 3) - stretch / 2)
     if assembled.batch.cells.baseline is not None:  # Bare dynamics are learned best where the state is well known.
         log_weight += 0.5 * (decoded.log_weight.exp() * decoded.scale)[0].sum(0).log()
@@ -74,7 +74,9 @@ def step_error(member: LatentModel, assembled: Assembled, decoded: Decoded) -> T
     if legs.solver != ONE_RK4_STEP or assembled.batch.cells.baseline is not None or len(states) < 2:
         return 0.0
     probes = torch.arange(0, len(states), 1 + len(states) // STEP_PROBES, device=states.device).repeat(2)
-    times = legs.knots.new_tensor([[0, STEP / 2, STEP], [0, STEP, STEP]]).repeat_interleave(len(probes) // 2, 0)
+    times = legs.knots.new_tensor([[0, SOLVER_STEP / 2, SOLVER_STEP], [0, SOLVER_STEP, SOLVER_STEP]]).repeat_interleave(
+        len(probes) // 2, 0
+    )
     drive = legs.drive[places.path[probes], places.step[probes], None].expand(-1, 2, -1)
     solved = knot_states(cast(nn.Module, member.paths.field), states[probes], times, drive, legs.solver)
     halved, whole = solved[:, -1].chunk(2)

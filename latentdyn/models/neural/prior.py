@@ -10,7 +10,7 @@ from scipy.spatial import distance
 from latentdyn.models.neural.draws import Draws
 
 Array = np.ndarray
-MOST_STARTS = 256
+KEPT_STARTS = 256  # the most latent states that the prior keeps
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The legs of latent path that a cut needs, and the knots at which they are solved.
+"""The legs of latent path that a split needs, and the knots at which they are solved.
 
 Knots are whole steps from the anchor, plus the drive's jumps. They never depend on what else is asked.
 """
@@ -8,12 +8,12 @@ from typing import NamedTuple
 import numpy as np
 
 from latentdyn.compilation import compiled
-from latentdyn.cuts.cut import Cut, Kind
-from latentdyn.cuts.tiles import Answers
 from latentdyn.data import ragged
 from latentdyn.data.panel import Panel
 from latentdyn.data.plan import Plan
 from latentdyn.models.neural.design import Design
+from latentdyn.splits.split import Kind, Split
+from latentdyn.splits.tiles import Answers
 
 Array = np.ndarray
 SLIVER = 1e-3  # of a step; knots closer than this are one
@@ -28,7 +28,7 @@ class Route(NamedTuple):
         leg: (points,) with the `step` of it and the `fraction` of that step.
         progress: (points,) from 0 to 1 along a closed leg, and 0 on an open one.
         distance: (points,) the time from the anchor; on a closed leg it falls to 0 again at the far end.
-        trust: (points,) falls from 1 to 0 where the latent path gives way to the background.
+        trust: (points,) falls from 1 to 0 where the latent path gives way to the structural model.
     """
 
     window: Array
@@ -50,11 +50,11 @@ def trusted_reach(design: Design, kind: Array, gap: Array) -> Array:
     return np.where((kind == Kind.BEHIND) | (gap > design.reach.longest_gap), design.behind, ahead)
 
 
-def find_route(cut: Cut, panel: Panel, plan: Plan, design: Design) -> Route:
+def find_route(split: Split, panel: Panel, plan: Plan, design: Design) -> Route:
     """Points that share a window, an anchor and a kind share a leg."""
-    rows = cut.windows.rows
-    width = cut.windows.rows.shape[1]
-    points = cut.points
+    rows = split.windows.rows
+    width = split.windows.rows.shape[1]
+    points = split.points
     keys, leg = np.unique((points.window * width + points.anchor) * len(Kind) + points.kind, return_inverse=True)
     place, kind = np.divmod(keys, len(Kind))
     window, anchor = np.divmod(place, width)
@@ -80,7 +80,7 @@ def find_route(cut: Cut, panel: Panel, plan: Plan, design: Design) -> Route:
     span = span[order]
     leg = np.argsort(order)[leg]
     sign = np.where(kind == Kind.BEHIND, -1.0, 1.0)
-    offsets, counts = _offsets(panel, cut.windows.series[window], start, span * sign, plan.step)
+    offsets, counts = _offsets(panel, split.windows.series[window], start, span * sign, plan.step)
     knots = start[:, None] + sign[:, None] * offsets
 
     first = leg * offsets.shape[1]

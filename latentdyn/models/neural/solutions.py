@@ -7,24 +7,24 @@ import math
 import numpy as np
 import torch
 
-from latentdyn.cuts.cut import Kind
-from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.validation import Validation
 from latentdyn.data import ragged
 from latentdyn.data.panel import Panel, Query
 from latentdyn.data.records import Records
 from latentdyn.models.neural.bases import Bare
 from latentdyn.models.neural.ensemble import Ensemble
 from latentdyn.models.neural.model import NeuralModel
-from latentdyn.models.neural.prior import MOST_STARTS, Prior
+from latentdyn.models.neural.prior import KEPT_STARTS, Prior
 from latentdyn.models.neural.trajectory import Trajectory
 from latentdyn.nn.latent import noise_factor
+from latentdyn.splits.held_out import HeldOut
+from latentdyn.splits.split import Kind
+from latentdyn.splits.validation import Validation
 from latentdyn.training import distributed
 
 Array = np.ndarray
 logger = logging.getLogger("latentdyn")
-CHECKED_WINDOWS = 48
-HIDDEN_EVERY = 4
+CHECKED_WINDOWS = 48  # on which one path through a window is compared with the anchors
+HIDDEN_EVERY = 4  # One row in so many is hidden for that comparison.
 SMOOTH_ALLOWANCE = 1.02  # one path may fill hidden readings this much worse than the anchors do
 
 
@@ -32,14 +32,14 @@ def with_solutions(model: NeuralModel, records: Records, panel: Panel) -> Neural
     """A model of bare dynamics with its prior, and with its trajectory if one solution explains a window."""
     ensemble = model.ensemble
     trajectory = None
-    if ensemble.design.basis.uses_background or model.schema.roles.events:
+    if ensemble.design.basis.uses_structural or model.schema.roles.events:
         return model
     if model.variant.deterministic:
         trajectory = distributed.gather(_trajectory(ensemble, _windows(ensemble, records, panel, CHECKED_WINDOWS)))[0]
     if trajectory is not None:
         basis = Bare(np.square(trajectory.scatter).tolist(), most_white=0.999)
         ensemble = dataclasses.replace(ensemble, design=dataclasses.replace(ensemble.design, basis=basis))
-    prior = _prior(ensemble, trajectory, ensemble.schema.panel(_windows(ensemble, records, panel, MOST_STARTS)))
+    prior = _prior(ensemble, trajectory, ensemble.schema.panel(_windows(ensemble, records, panel, KEPT_STARTS)))
     return dataclasses.replace(model, ensemble=dataclasses.replace(ensemble, prior=prior), trajectory=trajectory)
 
 
@@ -53,8 +53,8 @@ def _prior(ensemble: Ensemble, trajectory: Trajectory | None, starts: Panel) -> 
         else ensemble.states(starts, Query(series, time))
     )
     by_member = states.reshape(len(series), len(ensemble.members), -1).swapaxes(0, 1).copy()
-    _, cut = next(ensemble.chunks(starts, ensemble.answers(starts, Query(series, ends)), ends, 1))
-    batch = ensemble.assembler(starts)(cut).batch
+    _, split = next(ensemble.chunks(starts, ensemble.answers(starts, Query(series, ends)), ends, 1))
+    batch = ensemble.assembler(starts)(split).batch
     with torch.no_grad():
         factors = [noise_factor(member.posterior(batch).log_noise).median().item() for member in ensemble.members]
     scatter = np.array(trajectory.scatter if trajectory else [])
@@ -108,11 +108,11 @@ def _scatter(errors: Array) -> list[float]:
 
 
 def gap_cells(model: NeuralModel, records: Records, validation: Validation) -> list[HeldOut]:
-    """The rows that each of the first cuts hid in gaps, as the model predicts them along its trajectory."""
+    """The rows that each of the first splits hid in gaps, as the model predicts them along its trajectory."""
     panel = validation.panel
     parts = []
-    for cut in validation.cuts[:2]:
-        rows = np.unique(cut.scored().row[cut.points.kind[cut.point] == Kind.BETWEEN])
+    for split in validation.splits[:2]:
+        rows = np.unique(split.scored().row[split.points.kind[split.point] == Kind.BETWEEN])
         rows = rows[rows < panel.last_rows(panel.series[rows])]
         if not len(rows):
             continue

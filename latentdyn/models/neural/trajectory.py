@@ -11,17 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from latentdyn.cuts.cut import Cut, Kind, Questions, Windows, scoring
 from latentdyn.data.panel import Panel, Query
 from latentdyn.models.base import Predicted
 from latentdyn.models.neural.batches import Assembled
 from latentdyn.models.neural.ensemble import Ensemble
 from latentdyn.nn.latent import LatentModel
+from latentdyn.splits.split import Kind, Questions, Split, Windows, scoring
 
 Array = np.ndarray
 
 
-class Solved(NamedTuple):
+class TrajectorySolution(NamedTuple):
     """The mean `location` (queries, channels), the `states` (queries, members x size), and `trust` (queries,).
 
     `trust` falls from 1 to 0 where the path misses the readings, or lies too far before them.
@@ -38,7 +38,7 @@ class Trajectory:
 
     Attributes:
         scatter: (channels,) the standard deviations of the readings about that solution.
-        iterations: The Gauss-Newton steps, whose slopes are differences over a `nudge` of the state.
+        iterations: The Gauss-Newton steps, whose derivatives are differences over a `difference_step` of the state.
         trusted: A tile's mean absolute residual, in units of the scatter, up to which its path counts fully. From
             `distrusted` on it does not count at all.
         handover: The share of a tile over which the path moves to where the forecast starts.
@@ -46,7 +46,7 @@ class Trajectory:
 
     scatter: list[float]
     iterations: int = 6
-    nudge: float = 0.02
+    difference_step: float = 0.02
     trusted: float = 1.5
     distrusted: float = 2.5
     handover: float = 0.2
@@ -78,14 +78,14 @@ class Trajectory:
         variance[:, inside] += (1 - kept**2) * offsets**2
         return anchored._replace(location=location, variance=variance)
 
-    def solved(self, ensemble: Ensemble, panel: Panel, series: Array, time: Array) -> Solved:
+    def solved(self, ensemble: Ensemble, panel: Panel, series: Array, time: Array) -> TrajectorySolution:
         """The refined path of each member at the queries."""
         channels = len(ensemble.schema.channels)
         size = ensemble.design.latent
 
         @torch.no_grad()
         def job(asked: Assembled) -> Array:
-            readings = ensemble.assembler(panel)(_all_readings(panel, asked.cut.windows))
+            readings = ensemble.assembler(panel)(_all_readings(panel, asked.split.windows))
             leg = asked.tensor(np.argsort(readings.route.window)[asked.route.window])
             locations = []
             states = []
@@ -105,7 +105,7 @@ class Trajectory:
         kind = np.where(time[answers.query] < panel.time[answers.start], Kind.BEHIND, Kind.THROUGH)
         total = np.zeros((len(time), channels + len(ensemble.members) * size + 1))
         ensemble.gather(panel, answers._replace(anchor=answers.start, kind=kind), time, size + 1, job, total)
-        return Solved(total[:, :channels], total[:, channels:-1], total[:, -1])
+        return TrajectorySolution(total[:, :channels], total[:, channels:-1], total[:, -1])
 
     def _refined(self, member: LatentModel, readings: Assembled) -> tuple[Tensor, Tensor]:
         """Each leg's best first state (legs, size), and its mean absolute residual (legs,) over the expected one.
@@ -114,11 +114,14 @@ class Trajectory:
         """
         batch = readings.batch
         observed = readings.observed()
-        noise = readings.tensor(np.array(self.scatter)[readings.cut.channel])
+        noise = readings.tensor(np.array(self.scatter)[readings.split.channel])
         guess, log_std = member.posterior(batch)[:2]
         precision = (-2 * log_std).exp()
         leg = batch.points.places.path[batch.cells.point]
-        nudges = self.nudge * torch.cat([torch.zeros_like(guess[:1]), torch.eye(guess.shape[1]).to(guess)])[:, None]
+        perturbations = (
+            self.difference_step
+            * torch.cat([torch.zeros_like(guess[:1]), torch.eye(guess.shape[1]).to(guess)])[:, None]
+        )
 
         counted = (member.likelihood.stretch[batch.cells.channel] != 0) | (observed.censoring != 0)
 
@@ -131,18 +134,19 @@ class Trajectory:
         miss = torch.full_like(lowest, self.distrusted)
         for _ in range(self.iterations):
             state = best + step
-            locations = member.decode(batch, state + nudges, None).centre()
+            locations = member.decode(batch, state + perturbations, None).centre()
             local = member.likelihood.quadratic(observed, batch.cells.channel, locations[0], noise)
             cost = by_leg(local.misfit) + 0.5 * (precision * (state - guess) ** 2).sum(1)
-            slopes = ((locations[1:] - locations[0]) / self.nudge).T.double()
+            jacobian = ((locations[1:] - locations[0]) / self.difference_step).T.double()
             better = cost < lowest
-            gradient = by_leg(local.slope[:, None] * slopes) + precision * (state - guess)
+            gradient = by_leg(local.derivative[:, None] * jacobian) + precision * (state - guess)
             hessian = (
-                by_leg(local.curvature[:, None, None] * slopes[:, :, None] * slopes[:, None]) + precision.diag_embed()
+                by_leg(local.curvature[:, None, None] * jacobian[:, :, None] * jacobian[:, None])
+                + precision.diag_embed()
             )
             newton = -torch.linalg.solve_ex(hessian, gradient)[0].to(step).nan_to_num()
             residual = torch.where(
-                counted, local.slope * (local.curvature + 1e-9).rsqrt(), (observed.value - locations[0]) / noise
+                counted, local.derivative * (local.curvature + 1e-9).rsqrt(), (observed.value - locations[0]) / noise
             ).abs()
             best = torch.where(better[:, None], state, best)
             lowest = torch.where(better, cost, lowest)
@@ -151,7 +155,7 @@ class Trajectory:
         return best, miss
 
 
-def _all_readings(panel: Panel, windows: Windows) -> Cut:
+def _all_readings(panel: Panel, windows: Windows) -> Split:
     window, place = np.nonzero(windows.inside())
     questions = Questions.about(panel, window, np.zeros_like(window), Kind.THROUGH, windows.rows[window, place])
     return scoring(panel, windows, questions)

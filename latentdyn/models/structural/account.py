@@ -1,4 +1,4 @@
-"""What the background has learned, in terms that a reader of a paper would know. All is on the model's scale."""
+"""What the structural model has learned, in terms that a reader of a paper would know. All is on the model's scale."""
 
 import math
 
@@ -8,7 +8,7 @@ from latentdyn.data.clock import DAY, YEAR
 from latentdyn.data.plan import Plan
 from latentdyn.io.table import distinct
 from latentdyn.models.structural import seasons, windows
-from latentdyn.models.structural.process import Background
+from latentdyn.models.structural.process import StructuralProcess
 from latentdyn.models.structural.terms import CYCLE
 from latentdyn.models.structural.windows import Requests, Sequences
 from latentdyn.schema.schema import Schema
@@ -19,7 +19,7 @@ NAMED_PERIODS = {"day": DAY, "week": 7 * DAY, "year": YEAR}
 TREND = "trend"
 LEAST_AMPLITUDE = 0.1  # of a season that is named, in standard deviations of what else happens within a period
 LEAST_COHERENCE = 2.0  # periods, for which a drifting season must keep its phase to be named
-LEAST_CORRELATION = 0.2  # of two channels' surprises, from which one is said to inform the other
+INFORMING_CORRELATION = 0.2  # of two channels' surprises, from which one is said to inform the other
 
 
 def period_name(plan: Plan, period: float, dated: bool) -> str:
@@ -48,26 +48,30 @@ def _owners(process: Process, plan: Plan, dated: bool) -> list[str | None]:
     return [owner(part) for part in process.components]
 
 
-def part_names(background: Background, plan: Plan, dated: bool) -> list[str]:
+def part_names(structural_process: StructuralProcess, plan: Plan, dated: bool) -> list[str]:
     """The trend, and then the cycles of any channel."""
     cycles = (
-        name for channel in range(len(background.shapes)) for name in amplitudes(background, plan, dated, channel)
+        name
+        for channel in range(len(structural_process.shapes))
+        for name in amplitudes(structural_process, plan, dated, channel)
     )
     return list(dict.fromkeys([TREND, *cycles]))
 
 
-def parts(background: Background, plan: Plan, dated: bool, sequences: Sequences, requests: Requests) -> Array:
+def parts(
+    structural_process: StructuralProcess, plan: Plan, dated: bool, sequences: Sequences, requests: Requests
+) -> Array:
     """The expected value (parts, cells) of each of the `part_names`."""
-    names = part_names(background, plan, dated)
-    (_, rows, channels) = sequences.value.shape
+    names = part_names(structural_process, plan, dated)
+    _, rows, channels = sequences.value.shape
     result = np.zeros((len(names), len(requests.time)))
     turns = plan.turns(requests.time)
     for number, period in enumerate(plan.periods):
         if (name := period_name(plan, period, dated)) in names:
-            shapes = background.shapes[:, [number]]
+            shapes = structural_process.shapes[:, [number]]
             result[names.index(name)] += seasons.evaluate(shapes, turns[:, [number]], requests.channel)
     for (members, process), (cells, member) in zip(
-        background.groups, windows.by_group(background.groups, requests.channel, channels)
+        structural_process.groups, windows.by_group(structural_process.groups, requests.channel, channels)
     ):
         readings, read = sequences.readings(members, process.noise)
         for number, owner in enumerate(_owners(process, plan, dated)):
@@ -86,9 +90,9 @@ def noise(process: Process, gap: float) -> float:
     )
 
 
-def amplitudes(background: Background, plan: Plan, dated: bool, channel: int) -> dict[str, float]:
+def amplitudes(structural_process: StructuralProcess, plan: Plan, dated: bool, channel: int) -> dict[str, float]:
     """By cycle, half of its usual range from trough to peak. Cycles that are too small to notice are left out."""
-    process = background.marginals[channel]
+    process = structural_process.marginals[channel]
     variances = dict[str | None, float]()
     for part, owner in zip(process.components, _owners(process, plan, dated)):
         if part.kind == "cycle" and part.name != CYCLE and part.time < LEAST_COHERENCE * part.period:
@@ -96,7 +100,7 @@ def amplitudes(background: Background, plan: Plan, dated: bool, channel: int) ->
         variances[owner] = variances.get(owner, 0.0) + part.covariance.item()
     trend = [part for part, owner in zip(process.components, _owners(process, plan, dated)) if owner == TREND]
     sizes = {name: math.sqrt(2 * variance) for name, variance in variances.items() if name and name != TREND}
-    for period, shape in zip(plan.periods, background.shapes[channel]):
+    for period, shape in zip(plan.periods, structural_process.shapes[channel]):
         wandering = sum(part.unforeseen(period) * part.covariance.item() for part in trend)
         scatter = math.sqrt(variances.get(None, 0.0) + process.noise.item() + wandering)
         name = period_name(plan, period, dated)
@@ -121,17 +125,17 @@ def memory(process: Process, plan: Plan, dated: bool) -> float:
     return float(lags[np.argmax(covariance < sum(part.covariance.item() for part in rest) / math.e)])
 
 
-def informants(background: Background, plan: Plan) -> list[list[int]]:
+def informants(structural_process: StructuralProcess, plan: Plan) -> list[list[int]]:
     """For each channel, the others whose readings inform it, the most closely related first."""
-    strength = np.abs(background.correlation(plan.lead)) - np.eye(len(background.shapes))
-    return [[int(k) for k in np.argsort(-row) if row[k] > LEAST_CORRELATION] for row in strength]
+    strength = np.abs(structural_process.correlation(plan.lead)) - np.eye(len(structural_process.shapes))
+    return [[int(k) for k in np.argsort(-row) if row[k] > INFORMING_CORRELATION] for row in strength]
 
 
-def state_names(background: Background, schema: Schema) -> list[str]:
+def state_names(structural_process: StructuralProcess, schema: Schema) -> list[str]:
     """A name for each state of each group's process, such as "level: trend slope"."""
     names = []
     plan = schema.plan
-    for members, process in background.groups:
+    for members, process in structural_process.groups:
         for number, side, member in process.states:
             part = process.components[number]
             name = f"{part.name}{' slope' * side}"

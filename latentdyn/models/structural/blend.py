@@ -1,4 +1,4 @@
-"""The background of formats 1 and 2: each channel's own process, blended with a coupled one. No fit makes it."""
+"""The structural model of formats 1 and 2: each channel's own process, blended with a coupled one. No fit makes it."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,12 +8,12 @@ import numpy as np
 
 from latentdyn.data.plan import Plan
 from latentdyn.models.structural import windows
-from latentdyn.models.structural.process import Background, Local
+from latentdyn.models.structural.process import Local, StructuralProcess
 from latentdyn.models.structural.windows import Group, Requests, Sequences
 
 
 @dataclass(frozen=True, eq=False)
-class BlendedBackground(Background):
+class BlendedProcess(StructuralProcess):
     """Its `groups` hold one channel each, and `coupled` holds a second process for the related channels."""
 
     kind: ClassVar[str] = "blended"

@@ -1,8 +1,8 @@
 """`Dependence`: how the errors about a latent path hang together, in time and between channels.
 
 A sampled reading is a quantile of its predicted distribution, so each time taken alone agrees with `predict`. Its
-level follows a Student-t copula. The correlations are those of the background's own errors, given the readings. In a
-forecast they are mixed with a rough and a smooth process, which stand for the errors of the networks. The copula's
+level follows a Student-t copula. The correlations are those of the structural model's own errors, given the readings.
+In a forecast they are mixed with a rough and a smooth process, which stand for the errors of the networks. The copula's
 scale changes slowly, so that a calm path stays calm.
 """
 
@@ -16,7 +16,7 @@ from scipy import special
 
 from latentdyn.data.panel import Panel, Query
 from latentdyn.models.base import Predicted, Sampling, white_noise
-from latentdyn.models.structural.process import Background
+from latentdyn.models.structural.process import StructuralProcess
 from latentdyn.models.structural.windows import Group, Sequences
 from latentdyn.schema.schema import Schema
 from latentdyn.statespace import Component, Process, Readings, draw_errors
@@ -32,7 +32,7 @@ class Dependence:
 
     Attributes:
         rough: The share of a forecast's signal error that follows a rough process with the time scale `rough_leads`.
-            Likewise `smooth` and `smooth_leads`. The rest follows the background's error.
+            Likewise `smooth` and `smooth_leads`. The rest follows the structural model's error.
         whiteness: The factor on the odds that a forecast's error is the sensor's own white noise.
         degrees: The copula's degrees of freedom. Its scale changes over `calm_leads`.
     """
@@ -57,7 +57,13 @@ class Dependence:
         return self.whiteness * share / (self.whiteness * share + (1 - share))
 
     def levels(
-        self, background: Background, schema: Schema, panel: Panel, query: Query, drawn: Predicted, sampling: Sampling
+        self,
+        structural_process: StructuralProcess,
+        schema: Schema,
+        panel: Panel,
+        query: Query,
+        drawn: Predicted,
+        sampling: Sampling,
     ) -> Array:
         """The `Paths.levels` of the paths that were `drawn`."""
         series = query.series
@@ -67,7 +73,7 @@ class Dependence:
         white = drawn.white_share() * sampling.noise
         lead = schema.plan.lead
         result = white_noise(query, (count, *white.shape), rng)
-        correlation = background.correlation(lead)
+        correlation = structural_process.correlation(lead)
         order = np.argsort(series, kind="stable")
         calm = Process((Component("calm", "smooth", self.calm_leads * lead, np.eye(1)),), np.zeros(1))
         scale_at = _tabulated(lambda score: np.sqrt(self.degrees / special.chdtri(self.degrees, special.ndtr(score))))
@@ -75,11 +81,11 @@ class Dependence:
         for queries in np.split(order, np.flatnonzero(np.diff(series[order])) + 1):
             number = series[queries[0]]
             at = time[queries]
-            sequences = _surroundings(background, schema, panel, number, at)
+            sequences = _surroundings(structural_process, schema, panel, number, at)
             ahead = np.flatnonzero((at > panel.time[panel.offsets[number + 1] - 1]) & ~panel.unread[number])
-            for group in background.joint:
+            for group in structural_process.joint:
                 cells = np.ix_(queries, group.channels)
-                signal = _background_errors(background, group, sequences, at, count, rng)
+                signal = _structural_errors(structural_process, group, sequences, at, count, rng)
                 share = white[cells]
                 if len(ahead) and self.rough + self.smooth:
                     extra = Process(
@@ -110,24 +116,31 @@ def _errors(
     return errors.reshape(count, -1, channels), variance.reshape(-1, channels)
 
 
-def _surroundings(background: Background, schema: Schema, panel: Panel, series: int, time: Array) -> Sequences:
+def _surroundings(
+    structural_process: StructuralProcess, schema: Schema, panel: Panel, series: int, time: Array
+) -> Sequences:
     """The rows of a series from a window before the first of the times to a window after the last."""
     first, last = panel.first_after(np.full(2, series), np.array([time.min(), time.max()]))
     rows = np.arange(
         max(first - schema.plan.window, panel.offsets[series]),
         min(last + schema.plan.window, panel.offsets[series + 1]),
     )
-    return background.sequences(panel, schema.plan, rows[None], np.zeros(1, bool))
+    return structural_process.sequences(panel, schema.plan, rows[None], np.zeros(1, bool))
 
 
-def _background_errors(
-    background: Background, group: Group, sequences: Sequences, time: Array, count: int, rng: np.random.Generator
+def _structural_errors(
+    structural_process: StructuralProcess,
+    group: Group,
+    sequences: Sequences,
+    time: Array,
+    count: int,
+    rng: np.random.Generator,
 ) -> Array:
     """Draws (count, times, channels) of a group's noise-free errors, each with the variance 1."""
     channels, process = group
     readings = sequences.readings(channels, process.noise)[0]
-    if background.levels is not None and not len(readings.time):
-        process = _within(process, background.levels[channels, 1].mean())
+    if structural_process.levels is not None and not len(readings.time):
+        process = _within(process, structural_process.levels[channels, 1].mean())
     errors, variance = _errors(process, readings, time, count, rng)
     return errors / np.sqrt(np.maximum(variance, 1e-12 * process.variances().sum(0)))
 

@@ -4,7 +4,6 @@ import dataclasses
 
 import numpy as np
 
-from latentdyn.cuts.cut import Reach
 from latentdyn.data.panel import Panel
 from latentdyn.models.base import Model, Predicted
 from latentdyn.models.calibration import ESTIMATED, calibrated
@@ -12,27 +11,28 @@ from latentdyn.models.novelty import Novelty
 from latentdyn.models.select import gain_on
 from latentdyn.models.structural import dependence_fit
 from latentdyn.models.structural.model import Structural
-from latentdyn.models.structural.process import Background
+from latentdyn.models.structural.process import StructuralProcess
 from latentdyn.models.training import Training
-from latentdyn.models.trial_scales import NEAR
+from latentdyn.models.trial_scales import NEAR_CENTRE
 from latentdyn.models.weighing import AtOnce
 from latentdyn.schema.schema import Schema
+from latentdyn.splits.split import Reach
 from latentdyn.training import distributed, workers
 
 
-def fitted_structural(schema: Schema, panel: Panel, start: Background | None) -> Structural:
+def fitted_structural(schema: Schema, panel: Panel, start: StructuralProcess | None) -> Structural:
     """The uncalibrated structural model of a `panel`, which goes on from a `start` if there is one."""
     with workers.pool() as pool:
-        return _model(schema, Background.fit(panel, schema.plan, pool.map, start))
+        return _model(schema, StructuralProcess.fit(panel, schema.plan, pool.map, start))
 
 
-def _model(schema: Schema, background: Background) -> Structural:
-    return Structural(schema=schema, background=background, reach=Reach.of(schema.plan.window))
+def _model(schema: Schema, structural_process: StructuralProcess) -> Structural:
+    return Structural(schema=schema, structural_process=structural_process, reach=Reach.of(schema.plan.window))
 
 
-def _background_of(start: Model | None, training: Training) -> Background | None:
+def _process_of(start: Model | None, training: Training) -> StructuralProcess | None:
     """That of a model to `start` from, unless its channels have been given other scales since."""
-    return start.part(Background) if start and start.schema.readings == training.schema.readings else None
+    return start.part(StructuralProcess) if start and start.schema.readings == training.schema.readings else None
 
 
 def trial_structural(training: Training, start: Model | None = None) -> Structural:
@@ -41,13 +41,13 @@ def trial_structural(training: Training, start: Model | None = None) -> Structur
     That of a model to `start` from stays as it is, unless fitting it further is clearly better on the held-out rows.
     """
     if "trial structural" not in training.shared:
-        earlier = _background_of(start, training)
+        earlier = _process_of(start, training)
         validation = training.forward
         model = fitted_structural(training.trial_schema, training.earlier, earlier)
         if earlier is not None:
             unchanged = _model(training.schema, earlier)
             losses = [
-                validation.losses(own.held_out(validation)) if validation.cuts else None for own in (model, unchanged)
+                validation.losses(own.held_out(validation)) if validation.splits else None for own in (model, unchanged)
             ]
             gain = gain_on(*losses)
             model = model if gain.share > gain.error else unchanged
@@ -59,10 +59,10 @@ def structural_of(training: Training, start: Model | None = None) -> Structural:
     """The uncalibrated structural model of all rows, on which other candidates build."""
     if "structural" not in training.shared:
         model = trial_structural(training, start)
-        earlier = _background_of(start, training)
-        if model.background is not earlier and training.held_out.any():
-            goes_on = training.trial_sees_most and training.trial_distance < NEAR
-            nearby = model.background if goes_on else earlier
+        earlier = _process_of(start, training)
+        if model.structural_process is not earlier and training.held_out.any():
+            goes_on = training.trial_sees_most and training.trial_distance < NEAR_CENTRE
+            nearby = model.structural_process if goes_on else earlier
             model = fitted_structural(training.schema, training.panel, nearby)
         training.shared["structural"] = model
     return training.shared["structural"]
@@ -83,12 +83,12 @@ class StructuralFit(AtOnce):
         training = self.training
         tracks = []
         first = 0
-        background = trial_structural(training).background
+        structural_process = trial_structural(training).structural_process
         judged = [self.cells] if self.cells else []
-        for cut in training.forward.cuts:
-            cells = judged[0].where(np.arange(first, first := first + len(cut.point)))
+        for split in training.forward.splits:
+            cells = judged[0].where(np.arange(first, first := first + len(split.point)))
             drawn = Predicted(*cells.components[:, :, None])
-            tracks.append(dependence_fit.tracks_of(background, training.forward, cut, drawn, cells))
+            tracks.append(dependence_fit.tracks_of(structural_process, training.forward, split, drawn, cells))
         return dataclasses.replace(
             model,
             dependence=dependence_fit.fit_dependence(distributed.joined_lists(tracks)),

@@ -15,29 +15,31 @@ from scipy import optimize
 
 from latentdyn.data import ragged
 from latentdyn.data.plan import Plan
-from latentdyn.models.structural.terms import CYCLE, LEVEL, SEASON, Range, Term, candidates
+from latentdyn.models.structural.terms import CYCLE, LEVEL, SEASON, CandidateComponent, Range, candidates
 from latentdyn.statespace import Component, Process, Readings, estimate, likelihood_gradient
 
 Array = np.ndarray
 STRETCH = 1000  # rows; the readings are taken in stretches of at most so many
-THINNED_PER_LEAD = 4
-THINNED_WEIGHT = 3.0
-FIRMNESS = 0.04  # the prior's precision for each log, and for the factors of the correlations
-MIXING_FIRMNESS = 1.0
+THINNED_PER_LEAD = 4  # readings that the thinned record keeps within the training lead
+THINNED_WEIGHT = 3.0  # of its likelihood, against that of the dense readings, which cares only about the next one
+FIRMNESS = 0.04  # the prior's precision for each logarithm, which is a standard deviation of 5
+MIXING_FIRMNESS = 1.0  # the prior's precision for the factors of the correlations
 PERIOD_STRETCH = 10.0  # the likelihood is so much sharper in the log of a period than in the other logs
-LEAST_EVIDENCE = 1.0  # in nats, that an optional component must add
-CYCLE_PRICE = 0.5  # in nats, for a cycle of unknown period, beyond the log of the number of readings
-WANDERING_PRICE = 2.5  # and for its second harmonic and the drift of its phase
-ITERATIONS = 50  # for one channel, and for each of the two fits of a group
-JOINT_ITERATIONS = 22
+EVIDENCE_FOR_COMPONENT = 1.0  # in nats, that an optional component must add
+CYCLE_PENALTY = 0.5  # in nats, for a cycle of unknown period, beyond the log of the number of readings
+WANDERING_PENALTY = 2.5  # and for its second harmonic and the drift of its phase
+ITERATIONS = 50  # of the optimiser, for one channel
+JOINT_ITERATIONS = 22  # for each of the two fits of a group
 FURTHER_EFFORT = 0.3  # the share of those that a fit takes from an earlier process
-COLLINEAR = 0.06  # an eigenvalue of the correlations, below which their fit converges ever more slowly
-WILD = 0.3  # in nats per reading; a trial point that is so much worse than the start counts as no worse than that
+COLLINEAR_CHANNELS = 0.06  # an eigenvalue of the correlations, below which their fit converges ever more slowly
+WORST_TRIAL_POINT = (
+    0.3  # in nats per reading; a trial point that is so much worse than the start counts as no worse than that
+)
 FEW_SHARED_ROWS = 400  # with fewer, the eigenvalues of the correlations are bounded as if there were so many
-WANDERING = 30.0  # for a short record's level: its first variance, and the nats per e-fold of that
-LEVEL_TILT = 0.35
-SHORT_RECORD = 1500  # in rows and in series
-FEW_SERIES = 3
+FIRST_LEVEL_VARIANCE = 30.0  # on a short record, which cannot show that its level stays put
+LEVEL_TILT = 0.35  # in nats; what the prior pays there for each e-fold of that variance
+SHORT_RECORD = 1500  # the most rows of a short record
+FEW_SERIES = 3  # the most series of a short record
 
 
 class Residuals(NamedTuple):
@@ -112,7 +114,7 @@ class _Family:
     The `nuisance` components count in the likelihood, and are no part of the result.
     """
 
-    terms: Sequence[Term]
+    terms: Sequence[CandidateComponent]
     noise: Range
     channels: int
     correlation_root: Array | None = None
@@ -197,9 +199,9 @@ class _Family:
             for sample in readings
         )
 
-    def misfit_and_slopes(self, at: _Parameters, samples: Sequence[_Sample]) -> tuple[float, _Parameters]:
+    def misfit_and_gradient(self, at: _Parameters, samples: Sequence[_Sample]) -> tuple[float, _Parameters]:
         misfit = 0.0
-        slopes = at.filled(np.zeros(len(at.flat())))
+        total_gradient = at.filled(np.zeros(len(at.flat())))
         by_covariance = np.zeros((len(self.terms), self.channels, self.channels))
         name = [self.names.index(term.name) for term in self.terms]
         for members, part, readings in self.parts(self.process(at), samples):
@@ -209,17 +211,17 @@ class _Family:
                     sample.weight * np.array(column) for column in zip(*part.by_component(gradient)[: len(self.terms)])
                 )
                 misfit += sample.weight * part_misfit
-                slopes.noise[members] += sample.weight * gradient.noise * part.noise
+                total_gradient.noise[members] += sample.weight * gradient.noise * part.noise
                 by_covariance[:, members, members] += covariance
-                np.add.at(slopes.time, name, time)
-                np.add.at(slopes.period, name, period / PERIOD_STRETCH)
+                np.add.at(total_gradient.time, name, time)
+                np.add.at(total_gradient.period, name, period / PERIOD_STRETCH)
         scaled, factors = self.roots(at)
         by_root = 2 * by_covariance @ scaled @ factors
-        slopes.variance[:] = (by_root * (scaled @ factors)).sum(2) / 2
+        total_gradient.variance[:] = (by_root * (scaled @ factors)).sum(2) / 2
         if self.correlation_root is not None:
             by_factor = scaled.swapaxes(1, 2) @ by_root * np.where(np.eye(self.channels), factors, 1)
-            slopes.mixing[:] = by_factor[:, np.tri(self.channels, dtype=bool)]
-        return misfit, slopes
+            total_gradient.mixing[:] = by_factor[:, np.tri(self.channels, dtype=bool)]
+        return misfit, total_gradient
 
     def best(self, start: _Parameters, samples: Sequence[_Sample], iterations: int) -> _Parameters:
         """The parameters of the highest penalised likelihood."""
@@ -237,15 +239,15 @@ class _Family:
         tilt = tilts.flat()
 
         def cost(flat: Array) -> tuple[float, Array]:
-            (misfit, slopes) = self.misfit_and_slopes(start.filled(flat), samples)
+            misfit, total_gradient = self.misfit_and_gradient(start.filled(flat), samples)
             away = flat - centre.flat()
             value = (misfit + (0.5 * firmness * away + tilt) @ away) / count
-            if not (value < ceiling and np.isfinite(slopes.flat()).all()):
+            if not (value < ceiling and np.isfinite(total_gradient.flat()).all()):
                 return ceiling, np.zeros_like(flat)  # The true cliff would end the line search at once.
-            return value, (slopes.flat() + firmness * away + tilt) / count
+            return value, (total_gradient.flat() + firmness * away + tilt) / count
 
         ceiling = math.inf
-        ceiling = cost(start.flat())[0] + WILD
+        ceiling = cost(start.flat())[0] + WORST_TRIAL_POINT
         bounds = np.transpose([self.limit(1).flat(), self.limit(2).flat()])
         options = {"maxiter": iterations, "maxfun": iterations * 4 // 3, "ftol": 1e-7}
         return start.filled(
@@ -282,7 +284,7 @@ def fit_process(
     if (
         short and channels == 1
     ):  # In a group, a level that may be anywhere would hide one channel's drift from the rest.
-        wandering = Range(WANDERING * variance, 0.02, 1e4)
+        wandering = Range(FIRST_LEVEL_VARIANCE * variance, 0.02, 1e4)
         terms = [term._replace(variance=wandering) if term.name == LEVEL else term for term in family.terms]
         family = dataclasses.replace(family, terms=terms)
     effort = 1.0 if start is None else FURTHER_EFFORT
@@ -291,7 +293,7 @@ def fit_process(
     family, fitted = _supported(family, fitted, samples)
     if channels > 1:
         root = _correlation_root(residuals.value[rows])
-        slowness = np.clip(COLLINEAR / np.linalg.eigvalsh(root @ root.T)[0], 1, 3)
+        slowness = np.clip(COLLINEAR_CHANNELS / np.linalg.eigvalsh(root @ root.T)[0], 1, 3)
         family = dataclasses.replace(family, correlation_root=root)
         first = fitted._replace(mixing=family.limit(0).mixing)
         if start is not None:
@@ -310,7 +312,7 @@ def log_likelihood(residuals: Residuals, process: Process, plan: Plan) -> float:
     return -estimate(whole.model, sample.with_noise(whole)).misfit
 
 
-def _unknown_means(terms: Sequence[Term], channels: int) -> tuple[Component, ...]:
+def _unknown_means(terms: Sequence[CandidateComponent], channels: int) -> tuple[Component, ...]:
     """Vague constants in place of the mean and the seasonal harmonics, which gives the restricted likelihood.
 
     Those were fitted to these very readings. On a short record, taking them as known would hide how far they drift.
@@ -328,7 +330,7 @@ def _without_false_cycle(
 ) -> tuple[_Family, _Parameters]:
     """The fit without the cycle that was found in the data, unless that pays for the search among all periods.
 
-    The price grows with the readings. It is higher for a cycle that may wander, which fits noise more easily.
+    The penalty grows with the readings. It is higher for a cycle that may wander, which fits noise more easily.
     So one that falls short gets a second chance as a steady wave. Only the plain likelihood judges them: each thinned
     series tells the same story again, so theirs is no evidence.
     """
@@ -341,9 +343,9 @@ def _without_false_cycle(
     refitted = plain.best(first, samples, iterations)
     whole = samples[:1]
     gain = plain.misfit(plain.process(refitted), whole) - family.misfit(family.process(fitted), whole)
-    price = CYCLE_PRICE + math.log(len(samples[0].readings.time))
-    if gain > price + WANDERING_PRICE or (
-        gain > LEAST_EVIDENCE and _steady_gain(family, plain, refitted, whole) > price
+    penalty = CYCLE_PENALTY + math.log(len(samples[0].readings.time))
+    if gain > penalty + WANDERING_PENALTY or (
+        gain > EVIDENCE_FOR_COMPONENT and _steady_gain(family, plain, refitted, whole) > penalty
     ):
         return family, fitted
     return plain, refitted
@@ -364,7 +366,7 @@ def _supported(family: _Family, fitted: _Parameters, samples: Sequence[_Sample])
     process = family.process(fitted)
     kept = list(range(len(family.terms)))
     misfit = family.misfit(process, samples)
-    least = LEAST_EVIDENCE * family.channels * sum(sample.weight for sample in samples)
+    least = EVIDENCE_FOR_COMPONENT * family.channels * sum(sample.weight for sample in samples)
     for number in reversed(range(len(kept))):
         if family.terms[number].optional:
             others = [other for other in kept if other != number]

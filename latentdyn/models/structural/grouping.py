@@ -5,12 +5,12 @@ import numpy as np
 from latentdyn.models.structural.fitting import correlation
 
 Array = np.ndarray
-ONE_GROUP = 10  # so many channels may all be coupled; a wider table is cut into groups of so many
-LARGEST_GROUP = 8
+ONE_GROUP = 10  # So many channels may all be coupled.
+LARGEST_GROUP = 8  # A wider table is divided into groups of so many, because a group's cost grows with its cube.
 LAGS = (1, 4, 16, 64)  # in rows; changes over these show whether two channels are related
-LEAST_CORRELATION = 0.2  # the second is in standard errors
-SIGNIFICANCE = 4.5
-WILD = 6.0  # in standard deviations; a residual beyond it is an entry error
+COUPLING_CORRELATION = 0.2  # of two channels' changes, from which they are coupled
+COUPLING_Z_SCORE = 4.5  # standard errors by which it must differ from 0, as a wide table has many pairs
+ENTRY_ERROR = 6.0  # in standard deviations; a residual beyond it is an entry error
 
 
 def find_groups(residuals: Array) -> list[Array]:
@@ -19,14 +19,14 @@ def find_groups(residuals: Array) -> list[Array]:
     The most strongly related channels are joined first, as long as their group stays small.
     """
     channels = residuals.shape[2]
-    residuals = np.where(np.abs(residuals) < WILD, residuals, np.nan)
+    residuals = np.where(np.abs(residuals) < ENTRY_ERROR, residuals, np.nan)
     strength = np.max([_relation(residuals, lag) for lag in (0, *LAGS)], 0)
     label = np.arange(channels)
-    room = ONE_GROUP if channels <= ONE_GROUP else LARGEST_GROUP
+    capacity = ONE_GROUP if channels <= ONE_GROUP else LARGEST_GROUP
     first, second = np.nonzero(np.triu(strength, 1))
     for pair in np.argsort(-strength[first, second], kind="stable"):
         joined = (label == label[first[pair]]) | (label == label[second[pair]])
-        if joined.sum() <= room:
+        if joined.sum() <= capacity:
             label[joined] = label[first[pair]]
     return [np.flatnonzero(label == group) for group in np.unique(label)]
 
@@ -46,5 +46,5 @@ def _relation(residuals: Array, lag: int) -> Array:
     """
     table = np.diff(_block_means(residuals, lag), axis=1) if lag else _block_means(residuals, residuals.shape[1])
     correlations, count = correlation(table.reshape(-1, table.shape[2]))
-    least = np.maximum(LEAST_CORRELATION, SIGNIFICANCE / np.sqrt(count + 1e-9))
+    least = np.maximum(COUPLING_CORRELATION, COUPLING_Z_SCORE / np.sqrt(count + 1e-9))
     return np.where(np.abs(correlations) > least, np.abs(correlations), 0)

@@ -1,4 +1,4 @@
-"""`Structural`: the background process as a model of its own."""
+"""`Structural`: the structural model as a model of its own."""
 
 import dataclasses
 from collections.abc import Callable, Sequence
@@ -9,11 +9,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from scipy import linalg
 
-from latentdyn.cuts import tiles
-from latentdyn.cuts.cut import Cut, Reach
-from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.tiles import Tiling
-from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel, Query
 from latentdyn.errors import warn
 from latentdyn.models.base import Model, Paths, Posterior, Predicted, Sampling, VectorField
@@ -22,23 +17,31 @@ from latentdyn.models.novelty import Allowance, Novelty
 from latentdyn.models.protocols import Traits
 from latentdyn.models.structural import account
 from latentdyn.models.structural.dependence import Dependence
-from latentdyn.models.structural.process import Background, Local
+from latentdyn.models.structural.process import Local, StructuralProcess
 from latentdyn.schema.schema import Schema
 from latentdyn.solver_settings import Solver
+from latentdyn.splits import tiles
+from latentdyn.splits.held_out import HeldOut
+from latentdyn.splits.split import Reach, Split
+from latentdyn.splits.tiles import Tiling
+from latentdyn.splits.validation import Validation
 from latentdyn.statespace import estimate
 
 if TYPE_CHECKING:
     from latentdyn.nn.fitted import FittedField
 
 Array = np.ndarray
-WIDEST = 1.25  # the most that a spread on a log scale may be, over the training data's; the mean explodes with it
+# The largest standard deviation on a log scale, over that of the training data. The mean explodes with it.
+WIDEST_ON_LOG_SCALE = 1.25
 
 
-def estimates_of(background: Background, schema: Schema, validation: Validation) -> list[Local]:
-    """The background's estimate of each held-out cut. All candidates that need it share one."""
-    if background not in validation.shared:
-        validation.shared[background] = [background.at_cut(validation.panel, schema, cut) for cut in validation.cuts]
-    return validation.shared[background]
+def estimates_of(structural_process: StructuralProcess, schema: Schema, validation: Validation) -> list[Local]:
+    """The structural model's estimate of each held-out split. All candidates that need it share one."""
+    if structural_process not in validation.shared:
+        validation.shared[structural_process] = [
+            structural_process.at_split(validation.panel, schema, split) for split in validation.splits
+        ]
+    return validation.shared[structural_process]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -47,7 +50,7 @@ class Structural(Model):
 
     kind: ClassVar[str] = "structural"
 
-    background: Background
+    structural_process: StructuralProcess
     reach: Reach
     calibration: Calibration = field(default_factory=Calibration.constant)
     dependence: Dependence = field(default_factory=Dependence)
@@ -55,17 +58,17 @@ class Structural(Model):
 
     def __post_init__(self) -> None:
         self.reach.check()
-        if self.background.shapes.shape[:2] != (len(self.schema.channels), len(self.schema.plan.periods)):
-            raise ValueError("its background process has impossible sizes")
+        if self.structural_process.shapes.shape[:2] != (len(self.schema.channels), len(self.schema.plan.periods)):
+            raise ValueError("its structural model has impossible sizes")
 
-    def condition(self, panel: Panel, solver: Solver | None = None) -> "Filtered":
-        return Filtered(self, panel)
+    def condition(self, panel: Panel, solver: Solver | None = None) -> "StructuralPosterior":
+        return StructuralPosterior(self, panel)
 
     def in_words(self) -> str:
-        return "the structural model (the background process alone)"
+        return "the structural model"
 
     def parts(self) -> tuple[Any, ...]:
-        return self, self.background, self.novelty
+        return self, self.structural_process, self.novelty
 
     @property
     def knows_starts(self) -> bool:
@@ -73,18 +76,18 @@ class Structural(Model):
 
     @property
     def state_names(self) -> Sequence[Any]:
-        return account.state_names(self.background, self.schema)
+        return account.state_names(self.structural_process, self.schema)
 
     def sensor_noise(self) -> Array:
-        noise = [account.noise(process, self.schema.plan.gap) for process in self.background.marginals]
+        noise = [account.noise(process, self.schema.plan.gap) for process in self.structural_process.marginals]
         return np.hypot(noise, [channel.usual_error for channel in self.schema.channels])
 
     def correlation(self) -> Array:
-        return self.background.correlation(self.schema.plan.lead)
+        return self.structural_process.correlation(self.schema.plan.lead)
 
     def component_names(self) -> list[str]:
         """As in `HasComponents`."""
-        return account.part_names(self.background, self.schema.plan, self.schema.clock.calendar)
+        return account.part_names(self.structural_process, self.schema.plan, self.schema.clock.calendar)
 
     def component_values(self, panel: Panel, query: Query) -> Array:
         """As in `HasComponents`."""
@@ -92,26 +95,31 @@ class Structural(Model):
 
     def traits(self, channel: int) -> Traits:
         """As in `HasComponents`."""
-        background = self.background
+        structural_process = self.structural_process
         plan = self.schema.plan
         dated = self.schema.clock.calendar
         return Traits(
-            cycles=account.amplitudes(background, plan, dated, channel),
-            memory=account.memory(background.marginals[channel], plan, dated),
-            informants=account.informants(background, plan)[channel],
+            cycles=account.amplitudes(structural_process, plan, dated, channel),
+            memory=account.memory(structural_process.marginals[channel], plan, dated),
+            informants=account.informants(structural_process, plan)[channel],
         )
 
     def baseline(self) -> "Structural":
         """As in `HasBaseline`."""
-        return Structural(schema=self.schema, background=self.background, reach=Reach.of(self.schema.plan.window))
+        return Structural(
+            schema=self.schema, structural_process=self.structural_process, reach=Reach.of(self.schema.plan.window)
+        )
 
     def _generator(self) -> Array:
-        generators = [group.process.generator() for group in self.background.groups]
+        generators = [group.process.generator() for group in self.structural_process.groups]
         return linalg.block_diag(*generators) / self.schema.time_scale
 
     def vector_field(self) -> VectorField:
-        if self.background.shapes.any():
-            warn("the background process keeps its usual seasonal shapes outside its field; see components()")
+        if self.structural_process.shapes.any():
+            warn(
+                "the structural model keeps its usual seasonal shapes outside its field; "
+                "see components(), or fit with background=False"
+            )
         generator = self._generator()
         return lambda time, states, drive: states @ generator.T
 
@@ -120,24 +128,24 @@ class Structural(Model):
 
         return LinearField(self._generator(), self.schema.drive_units()[0])
 
-    def at_cells(self, panel: Panel, cut: Cut, local: Local, new: Array | bool = False) -> Predicted:
-        """The calibrated distribution (1, cells) of a cut's cells. That of a `new` series is left as it is.
+    def at_cells(self, panel: Panel, split: Split, local: Local, new: Array | bool = False) -> Predicted:
+        """The calibrated distribution (1, cells) of a split's cells. That of a `new` series is left as it is.
 
         For counts, the rate keeps what Poisson counting does not explain of the white noise.
         """
         channels = self.schema.channels
-        base, stretch = np.array([channel.log_rate for channel in channels])[cut.channel].T
+        base, stretch = np.array([channel.log_rate for channel in channels])[split.channel].T
         counting = np.exp(-(base + stretch * local.mean).clip(-20, 20)) / np.where(stretch, stretch, np.inf) ** 2
         variance = local.variance + np.maximum(local.white - counting, 0)
         location = local.mean + np.minimum(stretch * variance / 2, np.sqrt(variance))
-        distance, in_gap = cut.distances(panel, self.reach.longest_gap)
+        distance, in_gap = split.distances(panel, self.reach.longest_gap)
         if self.calibration.by_channel:
             distance = np.where(in_gap, local.distance, distance)
-        applies = np.array([channel.calibrated for channel in channels])[cut.channel] & ~np.asarray(new)
+        applies = np.array([channel.calibrated for channel in channels])[split.channel] & ~np.asarray(new)
         variance = variance * np.where(applies, self.calibration.factor(distance, in_gap), 1) ** 2
         total = local.variance + local.white
-        explosive = np.array([channel.explosive for channel in channels])[cut.channel]
-        variance = np.where(explosive, np.minimum(variance, WIDEST**2 * np.maximum(total, 1)), variance)
+        explosive = np.array([channel.explosive for channel in channels])[split.channel]
+        variance = np.where(explosive, np.minimum(variance, WIDEST_ON_LOG_SCALE**2 * np.maximum(total, 1)), variance)
         return Predicted(
             *np.array([np.ones_like(variance), location, variance, variance * local.white / total])[:, None]
         )
@@ -145,19 +153,19 @@ class Structural(Model):
     def held_out(self, validation: Validation) -> HeldOut:
         panel = validation.panel
         parts = []
-        for cut, local in zip(validation.cuts, estimates_of(self.background, self.schema, validation)):
-            predicted = self.at_cells(panel, cut, local)
-            cells = HeldOut.of(panel, cut, self.schema.channels, self.degrees(), self.mixture, predicted)
+        for split, local in zip(validation.splits, estimates_of(self.structural_process, self.schema, validation)):
+            predicted = self.at_cells(panel, split, local)
+            cells = HeldOut.of(panel, split, self.schema.channels, self.degrees(), self.mixture, predicted)
             parts.append(dataclasses.replace(cells, channel_distance=local.distance))
         return HeldOut.joined(parts)
 
 
-class Filtered(Posterior):
+class StructuralPosterior(Posterior):
     """The Kalman smoother on the tiles about each query, so that an answer costs no more on a longer record."""
 
     model: Structural
 
-    def _gathered(self, query: Query, job: Callable[[Cut], Array], leading: tuple[int, ...], columns: int) -> Array:
+    def _gathered(self, query: Query, job: Callable[[Split], Array], leading: tuple[int, ...], columns: int) -> Array:
         tiling = Tiling(self.panel, self.model.schema.plan, self.model.reach)
         answers = tiling.answers(query)
         chunks = tiling.chunks(answers, query.time, 4, np.ones(len(answers.query)))
@@ -167,9 +175,11 @@ class Filtered(Posterior):
         model = self.model
         panel = self.panel
 
-        def job(cut: Cut) -> Array:
-            new = panel.unread[cut.windows.series[cut.points.window[cut.point]]] & without_data
-            return np.array(model.at_cells(panel, cut, model.background.at_cut(panel, model.schema, cut), new))
+        def job(split: Split) -> Array:
+            new = panel.unread[split.windows.series[split.points.window[split.point]]] & without_data
+            return np.array(
+                model.at_cells(panel, split, model.structural_process.at_split(panel, model.schema, split), new)
+            )
 
         return Predicted(*self._gathered(query, job, (4, 1), len(model.schema.channels))).with_usual_spread()
 
@@ -186,18 +196,18 @@ class Filtered(Posterior):
         predicted = self._predicted(query, sampling.without_data)
         shape = (1, sampling.paths, *predicted.location.shape[1:])
         drawn = Predicted(*(np.broadcast_to(part[:, None], shape) for part in predicted))
-        levels = model.dependence.levels(model.background, model.schema, self.panel, query, drawn, sampling)
+        levels = model.dependence.levels(model.structural_process, model.schema, self.panel, query, drawn, sampling)
         return self._allowance.paths(query, Paths(drawn, levels), sampling.rng)
 
     def states(self, query: Query) -> Array:
-        background = self.model.background
+        structural_process = self.model.structural_process
         plan = self.model.schema.plan
 
-        def job(cut: Cut) -> Array:
-            sequences, requests = background.laid_out(self.panel, plan, cut)
-            points = np.flatnonzero(cut.channel == 0)
+        def job(split: Split) -> Array:
+            sequences, requests = structural_process.laid_out(self.panel, plan, split)
+            points = np.flatnonzero(split.channel == 0)
             columns = []
-            for members, process in background.groups:
+            for members, process in structural_process.groups:
                 readings, read = sequences.readings(members, process.noise)
                 point, state = np.divmod(np.arange(len(points) * len(process.states)), len(process.states))
                 targets = requests.where(points[point]).targets(len(members) + state, read, sequences.time.shape[1])
@@ -208,12 +218,14 @@ class Filtered(Posterior):
 
     def components(self, query: Query) -> Array:
         """The expected value (parts, queries, channels) of each of `account.part_names`."""
-        background = self.model.background
+        structural_process = self.model.structural_process
         schema = self.model.schema
         plan = schema.plan
         dated = schema.clock.calendar
 
-        def job(cut: Cut) -> Array:
-            return account.parts(background, plan, dated, *background.laid_out(self.panel, plan, cut))
+        def job(split: Split) -> Array:
+            return account.parts(structural_process, plan, dated, *structural_process.laid_out(self.panel, plan, split))
 
-        return self._gathered(query, job, (len(account.part_names(background, plan, dated)),), len(schema.channels))
+        return self._gathered(
+            query, job, (len(account.part_names(structural_process, plan, dated)),), len(schema.channels)
+        )

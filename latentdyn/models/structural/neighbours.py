@@ -1,4 +1,4 @@
-"""Features of a cell's neighbourhood in its own channel, from which the networks correct the background.
+"""Features of a cell's neighbourhood in its own channel, from which the networks correct the structural model.
 
 They are continuous in time, so that no curve jumps at a reading.
 """
@@ -11,11 +11,11 @@ from latentdyn.compilation import compiled
 from latentdyn.models.structural.windows import Requests, Sequences
 
 Array = np.ndarray
-# The columns. The first three are offsets from the background's mean, and the first five are running statistics.
+# The columns. The first three are offsets from the structural model's mean, and the first five are running statistics.
 NEAREST, RECENT, OVERALL, RECENT_ERROR, OVERALL_ERROR, DISTANCE, RISE, INSIDE, TILT = range(9)
-FEATURES = 9
-RUNNING = 5
-FARTHEST = 3.0  # the cap on `DISTANCE`, which is half the log of the gaps to a reading
+FEATURES = 9  # the number of those columns
+RUNNING = 5  # the number of running statistics among them
+LARGEST_DISTANCE = 3.0  # the cap on `DISTANCE`, which is half the log of the gaps to a reading
 USUAL_ERROR = 0.6  # about the median size of a standard normal
 
 
@@ -24,8 +24,8 @@ def describe(
 ) -> tuple[Array, Array]:
     """The features (cells, FEATURES), and whether each cell knows no reading of its channel at all.
 
-    `scores` are the one-step errors of the `sequences`, `mean` and `std` (cells,) the background's distribution of a
-    reading, and `gap` the usual time between rows.
+    `scores` are the one-step errors of the `sequences`, `mean` and `std` (cells,) the structural model's distribution
+    of a reading, and `gap` the usual time between rows.
     """
     _, rows, channels = sequences.value.shape
     window, channel, row = np.nonzero(~np.isnan(sequences.value).swapaxes(1, 2))
@@ -89,7 +89,7 @@ def _interpolate(
         left = lefts[cell]
         right = rights[cell]
         if left < 0:
-            out[cell, DISTANCE] = FARTHEST
+            out[cell, DISTANCE] = LARGEST_DISTANCE
             continue
         distance = abs(time[cell] - when[left])
         width = when[right] - when[left]
@@ -99,7 +99,7 @@ def _interpolate(
             out[cell, k] = (blend - mean[cell]) / std[cell] if k <= OVERALL else math.log(blend / USUAL_ERROR + 0.05)
         rise = (running[right, NEAREST] - running[left, NEAREST]) / std[cell]
         inside = 4 * share * (1 - share)
-        out[cell, DISTANCE] = min(0.5 * math.log1p(distance * (1 - share) / gap), FARTHEST)
+        out[cell, DISTANCE] = min(0.5 * math.log1p(distance * (1 - share) / gap), LARGEST_DISTANCE)
         out[cell, RISE] = inside * math.log(abs(rise) + 0.03)
         out[cell, INSIDE] = inside
         out[cell, TILT] = inside * rise * (1 - 2 * share)

@@ -1,4 +1,4 @@
-"""`Background`: a seasonal shape for each channel, and a joint Gaussian process for each group of channels."""
+"""`StructuralProcess`: a seasonal shape for each channel, and a joint Gaussian process for each group of channels."""
 
 import dataclasses
 from collections.abc import Callable, Iterable
@@ -9,25 +9,25 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from scipy import special
 
-from latentdyn.cuts.cut import Cut, Kind
 from latentdyn.data import ragged
 from latentdyn.data.panel import Encoded, Panel
 from latentdyn.data.plan import Plan
 from latentdyn.models.structural import fitting, grouping, neighbours, seasons, windows
 from latentdyn.models.structural.windows import Group, Requests, Sequences
 from latentdyn.schema.schema import Schema
+from latentdyn.splits.split import Kind, Split
 from latentdyn.statespace import Process, estimate
 
 Array = np.ndarray
-GROUPING_ROWS = 2000  # rows in a stretch, and cells in all, from which groups are found
-GROUPING_CELLS = 3_000_000
-READINGS = 4000  # the most that are fitted: of a channel, a group and all
-GROUP_READINGS = 12_000
-ALL_READINGS = 72_000
+GROUPING_ROWS = 2000  # in a stretch from which groups are found
+GROUPING_CELLS = 3_000_000  # in all such stretches
+READINGS = 4000  # the most that are fitted of one channel, which bounds the time of a fit
+GROUP_READINGS = 12_000  # the same for a group
+ALL_READINGS = 72_000  # the same for all channels
 
 
 class Local(NamedTuple):
-    """What the background says of some cells, on the model's scale. Each field is (cells,) unless stated.
+    """What the structural model says of some cells, on the model's scale. Each field is (cells,) unless stated.
 
     Attributes:
         mean: Includes the seasonal shapes.
@@ -46,7 +46,7 @@ class Local(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Background:
+class StructuralProcess:
     """The fitted process.
 
     Attributes:
@@ -64,14 +64,18 @@ class Background:
 
     @classmethod
     def fit(
-        cls, panel: Panel, plan: Plan, each: Callable[..., Iterable[Any]] = map, start: "Background | None" = None
-    ) -> "Background":
-        """The background of the training data. `each` maps over the channels and the groups, maybe in parallel.
+        cls,
+        panel: Panel,
+        plan: Plan,
+        each: Callable[..., Iterable[Any]] = map,
+        start: "StructuralProcess | None" = None,
+    ) -> "StructuralProcess":
+        """The structural model of the training data. `each` maps over the channels and the groups, maybe in parallel.
 
         A `start` keeps its groups, and its shapes of the periods that the data do not cover. Its processes are refined.
         """
         channels = panel.values.shape[1]
-        known = np.zeros((channels, len(plan.periods), seasons.BINS)) if start is None else start.shapes
+        known = np.zeros((channels, len(plan.periods), seasons.SHAPE_POINTS)) if start is None else start.shapes
         shapes, levels = map(np.array, zip(*each(lambda k: _fit_shapes(panel, plan, k, known[k]), range(channels))))
         if start is not None:
             members = [group.channels for group in start.groups]
@@ -97,8 +101,8 @@ class Background:
     def __post_init__(self) -> None:
         members = sorted(k for group in self.groups for k in group.channels)
         sound = all(len(channels) == len(process.noise) for channels, process in self.groups)
-        if not sound or members != list(range(len(self.shapes))) or self.shapes.shape[2:] != (seasons.BINS,):
-            raise ValueError("its background process has impossible sizes")
+        if not sound or members != list(range(len(self.shapes))) or self.shapes.shape[2:] != (seasons.SHAPE_POINTS,):
+            raise ValueError("its structural model has impossible sizes")
 
     @property
     def feature_count(self) -> int:
@@ -137,7 +141,7 @@ class Background:
     def sequences(self, panel: Panel, plan: Plan, rows: Array, hidden: Array) -> Sequences:
         """Windows of the panel's `rows` (windows, rows), without the cells that are `hidden`."""
         time = panel.time[rows]
-        (exact, noise, censoring) = _as_read(panel.readings, rows)
+        exact, noise, censoring = _as_read(panel.readings, rows)
         residual = (exact - seasons.everywhere(self.shapes, plan.turns(time))).astype(np.float32)
         return Sequences(time, np.where(hidden, np.nan, panel.values[rows]), residual, censoring, noise)
 
@@ -155,13 +159,13 @@ class Background:
         distance = neighbours.distance_of(features, plan.gap)
         return Local(season + mean, variance, white, np.column_stack([season, features]), scores, distance)
 
-    def at_cut(self, panel: Panel, schema: Schema, cut: Cut) -> Local:
-        """The estimate of the locations of a cut's cells, with the one-step errors in its windows themselves."""
-        local = self.condition(schema.plan, *self.laid_out(panel, schema.plan, cut))
-        windows = cut.windows
+    def at_split(self, panel: Panel, schema: Schema, split: Split) -> Local:
+        """The estimate of the locations of a split's cells, with the one-step errors in its windows themselves."""
+        local = self.condition(schema.plan, *self.laid_out(panel, schema.plan, split))
+        windows = split.windows
         for number, channel in enumerate(schema.channels):
             if channel.log_rate[1]:
-                own = cut.channel == number
+                own = split.channel == number
                 local.mean[own], local.variance[own] = channel.location_given(local.mean[own], local.variance[own])
         inside = (windows.before >= 0).sum(1)[:, None] + np.arange(windows.rows.shape[1])
         each = np.arange(len(inside))[:, None]
@@ -183,11 +187,11 @@ class Background:
             result[row, channels[member]] = np.where(censored, beyond, exact)
         return result
 
-    def laid_out(self, panel: Panel, plan: Plan, cut: Cut) -> tuple[Sequences, Requests]:
+    def laid_out(self, panel: Panel, plan: Plan, split: Split) -> tuple[Sequences, Requests]:
         """The windows with their margins, and the cells, as `condition` takes them."""
-        windows = cut.windows
-        points = cut.points
-        each = np.arange(len(cut.windows.rows))[:, None]
+        windows = split.windows
+        points = split.points
+        each = np.arange(len(split.windows.rows))[:, None]
         rows = np.concatenate([windows.before, np.where(windows.inside(), windows.rows, -1), windows.after], 1)
         length = (rows >= 0).sum(1)
         first = (windows.before >= 0).sum(1)
@@ -203,8 +207,8 @@ class Background:
         last = points.anchor
         if (points.kind >= Kind.BEHIND).any():
             last = np.where(points.kind >= Kind.BEHIND, windows.row_before(panel, points.window, points.time), last)
-        window, time, last, kind = (part[cut.point] for part in (points.window, points.time, last, points.kind))
-        return sequences, Requests(window, cut.channel, time, first[window] + last, kind != Kind.AHEAD)
+        window, time, last, kind = (part[split.point] for part in (points.window, points.time, last, points.kind))
+        return sequences, Requests(window, split.channel, time, first[window] + last, kind != Kind.AHEAD)
 
 
 def _fit_shapes(panel: Panel, plan: Plan, channel: int, known: Array) -> tuple[Array, list[float]]:
@@ -217,7 +221,7 @@ def _fit_shapes(panel: Panel, plan: Plan, channel: int, known: Array) -> tuple[A
         return known, [0.0, 1.0]
     offsets = ragged.offsets_of(panel.series[rows], len(panel.offsets) - 1)
     time = panel.time[rows]
-    (value, _, censoring) = _as_read(panel.readings, (rows, channel))
+    value, _, censoring = _as_read(panel.readings, (rows, channel))
     kept = known * (np.ptp(time) < 3 * np.array(plan.periods))[:, None]
     value = value - seasons.everywhere(kept[None], plan.turns(time))[:, 0]
     shapes, completed = seasons.fit_shapes(offsets, time, value, censoring, plan)

@@ -8,10 +8,10 @@ from latentdyn.data import ragged
 from latentdyn.data.lines import CLOSE
 from latentdyn.data.plan import Plan
 
-BINS = 1024  # points at which a shape is stored
-LOW_HARMONICS = 3
-MOST_HARMONICS = 168
-SIGNIFICANCE = 0.005  # a shape that noise would match more often is no shape
+SHAPE_POINTS = 1024  # points at which a shape is stored
+LOW_HARMONICS = 3  # that are always kept in a shape; higher ones must stand out
+MOST_SHAPE_HARMONICS = 168  # enough for a week's shape at a resolution of half an hour
+SHAPE_SIGNIFICANCE = 0.005  # a shape that noise would match more often is no shape
 RESTING_DEPTH = 3.0  # in standard deviations
 COMPLETIONS = 25  # rounds of expectation and maximisation for censored readings
 
@@ -25,7 +25,7 @@ def fit_shapes(
     that come back are draws, so that their variance is right too. Filled values agree with the shape whatever it is, so
     how far each harmonic is kept is settled before they do.
     """
-    shapes = np.zeros((len(plan.periods), BINS))
+    shapes = np.zeros((len(plan.periods), SHAPE_POINTS))
     turns = plan.turns(time)
     only = np.zeros(len(time), int)
     if not len(cells := np.flatnonzero(censoring)):
@@ -63,7 +63,7 @@ def _resting_hours(turns: np.ndarray, censoring: np.ndarray, readings_per_period
     for side in (-1, 1):
         always = np.bincount(phase, censoring != side, phases) == 0
         resting[always & (phases * np.mean(censoring == side) ** cycles < 0.01)] = side
-    return np.interp(np.arange(BINS) / BINS, np.arange(phases) / phases, resting, period=1)
+    return np.interp(np.arange(SHAPE_POINTS) / SHAPE_POINTS, np.arange(phases) / phases, resting, period=1)
 
 
 def _backfitted(
@@ -91,9 +91,9 @@ def _backfitted(
         low, high = (ragged.first_after(time, offsets[series], offsets[series + 1], edge) for edge in edges)
         total = np.concatenate([[0], np.cumsum(rest)])
         rest += evaluate(shapes[None, k : k + 1], turns[:, k : k + 1], only) - (total[high] - total[low]) / (high - low)
-        harmonics = int(min(period / plan.gap / 2 + 0.2, MOST_HARMONICS))  # Months and quarters differ in length.
+        harmonics = int(min(period / plan.gap / 2 + 0.2, MOST_SHAPE_HARMONICS))  # Months and quarters differ in length.
         spectrum, shares = _harmonics(turns[:, k], series, rest, harmonics)
-        shapes[k] = fft.irfft(spectrum * (shares if kept is None else kept.setdefault(k, shares)), BINS)
+        shapes[k] = fft.irfft(spectrum * (shares if kept is None else kept.setdefault(k, shares)), SHAPE_POINTS)
     return shapes
 
 
@@ -120,7 +120,9 @@ def _harmonics(
     strength = np.abs(spectrum) ** 2 / (noise + 1e-12) + 1e-12
     spectrum[0], spectrum[-1] = 0, spectrum[-1] / 2
     shares = np.clip(1 - 1.5 / strength, 0, 1) * _supported(strength)
-    return spectrum * BINS / bins, shares if _chance_in_noise(strength[1:], groups) < SIGNIFICANCE else 0 * shares
+    return spectrum * SHAPE_POINTS / bins, shares if _chance_in_noise(
+        strength[1:], groups
+    ) < SHAPE_SIGNIFICANCE else 0 * shares
 
 
 def _chance_in_noise(strength: np.ndarray, groups: int) -> float:
@@ -164,9 +166,9 @@ def _add_shapes(shapes: np.ndarray, turns: np.ndarray, first: np.ndarray, out: n
     """Add to each row of `out` the shapes of the channels from its `first` on."""
     for q in range(len(turns)):
         for k in range(turns.shape[1]):
-            place = turns[q, k] % 1 * BINS
+            place = turns[q, k] % 1 * SHAPE_POINTS
             left = int(place)
             for c in range(out.shape[1]):
-                low = shapes[first[q] + c, k, left % BINS]
-                high = shapes[first[q] + c, k, (left + 1) % BINS]
+                low = shapes[first[q] + c, k, left % SHAPE_POINTS]
+                high = shapes[first[q] + c, k, (left + 1) % SHAPE_POINTS]
                 out[q, c] += low + (place - left) * (high - low)

@@ -86,7 +86,7 @@ def by_group(groups: tuple[Group, ...], channel: Array, channels: int) -> list[t
 def condition(groups: tuple[Group, ...], sequences: Sequences, requests: Requests) -> Conditioned:
     """Each group's process given its readings. A channel in none of the groups gets a standard normal."""
     count = len(requests.time)
-    (_, rows, channels) = sequences.value.shape
+    _, rows, channels = sequences.value.shape
     result = Conditioned(np.zeros(count), np.ones(count), np.zeros(count), np.zeros(sequences.value.shape, np.float32))
     for (members, process), (cells, member) in zip(groups, by_group(groups, requests.channel, channels)):
         readings, read = sequences.readings(members, process.noise)

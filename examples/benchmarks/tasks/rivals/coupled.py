@@ -22,8 +22,8 @@ class Kernel(torch.nn.Module):
         self.log_scales = torch.nn.Parameter(torch.tensor([3.0, 6.0, 40.0, 300.0, 1.0]).log())
 
     def forward(self, a, b):
-        (ta, ca) = a
-        (tb, cb) = b
+        ta, ca = a
+        tb, cb = b
         scale = self.log_scales.exp()
         lag, where = torch.unique((ta[:, None] - tb).abs().mul(60).round(), return_inverse=True)
         lag = lag / 60

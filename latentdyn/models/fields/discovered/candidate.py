@@ -9,12 +9,10 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from latentdyn.cuts import forward
-from latentdyn.cuts.sampling import holds_out_series
 from latentdyn.data.panel import Panel, Query
 from latentdyn.errors import DataError
 from latentdyn.models.base import Model
-from latentdyn.models.fields.discovered.fitting import Fit, Problem
+from latentdyn.models.fields.discovered.fitting import Fit, LawProblem
 from latentdyn.models.fields.discovered.model import Law
 from latentdyn.models.fields.discovered.setting import (
     FITTED_ROWS,
@@ -26,16 +24,18 @@ from latentdyn.models.fields.discovered.setting import (
     obstacle,
     with_likelihood,
 )
-from latentdyn.models.fields.discovered.units import Units
-from latentdyn.models.fields.selection import NEAR, Scored
+from latentdyn.models.fields.discovered.units import LawUnits
+from latentdyn.models.fields.selection import WITHIN_REACH, Scored
 from latentdyn.models.structural.fit import structural_of, trial_structural
 from latentdyn.models.structural.model import Structural
 from latentdyn.models.training import Training
 from latentdyn.models.weighing import AtOnce
+from latentdyn.splits import forward
+from latentdyn.splits.sampling import holds_out_series
 
 logger = logging.getLogger("latentdyn")
-MOST_LAWS = 6  # in a mixture, and against the best
-LEAST_ODDS = 0.02
+MOST_LAWS = 6  # in a mixture
+LEAST_ODDS = 0.02  # against the best law, under which another is left out of the mixture
 MAY_TRAIL = 0.1  # in nats per reading; a law that foresees the next reading worse may still forecast better far ahead
 BLOW_UP_ODDS = 1e-5  # beforehand, of a path that becomes infinite
 FARTHEST_DOUBTED = 1e4  # in widths of the data's range; a path that goes further is doubted no more for that
@@ -55,16 +55,16 @@ class LawCandidate(AtOnce):
         self._laws: list[Scored] = []
         self.trial_evidence = -math.inf
 
-    def searched(self, problem: Problem, bar: float, seeds: Sequence[Fit]) -> Iterator[Scored]:
+    def searched(self, problem: LawProblem, bar: float, seeds: Sequence[Fit]) -> Iterator[Scored]:
         """The laws that a search finds, starting from the `seeds` too. It may stop if it cannot reach the `bar`."""
         raise NotImplementedError
 
     def bar(self, readings: int) -> float:
         """The score, beside the structural model's on so many readings, from which a law is given up."""
-        return NEAR + MAY_TRAIL * readings
+        return WITHIN_REACH + MAY_TRAIL * readings
 
-    def _setting(self, training: Training, panel: Panel, units: Units | None = None) -> Setting:
-        units = self.earlier.units if self.earlier else units or Units.fit(training.schema, panel, centred=False)
+    def _setting(self, training: Training, panel: Panel, units: LawUnits | None = None) -> Setting:
+        units = self.earlier.units if self.earlier else units or LawUnits.fit(training.schema, panel, centred=False)
         return Setting(training, panel, units, SEARCHED_ROWS)
 
     def _search(self, setting: Setting, rival: Structural | None, seeds: Sequence[Fit]) -> list[Scored]:

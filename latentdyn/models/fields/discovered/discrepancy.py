@@ -13,16 +13,18 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel
 from latentdyn.models.extent import Extent, Leads, drive_of, mean_over
 from latentdyn.readings.mixture import Mixture
 from latentdyn.schema.schema import Schema
+from latentdyn.splits.held_out import HeldOut
+from latentdyn.splits.validation import Validation
 
 Array = np.ndarray
-MOST_CELLS = 500  # of a channel, from which its rate is fitted
-SHARES = np.geomspace(1e-3, 1.5, 20)  # what the rate times the longest held-out lead may be, all as likely beforehand
+DISCREPANCY_CELLS = 500  # of a channel, from which its rate is fitted
+DISCREPANCY_GRID = np.geomspace(
+    1e-3, 1.5, 20
+)  # what the rate times the longest held-out lead may be, all as likely beforehand
 POINTS_PER_FORECAST = 3  # the errors along one forecast run together, and say as much as so many independent ones
 
 
@@ -73,7 +75,7 @@ class Discrepancy:
         panel = validation.panel
         rates = np.zeros(len(self.rates))
         forecasts = np.flatnonzero(cells.forecast)
-        forecasts = forecasts[:: 1 + len(forecasts) // (MOST_CELLS * len(rates))]
+        forecasts = forecasts[:: 1 + len(forecasts) // (DISCREPANCY_CELLS * len(rates))]
         cells = cells.where(forecasts)
         factor = factor[forecasts]
         points = POINTS_PER_FORECAST * validation.stretches
@@ -87,7 +89,7 @@ class Discrepancy:
             of_paths = between + within - cells.components[3][:, places].mean(0)
             scale = self.scales(schema, panel, leads, centre[:, None], of_paths[:, None])[:, column]
             own = Mixture.single(centre, factor[places] ** 2 * (between + within))
-            options = SHARES / lead.max()
+            options = DISCREPANCY_GRID / lead.max()
             widened = (own.with_noise((np.minimum(rate * lead, 1) * scale) ** 2) for rate in options)
             log_densities = np.array([channel.log_density(mixture, observed) for mixture in widened]).clip(min=-1e6)
             rates[column] = special.softmax(points * np.average(log_densities, 1, lead)) @ options

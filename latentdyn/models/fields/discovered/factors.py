@@ -13,7 +13,7 @@ PLAIN, SINE, COSINE, LOG, ROOT, SATURATION, HILL, EXPONENTIAL, ABSOLUTE, SIGN = 
 PARAMETRIC = (SATURATION, HILL, EXPONENTIAL)
 SLIP = 0.03  # the scaled rate within which dry friction changes its sign; a sharper change would make the field stiff
 TINY = 1e-6  # logs and roots are not taken of less
-LARGEST_EXPONENT = 30.0
+LARGEST_EXPONENT = 30.0  # keeps an exponential term finite
 
 
 class Factor(NamedTuple):

@@ -14,8 +14,8 @@ from latentdyn.models.fields.interpreter import differentiate, run
 
 Array = np.ndarray
 BLOWN_UP = 1e30  # a scaled state that gets so far has blown up. It stays there, so that its cube is still a number.
-LONGEST_TURN = 0.4  # the most that a rate times a step may be, and the least share of a usual step
-FINEST = 1 / 128
+LONGEST_TURN = 0.4  # the most that a rate times a step may be, for the Runge-Kutta method to stay accurate
+FINEST = 1 / 128  # the shortest step, as a share of a usual one
 
 
 class Field(NamedTuple):
@@ -36,7 +36,7 @@ class Field(NamedTuple):
     units: int
 
 
-class Room(NamedTuple):
+class FieldWorkspace(NamedTuple):
     """What compiled code works in, as it allocates nothing.
 
     Attributes:
@@ -44,7 +44,7 @@ class Room(NamedTuple):
         point: (variables,) the first of those, which hold the states and the drive.
         stages: (5, states) those of a Runge-Kutta step.
         jacobian: (states, states) in the states, and `forcing` (states, columns) in the weights.
-        carried: (states, states + columns) the transition so far, and the state's slopes in the weights.
+        carried: (states, states + columns) the transition so far, and the state's Jacobian in the weights.
         disturbance: (states, states) the covariance of the process noise so far.
         tally: (1,) the steps that were tried.
     """
@@ -62,8 +62,8 @@ class Room(NamedTuple):
     tally: Array
 
     @classmethod
-    def of(cls, field: Field, states: int, inputs: int, columns: int) -> "Room":
-        """Room for slopes in so many weights: all of them, or none."""
+    def of(cls, field: Field, states: int, inputs: int, columns: int) -> "FieldWorkspace":
+        """A workspace for derivatives in so many `columns` of weights: all of them, or none."""
         square = (states, states)
         wide = (states, states + columns)
         registers = field.registers.copy()
@@ -78,7 +78,7 @@ def _load_weights(field: Field, weights: Array, point: Array, registers: Array) 
 
 
 @inner_vectorised
-def _slope(field: Field, weights: Array, point: Array, registers: Array, out: Array) -> None:
+def _rates(field: Field, weights: Array, point: Array, registers: Array, out: Array) -> None:
     """Write the field at a point, whose `registers` have the weights."""
     size = len(out)
     width = len(point) + 1
@@ -96,16 +96,16 @@ def _slope(field: Field, weights: Array, point: Array, registers: Array, out: Ar
 
 
 @inner_vectorised
-def _linearise(field: Field, weights: Array, room: Room) -> None:
-    """Write the field's derivatives in the states and, if there is room, in the weights, where it was last run."""
-    point = room.point
-    adjoints = room.adjoints
-    jacobian = room.jacobian
-    forcing = room.forcing
+def _linearise(field: Field, weights: Array, workspace: FieldWorkspace) -> None:
+    """Write the field's Jacobian where it was last run: in the states, and in the weights if those are wanted."""
+    point = workspace.point
+    adjoints = workspace.adjoints
+    jacobian = workspace.jacobian
+    forcing = workspace.forcing
     size = len(jacobian)
     width = len(point) + 1
     wanted = forcing.shape[1] > 0
-    differentiate(field.code, room.registers, field.rates, adjoints)
+    differentiate(field.code, workspace.registers, field.rates, adjoints)
     for i in range(size):
         for j in range(size):
             jacobian[i, j] = adjoints[i, j]
@@ -158,68 +158,74 @@ def transform(matrix: Array, covariance: Array, scratch: Array) -> None:
 
 
 @inner_vectorised
-def _carry(room: Room, length: float, diffusion: Array) -> None:
+def _carry(workspace: FieldWorkspace, length: float, diffusion: Array) -> None:
     """Take the linearisation through a step, with its forcing and its noise acting in the middle."""
-    half = room.half_step
-    size = len(room.jacobian)
+    half = workspace.half_step
+    size = len(workspace.jacobian)
     for i in range(size):
         for j in range(size):
             half[i, j] = 1.0 if i == j else 0.0
     for order in range(3, 0, -1):  # exp(J length / 2), by Horner's rule
-        premultiply(room.jacobian, half, room.scratch)
+        premultiply(workspace.jacobian, half, workspace.scratch)
         for i in range(size):
             for j in range(size):
                 half[i, j] = half[i, j] * length / (2 * order) + (1.0 if i == j else 0.0)
     for side in range(2):
-        premultiply(half, room.carried, room.scratch)
-        transform(half, room.disturbance, room.scratch)
+        premultiply(half, workspace.carried, workspace.scratch)
+        transform(half, workspace.disturbance, workspace.scratch)
         for i in range(0 if side else size):
-            room.disturbance[i, i] += length * diffusion[i] ** 2
-            for column in range(room.forcing.shape[1]):
-                room.carried[i, size + column] += length * room.forcing[i, column]
+            workspace.disturbance[i, i] += length * diffusion[i] ** 2
+            for column in range(workspace.forcing.shape[1]):
+                workspace.carried[i, size + column] += length * workspace.forcing[i, column]
 
 
 @inner_vectorised
 def solve(
-    field: Field, weights: Array, state: Array, length: float, longest: float, diffusion: Array, room: Room
+    field: Field,
+    weights: Array,
+    state: Array,
+    length: float,
+    longest: float,
+    diffusion: Array,
+    workspace: FieldWorkspace,
 ) -> None:
-    """Move the `state` on by a `length` of time under the drive in `room.point`, by classical Runge-Kutta steps.
+    """Move the `state` on by a `length` of time under the drive in `workspace.point`, by classical Runge-Kutta steps.
 
-    A step is halved while the field turns too much within it. If there is a `diffusion`, the room carries the
+    A step is halved while the field turns too much within it. If there is a `diffusion`, the workspace carries the
     linearisation along.
     """
-    point = room.point
-    stages = room.stages
+    point = workspace.point
+    stages = workspace.stages
     size = len(state)
     linearised = len(diffusion) > 0
-    _load_weights(field, weights, point, room.registers)
+    _load_weights(field, weights, point, workspace.registers)
     left = abs(length)
     step = left / max(math.ceil(left / longest - 1e-6), 1)
     while left > 1e-9 * longest:
         step = min(step, left)
-        room.tally[0] += 1
+        workspace.tally[0] += 1
         signed = math.copysign(step, length)
         change = 0.0
         turn = 0.0
         for stage in range(3):
             for i in range(size):
                 point[i] = state[i] + (signed / 2 * stages[stage - 1, i] if stage else 0.0)
-            _slope(field, weights, point, room.registers, stages[stage])
+            _rates(field, weights, point, workspace.registers, stages[stage])
         for i in range(size):
             change = max(change, abs(stages[1, i] - stages[0, i]))
             turn = max(turn, 2 * abs(stages[2, i] - stages[1, i]))
         rate = turn / (change + 1e-7 / step)
         if linearised:
-            _linearise(field, weights, room)
+            _linearise(field, weights, workspace)
             for i in range(size):
                 for j in range(size):
-                    rate = max(rate, step / 3 * math.sqrt(abs(room.jacobian[i, j] * room.jacobian[j, i])))
+                    rate = max(rate, step / 3 * math.sqrt(abs(workspace.jacobian[i, j] * workspace.jacobian[j, i])))
         if rate > LONGEST_TURN and step > FINEST * longest:
             step /= 2
             continue
         for i in range(size):
             point[i] = state[i] + signed * stages[2, i]
-        _slope(field, weights, point, room.registers, stages[3])
+        _rates(field, weights, point, workspace.registers, stages[3])
         escaped = False
         for i in range(size):
             moved = state[i] + signed / 6 * (stages[0, i] + 2 * (stages[1, i] + stages[2, i]) + stages[3, i])
@@ -228,24 +234,24 @@ def solve(
         if escaped:
             return
         if linearised:
-            _carry(room, signed, diffusion)
+            _carry(workspace, signed, diffusion)
         left -= step
         if rate < LONGEST_TURN / 3:
             step = min(2 * step, longest)
 
 
 @vectorised
-def _slopes(field: Field, weights: Array, points: Array, registers: Array, out: Array) -> None:
+def _rates_at_points(field: Field, weights: Array, points: Array, registers: Array, out: Array) -> None:
     point = registers[: points.shape[1]]
     _load_weights(field, weights, point, registers)
     for row in range(len(points)):
         for k in range(len(point)):
             point[k] = points[row, k]
-        _slope(field, weights, point, registers, out[row])
+        _rates(field, weights, point, registers, out[row])
 
 
-def slopes(field: Field, weights: Array, states: Array, drive: Array) -> Array:
+def rates_of(field: Field, weights: Array, states: Array, drive: Array) -> Array:
     """The field (points, states) at `states` (points, states) under a `drive` (points, inputs)."""
     out = np.empty(states.shape)
-    _slopes(field, weights, np.ascontiguousarray(np.hstack([states, drive])), field.registers.copy(), out)
+    _rates_at_points(field, weights, np.ascontiguousarray(np.hstack([states, drive])), field.registers.copy(), out)
     return out

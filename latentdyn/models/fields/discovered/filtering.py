@@ -1,6 +1,16 @@
-"""The extended Kalman filter through a `Field`, with the slopes of its errors in the weights; and simulated paths.
+"""The extended Kalman filter of a law, with the Jacobian of its predictions in the weights.
 
-The slopes take the filter's gains as fixed. What that leaves out has the mean zero at the true weights.
+Between two rows, the mean m follows the field. With the transition A of the linearised field and the covariance Q of
+the process noise, the covariance P and the sensitivity S = ∂m/∂weights move as
+
+    P ← A P Aᵀ + Q          S ← A S + (the forcing by the weights)
+
+Each reading y of a channel c then updates them. With the innovation e = y - m[c] and its variance v,
+
+    m ← m + P[:, c] e / v          P ← P - P[:, c] P[c, :] / v          S ← S - P[:, c] S[c, :] / v
+
+An outlier or a censored reading has another scaled innovation than e / v, and another weight than 1 / v; see
+`update_rule`. S takes the gains as fixed. What that leaves out has the mean zero at the true weights.
 """
 
 import math
@@ -8,19 +18,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentdyn.compilation import inner_vectorised, vectorised
-from latentdyn.models.fields.discovered.field import BLOWN_UP, Field, Room, solve, transform
+from latentdyn.compilation import clear, inner_vectorised, vectorised
+from latentdyn.models.fields.discovered.field import BLOWN_UP, Field, FieldWorkspace, solve, transform
 from latentdyn.statespace.filtering import update_rule
 
 Array = np.ndarray
 OUTLIER = 5.0  # the standard deviations beyond which a lone reading counts for less
-SAME_TIME = 1e-6  # in steps of the solver
+SAME_TIME = 1e-6  # in steps of the solver; times that differ by less are one
 # The least variance of a count. Under a smaller one, the density of a zero would stand for a chance above 1.
 LEAST_COUNT = 1 / math.tau
-VAGUE = 10.0  # the standard deviation of a scaled state before its first reading
+VAGUE_STATE = 10.0  # the standard deviation of a scaled state before its first reading
 
 
-class Steps(NamedTuple):
+class HeldInputs(NamedTuple):
     """A drive that is `held` (rows, inputs) from each `time` (rows,) on, with the series end to end at `offsets`."""
 
     offsets: Array
@@ -43,7 +53,7 @@ class Track(NamedTuple):
     error: Array
     counting: Array
     censoring: Array
-    drive: Steps
+    drive: HeldInputs
 
 
 class Dynamics(NamedTuple):
@@ -71,289 +81,375 @@ class Dynamics(NamedTuple):
     doubt: float = 0.0
 
 
-class Filtered(NamedTuple):
-    """What the filter leaves. A table without rows is not written.
+class Innovations(NamedTuple):
+    """What the filter found at each reading. Each field is (readings,) unless stated.
 
     Attributes:
-        cells: (5, readings) each one's misfit, error, and the error's variance; and its update's pull and weight.
-        gains: (readings, states) by which each update moved the states, per unit of its pull.
-        slopes: (readings, weights) of each prediction.
-        kept: (kept rows, states, 1 + states + weights) the mean, the covariance and the mean's slopes after some rows.
-        linear: (rows, states, 1 + 2 states) the shift, the transition and the disturbance that lead to each row.
-        steps: (1,) how many the solver tried.
+        misfit: Minus the log-likelihood of the reading, given the earlier ones.
+        error: The reading less its prediction, with the `variance` of that.
+        scaled: The scaled innovation of the update, and its `weight`. They are usually error / variance and
+            1 / variance.
+        gains: (readings, states) by which the update moved the states, per unit of the scaled innovation.
+        jacobian: (readings, weights) of the prediction in the weights. It has no rows unless it was asked for.
     """
 
-    cells: Array
+    misfit: Array
+    error: Array
+    variance: Array
+    scaled: Array
+    weight: Array
     gains: Array
-    slopes: Array
-    kept: Array
-    linear: Array
+    jacobian: Array
+
+
+class KeptStates(NamedTuple):
+    """The filtered states after some rows.
+
+    Attributes:
+        slot: (rows,) the place of each row of the track among the kept ones, or -1.
+        mean: (kept, states).
+        covariance: (kept, states, states).
+        sensitivity: (kept, states, weights) the Jacobian of the mean in the weights.
+    """
+
+    slot: Array
+    mean: Array
+    covariance: Array
+    sensitivity: Array
+
+
+class LinearModel(NamedTuple):
+    """The law linearised along the filtered path: state = shift + transition @ the state a row earlier + noise.
+
+    Attributes:
+        shift: (rows, states).
+        transition: (rows, states, states).
+        disturbance: (rows, states, states) the covariance of that noise.
+    """
+
+    shift: Array
+    transition: Array
+    disturbance: Array
+
+
+class FilterResult(NamedTuple):
+    """What the filter leaves. The `linear` model has no rows unless it was asked for.
+
+    `steps` (1,) counts those that the solver tried.
+    """
+
+    innovations: Innovations
+    kept: KeptStates
+    linear: LinearModel
     steps: Array
 
 
+class _Belief(NamedTuple):
+    """The running state of the filter.
+
+    Attributes:
+        mean: (states,), with its `covariance` (states, states).
+        earlier: (states,) the mean before the latest prediction.
+        outliers: (states,) how many readings in a row of each channel were outliers.
+    """
+
+    mean: Array
+    covariance: Array
+    earlier: Array
+    outliers: Array
+
+
 def filtered(
-    dynamics: Dynamics, track: Track, *, slopes: bool = False, keep: Array | None = None, linear: bool = False
-) -> Filtered:
-    """The filter's results: with the `slopes` and the `linear` model if asked, and the states in the rows `keep`."""
+    dynamics: Dynamics, track: Track, *, jacobian: bool = False, keep: Array | None = None, linear: bool = False
+) -> FilterResult:
+    """Run the filter over a track.
+
+    Args:
+        jacobian: Whether to carry derivatives in the weights. With `keep` they are those of the kept states, and else
+            those of the predictions.
+        keep: The rows after which the states are kept.
+        linear: Whether to write the linear model.
+    """
     size = len(dynamics.diffusion)
     readings = int(np.isfinite(track.value).sum())
-    rows = len(track.time)
-    columns = len(dynamics.weights) * slopes
-    slot = np.full(rows, -1)
-    if keep is not None:
-        slot[keep] = np.arange(len(keep))
-    room = Room.of(dynamics.field, size, track.drive.held.shape[1], columns)
-    out = Filtered(
-        np.zeros((5, readings)),
-        np.zeros((readings, size)),
-        np.zeros((readings * (keep is None), columns)),
-        np.zeros((0 if keep is None else len(keep), size, 1 + size + columns)),
-        np.zeros((rows * linear, size, 1 + 2 * size)),
-        room.tally,
+    weights = len(dynamics.weights) if jacobian else 0
+    innovations = Innovations(
+        misfit=np.zeros(readings),
+        error=np.zeros(readings),
+        variance=np.zeros(readings),
+        scaled=np.zeros(readings),
+        weight=np.zeros(readings),
+        gains=np.zeros((readings, size)),
+        jacobian=np.zeros((readings if keep is None else 0, weights)),
     )
-    _filter(dynamics, track, slot, room, np.zeros((3, size)), np.zeros((size, size)), out)
-    return out
+
+    keep = np.empty(0, int) if keep is None else keep
+    slot = np.full(len(track.time), -1)
+    slot[keep] = np.arange(len(keep))
+    kept = KeptStates(
+        slot=slot,
+        mean=np.zeros((len(keep), size)),
+        covariance=np.zeros((len(keep), size, size)),
+        sensitivity=np.zeros((len(keep), size, weights)),
+    )
+
+    rows = len(track.time) if linear else 0
+    model = LinearModel(np.zeros((rows, size)), np.zeros((rows, size, size)), np.zeros((rows, size, size)))
+
+    workspace = FieldWorkspace.of(dynamics.field, size, track.drive.held.shape[1], weights)
+    belief = _Belief(np.zeros(size), np.zeros((size, size)), np.zeros(size), np.zeros(size))
+    result = FilterResult(innovations, kept, model, workspace.tally)
+    _filter(dynamics, track, workspace, belief, result)
+    return result
 
 
 @inner_vectorised
-def _advance(
+def _row_in_force(drive: HeldInputs, series: int, time: float) -> int:
+    """The last row of a series' drive up to a time, by bisection. Its first value also holds before its row."""
+    low = drive.offsets[series]
+    high = drive.offsets[series + 1]
+    while high - low > 1:
+        middle = (low + high) // 2
+        if drive.time[middle] <= time:
+            low = middle
+        else:
+            high = middle
+    return low
+
+
+@inner_vectorised
+def _jump(field: Field, weights: Array, held: Array, row: int, state: Array, workspace: FieldWorkspace) -> None:
+    """Move the `state` at once by the step that the drive takes at a row."""
+    size = len(state)
+    inputs = held.shape[1]
+    for i in range(size):
+        for k in range(inputs):
+            place = field.jumps + i * inputs + k
+            change = held[row, k] - held[row - 1, k]
+            state[i] += weights[place] * change
+            if workspace.forcing.shape[1]:
+                workspace.carried[i, size + place] += change
+
+
+@inner_vectorised
+def advance(
     dynamics: Dynamics,
     weights: Array,
-    drive: Steps,
+    drive: HeldInputs,
     series: int,
     start: float,
     end: float,
     state: Array,
     diffusion: Array,
-    room: Room,
+    workspace: FieldWorkspace,
 ) -> None:
-    """Solve from `start` to `end`, stopping at each change of the drive. Its first value also holds before its row."""
-    row = drive.offsets[series]
-    stop = drive.offsets[series + 1]
-    size = len(state)
-    inputs = drive.held.shape[1]
-    high = stop
+    """Solve from `start` to `end`, stopping at each change of the drive."""
     slack = SAME_TIME * dynamics.step
-    while high - row > 1:
-        middle = (row + high) // 2
-        row, high = (middle, high) if drive.time[middle] <= start + slack else (row, middle)
+    row = _row_in_force(drive, series, start + slack)
+    stop = drive.offsets[series + 1]
     while True:
-        for k in range(inputs):
-            room.point[size + k] = drive.held[row, k]
+        for k in range(drive.held.shape[1]):
+            workspace.point[len(state) + k] = drive.held[row, k]
         row += 1
         changes = row < stop and drive.time[row] <= end + slack
         until = min(drive.time[row], end) if changes else end
-        solve(dynamics.field, weights, state, until - start, dynamics.step, diffusion, room)
+        solve(dynamics.field, weights, state, until - start, dynamics.step, diffusion, workspace)
         if not changes:
             return
-        for jump in range(size * inputs if dynamics.field.jumps >= 0 else 0):
-            change = drive.held[row, jump % inputs] - drive.held[row - 1, jump % inputs]
-            state[jump // inputs] += weights[dynamics.field.jumps + jump] * change
-            if room.forcing.shape[1]:
-                room.carried[jump // inputs, size + dynamics.field.jumps + jump] += change
+        if dynamics.field.jumps >= 0:
+            _jump(dynamics.field, weights, drive.held, row, state, workspace)
         start = until
 
 
 @inner_vectorised
-def _doubted(dynamics: Dynamics, state: Array) -> float:
+def added_diffusion(dynamics: Dynamics, state: Array) -> float:
     """The process noise that is added because the `state` lies where the field is not believed."""
     distance = 0.0
     for channel in range(dynamics.trusted.shape[1]):
         beyond = max(dynamics.trusted[0, channel] - state[channel], state[channel] - dynamics.trusted[1, channel])
         distance = beyond if beyond > distance else distance  # This passes over a channel that is not read.
-    return dynamics.doubt * min(distance, VAGUE)
+    return dynamics.doubt * min(distance, VAGUE_STATE)
 
 
 @inner_vectorised
-def _begin(dynamics: Dynamics, first: Array, mean: Array, room: Room) -> None:
+def _begin(dynamics: Dynamics, first: Array, mean: Array, workspace: FieldWorkspace) -> None:
     """Write a series' first mean, with its covariance as the disturbance, given its `first` row of readings."""
     for i in range(len(mean)):
         read = i < len(first) and not math.isnan(first[i])
         mean[i] = first[i] if read else dynamics.start[0, i]
         if dynamics.follows[i] >= 0:
             mean[i] += mean[dynamics.follows[i]]
-        room.disturbance[i, i] = (VAGUE if read else dynamics.start[1, i]) ** 2
-        for column in range(room.carried.shape[1]):
-            room.carried[i, column] = 0.0
+        workspace.disturbance[i, i] = (VAGUE_STATE if read else dynamics.start[1, i]) ** 2
+        for column in range(workspace.carried.shape[1]):
+            workspace.carried[i, column] = 0.0
+
+
+@inner_vectorised
+def _predict(
+    dynamics: Dynamics, track: Track, series: int, row: int, belief: _Belief, workspace: FieldWorkspace
+) -> None:
+    """Carry the belief to a row. The workspace is left with the transition and the disturbance that led there."""
+    size = len(belief.mean)
+    clear(workspace.disturbance)
+    for i in range(size):
+        belief.earlier[i] = belief.mean[i]
+        for j in range(size):
+            workspace.carried[i, j] = 1.0 if i == j else 0.0
+
+    if row == track.offsets[series]:
+        _begin(dynamics, track.value[row], belief.mean, workspace)
+        clear(belief.covariance)
+        for i in range(size):
+            belief.outliers[i] = 0.0
+    else:
+        start = track.time[row - 1]
+        end = track.time[row]
+        advance(dynamics, dynamics.weights, track.drive, series, start, end, belief.mean, dynamics.diffusion, workspace)
+        transform(workspace.carried, belief.covariance, workspace.scratch)
+        added = max(added_diffusion(dynamics, belief.earlier), added_diffusion(dynamics, track.value[row - 1]))
+        for i in range(size):
+            workspace.disturbance[i, i] += added**2 * (end - start)
+
+    for i in range(size):
+        for j in range(size):
+            belief.covariance[i, j] += workspace.disturbance[i, j]
+
+
+@inner_vectorised
+def _write_linear_model(belief: _Belief, workspace: FieldWorkspace, row: int, model: LinearModel) -> None:
+    for i in range(len(belief.mean)):
+        model.shift[row, i] = belief.mean[i]
+        for j in range(len(belief.mean)):
+            model.shift[row, i] -= workspace.carried[i, j] * belief.earlier[j]
+            model.transition[row, i, j] = workspace.carried[i, j]
+            model.disturbance[row, i, j] = workspace.disturbance[i, j]
+
+
+@inner_vectorised
+def _noise_variance(dynamics: Dynamics, track: Track, row: int, channel: int, predicted: float) -> float:
+    """That of a reading: the sensor's fixed and proportional noise, its error bar, and a count's own scatter."""
+    level = predicted - dynamics.zero[channel]
+    one_count = track.counting[row, channel]
+    sensor = dynamics.noise[0, channel] ** 2 + (dynamics.noise[1, channel] * level) ** 2
+    counting = one_count * max(abs(level), LEAST_COUNT * one_count)
+    return sensor + (track.error[row, channel] + counting)
+
+
+@inner_vectorised
+def _widen(dynamics: Dynamics, channel: int, error: float, row: int, belief: _Belief, model: LinearModel) -> None:
+    """Let a channel jump by its `error`, and let the hidden states that follow the channels start afresh."""
+    for i in range(len(belief.mean)):
+        if dynamics.follows[i] >= 0:
+            std = dynamics.start[1, i]
+        elif i == channel:
+            std = error
+        else:
+            continue
+        belief.covariance[i, i] += std**2
+        if len(model.disturbance):
+            model.disturbance[row, i, i] += std**2
+
+
+@inner_vectorised
+def _innovate(
+    dynamics: Dynamics, track: Track, row: int, channel: int, cell: int, belief: _Belief, out: FilterResult
+) -> None:
+    """Compare one reading with its prediction, and write its innovation into the place `cell`."""
+    predicted = belief.mean[channel]
+    error = track.value[row, channel] - predicted
+    variance = _noise_variance(dynamics, track, row, channel, predicted) + max(belief.covariance[channel, channel], 0.0)
+    censoring = track.censoring[row, channel]
+    misfit, scaled, weight = update_rule(error, variance, censoring, OUTLIER)
+
+    is_outlier = not censoring and error * error > OUTLIER**2 * variance
+    belief.outliers[channel] = belief.outliers[channel] + 1 if is_outlier else 0.0
+    if belief.outliers[channel] > 1:  # A second outlier in a row says that the filter has lost the state.
+        _widen(dynamics, channel, error, row, belief, out.linear)
+        variance += error**2
+        scaled = error / variance
+        weight = 1 / variance
+
+    innovations = out.innovations
+    innovations.misfit[cell] = math.inf if abs(predicted) >= BLOWN_UP else misfit
+    innovations.error[cell] = error
+    innovations.variance[cell] = variance
+    innovations.scaled[cell] = scaled
+    innovations.weight[cell] = weight
+
+
+@inner_vectorised
+def _update(channel: int, cell: int, belief: _Belief, carried: Array, innovations: Innovations) -> None:
+    """Update the belief, and the sensitivity that is `carried` beside the transition, by one innovation."""
+    size = len(belief.mean)
+    gains = innovations.gains[cell]
+    weight = innovations.weight[cell]
+    for i in range(size):
+        gains[i] = belief.covariance[i, channel]
+    for column in range(carried.shape[1] - size):
+        derivative = carried[channel, size + column]
+        if len(innovations.jacobian):
+            innovations.jacobian[cell, column] = derivative
+        for i in range(size):
+            carried[i, size + column] -= weight * gains[i] * derivative
+    for i in range(size):
+        belief.mean[i] += innovations.scaled[cell] * gains[i]
+        for j in range(size):
+            belief.covariance[i, j] -= weight * gains[i] * gains[j]
+
+
+@inner_vectorised
+def _keep(belief: _Belief, carried: Array, slot: int, kept: KeptStates) -> None:
+    size = len(belief.mean)
+    for i in range(size):
+        kept.mean[slot, i] = belief.mean[i]
+        for j in range(size):
+            kept.covariance[slot, i, j] = belief.covariance[i, j]
+        for column in range(carried.shape[1] - size):
+            kept.sensitivity[slot, i, column] = carried[i, size + column]
 
 
 @vectorised
-def _filter(
-    dynamics: Dynamics, track: Track, slot: Array, room: Room, vectors: Array, covariance: Array, out: Filtered
-) -> None:
-    mean = vectors[0]
-    cross = vectors[1]
-    streak = vectors[2]
-    size = len(mean)
+def _filter(dynamics: Dynamics, track: Track, workspace: FieldWorkspace, belief: _Belief, out: FilterResult) -> None:
     cell = 0
-    carried = room.carried
-    columns = carried.shape[1] - size
     for series in range(len(track.offsets) - 1):
         for row in range(track.offsets[series], track.offsets[series + 1]):
-            for i in range(size):
-                cross[i] = mean[i]
-                for j in range(size):
-                    carried[i, j] = 1.0 if i == j else 0.0
-                    room.disturbance[i, j] = 0.0
-            if row == track.offsets[series]:
-                _begin(dynamics, track.value[row], mean, room)
-                for i in range(size):
-                    streak[i] = 0.0
-                    for j in range(size):
-                        covariance[i, j] = 0.0
-            else:
-                start = track.time[row - 1]
-                end = track.time[row]
-                _advance(dynamics, dynamics.weights, track.drive, series, start, end, mean, dynamics.diffusion, room)
-                transform(carried, covariance, room.scratch)
-                doubted = max(_doubted(dynamics, cross), _doubted(dynamics, track.value[row - 1]))
-                for i in range(size):
-                    room.disturbance[i, i] += doubted**2 * (end - start)
-            for i in range(size):
-                for j in range(size):
-                    covariance[i, j] += room.disturbance[i, j]
-            for i in range(size if len(out.linear) else 0):
-                out.linear[row, i, 0] = mean[i]
-                for j in range(size):
-                    out.linear[row, i, 0] -= carried[i, j] * cross[j]
-                    out.linear[row, i, 1 + j], out.linear[row, i, 1 + size + j] = carried[i, j], room.disturbance[i, j]
+            _predict(dynamics, track, series, row, belief, workspace)
+            if len(out.linear.shift):
+                _write_linear_model(belief, workspace, row, out.linear)
             for channel in range(track.value.shape[1]):
-                if math.isnan(track.value[row, channel]):
-                    continue
-                level = mean[channel] - dynamics.zero[channel]
-                error = track.value[row, channel] - mean[channel]
-                variance = dynamics.noise[0, channel] ** 2 + (dynamics.noise[1, channel] * level) ** 2
-                one_count = track.counting[row, channel]
-                variance += track.error[row, channel] + one_count * max(abs(level), LEAST_COUNT * one_count)
-                variance += max(covariance[channel, channel], 0.0)
-                side = track.censoring[row, channel]
-                misfit, pull, weight = update_rule(error, variance, side, OUTLIER)
-                streak[channel] = streak[channel] + 1 if not side and error * error > OUTLIER**2 * variance else 0.0
-                if streak[channel] > 1:  # A second outlier in a row says that the filter has lost the state.
-                    for i in range(size):
-                        doubt = dynamics.start[1, i] if dynamics.follows[i] >= 0 else error if i == channel else 0.0
-                        covariance[i, i] += doubt**2
-                        if len(out.linear):
-                            out.linear[row, i, 1 + size + i] += doubt**2
-                    variance += error**2
-                    pull = error / variance
-                    weight = 1 / variance
-                if abs(mean[channel]) >= BLOWN_UP:
-                    misfit = math.inf
-                for k, entry in enumerate((misfit, error, variance, pull, weight)):
-                    out.cells[k, cell] = entry
-                for i in range(size):
-                    cross[i] = out.gains[cell, i] = covariance[i, channel]
-                for column in range(columns):
-                    slope = carried[channel, size + column]
-                    if len(out.slopes):
-                        out.slopes[cell, column] = slope
-                    for i in range(size):
-                        carried[i, size + column] -= weight * cross[i] * slope
-                for i in range(size):
-                    mean[i] += pull * cross[i]
-                    for j in range(size):
-                        covariance[i, j] -= weight * cross[i] * cross[j]
-                cell += 1
-            for i in range(size if slot[row] >= 0 else 0):
-                out.kept[slot[row], i, 0] = mean[i]
-                for column in range(size + columns):
-                    out.kept[slot[row], i, 1 + column] = covariance[i, column] if column < size else carried[i, column]
+                if not math.isnan(track.value[row, channel]):
+                    _innovate(dynamics, track, row, channel, cell, belief, out)
+                    _update(channel, cell, belief, workspace.carried, out.innovations)
+                    cell += 1
+            if out.kept.slot[row] >= 0:
+                _keep(belief, workspace.carried, out.kept.slot[row], out.kept)
 
 
 def errors_with_gains(dynamics: Dynamics, track: Track, values: Array, gains: Array) -> Array:
     """The errors (readings,) on these `values` of a filter that has fixed `gains` (readings, states)."""
     size = gains.shape[1]
     errors = values.copy()
-    _observe(
-        dynamics, track, gains, Room.of(dynamics.field, size, track.drive.held.shape[1], 0), np.zeros(size), errors
-    )
+    workspace = FieldWorkspace.of(dynamics.field, size, track.drive.held.shape[1], 0)
+    _observe(dynamics, track, gains, workspace, np.zeros(size), errors)
     return errors
 
 
 @vectorised
-def _observe(dynamics: Dynamics, track: Track, gains: Array, room: Room, mean: Array, errors: Array) -> None:
+def _observe(
+    dynamics: Dynamics, track: Track, gains: Array, workspace: FieldWorkspace, mean: Array, errors: Array
+) -> None:
     cell = 0
     for series in range(len(track.offsets) - 1):
-        _begin(dynamics, track.value[track.offsets[series]], mean, room)
+        _begin(dynamics, track.value[track.offsets[series]], mean, workspace)
         for row in range(track.offsets[series], track.offsets[series + 1]):
             start = track.time[max(row - 1, track.offsets[series])]
             end = track.time[row]
-            _advance(dynamics, dynamics.weights, track.drive, series, start, end, mean, dynamics.diffusion[:0], room)
+            advance(
+                dynamics, dynamics.weights, track.drive, series, start, end, mean, dynamics.diffusion[:0], workspace
+            )
             for channel in range(track.value.shape[1]):
                 if not math.isnan(track.value[row, channel]):
                     errors[cell] -= mean[channel]
                     for i in range(len(mean)):
                         mean[i] += gains[cell, i] * errors[cell]
                     cell += 1
-
-
-class Legs(NamedTuple):
-    """Solves from a `start` time in a `series` (legs,). Leg k is asked about `time[edges[k] : edges[k + 1]]`.
-
-    Those times run away from the start, all forward or all backward.
-    """
-
-    series: Array
-    start: Array
-    edges: Array
-    time: Array
-
-
-def simulated(dynamics: Dynamics, drive: Steps, legs: Legs, weights: Array, states: Array, normals: Array) -> Array:
-    """States (draws, times, states) of paths from `states` (draws, legs, states), with `weights` (draws, weights).
-
-    Steps are counted from a leg's start, and a time is reached by a side step, so no answer depends on the others.
-    Half of a step's process noise acts at each of its ends; `normals` (steps, 2, draws, states) are used in turn.
-    """
-    out = np.empty((len(states), len(legs.time), states.shape[2]))
-    size = states.shape[2]
-    room = Room.of(dynamics.field, size, drive.held.shape[1], 0)
-    arrays = (np.ascontiguousarray(part) for part in (weights, states, normals))
-    _simulate(dynamics, drive, legs, *arrays, room, np.zeros((2, size)), out)
-    return out
-
-
-@vectorised
-def _simulate(
-    dynamics: Dynamics,
-    drive: Steps,
-    legs: Legs,
-    weights: Array,
-    states: Array,
-    normals: Array,
-    room: Room,
-    vectors: Array,
-    out: Array,
-) -> None:
-    state = vectors[0]
-    moved = vectors[1]
-    size = states.shape[2]
-    for draw in range(len(states)):
-        for leg in range(len(legs.series)):
-            taken = 0
-            query = legs.edges[leg]
-            for i in range(size):
-                state[i] = states[draw, leg, i]
-            while query < legs.edges[leg + 1]:
-                lead = legs.time[query] - legs.start[leg]
-                left = abs(lead) - taken * dynamics.step
-                length = max(min(left, dynamics.step), 0.0)
-                now = legs.start[leg] + math.copysign(taken * dynamics.step, lead)
-                kick = math.sqrt(length / 2)
-                kicks = normals[taken % len(normals)]
-                doubted = _doubted(dynamics, state)
-                for i in range(size):
-                    moved[i] = state[i] + kick * (dynamics.diffusion[i] + doubted) * kicks[0, draw, i]
-                end = now + math.copysign(length, lead)
-                _advance(
-                    dynamics, weights[draw], drive, legs.series[leg], now, end, moved, dynamics.diffusion[:0], room
-                )
-                for i in range(size):
-                    moved[i] += kick * (dynamics.diffusion[i] + doubted) * kicks[1, draw, i]
-                    if left <= dynamics.step * (1 + 1e-9):
-                        out[draw, query, i] = moved[i]
-                    if left >= dynamics.step * (1 - 1e-9):
-                        state[i] = moved[i]
-                query += left <= dynamics.step * (1 + 1e-9)
-                taken += left >= dynamics.step * (1 - 1e-9)

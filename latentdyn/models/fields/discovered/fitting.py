@@ -1,30 +1,60 @@
 """The likeliest weights and noises of one form of law, by Fisher scoring on the filter's errors."""
 
 import dataclasses
+import itertools
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from latentdyn.models.fields.discovered.factors import ABSOLUTE, PLAIN
 from latentdyn.models.fields.discovered.field import Field
-from latentdyn.models.fields.discovered.filtering import OUTLIER, Dynamics, Track, filtered
+from latentdyn.models.fields.discovered.filtering import OUTLIER, Dynamics, Innovations, Track, filtered
 from latentdyn.models.fields.discovered.forms import Form
-from latentdyn.models.fields.discovered.units import Units
+from latentdyn.models.fields.discovered.units import LawUnits
 from latentdyn.models.newton import Quadratic, minimised
 from latentdyn.schema.starts import FEWEST_STARTS
 
 Array = np.ndarray
-NUDGE = 1e-4  # of the log of a spread
-LEAST_SPREAD = 1e-7
-WEIGHT_PRIOR = 300.0  # standard deviations of a rate times the tempo, and of a parameter
-PARAMETER_PRIOR = 2.0
-SLIGHT = 0.15  # process noise over a tempo, as a share of the sensors' noise
+LOG_STD_DIFFERENCE = 1e-4  # the step of the finite differences in a log standard deviation
+LEAST_LAW_STD = 1e-7  # keeps every variance positive
+RATE_PRIOR = 300.0  # the standard deviation of a rate times the time scale; it only keeps the information regular
+PARAMETER_PRIOR = 2.0  # the standard deviation of a factor's own parameter
+SLIGHT = 0.15  # process noise over a time scale that counts as none, as a share of the sensors' noise
 MOST_RISE = 8.0  # in the cost at two standard errors, where a parabola rises by 2
-SPREAD_PRIOR = 0.02  # the curvature that keeps the log of a vanished spread finite
+SHORTENING = 0.7  # the factor by which an axis of the weights' errors is shortened until it keeps to that,
+MOST_SHORTENINGS = 20  # down to about a thousandth
+LOG_STD_RIDGE = 0.02  # the curvature that keeps the log of a vanished standard deviation finite
+PASSES_PER_JACOBIAN = 3  # A pass of the filter with the Jacobian takes about as long as so many without.
+LONGEST_LOG_STEP = 1.5  # in a log standard deviation, because the likelihood is far from quadratic in it
 # Of the level. With more noise than this, a state that stays next to zero could pass for any readings at all.
 MOST_PROPORTIONAL = 1.0
+
+
+class NoiseParts(NamedTuple):
+    """Views of a vector that has an entry for each standard deviation of a law.
+
+    Attributes:
+        diffusion: (states,) the process noise per root of time.
+        sensor: (channels,) the fixed part of a reading's noise.
+        proportional: (channels,) the part per unit of the level.
+        hidden_start: (hidden,) of the hidden states at a series' start.
+        effects: (effects,) between series.
+    """
+
+    diffusion: Array
+    sensor: Array
+    proportional: Array
+    hidden_start: Array
+    effects: Array
+
+    @classmethod
+    def of(cls, form: Form, vector: Array) -> "NoiseParts":
+        """Writing to a part writes to the `vector`."""
+        ends = list(itertools.accumulate([0, form.size, form.channels, form.channels, form.hidden]))
+        return cls(*(vector[start:end] for start, end in zip(ends, [*ends[1:], None])))
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,17 +62,16 @@ class Fit:
     """A `form` of law with its numbers.
 
     Attributes:
-        spreads: The logs of the diffusions, of the sensors' fixed and proportional noise, and of the spreads of the
-            unread states at a series' start.
+        log_stds: The logs of its standard deviations, in the order of `NoiseParts`.
         step: The solver's longest step.
         cost: Minus the log-likelihood, on the law's scale, of the readings after each series' first row.
-        covariance: (free weights + spreads, the same) of the errors of the estimates.
+        covariance: (free weights + log_stds, the same) of the errors of the estimates.
         root: (weights, columns) what turns standard normal draws into offsets of the weights; None for no draws.
     """
 
     form: Form
     weights: Array
-    spreads: Array
+    log_stds: Array
     step: float
     cost: float = math.inf
     covariance: Array | None = None
@@ -51,54 +80,75 @@ class Fit:
     def __post_init__(self) -> None:
         sizes = (self.form.weights,), (2 * self.form.size + self.form.channels,)
         drawn = self.root is None or (self.root.ndim == 2 and len(self.root) == len(self.weights))
-        if (self.weights.shape, self.spreads.shape) != sizes or not (drawn and self.step > 0):
+        if (self.weights.shape, self.log_stds.shape) != sizes or not (drawn and self.step > 0):
             raise ValueError("its law has impossible sizes")
 
-    def in_units(self, old: Units, new: Units) -> "Fit":
+    def noise(self) -> NoiseParts:
+        """The `log_stds` by name."""
+        return NoiseParts.of(self.form, self.log_stds)
+
+    def with_own_noise(self) -> "Fit":
+        """A copy whose `noise` may be written to."""
+        return dataclasses.replace(self, log_stds=self.log_stds.copy())
+
+    def with_scaled_noise(self, log_factor: float) -> "Fit":
+        """The fit whose process noise and sensors' noise are all multiplied by one factor."""
+        scaled = self.with_own_noise()
+        noise = scaled.noise()
+        for part in (noise.diffusion, noise.sensor, noise.proportional):
+            part += log_factor
+        return scaled
+
+    def in_units(self, old: LawUnits, new: LawUnits) -> "Fit":
         """A start for the same law on another scale. It is exact for products of variables whose centres stay."""
         form = self.form
         ratio = new.scale / old.scale
         order, channel = np.divmod(np.arange(form.moving), form.channels)
-        states = ratio[channel] * (old.tempo / new.tempo) ** order
+        states = ratio[channel] * (old.time_scale / new.time_scale) ** order
         variables = np.append(states, ratio[form.channels :])
-        weights = self.weights.copy()
+        fit = Fit(form, self.weights.copy(), self.log_stds.copy(), self.step)
         for place, term in enumerate(form.all_terms):
             plain = [factor.variable for factor in term.factors if factor.kind in (PLAIN, ABSOLUTE)]
-            weights[place] *= variables[plain].prod() / states[term.target]
-        spreads = self.spreads.copy()
-        spreads[: form.moving] -= np.log(states)
-        spreads[form.size :][: form.channels] -= np.log(states[: form.channels])
-        return Fit(form, weights, spreads, self.step)
+            fit.weights[place] *= variables[plain].prod() / states[term.target]
+        noise = fit.noise()
+        noise.diffusion[: form.moving] -= np.log(states)
+        noise.sensor[:] -= np.log(states[: form.channels])
+        return fit
 
-    def dynamics(self, units: Units, field: Field | None = None) -> Dynamics:
+    def dynamics(self, units: LawUnits, field: Field | None = None) -> Dynamics:
         """The law as the compiled code takes it."""
         form = self.form
-        spreads = np.exp(self.spreads) + LEAST_SPREAD
-        size = form.size
-        channels = form.channels
-        start = np.zeros((2, size))
-        follows = np.full(size, -1)
-        start[:, :channels] = units.start
-        start[0, form.moving :], start[1, channels:] = 1, spreads[size + 2 * channels :]
+        stds = NoiseParts.of(form, np.exp(self.log_stds) + LEAST_LAW_STD)
+        hidden = slice(form.channels, form.moving)
+        start = np.zeros((2, form.size))
+        start[:, : form.channels] = units.start
+        start[1, hidden] = stds.hidden_start
+        start[0, form.moving :] = 1
+        start[1, form.moving :] = stds.effects
+        follows = np.full(form.size, -1)
         if not form.is_chain:
-            follows[channels : form.moving] = np.arange(form.hidden) % channels
-        noise = spreads[size : size + 2 * channels].reshape(2, -1)
-        zero = (-units.centre / units.scale)[:channels]
-        noise[0] += units.resolution
-        noise[1] = np.minimum(noise[1], MOST_PROPORTIONAL)
-        field = field or form.field(units)
-        everywhere = np.empty((2, 0))
-        return Dynamics(field, self.weights, spreads[:size], noise, zero, start, follows, self.step, everywhere)
+            follows[hidden] = np.arange(form.hidden) % form.channels
+        return Dynamics(
+            field=field or form.field(units),
+            weights=self.weights,
+            diffusion=stds.diffusion,
+            noise=np.array([stds.sensor + units.resolution, np.minimum(stds.proportional, MOST_PROPORTIONAL)]),
+            zero=(-units.centre / units.scale)[: form.channels],
+            start=start,
+            follows=follows,
+            step=self.step,
+            trusted=np.empty((2, 0)),
+        )
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class LawProblem:
     """The readings on a `track`, to which laws are fitted.
 
     The `tally` (1,) of the solver's steps times the states measures the work that its fits have taken.
     """
 
-    units: Units
+    units: LawUnits
     track: Track
     step: float
     tally: Array = dataclasses.field(default_factory=lambda: np.zeros(1))
@@ -115,100 +165,121 @@ class Problem:
         return ~np.isin(self.cells[0], self.track.offsets)
 
     def blank(self, form: Form) -> Fit:
-        """The law of a form whose free weights are 0. Its noises are guessed from the readings' changes."""
+        """The law of a form whose free weights are 0.
+
+        Its noises are only rough shares of the readings' usual changes, from which Fisher scoring starts.
+        """
+        time_scale = self.units.time_scale
         weights = np.zeros(form.weights)
-        tempo = self.units.tempo
-        weights[len(form.terms) : len(form.all_terms)] = 1 / tempo
-        weights[len(form.all_terms) :][: len(form.parametric)] = [factor.start for factor in form.parametric]
+        weights[len(form.terms) : len(form.all_terms)] = 1 / time_scale
+        weights[len(form.all_terms) : form.taped] = [factor.start for factor in form.parametric]
+
         columns = (np.abs(np.diff(column[np.isfinite(column)])) for column in self.track.value.T)
         changes = np.array([column.mean() if len(column) else 0.1 for column in columns]).clip(min=1e-4)
-        diffusion = np.full(form.size, 1e-3 / math.sqrt(tempo))
-        diffusion[: form.channels] = changes / math.sqrt(self.step) * (0.03 if form.hidden and form.is_chain else 0.5)
-        if form.hidden and form.is_chain:
-            diffusion[form.hidden : form.moving] = 0.3 / math.sqrt(tempo)
-        starts = [1.0] * form.hidden + [0.2] * (form.size - form.moving)
-        return Fit(form, weights, np.log([*diffusion, *changes / 2, *changes / 3, *starts]), self.step)
+        diffusion = np.full(form.size, 1e-3 / math.sqrt(time_scale))
+        if form.hidden and form.is_chain:  # The noise enters at the end of the chain, and the channels are smooth.
+            diffusion[: form.channels] = changes / math.sqrt(self.step) * 0.03
+            diffusion[form.hidden : form.moving] = 0.3 / math.sqrt(time_scale)
+        else:
+            diffusion[: form.channels] = changes / math.sqrt(self.step) * 0.5
+        stds = NoiseParts(
+            diffusion=diffusion,
+            sensor=changes / 2,
+            proportional=changes / 3,
+            hidden_start=np.ones(form.hidden),
+            effects=np.full(form.size - form.moving, 0.2),
+        )
+        return Fit(form, weights, np.log(np.concatenate(stds)), self.step)
 
     def moved(self, fit: Fit, form: Form) -> Fit:
         """The law of another form with the same moving states, which keeps what the two have in common."""
-        new = self.blank(form)
-        old = fit.form
-        names = [*old.all_terms, *old.parametric]
+        moved = self.blank(form)
+        names = [*fit.form.all_terms, *fit.form.parametric]
         for place, name in enumerate([*form.all_terms, *form.parametric]):
             if name in names:
-                new.weights[place] = fit.weights[names.index(name)]
-        shared = min(old.size, form.size, form.moving + 1)
-        new.spreads[:shared] = fit.spreads[:shared]
-        new.spreads[form.size :][: shared + form.channels] = fit.spreads[old.size :][: shared + form.channels]
-        return new
+                moved.weights[place] = fit.weights[names.index(name)]
+
+        old = fit.noise()
+        new = moved.noise()
+        new.diffusion[: form.moving] = old.diffusion[: form.moving]
+        new.sensor[:] = old.sensor
+        new.proportional[:] = old.proportional
+        new.hidden_start[:] = old.hidden_start
+        if form.varies and fit.form.varies:  # The first effect is a series' pace, whatever the terms are.
+            new.diffusion[form.moving] = old.diffusion[form.moving]
+            new.effects[0] = old.effects[0]
+        return moved
 
     def prior(self, form: Form) -> tuple[Array, Array]:
         """The means and the precisions (free weights,) of a vague prior."""
         mean = np.zeros(len(form.free))
-        spread = np.full(len(form.free), WEIGHT_PRIOR / self.units.tempo)
+        spread = np.full(len(form.free), RATE_PRIOR / self.units.time_scale)
         places = len(form.terms) + np.arange(len(form.parametric))
         mean[places] = [factor.start for factor in form.parametric]
         spread[places] = PARAMETER_PRIOR
         return mean, spread**-2.0
 
+    def innovations(self, fit: Fit, field: Field | None = None) -> Innovations:
+        """Those of the filter under a fit. A `field` spares making that of its form again."""
+        return filtered(fit.dynamics(self.units, field), self.track).innovations
+
     def cost(self, fit: Fit, field: Field | None = None) -> float:
-        """The `Fit.cost` of any weights and spreads."""
-        return float(filtered(fit.dynamics(self.units, field), self.track).cells[0, self.scored].sum())
+        """The `Fit.cost` of any weights and noises."""
+        return float(self.innovations(fit, field).misfit[self.scored].sum())
 
     def tightened(self, fit: Fit) -> Fit:
         """The fit with all its noises shrunk to suit its errors, which Fisher scoring does only slowly."""
-        _, error, _, pull, _ = filtered(fit.dynamics(self.units), self.track).cells[:, self.scored]
-        share = float(np.mean(pull * error)) if len(error) else 1.0
-        is_noise = np.arange(len(fit.spreads)) < fit.form.size + 2 * fit.form.channels
-        shift = math.log(max(share, LEAST_SPREAD)) / 2 if share < 1 else 0.0
-        return dataclasses.replace(fit, spreads=fit.spreads + shift * is_noise)
+        found = self.innovations(fit)
+        squares = (found.scaled * found.error)[self.scored]
+        mean_square = float(np.mean(squares)) if len(squares) else 1.0
+        return fit.with_scaled_noise(math.log(max(mean_square, LEAST_LAW_STD)) / 2 if mean_square < 1 else 0.0)
 
     def is_deterministic(self, fit: Fit) -> bool:
         """Whether nothing is left to explain: the readings are as likely without process noise, or that is slight."""
         form = fit.form
-        spreads = np.exp(fit.spreads)
-        wandering = spreads[: form.size] * math.sqrt(self.units.tempo)
-        sensors = spreads[form.size :][: form.channels]
-        if form.size == form.channels and self.units.tempo > self.step and (wandering < SLIGHT * sensors).all():
-            return True  # Under chaos, even the solver's error needs some.
-        without = np.where(np.arange(len(spreads)) < form.size, -np.inf, fit.spreads)
-        return self.cost(Fit(form, fit.weights, without, fit.step)) < fit.cost + math.log(len(self.scored))
+        stds = NoiseParts.of(form, np.exp(fit.log_stds))
+        if form.size == form.channels and self.units.time_scale > self.step:
+            wandering = stds.diffusion * math.sqrt(self.units.time_scale)
+            if (wandering < SLIGHT * stds.sensor).all():
+                return True  # Under chaos, even the solver's error needs some.
+        without = fit.with_own_noise()
+        without.noise().diffusion[:] = -np.inf
+        return self.cost(without) < fit.cost + math.log(len(self.scored))
 
     def leaves_only_noise(self, fit: Fit) -> bool:
         """Whether a law that was fitted to other readings needs no process noise here, and errs as noise would.
 
         Its errors must be no larger than it expects, and each channel's uncorrelated, within three standard errors.
         """
-        misfit, error, variance, _, _ = filtered(fit.dynamics(self.units), self.track).cells[:, self.scored]
-        standard = (error / np.sqrt(variance)).clip(-OUTLIER, OUTLIER)
-        in_turn = standard[np.argsort(self.cells[1][self.scored], kind="stable")]
-        chance = 3 / math.sqrt(len(standard))
-        is_white = abs(in_turn[1:] @ in_turn[:-1]) < chance * (standard @ standard)
-        is_small = np.mean(standard**2) < 1 + math.sqrt(2) * chance
-        return bool(is_white and is_small and self.is_deterministic(dataclasses.replace(fit, cost=float(misfit.sum()))))
+        found = self.innovations(fit)
+        standard = (found.error[self.scored] / np.sqrt(found.variance[self.scored])).clip(-OUTLIER, OUTLIER)
+        by_channel = standard[np.argsort(self.cells[1][self.scored], kind="stable")]
+        limit = 3 / math.sqrt(len(standard))
+        is_white = abs(by_channel[1:] @ by_channel[:-1]) < limit * (standard @ standard)
+        is_small = np.mean(standard**2) < 1 + math.sqrt(2) * limit
+        here = dataclasses.replace(fit, cost=float(found.misfit[self.scored].sum()))
+        return bool(is_white and is_small and self.is_deterministic(here))
 
     def with_any_start(self, fit: Fit) -> Fit:
         """The fit whose hidden states may start at any of their usual sizes, unless many series show how they start."""
         form = fit.form
-        rows = len(self.track.time)
         if not (form.hidden and form.is_chain) or len(self.track.offsets) > FEWEST_STARTS:
             return fit
-        states = filtered(fit.dynamics(self.units), self.track, keep=np.arange(rows)).kept[..., 0]
+        states = filtered(fit.dynamics(self.units), self.track, keep=np.arange(len(self.track.time))).kept.mean
         usual = np.sqrt(np.mean(states[:, form.channels : form.moving] ** 2, 0))
-        spreads = fit.spreads.copy()
-        starts = spreads[form.size + 2 * form.channels :][: form.hidden]
-        starts[:] = np.maximum(starts, np.log(usual + LEAST_SPREAD))
-        return dataclasses.replace(fit, spreads=spreads)
+        fit = fit.with_own_noise()
+        starts = fit.noise().hidden_start
+        starts[:] = np.maximum(starts, np.log(usual + LEAST_LAW_STD))
+        return fit
 
     def _unbiased(self, fit: Fit, covariance: Array) -> Fit:
         """The fit with its noises and its errors widened by √(n / (n - k)), for k weights fitted to n readings."""
         readings = int(self.scored.sum())
-        form = fit.form
-        factor = math.sqrt(readings / max(readings - len(form.free) - form.hidden, 1))
-        is_noise = np.arange(len(fit.spreads)) < form.size + 2 * form.channels
-        scales = np.where(np.arange(len(covariance)) < len(form.free), factor, 1)
-        spreads = fit.spreads + math.log(factor) * is_noise
-        return dataclasses.replace(fit, spreads=spreads, covariance=covariance * np.outer(scales, scales))
+        free = len(fit.form.free)
+        factor = math.sqrt(readings / max(readings - free - fit.form.hidden, 1))
+        scales = np.where(np.arange(len(covariance)) < free, factor, 1)
+        widened = fit.with_scaled_noise(math.log(factor))
+        return dataclasses.replace(widened, covariance=covariance * np.outer(scales, scales))
 
     def with_draws(self, fit: Fit) -> Fit:
         """The fit with the `root` of its weights' errors.
@@ -228,44 +299,61 @@ class Problem:
         sizes, directions = np.linalg.eigh(covariance / np.outer(spread, spread))
         root[free] = spread[:, None] * directions * np.sqrt(sizes.clip(min=0))
         for axis in root.T:
-            for _ in range(20):
-                ends = (Fit(fit.form, fit.weights + side * axis, fit.spreads, fit.step) for side in (-2, 2))
+            for _ in range(MOST_SHORTENINGS):
+                ends = (Fit(fit.form, fit.weights + side * axis, fit.log_stds, fit.step) for side in (-2, 2))
                 if all(self.cost(end, field) < lowest + MOST_RISE for end in ends):
                     break
-                axis *= 0.7
+                axis *= SHORTENING
         return dataclasses.replace(fit, root=root)
 
-    def quadratic(self, fit: Fit, free: Array, field: Field | None = None, spreads: bool = True) -> Quadratic:
-        """The likelihood about a fit, in its weights at the places `free` and then, if asked, in its `spreads`."""
+    def _noise_derivatives(self, fit: Fit, field: Field, found: Innovations, count: int) -> tuple[Array, Array]:
+        """Those (readings, count) of the errors and of the logs of their variances, in the first `count` log_stds."""
+        by_error, by_log_variance = np.zeros((2, len(found.error), count))
+        for number, step in enumerate(LOG_STD_DIFFERENCE * np.eye(count)):
+            perturbed = self.innovations(Fit(fit.form, fit.weights, fit.log_stds + step, fit.step), field)
+            by_error[:, number] = (perturbed.error - found.error) / LOG_STD_DIFFERENCE
+            by_log_variance[:, number] = np.log(perturbed.variance / found.variance) / LOG_STD_DIFFERENCE
+        return by_error, by_log_variance
+
+    @np.errstate(all="ignore")
+    def quadratic(self, fit: Fit, free: Array, field: Field | None = None, with_noise: bool = True) -> Quadratic:
+        """The cost about a fit, in its weights at the places `free` and then, if asked, in its `log_stds`.
+
+        A reading with the error e and the variance v costs (e² / v + log v) / 2. For the derivatives ∂e and ∂log v,
+
+            gradient = Σ ∂e e / v + ∂log v (1 - e² / v) / 2
+            Fisher information = Σ ∂e ∂eᵀ / v + ∂log v ∂log vᵀ / 2
+        """
         field = field or fit.form.field(self.units)
-        run = filtered(fit.dynamics(self.units, field), self.track, slopes=len(free) > 0)
-        self.tally[0] += run.steps[0] * fit.form.size * (3 + len(fit.spreads) * spreads)
-        misfit, error, variance, pull, weight = run.cells * self.scored
-        by_error, by_variance = np.zeros((2, len(error), len(fit.spreads) * spreads))
-        with np.errstate(all="ignore"):
-            for number in range(by_error.shape[1]):
-                nudged = Fit(fit.form, fit.weights, fit.spreads + NUDGE * np.eye(len(fit.spreads))[number], fit.step)
-                cells = filtered(nudged.dynamics(self.units, field), self.track).cells
-                by_error[:, number] = (cells[1] - run.cells[1]) / NUDGE
-                by_variance[:, number] = np.log(cells[2] / run.cells[2]) / NUDGE
-            slopes = np.hstack([-run.slopes[:, free], by_error])
-            gradient = pull @ slopes
-            rooted = slopes * np.sqrt(weight)[:, None]
-            information = rooted.T @ rooted
-            count = len(free)
-            exact = self.scored & (self.track.censoring[self.cells] == 0)
-            gradient[count:] += (exact - (pull * error).clip(max=OUTLIER**2)) @ by_variance / 2
-            information[count:, count:] += (by_variance.T * exact) @ by_variance / 2
-            information[count:, count:] += SPREAD_PRIOR * np.eye(len(gradient) - count)
-        sound = np.isfinite(information).all() and np.isfinite(gradient).all() and variance.min() >= 0
-        if not (sound and np.isfinite(misfit).all()):
+        noises = len(fit.log_stds) if with_noise else 0
+        run = filtered(fit.dynamics(self.units, field), self.track, jacobian=len(free) > 0)
+        self.tally[0] += run.steps[0] * fit.form.size * (PASSES_PER_JACOBIAN + noises)
+        found = run.innovations
+        scaled = found.scaled * self.scored
+        by_error, by_log_variance = self._noise_derivatives(fit, field, found, noises)
+
+        jacobian = np.hstack([-found.jacobian[:, free], by_error])
+        whitened = jacobian * np.sqrt(found.weight * self.scored)[:, None]
+        gradient = scaled @ jacobian
+        information = whitened.T @ whitened
+
+        of_noise = slice(len(free), None)
+        is_exact = self.scored & (self.track.censoring[self.cells] == 0)
+        squares = (scaled * found.error).clip(max=OUTLIER**2)
+        gradient[of_noise] += (is_exact - squares) @ by_log_variance / 2
+        information[of_noise, of_noise] += (by_log_variance.T * is_exact) @ by_log_variance / 2
+        information[of_noise, of_noise] += LOG_STD_RIDGE * np.eye(noises)
+
+        misfit = found.misfit * self.scored
+        is_finite = all(np.isfinite(part).all() for part in (misfit, gradient, information))
+        if not (is_finite and (found.variance * self.scored).min() >= 0):
             return Quadratic(math.inf, np.zeros(len(gradient)), np.eye(len(gradient)))
         return Quadratic(float(misfit.sum()), gradient, information)
 
     def fitted(self, start: Fit, iterations: int, tolerance: float = 0.05, held: int | None = None) -> Fit:
         """The likeliest fit of the form of a `start`, with the weight at the place `held` left as it is.
 
-        Of a network only the spreads are fitted here.
+        Of a network only the noises are fitted here.
         """
         form = start.form
         field = start.form.field(self.units)
@@ -290,10 +378,10 @@ class Problem:
 
         point, there = minimised(
             quadratic,
-            np.append(start.weights[free], start.spreads),
+            np.append(start.weights[free], start.log_stds),
             tolerance=tolerance,
             iterations=iterations,
-            longest=np.append(np.full(count, np.inf), np.full(len(start.spreads), 1.5)),
+            longest=np.append(np.full(count, np.inf), np.full(len(start.log_stds), LONGEST_LOG_STEP)),
             cost=lambda point: self.cost(at(point), field) + penalty(point),
         )
         return dataclasses.replace(at(point), cost=there.cost - penalty(point), covariance=there.covariance())

@@ -14,7 +14,7 @@ from latentdyn.models.fields import tape
 from latentdyn.models.fields.discovered import factors as kinds
 from latentdyn.models.fields.discovered.factors import PARAMETRIC, Factor
 from latentdyn.models.fields.discovered.field import Field
-from latentdyn.models.fields.discovered.units import Units
+from latentdyn.models.fields.discovered.units import LawUnits
 from latentdyn.models.fields.tape import Node, Tape
 
 Array = np.ndarray
@@ -103,14 +103,17 @@ class Form:
         """How many of the weights belong to the terms."""
         return len(self.all_terms) + len(self.parametric)
 
-    def field(self, units: Units) -> Field:
+    def field(self, units: LawUnits) -> Field:
         """The form as the compiled code takes it."""
         return _field(self, tuple(units.centre), tuple(units.scale))
 
     def rates(
         self, states: Sequence[Node], drive: Sequence[Node], weights: Sequence[Node], scales: Sequence[Sequence[float]]
     ) -> list[Node]:
-        """What the terms add to the rate of each of the `states`. `scales` is the centres and the scales of `Units`."""
+        """What the terms add to the rate of each of the `states`.
+
+        `scales` is the centres and the scales of `LawUnits`.
+        """
         variables = [*states[: self.moving], *drive]
         effects = states[self.moving :]
         parameters = dict(zip(self.parametric, weights[len(self.all_terms) :]))
@@ -150,7 +153,7 @@ def monomials(variables: int, degree: int) -> list[tuple[Factor, ...]]:
     return [product for count in range(degree + 1) for product in itertools.combinations_with_replacement(plain, count)]
 
 
-def _functions(form: Form, units: Units) -> list[tuple[Factor, ...]]:
+def _functions(form: Form, units: LawUnits) -> list[tuple[Factor, ...]]:
     """What else the range of each channel allows: sines, x log x, roots, saturations and exponentials."""
     products: list[tuple[Factor, ...]] = []
     waves: list[Factor] = []
@@ -175,7 +178,7 @@ def _frictions(form: Form) -> list[tuple[Factor, ...]]:
     return [*quadratic, *((Factor(kinds.SIGN, rate),) for rate in rates)]
 
 
-def library(form: Form, units: Units) -> list[Term]:
+def library(form: Form, units: LawUnits) -> list[Term]:
     """The terms that a sparse law with the states of this form may have."""
     variables = form.moving + form.inputs
     products = monomials(variables, 3 if variables <= CUBIC_VARIABLES else 2)
@@ -193,13 +196,13 @@ def linear_system(channels: int, inputs: int, order: int) -> Form:
     return Form(channels, inputs, hidden, terms=(*early, *last))
 
 
-def naming_prices(terms: Sequence[Term]) -> Array:
-    """Minus the log prior (terms,) of each term of a library: the price of naming it among those that are as simple."""
+def complexity_penalties(terms: Sequence[Term]) -> Array:
+    """Minus the log prior (terms,) of each term of a library: the log of how many terms are as simple."""
     ranks = np.array([term.rank for term in terms])
     return np.log((ranks[:, None] >= ranks).sum(1) / len({term.target for term in terms})).clip(min=0)
 
 
-def bic_prices(terms: Sequence[Term], readings: int) -> Array:
+def bic_penalties(terms: Sequence[Term], readings: int) -> Array:
     """The BIC penalty (terms,) for the numbers of each term."""
     numbers = 1 + np.array([sum(factor.kind in PARAMETRIC for factor in term.factors) for term in terms])
     return 0.5 * math.log(readings) * numbers

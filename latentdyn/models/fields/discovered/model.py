@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 from scipy import special
 
-from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel, Query
 from latentdyn.errors import DataError, warn
 from latentdyn.io.text import identifier
@@ -25,24 +23,26 @@ from latentdyn.models.fields.discovered.discrepancy import Discrepancy
 from latentdyn.models.fields.discovered.field import BLOWN_UP
 from latentdyn.models.fields.discovered.filtering import Dynamics, Track
 from latentdyn.models.fields.discovered.fitting import Fit
-from latentdyn.models.fields.discovered.posterior import Draws
+from latentdyn.models.fields.discovered.posterior import LawDraws
 from latentdyn.models.fields.discovered.report import LawEstimates
-from latentdyn.models.fields.discovered.units import Units
+from latentdyn.models.fields.discovered.units import LawUnits
 from latentdyn.models.fields.interpreter import Operation
 from latentdyn.models.fields.tape import Node, Tape, TapeField
 from latentdyn.solver_settings import Solver
+from latentdyn.splits.held_out import HeldOut
+from latentdyn.splits.validation import Validation
 from latentdyn.storage.codec import UNSAVED
 
 if TYPE_CHECKING:
     from latentdyn.nn.fitted import FittedField
 
 Array = np.ndarray
-DRAWS = 256
-FEW_DRAWS = 24
-MOST_COMPONENTS = 16
-DRAWS_PER_COMPONENT = 6
-MOST_STATES = 8_000_000  # draws times queries times states at a time
-AS_GOOD = 0.1  # the odds against the likeliest law from which another is named beside it
+LAW_DRAWS = 256  # of paths behind an answer
+FEW_DRAWS = 24  # of paths behind a held-out score, which must be quick
+MOST_COMPONENTS = 16  # of the mixture that sums the paths up
+DRAWS_PER_COMPONENT = 6  # the fewest from which a component's variance is taken
+SIMULATED_STATES = 8_000_000  # draws times queries times states at a time, which bounds the memory
+ODDS_TO_BE_NAMED = 0.1  # the odds against the likeliest law from which another is named beside it
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -62,13 +62,13 @@ class Law(Model):
 
     kind: ClassVar[str] = "law"
 
-    units: Units
+    units: LawUnits
     fits: list[Fit]
     chances: Array
     log_likelihood: float | None = None
     freedom: float | None = None
     wanders: bool = True
-    draws: int = DRAWS
+    draws: int = LAW_DRAWS
     calibration: Calibration = field(default_factory=Calibration.constant)
     discrepancy: Discrepancy | None = None
     changes: Mapping[int, float] = field(default_factory=dict)
@@ -77,7 +77,7 @@ class Law(Model):
 
     def __post_init__(self) -> None:
         sizes = {(fit.form.channels, fit.form.inputs) for fit in self.fits}
-        if sizes != {(len(self.schema.channels), self.schema.drive_size)} or self.draws not in (DRAWS, FEW_DRAWS):
+        if sizes != {(len(self.schema.channels), self.schema.drive_size)} or self.draws not in (LAW_DRAWS, FEW_DRAWS):
             raise ValueError("its law has impossible sizes")
 
     def condition(self, panel: Panel, solver: Solver | None = None) -> "Followed":
@@ -176,7 +176,7 @@ class Law(Model):
     def details(self) -> list[str]:
         if not self.is_sparse:
             return []
-        as_good = [fit for fit, chance in zip(self.fits, self.chances) if chance >= AS_GOOD * self.chances[0]]
+        as_good = [fit for fit, chance in zip(self.fits, self.chances) if chance >= ODDS_TO_BE_NAMED * self.chances[0]]
         laws = [
             wording.equations(fit, wording.Variables.of(fit.form, self.units, self.schema))
             for fit in (self.served, *as_good[1:])
@@ -225,7 +225,7 @@ class Law(Model):
 
     def on_model_scale(self, fit: Fit, states: Array) -> tuple[Array, Array]:
         """The locations (..., channels) of some `states` (..., states), and the variances of readings about them."""
-        (signals, stretch) = self.units.values(states)
+        signals, stretch = self.units.values(states)
         locations = []
         variances = []
         noise = stretch * self._noise(fit, states)
@@ -234,11 +234,11 @@ class Law(Model):
             spread = noise[..., k]
             if channel.kind == "count":
                 signal = np.maximum(signal, 0.1 * channel.shift)  # type: ignore[attr-defined]
-                slope = 1 / (channel.scale * (signal + spread))
+                derivative = 1 / (channel.scale * (signal + spread))
             else:
-                slope = channel.slope(np.maximum(np.abs(signal), spread))  # type: ignore[attr-defined]
+                derivative = channel.derivative(np.maximum(np.abs(signal), spread))  # type: ignore[attr-defined]
             locations.append(channel.location_of(signal))
-            variances.append((slope * spread) ** 2)
+            variances.append((derivative * spread) ** 2)
         return np.stack(locations, -1), np.stack(variances, -1)
 
     def sensor_noise(self) -> Array:
@@ -248,7 +248,7 @@ class Law(Model):
     def vector_field(self) -> TapeField:
         """Its parameters are the weights on the law's own scale. A series' own effects are taken as 1."""
         form = self.fits[0].form
-        (_, centre, scale, tick) = self.variables
+        _, centre, scale, tick = self.variables
         point = tape.variables(form.moving + form.inputs)
         weights = tape.variables(form.weights)
         linked = list(point)
@@ -284,14 +284,16 @@ class Followed(Posterior):
     def _track(self) -> Track:
         return self.model.units.track(self.model.schema, self.panel)
 
-    def draws(self, fit: Fit, count: int, rng: np.random.Generator | None = None) -> Draws:
+    def draws(self, fit: Fit, count: int, rng: np.random.Generator | None = None) -> LawDraws:
         """So many draws under one of the laws."""
         root = np.zeros((len(fit.weights), 0)) if fit.root is None else fit.root
         model = self.model
         dynamics = self.model.dynamics(fit)
         if not model.is_sparse and model.discrepancy:
             dynamics = strays.with_doubt(dynamics, model.units)
-        return Draws(dynamics, root, self._track, count, rng, model.changes, bool(model.changes) and not model.wanders)
+        return LawDraws(
+            dynamics, root, self._track, count, rng, model.changes, bool(model.changes) and not model.wanders
+        )
 
     def excursions(self, query: Query) -> Array:
         """How far (paths, queries) some paths of the likeliest law lie beyond the data's range, in widths of it.
@@ -311,7 +313,7 @@ class Followed(Posterior):
         states = np.concatenate([self.draws(fit, count, rng).states(query)[..., :channels] for fit, count in fits])
         if model.is_sparse:
             strayed = strays.of_sparse_law(states, model.units.span)
-            if model.draws == DRAWS and (np.abs(np.median(states, 0)) > BLOWN_UP / 4).any():
+            if model.draws == LAW_DRAWS and (np.abs(np.median(states, 0)) > BLOWN_UP / 4).any():
                 warn("the law blows up before some of these times, so its huge results there stand for infinity")
         else:
             bounds = strays.network_range(model.units.span, self._track, query)
@@ -357,7 +359,7 @@ class Followed(Posterior):
         counts = model.shares(model.draws)
         result = np.zeros((4, model.components, len(query.time), len(model.schema.channels)))
         order = np.lexsort((query.time, query.series))
-        for part in np.array_split(order, -(-len(order) * size * model.draws // MOST_STATES)):
+        for part in np.array_split(order, -(-len(order) * size * model.draws // SIMULATED_STATES)):
             location, noise = self._drawn(query.where(part), counts, None)
             factor, deviation = self._widening(query.where(part), location)
             ranks = np.argsort(location, 0)
@@ -393,7 +395,7 @@ class Followed(Posterior):
         rng = sampling.rng
         location, noise = self._drawn(query, rng.multinomial(sampling.paths, self.model.chances), rng)
         usual = self._drawn(query, self.model.shares(FEW_DRAWS), None)[0]
-        (factor, deviation) = self._widening(query, usual)
+        factor, deviation = self._widening(query, usual)
         middle = np.median(usual, 0)
         location = middle + factor * (location - middle)
         if deviation.any() and not sampling.without_data:

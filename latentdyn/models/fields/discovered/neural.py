@@ -7,31 +7,34 @@ from functools import cached_property
 
 import numpy as np
 
-from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.sampling import holds_out_series
 from latentdyn.models.base import Model
 from latentdyn.models.fields.discovered import network, setting
-from latentdyn.models.fields.discovered.fitting import Fit, Problem
+from latentdyn.models.fields.discovered.fitting import Fit, LawProblem
 from latentdyn.models.fields.discovered.model import Law
 from latentdyn.models.fields.discovered.setting import UNLIKELY, Setting, calibrated_law
-from latentdyn.models.fields.discovered.units import Units
+from latentdyn.models.fields.discovered.units import LawUnits
 from latentdyn.models.select import Candidate, Result
 from latentdyn.models.structural.fit import trial_structural
 from latentdyn.models.training import Training
+from latentdyn.splits.held_out import HeldOut
+from latentdyn.splits.sampling import holds_out_series
 
 logger = logging.getLogger("latentdyn")
-STATES = 4
-MOST_CHANNELS = 3
-FEWEST_ROWS = 500
-FIRST_ROWS = 1500
-MOST_ROWS = 16_000
+FIELD_STATES = 4  # the channels, and hidden states to make up this number
+MOST_FIELD_CHANNELS = 3  # so that one state at least is hidden
+FEWEST_FIELD_ROWS = 500  # Fewer would not pin down the network's weights.
+FIRST_ROWS = 1500  # of the short fit that shows whether a network has promise
+MOST_FIELD_ROWS = 16_000  # that a member is fitted to, which bounds its time
 MEMBER_ROWS = 16_000  # that all members go through together, though there are at least two and at most eight
-SHARES = (1.0, 0.3, 0.1, 0.03, 0.01)  # of the process noise in each stage, and the steps of one
-ITERATIONS = 40
-SLACK = 0.1  # in nats per reading: what a stage may lose, and by what a member may trail the best
-BEHIND = 0.4
+NOISE_STAGES = (1.0, 0.3, 0.1, 0.03, 0.01)  # the process noise in each stage, as a share of the sensors' noise
+STAGE_ITERATIONS = 40  # Levenberg-Marquardt steps in one stage
+FIRST_NOISE_ITERATIONS = 8  # of Fisher scoring in the noises alone, after the short fit
+NOISE_ITERATIONS = 12  # the same after the last stage
+NOISE_TOLERANCE = 0.5  # in nats; they end when a step promises less
+SLACK = 0.1  # in nats per reading; a stage that loses more ends the annealing
+BEHIND = 0.4  # in nats per reading; a member that trails the best by more is dropped
 LEAST_PROMISE = 0.05  # in nats per reading, by which a short fit must beat the structural model
-TRIAL_MEMBERS = 2
+TRIAL_MEMBERS = 2  # that run in the race
 HOPE = 0.8  # the share of one member's loss that may be left with the others
 
 
@@ -42,10 +45,10 @@ def obstacle(training: Training) -> str | None:
         return reason
     if holds_out_series(training.panel):
         return "it is for a few long records, and not for many series"
-    if len(channels) > MOST_CHANNELS or any(channel.kind == "count" for channel in channels):
-        return f"it takes at most {MOST_CHANNELS} channels, and no counts"
-    if len(training.panel.time) < FEWEST_ROWS or not setting.can_fit(training.earlier):
-        return f"it needs {FEWEST_ROWS} rows, with early readings of each channel"
+    if len(channels) > MOST_FIELD_CHANNELS or any(channel.kind == "count" for channel in channels):
+        return f"it takes at most {MOST_FIELD_CHANNELS} channels, and no counts"
+    if len(training.panel.time) < FEWEST_FIELD_ROWS or not setting.can_fit(training.earlier):
+        return f"it needs {FEWEST_FIELD_ROWS} rows, with early readings of each channel"
     return None
 
 
@@ -57,9 +60,11 @@ class NeuralField(Candidate):
     def __init__(self, training: Training, start: Model | None = None) -> None:
         super().__init__(training, start)
         self.earlier: Law | None = start.part(Law) if start else None
-        units = self.earlier.units if self.earlier else Units.fit(training.trial_schema, training.earlier, centred=True)
-        self.setting = Setting(training.trial, training.earlier, units, MOST_ROWS)
-        rows = min(len(training.panel.time), MOST_ROWS)
+        units = (
+            self.earlier.units if self.earlier else LawUnits.fit(training.trial_schema, training.earlier, centred=True)
+        )
+        self.setting = Setting(training.trial, training.earlier, units, MOST_FIELD_ROWS)
+        rows = min(len(training.panel.time), MOST_FIELD_ROWS)
         usual = int(np.clip(MEMBER_ROWS * (1 + 3 * training.spec.thorough) // rows, 2, 8))
         self.count = len(self.earlier.fits) if self.earlier else training.spec.members or usual
         self.annealed: list[Fit] = []
@@ -74,14 +79,14 @@ class NeuralField(Candidate):
             return dataclasses.replace(self.earlier.fits[number], step=setting.problem.step)
         problem = dataclasses.replace(setting, most=FIRST_ROWS).problem
         rng = np.random.default_rng([self.training.spec.seed, number])
-        fit = network.first_guess(problem, STATES - len(self.training.schema.channels), rng)
-        return network.refined(problem, network.loosened(problem, fit, SHARES[0]), ITERATIONS // 2)
+        fit = network.first_guess(problem, FIELD_STATES - len(self.training.schema.channels), rng)
+        return network.refined(problem, network.loosened(problem, fit, NOISE_STAGES[0]), STAGE_ITERATIONS // 2)
 
     def _has_promise(self, first: Fit) -> bool:
         if self.earlier or self.annealed or self.training.schema.roles.inputs:
             return True
         short = dataclasses.replace(self.setting, most=FIRST_ROWS)
-        cost = short.problem.fitted(first, 8, 0.5).cost
+        cost = short.problem.fitted(first, FIRST_NOISE_ITERATIONS, NOISE_TOLERANCE).cost
         bar = short.structural_cost(trial_structural(self.training))
         logger.info("a neural field costs %.1f, and the structural model %.1f", cost, bar)
         return bool(cost + LEAST_PROMISE * short.problem.scored.sum() < bar)
@@ -92,7 +97,7 @@ class NeuralField(Candidate):
         first = self._first_fit(self.setting, len(self.annealed))
         if self._has_promise(first):
             self.annealed.append(_annealed(problem, first))
-            if math.isfinite((fit := problem.fitted(self.annealed[-1], 12, 0.5)).cost):
+            if math.isfinite((fit := problem.fitted(self.annealed[-1], NOISE_ITERATIONS, NOISE_TOLERANCE)).cost):
                 self.trials.append(fit)
                 self._cells = self._losses = None
         self.spent = 100.0 * len(self.annealed)
@@ -102,7 +107,7 @@ class NeuralField(Candidate):
         return bool(self.trials)
 
     def cells(self) -> HeldOut | None:
-        if self._cells is None and self.trials and self.training.forward.cuts:
+        if self._cells is None and self.trials and self.training.forward.splits:
             self._cells = _ensemble(self.setting, self.trials).held_out(self.training.forward)
         return self._cells
 
@@ -122,10 +127,10 @@ class NeuralField(Candidate):
         """All rows, in the trial's units unless the two differ in which channels have a log scale."""
         training = self.training
         units = self.setting.units
-        own = Units.fit(training.schema, training.panel, centred=True)
+        own = LawUnits.fit(training.schema, training.panel, centred=True)
         if self.earlier or np.array_equal(own.shift > 0, units.shift > 0):
             own = units.covering(training.schema, training.panel)
-        return Setting(training, training.panel, own, MOST_ROWS)
+        return Setting(training, training.panel, own, MOST_FIELD_ROWS)
 
     def complete(self) -> None:
         """Fit the members to all rows. The trial ones go on from where they are, unless they have missed too much."""
@@ -134,27 +139,27 @@ class NeuralField(Candidate):
         goes_on = self.annealed if self.training.trial_sees_most and has_same_units else []
         for number in range(self.count):
             if number < len(goes_on):
-                fit = network.refined(problem, goes_on[number], ITERATIONS // 2)
+                fit = network.refined(problem, goes_on[number], STAGE_ITERATIONS // 2)
             else:
                 fit = _annealed(problem, self._first_fit(self._whole, number))
-            if math.isfinite((fit := problem.fitted(fit, 12, 0.5)).cost):
+            if math.isfinite((fit := problem.fitted(fit, NOISE_ITERATIONS, NOISE_TOLERANCE)).cost):
                 self.members.append(fit)
 
     def result(self) -> Result:
         trial = _ensemble(self.setting, self.trials)
         if self.members:
             law = _ensemble(self._whole, self.members)
-        else:  # The trial's fields work in their own `Units`, whatever the schema's scales.
+        else:  # The trial's fields work in their own `LawUnits`, whatever the schema's scales.
             law = _ensemble(dataclasses.replace(self._whole, units=self.setting.units), self.trials)
         return Result(calibrated_law(self.training, law, trial, self.cells(), self.start), self.cells())
 
 
-def _annealed(problem: Problem, fit: Fit) -> Fit:
+def _annealed(problem: LawProblem, fit: Fit) -> Fit:
     """The fit with the least process noise under which it still follows the readings."""
     best = fit
     lowest = math.inf
-    for share in SHARES:
-        fit = network.refined(problem, network.loosened(problem, fit, share), ITERATIONS)
+    for share in NOISE_STAGES:
+        fit = network.refined(problem, network.loosened(problem, fit, share), STAGE_ITERATIONS)
         if not fit.cost < lowest + SLACK * len(problem.scored):
             break
         best = fit

@@ -11,12 +11,13 @@ from scipy import special
 from latentdyn.data import ragged
 from latentdyn.data.panel import Query
 from latentdyn.errors import DataError
-from latentdyn.models.fields.discovered.filtering import Dynamics, Legs, Track, filtered, simulated
+from latentdyn.models.fields.discovered.filtering import Dynamics, Track, filtered
+from latentdyn.models.fields.discovered.simulation import SimulatedLegs, simulated
 from latentdyn.statespace import Readings, StateSpace, Targets, draw_errors, estimate
 
 Array = np.ndarray
-MOST_STEPS = 2_000_000  # of a simulated path, and after which its random numbers repeat
-NOISE_STEPS = 2003
+MOST_LAW_STEPS = 2_000_000  # of a simulated path
+NOISE_STEPS = 2003  # after which a path's random numbers repeat; it is a prime, so that no cycle keeps step with it
 
 
 def paired_normals(rng: np.random.Generator, leading: tuple[int, ...], count: int, size: int) -> Array:
@@ -36,10 +37,10 @@ def _roots(covariances: Array) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Draws:
+class LawDraws:
     """So many draws of one law's states on a `track`. The errors of its weights have the `root` (weights, columns).
 
-    Without an `rng` the draws are fixed and balanced, and inside a record each time is drawn by itself. A single such
+    Without an `rng` the draws are fixed and antithetic, and inside a record each time is drawn by itself. A single such
     draw is the likeliest path.
 
     Attributes:
@@ -84,11 +85,10 @@ class Draws:
             ahead = row >= first
         if ahead.any():
             rows, leg = np.unique(row[ahead], return_inverse=True)
-            kept = filtered(self.dynamics, track, slopes=bool(self.root.size), keep=rows).kept
-            size = result.shape[2]
-            starts = kept[..., 0] + np.einsum("lij,dj->dli", _roots(kept[..., 1 : 1 + size]), self._moves[1])
+            kept = filtered(self.dynamics, track, jacobian=bool(self.root.size), keep=rows).kept
+            starts = kept.mean + np.einsum("lij,dj->dli", _roots(kept.covariance), self._moves[1])
             if self.root.size:
-                starts += np.einsum("liw,dw->dli", kept[..., 1 + size :], self._moves[0])
+                starts += np.einsum("liw,dw->dli", kept.sensitivity, self._moves[0])
             result[:, ahead] = self._from(rows, starts, leg, time[ahead])
         return result
 
@@ -96,14 +96,14 @@ class Draws:
         """Paths from the states `starts` (draws, legs, states) in some rows, at times on each one's `leg`."""
         start = self.track.time[rows]
         lead = np.abs(time - start[leg])
-        if (steps := int(lead.max() / self.dynamics.step) + 1) > MOST_STEPS:
+        if (steps := int(lead.max() / self.dynamics.step) + 1) > MOST_LAW_STEPS:
             raise DataError(
-                f"a requested time is more than {MOST_STEPS:,} solver steps from its readings; "
+                f"a requested time is more than {MOST_LAW_STEPS:,} solver steps from its readings; "
                 "shorten the horizon, or check the times and their unit"
             )
         order = np.lexsort((lead, leg))
         series = np.searchsorted(self.track.offsets, rows, "right") - 1
-        legs = Legs(series, start, ragged.offsets_of(leg, len(rows)), time[order])
+        legs = SimulatedLegs(series, start, ragged.offsets_of(leg, len(rows)), time[order])
         normals = self._normals(1, (min(steps, NOISE_STEPS), 2), starts.shape[2])
         weights = self.dynamics.weights + self._moves[0]
         weights[:, list(self.changes)] = list(self.changes.values())
@@ -151,13 +151,12 @@ class Smoothing(NamedTuple):
         run = filtered(dynamics, track, linear=True)
         size = len(dynamics.diffusion)
         pairs = ((np.eye(size)[:, None] + np.eye(size)) / 2).reshape(-1, size)
-        shifts, transitions, disturbances = np.split(run.linear, [1, 1 + size], -1)
-        model = StateSpace.time_varying(transitions, shifts[..., 0], disturbances, pairs)
+        model = StateSpace.time_varying(run.linear.transition, run.linear.shift, run.linear.disturbance, pairs)
         row, channel = np.nonzero(np.isfinite(track.value))
-        _, error, variance, pull, weight = run.cells
+        found = run.innovations
         # These Gaussian readings update the state just as the true ones did, outliers and limits included.
-        value = track.value[row, channel] - error + pull / weight
-        noise = 1 / weight - variance + _noise(dynamics, track, row, channel, error)
+        value = track.value[row, channel] - found.error + found.scaled / found.weight
+        noise = 1 / found.weight - found.variance + _noise(dynamics, track, row, channel, found.error)
         return cls(model, Readings.of(row + 1.0, channel * (size + 1), value, noise.clip(min=1e-16)), node, size)
 
     def _asked(self, rows: Array) -> tuple[Array, Array]:

@@ -13,7 +13,7 @@ from latentdyn.data.panel import Panel
 from latentdyn.errors import DataError
 from latentdyn.models.base import Model
 from latentdyn.models.fields.discovered import factors, wording
-from latentdyn.models.fields.discovered.fitting import Fit, Problem
+from latentdyn.models.fields.discovered.fitting import Fit, LawProblem, NoiseParts
 from latentdyn.models.fields.estimates import Estimates, place_of, training_panel, with_errors
 from latentdyn.models.fields.profile import Profile
 from latentdyn.solver_settings import Solver
@@ -43,14 +43,14 @@ class LawEstimates:
         law = self.law
         fit = law.served
         changes = dict(law.changes)
-        names, _, slopes = wording.weights(fit, law.variables)
+        names, _, derivatives = wording.weights(fit, law.variables)
         for name, value in values.items():
             number = place_of(name, names)
             factor = fit.form.parametric[number - len(fit.form.terms)] if number >= len(fit.form.terms) else None
             lowest = 0 if factor and factor.kind != factors.EXPONENTIAL else -math.inf
             if not lowest < value < math.inf:
                 raise DataError(f"{name!r} must be a number between {lowest:g} and inf, got {value!r}")
-            weight = law.variables.own_parameter(factor, value) if factor else value / slopes[number]
+            weight = law.variables.own_parameter(factor, value) if factor else value / derivatives[number]
             changes[int(fit.form.free[number])] = float(weight)
         return dataclasses.replace(law, fits=law.fits[:1], chances=np.ones(1), changes=changes)
 
@@ -59,7 +59,7 @@ class LawEstimates:
         law = self.law
         number = place_of(name, list(self.parameter_values()))
         best = law.fits[0]
-        problem = Problem(law.units, law.units.track(law.schema, training_panel(panel, law.training)), best.step)
+        problem = LawProblem(law.units, law.units.track(law.schema, training_panel(panel, law.training)), best.step)
         place = best.form.free[number]
         error = math.sqrt(np.asarray(best.covariance)[number, number])
         fits = {0.0: best}
@@ -83,10 +83,10 @@ class LawEstimates:
         """As `Estimates.noise`. Its error is that of the better known of its two parts."""
         law = self.law
         form = law.served.form
-        errors = np.sqrt(np.diag(np.asarray(law.served.covariance)))[len(form.free) + form.size :]
+        errors = NoiseParts.of(form, np.sqrt(np.diag(np.asarray(law.served.covariance)))[len(form.free) :])
         channels = law.schema.channels
         noise = law.sensor_noise() * [channel.scale for channel in channels]
-        relative = errors[: 2 * form.channels].reshape(2, -1).min(0)
+        relative = np.minimum(errors.sensor, errors.proportional)
         return with_errors(noise, relative, [channel.name for channel in channels], "channel")
 
     def estimates(self) -> Estimates:
@@ -96,13 +96,14 @@ class LawEstimates:
         form = law.served.form
         variables = law.variables
         covariance = np.asarray(fit.covariance)
-        names, value, slope = wording.weights(fit, variables)
+        names, value, derivative = wording.weights(fit, variables)
         count = len(names)
-        (error, spread) = (np.sqrt(np.diag(covariance)), np.exp(fit.spreads))
-        std = error[:count] * np.abs(slope)
+        error = np.sqrt(np.diag(covariance))
+        stds = NoiseParts.of(form, np.exp(fit.log_stds))
+        std = error[:count] * np.abs(derivative)
         between = np.full(count, np.nan)
         if form.varies:
-            effects = spread[form.size + form.channels + form.moving :]
+            effects = stds.effects
             between[: len(form.terms)] = np.hypot(effects[0], effects[1:] if form.varies == "terms" else 0)
         columns = {
             "value": value,
@@ -111,10 +112,10 @@ class LawEstimates:
             "lower": value - 1.96 * std,
             "upper": value + 1.96 * std,
         }
-        diffusion = (spread[: form.moving] * variables.scale[: form.moving]) / math.sqrt(variables.tick)
+        diffusion = (stds.diffusion[: form.moving] * variables.scale[: form.moving]) / math.sqrt(variables.tick)
         return Estimates(
             table=pd.DataFrame(columns, pd.Index(names, name="parameter")),
-            covariance=covariance[:count, :count] * np.outer(slope, slope),
+            covariance=covariance[:count, :count] * np.outer(derivative, derivative),
             noise=self.noise_table(),
             diffusion=with_errors(diffusion, error[count:][: form.moving], list(law.state_names), "state"),
             log_likelihood=law.log_likelihood,

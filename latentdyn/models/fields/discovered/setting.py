@@ -7,40 +7,42 @@ from functools import cached_property
 
 import numpy as np
 
-from latentdyn.cuts.held_out import HeldOut
 from latentdyn.data.panel import Panel
 from latentdyn.models.base import Model
 from latentdyn.models.calibration import calibrated
 from latentdyn.models.fields.discovered import likelihood
 from latentdyn.models.fields.discovered.discrepancy import Discrepancy
-from latentdyn.models.fields.discovered.field import slopes
-from latentdyn.models.fields.discovered.fitting import Fit, Problem
+from latentdyn.models.fields.discovered.field import rates_of
+from latentdyn.models.fields.discovered.fitting import Fit, LawProblem
 from latentdyn.models.fields.discovered.model import Law
-from latentdyn.models.fields.discovered.units import KINDS, Units
+from latentdyn.models.fields.discovered.units import STATE_KINDS, LawUnits
 from latentdyn.models.structural.fitting import stretches
 from latentdyn.models.structural.model import Structural
 from latentdyn.models.training import Training
+from latentdyn.splits.held_out import HeldOut
 
 Array = np.ndarray
-MOST_CHANNELS = 6
-MOST_INPUTS = 4
-SEARCHED_ROWS = 600  # the most on which terms are chosen, and on which their weights are fitted
-FITTED_ROWS = 8000
-FEWEST_ROWS = 3  # after the first of each series
+MOST_LAW_CHANNELS = 6  # The library of terms grows with the cube of their number.
+MOST_LAW_INPUTS = 4  # with the covariates; likewise
+SEARCHED_ROWS = 600  # the most on which terms are chosen
+FITTED_ROWS = 8000  # the most on which their weights are fitted
+FEWEST_LAW_ROWS = 3  # after the first of each series
 UNLIKELY = "another kind of model was far likelier on {rows}"  # why a search is given up
 
 
 def obstacle(training: Training) -> str | None:
     """Why these data cannot hold a law, in words; None if they can."""
     schema = training.schema
-    if unfit := [reading.name for reading in schema.readings if reading.kind not in KINDS]:
+    if unfit := [reading.name for reading in schema.readings if reading.kind not in STATE_KINDS]:
         return f"{unfit[0]!r} is no continuous channel or count; leave it out with targets=, or declare its kind"
     if schema.roles.impulses:
         return "a law takes no impulses; write the equations, as in dynamics='d x/dt = dose - rate * x'"
-    if len(schema.channels) > MOST_CHANNELS or schema.drive_size > MOST_INPUTS:
-        return f"a law has at most {MOST_CHANNELS} channels, and {MOST_INPUTS} inputs and covariates; name fewer"
-    if len(training.panel.time) - len(training.panel.offsets) + 1 < FEWEST_ROWS:
-        return f"a law needs at least {FEWEST_ROWS} rows after the first of each series"
+    if len(schema.channels) > MOST_LAW_CHANNELS or schema.drive_size > MOST_LAW_INPUTS:
+        return (
+            f"a law has at most {MOST_LAW_CHANNELS} channels, and {MOST_LAW_INPUTS} inputs and covariates; name fewer"
+        )
+    if len(training.panel.time) - len(training.panel.offsets) + 1 < FEWEST_LAW_ROWS:
+        return f"a law needs at least {FEWEST_LAW_ROWS} rows after the first of each series"
     return None
 
 
@@ -63,7 +65,7 @@ class Setting:
 
     training: Training
     panel: Panel
-    units: Units
+    units: LawUnits
     most: int
 
     @cached_property
@@ -72,23 +74,23 @@ class Setting:
         return excerpt(self.panel, self.most)
 
     @cached_property
-    def problem(self) -> Problem:
+    def problem(self) -> LawProblem:
         """The fit of a law to those."""
         schema = self.training.schema
         units = self.units
-        return Problem(units, units.track(schema, self.read), min(2 * schema.plan.gap, units.tempo))
+        return LawProblem(units, units.track(schema, self.read), min(2 * schema.plan.gap, units.time_scale))
 
     def structural_cost(self, model: Structural) -> float:
         """What `Fit.cost` would be for a structural model."""
         schema = self.training.schema
         problem = self.problem
-        misfits = model.background.misfits(self.read, model.schema.plan)
+        misfits = model.structural_process.misfits(self.read, model.schema.plan)
         value = problem.track.value
         signal = self.units.values(value)[0]
-        nudged = self.units.values(value + 1e-6)[0]
+        perturbed = self.units.values(value + 1e-6)[0]
         for k, kind in enumerate(schema.channels):
-            slope = (kind.scaled(nudged[:, k]) - kind.scaled(signal[:, k])) / 1e-6
-            misfits[:, k] -= np.log(slope) * (problem.track.censoring[:, k] == 0)
+            derivative = (kind.scaled(perturbed[:, k]) - kind.scaled(signal[:, k])) / 1e-6
+            misfits[:, k] -= np.log(derivative) * (problem.track.censoring[:, k] == 0)
         with np.errstate(divide="ignore"):  # No count has a chance above 1.
             misfits = np.maximum(misfits, np.log(problem.track.counting))
         return float(misfits[problem.cells][problem.scored].sum())
@@ -108,7 +110,7 @@ class Setting:
         )
 
 
-def usual_rate(fit: Fit, problem: Problem) -> float:
+def usual_rate(fit: Fit, problem: LawProblem) -> float:
     """The median, over the readings, of the largest size of an eigenvalue of the field's Jacobian."""
     form = fit.form
     track = problem.track
@@ -119,8 +121,11 @@ def usual_rate(fit: Fit, problem: Problem) -> float:
     )
     field = form.field(problem.units)
     drive = np.tile(track.drive.held.mean(0), (len(states), 1))
-    rates = slopes(field, fit.weights, states, drive)
-    columns = [slopes(field, fit.weights, states + nudge, drive) - rates for nudge in 1e-5 * np.eye(form.size)]
+    rates = rates_of(field, fit.weights, states, drive)
+    columns = [
+        rates_of(field, fit.weights, states + difference_step, drive) - rates
+        for difference_step in 1e-5 * np.eye(form.size)
+    ]
     return float(np.median(np.abs(np.linalg.eigvals(np.nan_to_num(np.stack(columns, -1)) / 1e-5)).max(1))) + 1e-12
 
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 
 from latentdyn.models.base import Model
 from latentdyn.models.fields.discovered.candidate import LawCandidate
-from latentdyn.models.fields.discovered.fitting import Fit, Problem
+from latentdyn.models.fields.discovered.fitting import Fit, LawProblem
 from latentdyn.models.fields.discovered.forms import Form
 from latentdyn.models.fields.discovered.model import Law
-from latentdyn.models.fields.discovered.search import MOST_WORK, Search
+from latentdyn.models.fields.discovered.search import MOST_SEARCH_WORK, Search
 from latentdyn.models.fields.discovered.setting import usual_rate
-from latentdyn.models.fields.selection import NEAR, Scored
+from latentdyn.models.fields.selection import WITHIN_REACH, Scored
 from latentdyn.models.select import gain_on
 from latentdyn.models.training import Training
 
@@ -36,7 +36,7 @@ class SparseLaw(LawCandidate):
 
     def bar(self, readings: int) -> float:
         """Beside a linear system, a law must come near the evidence of that one too."""
-        return min(super().bar(readings), NEAR - self.linear.trial_evidence if self.linear else math.inf)
+        return min(super().bar(readings), WITHIN_REACH - self.linear.trial_evidence if self.linear else math.inf)
 
     def fit_all(self) -> Law | None:
         if self.linear and self.linear.model and self.linear.losses is not None and not self.remark:
@@ -45,7 +45,7 @@ class SparseLaw(LawCandidate):
                 self.remark = "it forecast the held-out rows no better than a linear system"
         return super().fit_all()
 
-    def searched(self, problem: Problem, bar: float, seeds: Sequence[Fit]) -> Iterator[Scored]:
+    def searched(self, problem: LawProblem, bar: float, seeds: Sequence[Fit]) -> Iterator[Scored]:
         """The laws of the first order, of the second, and for a fleet those whose rates differ between series.
 
         A law of the second order that is too fast for the sampling is one of the first in disguise.
@@ -63,7 +63,7 @@ class SparseLaw(LawCandidate):
                 if not base.second_order or usual_rate(law.fit, problem) * problem.step < FASTEST:
                     yield law
             is_enough = channels > 1 and search.ranked() and problem.is_deterministic(search.ranked()[0].fit)
-            if is_enough or problem.tally[0] > MOST_WORK:
+            if is_enough or problem.tally[0] > MOST_SEARCH_WORK:
                 return
 
 

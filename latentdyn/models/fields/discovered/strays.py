@@ -10,11 +10,11 @@ import pandas as pd
 from latentdyn.data import ragged
 from latentdyn.data.panel import Query
 from latentdyn.models.fields.discovered.filtering import Dynamics, Track
-from latentdyn.models.fields.discovered.units import Units
+from latentdyn.models.fields.discovered.units import LawUnits
 
 Array = np.ndarray
-SPARSE_MARGIN = 30.0  # in widths of a range, by which a path may leave it
-NETWORK_MARGIN = 0.25
+SPARSE_MARGIN = 30.0  # in widths of the training range, by which the path of a sparse law may leave it
+NETWORK_MARGIN = 0.25  # the same for a network, which says nothing true far from its data
 INPUT_RANGE = 2.0  # a network's scaled inputs were within this of 0 in training
 
 
@@ -27,13 +27,13 @@ def of_sparse_law(states: Array, span: Array) -> Array:
     return outside(states, _with_margin(np.fmin(span[0], middle), np.fmax(span[1], middle), SPARSE_MARGIN))
 
 
-def with_doubt(dynamics: Dynamics, units: Units) -> Dynamics:
-    """A network's dynamics, which beyond its training range wander by their distance from it within a tempo.
+def with_doubt(dynamics: Dynamics, units: LawUnits) -> Dynamics:
+    """A network's dynamics, which beyond its training range wander by their distance from it within a time scale.
 
     So the filter follows readings there and not the field, and a forecast from there soon says little.
     """
     return dynamics._replace(
-        trusted=_with_margin(units.span[0], units.span[1], NETWORK_MARGIN), doubt=units.tempo**-0.5
+        trusted=_with_margin(units.span[0], units.span[1], NETWORK_MARGIN), doubt=units.time_scale**-0.5
     )
 
 

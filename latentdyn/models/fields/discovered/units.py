@@ -1,4 +1,4 @@
-"""`Units`: between the panel's scale, the user's units and the scale on which a law is fitted."""
+"""`LawUnits`: between the panel's scale, the user's units and the scale on which a law is fitted."""
 
 import dataclasses
 import math
@@ -10,13 +10,13 @@ import pandas as pd
 
 from latentdyn.data.panel import Panel
 from latentdyn.models.extent import drive_of
-from latentdyn.models.fields.discovered.filtering import Steps, Track
+from latentdyn.models.fields.discovered.filtering import HeldInputs, Track
 from latentdyn.readings import Channel
 from latentdyn.schema.schema import Schema
 from latentdyn.schema.starts import FEWEST_STARTS, spread_of_next
 
 Array = np.ndarray
-KINDS = ("continuous", "bounded", "total", "count")  # of the readings that can be states
+STATE_KINDS = ("continuous", "bounded", "total", "count")  # of the readings that can be states
 LEAST_START = 1e-3  # the least spread of the starts, in widths of the range
 # Smaller errors are those of the solver and of rounding. A law that took them for data would gain terms and states.
 RESOLUTION = 1e-4
@@ -50,20 +50,20 @@ def scales_of(columns: Sequence[Array], centred: bool) -> tuple[Array, Array]:
     return centre, np.maximum(np.maximum(high - centre, centre - low), width / 2)
 
 
-def tempo_of(schema: Schema) -> float:
+def time_scale_of(schema: Schema) -> float:
     """A time, in model time, over which the readings change much."""
     return max(schema.plan.cycle / math.tau, schema.plan.gap)
 
 
 @dataclass(frozen=True)
-class Units:
+class LawUnits:
     """A channel, after its link, is `centre + scale *` its state. The inputs follow the channels in both.
 
     Attributes:
         shift: (channels,) the link is log(value + shift) where this is positive; else there is none.
         span: (2, channels) the range of the states that was seen.
         start: (2, channels) the mean and the standard deviation of the state with which a series begins.
-        tempo: A time, in model time, over which the states change much.
+        time scale: A time, in model time, over which the states change much.
         resolution: The least noise of a reading, on the law's scale.
     """
 
@@ -72,11 +72,11 @@ class Units:
     shift: Array
     span: Array
     start: Array
-    tempo: float
+    time_scale: float
     resolution: float = 0.0
 
     @classmethod
-    def fit(cls, schema: Schema, panel: Panel, centred: bool) -> "Units":
+    def fit(cls, schema: Schema, panel: Panel, centred: bool) -> "LawUnits":
         """A sparse law keeps the user's zero, from which its terms are few.
 
         A network wants its variables `centred`, and on a log scale where their channel is.
@@ -84,11 +84,11 @@ class Units:
         shift = np.array([_shift_of(channel) if centred else 0.0 for channel in schema.channels])
         columns = [*linked(signals(schema, panel), shift).T, *drive_of(schema, panel).T]
         centre, scale = scales_of(columns, centred)
-        tempo = tempo_of(schema)
+        time_scale = time_scale_of(schema)
         unknown = np.zeros((2, len(shift)))
-        return cls(centre, scale, shift, unknown, unknown, tempo, RESOLUTION).covering(schema, panel)
+        return cls(centre, scale, shift, unknown, unknown, time_scale, RESOLUTION).covering(schema, panel)
 
-    def covering(self, schema: Schema, panel: Panel) -> "Units":
+    def covering(self, schema: Schema, panel: Panel) -> "LawUnits":
         """The same scales, with the `span` and the `start` of the states in a panel."""
         states = pd.DataFrame(self.states(signals(schema, panel)))
         span = states.quantile([0.005, 0.995]).to_numpy()
@@ -102,7 +102,7 @@ class Units:
         return (linked(values, self.shift) - self.centre[: len(self.shift)]) / self.scale[: len(self.shift)]
 
     def values(self, states: Array) -> tuple[Array, Array]:
-        """The channels (..., channels) of `states` (..., states) in the user's units, and their slopes in those."""
+        """The channels (..., channels) of `states` (..., states) in the user's units, and their derivatives."""
         count = len(self.shift)
         level = self.centre[:count] + self.scale[:count] * states[..., :count]
         unlogged = np.exp(level.clip(-50, 50))
@@ -114,7 +114,7 @@ class Units:
         readings = panel.readings
         values = signals(schema, panel)
         count = len(schema.channels)
-        slope = self.values(states := self.states(values))[1]
+        derivative = self.values(states := self.states(values))[1]
         error, counting = np.zeros((2, *values.shape))
         for column, channel in enumerate(schema.channels):
             if channel.kind == "count":
@@ -122,9 +122,9 @@ class Units:
                 counting[:, column] = 1 / (exposure * self.scale[column])
             elif readings.errors is not None:
                 above = channel.decode(panel.values[:, column] + readings.errors[:, column])
-                error[:, column] = ((above - values[:, column]) / slope[:, column]) ** 2
+                error[:, column] = ((above - values[:, column]) / derivative[:, column]) ** 2
         censoring = np.zeros(values.shape) if readings.censoring is None else readings.censoring.astype(float)
         held = (drive_of(schema, panel) - self.centre[count:]) / self.scale[count:]
-        drive = Steps(np.array(panel.drive.offsets), np.array(panel.drive.time), np.ascontiguousarray(held))
+        drive = HeldInputs(np.array(panel.drive.offsets), np.array(panel.drive.time), np.ascontiguousarray(held))
         states, error, counting, censoring = map(np.ascontiguousarray, (states, error, counting, censoring))
         return Track(np.array(panel.offsets), np.array(panel.time), states, error, counting, censoring, drive)

@@ -12,7 +12,7 @@ from latentdyn.models.fields import expression, returned
 from latentdyn.models.fields.discovered import factors as kinds
 from latentdyn.models.fields.discovered.fitting import Fit
 from latentdyn.models.fields.discovered.forms import Factor, Form
-from latentdyn.models.fields.discovered.units import Units
+from latentdyn.models.fields.discovered.units import LawUnits
 from latentdyn.models.fields.text import Expression, Text
 from latentdyn.schema.schema import Schema
 
@@ -31,26 +31,26 @@ class Variables(NamedTuple):
     tick: float
 
     @classmethod
-    def of(cls, form: Form, units: Units, schema: Schema) -> "Variables":
+    def of(cls, form: Form, units: LawUnits, schema: Schema) -> "Variables":
         """Those of a law of this `form`."""
         channels = [channel.name for channel in schema.channels]
         tick = schema.time_scale
         count = form.channels
         if form.second_order:
             hidden = [f"{identifier(name)}_rate" for name in channels]
-            scales = units.scale[:count] / (units.tempo * tick)
+            scales = units.scale[:count] / (units.time_scale * tick)
         else:
             hidden = [f"hidden_{number + 1}" for number in range(form.hidden)]
             scales = np.ones(form.hidden)
         if form.is_chain and not form.second_order:
             order, channel = np.divmod(np.arange(form.hidden), count)
-            scales = units.scale[channel] / (units.tempo * tick) ** (order + 1)
+            scales = units.scale[channel] / (units.time_scale * tick) ** (order + 1)
         centre = np.insert(units.centre, count, np.zeros(form.hidden))
         scale = np.insert(units.scale, count, scales)
         return cls([*channels, *hidden, *schema.drive_names], centre, scale, tick)
 
     def parameter(self, factor: Factor, weight: float) -> tuple[float, float]:
-        """A factor's parameter in the user's units, and its slope in the law's own."""
+        """A factor's parameter in the user's units, and its derivative in the law's own."""
         scale = self.scale[factor.variable]
         return (weight / scale, 1 / scale) if factor.kind == kinds.EXPONENTIAL else (scale * np.exp(weight),) * 2
 
@@ -69,7 +69,7 @@ class Variables(NamedTuple):
         texts = []
         multiple = 1.0
         for factor in dict.fromkeys(factors):
-            (text, scale) = self.spelled(factor, constants.get(factor, "k"))
+            text, scale = self.spelled(factor, constants.get(factor, "k"))
             power = factors.count(factor)
             texts.append(text if power == 1 else f"{text}**{power}")
             multiple *= scale**power
@@ -98,19 +98,19 @@ def equations(fit: Fit, variables: Variables) -> dict[str, str]:
 
 
 def weights(fit: Fit, variables: Variables) -> tuple[list[str], Array, Array]:
-    """The free weights in the user's units: their names, their values, and their slopes in the law's own."""
+    """The free weights in the user's units: their names, their values, and their derivatives in the law's own."""
     form = fit.form
     names = []
     values = []
-    slopes = []
+    derivatives = []
     for term, weight in zip(form.terms, fit.weights):
         text, multiple = variables.product(term.factors, {})
         names.append(f"{variables.names[term.target]}: {text or 1}")
-        slopes.append(variables.scale[term.target] / (multiple * variables.tick))
-        values.append(weight * slopes[-1])
+        derivatives.append(variables.scale[term.target] / (multiple * variables.tick))
+        values.append(weight * derivatives[-1])
     for factor, weight in zip(form.parametric, fit.weights[len(form.all_terms) :]):
-        value, slope = variables.parameter(factor, weight)
+        value, derivative = variables.parameter(factor, weight)
         names.append(f"k in {variables.spelled(factor, 'k')[0]}")
         values.append(value)
-        slopes.append(slope)
-    return names, np.array(values), np.array(slopes)
+        derivatives.append(derivative)
+    return names, np.array(values), np.array(derivatives)

@@ -16,11 +16,11 @@ from latentdyn.data import ragged
 from latentdyn.data.panel import Panel
 from latentdyn.errors import SolverError
 from latentdyn.models.fields import returned
-from latentdyn.models.fields.discovered.units import tempo_of
+from latentdyn.models.fields.discovered.units import time_scale_of
 from latentdyn.models.fields.partial.library import Library, taped, values_of
 from latentdyn.models.fields.partial.noise import with_proportional_noise
 from latentdyn.models.fields.partial.on_paths import OnPaths
-from latentdyn.models.fields.partial.search import DONE, Context, Trial
+from latentdyn.models.fields.partial.search import TERM_FIT_TOLERANCE, Context, TermTrial
 from latentdyn.models.fields.partial.through_filter import ThroughFilter
 from latentdyn.models.fields.stated import diagnostics, guess
 from latentdyn.models.fields.stated.guess import Guess
@@ -28,11 +28,11 @@ from latentdyn.models.training import Training
 from latentdyn.solver_settings import Evaluations
 
 Array = np.ndarray
-SEARCHED_ROWS = 600  # on which terms are chosen, and among which those rows are shared
-FEWEST_SERIES = 8
-ROWS_PER_TEMPO = 5  # that thinning leaves at least
+COMPLETION_ROWS = 600  # on which terms are chosen
+COMPLETION_SERIES = 8  # the fewest among which those rows are shared
+ROWS_PER_TIME_SCALE = 5  # that thinning leaves at least
 WORSE = 0.1  # in nats per reading, by which the found terms may fit more rows worse
-MOST_LISTED = 4  # sets of terms, with the best
+MOST_LISTED_SETS = 4  # of terms in a summary, with the best
 
 
 class Completed(NamedTuple):
@@ -47,7 +47,7 @@ def completed(training: Training, base: Guess, counter: Evaluations, on_step: Ca
 
     A long record may do something later that the searched rows do not show. Ten times as many are then searched.
     """
-    few, many = (_context(training, rows, counter, on_step) for rows in (SEARCHED_ROWS, 10 * SEARCHED_ROWS))
+    few, many = (_context(training, rows, counter, on_step) for rows in (COMPLETION_ROWS, 10 * COMPLETION_ROWS))
     found = _searched(base, few)
     if (
         len(many.panel.time) > len(few.panel.time)
@@ -64,8 +64,8 @@ def _context(training: Training, most: int, counter: Evaluations, on_step: Calla
     if len(panel.time) <= most or panel.periods:
         return Context(panel, gap, training.solver, counter, on_step)
     lengths = np.diff(panel.offsets)
-    share = max(most // len(lengths), most // FEWEST_SERIES)
-    densest = max(int(tempo_of(training.schema) / gap / ROWS_PER_TEMPO), 1)
+    share = max(most // len(lengths), most // COMPLETION_SERIES)
+    densest = max(int(time_scale_of(training.schema) / gap / ROWS_PER_TIME_SCALE), 1)
     stride = min(math.ceil(np.median(lengths) / share), densest)
     sizes = np.minimum(-(-lengths // stride), share)
     sizes = sizes[np.cumsum(sizes) - sizes < most]
@@ -78,7 +78,10 @@ def _misfit(found: Guess, context: Context) -> float:
     """The cost per reading of some equations with process noise."""
     context = dataclasses.replace(context, panel=_as_continuous(context.panel))
     try:
-        return context.filtering(found).optimised(done=DONE).history[-1] / np.isfinite(context.panel.values).sum()
+        return (
+            context.filtering(found).optimised(done=TERM_FIT_TOLERANCE).history[-1]
+            / np.isfinite(context.panel.values).sum()
+        )
     except (SolverError, np.linalg.LinAlgError):
         return math.inf
 
@@ -94,7 +97,7 @@ def _searched(base: Guess, on_paths: Context) -> Completed:
     trials = [] if base.system.equations.process_noise else _on_paths(library, on_paths, first.seeds())
     if not (trials := trials or first.choice()):
         raise SolverError("the known part of the equations cannot be solved at its starting values; check those")
-    best, *others = (_as_stated(library.guess(trial.chosen, trial.values), base) for trial in trials[:MOST_LISTED])
+    best, *others = (_as_stated(library.guess(trial.chosen, trial.values), base) for trial in trials[:MOST_LISTED_SETS])
     return Completed(best, [_open_rates(other, base) for other in others])
 
 
@@ -107,7 +110,7 @@ def _without_terms(base: Guess, context: Context) -> tuple[Guess, Array]:
     """The known part, with the sizes that its hidden states need to follow the readings; and its path."""
     fit = context.filtering(base)
     with contextlib.suppress(SolverError):
-        fit = fit if context.panel.periods else fit.optimised(done=DONE)
+        fit = fit if context.panel.periods else fit.optimised(done=TERM_FIT_TOLERANCE)
     path = fit.path * base.system.sizes
     if context.panel.periods or np.ptp(path, axis=0).min() == 0:  # The filter takes no increments.
         solved = guess.first_path(base.system, context.panel, context.flow(base), path[0])
@@ -115,7 +118,7 @@ def _without_terms(base: Guess, context: Context) -> tuple[Guess, Array]:
     return guess.sized_by(base.system, path, path[0]), path
 
 
-def _on_paths(library: Library, context: Context, seeds: list[Trial]) -> list[Trial]:
+def _on_paths(library: Library, context: Context, seeds: list[TermTrial]) -> list[TermTrial]:
     """The choice of the second search; none if it has `seeds`, but no solved path follows the readings."""
     search = OnPaths(library, context)
     search.begin(seeds)

@@ -14,7 +14,7 @@ from latentdyn.models.fields import expression, returned
 from latentdyn.models.fields.discovered import forms
 from latentdyn.models.fields.discovered.factors import PARAMETRIC
 from latentdyn.models.fields.discovered.forms import Form, Term
-from latentdyn.models.fields.discovered.units import Units, scales_of, tempo_of
+from latentdyn.models.fields.discovered.units import LawUnits, scales_of, time_scale_of
 from latentdyn.models.fields.discovered.wording import Variables
 from latentdyn.models.fields.stated.coordinates import Coordinates
 from latentdyn.models.fields.stated.guess import Guess
@@ -24,12 +24,12 @@ Array = np.ndarray
 MOST_VARIABLES = 12  # states and columns, whose products a search can go through in seconds
 
 
-class Candidate(NamedTuple):
+class MissingTerm(NamedTuple):
     """A term for the rate of a `state`, as a `tree` with its weight in it.
 
     Attributes:
         weight: The name of that parameter.
-        unit: The weight with which the term would move its state much within the tempo of the readings.
+        unit: The weight with which the term would move its state much within the time scale of the readings.
         constants: The starting values of the term's other parameters, by name.
     """
 
@@ -46,7 +46,7 @@ class Library:
 
     base: Guess
     terms: list[Term]
-    candidates: list[Candidate]
+    candidates: list[MissingTerm]
 
     @classmethod
     def of(cls, base: Guess, path: Array, drive: Array) -> "Library":
@@ -67,7 +67,7 @@ class Library:
             )
         centre, scale = scales_of([*path.T, *inputs.values()], centred=False)
         span = (np.quantile(path, [0.005, 0.995], 0) - centre[: path.shape[1]]) / scale[: path.shape[1]]
-        units = Units(centre, scale, np.zeros(path.shape[1]), span, span, tempo_of(schema))
+        units = LawUnits(centre, scale, np.zeros(path.shape[1]), span, span, time_scale_of(schema))
         all_terms = forms.library(Form(len(system.states), len(inputs)), units)
         terms = [term for term in all_terms if system.states[term.target] in text.open_rates]
         # The states are spelled by place, because their own names may be words that Python does not take.
@@ -78,15 +78,15 @@ class Library:
         candidates = []
         for term in terms:
             constants = {factor: next(new_names) for factor in term.factors if factor.kind in PARAMETRIC}
-            (product, multiple) = variables.product(term.factors, constants)
+            product, multiple = variables.product(term.factors, constants)
             weight = next(new_names)
             tree = ast.parse(f"{weight}*{product}" if product else weight, mode="eval").body
             candidates.append(
-                Candidate(
+                MissingTerm(
                     state=system.states[term.target],
                     tree=expression.replaced(tree, lambda node: meanings.get(getattr(node, "id", ""))),
                     weight=weight,
-                    unit=scale[term.target] / (multiple * variables.tick * units.tempo),
+                    unit=scale[term.target] / (multiple * variables.tick * units.time_scale),
                     constants={
                         name: variables.parameter(factor, factor.start)[0] for factor, name in constants.items()
                     },

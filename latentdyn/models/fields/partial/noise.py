@@ -9,7 +9,9 @@ from latentdyn.data.panel import Panel
 from latentdyn.models.fields.stated.estimation import Estimation
 
 Array = np.ndarray
-SHARES = np.linspace(0, 0.99, 34)  # of the variance at the usual level, that may be in proportion to the level
+PROPORTIONAL_SHARES = np.linspace(
+    0, 0.99, 34
+)  # of the variance at the usual level, that may be in proportion to the level
 
 
 def with_proportional_noise(panel: Panel, fit: Estimation) -> Panel:
@@ -27,12 +29,12 @@ def with_proportional_noise(panel: Panel, fit: Estimation) -> Panel:
         level = np.abs(location[cells] - channel.location_of(np.zeros(1)))
         squares = (problem.observed.value[cells] - location[cells]) ** 2
         relative = level**2 / np.mean(level**2)
-        shapes = 1 - SHARES[:, None] + SHARES[:, None] * relative
+        shapes = 1 - PROPORTIONAL_SHARES[:, None] + PROPORTIONAL_SHARES[:, None] * relative
         variances = (squares / shapes).mean(1)
         misfits = (len(level) * np.log(variances) + np.log(shapes).sum(1)) / 2
         best = int(misfits.argmin())
         if misfits[best] < misfits[0] - math.log(len(level)) / 2:
-            errors[problem.row[cells], column] = np.sqrt(variances[best] * SHARES[best] * relative)
+            errors[problem.row[cells], column] = np.sqrt(variances[best] * PROPORTIONAL_SHARES[best] * relative)
     if not errors.any():
         return panel
     given = 0.0 if panel.readings.errors is None else panel.readings.errors

@@ -4,7 +4,7 @@ import numpy as np
 
 from latentdyn.compilation import inner
 from latentdyn.models.fields.interpreter import run_lanes
-from latentdyn.models.fields.solver.layout import Drive, Lanes, Program, Workspace, load
+from latentdyn.models.fields.solver.layout import DriveTable, Lanes, Program, Workspace, load
 
 Array = np.ndarray
 DOSE_STEPS = 32  # of the Runge-Kutta method, through a dose whose effect depends on the state
@@ -13,7 +13,7 @@ DOSE_STEPS = 32  # of the Runge-Kutta method, through a dose whose effect depend
 @inner
 def enter_drive(
     program: Program,
-    drive: Drive,
+    drive: DriveTable,
     series: int,
     start: float,
     unit: float,
@@ -45,7 +45,7 @@ def enter_drive(
 @inner
 def take_changes(
     program: Program,
-    drive: Drive,
+    drive: DriveTable,
     series: int,
     start: float,
     clock: float,
@@ -96,7 +96,7 @@ def _dose(program: Program, clock: float, unit: float, lanes: Lanes, work: Works
     """
     state = lanes.state
     table = work.table
-    (size, width) = lanes.state.shape
+    size, width = lanes.state.shape
     jump = table[0]
     probe = table[1]
     stage = table[2]
@@ -132,7 +132,7 @@ def _added_by_doses(
 ) -> None:
     """Write what the pending doses add to the `state`, as rates over one `unit` of time."""
     registers = work.registers
-    (size, width) = state.shape
+    size, width = state.shape
     load(registers, state, clock, 1.0, lanes.now)
     for sign in (1.0, -1.0):  # with the doses, and then without
         for k in range(len(lanes.pending)):

@@ -17,14 +17,11 @@ from latentdyn.models.fields.interpreter import differentiate, run_lanes
 from latentdyn.models.fields.solver.layout import Control, Lanes, Program, Workspace, load
 
 Array = np.ndarray
-HIGHEST_ORDER = 6
-# A state's error is relative to its value, but at least to these shares of its peak so far and of its typical size.
-OF_PEAK = 1e-3
-OF_SIZE = 1e-6
-# The error of the difference between nearby lanes is held to this share of the tolerance, though not under a floor
-# that lies well above the rounding errors, and well below the step of a finite difference.
-BETWEEN_LANES = 1e-3
-LEAST_BETWEEN = 1e-9
+HIGHEST_ORDER = 6  # of the extrapolation
+OF_PEAK = 1e-3  # A state's error is relative to its value, but at least to this share of its peak so far,
+OF_SIZE = 1e-6  # and to this share of its typical size.
+BETWEEN_LANES = 1e-3  # the share of the tolerance to which the error of the difference between nearby lanes is held
+LEAST_BETWEEN_LANES = 1e-9  # its floor, well above rounding errors and well below a finite difference's step
 
 
 @inner
@@ -57,8 +54,8 @@ def try_step(
                 drift = share * length * work.adjoints[i, 0]
                 rate = program.rates[i]
                 for lane in range(width):
-                    slope = registers[rate, lane] if substep else work.rates[i, lane]
-                    change[i, lane] = share * (end[lane] - now[lane]) * (slope + drift)
+                    derivative = registers[rate, lane] if substep else work.rates[i, lane]
+                    change[i, lane] = share * (end[lane] - now[lane]) * (derivative + drift)
             _substitute(work.matrix, work.pivots, change)
             for i in range(size):
                 for lane in range(width):
@@ -81,7 +78,7 @@ def _linearise(
 ) -> float:
     """Set the switches, and write the rates and the Jacobian at the start of a step. Gives the longest lane's step."""
     registers = work.registers
-    (size, width) = lanes.state.shape
+    size, width = lanes.state.shape
     load(registers, lanes.state, clock, direction, lanes.now)
     run_lanes(program.moving, registers)
     work.tally[0] += 1
@@ -192,7 +189,7 @@ def _error_of_near_lanes(table: Array, state: Array, peak: Array, sizes: Array, 
     The differences between lanes are held to a tolerance of their own, because a lane at rest has no error at all.
     """
     worst = 0.0
-    allowed_between = max(BETWEEN_LANES * tolerance, LEAST_BETWEEN)
+    allowed_between = max(BETWEEN_LANES * tolerance, LEAST_BETWEEN_LANES)
     for i in range(len(state)):
         scale = max(abs(state[i, 0]), abs(table[0, i, 0])) + OF_PEAK * peak[i] + OF_SIZE * sizes[i]
         first = table[0, i, 0] - table[1, i, 0]

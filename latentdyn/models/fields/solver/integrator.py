@@ -8,14 +8,14 @@ import numpy as np
 from latentdyn.compilation import compiled, inner
 from latentdyn.models.fields.solver.drive import enter_drive, take_changes
 from latentdyn.models.fields.solver.extrapolation import HIGHEST_ORDER, try_step
-from latentdyn.models.fields.solver.layout import Control, Drive, Lanes, Legs, Program, Workspace
+from latentdyn.models.fields.solver.layout import Control, DriveTable, Lanes, LegTable, Program, Workspace
 from latentdyn.models.fields.solver.switches import passes_switch
 
 Array = np.ndarray
 SOLVED, NOT_FINITE, TOO_MANY_STEPS = range(3)
 MOST_GROWTH = 4.0  # of a step, against the one before
-MOST_SHRINKING = 0.1
-SAFETY = 0.85
+MOST_SHRINKING = 0.1  # likewise
+SAFETY = 0.85  # the share of the longest step that the error estimate allows
 STEPS_PER_STOP = 30  # that a query or a change of the drive adds to the budget
 
 
@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
 
 
 def solved(
-    program: Program, drive: Drive, legs: Legs, unknowns: Array, starts: Array, control: Control, width: int
+    program: Program, drive: DriveTable, legs: LegTable, unknowns: Array, starts: Array, control: Control, width: int
 ) -> Outcome:
     """The paths from the `starts` (variants, legs, states), given the `unknowns` (variants, legs, unknowns).
 
@@ -70,8 +70,8 @@ def solved(
 @compiled
 def _solve(
     program: Program,
-    drive: Drive,
-    legs: Legs,
+    drive: DriveTable,
+    legs: LegTable,
     unknowns: Array,
     starts: Array,
     control: Control,
@@ -102,10 +102,17 @@ def _solve(
 
 @inner
 def _follow(
-    program: Program, drive: Drive, legs: Legs, leg: int, control: Control, lanes: Lanes, work: Workspace, out: Array
+    program: Program,
+    drive: DriveTable,
+    legs: LegTable,
+    leg: int,
+    control: Control,
+    lanes: Lanes,
+    work: Workspace,
+    out: Array,
 ) -> int:
     """Solve one leg. All lanes make for one `target` time, and those that arrive wait there for the others."""
-    (size, width) = lanes.state.shape
+    size, width = lanes.state.shape
     now = lanes.now
     end = lanes.end
     start = legs.start[leg]

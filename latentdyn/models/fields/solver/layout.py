@@ -41,7 +41,7 @@ class Program(NamedTuple):
         return cls(tape.registers, rates, lags, tape.code[~is_moving], moving, moving[is_switch], moving[~is_switch])
 
 
-class Drive(NamedTuple):
+class DriveTable(NamedTuple):
     """Series end to end at `offsets`. From each `time` on the drive is `held`, and at it the `doses` act.
 
     Both are (rows, columns), with zeros in the columns of the other kind.
@@ -53,7 +53,7 @@ class Drive(NamedTuple):
     doses: Array
 
 
-class Legs(NamedTuple):
+class LegTable(NamedTuple):
     """Solves in a `series` from a `start` (legs,), which is at the time `clock` as the equations count it.
 
     Leg k is asked about `time[edges[k] : edges[k + 1]]`. Those run away from its start, all forward or all backward.
@@ -70,7 +70,7 @@ class Control(NamedTuple):
     """How to step.
 
     Attributes:
-        unit: The length of a unit of the times in `Drive` and `Legs`, as the equations count time.
+        unit: The length of a unit of the times in `DriveTable` and `LegTable`, as the equations count time.
         first_step: Like the `longest_step`, as the equations count time.
         tolerance: Relative.
         sizes: (states,) typical ones.

@@ -12,16 +12,16 @@ from latentdyn.data import ragged
 from latentdyn.errors import SolverError, TooManySteps
 from latentdyn.models.fields.solver import integrator
 from latentdyn.models.fields.solver.integrator import Outcome
-from latentdyn.models.fields.solver.layout import Control, Drive, Legs
+from latentdyn.models.fields.solver.layout import Control, DriveTable, LegTable
 from latentdyn.models.fields.stated.flow import Accuracy, Solution
 from latentdyn.models.fields.stated.segments import Segments
 from latentdyn.solver_settings import Evaluations
 
 Array = np.ndarray
-FIRST_BUDGET = 500  # the steps of a leg on the first rung, and how many times more each next one has
-RUNG_FACTOR = 6
-LANES = 64  # draws that are solved at once, and the steps after which they count as stiff
-EXPLICIT_BUDGET = 20_000.0
+FIRST_BUDGET = 500  # the steps that a leg may take on the first rung
+RUNG_FACTOR = 6  # how many times more each further rung allows
+LANES = 64  # draws that are solved at once
+EXPLICIT_BUDGET = 20_000.0  # the steps after which draws count as stiff
 FEWEST_STEPS = 512  # through a record whose equations read the time, if one for each usual gap would be more
 STEPS_PER_GAP = 8  # of equations that switch in time; a window shorter than one such step may be missed
 
@@ -35,9 +35,9 @@ class CompiledFlow:
     counter: Evaluations
 
     @cached_property
-    def _drive(self) -> Drive:
+    def _drive(self) -> DriveTable:
         starts, held, doses, _ = self.segments
-        return Drive(np.array(starts.offsets), np.array(starts.time), np.array(held), np.array(doses))
+        return DriveTable(np.array(starts.offsets), np.array(starts.time), np.array(held), np.array(doses))
 
     def _longest_step(self, span: float) -> float:
         """In model time. A solver at rest would take ever longer steps, and might miss a pulse altogether."""
@@ -46,7 +46,7 @@ class CompiledFlow:
         step = max(self.system.schema.plan.gap, span / FEWEST_STEPS)
         return step / STEPS_PER_GAP if len(self.system.program.switches) else step
 
-    def _outcome(self, legs: Legs, values: Array, starts: Array, control: Control, accuracy: Accuracy) -> Outcome:
+    def _outcome(self, legs: LegTable, values: Array, starts: Array, control: Control, accuracy: Accuracy) -> Outcome:
         """Draws are solved many at once, unless they switch or turn out to be stiff. Each then needs its own steps."""
         program = self.system.program
         if not accuracy.are_near and len(values) > 1 and not len(program.switches):
@@ -60,7 +60,7 @@ class CompiledFlow:
         self.counter.forward += outcome.evaluations
         return outcome
 
-    def _solved(self, legs: Legs, longest: float, values: Array, starts: Array, accuracy: Accuracy) -> Solution:
+    def _solved(self, legs: LegTable, longest: float, values: Array, starts: Array, accuracy: Accuracy) -> Solution:
         system = self.system
         unit = self.system.clock[1]
         budget = float(FIRST_BUDGET * RUNG_FACTOR**accuracy.last_rung)
@@ -88,7 +88,7 @@ class CompiledFlow:
         order = np.lexsort((np.abs(lead), leg))
         owners = sides // 2
         edges = ragged.offsets_of(leg, len(sides))
-        legs = Legs(owners, first[owners], self.system.own_time(first[owners]), edges, np.array(time[order], float))
+        legs = LegTable(owners, first[owners], self.system.own_time(first[owners]), edges, np.array(time[order], float))
         longest = self._longest_step(np.abs(lead).max(initial=0))
         back = np.argsort(order)
         low, high = self.system.state_bounds
@@ -107,7 +107,7 @@ class CompiledFlow:
         middle = (start + end) / 2
         times = np.column_stack([middle, end]).ravel()
         edges = 2 * np.arange(len(series) + 1)
-        legs = Legs(np.array(series), np.array(start), system.own_time(start), edges, times)
+        legs = LegTable(np.array(series), np.array(start), system.own_time(start), edges, times)
         each = np.broadcast_to(values[:, None], (*states.shape[:2], values.shape[1]))
         path = self._solved(legs, self._longest_step(0.0), each, states * system.sizes, accuracy).states
         jacobians = system.jacobians(values[:, None], self.segments, series, middle, path[:, ::2])

@@ -32,7 +32,7 @@ class Coordinates:
 
     def values(self, x: Array) -> Array:
         """From coordinates (..., quantities) to the user's units."""
-        (between, above, below, free) = self._kinds
+        between, above, below, free = self._kinds
         tame = np.minimum(np.maximum(x, -300), 300)
         values = self.size * x
         if len(between):
@@ -55,7 +55,7 @@ class Coordinates:
         free = np.where(self.linear, values / self.size, np.arcsinh(values / self.size))
         return np.where(has_low | has_high, np.where(has_low, above, 0) - np.where(has_high, below, 0), free)
 
-    def slopes(self, x: Array) -> Array:
+    def derivatives(self, x: Array) -> Array:
         """The derivative of `values`."""
         return (self.values(x + 1e-5) - self.values(x - 1e-5)) / 2e-5
 

@@ -10,13 +10,10 @@ import numpy as np
 from scipy import special
 
 from latentdyn.data.panel import Observed
+from latentdyn.noise_limits import LEAST_DEGREES, LOG_RATE_RANGE, MOST_LOG_DEGREES
 from latentdyn.readings import Channel
-from latentdyn.readings.count import LOG_RATE_RANGE
 
 Array = np.ndarray
-LEAST_DEGREES = 2.1  # keeps the Student-t's variance finite
-FIRST_LOG_DEGREES = math.log(5.0)
-MOST_LOG_DEGREES = 5.0
 
 
 def degrees_of(log_degrees: Array) -> Array:
@@ -28,7 +25,7 @@ class Misfits(NamedTuple):
     """Per cell: minus the log density, its derivative in the location, and its expected curvature."""
 
     misfit: Array
-    slope: Array
+    derivative: Array
     curvature: Array
 
 
@@ -72,23 +69,23 @@ class Densities:
                 base, stretch = self._log_rates[channel].T
                 log_mean = base + (stretch * location[cells]).clip(*LOG_RATE_RANGE) + np.log(observed.exposure)
                 excess = None if family == "poisson" else (stretch * noise[channel]) ** 2
-                misfit, slope, curvature = _counts(observed.value, log_mean, excess)
-                result[:, cells] = misfit, stretch * slope, stretch**2 * curvature
+                misfit, derivative, curvature = _counts(observed.value, log_mean, excess)
+                result[:, cells] = misfit, stretch * derivative, stretch**2 * curvature
         return Misfits(*result)
 
 
 def _gaussian(observed: Observed[Array], location: Array, noise: Array) -> Misfits:
     variance = noise**2 + observed.error**2
     offset = location - observed.value
-    slope = offset / variance
-    result = Misfits((offset * slope + np.log(math.tau * variance)) / 2, slope, 1 / variance)
+    derivative = offset / variance
+    result = Misfits((offset * derivative + np.log(math.tau * variance)) / 2, derivative, 1 / variance)
     if observed.censoring.any():
         cells = np.flatnonzero(observed.censoring)
         side = observed.censoring[cells]
         spread = np.sqrt(variance[cells])
         inside = side * offset[cells] / spread
         result.misfit[cells] = -special.log_ndtr(inside)
-        result.slope[cells] = -side * _hazard(inside) / spread
+        result.derivative[cells] = -side * _hazard(inside) / spread
         result.curvature[cells] *= _share_of_information(inside)
     return result
 
@@ -98,14 +95,14 @@ def _student(observed: Observed[Array], location: Array, noise: Array, degrees: 
     offset = location - observed.value
     constant = special.betaln(degrees / 2, 0.5) + np.log(degrees * variance) / 2
     misfit = constant + (degrees + 1) / 2 * np.log1p(offset**2 / (degrees * variance))
-    slope = (degrees + 1) * offset / (degrees * variance + offset**2)
-    result = Misfits(misfit, slope, (degrees + 1) / (degrees + 3) / variance)
+    derivative = (degrees + 1) * offset / (degrees * variance + offset**2)
+    result = Misfits(misfit, derivative, (degrees + 1) / (degrees + 3) / variance)
     if observed.censoring.any():
         cells = np.flatnonzero(observed.censoring)
         side = observed.censoring[cells]
         inside = side * offset[cells] / np.sqrt(variance[cells])
         beyond = -np.log(special.stdtr(degrees[cells], inside) + 1e-300)
-        result.slope[cells] = -side * np.exp(beyond - misfit[cells])
+        result.derivative[cells] = -side * np.exp(beyond - misfit[cells])
         result.misfit[cells] = beyond
         result.curvature[cells] *= _share_of_information(inside)
     return result
@@ -117,7 +114,7 @@ def _hazard(inside: Array) -> Array:
 
 
 def _share_of_information(inside: Array) -> Array:
-    """What a censored reading says beside an exact one, if the location lies so many spreads on its side."""
+    """What a censored reading says beside an exact one, if the location has this z-score on its side."""
     hazard = _hazard(inside)
     return (hazard * (hazard + inside)).clip(0, 1)
 

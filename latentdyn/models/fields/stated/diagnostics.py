@@ -5,18 +5,17 @@ from scipy import special
 
 from latentdyn.errors import warn
 from latentdyn.models.fields.stated.estimation import Estimation
-from latentdyn.models.fields.stated.spreads import LEAST_NOISE, by_channel, scatter
+from latentdyn.models.fields.stated.standard_deviations import LEAST_NOISE, by_channel, scatter
 from latentdyn.models.fields.stated.system import System
 
 Array = np.ndarray
-# Of successive residuals: below the first, standard errors are hardly affected, and the second suggests a poor optimum.
-MATERIAL_CORRELATION = 0.15
-STRONG_CORRELATION = 0.5
-SIGNIFICANCE = 2.33  # in standard errors, for a one-sided test at 1%
+MATERIAL_CORRELATION = 0.15  # of successive residuals, below which standard errors are hardly affected
+STRONG_CORRELATION = 0.5  # of successive residuals, which suggests a poor optimum
+CORRELATION_Z_SCORE = 2.33  # in standard errors, for a one-sided test at 1%
 UNLIKELY_SCATTER = 1e-3  # the chance of a chi-square so large, under which error bars cannot be all of the noise
-COLLINEAR = 2e-3  # an eigenvalue of the information's correlation matrix; for a pair, a correlation of 0.998
-LOOSE = 0.3  # standard errors of a coordinate: about a third of its size, and no information at all
-UNSEEN = 20.0
+COLLINEAR_ESTIMATES = 2e-3  # an eigenvalue of the information's correlation matrix; for a pair, a correlation of 0.998
+LOOSE = 0.3  # the standard error of a coordinate that is known to about a third of its size
+UNIDENTIFIED = 20.0  # the standard error of a coordinate of which the data say nothing
 
 
 def correlations(fit: Estimation) -> Array:
@@ -27,15 +26,15 @@ def correlations(fit: Estimation) -> Array:
     problem = fit.problem
     residual = fit.normal().residual.clip(-4, 4)
     unknowns = min(len(problem.system.names), 3)
-    found = np.zeros(len(fit.spreads.noise))
-    noise = scatter(problem.system.schema.channels, fit.spreads.noise)
+    found = np.zeros(len(fit.stds.noise))
+    noise = scatter(problem.system.schema.channels, fit.stds.noise)
     for column in range(len(found)):
         cells = (problem.channel == column) & (problem.observed.censoring == 0)
         values = residual[cells]
         successive = np.diff(problem.series[cells]) == 0
         if (pairs := successive.sum()) > 3 and noise[column] > 1000 * LEAST_NOISE:
             correlation = (values[1:] * values[:-1])[successive].mean() / (values**2).mean()
-            if correlation > max(MATERIAL_CORRELATION, min(SIGNIFICANCE / pairs**0.5 - unknowns / pairs, 0.7)):
+            if correlation > max(MATERIAL_CORRELATION, min(CORRELATION_Z_SCORE / pairs**0.5 - unknowns / pairs, 0.7)):
                 found[column] = min(correlation + (1 + unknowns * correlation) / pairs, 1 - 2 / pairs)
     return found
 
@@ -50,8 +49,8 @@ def confounded(names: list[str], covariance: Array) -> list[str]:
     """The unknowns that have no effect, or whose effect others can undo. `covariance` is that of their coordinates."""
     error = np.sqrt(np.diag(covariance))
     information = np.linalg.pinv(covariance / np.outer(error, error), rcond=1e-15, hermitian=True)
-    inflated = np.diag(information) > 1 / (2 * COLLINEAR)
-    return [name for name, size, tied in zip(names, error, inflated) if size > UNSEEN or (tied and size > LOOSE)]
+    inflated = np.diag(information) > 1 / (2 * COLLINEAR_ESTIMATES)
+    return [name for name, size, tied in zip(names, error, inflated) if size > UNIDENTIFIED or (tied and size > LOOSE)]
 
 
 def check_optimum(system: System, converged: bool, unknowns: list[str], covariance: Array) -> None:
@@ -82,7 +81,7 @@ def check_error_bars(fit: Estimation, freedom: float) -> None:
     """Warn if readings scatter by more than the error bars that were taken for all of their noise."""
     problem = fit.problem
     readings = by_channel(problem, np.ones(len(problem.row)))
-    chi_squares = by_channel(problem, problem.misses(fit.point.location, fit.spreads) ** 2)
+    chi_squares = by_channel(problem, problem.misses(fit.point.location, fit.stds) ** 2)
     degrees = np.maximum(readings * (1 - freedom / readings.sum()), 1)
     for channel, chi_square, own in zip(problem.system.schema.channels, chi_squares, degrees):
         if channel.errors_are_whole and special.chdtrc(own, chi_square) < UNLIKELY_SCATTER:

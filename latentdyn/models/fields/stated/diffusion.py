@@ -21,12 +21,12 @@ from latentdyn.models.fields.estimates import Estimates, with_errors
 from latentdyn.models.fields.stated.innovations import InnovationFit
 from latentdyn.models.fields.stated.linearised import Smoother, Stepper
 from latentdyn.models.fields.stated.model import EquationModel
-from latentdyn.models.fields.stated.solved import Solved
+from latentdyn.models.fields.stated.solved import EquationPosterior
 from latentdyn.solver_settings import Solver
 from latentdyn.statespace import Readings, StateSpace, draw_errors
 
 Array = np.ndarray
-MOST_STEPS = 20_000  # of a simulated path
+MOST_DIFFUSION_STEPS = 20_000  # of a simulated path
 
 
 class _Smoothed(NamedTuple):
@@ -65,9 +65,7 @@ class DiffusionModel(EquationModel):
 
     def misfit_with(self, place: int, panel: Panel, solver: Solver | None) -> Callable[[float], float]:
         smoother, path = self.condition(panel, solver).smoothed(np.empty(0, int), np.empty(0))[:2]
-        point = np.concatenate(
-            [self.x[: len(self.system.parameters)], np.log(self.diffusion), np.log(self.spreads.noise)]
-        )
+        point = np.concatenate([self.x[: len(self.system.parameters)], np.log(self.diffusion), np.log(self.stds.noise)])
         fits = {self.x[place]: InnovationFit(smoother, self.coordinates, self.x, point, path)}
 
         def misfit(coordinate: float) -> float:
@@ -79,7 +77,7 @@ class DiffusionModel(EquationModel):
         return misfit
 
 
-class Smoothed(Solved):
+class Smoothed(EquationPosterior):
     """The iterated extended Kalman smoother up to the last reading, and simulated paths beyond it."""
 
     model: DiffusionModel
@@ -89,7 +87,7 @@ class Smoothed(Solved):
         yield from Posterior.doubts(self, records)
         if self.model.system.equations.given_starts and np.isfinite(self.panel.values).any():
             smoother, _, _, model, readings = self.smoothed(np.empty(0, int), np.empty(0))
-            (node, channel, _) = smoother.cells
+            node, channel, _ = smoother.cells
             none = np.empty(0, int)
             series, first = np.unique(smoother.series[node], return_index=True)
             misses = np.abs(smoother.estimated(model, readings, none, none).score[first])
@@ -109,14 +107,14 @@ class Smoothed(Solved):
         stepper = Stepper(self.model.system, self.panel, self.flow, self.accuracy)
         smoother = Smoother.of(stepper, float(self.model.step), series, time)
         values = self.model.coordinates.values(self.model.x)
-        path = smoother.smoothed(values, self.model.diffusion, self.model.spreads.noise, smoother.first_path(values))
+        path = smoother.smoothed(values, self.model.diffusion, self.model.stds.noise, smoother.first_path(values))
         about = smoother.linearised(values[None], path)
         return _Smoothed(
-            smoother, path, about.offset[0], *smoother.model(about, 0, self.model.diffusion, self.model.spreads.noise)
+            smoother, path, about.offset[0], *smoother.model(about, 0, self.model.diffusion, self.model.stds.noise)
         )
 
     def _as_predicted(self, location: Array, unsure: Array | float = 0.0) -> Predicted:
-        white = self.model.spreads.noise**2
+        white = self.model.stds.noise**2
         return Predicted(*np.broadcast_arrays(1 / len(location), location, white + unsure, white))
 
     def marginals(self, query: Query) -> Predicted:
@@ -234,9 +232,9 @@ class Smoothed(Solved):
         starts = stepper.segments.starts
         state = start.copy()
         origin = panel.time[panel.offsets[1:] - 1]
-        if (time - origin[series]).max() > MOST_STEPS * self.model.step:
+        if (time - origin[series]).max() > MOST_DIFFUSION_STEPS * self.model.step:
             raise DataError(
-                f"a requested time is more than {MOST_STEPS:,} steps after its readings; shorten the horizon"
+                f"a requested time is more than {MOST_DIFFUSION_STEPS:,} steps after its readings; shorten the horizon"
             )
         now = origin.copy()
         result = np.empty((len(start), len(time), start.shape[2]))

@@ -11,10 +11,10 @@ from latentdyn.errors import DataError, warn
 from latentdyn.models.fields import starts
 from latentdyn.models.fields.stated import diagnostics
 from latentdyn.models.fields.stated.diffusion import DiffusionModel
-from latentdyn.models.fields.stated.estimation import FLAT, VAGUE
+from latentdyn.models.fields.stated.estimation import FLAT_PRIOR, VAGUE_START
 from latentdyn.models.fields.stated.flow import Accuracy
 from latentdyn.models.fields.stated.guess import Guess
-from latentdyn.models.fields.stated.inference import Spreads
+from latentdyn.models.fields.stated.inference import StandardDeviations
 from latentdyn.models.fields.stated.innovations import InnovationFit
 from latentdyn.models.fields.stated.linearised import Smoother, Stepper
 from latentdyn.models.fields.stated.model import Report
@@ -26,12 +26,12 @@ from latentdyn.solver_settings import Evaluations
 from latentdyn.statespace import estimate
 
 Array = np.ndarray
-DRAWS = 1024
-TOLERANCE = 1e-6
-BENDING = 0.3  # the most that the Jacobian may vary, times a step; and the steps to a usual gap
-MOST_SUBSTEPS = 8
-SECONDS_PER_PASS = 5e-4  # roughly, of the filter; the second is for each state
-SECONDS_PER_ROW = 1e-6
+DIFFUSION_DRAWS = 1024  # of paths behind an answer
+DIFFUSION_TOLERANCE = 1e-6  # of the solver
+BENDING = 0.3  # the most that the Jacobian may vary, times a step
+MOST_STEPS_PER_GAP = 8  # into which a usual gap is cut, to keep to that
+SECONDS_PER_PASS = 5e-4  # of the filter, roughly; work is counted and not timed, so that a fit can be repeated
+SECONDS_PER_ROW = 1e-6  # of the filter, for each state
 NO_QUERIES = np.empty(0, int), np.empty(0)
 
 
@@ -46,7 +46,7 @@ def starting(guess: Guess, stepper: Stepper, step: float) -> InnovationFit:
     """The fit that begins at a guess, with this longest `step`."""
     system, coordinates, x = guess
     smoother = Smoother.of(stepper, step, *NO_QUERIES)
-    point = np.append(x[: len(system.parameters)], _first_spreads(stepper.panel, system))
+    point = np.append(x[: len(system.parameters)], _first_log_stds(stepper.panel, system))
     return InnovationFit(smoother, coordinates, x, point, smoother.first_path(coordinates.values(x)))
 
 
@@ -70,7 +70,7 @@ class DiffusionFit(Restarts[InnovationFit]):
         self.evaluations_before = counter.forward
         self.step = training.schema.plan.gap
         flow = guess.system.flow(panel, training.solver, counter)
-        self.stepper = Stepper(guess.system, panel, flow, Accuracy(TOLERANCE))
+        self.stepper = Stepper(guess.system, panel, flow, Accuracy(DIFFUSION_TOLERANCE))
         self.start = dataclasses.replace(starting(guess, self.stepper, self.step), on_step=self._count_step)
 
     def _count_step(self) -> None:
@@ -98,7 +98,7 @@ class DiffusionFit(Restarts[InnovationFit]):
         fit = self.run()
         jacobian = fit.linearised().steps.jacobian[0]
         bending = np.quantile(np.abs(np.linalg.eigvals(jacobian - np.median(jacobian, 0))).max(1), 0.9)
-        if (substeps := min(math.ceil(bending * self.step / BENDING), MOST_SUBSTEPS)) > 1:
+        if (substeps := min(math.ceil(bending * self.step / BENDING), MOST_STEPS_PER_GAP)) > 1:
             finer = Smoother.of(self.stepper, self.step / substeps, *NO_QUERIES)
             path = fit.path[fit.smoother.node(finer.series, finer.nodes.time)]
             self.best, self.step = dataclasses.replace(fit, smoother=finer, path=path).optimised(), self.step / substeps
@@ -112,7 +112,7 @@ class DiffusionFit(Restarts[InnovationFit]):
         fit: InnovationFit = self.best  # type: ignore[assignment]
         system = self.guess.system
         count = fit.parameters
-        (x, diffusion, noise) = fit.parts(fit.point)
+        x, diffusion, noise = fit.parts(fit.point)
         best = fit.curvature(fit.point)
         everything = np.linalg.inv(best.information)
         covariance = np.zeros((len(x), len(x)))
@@ -121,7 +121,8 @@ class DiffusionFit(Restarts[InnovationFit]):
         _, column, observed = fit.smoother.cells
         _warn_of_patterns(fit, system, column)
         to_users_units = sum(
-            channel.log_slopes(observed.where(column == k)).sum() for k, channel in enumerate(system.schema.channels)
+            channel.log_derivatives(observed.where(column == k)).sum()
+            for k, channel in enumerate(system.schema.channels)
         )
         own_starts = _estimated_starts(fit, system)
         report = Report(
@@ -135,7 +136,7 @@ class DiffusionFit(Restarts[InnovationFit]):
             confirmation=self.confirmation,
             series=[str(name) for name in self.training.records.names],
         )
-        half = np.random.default_rng(0).standard_normal((DRAWS // 2, len(x) + len(diffusion)))
+        half = np.random.default_rng(0).standard_normal((DIFFUSION_DRAWS // 2, len(x) + len(diffusion)))
         half = np.linalg.qr(half)[0] * math.sqrt(len(half))
         return DiffusionModel(
             schema=self.training.schema,
@@ -143,7 +144,9 @@ class DiffusionFit(Restarts[InnovationFit]):
             coordinates=fit.coordinates,
             x=x,
             covariance=covariance,
-            spreads=Spreads(noise, np.full(len(system.varied), VAGUE), np.full(len(x), FLAT), np.zeros(len(noise))),
+            stds=StandardDeviations(
+                noise, np.full(len(system.varied), VAGUE_START), np.full(len(x), FLAT_PRIOR), np.zeros(len(noise))
+            ),
             noise=np.concatenate([half, -half]),
             rung=0,
             report=report,
@@ -153,7 +156,7 @@ class DiffusionFit(Restarts[InnovationFit]):
         )
 
 
-def _first_spreads(panel: Panel, system: System) -> Array:
+def _first_log_stds(panel: Panel, system: System) -> Array:
     """The logs of the diffusions and of the noises from which the search starts, from the readings' changes."""
     changes = np.array(
         [
@@ -173,7 +176,7 @@ def _first_spreads(panel: Panel, system: System) -> Array:
 
 def _estimated_starts(fit: InnovationFit, system: System) -> starts.Estimated:
     """The filter gives each open start a prior that is as wide as its state's typical size."""
-    (_, diffusion, noise) = fit.parts(fit.point)
+    _, diffusion, noise = fit.parts(fit.point)
     about = fit.linearised()
     smoother = fit.smoother
     mean, covariance = smoother.joint(*smoother.model(about, 0, diffusion, noise), smoother.nodes.offsets[:-1])
@@ -190,7 +193,9 @@ def _warn_of_patterns(fit: InnovationFit, system: System, column: Array) -> None
     scores = estimate(*fit.smoother.model(fit.linearised(), 0, diffusion, noise)).score.clip(-4, 4)
     for k, channel in enumerate(system.schema.channels):
         errors = scores[column == k]
-        least = max(2 * diagnostics.MATERIAL_CORRELATION, diagnostics.SIGNIFICANCE / math.sqrt(max(len(errors), 1)))
+        least = max(
+            2 * diagnostics.MATERIAL_CORRELATION, diagnostics.CORRELATION_Z_SCORE / math.sqrt(max(len(errors), 1))
+        )
         if len(errors) > 10 and errors[1:] @ errors[:-1] > least * errors @ errors:
             warn(
                 f"the one-step errors of {channel.name!r} follow a pattern, so the equations miss a state or an input, "

@@ -1,7 +1,7 @@
 """Maximum likelihood from one start, with each series' effects integrated out by Laplace's method.
 
-Gauss-Newton steps in the unknowns, within a trust region, alternate with updates of the spreads, as in Lindstrom and
-Bates (1990).
+Gauss-Newton steps in the unknowns, within a trust region, alternate with updates of the standard deviations, as in
+Lindstrom and Bates (1990).
 """
 
 import dataclasses
@@ -12,34 +12,39 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from latentdyn.errors import SolverError
-from latentdyn.models.fields.stated import spreads as likeliest
-from latentdyn.models.fields.stated.densities import FIRST_LOG_DEGREES
+from latentdyn.models.fields.stated import standard_deviations as likeliest
 from latentdyn.models.fields.stated.flow import RUNGS, Accuracy
-from latentdyn.models.fields.stated.inference import Point, Problem, Spreads
-from latentdyn.models.fields.stated.normal import Normal, Step, TrustRegion
+from latentdyn.models.fields.stated.inference import EstimationProblem, Point, StandardDeviations
+from latentdyn.models.fields.stated.normal import Normal, TrustRegion, TrustRegionStep
 from latentdyn.models.fields.stated.secant import Secant
 from latentdyn.models.fields.stated.system import System
+from latentdyn.noise_limits import FIRST_LOG_DEGREES
 
 Array = np.ndarray
-MOST_ITERATIONS = 150
-EARLY_ITERATIONS = 12
-SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2)  # of each series, which a fit in stages takes in turn
-NEAR = 1.0  # falls in cost: below the first all spreads are updated, and below the second the fit ends
-DONE = 1e-6
-SETTLED = 4e-3  # the change in the log of every spread below which they count as found, unless the fit is rough
-PATIENCE = 8  # steps over which the pace of a fit is taken, and a fall over those that ends it
-CREEPING = 1e-3
-FIRST_RADIUS = 1.0
-LARGEST_RADIUS = 3.0
-LEAST_RADIUS = 1e-7
+MOST_ITERATIONS = 150  # of one run
+EARLY_ITERATIONS = 12  # of each stage of a fit in stages
+STAGE_SHARES = (1 / 16, 1 / 8, 1 / 4, 1 / 2)  # of each series, which a fit in stages takes in turn
+NEAR_OPTIMUM = 1.0  # in nats; once a step gains less, all standard deviations are updated, and not only the noise
+COST_TOLERANCE = 1e-6  # in nats; a fit ends when a step promises less
+SETTLED = 4e-3  # the change in every log standard deviation below which they count as found, unless the fit is rough
+PACE_STEPS = 8  # over which the pace of a fit is taken
+CREEPING = 1e-3  # in nats; a fit that gains less over those steps ends
+FIRST_RADIUS = 1.0  # of the trust region, in coordinates that move a parameter by factors of e
+LARGEST_RADIUS = 3.0  # so that no step moves a parameter by more than a factor of 20
+LEAST_RADIUS = 1e-7  # under which steps are lost in the solver's error
 CURVED = 0.7  # a radius that has shrunk under this shows a valley that curves
 LINEAR_REACH = 10.0  # how much further a step may move a start or a weight than a coordinate that works by factors
-FLAT = 1e3  # standard deviations: of no knowledge, and of an open start
-VAGUE = 3.0
-FIRST_BETWEEN = 0.4
-FIRST_WEIGHT = 3.0
-LOOSEST = 1e-5  # of the solver's tolerances
-LOOSEST_WHILE_ROUGH = 1e-4
+FLAT_PRIOR = 1e3  # the standard deviation that stands for no knowledge of an unknown
+VAGUE_START = 3.0  # the standard deviation of a start that is not given
+FIRST_BETWEEN = 0.4  # the standard deviation of a log parameter between series, where a fit starts
+FIRST_WEIGHT_STD = 3.0  # of the prior of the remainder's weights, where a fit starts
+LOOSEST = 1e-5  # of the solver's relative tolerances
+LOOSEST_WHILE_ROUGH = 1e-4  # the same for a fit that need only rank its start
+TIGHTEST = 1e-10  # of those tolerances; float64 gives no more
+SOLVER_SHARE = 1e-3  # of the noise, that the solver's error may be
+PACES_TO_BAR = 10  # A fit is given up if so many times its recent gain would not bring it to its bar.
+EXACT_NOISE = 100 * likeliest.LEAST_NOISE  # Readings with less noise are exact, and their cost has no smooth minimum.
+PRIOR_IMPORTANCE = 0.05  # of a change in the remainder's prior, against one in the noise
 FEWEST_FOR_STARTS = 5  # series from which the spread of their open starts is learned
 
 
@@ -48,7 +53,32 @@ def tolerance(system: System, noise: Array, loosest: float = LOOSEST) -> float:
     relative = likeliest.scatter(system.schema.channels, noise)
     for column, state in system.read_states.items():
         relative[column] *= min(10 * system.units.scale[state] / system.sizes[state], 1)
-    return min(max(10.0 ** math.floor(math.log10(1e-3 * relative.min())), 1e-10), loosest)
+    return min(max(10.0 ** math.floor(math.log10(SOLVER_SHARE * relative.min())), TIGHTEST), loosest)
+
+
+@dataclass
+class _Progress:
+    """How a run is going.
+
+    Attributes:
+        std_change: The largest change of a log standard deviation in the last update.
+        radius: Of the trust region.
+        falls: In the cost, at each step so far.
+    """
+
+    std_change: float
+    radius: float = FIRST_RADIUS
+    falls: list[float] = field(default_factory=list)
+
+    def recent_fall(self) -> float:
+        """That of the last few steps together, or infinity until there have been so many."""
+        return sum(self.falls[-PACE_STEPS:]) if len(self.falls) >= PACE_STEPS else math.inf
+
+    def has_ended(self, promised: float, done: float) -> bool:
+        """Whether neither a step that has `promised` a fall nor the standard deviations have more to give."""
+        is_creeping = self.recent_fall() < max(3 * done, CREEPING)
+        steps_have_ended = promised < done or is_creeping or self.radius < LEAST_RADIUS
+        return steps_have_ended and self.std_change < max(SETTLED, done)
 
 
 @dataclass
@@ -57,7 +87,7 @@ class Estimation:
 
     Attributes:
         centre: (unknowns,) that of the prior of x.
-        learned: (effects,) which spreads between series are fitted.
+        learned: (effects,) which standard deviations between series are fitted.
         reach: (unknowns,) how far a step of length 1 may move each; 0 for one that is held fixed.
         restricted: Whether the noise allows for the freedom that the shared unknowns have.
         tries: How many rungs its first solve may climb.
@@ -66,11 +96,11 @@ class Estimation:
         on_step: Is called before each step.
     """
 
-    problem: Problem
+    problem: EstimationProblem
     centre: Array
     learned: Array
     reach: Array
-    spreads: Spreads
+    stds: StandardDeviations
     point: Point
     converged: bool = False
     restricted: bool = True
@@ -80,7 +110,7 @@ class Estimation:
     on_step: Callable[[], object] = lambda: None
 
     @classmethod
-    def starting(cls, problem: Problem, x: Array, keeps_starts: bool = False) -> "Estimation":
+    def starting(cls, problem: EstimationProblem, x: Array, keeps_starts: bool = False) -> "Estimation":
         """Open starts begin at the first readings, unless it `keeps_starts`. One series alone has no effects."""
         system = problem.system
         coordinates = problem.coordinates
@@ -90,17 +120,17 @@ class Estimation:
         if len(read) == 1 and len(problem.varied):
             problem = dataclasses.replace(problem, varied=problem.varied[:0])
         is_start = problem.varied >= len(system.parameters)
-        prior = np.full(len(x), FLAT)
+        prior = np.full(len(x), FLAT_PRIOR)
         channels = len(system.schema.channels)
-        prior[system.weights] = FIRST_WEIGHT
-        between = np.where(is_start, VAGUE, FIRST_BETWEEN)
+        prior[system.weights] = FIRST_WEIGHT_STD
+        between = np.where(is_start, VAGUE_START, FIRST_BETWEEN)
         log_degrees = np.full(channels, FIRST_LOG_DEGREES)
         return cls(
             problem=problem,
             centre=np.where(np.arange(len(x)) < system.weights.start, x, 0),
             learned=~is_start | (len(read) >= FEWEST_FOR_STARTS),
             reach=np.where(coordinates.linear & ~coordinates.bounded, LINEAR_REACH, 1.0),
-            spreads=Spreads(np.ones(channels), between, prior, log_degrees),
+            stds=StandardDeviations(np.ones(channels), between, prior, log_degrees),
             point=Point(x, (own - x)[:, problem.varied], np.empty(0), np.empty(0), 0),
         )
 
@@ -111,57 +141,68 @@ class Estimation:
 
     def normal(self, credit: Array | float = 1.0) -> Normal:
         """The Gauss-Newton form at the present point. Each cell's curvature has some `credit`."""
-        return self.problem.normal(self.point, self.spreads, self.centre, credit)
+        return self.problem.normal(self.point, self.stds, self.centre, credit)
 
     def _tolerance(self) -> float:
-        return tolerance(self.problem.system, self.spreads.noise, self.loosest)
+        return tolerance(self.problem.system, self.stds.noise, self.loosest)
 
     def _solved(self, x: Array, effects: Array, tries: int, wanted: slice = slice(None)) -> Point:
         accuracy = Accuracy(self._tolerance(), self.point.rung, tries)
         return self.problem.at(x, effects, accuracy, wanted)
 
-    def run(self, most: int = MOST_ITERATIONS, done: float = DONE, bar: float = math.inf) -> None:
-        """Iterate until a step promises less than `done`, or until its pace would never reach the `bar`."""
+    def run(self, most: int = MOST_ITERATIONS, done: float = COST_TOLERANCE, bar: float = math.inf) -> None:
+        """Alternate trust-region steps in the unknowns with updates of the standard deviations.
+
+        It ends after `most` steps, or when a step promises less than `done` and the standard deviations have settled.
+        It is given up when its pace would never bring the cost down to the `bar`.
+        """
         self.loosest = LOOSEST_WHILE_ROUGH if done > CREEPING else LOOSEST
-        self.point = self._solved(self.point.x, self.point.effects, self.tries)
         self.converged = False
-        precision = self._tolerance()
-        radius = FIRST_RADIUS
-        is_near = False
-        falls: list[float] = []
-        change = self._update_spreads(is_near)
-        secant = Secant(np.zeros((len(self.reach),) * 2))
+        solved_to = self._solve_again()
+        progress = _Progress(std_change=self._update_stds(is_near=False))
+        secant = Secant(np.zeros((len(self.reach), len(self.reach))))
+
         for _ in range(most):
             self.on_step()
-            if (needed := self._tolerance()) < precision:
-                self.point = self._solved(self.point.x, self.point.effects, self.tries)
-                precision = needed
+            if self._tolerance() < solved_to:  # The noise has shrunk, so the solver's error must too.
+                solved_to = self._solve_again()
             before = self.point
             normal = self.normal()
             cost = float(normal.cost.sum() + normal.penalty)
-            region = normal._replace(hessian=secant.added_to(normal.hessian)).trust_region(self.reach)
             self.history.append(cost / len(self.problem.row))
+            region = normal._replace(hessian=secant.added_to(normal.hessian)).trust_region(self.reach)
             promised = region.step(FIRST_RADIUS).promise
-            pace = sum(falls[-PATIENCE:]) if len(falls) >= PATIENCE else math.inf
-            is_over = promised < done or pace < max(3 * done, CREEPING) or radius < LEAST_RADIUS
-            if is_over and change < max(SETTLED, done):
-                scatter = likeliest.scatter(self.problem.system.schema.channels, self.spreads.noise)
-                is_exact = scatter.min() < 100 * likeliest.LEAST_NOISE
-                self.converged = promised < NEAR or radius >= LEAST_RADIUS or is_exact
+
+            if progress.has_ended(promised, done):
+                # A trust region that has collapsed far from the optimum is a failure.
+                self.converged = promised < NEAR_OPTIMUM or progress.radius >= LEAST_RADIUS or self._fits_exactly()
                 return
-            if cost - bar > 10 * pace + NEAR:
+            if cost - bar > PACES_TO_BAR * progress.recent_fall() + NEAR_OPTIMUM:
                 return
-            fall, radius = (0.0, radius) if promised < done else self._step(region, cost, radius)
-            falls.append(fall)
-            is_near = is_near or fall < NEAR
-            if 0 < fall < NEAR and not len(self.problem.varied):
+
+            if promised < done:
+                fall = 0.0  # Only the standard deviations have yet to settle.
+            else:
+                fall, progress.radius = self._step(region, cost, progress.radius)
+            progress.falls.append(fall)
+            if 0 < fall < NEAR_OPTIMUM and not len(self.problem.varied):
                 secant = self._learned(secant, before, normal, fall)
-            change = self._update_spreads(is_near)
+            progress.std_change = self._update_stds(is_near=min(progress.falls) < NEAR_OPTIMUM)
+
+    def _solve_again(self) -> float:
+        """Solve at the present point, to the tolerance that the noise now asks for. Gives that tolerance."""
+        self.point = self._solved(self.point.x, self.point.effects, self.tries)
+        return self._tolerance()
+
+    def _fits_exactly(self) -> bool:
+        return bool(likeliest.scatter(self.problem.system.schema.channels, self.stds.noise).min() < EXACT_NOISE)
 
     def _step(self, region: TrustRegion, cost: float, radius: float) -> tuple[float, float]:
         """Take the longest step that lowers the `cost`. Gives the fall, and the radius for the next step.
 
-        A step that the solver cannot follow counts as a bad one.
+        The radius follows the usual rule (Nocedal and Wright, algorithm 4.1): it shrinks if a step brings under a
+        quarter of its promise, and doubles if it brings over three quarters. A step that the solver cannot follow is a
+        bad one.
         """
         while radius >= LEAST_RADIUS:
             step = region.step(radius)
@@ -170,7 +211,7 @@ class Estimation:
                 tries = 2 if self.point.rung == 0 else 1
                 move = self._bent(region, step, tries) if radius < CURVED and step.damping else step.move
                 tried = self._solved(self.point.x + move, self.point.effects + step.effects, tries)
-                fall = cost - self.problem.cost(tried, self.spreads, self.centre)
+                fall = cost - self.problem.cost(tried, self.stds, self.centre)
             except SolverError:
                 pass
             if not fall > step.promise / 4:
@@ -182,50 +223,50 @@ class Estimation:
                 return fall, radius
         return 0.0, radius
 
-    def _bent(self, region: TrustRegion, step: Step, tries: int) -> Array:
+    def _bent(self, region: TrustRegion, step: TrustRegionStep, tries: int) -> Array:
         """The move that follows a curved valley, by geodesic acceleration (Transtrum and Sethna 2012)."""
         if len(self.problem.varied):
             return step.move
         point = self.point
         ahead = self._solved(point.x + step.move, point.effects, tries, wanted=slice(0)).location
-        bend = ahead - point.location - point.slopes @ step.move
-        curvature = self.problem.misfits(point.location, self.spreads).curvature
-        correction = region.correction(step, (curvature * bend) @ point.slopes)
+        bend = ahead - point.location - point.jacobian @ step.move
+        curvature = self.problem.misfits(point.location, self.stds).curvature
+        correction = region.correction(step, (curvature * bend) @ point.jacobian)
         return step.move if correction is None else step.move + correction
 
     def _learned(self, secant: Secant, before: Point, normal: Normal, fall: float) -> Secant:
         """What a step has shown of the missing curvature. It began at the point `before`, which has that `normal`."""
         move = self.point.x - before.x
-        slope = self.problem.misfits(self.point.location, self.spreads).slope
-        gradient = slope @ self.point.slopes + (self.point.x - self.centre) / self.spreads.prior**2
+        derivative = self.problem.misfits(self.point.location, self.stds).derivative
+        gradient = derivative @ self.point.jacobian + (self.point.x - self.centre) / self.stds.prior**2
         promise = -move @ (normal.gradient + normal.hessian @ move / 2)
-        turning = slope @ (self.point.slopes - before.slopes)
+        turning = derivative @ (self.point.jacobian - before.jacobian)
         return secant.updated(move, gradient - normal.gradient, turning, promise - fall)
 
     def run_early_stages(self) -> None:
         """Fit ever longer beginnings of the series, so that no path has to be right for long before it can be."""
         whole = self.problem
-        prior = self.spreads.prior
+        prior = self.stds.prior
         learned = self.learned
-        self.spreads = self.spreads._replace(prior=np.minimum(prior, 1.0))
+        self.stds = self.stds._replace(prior=np.minimum(prior, 1.0))
         self.learned = np.zeros_like(learned)
         try:
-            for share in SHARES:
+            for share in STAGE_SHARES:
                 self.problem = whole.early(share)
                 if len(self.problem.row) > len(whole.system.names) + np.size(self.point.effects):
-                    self.run(EARLY_ITERATIONS, NEAR / 10)
+                    self.run(EARLY_ITERATIONS, NEAR_OPTIMUM / 10)
         finally:
-            prior = np.where(np.arange(len(prior)) < whole.system.weights.start, prior, self.spreads.prior)
-            self.problem, self.spreads, self.learned = whole, self.spreads._replace(prior=prior), learned
+            prior = np.where(np.arange(len(prior)) < whole.system.weights.start, prior, self.stds.prior)
+            self.problem, self.stds, self.learned = whole, self.stds._replace(prior=prior), learned
 
-    def _update_spreads(self, is_near: bool) -> float:
+    def _update_stds(self, is_near: bool) -> float:
         """Update the noise and, if the unknowns are near their best, the others. Gives the largest change of a log."""
-        old = self.spreads
+        old = self.stds
         problem = self.problem
         point = self.point
         if not is_near:
             noise = likeliest.best_noise(problem, point.location, old, np.zeros(len(point.location)))
-            self.spreads = old._replace(noise=noise)
+            self.stds = old._replace(noise=noise)
             return math.inf
         eliminated = self.normal().eliminated()
         unsure = likeliest.variances(problem, point, eliminated, self.restricted)
@@ -237,13 +278,13 @@ class Estimation:
         if self.learned.any():
             between = likeliest.best_between(point, old.between, eliminated)
             new = new._replace(between=np.where(self.learned, between, old.between))
-        self.spreads = new
-        ratios = [new.noise / old.noise, new.between / old.between, (new.prior / old.prior) ** 0.05]
-        return float(np.abs(np.log(np.concatenate(ratios))).max())  # The remainder's prior matters little.
+        self.stds = new
+        ratios = [new.noise / old.noise, new.between / old.between, (new.prior / old.prior) ** PRIOR_IMPORTANCE]
+        return float(np.abs(np.log(np.concatenate(ratios))).max())
 
     def misfit(self) -> float:
         """Minus the log-likelihood of the readings on the model's scale, with the effects integrated out."""
         normal = self.normal()
-        between = self.spreads.between
+        between = self.stds.between
         widths = np.linalg.slogdet(normal.effect_hessian * np.outer(between, between))[1]
         return float(normal.cost.sum() + 0.5 * widths.sum())

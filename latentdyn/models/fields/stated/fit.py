@@ -8,8 +8,6 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
-from latentdyn.cuts import rivals
-from latentdyn.cuts.held_out import WORST
 from latentdyn.data.panel import Query
 from latentdyn.errors import DataError
 from latentdyn.models.fields.partial.completion import completed
@@ -21,10 +19,12 @@ from latentdyn.models.fields.stated.system import System
 from latentdyn.models.select import Candidate, Result
 from latentdyn.models.training import Training
 from latentdyn.solver_settings import Evaluations
+from latentdyn.splits import rivals
+from latentdyn.splits.held_out import WORST
 from latentdyn.training import workers
 
-MOST_UNKNOWNS = 200  # beyond these, a direct fit would be slow
-MOST_PATHS = 400_000
+MOST_UNKNOWNS = 200  # Beyond so many, a direct fit would be slow.
+MOST_SOLVED_PATHS = 400_000  # unknowns times series; likewise
 
 
 def candidate(training: Training, start: EquationModel | None = None) -> Any:
@@ -32,7 +32,7 @@ def candidate(training: Training, start: EquationModel | None = None) -> Any:
     equations = training.spec.equations
     if start is None and not equations.needs_direct_fit(training.schema):
         unknowns = System.of(equations, training.schema, 0).weights.stop
-        if unknowns > MOST_UNKNOWNS or unknowns * (len(training.panel.offsets) - 1) > MOST_PATHS:
+        if unknowns > MOST_UNKNOWNS or unknowns * (len(training.panel.offsets) - 1) > MOST_SOLVED_PATHS:
             return None
     return DirectFit(training, start)
 

@@ -10,16 +10,16 @@ from latentdyn.data.panel import Panel
 from latentdyn.errors import SolverError
 from latentdyn.models.fields.stated.coordinates import Coordinates
 from latentdyn.models.fields.stated.flow import Accuracy, Flow
-from latentdyn.models.fields.stated.inference import Problem
+from latentdyn.models.fields.stated.inference import EstimationProblem
 from latentdyn.models.fields.stated.system import System
 
 Array = np.ndarray
-ROWS = 200  # of the first solve
-SERIES = 20
-TOLERANCE = 1e-4  # of the solver; and the share of each series in which a start must show
-EARLY = 0.1
-UNSEEN = 1e-8  # effects of a start on the model's scale: one that may be rounding, and one that is small
-FAINT = 0.03
+GUESS_ROWS = 200  # of the first solve, which shows the sizes of the states
+GUESS_SERIES = 20  # likewise
+GUESS_TOLERANCE = 1e-4  # of the solver
+EARLY = 0.1  # the share of each series in which a start must show
+ROUNDING_EFFECT = 1e-8  # of a start on the model's scale, which may be no effect at all
+FAINT = 0.03  # an effect of a start that is small, on that scale
 SANE = 30.0  # on the model's scale; where a channel is further off, the path says nothing of the states' sizes
 HARMLESS = (1e-3, 1.0)  # A state that reaches such a size keeps the size 1, because too large a size costs little.
 
@@ -50,13 +50,17 @@ def first_guess(system: System, panel: Panel, flow: Flow) -> Guess:
 def _telling_sizes(system: System, panel: Panel, flow: Flow, starts: Array) -> Array:
     """The sizes (states,) at which open starts would show in the early readings, where a size of 1 hardly does."""
     coordinates, x = system.first_guess(starts)
-    problem = Problem.of(system, coordinates, panel, flow).early(EARLY)
+    problem = EstimationProblem.of(system, coordinates, panel, flow).early(EARLY)
     sizes = np.zeros(len(starts))
     with contextlib.suppress(SolverError):
         effects = (problem.first_coordinates(x) - x)[:, problem.varied]
-        slopes = problem.at(x, effects, Accuracy(TOLERANCE, tries=2)).slopes
-        shown = np.abs(slopes[:, len(system.parameters) : len(system.names)]).max(0, initial=0)
-        is_faint = (shown > UNSEEN) & (shown < FAINT) & ~coordinates.bounded[len(system.parameters) : len(system.names)]
+        jacobian = problem.at(x, effects, Accuracy(GUESS_TOLERANCE, tries=2)).jacobian
+        shown = np.abs(jacobian[:, len(system.parameters) : len(system.names)]).max(0, initial=0)
+        is_faint = (
+            (shown > ROUNDING_EFFECT)
+            & (shown < FAINT)
+            & ~coordinates.bounded[len(system.parameters) : len(system.names)]
+        )
         sizes[np.array(system.open_starts)[is_faint]] = 1 / shown[is_faint]
     return sizes
 
@@ -79,14 +83,14 @@ def _is_unsized(system: System) -> Array:
 def first_path(system: System, panel: Panel, flow: Flow, starts: Array) -> Array:
     """The states (rows, states) in some early rows at the user's values, as far as the channels stay sane."""
     coordinates, x = system.first_guess(starts)
-    values = coordinates.values(Problem.of(system, coordinates, panel, flow).first_coordinates(x))[None]
+    values = coordinates.values(EstimationProblem.of(system, coordinates, panel, flow).first_coordinates(x))[None]
     place = np.arange(len(panel.time)) - panel.offsets[panel.series]
-    rows = np.flatnonzero((place < ROWS) & (panel.series < SERIES))
+    rows = np.flatnonzero((place < GUESS_ROWS) & (panel.series < GUESS_SERIES))
     series = panel.series[rows]
     time = panel.time[rows]
     try:
         first = system.first_states(panel, flow.segments, values)
-        path = flow.at(series, time)(values, first, Accuracy(TOLERANCE, tries=2)).states
+        path = flow.at(series, time)(values, first, Accuracy(GUESS_TOLERANCE, tries=2)).states
         locations = system.locations(system.signals(values[:, series], flow.segments, series, time, path))
     except SolverError:
         return np.empty((0, len(starts)))

@@ -1,4 +1,4 @@
-"""`Problem`: the likelihood of the solved paths, and its linearisation.
+"""`EstimationProblem`: the likelihood of the solved paths, and its linearisation.
 
 The unknowns of series i are x, with `effects[i]` added to those that differ between series. The effects have a Gaussian
 prior. Derivatives are finite differences between solutions that share the solver's steps.
@@ -24,12 +24,12 @@ from latentdyn.models.fields.stated.system import System
 
 Array = np.ndarray
 Reader = Callable[[Array, Accuracy], tuple[Array, int]]
-NUDGE = 1e-6  # the step of the finite differences
+UNKNOWN_DIFFERENCE = 1e-6  # the step of the finite differences in the unknowns
 LONGEST_STEP = 1.5  # in any coordinate that moves a quantity by factors
-FARTHEST = 1e12  # on the model's scale; a path that goes further has blown up, and its squares could overflow
+BLOWN_UP_LOCATION = 1e12  # on the model's scale; a path that goes further has blown up, and its squares could overflow
 
 
-class Spreads(NamedTuple):
+class StandardDeviations(NamedTuple):
     """Standard deviations: of the `noise` (channels,), `between` series (effects,), and of x's prior (unknowns,).
 
     `log_degrees` (channels,) gives the tails of a Student-t's noise.
@@ -44,18 +44,18 @@ class Spreads(NamedTuple):
 class Point(NamedTuple):
     """The paths at `x` (unknowns,) and `effects` (series, effects), found by a `rung` of the solvers' ladder.
 
-    `location` (cells,) is on the model's scale, and `slopes` (cells, unknowns) holds its derivatives.
+    `location` (cells,) is on the model's scale, and `jacobian` (cells, unknowns) holds its derivatives.
     """
 
     x: Array
     effects: Array
     location: Array
-    slopes: Array
+    jacobian: Array
     rung: int
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class EstimationProblem:
     """The readings in the panel's cells at `row` and `channel` (cells,), which are sorted by row.
 
     The unknowns at the places `varied` have an effect in each series.
@@ -70,12 +70,12 @@ class Problem:
     varied: Array
 
     @classmethod
-    def of(cls, system: System, coordinates: Coordinates, panel: Panel, flow: Flow) -> "Problem":
+    def of(cls, system: System, coordinates: Coordinates, panel: Panel, flow: Flow) -> "EstimationProblem":
         """All readings of the panel, but for increments that have no previous row."""
         row, channel = np.nonzero(panel.is_counted())
         return cls(system, coordinates, panel, flow, row, channel, system.varied)
 
-    def early(self, share: float) -> "Problem":
+    def early(self, share: float) -> "EstimationProblem":
         """Only the first `share` of each series' rows."""
         first = self.panel.offsets[self.series]
         rows = np.diff(self.panel.offsets)[self.series]
@@ -146,14 +146,14 @@ class Problem:
         self, reader: Reader, x: Array, effects: Array, accuracy: Accuracy, wanted: Array | slice
     ) -> tuple[Array, Array, int]:
         """Locations (queries, channels), their `wanted` derivatives (queries, channels, unknowns), and the rung."""
-        nudges = np.concatenate([np.zeros((1, len(x))), NUDGE * np.eye(len(x))[wanted]])
-        values = self.coordinates.values(self.series_coordinates(x, effects) + nudges[:, None])
+        perturbations = np.concatenate([np.zeros((1, len(x))), UNKNOWN_DIFFERENCE * np.eye(len(x))[wanted]])
+        values = self.coordinates.values(self.series_coordinates(x, effects) + perturbations[:, None])
         locations, rung = reader(values, accuracy._replace(are_near=True))
-        if not np.abs(locations).max(initial=0) < FARTHEST:
+        if not np.abs(locations).max(initial=0) < BLOWN_UP_LOCATION:
             raise SolverError("the solution grows far beyond all readings; check the sizes and the signs of the rates")
-        slopes = np.zeros((*locations.shape[1:], len(x)))
-        slopes[..., wanted] = (locations[1:] - locations[0]).transpose(1, 2, 0) / NUDGE
-        return locations[0], slopes, rung
+        jacobian = np.zeros((*locations.shape[1:], len(x)))
+        jacobian[..., wanted] = (locations[1:] - locations[0]).transpose(1, 2, 0) / UNKNOWN_DIFFERENCE
+        return locations[0], jacobian, rung
 
     @cached_property
     def _of_cells(self) -> tuple[Reader, Array]:
@@ -164,43 +164,43 @@ class Problem:
     def at(self, x: Array, effects: Array, accuracy: Accuracy, wanted: Array | slice = slice(None)) -> Point:
         """Solve for all cells, with derivatives in the `wanted` unknowns."""
         reader, place = self._of_cells
-        locations, slopes, rung = self.linearised(reader, x, effects, accuracy, wanted)
-        return Point(x, effects, locations[place, self.channel], slopes[place, self.channel], rung)
+        locations, jacobian, rung = self.linearised(reader, x, effects, accuracy, wanted)
+        return Point(x, effects, locations[place, self.channel], jacobian[place, self.channel], rung)
 
-    def misfits(self, location: Array, spreads: Spreads) -> Misfits:
+    def misfits(self, location: Array, stds: StandardDeviations) -> Misfits:
         """Those of the cells about their `location` (cells,)."""
-        return self.densities(location, spreads.noise, spreads.log_degrees)
+        return self.densities(location, stds.noise, stds.log_degrees)
 
-    def misses(self, location: Array, spreads: Spreads) -> Array:
+    def misses(self, location: Array, stds: StandardDeviations) -> Array:
         """How far each reading (cells,) lies from its `location`, in standard deviations of the noise."""
-        _, slope, curvature = self.misfits(location, spreads)
+        _, derivative, curvature = self.misfits(location, stds)
         counted = np.array([bool(channel.log_rate[1]) for channel in self.system.schema.channels])[self.channel]
-        offset = (self.observed.value - location) / np.hypot(spreads.noise[self.channel], self.observed.error)
+        offset = (self.observed.value - location) / np.hypot(stds.noise[self.channel], self.observed.error)
         offset = np.where(offset * self.observed.censoring < 0, 0, offset)
-        return np.abs(np.where(counted, slope / np.sqrt(curvature + 1), offset))
+        return np.abs(np.where(counted, derivative / np.sqrt(curvature + 1), offset))
 
-    def cost(self, point: Point, spreads: Spreads, centre: Array) -> float:
+    def cost(self, point: Point, stds: StandardDeviations, centre: Array) -> float:
         """Minus the log density of the readings, the effects and x, whose prior has the `centre` (unknowns,)."""
-        priors = ((point.effects / spreads.between) ** 2).sum() + (((point.x - centre) / spreads.prior) ** 2).sum()
-        return float(self.misfits(point.location, spreads).misfit.sum() + priors / 2)
+        priors = ((point.effects / stds.between) ** 2).sum() + (((point.x - centre) / stds.prior) ** 2).sum()
+        return float(self.misfits(point.location, stds).misfit.sum() + priors / 2)
 
-    def normal(self, point: Point, spreads: Spreads, centre: Array, credit: Array | float = 1.0) -> Normal:
+    def normal(self, point: Point, stds: StandardDeviations, centre: Array, credit: Array | float = 1.0) -> Normal:
         """The Gauss-Newton form of the `cost`. Each cell's curvature has some `credit`."""
-        misfit, slope, curvature = self.misfits(point.location, spreads)
-        effect_slopes = point.slopes[:, self.varied]
-        weighted = (credit * curvature)[:, None] * point.slopes
-        cross = self.by_series(effect_slopes[:, :, None] * weighted[:, None])
-        precision = spreads.prior**-2.0
+        misfit, derivative, curvature = self.misfits(point.location, stds)
+        effect_jacobian = point.jacobian[:, self.varied]
+        weighted = (credit * curvature)[:, None] * point.jacobian
+        cross = self.by_series(effect_jacobian[:, :, None] * weighted[:, None])
+        precision = stds.prior**-2.0
         offset = point.x - centre
         return Normal(
-            cost=self.by_series(misfit) + 0.5 * ((point.effects / spreads.between) ** 2).sum(1),
+            cost=self.by_series(misfit) + 0.5 * ((point.effects / stds.between) ** 2).sum(1),
             penalty=0.5 * float(precision @ offset**2),
-            gradient=slope @ point.slopes + precision * offset,
-            hessian=point.slopes.T @ weighted + np.diag(precision),
-            effect_gradient=self.by_series(slope[:, None] * effect_slopes) + point.effects / spreads.between**2,
-            effect_hessian=cross[:, :, self.varied] + np.diag(spreads.between**-2.0),
+            gradient=derivative @ point.jacobian + precision * offset,
+            hessian=point.jacobian.T @ weighted + np.diag(precision),
+            effect_gradient=self.by_series(derivative[:, None] * effect_jacobian) + point.effects / stds.between**2,
+            effect_hessian=cross[:, :, self.varied] + np.diag(stds.between**-2.0),
             cross=cross,
-            residual=-slope / np.sqrt(curvature + 1e-300),
+            residual=-derivative / np.sqrt(curvature + 1e-300),
         )
 
     def first_coordinates(self, x: Array) -> Array:
@@ -227,10 +227,10 @@ class Problem:
         return first._replace(
             effects=np.where(is_first[:, None], first.effects, second.effects),
             location=np.where(cells, first.location, second.location),
-            slopes=np.where(cells[:, None], first.slopes, second.slopes),
+            jacobian=np.where(cells[:, None], first.jacobian, second.jacobian),
         )
 
-    def _first_point(self, x: Array, spreads: Spreads, accuracy: Accuracy) -> Point:
+    def _first_point(self, x: Array, stds: StandardDeviations, accuracy: Accuracy) -> Point:
         """Each series starts at its first readings or as fitted, whichever is likelier. Noise may spoil the first."""
         as_read = (self.first_coordinates(x) - x)[:, self.varied]
         points = []
@@ -242,14 +242,16 @@ class Problem:
         except SolverError:
             if not points:
                 raise
-        first, last = (self.normal(point, spreads, x).cost for point in (points[0], points[-1]))
+        first, last = (self.normal(point, stds, x).cost for point in (points[0], points[-1]))
         return self._merged(first <= last, points[0], points[-1])
 
-    def best_effects(self, x: Array, spreads: Spreads, accuracy: Accuracy, most: int = 40) -> tuple[Point, Normal]:
+    def best_effects(
+        self, x: Array, stds: StandardDeviations, accuracy: Accuracy, most: int = 40
+    ) -> tuple[Point, Normal]:
         """The likeliest effects for a fixed x. Each series has its own damping, so none depends on another."""
         varied = self.varied
-        point = self._first_point(x, spreads, accuracy)
-        normal = self.normal(point, spreads, x)
+        point = self._first_point(x, stds, accuracy)
+        normal = self.normal(point, stds, x)
         damping = np.full(len(point.effects), 1e-3)
         for _ in range(most * bool(len(varied))):
             damped = normal.effect_hessian * (1 + damping[:, None, None] * np.eye(len(varied)))
@@ -262,9 +264,9 @@ class Problem:
             except SolverError:
                 damping = 10 * damping + 1
                 continue
-            better = self.normal(tried, spreads, x).cost <= normal.cost
+            better = self.normal(tried, stds, x).cost <= normal.cost
             point = self._merged(better, tried, point)
             damping = damping * np.where(better, 0.2, 10)
-            normal = self.normal(point, spreads, x)
+            normal = self.normal(point, stds, x)
         point = self.at(x, point.effects, accuracy._replace(rung=point.rung))
-        return point, self.normal(point, spreads, x)
+        return point, self.normal(point, stds, x)

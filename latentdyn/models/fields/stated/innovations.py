@@ -10,18 +10,18 @@ from latentdyn.errors import SolverError
 from latentdyn.models.fields.stated.coordinates import Coordinates
 from latentdyn.models.fields.stated.inference import LONGEST_STEP
 from latentdyn.models.fields.stated.linearised import Linearised, Smoother
-from latentdyn.models.fields.stated.spreads import held_to_error_bars
+from latentdyn.models.fields.stated.standard_deviations import held_to_error_bars
 from latentdyn.models.newton import Quadratic, minimised
 from latentdyn.statespace import estimate
 
 Array = np.ndarray
-NUDGE = 1e-5  # of a coordinate, for the slopes of the innovations
-DONE = 1e-4  # falls in the misfit: at which a search ends, and at which the path is not smoothed again
-SETTLED = 1e-2
-MOST_ROUNDS = 15
-MOST_ITERATIONS = 60
-FLAT = 1e-6  # the curvatures that keep unseen parameters, and the logs of vanished noises, finite
-WIDE = 1e-2
+INNOVATION_DIFFERENCE = 1e-5  # the step in a coordinate, for the Jacobian of the innovations
+INNOVATION_TOLERANCE = 1e-4  # in nats; a search ends when a step gains less
+RELINEARISING_TOLERANCE = 1e-2  # in nats; after a round that gains less, the path is not smoothed again
+MOST_ROUNDS = 15  # of smoothing the path and fitting about it
+ITERATIONS_PER_ROUND = 60  # the most
+PARAMETER_RIDGE = 1e-6  # the curvature that keeps a parameter finite of which the data say nothing
+LOG_NOISE_RIDGE = 1e-2  # the curvature that keeps the log of a vanished noise finite
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class InnovationFit:
     @property
     def floor(self) -> Array:
         """The least curvature in each entry of the point."""
-        return np.where(np.arange(len(self.point)) < self.parameters, FLAT, WIDE)
+        return np.where(np.arange(len(self.point)) < self.parameters, PARAMETER_RIDGE, LOG_NOISE_RIDGE)
 
     def linearised(self) -> Linearised:
         """The equations about the present path, at the present point."""
@@ -65,7 +65,8 @@ class InnovationFit:
         """The likelihood about a point, with the equations linearised about the present path."""
         self.on_step()
         points = [
-            self.parts(nudged) for nudged in point + NUDGE * np.vstack([np.zeros(len(point)), np.eye(len(point))])
+            self.parts(perturbed)
+            for perturbed in point + INNOVATION_DIFFERENCE * np.vstack([np.zeros(len(point)), np.eye(len(point))])
         ]
         values = self.coordinates.values(np.array([x for x, _, _ in points[: 1 + self.parameters]]))
         about = self.smoother.linearised(values, self.path)
@@ -75,10 +76,10 @@ class InnovationFit:
         error = runs[0].error
         variance = runs[0].error_variance
         exact = self.smoother.cells[2].censoring == 0
-        by_error = np.array([run.error - error for run in runs[1:]]) / NUDGE
-        by_log_variance = np.log([run.error_variance / variance for run in runs[1:]]) / NUDGE
-        pull = runs[0].score / np.sqrt(variance)
-        gradient = by_error @ pull + by_log_variance @ (exact - pull * error) / 2
+        by_error = np.array([run.error - error for run in runs[1:]]) / INNOVATION_DIFFERENCE
+        by_log_variance = np.log([run.error_variance / variance for run in runs[1:]]) / INNOVATION_DIFFERENCE
+        scaled_innovation = runs[0].score / np.sqrt(variance)
+        gradient = by_error @ scaled_innovation + by_log_variance @ (exact - scaled_innovation * error) / 2
         information = by_error / variance @ by_error.T + by_log_variance * exact @ by_log_variance.T / 2
         if not np.isfinite(runs[0].misfit + information.sum()):
             raise SolverError("the filter diverged; check the equations, their starting values and states=")
@@ -91,7 +92,7 @@ class InnovationFit:
             self, path=self.smoother.smoothed(self.coordinates.values(x), diffusion, noise, self.path)
         )
 
-    def optimised(self, fixed: int | None = None, done: float = DONE) -> "InnovationFit":
+    def optimised(self, fixed: int | None = None, done: float = INNOVATION_TOLERANCE) -> "InnovationFit":
         """The fit at the likeliest point, with one entry `fixed` if given. Searching and smoothing take turns.
 
         A search ends when a step promises less than `done`.
@@ -106,7 +107,7 @@ class InnovationFit:
                 if fit is self:
                     raise
                 break
-            settled = before.cost - after.cost < max(SETTLED, 10 * done)
+            settled = before.cost - after.cost < max(RELINEARISING_TOLERANCE, 10 * done)
             fit = dataclasses.replace(
                 smoothed, point=point, converged=settled and after.promise() < 1, history=(*fit.history, after.cost)
             )
@@ -127,6 +128,6 @@ class InnovationFit:
                 return before._replace(cost=np.inf)
             return Quadratic(misfit, gradient[free], information[np.ix_(free, free)])
 
-        best, after = minimised(at, point[free], tolerance=done, iterations=MOST_ITERATIONS, longest=LONGEST_STEP)
+        best, after = minimised(at, point[free], tolerance=done, iterations=ITERATIONS_PER_ROUND, longest=LONGEST_STEP)
         point[free] = best
         return point, before, after

@@ -19,15 +19,15 @@ from latentdyn.models.fields.stated.flow import Accuracy, Flow
 from latentdyn.models.fields.stated.moments import moments
 from latentdyn.models.fields.stated.segments import Segments
 from latentdyn.models.fields.stated.system import System
-from latentdyn.statespace import Estimates, Readings, StateSpace, Targets, estimate
+from latentdyn.statespace import Readings, StateSpace, TargetMoments, Targets, estimate
 
 Array = np.ndarray
-NUDGE = 1e-4  # of a state, for its slopes
-MOST_SMOOTHINGS = 25  # the second is the largest change of a state at which they end
-SETTLED = 1e-4
+STATE_DIFFERENCE = 1e-4  # the step in a state, for the Jacobian of the readings
+MOST_SMOOTHINGS = 25  # passes of the iterated smoother
+SMOOTHER_TOLERANCE = 1e-4  # the largest change of a state at which they end
 
 
-class Steps(NamedTuple):
+class LinearisedSteps(NamedTuple):
     """Some steps of the equations: where they `end` (variants, rows, states), and the `jacobian` in their middle."""
 
     end: Array
@@ -53,10 +53,12 @@ class Stepper:
         """The panel's stretches of constant input."""
         return self.flow.segments
 
-    def __call__(self, values: Array, state: Array, series: Array, start: Array, end: Array, are_near: bool) -> Steps:
+    def __call__(
+        self, values: Array, state: Array, series: Array, start: Array, end: Array, are_near: bool
+    ) -> LinearisedSteps:
         """The steps from each `state` (variants, rows, states), for the unknowns `values` (variants, unknowns)."""
         accuracy = self.accuracy._replace(are_near=are_near)
-        return Steps(*self.flow.step(values, state, series, start, end, accuracy), end - start)
+        return LinearisedSteps(*self.flow.step(values, state, series, start, end, accuracy), end - start)
 
     def locations(self, values: Array, series: Array, time: Array, states: Array) -> Array:
         """What the channels read of `states` (..., variants, queries, states), on the model's scale."""
@@ -69,14 +71,14 @@ class Linearised(NamedTuple):
 
     Attributes:
         start: (variants, series, states) the mean of each series' first state.
-        offset: (variants, nodes, channels) a channel's location is this plus its `slopes` times the state.
+        offset: (variants, nodes, channels) a channel's location is this plus its `jacobian` times the state.
     """
 
     path: Array
-    steps: Steps
+    steps: LinearisedSteps
     start: Array
     offset: Array
-    slopes: Array
+    jacobian: Array
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,7 +126,7 @@ class Smoother:
     def first_path(self, values: Array) -> Array:
         """A guess of the path (nodes, states): the readings where a state is read, and else the start."""
         system = self.stepper.system
-        (node, channel, observed) = self.cells
+        node, channel, observed = self.cells
         path = self._starts(values[None])[0, self.series]
         for column, state in system.read_states.items():
             known = node[channel == column]
@@ -149,11 +151,13 @@ class Smoother:
         size = path.shape[1]
         end = np.where(np.diff(self.series, append=-1) == 0, np.roll(time, -1), time)
         steps = self.stepper(values, np.repeat(path[None], len(values), 0), self.series, time, end, are_near=True)
-        nudged = path + NUDGE * np.vstack([np.zeros(size), np.eye(size)])[:, None, None]
-        states = np.broadcast_to(nudged, (size + 1, len(values), *path.shape))
+        perturbed = path + STATE_DIFFERENCE * np.vstack([np.zeros(size), np.eye(size)])[:, None, None]
+        states = np.broadcast_to(perturbed, (size + 1, len(values), *path.shape))
         locations = self.stepper.locations(values, self.series, time, states)
-        slopes = np.moveaxis(locations[1:] - locations[0], 0, -1) / NUDGE
-        return Linearised(path, steps, self._starts(values), locations[0] - (slopes @ path[..., None])[..., 0], slopes)
+        jacobian = np.moveaxis(locations[1:] - locations[0], 0, -1) / STATE_DIFFERENCE
+        return Linearised(
+            path, steps, self._starts(values), locations[0] - (jacobian @ path[..., None])[..., 0], jacobian
+        )
 
     @cached_property
     def _constants(self) -> tuple[Array, Array]:
@@ -168,19 +172,19 @@ class Smoother:
 
         Row k channels + c of the loading is channel c at node k. Then come the rows of `pair_row`.
         """
-        (node, channel, observed) = self.cells
+        node, channel, observed = self.cells
         first = self.nodes.offsets[:-1]
         size = about.path.shape[1]
         transitions, disturbances = about.steps.moments(variant, diffusion)
         shifts = about.steps.end[variant] - np.einsum("nij,nj->ni", transitions, about.path)
         before = np.arange(-1, len(shifts) - 1)
-        (vague, pairs) = self._constants
+        vague, pairs = self._constants
         transitions = transitions[before]
         shifts = shifts[before]
         disturbances = disturbances[before]
         transitions[first], shifts[first], disturbances[first] = 0, about.start[variant], vague
         model = StateSpace.time_varying(
-            transitions, shifts, disturbances, np.vstack([about.slopes[variant].reshape(-1, size), pairs])
+            transitions, shifts, disturbances, np.vstack([about.jacobian[variant].reshape(-1, size), pairs])
         )
         value = observed.value - about.offset[variant, node, channel]
         variance = noise[channel] ** 2 + observed.error**2
@@ -193,7 +197,7 @@ class Smoother:
 
     def estimated(
         self, model: StateSpace, readings: Readings, node: Array, row: Array, last_known: Array | None = None
-    ) -> Estimates:
+    ) -> TargetMoments:
         """The `row`s of the loading at their nodes, given all readings or only those up to the nodes `last_known`."""
         node, row, last = (
             part.ravel() for part in np.broadcast_arrays(node, row, node if last_known is None else last_known)
@@ -228,13 +232,13 @@ class Smoother:
                 path = (before + path) / 2
                 continue
             before = path
-            (model, readings) = self.model(about, 0, diffusion, noise)
+            model, readings = self.model(about, 0, diffusion, noise)
             mean = self.estimated(model, readings, np.arange(len(path))[:, None], self.pair_row(states, states)).mean
             move = mean.reshape(path.shape).clip(low, high) - path
             if not np.isfinite(move).all():
                 raise SolverError("the smoother diverged; check the equations, their starting values and states=")
             reach = 1 + np.abs(path).max()
             path = path + move * min(reach / max(np.abs(move).max(), 1e-300), 1 if number < 8 else 0.5)
-            if np.abs(move).max() < SETTLED:
+            if np.abs(move).max() < SMOOTHER_TOLERANCE:
                 return path
         return path if before is None else before

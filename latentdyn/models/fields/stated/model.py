@@ -20,10 +20,10 @@ from latentdyn.models.fields.profile import Profile
 from latentdyn.models.fields.stated.coordinates import Coordinates
 from latentdyn.models.fields.stated.densities import degrees_of
 from latentdyn.models.fields.stated.estimation import Estimation
-from latentdyn.models.fields.stated.inference import Spreads
+from latentdyn.models.fields.stated.inference import StandardDeviations
 from latentdyn.models.fields.stated.restarts import Confirmation
 from latentdyn.models.fields.stated.segments import Segments
-from latentdyn.models.fields.stated.solved import Solved
+from latentdyn.models.fields.stated.solved import EquationPosterior
 from latentdyn.models.fields.stated.system import System
 from latentdyn.models.fields.text import Text
 from latentdyn.models.training import Spec
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
     from latentdyn.nn.fitted import FittedField
 
 Array = np.ndarray
-WIDEST = 1.0  # the largest standard deviation of a draw, in a coordinate that the data leave open
+WIDEST_DRAW = 1.0  # the largest standard deviation of a draw, in a coordinate that the data leave open
 PROFILED = 1e-5  # the promised fall in cost at which the fit at one point of a profile ends
 STRAIGHT = 0.05  # the standard deviation up to which a coordinate is as good as linear
 SAVED = ("hidden", "reached")  # the arrays of a system
@@ -54,7 +54,8 @@ class Report:
 
     Attributes:
         freedom: Of the fit, and `residual_freedom` that of its residuals.
-        reported: The places of the unknowns that users see. `learned` (effects,) says which spreads were fitted.
+        reported: The places of the unknowns that users see. `learned` (effects,) says which standard deviations were
+            fitted.
         inflation: The most by which correlated errors have widened the covariance.
         widening: (reported,) the factor by which they have widened each standard error, if that is known.
         noise_errors: (channels,) relative standard errors, like the `diffusion_errors` (states,).
@@ -83,7 +84,7 @@ class EquationModel(Model):
 
     Attributes:
         x: (unknowns,) the estimate in its `coordinates`, with the `covariance` (unknowns, unknowns).
-        spreads: Of the noise, and of the effects of a series that the fit has not seen.
+        standard deviations: Of the noise, and of the effects of a series that the fit has not seen.
         noise: (draws, unknowns + effects) the fixed draws behind a prediction.
         rung: The solver that suited the fit.
         changes: By the place of an unknown, the value that a what-if question gives it.
@@ -99,7 +100,7 @@ class EquationModel(Model):
     coordinates: Coordinates
     x: Array
     covariance: Array
-    spreads: Spreads
+    stds: StandardDeviations
     noise: Array
     rung: int
     report: Report
@@ -125,8 +126,8 @@ class EquationModel(Model):
     def state_range(self) -> Array:
         return np.outer([-1.0, 2.0], self.system.sizes)
 
-    def condition(self, panel: Panel, solver: Solver | None = None) -> "Solved":
-        return Solved(self, panel, solver)
+    def condition(self, panel: Panel, solver: Solver | None = None) -> "EquationPosterior":
+        return EquationPosterior(self, panel, solver)
 
     def state_bounds(self) -> Array:
         return self.system.state_bounds
@@ -216,11 +217,11 @@ class EquationModel(Model):
     def sensor_noise(self) -> Array:
         degrees = self.degrees()
         has_own = [not channel.errors_are_whole for channel in self.schema.channels]
-        return has_own * self.spreads.noise * np.sqrt(degrees / (degrees - 2))
+        return has_own * self.stds.noise * np.sqrt(degrees / (degrees - 2))
 
     def degrees(self) -> Array:
         is_student = [channel.family == "student" for channel in self.schema.channels]
-        return np.where(is_student, degrees_of(self.spreads.log_degrees.astype(float)), GAUSSIAN_DEGREES)
+        return np.where(is_student, degrees_of(self.stds.log_degrees.astype(float)), GAUSSIAN_DEGREES)
 
     def values(self, point: Array | None = None) -> Array:
         """From coordinates (..., unknowns), by default the estimate, to values with the what-if changes made.
@@ -242,7 +243,7 @@ class EquationModel(Model):
         changes = dict(self.changes)
         for name, value in values.items():
             place = place_of(name, self.system.parameters)
-            (low, high) = self.system.bounds(name)
+            low, high = self.system.bounds(name)
             if not (np.isfinite(value) and low <= value <= high):
                 raise DataError(f"{name!r} must be a number between {low:g} and {high:g}, got {value!r}")
             changes[place] = float(value)
@@ -252,11 +253,11 @@ class EquationModel(Model):
         """The report on the unknowns that users see."""
         error = np.sqrt(np.diag(self.covariance))
         value = self.coordinates.values(self.x)
-        std = error * np.abs(self.coordinates.slopes(self.x))
+        std = error * np.abs(self.coordinates.derivatives(self.x))
         reach = special.stdtrit(self.report.residual_freedom, 0.975)
         between = np.full(len(value), np.nan)
         varied = self.system.varied
-        between[varied] = self.spreads.between * np.where(self.coordinates.bounded, 1, self.coordinates.size)[varied]
+        between[varied] = self.stds.between * np.where(self.coordinates.bounded, 1, self.coordinates.size)[varied]
         between[varied[~np.array(self.report.learned, bool)]] = np.nan
         table = {"value": value, "std": std, "between": between}
         for name, side in (("lower", -reach), ("upper", reach)):
@@ -296,9 +297,9 @@ class EquationModel(Model):
         posterior = self.condition(panel, solver)
         best = Estimation.starting(posterior.problem, self.x, keeps_starts=True)
         if len(best.problem.varied):
-            best.spreads, best.point = self.spreads, posterior.likeliest[1]
+            best.stds, best.point = self.stds, posterior.likeliest[1]
         else:
-            best.spreads = self.spreads._replace(between=best.spreads.between)
+            best.stds = self.stds._replace(between=best.stds.between)
         best.point = best.point._replace(rung=self.rung)
         best.reach[place] = 0.0
         best.restricted = False
@@ -316,8 +317,8 @@ class EquationModel(Model):
 
     def root(self) -> Array:
         """A root of the covariance, without the far reaches of directions that the data leave open."""
-        caps = np.minimum(self.spreads.prior, WIDEST)
-        caps[self.system.weights] = self.spreads.prior[self.system.weights]
+        caps = np.minimum(self.stds.prior, WIDEST_DRAW)
+        caps[self.system.weights] = self.stds.prior[self.system.weights]
         sizes, directions = np.linalg.eigh(_given(self.covariance, self._replaceable()) / np.outer(caps, caps))
         return caps[:, None] * directions * np.sqrt(sizes.clip(0, 1))
 
@@ -332,7 +333,7 @@ class EquationModel(Model):
         return places[(places < len(self.system.parameters)) & (variance > STRAIGHT**2) & (alone < variance / 10)]
 
     def noise_variance(self) -> Array:
-        return self.spreads.noise**2 * [channel.family != "poisson" for channel in self.schema.channels]
+        return self.stds.noise**2 * [channel.family != "poisson" for channel in self.schema.channels]
 
     @classmethod
     def restored(cls, state: dict[str, Any], arrays: codec.Arrays, schema: Schema, spec: Spec) -> Model:

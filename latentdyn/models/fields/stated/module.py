@@ -21,7 +21,7 @@ from latentdyn.models.fields.stated.segments import Segments
 from latentdyn.models.fields.stated.system import System
 from latentdyn.models.fields.stated.torch_flow import SECONDS_PER_CALL, TorchFlow
 from latentdyn.nn.fitted import FittedField
-from latentdyn.nn.physics import PhysicsField, Units
+from latentdyn.nn.physics import PhysicsField, Rescaling
 from latentdyn.schema.schema import Schema
 from latentdyn.solver_settings import Evaluations, Solver
 
@@ -66,8 +66,8 @@ class ModuleEquations(Equations):
     def field(self, schema: Schema) -> PhysicsField:
         """The equations as a field on the model's scales."""
         plan = schema.plan
-        states = Units(*self.units(schema))
-        drive = Units(*schema.drive_units())
+        states = Rescaling(*self.units(schema))
+        drive = Rescaling(*schema.drive_units())
         return PhysicsField(self.module, plan.origin, plan.unit, states, drive, self.remainder)
 
     def jacobians(self, schema: Schema) -> Tensor:
@@ -219,7 +219,7 @@ class _ModuleField(FittedField):
         self.system = system
         self.unknowns = nn.Parameter(torch.from_numpy(values))
 
-    def slopes(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
+    def derivatives(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:
         return self.system.torch_rates(self.unknowns.expand(len(time), -1))(time, states, inputs)
 
     def remainder(self, time: Tensor, states: Tensor, inputs: Tensor) -> Tensor:

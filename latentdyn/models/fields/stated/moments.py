@@ -10,8 +10,8 @@ import numpy as np
 from latentdyn.compilation import compiled, inner
 
 Array = np.ndarray
-SHORT = 0.01  # the most that the norm of J times a part of a step may be, and the order of its series
-ORDER = 4
+SHORT = 0.01  # the most that the norm of J times a part of a step may be
+ORDER = 4  # of the Taylor series of exp(J t) over such a part
 
 
 def moments(jacobian: Array, length: Array, diffusion: Array) -> tuple[Array, Array]:
@@ -37,9 +37,11 @@ def _multiply(left: Array, right: Array, factor: float, out: Array) -> None:
 
 
 @compiled
-def _moments(scaled: Array, length: Array, variance: Array, room: Array, transitions: Array, noises: Array) -> None:
+def _moments(
+    scaled: Array, length: Array, variance: Array, workspace: Array, transitions: Array, noises: Array
+) -> None:
     size = len(variance)
-    (power, term, product) = (room[0], room[1], room[2])
+    power, term, product = (workspace[0], workspace[1], workspace[2])
     for row in range(len(scaled)):
         transition = transitions[row]
         noise = noises[row]

@@ -19,7 +19,7 @@ class Eliminated(NamedTuple):
     follow: Array
 
 
-class Step(NamedTuple):
+class TrustRegionStep(NamedTuple):
     """A `move` of x and of the `effects`, its `length` in the trust region, the fall in cost that it promises.
 
     `damping` is what was added to each curvature to keep it so short.
@@ -87,7 +87,7 @@ class TrustRegion(NamedTuple):
     """The cost along its principal `directions` (unknowns, directions), with their `curvatures` and `gradients`.
 
     The effects `follow` x, and take their `own` Newton step (series, effects), which changes the cost at the
-    `own_slope`.
+    `own_derivative`.
     """
 
     curvatures: Array
@@ -95,14 +95,14 @@ class TrustRegion(NamedTuple):
     gradients: Array
     follow: Array
     own: Array
-    own_slope: Array
+    own_derivative: Array
 
-    def correction(self, step: Step, gradient: Array) -> Array | None:
+    def correction(self, step: TrustRegionStep, gradient: Array) -> Array | None:
         """The move of x that answers a further `gradient` at the end of a step; None if it is too long to trust."""
         along = gradient @ self.directions / (self.curvatures + step.damping)
         return -self.directions @ along if along @ along < (step.length / 2) ** 2 else None
 
-    def step(self, radius: float) -> Step:
+    def step(self, radius: float) -> TrustRegionStep:
         """The best step that is about `radius` long at most, as in Moré's form of the Levenberg-Marquardt method."""
         damping = 0.0
         for _ in range(30):  # Newton's method on 1 / length, which is nearly linear in the damping
@@ -114,10 +114,10 @@ class TrustRegion(NamedTuple):
         move = -self.directions @ along
         promise = float(along @ (self.gradients - self.curvatures * along / 2))
         if not self.own.size:
-            return Step(move, self.own, length, promise, damping)
+            return TrustRegionStep(move, self.own, length, promise, damping)
         farthest = np.abs(self.own).max(1, keepdims=True)
         share = radius / np.maximum(farthest, radius)
-        promise -= float((share * (1 - share / 2) * self.own_slope).sum())
-        return Step(
+        promise -= float((share * (1 - share / 2) * self.own_derivative).sum())
+        return TrustRegionStep(
             move, self.follow @ move + share * self.own, max(length, min(farthest.max(), radius)), promise, damping
         )

@@ -7,12 +7,12 @@ import numpy as np
 
 from latentdyn.data.panel import Panel
 from latentdyn.errors import warn
-from latentdyn.models.base import balanced_noise
+from latentdyn.models.base import antithetic_noise
 from latentdyn.models.fields import starts
-from latentdyn.models.fields.stated import diagnostics, spreads
-from latentdyn.models.fields.stated.estimation import FEWEST_FOR_STARTS, VAGUE, Estimation
+from latentdyn.models.fields.stated import diagnostics, standard_deviations
+from latentdyn.models.fields.stated.estimation import FEWEST_FOR_STARTS, VAGUE_START, Estimation
 from latentdyn.models.fields.stated.guess import Guess
-from latentdyn.models.fields.stated.inference import Problem
+from latentdyn.models.fields.stated.inference import EstimationProblem
 from latentdyn.models.fields.stated.model import EquationModel, Report
 from latentdyn.models.fields.stated.restarts import Restarts
 from latentdyn.models.fields.stated.solved import UNUSED_INCREMENT
@@ -21,10 +21,11 @@ from latentdyn.readings.mixture import GAUSSIAN_DEGREES
 from latentdyn.solver_settings import Evaluations
 
 Array = np.ndarray
-DRAWS = 256
+PATH_DRAWS = 256  # of the unknowns, behind an answer
 ROUGHLY_DONE = 1e-2  # the promised fall in cost at which a fit from one start ends; the best is then taken further
-SECONDS_PER_STEP = 5e-4  # roughly, beside the solver's own work
-SECONDS_PER_DERIVATIVE = 3e-8
+# roughly, beside the solver's own work; it is counted and not timed, so that a fit can be repeated
+SECONDS_PER_STEP = 5e-4
+SECONDS_PER_DERIVATIVE = 3e-8  # for each entry of the Jacobian
 
 
 class PathFit(Restarts[Estimation]):
@@ -42,7 +43,7 @@ class PathFit(Restarts[Estimation]):
         self.steps = 0
         self.evaluations_before = counter.forward
         flow = guess.system.flow(panel, training.solver, counter)
-        self.problem = Problem.of(guess.system, guess.coordinates, panel, flow)
+        self.problem = EstimationProblem.of(guess.system, guess.coordinates, panel, flow)
 
     def _count_step(self) -> None:
         self.steps += 1
@@ -90,10 +91,10 @@ class PathFit(Restarts[Estimation]):
         if len(problem.row) < np.isfinite(problem.panel.values).sum():
             warn(UNUSED_INCREMENT)
         inflation = diagnostics.inflations(fit)
-        between = fit.spreads.between
+        between = fit.stds.between
         learned = fit.learned
         if series == 1:  # It had no effects, but a new series has starts of its own.
-            between = np.full(len(system.varied), VAGUE)
+            between = np.full(len(system.varied), VAGUE_START)
             learned = np.zeros(len(system.varied), bool)
         by_series = problem.coordinates.values(problem.series_coordinates(fit.point.x, fit.point.effects))
         log_likelihood, freedom, shared_freedom = _likelihood(fit)
@@ -109,7 +110,7 @@ class PathFit(Restarts[Estimation]):
             log_likelihood=log_likelihood,
             freedom=freedom,
             residual_freedom=max(residual_freedom, 1),
-            noise_errors=spreads.noise_errors(problem, fit.point.location, fit.spreads).tolist(),
+            noise_errors=standard_deviations.noise_errors(problem, fit.point.location, fit.stds).tolist(),
             reported=reported.tolist(),
             learned=learned.tolist(),
             confirmation=self.confirmation if len(fit.point.x) else None,
@@ -123,8 +124,8 @@ class PathFit(Restarts[Estimation]):
             coordinates=problem.coordinates,
             x=fit.point.x,
             covariance=covariance,
-            spreads=fit.spreads._replace(between=between),
-            noise=balanced_noise(DRAWS, size, 0) if size else np.zeros((2, 0)),
+            stds=fit.stds._replace(between=between),
+            noise=antithetic_noise(PATH_DRAWS, size, 0) if size else np.zeros((2, 0)),
             rung=fit.point.rung,
             report=report,
             training=problem.panel,
@@ -136,10 +137,10 @@ def _likelihood(fit: Estimation) -> tuple[float, float, float]:
     problem = fit.problem
     channels = fit.problem.system.schema.channels
     covariance, effect_covariance, _ = fit.normal().eliminated()
-    shares = 1 - np.diag(covariance) / fit.spreads.prior**2
+    shares = 1 - np.diag(covariance) / fit.stds.prior**2
     is_start = problem.varied >= len(problem.system.parameters)
     own_starts = starts.estimated(
-        fit.point.effects[:, is_start], effect_covariance[:, is_start][:, :, is_start], fit.spreads.between[is_start]
+        fit.point.effects[:, is_start], effect_covariance[:, is_start][:, :, is_start], fit.stds.between[is_start]
     )
     noises = sum(
         channel.family != "poisson" and channel.kind != "on_off" and not channel.errors_are_whole
@@ -147,7 +148,7 @@ def _likelihood(fit: Estimation) -> tuple[float, float, float]:
     )
     freedom = np.delete(shares, problem.varied[is_start]).sum() + own_starts.freedom + noises + np.sum(~is_start)
     to_users_units = sum(
-        channel.log_slopes(problem.observed.where(problem.channel == column)).sum()
+        channel.log_derivatives(problem.observed.where(problem.channel == column)).sum()
         for column, channel in enumerate(channels)
     )
     return float(to_users_units - fit.misfit() + own_starts.log_likelihood), float(freedom), float(shares.sum())

@@ -11,14 +11,14 @@ from latentdyn.models.fields.stated.guess import Guess
 
 Array = np.ndarray
 Fit = TypeVar("Fit")
-ALIKE = 0.5  # in nats; optima that differ by less are one, and the earlier stands for both
-WIDE = 10.0  # the most by which a parameter starts away from the user's value, or from the best so far
-NARROW = 3.0
-MOST_STARTS = 40  # the second counts while no start has been solved
-MOST_FAILURES = 12
+SAME_OPTIMUM = 0.5  # in nats; optima that differ by less are one, and the earlier stands for both
+WIDE_FACTOR = 10.0  # the most by which a parameter starts away from the user's value
+NARROW_FACTOR = 3.0  # the most by which it starts away from the best fit so far
+MOST_STARTS = 40  # of one fit
+MOST_FAILURES = 12  # starts that are tried while none has been solved
 MOST_SECONDS = 15.0  # of estimated work, after which no further start is begun
-FEW_STARTS = 12  # the same limits, once the best optimum has repeated
-FEW_SECONDS = 2.0
+FEW_STARTS = 12  # the limit on the starts, once the best optimum has repeated
+FEW_SECONDS = 2.0  # the limit on the counted work, once it has
 
 
 class Confirmation(NamedTuple):
@@ -69,7 +69,7 @@ class Restarts(Generic[Fit]):
     @property
     def confirmation(self) -> Confirmation:
         """How often the best optimum has been reached."""
-        reached = sum(misfit < self.lowest + ALIKE for misfit in self.misfits)
+        reached = sum(misfit < self.lowest + SAME_OPTIMUM for misfit in self.misfits)
         return Confirmation(max(reached, 1), max(len(self.misfits), 1))
 
     def run(self) -> Fit:
@@ -77,15 +77,19 @@ class Restarts(Generic[Fit]):
         failures = [*self._try(self.guess.x, in_stages=False)]
         if self.pattern > 1 and self.has_stages:
             failures += self._try(self.guess.x, in_stages=True)
-            if self.misfits[1] > self.misfits[0] - ALIKE:  # It is the same start, and so no repeat.
+            if self.misfits[1] > self.misfits[0] - SAME_OPTIMUM:  # It is the same start, and so no repeat.
                 self.misfits.pop()
         for number in itertools.count():
             if self._is_done() or (self.best is None and len(failures) >= MOST_FAILURES):
                 break
             if self.best is None:  # Nothing near could be solved, so the starts lie ever further away.
-                x = self._scattered(self.guess.x, WIDE ** (1 + len(failures) / 4))
+                x = self._scattered(self.guess.x, WIDE_FACTOR ** (1 + len(failures) / 4))
             else:
-                x = self._scattered(self.best_x, NARROW) if number % 3 == 2 else self._scattered(self.guess.x, WIDE)
+                x = (
+                    self._scattered(self.best_x, NARROW_FACTOR)
+                    if number % 3 == 2
+                    else self._scattered(self.guess.x, WIDE_FACTOR)
+                )
             failures += self._try(x, in_stages=number % 3 > 0 and self.has_stages and len(self.misfits) > 1)
         if self.best is None:
             raise SolverError(f"the equations cannot be solved at or near their starting values: {failures[0]}")
@@ -99,7 +103,7 @@ class Restarts(Generic[Fit]):
             self.misfits.append(math.inf)
             return [error]
         self.misfits.append(misfit)
-        if self.best is None or misfit < self.lowest - ALIKE / 2:
+        if self.best is None or misfit < self.lowest - SAME_OPTIMUM / 2:
             self.best, self.best_x, self.lowest, self.pattern = fit, end, misfit, self.pattern_of(fit)
         return []
 

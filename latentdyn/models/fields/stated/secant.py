@@ -27,7 +27,7 @@ class Secant(NamedTuple):
     def updated(self, move: Array, change: Array, turning: Array, shortfall: float) -> "Secant":
         """After a `move`, whose fall in cost was less than Gauss-Newton promised by the `shortfall`.
 
-        `change` is that of the gradient, and `turning` is the part of it that comes from the change of the slopes.
+        `change` is that of the gradient, and `turning` is the part of it that comes from the change of the Jacobian.
         """
         bend = move @ self.curvature @ move
         rise = move @ change

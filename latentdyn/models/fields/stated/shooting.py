@@ -16,9 +16,9 @@ from latentdyn.errors import SolverError
 Array = np.ndarray
 Ends = Callable[[Array, Array], Array]
 FEWEST_IN_BLOCK = 16  # segments of a series; fewer are solved one after another
-MOST_STATES = 3_000_000  # in one batch
-MOST_ITERATIONS = 8
-NUDGE = 1e-5
+SHOT_STATES = 3_000_000  # the most in one batch, which bounds the memory
+SHOOTING_ITERATIONS = 8  # the most Newton steps that join the segments
+SHOOTING_DIFFERENCE = 1e-5  # the step in a segment's start, for the Jacobian of its end
 
 
 def chain(ends: Ends, states: Array, first: Array, needed: Array, tolerance: float) -> None:
@@ -27,7 +27,7 @@ def chain(ends: Ends, states: Array, first: Array, needed: Array, tolerance: flo
     `ends` takes segments (rows,) and the states (k variants, rows, size) at their starts to those at their ends.
     """
     variants, _, size = states.shape
-    longest = max(MOST_STATES // (variants * (size + 1) * size * max(np.count_nonzero(needed), 1)), 1)
+    longest = max(SHOT_STATES // (variants * (size + 1) * size * max(np.count_nonzero(needed), 1)), 1)
     done = 0
     length = longest
     patience = 0
@@ -50,14 +50,14 @@ def chain(ends: Ends, states: Array, first: Array, needed: Array, tolerance: flo
 def _converged(ends: Ends, states: Array, start: Array, count: Array, tolerance: float) -> bool:
     """Try Newton's method on `count` (series,) segments from each `start`, whose state is known."""
     segment = ragged.ranges(start, start + count)
-    (variants, _, size) = states.shape
+    variants, _, size = states.shape
     states[:, segment + 1] = states[:, np.repeat(start, count)]
-    for _ in range(MOST_ITERATIONS):
+    for _ in range(SHOOTING_ITERATIONS):
         guess = states[:, segment]
         following = states[:, segment + 1]
-        nudges = NUDGE * np.vstack([np.zeros(size), np.eye(size)])[:, None, None]
+        perturbations = SHOOTING_DIFFERENCE * np.vstack([np.zeros(size), np.eye(size)])[:, None, None]
         try:
-            reached = ends(segment, (guess + nudges).reshape(-1, *guess.shape[1:])).reshape(
+            reached = ends(segment, (guess + perturbations).reshape(-1, *guess.shape[1:])).reshape(
                 size + 1, variants, -1, size
             )
         except SolverError:
@@ -72,12 +72,15 @@ def _converged(ends: Ends, states: Array, start: Array, count: Array, tolerance:
 
 @compiled
 def _update(segment: Array, guess: Array, reached: Array, states: Array) -> None:
-    """Carry each start's correction through the linearised segments. `reached` holds the plain and the nudged ends."""
+    """Carry each start's correction through the linearised segments.
+
+    `reached` holds the plain and the perturbed ends.
+    """
     for variant in range(len(states)):
         for row in range(len(segment)):
             for i in range(states.shape[2]):
                 end = reached[0, variant, row, i]
                 for j in range(states.shape[2]):
-                    slope = (reached[1 + j, variant, row, i] - reached[0, variant, row, i]) / NUDGE
-                    end += slope * (states[variant, segment[row], j] - guess[variant, row, j])
+                    derivative = (reached[1 + j, variant, row, i] - reached[0, variant, row, i]) / SHOOTING_DIFFERENCE
+                    end += derivative * (states[variant, segment[row], j] - guess[variant, row, j])
                 states[variant, segment[row] + 1, i] = end

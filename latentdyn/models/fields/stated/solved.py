@@ -1,4 +1,4 @@
-"""`Solved`: fitted equations without process noise, given readings."""
+"""`EquationPosterior`: fitted equations without process noise, given readings."""
 
 import dataclasses
 import math
@@ -15,23 +15,23 @@ from latentdyn.errors import SolverError, warn
 from latentdyn.models.base import Paths, Posterior, Predicted, Sampling, white_noise
 from latentdyn.models.fields.stated.estimation import tolerance
 from latentdyn.models.fields.stated.flow import Accuracy, Flow
-from latentdyn.models.fields.stated.inference import Point, Problem
+from latentdyn.models.fields.stated.inference import EstimationProblem, Point
 from latentdyn.models.fields.stated.normal import Normal, inverse
 
 Array = np.ndarray
-EARLY_READINGS = 3  # the second is in standard deviations of the noise
-FAR_FROM_PATH = 6.0
+EARLY_READINGS = 3  # of a series, from which its effects are first inferred
+FAR_FROM_PATH = 6.0  # in standard deviations of the noise
 UNUSED_INCREMENT = "an increment in a series' first row has no start, and is not used; add an empty row before it"
-MOST_STATES = 20_000_000  # draws times queries times states in one solve
+SOLVED_STATES = 20_000_000  # draws times queries times states in one solve
 
 
-class Solved(Posterior):
+class EquationPosterior(Posterior):
     """Solutions for draws of the unknowns, with each series' effects inferred from its own readings."""
 
     @property
     def accuracy(self) -> Accuracy:
         """How precisely the equations are solved."""
-        return Accuracy(min(tolerance(self.model.system, self.model.spreads.noise), 1e-6), self.model.rung)
+        return Accuracy(min(tolerance(self.model.system, self.model.stds.noise), 1e-6), self.model.rung)
 
     @cached_property
     def flow(self) -> Flow:
@@ -39,20 +39,20 @@ class Solved(Posterior):
         return self.model.system.flow(self.panel, self.solver, self.evaluations)
 
     @cached_property
-    def problem(self) -> Problem:
+    def problem(self) -> EstimationProblem:
         """The panel's readings."""
-        return Problem.of(self.model.system, self.model.coordinates, self.panel, self.flow)
+        return EstimationProblem.of(self.model.system, self.model.coordinates, self.panel, self.flow)
 
     @cached_property
-    def likeliest(self) -> tuple[Problem, Point, Normal]:
+    def likeliest(self) -> tuple[EstimationProblem, Point, Normal]:
         """The likeliest effects of each series of the panel, given its own readings."""
         problem = self.problem
         if len(problem.row) and len(self.model.system.varied):
-            return problem, *problem.best_effects(self.model.x, self.model.spreads, self.accuracy)
+            return problem, *problem.best_effects(self.model.x, self.model.stds, self.accuracy)
         problem = dataclasses.replace(problem, row=problem.row[:0], channel=problem.channel[:0])
         effects = np.zeros((len(self.panel.offsets) - 1, len(self.model.system.varied)))
         point = Point(self.model.x, effects, np.empty(0), np.empty((0, len(self.model.x))), self.model.rung)
-        return problem, point, problem.normal(point, self.model.spreads, self.model.x)
+        return problem, point, problem.normal(point, self.model.stds, self.model.x)
 
     def doubts(self, records: Records) -> Iterator[str]:
         """Also whether a series lies far from every solution that its declared start allows."""
@@ -65,7 +65,7 @@ class Solved(Posterior):
             return
         if not len(point.location):
             point = problem.at(self.model.x, point.effects, self.accuracy, np.empty(0, int))
-        misses = pd.Series(problem.misses(point.location, self.model.spreads))
+        misses = pd.Series(problem.misses(point.location, self.model.stds))
         by_series = misses.groupby([problem.series, problem.channel])
         early = by_series.head(EARLY_READINGS)
         at_start = early.groupby([problem.series[early.index], problem.channel[early.index]]).median()
@@ -86,7 +86,7 @@ class Solved(Posterior):
         offsets = np.einsum("sef,df->dse", np.linalg.cholesky(effect_covariance), noise[:, len(self.model.x) :])
         offsets -= np.einsum("seu,du->dse", effect_covariance @ normal.cross, moves)
         size = len(noise) * (len(query.time) + len(self.panel.drive.time)) * len(self.model.system.sizes)
-        pieces = np.array_split(np.arange(len(noise)), math.ceil(size / MOST_STATES))
+        pieces = np.array_split(np.arange(len(noise)), math.ceil(size / SOLVED_STATES))
         reader = problem.reader(query)
         for share in (1.0, 0.5, 0.25):
             coordinates = problem.series_coordinates(self.model.x + share * moves, point.effects + share * offsets)
@@ -115,13 +115,13 @@ class Solved(Posterior):
 
     def _from_the_past(self, series: Array, time: Array, origin: Array) -> Predicted:
         """Each series' effects are updated reading by reading, in the model linearised about its likeliest path."""
-        (problem, point, _) = self.likeliest
+        problem, point, _ = self.likeliest
         varied = self.model.system.varied
         reader = problem.reader(Query(series, time))
-        location, slopes, _ = problem.linearised(reader, self.model.x, point.effects, self.accuracy, slice(None))
-        _, slope, curvature = problem.misfits(point.location, self.model.spreads)
-        effect_slopes = point.slopes[:, varied]
-        pulled = curvature * (effect_slopes * point.effects[problem.series]).sum(1) - slope
+        location, jacobian, _ = problem.linearised(reader, self.model.x, point.effects, self.accuracy, slice(None))
+        _, derivative, curvature = problem.misfits(point.location, self.model.stds)
+        effect_jacobian = point.jacobian[:, varied]
+        right_side = curvature * (effect_jacobian * point.effects[problem.series]).sum(1) - derivative
         first = np.searchsorted(problem.row, self.panel.offsets[series])
         stop = np.searchsorted(problem.row, self.panel.first_after(series, origin))
 
@@ -129,14 +129,16 @@ class Solved(Posterior):
             totals = np.concatenate([np.zeros((1, *terms.shape[1:])), terms.cumsum(0, np.longdouble)])
             return (totals[stop] - totals[first]).astype(float)
 
-        cross = earlier(curvature[:, None, None] * effect_slopes[:, :, None] * point.slopes[:, None])
-        covariance = np.linalg.inv(cross[..., varied] + np.diag(self.model.spreads.between**-2.0))
-        effects = np.einsum("qef,qf->qe", covariance, earlier(pulled[:, None] * effect_slopes)) - point.effects[series]
-        total = slopes - slopes[..., varied] @ covariance @ cross
-        unsure = ((slopes[..., varied] @ covariance) * slopes[..., varied]).sum(2) + (
+        cross = earlier(curvature[:, None, None] * effect_jacobian[:, :, None] * point.jacobian[:, None])
+        covariance = np.linalg.inv(cross[..., varied] + np.diag(self.model.stds.between**-2.0))
+        effects = (
+            np.einsum("qef,qf->qe", covariance, earlier(right_side[:, None] * effect_jacobian)) - point.effects[series]
+        )
+        total = jacobian - jacobian[..., varied] @ covariance @ cross
+        unsure = ((jacobian[..., varied] @ covariance) * jacobian[..., varied]).sum(2) + (
             (total @ self.model.covariance) * total
         ).sum(2)
-        location = location + np.einsum("qce,qe->qc", slopes[..., varied], effects)
+        location = location + np.einsum("qce,qe->qc", jacobian[..., varied], effects)
         white = self.model.noise_variance()
         return Predicted(*(part[None] for part in np.broadcast_arrays(1.0, location, unsure + white, white)))
 

@@ -25,9 +25,9 @@ if TYPE_CHECKING:
     from latentdyn.nn.fitted import FittedField
 
 Array = np.ndarray
-UNITS_PER_INPUT = 10  # hidden units of the remainder
-MOST_UNITS = 40
-DIGITS = 14  # of a time, which survive the trip to model time and back
+UNITS_PER_INPUT = 10  # hidden units of the remainder's network
+MOST_UNITS = 40  # of that network
+ROUND_TRIP_DIGITS = 14  # of a time, which survive the trip to model time and back
 
 
 class Remainder(NamedTuple):
@@ -210,7 +210,7 @@ class System:
     def own_time(self, time: Array) -> Array:
         """From model time to that of the equations. It is rounded, so that a row at time 0 is not just before it."""
         origin, unit = self.clock
-        return np.round(origin + unit * time, DIGITS - math.ceil(math.log10(max(abs(origin), unit))))
+        return np.round(origin + unit * time, ROUND_TRIP_DIGITS - math.ceil(math.log10(max(abs(origin), unit))))
 
     def bounds(self, name: str) -> tuple[float, float]:
         """The declared bounds of a parameter or a state. Parameters that differ between series are positive."""
@@ -284,7 +284,7 @@ class System:
     @cached_property
     def remainder(self) -> Remainder:
         """The fixed numbers of the remainder."""
-        (usual, spread) = self.schema.drive_units()
+        usual, spread = self.schema.drive_units()
         roles = self.schema.roles
         spread[len(roles.inputs) : len(roles.inputs) + len(roles.impulses)] = [math.inf] * len(roles.impulses)
         centre = np.array([*self.units.centre, *usual])

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from latentdyn.nn.fitted import FittedField
 
 Array = np.ndarray
-SECONDS_PER_INSTRUCTION = 4e-10  # in one lane; and what any evaluation costs beside them
-INSTRUCTIONS_PER_CALL = 100
+SECONDS_PER_INSTRUCTION = 4e-10  # in one lane, roughly
+INSTRUCTIONS_PER_CALL = 100  # what any evaluation costs beside its own instructions
 
 
 def meant_by(name: str, column_names: Sequence[str]) -> list[int]:
@@ -38,7 +38,7 @@ def meant_by(name: str, column_names: Sequence[str]) -> list[int]:
     return [place for place, column in enumerate(column_names) if name in (column, identifier(column))]
 
 
-class Variables(NamedTuple):
+class TapeVariables(NamedTuple):
     """Those of a tape, in their order. `drives` has a copy of the drive for each dead time, of which the first is 0."""
 
     time: Node
@@ -91,15 +91,15 @@ class TapedSystem(System):
         """The distinct dead times, by their text."""
         return {expression.spelled(lag.tree): lag for _, lag in self.text.delays.values()}
 
-    def _variables(self, with_lags: bool = True) -> Variables:
+    def _variables(self, with_lags: bool = True) -> TapeVariables:
         drives = [tape.variables(self.schema.drive_size) for _ in range(1 + (len(self._lags) if with_lags else 0))]
-        return Variables(Node(), tape.variables(len(self.states)), drives, tape.variables(self.weights.stop))
+        return TapeVariables(Node(), tape.variables(len(self.states)), drives, tape.variables(self.weights.stop))
 
     def _columns(self, nodes: Sequence[Node], column_names: Sequence[str]) -> dict[str, Node]:
         """The nodes of some columns under each name that may mean them."""
         return {name: node for column, node in zip(column_names, nodes) for name in (column, identifier(column))}
 
-    def _scope(self, variables: Variables, states: Sequence[Node], typical: Scope | None = None) -> Scope:
+    def _scope(self, variables: TapeVariables, states: Sequence[Node], typical: Scope | None = None) -> Scope:
         """The names that do not need defining. Without a copy of the drive for its lag, an input acts at once."""
         drive_names = self.schema.drive_names
         lags = list(self._lags)
@@ -117,17 +117,17 @@ class TapedSystem(System):
             scope.define(name, part.tree)
         return [scope.node(part.tree) for part in parts]
 
-    def _bounded(self, variables: Variables) -> list[Node]:
+    def _bounded(self, variables: TapeVariables) -> list[Node]:
         return [state.clipped(*bounds) for state, bounds in zip(variables.states, self.state_bounds.T)]
 
-    def _rates(self, variables: Variables, typical: Scope | None = None) -> list[Node]:
+    def _rates(self, variables: TapeVariables, typical: Scope | None = None) -> list[Node]:
         states = self._bounded(variables)
         rates = self._nodes(self._scope(variables, states, typical), list(self.text.rates.values()))
         if not self.equations.remainder:
             return rates
         return [rate + added for rate, added in zip(rates, self._added(variables, states))]
 
-    def _added(self, variables: Variables, states: Sequence[Node]) -> list[Node]:
+    def _added(self, variables: TapeVariables, states: Sequence[Node]) -> list[Node]:
         """What the remainder adds to each rate."""
         centre, spread, layer, bias, pace = self.remainder
         point = [
@@ -170,7 +170,7 @@ class TapedSystem(System):
     def _readings(self) -> Tape:
         return self._tape_of_readings(self._variables())
 
-    def _tape_of_readings(self, variables: Variables) -> Tape:
+    def _tape_of_readings(self, variables: TapeVariables) -> Tape:
         scope = self._scope(variables, variables.states)
         named = [source for source in self.sources if source in self.text.named]
         read = scope.names | dict(zip(named, self._nodes(scope, [self.text.named[name] for name in named])))
@@ -196,7 +196,7 @@ class TapedSystem(System):
         return np.broadcast_to(self._starts(given), (*values.shape[:2], len(self.states)))
 
     def _point(self, values: Array, segments: Segments, series: Array, time: Array, states: Array) -> list[Array]:
-        """The values of the `Variables`, from arrays that broadcast against the `states` (..., states)."""
+        """The values of the `TapeVariables`, from arrays that broadcast against the `states` (..., states)."""
         before = [self.own_time(time), *columns(states)]
         drive = columns(segments.drive_at(series, time))
         if self._lags:

@@ -30,7 +30,7 @@ LADDER = (
     Solver("rodas4", max_steps=10_000),
 )
 SMALLEST_STATE = 1e-3  # in typical sizes; below it the tolerance is absolute
-NUDGE = 1e-4  # of a state, for the Jacobian
+FIELD_DIFFERENCE = 1e-4  # the step in a state, for the Jacobian of the field
 SECONDS_PER_CALL = 1e-3  # roughly, for one evaluation of a small module with the solver's own work
 
 
@@ -72,7 +72,7 @@ class TorchFlow:
     def _states(self, series: Array, time: Array, values: Array, first: Array, within: "_Within") -> Array:
         """First the states at the starts of the segments, and from those the states at the queries."""
         segments = self.segments
-        (offsets, starts) = self.segments.starts
+        offsets, starts = self.segments.starts
         segment = segments.starts.first_after(series, np.nextafter(time, -np.inf)) - 1
         early = segment < offsets[series]
         needed = np.zeros(len(offsets) - 1, int)
@@ -96,26 +96,28 @@ class TorchFlow:
     ) -> tuple[Array, Array]:
         """As in `Flow`."""
         segment = self.segments.starts.first_after(series, start) - 1
-        (variants, rows, size) = states.shape
+        variants, rows, size = states.shape
         dosed, each = self.segments.starts.time[segment] == start, np.repeat(values[:, None], rows, 1)
         times = np.column_stack([(start + end) / 2, end])
         path, _ = self._with_ladder(accuracy, lambda within: within.states(each, states, segment, start, times, dosed))
-        slope = _scaled_field(self.system, each.reshape(variants * rows, -1))
+        derivative = _scaled_field(self.system, each.reshape(variants * rows, -1))
         time, drive = (
             torch.from_numpy(np.concatenate([part] * variants)) for part in (times[:, 0], self.segments.drive[segment])
         )
         middle = torch.from_numpy(path[:, :, 0].reshape(-1, size))
         columns = [
-            slope(time, middle + nudge, drive) - slope(time, middle - nudge, drive)
-            for nudge in NUDGE * torch.eye(size).double()
+            derivative(time, middle + difference_step, drive) - derivative(time, middle - difference_step, drive)
+            for difference_step in FIELD_DIFFERENCE * torch.eye(size).double()
         ]
-        return path[:, :, 1], (torch.stack(columns, -1) / (2 * NUDGE)).numpy().reshape(variants, rows, size, size)
+        return path[:, :, 1], (torch.stack(columns, -1) / (2 * FIELD_DIFFERENCE)).numpy().reshape(
+            variants, rows, size, size
+        )
 
 
 def _scaled_field(system: System, values: Array) -> Callable[[Tensor, Tensor, Tensor], Tensor]:
     """The rates in model time, of states in units of their sizes, for the `values` (rows, unknowns)."""
     rates = system.torch_rates(torch.from_numpy(values))
-    (origin, unit) = system.clock
+    origin, unit = system.clock
     sizes = torch.tensor(system.sizes)
     return lambda time, scaled, drive: rates(origin + unit * time, scaled * sizes, drive) * (unit / sizes)
 
@@ -160,13 +162,13 @@ class _Within(NamedTuple):
         def rows(array: Array) -> Tensor:
             return torch.from_numpy(np.tile(array, (len(state),) + (1,) * (array.ndim - 1)))
 
-        slope = _scaled_field(self.system, values.reshape(state[..., 0].size, -1))
+        derivative = _scaled_field(self.system, values.reshape(state[..., 0].size, -1))
         now = torch.tensor(state.reshape(-1, state.shape[2]))
         begin, drive = rows(start), rows(self.segments.drive[segment])
         if (doses := self.segments.doses[segment] * dosed[:, None]).any():
-            now = _dosed(slope, begin, now, drive, rows(doses / self.system.clock[1]), self.solver)
+            now = _dosed(derivative, begin, now, drive, rows(doses / self.system.clock[1]), self.solver)
         edges = self._edges(values.reshape(len(now), -1), begin, rows(times), drive, len(segment))
-        return self._through(slope, now, edges, rows(times), drive).unflatten(0, (len(state), -1)).numpy()
+        return self._through(derivative, now, edges, rows(times), drive).unflatten(0, (len(state), -1)).numpy()
 
     def _edges(self, values: Array, start: Tensor, times: Tensor, drive: Tensor, first_variant: int) -> Tensor:
         """The first and the last time (pieces, 2, rows) of each piece between the switches of the equations."""
@@ -174,25 +176,25 @@ class _Within(NamedTuple):
         end = times.gather(1, (times - start[:, None]).abs().argmax(1, keepdim=True))[:, 0].numpy()
         probe = torch.linspace(0.53, 0.87, len(self.system.sizes), dtype=torch.float64)
 
-        def slope(row: Array, time: Array) -> Array:
+        def derivative(row: Array, time: Array) -> Array:
             field = _scaled_field(self.system, values[row])
             return field(torch.from_numpy(time), probe.expand(len(row), -1), drive[row]).numpy()
 
         gap, before, after = self.system.schema.plan.gap, *np.empty((2, len(begin), 0))
-        if self.system.reads_time and switches(slope, begin[:first_variant], end[:first_variant], gap)[0].size:
-            before, after = switches(slope, begin, end, gap)
+        if self.system.reads_time and switches(derivative, begin[:first_variant], end[:first_variant], gap)[0].size:
+            before, after = switches(derivative, begin, end, gap)
         return torch.tensor(np.array([[begin, *after.T], [*before.T, end]])).transpose(0, 1)
 
     def _through(
-        self, slope: Callable[..., Tensor], state: Tensor, edges: Tensor, times: Tensor, drive: Tensor
+        self, derivative: Callable[..., Tensor], state: Tensor, edges: Tensor, times: Tensor, drive: Tensor
     ) -> Tensor:
         """The path (rows, times, states), piece by piece. No piece sees a time beyond its own `edges`."""
         settings: dict[str, Any] = {"solver": self.solver, "evaluations": self.counter}
         if len(edges) == 1:
-            return odeint(slope, state, times, start=edges[0, 0], context=[drive], **settings)
+            return odeint(derivative, state, times, start=edges[0, 0], context=[drive], **settings)
 
         def within(time: Tensor, now: Tensor, held: Tensor, low: Tensor, high: Tensor) -> Tensor:
-            return slope(time.clamp(low, high), now, held)
+            return derivative(time.clamp(low, high), now, held)
 
         path = state[:, None].expand(-1, times.shape[1], -1)
         for first, last in edges:
@@ -207,16 +209,16 @@ class _Within(NamedTuple):
 
 
 def _dosed(
-    slope: Callable[..., Tensor], time: Tensor, state: Tensor, drive: Tensor, doses: Tensor, solver: Solver
+    derivative: Callable[..., Tensor], time: Tensor, state: Tensor, drive: Tensor, doses: Tensor, solver: Solver
 ) -> Tensor:
     """The state just after the `doses`, which are rates over one unit of model time.
 
-    A dose is the limit of an ever shorter and stronger pulse. In that limit only the part of the slope that the pulse
-    adds is left. If that part does not depend on the state, the jump is simply that part.
+    A dose is the limit of an ever shorter and stronger pulse. In that limit only the part of the derivative that the
+    pulse adds is left. If that part does not depend on the state, the jump is simply that part.
     """
 
     def added(_: Tensor, now: Tensor) -> Tensor:
-        return slope(time, now, drive + doses) - slope(time, now, drive)
+        return derivative(time, now, drive + doses) - derivative(time, now, drive)
 
     jump = added(time, state)
     if torch.allclose(added(time, state + jump), jump, rtol=1e-10, atol=1e-12):

@@ -13,13 +13,13 @@ from latentdyn.models.fields.stated.module import ModuleEquations
 from latentdyn.models.neural.bases import Bare
 from latentdyn.models.neural.design import Design
 from latentdyn.models.neural.variants.ode import Parts, States, Variant
-from latentdyn.models.structural.process import Background
+from latentdyn.models.structural.process import StructuralProcess
 from latentdyn.models.training import Spec
 from latentdyn.nn.decoders import DirectReadout
-from latentdyn.nn.physics import ObservedStates, PhysicsPaths, Units
+from latentdyn.nn.physics import ObservedStates, PhysicsPaths, Rescaling
 from latentdyn.schema.schema import Schema
 
-MOST_SUBSTEPS = 16
+MOST_SUBSTEPS = 16  # into which a step of the user's equations is split
 RATE_PER_STEP = 1.0  # the fastest rate times the step, which rk4 follows to within 2%
 
 
@@ -52,17 +52,17 @@ class AnchoredEquations(Variant):
             usual, basis=Bare(), components=1, behind=0.0, substeps=max(1, math.ceil(substeps)), **sizes
         )
 
-    def parts(self, spec: Spec, schema: Schema, background: Background, design: Design) -> Parts:
+    def parts(self, spec: Spec, schema: Schema, structural_process: StructuralProcess, design: Design) -> Parts:
         channels = schema.channels
         read = list(self.equations.read_states(schema).values())
-        (centre, scale) = self.equations.units(schema)
-        rates = Units([channel.log_rate[0] for channel in channels], [channel.scale for channel in channels])
-        probes = Units(
+        centre, scale = self.equations.units(schema)
+        rates = Rescaling([channel.log_rate[0] for channel in channels], [channel.scale for channel in channels])
+        probes = Rescaling(
             [(centre[state] - channel.centre) / channel.scale for state, channel in zip(read, channels)],
             [scale[state] / channel.scale for state, channel in zip(read, channels)],
         )
         decoder = ObservedStates(
-            read, [bool(channel.log_rate[1]) for channel in channels], Units(centre, scale), rates, probes
+            read, [bool(channel.log_rate[1]) for channel in channels], Rescaling(centre, scale), rates, probes
         )
         return Parts(PhysicsPaths(self.equations.field(schema)), decoder, DirectReadout(len(channels)))
 

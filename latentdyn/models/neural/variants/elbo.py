@@ -6,9 +6,6 @@ from typing import Any, ClassVar
 import numpy as np
 from torch import Tensor
 
-from latentdyn.cuts.cut import Cut, Kind, Margin, Questions, Windows, scoring
-from latentdyn.cuts.sampling import BEFORE, Sampler
-from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel
 from latentdyn.data.plan import Plan
 from latentdyn.models.neural import objective
@@ -19,19 +16,22 @@ from latentdyn.models.neural.variants.ode import Variant
 from latentdyn.models.training import Spec, Training
 from latentdyn.nn.latent import LatentModel
 from latentdyn.schema.schema import Schema
+from latentdyn.splits.sampling import BEFORE, Sampler
+from latentdyn.splits.split import Kind, Margin, Questions, Split, Windows, scoring
+from latentdyn.splits.validation import Validation
 
-WINDOWS = 64  # per cut
-LONGEST = 100.0  # in model time; readings later than this after a window's start are not reconstructed
+WINDOWS = 64  # per split
+LONGEST_RECONSTRUCTION = 100.0  # in model time; readings later than this after a window's start are not reconstructed
 
 
 class ReconstructionSampler(Sampler):
     """Asks about all readings of each window."""
 
-    def __call__(self, rng: np.random.Generator) -> Cut:
+    def __call__(self, rng: np.random.Generator) -> Split:
         windows = self.windows(rng, WINDOWS)[0]
         window, place = np.nonzero(windows.inside())
         row = windows.rows[window, place]
-        near = self.panel.time[row] - self.panel.time[windows.rows[window, 0]] <= LONGEST
+        near = self.panel.time[row] - self.panel.time[windows.rows[window, 0]] <= LONGEST_RECONSTRUCTION
         asked = Questions.about(self.panel, window, np.zeros_like(window), Kind.THROUGH, row)
         return scoring(self.panel, windows, asked.where(near & self.is_scored(row)))
 
@@ -39,14 +39,14 @@ class ReconstructionSampler(Sampler):
 class ExtrapolationSampler(Sampler):
     """For validation: windows end at an anchor, are solved from their first row, and are asked what follows."""
 
-    def __call__(self, rng: np.random.Generator) -> Cut:
+    def __call__(self, rng: np.random.Generator) -> Split:
         whole = self.windows(rng, WINDOWS)[0]
         asked = self.ahead(rng, whole, np.ones(WINDOWS, int))
         length = whole.length.copy()
         first = whole.rows[:, 0]
         length[asked.window] = asked.anchor + 1
         windows = Windows.spanning(self.panel, first, first + length, BEFORE, Margin(0, 0))
-        near = self.panel.time[asked.row] - self.panel.time[first[asked.window]] <= 2 * LONGEST
+        near = self.panel.time[asked.row] - self.panel.time[first[asked.window]] <= 2 * LONGEST_RECONSTRUCTION
         asked = asked._replace(anchor=np.zeros_like(asked.anchor), kind=np.full(len(near), Kind.THROUGH))
         return scoring(self.panel, windows, asked.where(near))
 

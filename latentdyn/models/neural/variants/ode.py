@@ -10,31 +10,31 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from latentdyn.cuts import sampling
-from latentdyn.cuts.sampling import Sampler
-from latentdyn.cuts.validation import Validation
 from latentdyn.data.panel import Panel
 from latentdyn.data.plan import Plan
 from latentdyn.models.likelihood import ChannelLikelihood
 from latentdyn.models.neural import objective
 from latentdyn.models.neural.batches import Assembled, row_size
 from latentdyn.models.neural.design import Design
-from latentdyn.models.structural.process import Background
+from latentdyn.models.structural.process import StructuralProcess
 from latentdyn.models.training import Factory, Spec, Training
-from latentdyn.nn.decoders import PER_COMPONENT, BackgroundReadout, DirectReadout, MLPDecoder
+from latentdyn.nn.decoders import PER_COMPONENT, DirectReadout, MLPDecoder, StructuralReadout
 from latentdyn.nn.dynamics import FASTEST_FIRST_TURN, LinearCoreDynamics
 from latentdyn.nn.encoders import NeuralFlow, ODERNNEncoder, RNNEncoder
-from latentdyn.nn.latent import LatentModel, Posterior
+from latentdyn.nn.latent import LatentModel, StatePosterior
 from latentdyn.nn.paths import ODEPaths
 from latentdyn.schema.schema import Schema
+from latentdyn.splits import sampling
+from latentdyn.splits.sampling import Sampler
+from latentdyn.splits.validation import Validation
 from latentdyn.training.seeding import seeded
 
 Array = np.ndarray
-STUDENT_NARROWING = 0.1  # logs of how much wider than its scale each starts
-MIXTURE_NARROWING = 0.1
+STUDENT_NARROWING = 0.1  # the log of how much wider than its scale a Student-t is at the start of training
+MIXTURE_NARROWING = 0.1  # the same for a mixture
 
 
-ENCODERS: dict[str, Factory] = {
+ENCODER_FACTORIES: dict[str, Factory] = {
     "ode-rnn": ODERNNEncoder,
     "rnn": RNNEncoder,
     "neural-ode-rnn": lambda features, hidden: ODERNNEncoder(features, hidden, NeuralFlow(hidden)),
@@ -59,7 +59,7 @@ class Parts(NamedTuple):
 
 @dataclass(frozen=True)
 class Variant:
-    """One kind of latent model: its design, its parts, the cuts that it learns from, and its loss."""
+    """One kind of latent model: its design, its parts, the splits that it learns from, and its loss."""
 
     deterministic: ClassVar[bool] = True  # whether a state fixes its whole path, so that one path may explain a window
     effort: ClassVar[float] = 1.0  # how many times the usual steps it needs
@@ -68,18 +68,18 @@ class Variant:
         """The design to train, given the `usual` one for data of this size."""
         return usual
 
-    def parts(self, spec: Spec, schema: Schema, background: Background, design: Design) -> Parts:
+    def parts(self, spec: Spec, schema: Schema, structural_process: StructuralProcess, design: Design) -> Parts:
         """New modules for one member."""
         return Parts(
             ODEPaths(learned_field(schema, design)),
             learned_decoder(spec, schema, design),
-            usual_readout(schema, background, design),
+            usual_readout(schema, structural_process, design),
         )
 
     def sampler(self, panel: Panel, plan: Plan, design: Design, scored: Array) -> Sampler:
-        """The source of cuts for training on the `scored` rows."""
+        """The source of splits for training on the `scored` rows."""
         usual = Sampler(panel, plan, scored, asks_past=bool(design.behind))
-        if design.basis.uses_background:
+        if design.basis.uses_structural:
             return usual
         usual = dataclasses.replace(usual, short_legs=self.deterministic and bool(design.behind))
         if not design.behind or sampling.runs_long(panel, plan):  # An attractor cannot be learned backward.
@@ -88,7 +88,7 @@ class Variant:
         return dataclasses.replace(usual, backward=sampling.BACKWARD_LEGS, through=through)
 
     def validation(self, training: Training, fold: int) -> Validation:
-        """The held-out cuts of a fold."""
+        """The held-out splits of a fold."""
         return training.validation(fold)
 
     def loss(self, member: LatentModel, assembled: Assembled, rng: np.random.Generator) -> Tensor:
@@ -105,14 +105,14 @@ class Variant:
 
 
 def new_member(
-    variant: Variant, spec: Spec, schema: Schema, background: Background, design: Design, number: int
+    variant: Variant, spec: Spec, schema: Schema, structural_process: StructuralProcess, design: Design, number: int
 ) -> LatentModel:
     """An untrained member of the ensemble, on the specified device."""
     with seeded(spec.seed, number):
-        encoder = ENCODERS[spec.encoder] if isinstance(spec.encoder, str) else spec.encoder
+        encoder = ENCODER_FACTORIES[spec.encoder] if isinstance(spec.encoder, str) else spec.encoder
         before, after = (encoder(row_size(schema, design), design.hidden) for _ in range(2))
-        posterior = Posterior(before, after, design.hidden, design.latent)
-        parts = variant.parts(spec, schema, background, design)
+        posterior = StatePosterior(before, after, design.hidden, design.latent)
+        parts = variant.parts(spec, schema, structural_process, design)
     return LatentModel(posterior, *parts, ChannelLikelihood(schema.channels)).to(
         spec.device, getattr(torch, spec.dtype)
     )
@@ -132,13 +132,13 @@ def learned_decoder(spec: Spec, schema: Schema, design: Design) -> nn.Module:
     return (spec.decoder or MLPDecoder)(design.latent + schema.context_size, outputs)
 
 
-def usual_readout(schema: Schema, background: Background, design: Design) -> nn.Module:
+def usual_readout(schema: Schema, structural_process: StructuralProcess, design: Design) -> nn.Module:
     """A new module from those numbers to each cell's main component."""
-    if not design.basis.uses_background:
+    if not design.basis.uses_structural:
         return DirectReadout(len(schema.channels))
     narrowing = [
         (STUDENT_NARROWING if channel.family != "gaussian" else 0.0)
         + (MIXTURE_NARROWING if channel.shaped and design.components > 1 else 0.0)
         for channel in schema.channels
     ]
-    return BackgroundReadout(narrowing, background.feature_count, PER_COMPONENT * design.components)
+    return StructuralReadout(narrowing, structural_process.feature_count, PER_COMPONENT * design.components)

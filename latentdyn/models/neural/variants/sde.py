@@ -13,7 +13,7 @@ from latentdyn.models.neural import objective
 from latentdyn.models.neural.batches import Assembled
 from latentdyn.models.neural.design import Design
 from latentdyn.models.neural.variants.ode import Parts, Variant, learned_decoder, learned_field, usual_readout
-from latentdyn.models.structural.process import Background
+from latentdyn.models.structural.process import StructuralProcess
 from latentdyn.models.training import Spec
 from latentdyn.nn.decoders import ConstantNoiseReadout
 from latentdyn.nn.latent import Decoded, LatentModel
@@ -21,8 +21,8 @@ from latentdyn.nn.stochastic import SDEPaths
 from latentdyn.schema.schema import Schema
 
 Array = np.ndarray
-DRAWS = 1024
-PATHS = 4  # per leg, in training
+SDE_DRAWS = 1024  # of paths behind an answer
+PATHS_PER_LEG = 4  # in training
 SHARPNESS = 30.0  # the energy score's weight against the KL terms
 
 
@@ -37,17 +37,17 @@ class SDE(Variant):
     def design(self, usual: Design, spec: Spec, schema: Schema) -> Design:
         latent = spec.latent_size or max(8, min(2 * len(schema.channels), 32))
         return dataclasses.replace(
-            usual, latent=latent, members=spec.members or 2, draws=DRAWS, components=1, pooling="paths"
+            usual, latent=latent, members=spec.members or 2, draws=SDE_DRAWS, components=1, pooling="paths"
         )
 
-    def parts(self, spec: Spec, schema: Schema, background: Background, design: Design) -> Parts:
-        """The diffusion and the sensor noise are slow to learn, so they start from the background process's."""
-        roughest = float(np.clip(background.diffusions().max(), 0.1, 2))
+    def parts(self, spec: Spec, schema: Schema, structural_process: StructuralProcess, design: Design) -> Parts:
+        """The diffusion and the sensor noise are slow to learn, so they start from the structural model's."""
+        roughest = float(np.clip(structural_process.diffusions().max(), 0.1, 2))
         paths = SDEPaths(learned_field(schema, design), design.latent, roughest, self.adjoint)
         decoder = learned_decoder(spec, schema, design)
-        if design.basis.uses_background:
-            return Parts(paths, decoder, usual_readout(schema, background, design))
-        return Parts(paths, decoder, ConstantNoiseReadout(np.sqrt(background.noise).clip(0.05, 1).tolist()))
+        if design.basis.uses_structural:
+            return Parts(paths, decoder, usual_readout(schema, structural_process, design))
+        return Parts(paths, decoder, ConstantNoiseReadout(np.sqrt(structural_process.noise).clip(0.05, 1).tolist()))
 
     def loss(self, member: LatentModel, assembled: Assembled, rng: np.random.Generator) -> Tensor:
         """The KL terms of the state and of the path, and a proper score of a few paths at the hidden readings.
@@ -55,12 +55,12 @@ class SDE(Variant):
         The bound's mean log-likelihood would learn too small a diffusion, and explain the wandering as sensor noise.
         Readings that cannot be drawn differentiably get the likelihood of the paths' mixture instead of that score.
         """
-        decoded = objective.decode(member, assembled, PATHS, rng)
+        decoded = objective.decode(member, assembled, PATHS_PER_LEG, rng)
         drawable = np.array([channel.drawable for channel in member.likelihood.channels])
-        ranked = assembled.tensor(1.0 * drawable[assembled.cut.channel])
+        ranked = assembled.tensor(1.0 * drawable[assembled.split.channel])
         losses = ranked * _energy(member, assembled, decoded, ranked, rng)
         if not drawable.all():
-            mixed = objective.log_probs(member, assembled, decoded).logsumexp(0) - math.log(PATHS)
+            mixed = objective.log_probs(member, assembled, decoded).logsumexp(0) - math.log(PATHS_PER_LEG)
             losses = losses - (1 - ranked) * mixed
         return objective.bound(assembled, decoded, losses)
 
@@ -75,7 +75,7 @@ def _energy(
     observed = assembled.observed()
     location = decoded.location[:, 0]
     scale = decoded.scale[:, 0]
-    degrees = member.likelihood.degrees()[assembled.cut.channel]
+    degrees = member.likelihood.degrees()[assembled.split.channel]
     noise = assembled.tensor(rng.standard_t(degrees, tuple(scale.shape)))
     readings = location + torch.hypot(scale, observed.error * assembled.tensor(np.sqrt(1 - 2 / degrees))) * noise
     softness = (0.1 * scale.detach().mean(0)).square()

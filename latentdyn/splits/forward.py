@@ -1,4 +1,4 @@
-"""The forward split: which rows a trial fit may not see, and the cuts that ask about them.
+"""The forward split: which rows a trial fit may not see, and the splits that ask about them.
 
 Every candidate is judged on these rows. With many series they are whole series, and else the end of each series.
 """
@@ -8,18 +8,18 @@ from typing import ClassVar
 
 import numpy as np
 
-from latentdyn.cuts import sampling
-from latentdyn.cuts.cut import Windows
-from latentdyn.cuts.sampling import FOLDS, Sampler
 from latentdyn.data import ragged
 from latentdyn.data.panel import Panel
 from latentdyn.data.plan import Plan
+from latentdyn.splits import sampling
+from latentdyn.splits.sampling import FOLDS, Sampler
+from latentdyn.splits.split import Windows
 
 Array = np.ndarray
-LEAST_SHARE = 1 / FOLDS  # of the rows that are held out
-MOST_SHARE = 0.3
-ENOUGH_ROWS = 300  # with so many held out, the share falls below the most
-ENOUGH_SERIES = 12
+LEAST_HELD_OUT_SHARE = 1 / FOLDS  # of the rows; it is one fold of the networks' cross-validation
+MOST_HELD_OUT_SHARE = 0.3  # of the rows; more would leave a trial fit too little to learn from
+ENOUGH_ROWS = 300  # held-out rows; a longer record holds out a smaller share
+ENOUGH_SERIES = 12  # held-out series; a larger collection holds out a smaller share
 FEWEST_LEFT = 2  # rows of a series that the trial fit keeps
 FARTHEST_LEAD = 3.0  # in training leads; a longer horizon is checked only so far, because long solves are slow
 LEAST_LEAD = 0.75  # the share of the longest lead that a forecast of a held-out series must have room for
@@ -34,7 +34,7 @@ def held_out_rows(panel: Panel, plan: Plan, seed: int, most_share: float) -> Arr
         count = max(min(ENOUGH_SERIES, round(most_share * len(sizes))), np.count_nonzero(folds == 0))
         held = np.isin(panel.series, np.argsort(folds, kind="stable")[:count])
     else:
-        share = np.clip(ENOUGH_ROWS / len(panel.time), LEAST_SHARE, most_share)
+        share = np.clip(ENOUGH_ROWS / len(panel.time), LEAST_HELD_OUT_SHARE, most_share)
         counts = np.minimum(np.maximum(np.round(share * sizes), 1), sizes - FEWEST_LEFT)
         held = np.arange(len(panel.time)) >= (panel.offsets[1:] - counts)[panel.series]
     return held & ~np.isnan(panel.values).all(1)

@@ -1,4 +1,4 @@
-"""`Cut`: which readings a model may see, and which cells it is asked about."""
+"""`Split`: which readings a model may see, and which cells it is asked about."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -15,7 +15,7 @@ LONGEST_GAP = 500.0  # in model time, which is 2,000 solver steps
 
 
 class Margin(NamedTuple):
-    """Rows beyond one end of a window that the background also reads, because its memory is longer.
+    """Rows beyond one end of a window that the structural model also reads, because its memory is longer.
 
     First come `dense` rows in a run, and then `sparse` ones at ever longer strides, which `reach` across an outage.
     """
@@ -63,7 +63,7 @@ class Windows(NamedTuple):
     Attributes:
         series: (windows,) the series of each.
         rows: (windows, rows), of which the first `length` (windows,) count and the rest repeat the last.
-        before: (windows, margin) earlier rows that only the background reads, or -1; `after` likewise later ones.
+        before: (windows, margin) earlier rows that only the structural model reads, or -1; `after` likewise later ones.
         hidden: (windows, rows, channels) cells that may not be seen after all, if any.
         silent: (windows, channels) channels that may not be seen in the margins either, if any.
     """
@@ -112,7 +112,7 @@ class Truth(NamedTuple):
     observed: Observed[Array]
 
 
-class Cut(NamedTuple):
+class Split(NamedTuple):
     """A cell is one `channel` at one `point`; both are (cells,). `truth` is None where there is nothing to score."""
 
     windows: Windows
@@ -122,14 +122,14 @@ class Cut(NamedTuple):
     truth: Truth | None = None
 
     @classmethod
-    def asking(cls, windows: Windows, points: Points, channels: int) -> "Cut":
+    def asking(cls, windows: Windows, points: Points, channels: int) -> "Split":
         """Every channel at every point."""
         return cls(windows, points, *np.divmod(np.arange(len(points.time) * channels), channels))
 
     def scored(self) -> Truth:
-        """The truth of a cut that has one."""
+        """The truth of a split that has one."""
         if self.truth is None:
-            raise ValueError("the cut has nothing to score")
+            raise ValueError("the split has nothing to score")
         return self.truth
 
     def distances(self, panel: Panel, longest_gap: float = LONGEST_GAP) -> tuple[Array, Array]:
@@ -163,9 +163,9 @@ class Questions(NamedTuple):
         return Questions(*(part[keep] for part in self))
 
 
-def scoring(panel: Panel, windows: Windows, *questions: Questions) -> Cut:
-    """The cut that asks all the `questions`."""
+def scoring(panel: Panel, windows: Windows, *questions: Questions) -> Split:
+    """The split that asks all the `questions`."""
     window, anchor, kind, row, asked = map(np.concatenate, zip(*questions))
     point, channel = np.nonzero(asked)
     truth = Truth(row[point], panel.observed(row[point], channel))
-    return Cut(windows, Points(window, anchor, kind, panel.time[row]), point, channel, truth)
+    return Split(windows, Points(window, anchor, kind, panel.time[row]), point, channel, truth)

@@ -1,4 +1,4 @@
-"""`Validation`: the held-out cuts on which every candidate is scored, and their score."""
+"""`Validation`: the held-out splits on which every candidate is scored, and their score."""
 
 import math
 from collections.abc import Sequence
@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentdyn.cuts.cut import Cut, Kind
-from latentdyn.cuts.held_out import HeldOut
-from latentdyn.cuts.sampling import Sampler, holds_out_series
 from latentdyn.data import ragged
 from latentdyn.data.panel import Panel, Query
 from latentdyn.data.plan import Plan
 from latentdyn.readings import Channel
+from latentdyn.splits.held_out import HeldOut
+from latentdyn.splits.sampling import Sampler, holds_out_series
+from latentdyn.splits.split import Kind, Split
 
 Array = np.ndarray
 UNLIKE = 2.0  # the factor within which two series count as of one size
@@ -23,37 +23,37 @@ STEADY = 0.05  # a series that hardly moves has this share of its level as its s
 GAP_SHARE = 0.5  # the weight of the loss in gaps, beside that of forecasts, while a network is trained
 RACE_GAP_SHARE = 0.25  # and between candidates, where it is lower because bare dynamics refine their gaps later
 RUN_UP = 32  # rows before a window, from which a filter finds the hidden states
-ROWS_PER_CUT = 60
-MOST_CUTS = 6
-FEWEST_BLOCKS = 4
+ROWS_PER_SPLIT = 60  # scored rows for which one more split is drawn
+MOST_SPLITS = 6  # in a validation, which bounds its cost
+FEWEST_BLOCKS = 4  # of neighbouring rows, over which the standard error of a difference in loss is taken
 
 
 @dataclass(frozen=True, eq=False)
 class Validation:
-    """The `cuts` of one fold of a `panel`. `shared` holds what several candidates compute from them alike."""
+    """The `splits` of one fold of a `panel`. `shared` holds what several candidates compute from them alike."""
 
     panel: Panel
     plan: Plan
-    cuts: list[Cut]
+    splits: list[Split]
     shared: dict[Any, Any] = field(default_factory=dict)
 
     @classmethod
     def drawn(cls, sampler: Sampler, seed: int) -> "Validation":
-        """Cuts that ask about the rows that the `sampler` scores."""
-        count = int(np.clip(len(sampler.scored) // ROWS_PER_CUT, 2, MOST_CUTS)) if len(sampler.scored) else 0
-        cuts = (sampler(np.random.default_rng([seed, number])) for number in range(count))
-        return cls(sampler.panel, sampler.plan, [cut for cut in cuts if len(cut.point)])
+        """Splits that ask about the rows that the `sampler` scores."""
+        count = int(np.clip(len(sampler.scored) // ROWS_PER_SPLIT, 2, MOST_SPLITS)) if len(sampler.scored) else 0
+        splits = (sampler(np.random.default_rng([seed, number])) for number in range(count))
+        return cls(sampler.panel, sampler.plan, [split for split in splits if len(split.point)])
 
     @cached_property
     def rows(self) -> int:
         """How many distinct rows are scored."""
-        return len(np.unique([row for cut in self.cuts for row in np.unique(cut.scored().row)]))
+        return len(np.unique([row for split in self.splits for row in np.unique(split.scored().row)]))
 
     @cached_property
     def stretches(self) -> float:
         """About how many independent forecasts the scored rows make: one for each series and longest lead."""
-        rows = np.unique(np.concatenate([cut.scored().row for cut in self.cuts]))
-        lead = max(cut.distances(self.panel)[0].max() for cut in self.cuts)
+        rows = np.unique(np.concatenate([split.scored().row for split in self.splits]))
+        lead = max(split.distances(self.panel)[0].max() for split in self.splits)
         spans = pd.Series(self.panel.time[rows]).groupby(self.panel.series[rows]).agg(np.ptp)
         return float(np.maximum(spans / max(lead, self.plan.gap), 1).sum())
 
@@ -64,8 +64,8 @@ class Validation:
                 [kind.decode(part) / kind.spread for kind, part in zip(channels, self.panel.values.T)]
             )
             by_series = pd.DataFrame(values).groupby(self.panel.series)
-            spreads = np.fmax(by_series.std(), STEADY * by_series.mean().abs().where(by_series.count() > 1))
-            sizes = spreads.mean(axis=1).to_numpy()
+            stds = np.fmax(by_series.std(), STEADY * by_series.mean().abs().where(by_series.count() > 1))
+            sizes = stds.mean(axis=1).to_numpy()
             ratios = sizes / np.median(sizes[sizes > 0]) if (sizes > 0).any() else sizes
             ratios = np.where(ratios > 0, ratios, 1)
             # A small series counts for more only on a log scale. Elsewhere it is one at rest.
@@ -102,14 +102,14 @@ class Validation:
         return np.bincount(block, weight * cells.losses())
 
     def forecasts(self) -> tuple[Panel, Query]:
-        """The series of which something is forecast, each with its whole history; and the cuts' forecasts in turn."""
+        """The series of which something is forecast, each with its whole history; and the splits' forecasts in turn."""
         panel = self.panel
         origins = []
         times = []
-        for cut in self.cuts:
-            point = cut.point[cut.points.kind[cut.point] == Kind.AHEAD]
-            origins.append(cut.windows.rows[cut.points.window[point], cut.points.anchor[point]])
-            times.append(cut.points.time[point])
+        for split in self.splits:
+            point = split.point[split.points.kind[split.point] == Kind.AHEAD]
+            origins.append(split.windows.rows[split.points.window[point], split.points.anchor[point]])
+            times.append(split.points.time[point])
         origin = np.concatenate(origins)
         asked, series = np.unique(panel.series[origin], return_inverse=True)
         first = panel.offsets[asked]
@@ -118,11 +118,11 @@ class Validation:
         return histories, Query(series, np.concatenate(times), panel.time[origin])
 
 
-def gaps_of(cut: Cut, panel: Panel) -> tuple[Panel, Query]:
-    """What a cut shows, with each window as a series; and the queries for its cells that are no forecasts."""
-    windows = cut.windows
-    points = cut.points
-    before = cut.windows.before[:, -RUN_UP:]
+def gaps_of(split: Split, panel: Panel) -> tuple[Panel, Query]:
+    """What a split shows, with each window as a series; and the queries for its cells that are no forecasts."""
+    windows = split.windows
+    points = split.points
+    before = split.windows.before[:, -RUN_UP:]
     rows = np.hstack([before, windows.rows])
     inside = np.hstack([before >= 0, windows.inside()])
     hidden = np.zeros((*rows.shape, panel.values.shape[1]), bool)
@@ -132,4 +132,4 @@ def gaps_of(cut: Cut, panel: Panel) -> tuple[Panel, Query]:
     until = panel.time[windows.rows[:, -1]]
     np.maximum.at(until, points.window, points.time)
     shown = panel.excerpts(rows[inside], np.append(0, inside.sum(1).cumsum()), hidden[inside], until)
-    return shown, Query(points.window, points.time).where(cut.point[points.kind[cut.point] != Kind.AHEAD])
+    return shown, Query(points.window, points.time).where(split.point[points.kind[split.point] != Kind.AHEAD])

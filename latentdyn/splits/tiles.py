@@ -1,4 +1,4 @@
-"""Cuts that answer questions about any times, in chunks of bounded size.
+"""Splits that answer questions about any times, in chunks of bounded size.
 
 A series longer than the encoder's window is read in half-overlapping tiles, counted back from its last
 reading. A time is answered by the two tiles around it, cross-faded, so no curve jumps between tiles.
@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentdyn.cuts.cut import Cut, Kind, Points, Reach, Windows
 from latentdyn.data.panel import Panel, Query
 from latentdyn.data.plan import Plan
+from latentdyn.splits.split import Kind, Points, Reach, Split, Windows
 from latentdyn.training import workers
 
 Array = np.ndarray
-MOST_WINDOWS = 128  # per chunk; cells count once per draw, and so do solver steps
-MOST_CELLS = 600_000
+WINDOWS_PER_CHUNK = 128  # bounds the memory of a prediction
+CELLS_PER_CHUNK = 600_000  # likewise; a cell counts once for each draw, and so does a step of the solver
 
 
 class Answers(NamedTuple):
@@ -96,8 +96,8 @@ class Tiling:
             return self.from_both_sides(query.series, query.time)
         return self.from_earlier_rows(query.series, query.time, query.origin)
 
-    def chunks(self, answers: Answers, time: Array, draws: int, steps: Array) -> Iterator[tuple[Answers, Cut]]:
-        """The answers in parts whose batches fit in memory with so many `draws`, each with its cut.
+    def chunks(self, answers: Answers, time: Array, draws: int, steps: Array) -> Iterator[tuple[Answers, Split]]:
+        """The answers in parts whose batches fit in memory with so many `draws`, each with its split.
 
         `steps` (answers,) holds the solver steps that each takes.
         """
@@ -109,30 +109,32 @@ class Tiling:
         tile = np.cumsum(new_tile)
         leg = np.cumsum(new_tile | (np.diff(answers.anchor, prepend=-1) != 0))
         low = 0
-        room = max(MOST_CELLS // draws, 64)
+        capacity = max(CELLS_PER_CHUNK // draws, 64)
         while low < len(tile):
             # Every point of a long leg costs that leg's solve again in a later chunk, so more of them are taken.
-            ahead = slice(low, low + max(room // (channels + 4), min(int(steps[low]), 8 * room // (channels + 4)), 1))
+            ahead = slice(
+                low, low + max(capacity // (channels + 4), min(int(steps[low]), 8 * capacity // (channels + 4)), 1)
+            )
             padded = (leg[ahead] - leg[low] + 1) * np.maximum.accumulate(steps[ahead])
-            fits = ((padded <= room) & (tile[ahead] - tile[low] < MOST_WINDOWS)) | (leg[ahead] == leg[low])
+            fits = ((padded <= capacity) & (tile[ahead] - tile[low] < WINDOWS_PER_CHUNK)) | (leg[ahead] == leg[low])
             chunk = slice(low, low + fits.sum())
             part = answers.where(chunk)
-            (_, heads, window) = np.unique(tile[chunk], return_index=True, return_inverse=True)
+            _, heads, window = np.unique(tile[chunk], return_index=True, return_inverse=True)
             margins = self.reach.before, self.reach.after
             windows = Windows.spanning(self.panel, part.start[heads], part.stop[heads], *margins)
             yield (
                 part,
-                Cut.asking(windows, Points(window, part.anchor - part.start, part.kind, time[part.query]), channels),
+                Split.asking(windows, Points(window, part.anchor - part.start, part.kind, time[part.query]), channels),
             )
             low = chunk.stop
 
 
-def gather(chunks: Iterator[tuple[Answers, Cut]], job: Callable[[Cut], Array], out: Array) -> Array:
-    """Add the weighted results (..., cells) of a `job` on each chunk's cut to `out` (..., queries, columns)."""
+def gather(chunks: Iterator[tuple[Answers, Split]], job: Callable[[Split], Array], out: Array) -> Array:
+    """Add the weighted results (..., cells) of a `job` on each chunk's split to `out` (..., queries, columns)."""
 
-    def answer(chunk: tuple[Answers, Cut]) -> tuple[Array, Array]:
-        part, cut = chunk
-        return part.query, job(cut).reshape(*out.shape[:-2], len(part.query), out.shape[-1]) * part.weight[:, None]
+    def answer(chunk: tuple[Answers, Split]) -> tuple[Array, Array]:
+        part, split = chunk
+        return part.query, job(split).reshape(*out.shape[:-2], len(part.query), out.shape[-1]) * part.weight[:, None]
 
     for query, result in workers.streamed(answer, chunks):
         first = np.zeros(len(query), bool)  # A query has one answer, or two from overlapping tiles.

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from latentdyn.cuts.cut import Cut, Kind
 from latentdyn.data.panel import Observed, Panel
 from latentdyn.readings import Channel
 from latentdyn.readings.mixture import Mixture
+from latentdyn.splits.split import Kind, Split
 
 Array = np.ndarray
-LEVELS = np.array([0.05, 0.25, 0.5, 0.75, 0.95])
+SCORED_QUANTILES = np.array([0.05, 0.25, 0.5, 0.75, 0.95])  # over which the pinball loss is averaged
 WORST = 10.0  # in units of a channel's spread; a gross error in the truth counts as no more than this
 
 
@@ -52,26 +52,32 @@ class HeldOut:
 
     @classmethod
     def of(
-        cls, panel: Panel, cut: Cut, channels: Sequence[Channel], degrees: Array, mixture: type[Mixture], predicted: Any
+        cls,
+        panel: Panel,
+        split: Split,
+        channels: Sequence[Channel],
+        degrees: Array,
+        mixture: type[Mixture],
+        predicted: Any,
     ) -> "HeldOut":
-        """The cells of a cut, beside the components that were `predicted` for them."""
-        points = cut.points
-        truth = cut.scored()
-        origin = cut.windows.rows[points.window, np.where(points.kind == Kind.THROUGH, -1, points.anchor)]
-        distance, in_gap = cut.distances(panel)
+        """The cells of a split, beside the components that were `predicted` for them."""
+        points = split.points
+        truth = split.scored()
+        origin = split.windows.rows[points.window, np.where(points.kind == Kind.THROUGH, -1, points.anchor)]
+        distance, in_gap = split.distances(panel)
         return cls(
             channels=channels,
             degrees=degrees.tolist(),
             mixture=mixture,
             components=np.array(predicted),
             observed=np.array(truth.observed),
-            channel=cut.channel,
+            channel=split.channel,
             row=truth.row,
-            origin=origin[cut.point],
+            origin=origin[split.point],
             distance=distance,
             channel_distance=distance,
             in_gap=in_gap,
-            forecast=np.isin(points.kind, [Kind.AHEAD, Kind.THROUGH])[cut.point],
+            forecast=np.isin(points.kind, [Kind.AHEAD, Kind.THROUGH])[split.point],
         )
 
     def arrays(self) -> dict[str, Array]:
@@ -102,9 +108,9 @@ class HeldOut:
         losses = np.zeros(len(self.row))
         for places, channel, predicted, observed in self.by_channel():
             truth = channel.reading(observed)
-            quantiles = channel.quantiles(predicted, observed, LEVELS[:, None])
+            quantiles = channel.quantiles(predicted, observed, SCORED_QUANTILES[:, None])
             quantiles = np.where(observed.censoring * (quantiles - truth) > 0, truth, quantiles)
-            losses[places] = pinball(truth, quantiles, LEVELS) / (channel.spread * observed.exposure)
+            losses[places] = pinball(truth, quantiles, SCORED_QUANTILES) / (channel.spread * observed.exposure)
         return np.minimum(losses, WORST)
 
     def errors(self, guesses: Array | None = None) -> Array:

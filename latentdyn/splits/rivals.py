@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from latentdyn.cuts.held_out import HeldOut
 from latentdyn.data import ragged
 from latentdyn.data.panel import Panel
 from latentdyn.data.plan import Plan
+from latentdyn.splits.held_out import HeldOut
 
 Array = np.ndarray
 

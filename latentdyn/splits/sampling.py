@@ -1,4 +1,4 @@
-"""Random cuts for training and validation. The cost of one does not depend on the size of the data."""
+"""Random splits for training and validation. The cost of one does not depend on the size of the data."""
 
 import dataclasses
 from dataclasses import dataclass
@@ -6,27 +6,26 @@ from typing import ClassVar
 
 import numpy as np
 
-from latentdyn.cuts.cut import Cut, Kind, Margin, Questions, Windows, scoring
 from latentdyn.data import ragged
 from latentdyn.data.panel import Panel
 from latentdyn.data.plan import Plan
+from latentdyn.splits.split import Kind, Margin, Questions, Split, Windows, scoring
 
 Array = np.ndarray
-FOLDS = 8
-ROWS = 2048  # per cut, per cut, and per leg
-LEGS = 128
-POINTS = 16
-BEFORE = Margin(48, 24)  # shorter than in prediction, to save time
+FOLDS = 8  # of the cross-validation of an ensemble, whose members each hold out another
+ROWS_PER_BATCH = 2048  # that a training step reads, which keeps its cost the same on any data
+LEGS = 128  # solved in one training step
+POINTS_PER_LEG = 16  # readings that each leg is scored on
+BEFORE = Margin(48, 24)  # This margin and the next are shorter than in prediction, to save time.
 AFTER = Margin(8, 8)
-BACKWARD_LEGS = 56
-THROUGH_LEGS = 24
-SHORT_STEPS = 24.01  # solver steps in the first legs, and training steps in which they double
-DOUBLING_STEPS = 200
-FULL_ROW = 12  # readings; where rows hold more, a cut has fewer of them, so that its cost stays the same
+BACKWARD_LEGS = 56  # of a training step that run backward from their anchor
+THROUGH_LEGS = 24  # of a training step that run through many readings, as in the paper
+SHORT_STEPS = 24.01  # solver steps in the legs with which training begins
+DOUBLING_STEPS = 200  # training steps in which the legs double in length
+FULL_ROW = 12  # readings; where rows hold more, a split has fewer of them, so that its cost stays the same
 LONG_RUN = 8  # leads
-# These multiples of the lead are not round, so that on an even grid no reading falls on the edge.
-FARTHEST_AHEAD = 1.0003
-LONGEST_BRIDGE = 1.777
+FARTHEST_AHEAD = 1.0003  # in leads; it is not round, so that on an even grid no reading falls on the edge
+LONGEST_BRIDGE = 1.777  # in leads; the longest gap that is scored, and not round for the same reason
 
 
 def holds_out_series(panel: Panel) -> bool:
@@ -82,10 +81,10 @@ class Sampler:
         """The share of the lead over which even a quick system can be foreseen."""
         return min(SHORT_STEPS * self.plan.step / self.plan.lead, 1.0)
 
-    def __call__(self, rng: np.random.Generator) -> Cut:
-        """A new cut."""
+    def __call__(self, rng: np.random.Generator) -> Split:
+        """A new split."""
         share = min(FULL_ROW / self.panel.readings_per_row, 1)
-        count = 2 * max(round(share * np.clip(ROWS // self.plan.window // 2, 8, 16)), 2)
+        count = 2 * max(round(share * np.clip(ROWS_PER_BATCH // self.plan.window // 2, 8, 16)), 2)
         whole, cold = self.windows(rng, count)
         looks_later = cold | (np.arange(count) < count // 2)
         whole = self._hide(rng, whole._replace(after=np.where(looks_later[:, None], whole.after, -1)), count // 2)
@@ -206,7 +205,7 @@ class Sampler:
     def _spread(self, rng: np.random.Generator, low: Array, high: Array) -> tuple[Array, Array]:
         """For each leg, evenly spread rows of `scored[low:high]`. Gives the leg of each and the rows."""
         available = (high - low).clip(min=0)
-        taken = np.minimum(available, POINTS)
+        taken = np.minimum(available, POINTS_PER_LEG)
         leg = np.repeat(np.arange(len(low)), taken)
         nth = ragged.ranges(np.zeros_like(taken), taken)
         return leg, self.scored[
