@@ -148,7 +148,7 @@ def _probes(states: Array) -> Array:
 
 
 def kind_of(point: Equilibrium) -> str:
-    """A key of `EQUILIBRIUM_MARKERS`. Paths circle about a centre, and the linear terms say nothing of a neutral point."""
+    """A key of `EQUILIBRIUM_MARKERS`. Paths circle a centre, and the linear terms say nothing of a neutral point."""
     if point.attracts:
         return "stable"
     if point.repels:

@@ -1,3 +1,5 @@
+"""Fits and answers in another precision and on another device."""
+
 import numpy as np
 import pytest
 import torch

@@ -1,3 +1,5 @@
+"""Gaps are filled from both sides, and intervals cover what they should."""
+
 import numpy as np
 import pandas as pd
 import pytest

@@ -1,3 +1,5 @@
+"""Models among the objects of xarray, pandas and scikit-learn."""
+
 import numpy as np
 import pandas as pd
 import pytest

@@ -1,7 +1,6 @@
 """`simulate`, `linearize` and fixed points under named inputs, against closed forms and SciPy."""
 
 import dataclasses
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,6 +11,8 @@ from scipy import integrate, signal
 import latentdyn as ld
 from latentdyn.api.settings import fit_of
 from latentdyn.models.mixed import mixed
+from support.fitting import typed
+from support.saved_models import FOLDER
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentdyn.LatentdynWarning")
 TIME = np.arange(12.0)
@@ -23,10 +24,6 @@ def noise(size, sd, seed=0):
 
 def median(result, channel):
     return result[channel].sel(statistic="q50").values
-
-
-def typed(text, table, kind=ld.LatentODE, **settings):
-    return kind(dynamics=text, **{"likelihood": "gaussian"} | settings).fit(table)
 
 
 def decays(heats=(1, 2, 4), sd=0.01):
@@ -310,7 +307,7 @@ def test_a_scenario_that_is_incomplete_or_ambiguous_is_refused(decay, start, inp
 
 
 def test_a_neural_field_is_linearised_with_the_jump_of_its_states():
-    model = ld.load(Path(__file__).parents[1] / "models" / "v4" / "field.ldm")
+    model = ld.load(FOLDER / "v4" / "field.ldm")
     field = fit_of(model).model
     fit = field.fits[0]
     weights = fit.weights.copy()

@@ -34,3 +34,9 @@ def opened(saved):
         return tidy
 
     return opened
+
+
+@pytest.fixture
+def read(saved):
+    """Read such content as a user would."""
+    return lambda content, **options: ld.read(saved(content), **options)

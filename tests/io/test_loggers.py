@@ -17,15 +17,6 @@ HOURS = pd.date_range("2024-03-14 20:00", periods=10, freq="h")
 
 
 @pytest.fixture
-def read(tmp_path):
-    def read(text, **options):
-        (tmp_path / "data.txt").write_text(text)
-        return ld.read(tmp_path / "data.txt", **options)
-
-    return read
-
-
-@pytest.fixture
 def quietly(read):
     def quietly(text, **options):
         with warnings.catch_warnings():

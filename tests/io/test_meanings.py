@@ -17,15 +17,6 @@ HOURS = pd.date_range("2024-05-01", periods=48, freq="h")
 LEVELS = np.random.default_rng(0).normal(20, 1, 48).round(2)
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(text, **options):
-        (tmp_path / "data.txt").write_text(text.to_csv(index=False) if hasattr(text, "to_csv") else text)
-        return ld.read(tmp_path / "data.txt", **options)
-
-    return read
-
-
 @pytest.mark.parametrize("case", json.loads((EXPORTS / "expected.json").read_text()), ids=lambda case: case["file"])
 def test_ordinary_exports(case):
     data = ld.read(EXPORTS / case["file"], **case["options"])

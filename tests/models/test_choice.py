@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
-from make import fit_only, structural, training_of
 from scipy import integrate, signal, stats
 
 import latentdyn as ld
@@ -23,6 +22,7 @@ from latentdyn.models.neural.fit import Networks
 from latentdyn.models.select import Candidate, Result, select
 from latentdyn.models.structural.fit import StructuralFit
 from latentdyn.models.weighing import AtOnce, Weighed
+from support.fitting import fit_only, structural, training_of
 
 
 def cooling(rng, rows=60):

@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from make import linear, structural
 
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
 from latentdyn.models import fitted
 from latentdyn.models.base import MODEL_KINDS
 from latentdyn.models.fields.discovered.neural import NeuralField
+from support.fitting import linear, structural
 
 TIME = np.sort(np.random.default_rng(0).uniform(0, 30, 90))
 TABLE = pd.DataFrame({"time": TIME, "x": 5 + 4 * np.exp(-TIME / 9) + np.random.default_rng(1).normal(0, 0.1, 90)})

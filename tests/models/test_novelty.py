@@ -6,7 +6,6 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
-from make import fit_only, structural
 
 import latentdyn as ld
 from latentdyn.api.settings import fit_of, fitted_model
@@ -14,6 +13,7 @@ from latentdyn.data.panel import Query
 from latentdyn.data.sources import open_source
 from latentdyn.models.base import Paths, Predicted
 from latentdyn.models.novelty import Allowance
+from support.fitting import fit_only, structural
 
 TIME = np.arange(120.0)
 POWER = TIME // 10 % 2  # Its spread is 0.5.

@@ -5,7 +5,6 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
-from make import Decay, training_of
 
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
@@ -17,6 +16,8 @@ from latentdyn.models.select import select
 from latentdyn.models.structural.fit import StructuralFit, fitted_structural
 from latentdyn.models.trial_scales import SAME_CENTRE
 from latentdyn.training.run import Run
+from support.fitting import training_of
+from support.modules import Decay
 
 STEP = np.arange(200.0)
 ENDINGS = {  # what the last 60 of 200 rows go on to do, and what all rows then suggest of the channel

@@ -1,6 +1,7 @@
 """Save a small model of each estimator and of each kind of part in the current format, with its answers.
 
-Run this once for each new format version. The files of released versions are never changed.
+Run `python -m support.saved_models` in `tests`, once for each new format version.
+The files of released versions are never changed.
 """
 
 import json
@@ -9,21 +10,16 @@ from unittest import mock
 
 import numpy as np
 import pandas as pd
-import torch
 
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
-from latentdyn.data.sources import open_source
 from latentdyn.labels import learners, views
-from latentdyn.models import fitted
-from latentdyn.models.fields.discovered.linear import LinearSystem
 from latentdyn.models.fields.discovered.neural import NeuralField
-from latentdyn.models.structural.fit import StructuralFit
-from latentdyn.models.training import Training
-from latentdyn.models.weighing import Weighed
-from latentdyn.schema.schema import Schema
 from latentdyn.storage.container import FORMAT_VERSION
+from support.fitting import fit_only, linear, structural
+from support.modules import Decay
 
+FOLDER = Path(__file__).parents[1] / "models"
 STEP = np.arange(120)
 ROWS = np.column_stack([np.sin(STEP), np.cos(2.1 * STEP)])
 SERIES = pd.DataFrame(
@@ -56,15 +52,6 @@ TRIAL = pd.DataFrame(
     {"series": STEP // 10, "time": STEP % 10, "level": np.cos(STEP % 10) + np.sin(STEP // 10) / 2 + ROWS[:, 1] / 9}
 )
 IMAGES = np.sin(np.arange(120 * 36)).reshape(120, 1, 6, 6)
-
-
-class Decay(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.rate = torch.nn.Parameter(torch.tensor(1e-5))
-
-    def forward(self, t, state):
-        return -self.rate * state
 
 
 def load(path):
@@ -111,27 +98,6 @@ def details(model):
     return {name: np.ravel(values).tolist() for name, values in by_question.items()}
 
 
-def fit_only(candidate, model, data):
-    """The fit whose race has this one `candidate`, which is made from the training data."""
-    with mock.patch.object(fitted, "candidates", lambda training: iter([candidate(training)])):
-        return model.fit(data)
-
-
-def training_of(table, **settings):
-    model = ld.LatentODE(**settings)
-    records, spec = open_source(table).records, model._spec()
-    schema = Schema.fit(records, spec.columns)
-    return Training.of(spec, schema, records, False, solver=None, progress=False, checkpoint=lambda _: None)
-
-
-def linear(training):
-    return Weighed(training, [LinearSystem(training, contested=False)])
-
-
-def structural(training):
-    return Weighed(training, [StructuralFit(training)])
-
-
 @mock.patch.object(learners, "TREES", 5)
 @mock.patch.object(views, "MOST_KERNELS", 32)
 def models():
@@ -172,7 +138,8 @@ def models():
 
 
 if __name__ == "__main__":
-    folder, saved = Path(__file__).parent / f"v{FORMAT_VERSION}", models()
+    folder = FOLDER / f"v{FORMAT_VERSION}"
+    saved = models()
     folder.mkdir()
     for name, model in saved.items():
         model.save(folder / f"{name}.ldm")

@@ -10,6 +10,7 @@ import xarray as xr
 from scipy import optimize, signal, stats
 
 import latentdyn as ld
+from support.fitting import typed
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentdyn.LatentdynWarning")
 TIME = np.linspace(0, 8, 30)
@@ -29,13 +30,9 @@ BARS = np.linspace(0.05, 0.4, 30)
 BARRED = pd.DataFrame({"time": TIME, "x": curve(TIME, 5, 0.4) + 0.7 * noise(BARS, 3), "sd": BARS})
 
 
-def typed(table, text=DECAY, kind=ld.LatentODE, **settings):
-    return kind(dynamics=text, **{"likelihood": "gaussian"} | settings).fit(table)
-
-
 @pytest.fixture(scope="module")
 def decay():
-    return typed(TABLE)
+    return typed(DECAY, TABLE)
 
 
 def test_residuals_are_those_of_least_squares_in_the_users_own_table(decay):
@@ -49,7 +46,7 @@ def test_residuals_are_those_of_least_squares_in_the_users_own_table(decay):
 
 def test_with_heavy_tails_a_residual_is_still_the_miss_over_the_noise():
     table = TABLE.assign(x=TABLE.x + 4.0 * (TABLE.index == 9))
-    model = typed(table, likelihood="student")
+    model = typed(DECAY, table, likelihood="student")
     wanted = (table.x - curve(TIME, *model.parameters_.values())) / model.noise_.value.x
     np.testing.assert_allclose(model.residuals(table).x, wanted, atol=1e-3)
 
@@ -71,11 +68,11 @@ def test_residuals_come_back_as_a_long_table_a_series_or_a_grid(decay):
 
 def test_counts_get_normal_scores_and_an_increment_without_a_start_gets_none():
     counts = np.random.default_rng(0).poisson(curve(TIME, 40, 0.4))
-    model = typed(TABLE.assign(x=counts), counts="x", likelihood="poisson")
+    model = typed(DECAY, TABLE.assign(x=counts), counts="x", likelihood="poisson")
     rate = curve(TIME, *model.parameters_.values())
     wanted = stats.norm.ppf(stats.poisson.cdf(counts, rate) - stats.poisson.pmf(counts, rate) / 2)
     np.testing.assert_allclose(model.residuals(TABLE.assign(x=counts)).x, wanted, atol=0.01)
-    changes = typed(TABLE, "x' = a * exp(-k * t); x(0) = 0; a = 9; k = 0.2", increments="x")
+    changes = typed("x' = a * exp(-k * t); x(0) = 0; a = 9; k = 0.2", TABLE, increments="x")
     assert changes.residuals(TABLE).x.isna().tolist() == [True] + 29 * [False]
     assert "29 readings" in changes.summary()
 
@@ -111,7 +108,7 @@ def test_the_residual_of_an_angle_goes_the_short_way_round():
 
 
 def test_compare_gives_the_criteria_of_the_gaussian_likelihood(decay):
-    straight = typed(TABLE[::-1].assign(time=60 * TABLE.time), "x' = -k; x(0) = a; a = 3; k = 0.01")
+    straight = typed("x' = -k; x(0) = a; a = 3; k = 0.01", TABLE[::-1].assign(time=60 * TABLE.time))
     table = ld.compare({"line": straight, "decay": decay, "decay again": decay})
     assert table.index.tolist() == ["decay", "decay again", "line"]
     for name, fitted in {
@@ -126,7 +123,7 @@ def test_compare_gives_the_criteria_of_the_gaussian_likelihood(decay):
 
 def test_a_law_and_a_loaded_model_are_compared_too(decay, tmp_path):
     TABLE.to_csv(tmp_path / "table.csv", index=False, float_format="%.12g")
-    typed(tmp_path / "table.csv").save(tmp_path / "model.ldm")
+    typed(DECAY, tmp_path / "table.csv").save(tmp_path / "model.ldm")
     models = {
         "law": ld.LatentODE(dynamics="discover").fit(TABLE),
         "loaded": ld.load(tmp_path / "model.ldm"),
@@ -138,10 +135,10 @@ def test_a_law_and_a_loaded_model_are_compared_too(decay, tmp_path):
 @pytest.mark.parametrize(
     ("other", "message"),
     [
-        (lambda model: typed(TABLE[1:]), "one has 30 and the other 29"),
-        (lambda model: typed(TABLE.assign(x=TABLE.x + 1e-3 * (TIME == 8))), "values or units differ"),
-        (lambda model: typed(TABLE.assign(x=TABLE.x.to_numpy()[::-1])), "values or units differ"),
-        (lambda model: typed(TABLE, below={"x": TABLE.x.min()}), "values or units differ"),
+        (lambda model: typed(DECAY, TABLE[1:]), "one has 30 and the other 29"),
+        (lambda model: typed(DECAY, TABLE.assign(x=TABLE.x + 1e-3 * (TIME == 8))), "values or units differ"),
+        (lambda model: typed(DECAY, TABLE.assign(x=TABLE.x.to_numpy()[::-1])), "values or units differ"),
+        (lambda model: typed(DECAY, TABLE, below={"x": TABLE.x.min()}), "values or units differ"),
         (lambda model: model.what_if(k=1), "comes from what_if"),
         (lambda model: ld.LatentODE(), "no fitted LatentODE"),
         (lambda model: ld.LatentODE(background=True, steps=1).fit(TABLE), "has no likelihood to compare"),
@@ -169,7 +166,7 @@ def test_the_summary_of_equations_has_their_fit_and_nothing_of_networks_or_seaso
 
 
 def test_the_summary_says_that_a_remainder_adds_to_the_equations():
-    assert "a small network adds to each rate" in typed(TABLE, remainder=True).summary()
+    assert "a small network adds to each rate" in typed(DECAY, TABLE, remainder=True).summary()
 
 
 def test_a_changed_copy_says_so_and_claims_no_likelihood(decay):
@@ -180,7 +177,7 @@ def test_a_changed_copy_says_so_and_claims_no_likelihood(decay):
 
 def test_the_factor_of_widening_leads_back_to_the_errors_of_least_squares():
     table = TABLE.assign(x=curve(TIME, 5, 0.4) + 0.2 * np.sin(2 * TIME))
-    model = typed(table)
+    model = typed(DECAY, table)
     factor = float(re.search(r"widened by a factor of ([\d.]+)", model.summary())[1])
     plain = np.sqrt(np.diag(optimize.curve_fit(curve, TIME, table.x)[1]))
     assert factor > 2
@@ -189,7 +186,7 @@ def test_the_factor_of_widening_leads_back_to_the_errors_of_least_squares():
 
 def test_a_notebook_shows_the_summary_with_names_as_text():
     name = "<img src=x onerror=alert(1)>"
-    model = typed(TABLE.rename(columns={"x": name}), observes={name: "x"})
+    model = typed(DECAY, TABLE.rename(columns={"x": name}), observes={name: "x"})
     for shown in (model._repr_html_(), model._repr_mimebundle_()["text/html"]):
         assert "<img" not in shown
         assert model.summary() in html.unescape(shown)
@@ -197,7 +194,7 @@ def test_a_notebook_shows_the_summary_with_names_as_text():
 
 
 def test_error_bars_as_the_whole_noise_give_the_chi_square_fit(tmp_path):
-    typed(BARRED, errors={"x": "sd"}, likelihood="error_bars").save(tmp_path / "model.ldm")
+    typed(DECAY, BARRED, errors={"x": "sd"}, likelihood="error_bars").save(tmp_path / "model.ldm")
     model = ld.load(tmp_path / "model.ldm")
     best, covariance = optimize.curve_fit(curve, TIME, BARRED.x, sigma=BARS, absolute_sigma=True)
     errors = np.sqrt(np.diag(covariance))
@@ -213,12 +210,14 @@ def test_error_bars_as_the_whole_noise_give_the_chi_square_fit(tmp_path):
 def test_error_bars_that_are_too_small_stay_the_whole_noise_with_a_warning():
     settings = {"errors": {"x": "sd"}, "likelihood": {"x": "error_bars"}}
     with pytest.warns(ld.LatentdynWarning, match="times as far as their error bars"):
-        tight = typed(BARRED.assign(sd=BARS / 4), **settings)
-    np.testing.assert_allclose(4 * tight.estimates_["std"], typed(BARRED, **settings).estimates_["std"], rtol=1e-3)
-    wandering = typed(BARRED.assign(sd=BARS / 4), kind=ld.LatentSDE, **settings)
+        tight = typed(DECAY, BARRED.assign(sd=BARS / 4), **settings)
+    np.testing.assert_allclose(
+        4 * tight.estimates_["std"], typed(DECAY, BARRED, **settings).estimates_["std"], rtol=1e-3
+    )
+    wandering = typed(DECAY, BARRED.assign(sd=BARS / 4), kind=ld.LatentSDE, **settings)
     assert (
         wandering.diffusion_.value.x
-        > 5 * typed(BARRED.assign(sd=BARS / 4), kind=ld.LatentSDE, errors={"x": "sd"}).diffusion_.value.x
+        > 5 * typed(DECAY, BARRED.assign(sd=BARS / 4), kind=ld.LatentSDE, errors={"x": "sd"}).diffusion_.value.x
     )
 
 
@@ -227,9 +226,9 @@ def test_error_bars_that_are_too_small_stay_the_whole_noise_with_a_warning():
     [
         (TABLE, {}, "needs the error bars of 'x'"),
         (BARRED.assign(sd=BARRED.sd.mask(TIME == 8)), {"errors": {"x": "sd"}}, "at 8, has no positive error bar"),
-        (BARRED, {"errors": {"x": "sd"}, "text": None}, "is for your own equations"),
+        (BARRED, {"errors": {"x": "sd"}, "dynamics": None}, "is for your own equations"),
     ],
 )
 def test_the_whole_noise_needs_equations_and_every_error_bar(table, settings, message):
     with pytest.raises(ld.DataError, match=message):
-        typed(table, likelihood="error_bars", **settings)
+        ld.LatentODE(**{"dynamics": DECAY, "likelihood": "error_bars"} | settings).fit(table)

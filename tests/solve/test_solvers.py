@@ -1,3 +1,5 @@
+"""The ODE and SDE solvers, against closed forms and SciPy."""
+
 import math
 import subprocess
 import sys

@@ -9,34 +9,11 @@ import torch
 from scipy import integrate, optimize, stats
 
 import latentdyn as ld
-
-
-def equations(slopes, **starts):
-    """A module with these parameters, whose slopes are a function of itself, the states and any inputs."""
-
-    class Equations(torch.nn.Module):
-        def forward(self, t, state, inputs=None):
-            given = () if inputs is None else inputs.unbind(1)
-            return torch.stack(slopes(self, *state.unbind(1), *given), 1)
-
-    module = Equations()
-    for name, start in starts.items():
-        module.register_parameter(name, torch.nn.Parameter(torch.tensor(start)))
-    return module
-
-
-def decay(rate=1.0):
-    return equations(lambda p, x: [-p.rate * x], rate=rate)
+from support.modules import decay, equations
 
 
 def sir(p, s, i, r):
     return [-p.beta * s * i / 500, p.beta * s * i / 500 - p.gamma * i, p.gamma * i]
-
-
-def quietly(model, data):
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", ld.LatentdynWarning)
-        return model.fit(data)
 
 
 DAYS = np.arange(16.0)
@@ -53,7 +30,7 @@ def outbreak():
         {"time": DAYS, "I": [np.nan, *infected(0, 1.4, 0.4) + np.random.default_rng(0).normal(0, 6, 15)]}
     )
     settings = {"states": ["S", "I", "R"], "initial": {"S": 498, "I": 2, "R": 0}, "likelihood": "gaussian"}
-    return table, quietly(ld.LatentODE(dynamics=equations(sir, beta=1.0, gamma=0.2), **settings), table)
+    return table, ld.LatentODE(dynamics=equations(sir, beta=1.0, gamma=0.2), **settings).fit(table)
 
 
 def test_values_errors_correlation_and_likelihood_are_scipys(outbreak):
@@ -108,7 +85,7 @@ def test_an_open_start_is_estimated_and_two_probes_read_one_state(rng):
     data = pd.DataFrame(
         {"time": time, "a": np.where(time < 20, level, np.nan), "b": np.where(time < 20, np.nan, level)}
     )
-    model = quietly(ld.LatentODE(dynamics=decay(0.3), states=["x"], observes={"a": "x", "b": "x"}), data)
+    model = ld.LatentODE(dynamics=decay(0.3), states=["x"], observes={"a": "x", "b": "x"}).fit(data)
     np.testing.assert_allclose(model.estimates_.value[["rate", "x at start"]], [0.06, 70], rtol=0.01)
     both = model.predict(data, [5.0, 30.0]).sel(statistic="q50")
     np.testing.assert_allclose(both.a, both.b, atol=0.01)
@@ -133,7 +110,7 @@ def trial():
         "link": "log",
         "likelihood": "gaussian",
     }
-    return rates, table, quietly(ld.LatentODE(dynamics=module, states=["gut", "conc"], **settings), table)
+    return rates, table, ld.LatentODE(dynamics=module, states=["gut", "conc"], **settings).fit(table)
 
 
 def test_parameters_that_differ_between_series_get_their_centre_spread_and_own_values(trial):

@@ -1,4 +1,4 @@
-"""What the background learns of simulated records, and the account that the model gives of it."""
+"""What the structural model learns of simulated records, and the account that it gives of them."""
 
 import numpy as np
 import pandas as pd

@@ -7,13 +7,13 @@ import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import signal
-from test_equations import equations
 
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
 from latentdyn.data.sources import open_source
 from latentdyn.splits.split import Kind, Questions, Windows, scoring
 from latentdyn.splits.validation import Validation
+from support.modules import equations
 
 TIMES = [0.5, 2.0, 5.0, 6.5, 11.3, 12.0, 17.9, 21.0, 23.5]
 

@@ -5,13 +5,13 @@ import dataclasses
 import numpy as np
 import pandas as pd
 import pytest
-from make import fit_only, structural
 
 import latentdyn as ld
 from latentdyn.api.settings import fit_of, fitted_model
 from latentdyn.data.sources import open_source
 from latentdyn.models.course.chart import Chart, knots_of
 from latentdyn.schema.schema import Schema
+from support.fitting import fit_only, structural
 
 TIME = np.arange(12.0)
 COURSE = 20 + np.array([0, 1, 4, 5, 5, 5, 6, 10, 11, 11, 10, 14])  # Growth comes in the same spurts for all.

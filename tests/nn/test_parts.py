@@ -1,3 +1,5 @@
+"""The torch parts that a user composes: encoders, dynamics, decoders and blocks."""
+
 import copy
 import math
 

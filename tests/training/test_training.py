@@ -1,3 +1,5 @@
+"""Training that diverges, is interrupted, resumes, starts warm or runs in several processes."""
+
 import errno
 import os
 import signal
@@ -19,7 +21,6 @@ from latentdyn.models.neural.fit import Networks
 from latentdyn.training import loop
 from latentdyn.training.run import Run
 from latentdyn.training.schedules import Schedule, WhileImproving
-from latentdyn.training.soap import Soap
 
 
 class Towards:
@@ -243,39 +244,6 @@ def test_two_ranks_end_with_equal_weights_and_score_like_one_process(quick, wave
     assert [torch.load(tmp_path / f"series{rank}.pt") for rank in (0, 1)] == [12, 12]
     assert not (tmp_path / "second.ldm").exists()
     assert ld.load(tmp_path / "model.ldm").score(data) == pytest.approx(quick(steps=30).fit(data).score(data), abs=0.1)
-
-
-def descend(optimizer, weight, loss, rate, steps):
-    for _ in range(steps):
-        optimizer.step(torch.autograd.grad(loss(), [weight]), rate)
-    return loss().item()
-
-
-def test_soap_without_preconditioning_is_torchs_adamw():
-    start, target = torch.randn(2, 5, 3, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    ours, theirs = start.clone().requires_grad_(), start.clone().requires_grad_()
-    descend(Soap([ours], 0.1, 0), ours, lambda: (ours - target).pow(4).sum(), 0.05, 30)
-    adam = torch.optim.AdamW([theirs], 0.05, betas=(0.9, 0.99), weight_decay=0.1)
-    for _ in range(30):
-        adam.zero_grad()
-        (theirs - target).pow(4).sum().backward()
-        adam.step()
-    torch.testing.assert_close(ours, theirs)
-
-
-def test_soap_solves_a_regression_on_nearly_collinear_features_that_adam_does_not():
-    rng = np.random.default_rng(0)
-    turn = np.linalg.qr(rng.standard_normal((8, 8)))[0]
-    features = torch.tensor(rng.standard_normal((200, 8)) * np.geomspace(0.1, 3, 8) @ turn)
-    truth = torch.tensor(rng.standard_normal((3, 8)))
-
-    def distance(longest_side):
-        weight = torch.zeros_like(truth, requires_grad=True)
-        optimizer = Soap([weight], 0, longest_side)
-        descend(optimizer, weight, lambda: (features @ (weight - truth).T).square().mean(), 0.05, 200)
-        return (weight - truth).norm().item()
-
-    assert distance(8) < 0.1 * distance(0)
 
 
 def test_dynamics_that_start_slowly_still_win_the_race():

@@ -283,7 +283,7 @@ class Share(Continuous):
     def decode(self, values):
         return stats.logistic.cdf(self.centre + self.scale * values)
 
-    def slope(self, readings):
+    def derivative(self, readings):
         return 1 / (self.scale * readings * (1 - readings))
 
 

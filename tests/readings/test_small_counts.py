@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from make import fit_only, structural
 from scipy import stats
 
 import latentdyn as ld
 from latentdyn.readings import shifted_log
+from support.fitting import fit_only, structural
 
 TIME = np.arange(1200.0)
 

@@ -10,6 +10,7 @@ from scipy import optimize, signal
 
 import latentdyn as ld
 from latentdyn.models.fields.text import Text
+from support.saved_models import FOLDER
 
 TIME = np.linspace(0, 10, 21)
 DECAY = pd.DataFrame({"time": TIME, "x": 10 * np.exp(-0.3 * TIME) + np.random.default_rng(0).normal(0, 0.02, 21)})
@@ -138,7 +139,7 @@ def test_dates_have_no_time_zero_so_the_start_is_at_the_first_row():
 @pytest.mark.parametrize("name", ["text", "mapping"])
 def test_a_file_of_format_4_keeps_the_meaning_that_its_text_had(name, tmp_path):
     """Release 36da51d saved these, with 2², 1/3000, t > 3 & t < 5, a late x(0), and numbers in a mapping."""
-    folder, time = Path(__file__).parent / "old_spellings", np.arange(2.0, 12)
+    folder, time = FOLDER / "old_spellings", np.arange(2.0, 12)
     table = pd.DataFrame({"time": time, "x": 5 + np.sin(time) / 9 + time / 3})
     expected = json.loads((folder / "answers.json").read_text())[name]
     ld.load(folder / f"{name}.ldm").save(tmp_path / "again.ldm")

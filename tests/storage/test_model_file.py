@@ -1,3 +1,5 @@
+"""The model files of every release open and answer as they did, and damaged ones are refused."""
+
 import errno
 import json
 import os
@@ -10,13 +12,13 @@ import pytest
 import safetensors.torch
 import torch
 import xarray as xr
-from make import EVERYTHING, SERIES, answers, details, load
 from sklearn.base import clone
 
 import latentdyn as ld
 from latentdyn.storage import container
+from support.saved_models import EVERYTHING, FOLDER, SERIES, answers, details, load
 
-SAVED = sorted(Path(__file__).parent.glob("v*/*.ldm"))
+SAVED = sorted(FOLDER.glob("v*/*.ldm"))
 
 
 def test_every_format_version_has_a_file_of_each_estimator():
@@ -36,7 +38,7 @@ def test_saved_models_still_answer_alike_also_after_pickling_and_saving_again(pa
     assert type(model).__name__ in model._repr_html_()
 
 
-OLDER_SURPRISE = json.loads((Path(__file__).parent / "surprise_of_older_files.json").read_text())
+OLDER_SURPRISE = json.loads((FOLDER / "surprise_of_older_files.json").read_text())
 DETAILED = [path for path in SAVED if path.stem in json.loads((path.parent / "details.json").read_text())]
 
 

@@ -1,4 +1,4 @@
-"""Tests that fail when training, calibration or the choice of background is switched off."""
+"""What the networks learn. These tests fail when training, calibration or the choice of basis is switched off."""
 
 import numpy as np
 import pandas as pd
@@ -221,3 +221,10 @@ def test_a_long_run_stays_on_a_limit_cycle(rng):
     has_amplitude = np.isclose(np.ptp(paths[:, 200:], axis=1), 2 * 2.009, rtol=0.08)
     repeats = np.abs(paths[:, 300:] - paths[:, :100]).max(1) < 0.5
     assert np.mean(has_amplitude & repeats) > 0.95  # The errors about a path have heavy tails.
+
+
+def test_a_learned_vector_field_carries_the_latent_path(model, waves):
+    states = model.latent(waves[waves.series == "s0"], [13.0, 15.0]).latent.squeeze().values
+    np.testing.assert_allclose(
+        solve_ivp(model.vector_field, (13, 15), states[:, 0], rtol=1e-8).y[:, -1], states[:, 1], atol=1e-3
+    )

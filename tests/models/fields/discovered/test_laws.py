@@ -119,7 +119,7 @@ def test_the_likelihood_of_a_linear_law_is_that_of_its_gaussian_process(rng):
 def test_the_printed_equations_are_the_field(law):
     variables = Variables(["x", "y"], np.zeros(2), np.ones(2), 1.0)
     printed = [eval(text, {**vars(np), "x": 0.6, "y": 1.1}) for text in equations(law, variables).values()]
-    compiled = field.slopes(law.form.field(units(2)), law.weights, np.array([[0.6, 1.1]]), np.empty((1, 0)))
+    compiled = field.rates_of(law.form.field(units(2)), law.weights, np.array([[0.6, 1.1]]), np.empty((1, 0)))
     np.testing.assert_allclose(printed, compiled[0], atol=1e-5)
 
 

@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 import torch
 from scipy import optimize, signal, stats
-from test_equations import decay, equations, quietly
 
 import latentdyn as ld
+from support.modules import decay, equations
 
 
 @pytest.fixture(scope="module")
@@ -19,7 +19,7 @@ def well():
         level.append(keep * level[-1] + 4 * amount * (1 - keep) + 0.3 * np.sqrt((1 - keep**2) / 0.4) * rng.normal())
     table = pd.DataFrame({"time": time, "x": level + rng.normal(0, 0.2, 400), "rain": rain})
     module = equations(lambda p, x, rain: [p.gain * rain - p.leak * x], gain=0.4, leak=0.5)
-    return table, quietly(ld.LatentSDE(dynamics=module, states=["x"], inputs="rain", initial={"x": 4}), table)
+    return table, ld.LatentSDE(dynamics=module, states=["x"], inputs="rain", initial={"x": 4}).fit(table)
 
 
 def dense(table, gain, leak, diffusion, noise):
@@ -135,7 +135,7 @@ def test_increments_of_an_observation_function_with_a_parameter_as_the_start(rng
         "increments": "new",
         "likelihood": "gaussian",
     }
-    model = quietly(ld.LatentODE(dynamics=Source(), states=["x"], **settings), table)
+    model = ld.LatentODE(dynamics=Source(), states=["x"], **settings).fit(table)
     best, covariance = optimize.curve_fit(
         lambda _, *values: increments(time, *values), time[1:], table.new[1:], [0.3, 50]
     )

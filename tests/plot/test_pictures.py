@@ -7,9 +7,9 @@ import pytest
 from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.quiver import Quiver
 from scipy.spatial import distance
-from test_simulating import typed
 
 import latentdyn as ld
+from support.fitting import typed
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentdyn.LatentdynWarning")
 TIME = np.arange(10.0)
