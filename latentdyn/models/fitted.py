@@ -116,7 +116,7 @@ def _judged(training: Training, result: Result) -> dict[str, Any]:
         forecasts = served.where(served.forecast)
         by_rival = rivals.errors(forecasts, training.trial.panel, training.trial_schema.plan)
         errors.append({"model": forecasts.errors(), **by_rival, "background": alone.where(alone.forecast).errors()})
-        losses.append([np.bincount(column[cells.channel], cells.losses(), column[-1] + 1) for cells in (served, alone)])
+        losses.append([np.bincount(column[cells.channel], cells.losses, column[-1] + 1) for cells in (served, alone)])
         leads.append(float(served.distance[~served.in_gap].max(initial=0)))
     if not (errors := distributed.joined_lists(errors)):
         return {"validation": {}, "checked": 0.0}

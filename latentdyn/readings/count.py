@@ -12,16 +12,15 @@ from scipy import special
 
 from latentdyn.data.panel import Encoded, Observed
 from latentdyn.noise_limits import LOG_RATE_RANGE
-from latentdyn.readings import shifted_log
+from latentdyn.readings import negative_binomial, shifted_log
 from latentdyn.readings.base import Asked, Channel, Column, Declared, Tails
 from latentdyn.readings.mixture import Mixture
 
 Array = np.ndarray
 MOST_POISSON_DISPERSION = 1.3  # a variance up to this many times a Poisson's is put down to chance
 SMALL_COUNT = 3  # below this mean, the shifted log is a biased guess of the log rate
-RARE_COUNTS = (
-    0.2  # where a smaller share of the counts is above zero, the structural model takes some of those for spikes
-)
+# Where a smaller share of the counts is above zero, the structural model takes some of those for spikes.
+RARE_COUNTS = 0.2
 LEAST_SCALE = 0.05  # of the log rate, so that nearly constant counts are not magnified
 
 
@@ -128,15 +127,7 @@ class Count(Channel):
         return mean, np.sqrt(mean + mean**2 / shape)
 
     def quantiles(self, predicted: Mixture, observed: Observed[Array], levels: Array) -> Array:
-        """SciPy's search is slow, so it is left only the cells where a skewed normal's guess proves wrong."""
-        level, shape, chance = np.broadcast_arrays(levels, *self._gamma(predicted, observed).of_counts())
-        z = special.ndtri(level)
-        mean, sd = self.moments(predicted, observed)
-        count = np.round(mean + sd * z + (2 / chance - 1) * (z**2 - 1) / 6).clip(min=0)
-        below = np.where(count > 0, special.betainc(shape, np.maximum(count, 1), chance), 0)
-        wrong = ~((below < level) & (level <= special.betainc(shape, count + 1, chance)))
-        count[wrong] = scipy.stats.nbinom.ppf(level[wrong], shape[wrong], chance[wrong])
-        return count
+        return negative_binomial.quantiles(levels, *self._gamma(predicted, observed).of_counts())
 
     def tails(self, predicted: Mixture, observed: Observed[Array]) -> Tails:
         counts = self._gamma(predicted, observed).of_counts()

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -82,7 +83,8 @@ class HeldOut:
 
     def arrays(self) -> dict[str, Array]:
         """The fields that have an entry for each cell."""
-        return {name: part for name, part in vars(self).items() if isinstance(part, np.ndarray)}
+        parts = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {name: part for name, part in parts.items() if isinstance(part, np.ndarray)}
 
     @staticmethod
     def joined(parts: Sequence["HeldOut"]) -> "HeldOut":
@@ -103,8 +105,9 @@ class HeldOut:
             predicted = self.mixture(weight, location, variance, self.degrees[column])
             yield places, self.channels[column], predicted, Observed(*self.observed[:, places])
 
+    @cached_property
     def losses(self) -> Array:
-        """The pinball loss (cells,) in units of each channel's spread."""
+        """The pinball loss (cells,) in units of each channel's spread. The race asks for it many times."""
         losses = np.zeros(len(self.row))
         for places, channel, predicted, observed in self.by_channel():
             truth = channel.reading(observed)

@@ -99,7 +99,7 @@ class Validation:
             return np.full(block.max() + 1, np.nan)
         if self.by_series:
             weight = weight * self._weights_of_series(cells.channels)[self.panel.series[cells.row]]
-        return np.bincount(block, weight * cells.losses())
+        return np.bincount(block, weight * cells.losses)
 
     def forecasts(self) -> tuple[Panel, Query]:
         """The series of which something is forecast, each with its whole history; and the splits' forecasts in turn."""

@@ -281,9 +281,8 @@ def fit_process(
     iterations = ITERATIONS if channels == 1 else JOINT_ITERATIONS
     if short:
         family = dataclasses.replace(family, nuisance=_unknown_means(family.terms, channels))
-    if (
-        short and channels == 1
-    ):  # In a group, a level that may be anywhere would hide one channel's drift from the rest.
+    # In a group, a level that may be anywhere would hide one channel's drift from the rest.
+    if short and channels == 1:
         wandering = Range(FIRST_LEVEL_VARIANCE * variance, 0.02, 1e4)
         terms = [term._replace(variance=wandering) if term.name == LEVEL else term for term in family.terms]
         family = dataclasses.replace(family, terms=terms)
