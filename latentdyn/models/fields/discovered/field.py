@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentdyn.compilation import inner_vectorised, vectorised
+from latentdyn.compilation import inner, inner_vectorised, vectorised
 from latentdyn.models.fields.interpreter import differentiate, run
 
 Array = np.ndarray
@@ -44,6 +44,7 @@ class FieldWorkspace(NamedTuple):
         point: (variables,) the first of those, which hold the states and the drive.
         stages: (5, states) those of a Runge-Kutta step.
         jacobian: (states, states) in the states, and `forcing` (states, columns) in the weights.
+        half_step: (states, states) the transition of half a step, and `whole_step` that of both halves.
         carried: (states, states + columns) the transition so far, and the state's Jacobian in the weights.
         disturbance: (states, states) the covariance of the process noise so far.
         tally: (1,) the steps that were tried.
@@ -56,6 +57,7 @@ class FieldWorkspace(NamedTuple):
     jacobian: Array
     forcing: Array
     half_step: Array
+    whole_step: Array
     carried: Array
     disturbance: Array
     scratch: Array
@@ -67,8 +69,20 @@ class FieldWorkspace(NamedTuple):
         square = (states, states)
         wide = (states, states + columns)
         registers = field.registers.copy()
-        shapes = [(states, len(registers)), (5, states), square, (states, columns), square, wide, square, wide, (1,)]
-        return cls(registers, registers[: states + inputs], *map(np.zeros, shapes))
+        return cls(
+            registers=registers,
+            point=registers[: states + inputs],
+            adjoints=np.zeros((states, len(registers))),
+            stages=np.zeros((5, states)),
+            jacobian=np.zeros(square),
+            forcing=np.zeros((states, columns)),
+            half_step=np.zeros(square),
+            whole_step=np.zeros(square),
+            carried=np.zeros(wide),
+            disturbance=np.zeros(square),
+            scratch=np.zeros(wide),
+            tally=np.zeros(1),
+        )
 
 
 @inner_vectorised
@@ -130,25 +144,22 @@ def _linearise(field: Field, weights: Array, workspace: FieldWorkspace) -> None:
                     forcing[i, row + j] = steepness * point[j]
 
 
-@inner_vectorised
-def premultiply(matrix: Array, target: Array, scratch: Array) -> None:
-    """target ← matrix target."""
-    for i in range(len(matrix)):
-        for column in range(target.shape[1]):
-            scratch[i, column] = 0.0
-        for j in range(len(matrix)):
-            entry = matrix[i, j]
-            for column in range(target.shape[1]):
-                scratch[i, column] += entry * target[j, column]
-    for i in range(len(matrix)):
-        for column in range(target.shape[1]):
-            target[i, column] = scratch[i, column]
+@inner
+def _multiply(left: Array, right: Array, out: Array) -> None:
+    """out ← left right, for the leading square of each. These are so small that vectorised loops would be slower."""
+    size = len(left)
+    for i in range(size):
+        for j in range(size):
+            total = 0.0
+            for k in range(size):
+                total += left[i, k] * right[k, j]
+            out[i, j] = total
 
 
-@inner_vectorised
+@inner
 def transform(matrix: Array, covariance: Array, scratch: Array) -> None:
     """covariance ← M covariance Mᵀ, where M is the leading square of the `matrix`."""
-    premultiply(matrix, covariance, scratch)
+    _multiply(matrix, covariance, scratch)
     for i in range(len(matrix)):
         for j in range(i + 1):
             total = 0.0
@@ -157,26 +168,67 @@ def transform(matrix: Array, covariance: Array, scratch: Array) -> None:
             covariance[i, j] = covariance[j, i] = total
 
 
+@inner
+def _exponential(jacobian: Array, length: float, out: Array, scratch: Array) -> None:
+    """out ← exp(jacobian length) to the third order, by Horner's rule."""
+    size = len(jacobian)
+    for i in range(size):
+        for j in range(size):
+            out[i, j] = jacobian[i, j] * (length / 3)
+        out[i, i] += 1.0
+    for order in range(2, 0, -1):
+        _multiply(jacobian, out, scratch)
+        for i in range(size):
+            for j in range(size):
+                out[i, j] = scratch[i, j] * (length / order)
+            out[i, i] += 1.0
+
+
 @inner_vectorised
+def _carry_sensitivity(workspace: FieldWorkspace, length: float) -> None:
+    """S ← A S + length H forcing, for the transitions A of a step and H of its second half."""
+    size = len(workspace.jacobian)
+    carried = workspace.carried
+    scratch = workspace.scratch
+    forcing = workspace.forcing
+    for i in range(size):
+        for column in range(forcing.shape[1]):
+            scratch[i, column] = 0.0
+        for j in range(size):
+            whole = workspace.whole_step[i, j]
+            half = length * workspace.half_step[i, j]
+            for column in range(forcing.shape[1]):
+                scratch[i, column] += whole * carried[j, size + column] + half * forcing[j, column]
+    for i in range(size):
+        for column in range(forcing.shape[1]):
+            carried[i, size + column] = scratch[i, column]
+
+
+@inner
 def _carry(workspace: FieldWorkspace, length: float, diffusion: Array) -> None:
     """Take the linearisation through a step, with its forcing and its noise acting in the middle."""
     half = workspace.half_step
-    size = len(workspace.jacobian)
+    whole = workspace.whole_step
+    scratch = workspace.scratch
+    size = len(half)
+    _exponential(workspace.jacobian, length / 2, half, scratch)
+    _multiply(half, half, whole)
+    if workspace.forcing.shape[1]:
+        _carry_sensitivity(workspace, length)
+
+    _multiply(whole, workspace.carried, scratch)
     for i in range(size):
         for j in range(size):
-            half[i, j] = 1.0 if i == j else 0.0
-    for order in range(3, 0, -1):  # exp(J length / 2), by Horner's rule
-        premultiply(workspace.jacobian, half, workspace.scratch)
-        for i in range(size):
-            for j in range(size):
-                half[i, j] = half[i, j] * length / (2 * order) + (1.0 if i == j else 0.0)
-    for side in range(2):
-        premultiply(half, workspace.carried, workspace.scratch)
-        transform(half, workspace.disturbance, workspace.scratch)
-        for i in range(0 if side else size):
-            workspace.disturbance[i, i] += length * diffusion[i] ** 2
-            for column in range(workspace.forcing.shape[1]):
-                workspace.carried[i, size + column] += length * workspace.forcing[i, column]
+            workspace.carried[i, j] = scratch[i, j]
+
+    # Q ← A Q Aᵀ + length H diag(diffusion²) Hᵀ
+    _multiply(whole, workspace.disturbance, scratch)
+    for i in range(size):
+        for j in range(i + 1):
+            total = 0.0
+            for k in range(size):
+                total += scratch[i, k] * whole[j, k] + length * diffusion[k] ** 2 * half[i, k] * half[j, k]
+            workspace.disturbance[i, j] = workspace.disturbance[j, i] = total
 
 
 @inner_vectorised
