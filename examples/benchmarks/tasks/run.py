@@ -20,6 +20,10 @@ RIVALS = {
     "driven": "driven",
     "recurrent": "recurrent",
     "chronos2": "pretrained",
+    "ets": "classical",
+    "arima": "classical",
+    "theta": "classical",
+    "mstl": "classical",
 }
 MEASURES = ["pinball", "rmse", "raw_rmse", "ranged_mse", "cover90", "fit_seconds"]
 
