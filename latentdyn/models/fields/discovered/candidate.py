@@ -52,7 +52,8 @@ class LawCandidate(AtOnce):
         super().__init__(training, start)
         self.contested = contested
         self.earlier = start.part(Law) if start else None
-        self._laws: list[Scored] = []
+        self._laws: list[Scored] = []  # as the trial's search left them
+        self._mixed: list[Scored] = []  # those of the latest mixture, which may have been fitted to more rows
         self.trial_evidence = -math.inf
 
     def searched(self, problem: LawProblem, bar: float, seeds: Sequence[Fit]) -> Iterator[Scored]:
@@ -89,6 +90,7 @@ class LawCandidate(AtOnce):
             setting = dataclasses.replace(setting, most=FITTED_ROWS)
             refits = [setting.problem.with_draws(setting.problem.fitted(law.fit, 8)) for law in laws[:3]]
             laws = _likely([Scored(law.score - law.fit.cost + fit.cost, fit) for law, fit in zip(laws, refits)])
+        self._mixed = laws
         if not laws:
             return None
         return setting.law([law.fit for law in laws], special.softmax([-law.score for law in laws]))
@@ -115,11 +117,13 @@ class LawCandidate(AtOnce):
             units = self.trial.units.covering(training.schema, training.panel)
             setting = self._setting(training, training.panel, units)
             laws = self._laws
+            law = self._law(setting, self._mixed)
         else:
             setting = self._setting(training, training.panel)
             seeds = [law.fit.in_units(self.trial.units, setting.units) for law in self._laws] if self.trial else []
             laws = self._search(setting, structural_of(training) if self.contested else None, seeds)
-        if (law := self._law(setting, laws)) is None:
+            law = self._law(setting, laws)
+        if law is None:
             if training.spec.discover or self.earlier:
                 raise DataError(f"no law could be fitted to {training.records.source}; fit it without dynamics=")
             self.remark = UNLIKELY.format(rows="all rows") if self.contested else "none was found"
