@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 SAMPLE = latentdyn/datasets/co2.csv
 
-.PHONY: demo test lint docs examples
+.PHONY: demo test lint docs gallery figures examples
 
 demo: .venv/installed
 	mkdir -p out
@@ -21,7 +21,16 @@ lint: .venv/developing
 	$(BIN)/mypy
 
 docs: .venv/developing
-	$(BIN)/mkdocs build --strict
+	PYTHONPATH=docs/tools $(BIN)/zensical build --clean --strict
+	@echo "To read it with its search, run: $(PYTHON) -m http.server -b localhost -d site"
+
+# Runs the gallery's examples in full, and checks the results that their pages show.
+gallery: .venv/developing
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 -m gallery tests/project
+
+# Draws every picture of the manual again, or those of: make figures ONLY="sde.png law.png"
+figures: .venv/developing
+	$(BIN)/python docs/tools/draw.py $(ONLY)
 
 # A short form of each example, to show that it runs. Their figures need the full length.
 examples: .venv/installed

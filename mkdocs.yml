@@ -1,7 +1,16 @@
 site_name: latentdyn
 nav:
-  - Start: index.md
-  - tutorial.md
+  - Start:
+      - What it is for: index.md
+      - Tutorial: tutorial.md
+  - Gallery:
+      - gallery/index.md
+      - gallery/sensor.md
+      - gallery/law.md
+      - gallery/kinetics.md
+      - gallery/plant.md
+      - gallery/latent.md
+      - gallery/density.md
   - Guides:
       - data.md
       - guesses.md
@@ -15,21 +24,60 @@ nav:
       - pipelines.md
       - variational.md
       - toolbox.md
-  - Results:
-      - results.md
-      - paper.md
-      - scale.md
-  - Reference:
+  - Models:
       - models.md
       - model-structural.md
       - model-laws.md
       - model-equations.md
       - model-latent.md
       - model-course.md
+  - Results:
+      - results.md
+      - paper.md
+      - scale.md
+  - Reference:
       - api.md
       - model-file.md
       - architecture.md
+exclude_docs: tools/
+use_directory_urls: false
 theme:
-  name: mkdocs
-  highlightjs: false
-exclude_docs: write_api.py
+  font: false
+  features:
+    - content.code.copy
+    - navigation.footer
+    - navigation.tabs
+    - search.highlight
+extra_css:
+  - style.css
+markdown_extensions:
+  - mathematics:Mathematics
+  - tables
+  - toc:
+      permalink: true
+  - pymdownx.arithmatex:
+      generic: true
+  - pymdownx.highlight
+  - pymdownx.snippets:
+      check_paths: true
+  - pymdownx.superfences
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_section_style: list
+            docstring_options:
+              warn_missing_types: false
+              warn_unknown_params: false
+              returns_multiple_items: false
+              returns_named_value: false
+            filters: ["!^_"]
+            heading_level: 3
+            members_order: source
+            separate_signature: true
+            show_bases: false
+            show_labels: false
+            show_root_heading: true
+            show_source: false

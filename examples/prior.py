@@ -17,7 +17,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", ld.LatentdynWarning)
     data = ld.datasets.co2()
     real = data.co2.swap_dims(obs="time").sel(time=slice("1990", "1995"))
-    drawn = ld.LatentODE(horizon="4y", steps=args.steps).fit(data).sample(at=real.time, n=3).co2
+    drawn = ld.LatentODE(horizon="4y", background=True, steps=args.steps).fit(data).sample(at=real.time, n=3).co2
     figure, axes = plt.subplots(1, 4, figsize=(12, 2.6), layout="constrained")
     for panel, values, title in zip(axes, (real, *drawn), ("Mauna Loa", *["sampled from the prior"] * 3)):
         panel.plot(real.time.dt.year + real.time.dt.dayofyear / 366, values, ".", markersize=3)

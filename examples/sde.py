@@ -34,7 +34,7 @@ def simulate(drift, diffusion, count, seed):
 def fitted(model, data):
     start = time.perf_counter()
     model.fit(data)
-    print(f"{type(model).__name__} fitted in {time.perf_counter() - start:.0f} s", flush=True)
+    print(f"{model.summary().splitlines()[0]}, fitted in {time.perf_counter() - start:.0f} s", flush=True)
     return model
 
 
@@ -43,7 +43,7 @@ def crps(samples, truth):
 
 
 def ornstein_uhlenbeck(settings, count):
-    """With the background process and calibration off, the spread must come from the learned diffusion."""
+    """With the structural model and calibration off, the spread must come from the learned diffusion."""
     (train, _), (test, truth) = (simulate(lambda x: -x, 1.0, size, seed) for seed, size in enumerate((100, count)))
     model = fitted(ld.LatentSDE(horizon=4, background=False, calibrate=False, **settings), train)
     result = model.predict(test, 20 + LEADS).x0
@@ -56,22 +56,32 @@ def ornstein_uhlenbeck(settings, count):
 
 
 def double_well(settings, count, picture):
-    (train, _), (test, truth) = (
-        simulate(lambda x: 4 * x * (1 - x**2), 1.0, n, seed) for seed, n in enumerate((100, count))
-    )
-    figure, axes = plt.subplots(1, 2, figsize=(9, 3), sharey=True, layout="constrained")
-    for kind, panel in zip((ld.LatentSDE, ld.LatentODE), axes):
-        paths = fitted(kind(horizon=4, **settings), train).sample(test, [24.0], n=200).x0.values[..., 0]
-        folded = paths * np.sign(test[1][:, -1])
-        shares = np.histogram(folded, [-9, -0.4, 0.4, 9])[0] / folded.size
-        print(
-            f"double well, {kind.__name__}: CRPS {crps(paths, truth[:, -1]):.4f}; "
-            f"far well, barrier, own well {shares.round(2)}"
-        )
-        for values, label in ((folded.ravel(), "forecast"), (truth[:, -1] * np.sign(test[1][:, -1]), "what happened")):
-            panel.hist(values, np.linspace(-2, 2, 33), density=True, alpha=0.5, label=label)
-        panel.set(title=kind.__name__, xlabel="position 4 time units after leaving the right-hand well")
-    axes[0].legend()
+    """A particle rests in one of two wells, and noise now and then throws it over the barrier between them."""
+
+    def drift(position):
+        return 4 * position * (1 - position**2)
+
+    train, _ = simulate(drift, 1.0, 100, seed=0)
+    (times, readings), later = simulate(drift, 1.0, count, seed=1)
+    model = fitted(ld.LatentSDE(horizon=4, background=False, **settings), train)
+
+    figure, (left, right) = plt.subplots(1, 2, figsize=(9, 3), width_ratios=(3, 2), layout="constrained")
+    ahead = np.linspace(20, 32, 241)
+    paths = model.sample((times[0], readings[0]), ahead, n=3, noise=False).x0.squeeze()
+    left.plot(times[0], readings[0], "k.")
+    left.plot(ahead, paths.T, linewidth=1)
+    left.set(title="one record, and three sampled futures", xlabel="time", ylabel="position")
+
+    # Mirror each series so that its last reading lies in the well at +1.
+    side = np.sign(readings[:, -1])
+    forecast = side * model.sample((times, readings[..., None]), [24.0], n=200).x0.values[..., 0]
+    happened = side * later[:, -1]
+    print(f"double well: CRPS {crps(forecast, happened):.3f}")
+    for label, positions in {"forecast": forecast, "what happened": happened}.items():
+        print(f"{label}: {np.mean(positions < 0):.0%} have changed their well")
+        right.hist(positions.ravel(), np.linspace(-2, 2, 33), density=True, alpha=0.5, label=label)
+    right.set(title=f"{count} records that end in the well at +1", xlabel="position 4 time units later")
+    right.legend()
     figure.savefig(picture, dpi=80)
 
 

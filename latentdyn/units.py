@@ -52,7 +52,7 @@ def are_same(unit: str, other: str) -> bool:
 def conversion(given: str, wanted: str) -> Conversion | None:
     """From the unit `given` to the one `wanted`; None if they are of different kinds, unknown or ambiguous.
 
-    Example:
+    Examples:
         >>> conversion("W", "kW"), conversion("m s-1", "m/s"), conversion("MW", "mW")
         (Conversion(factor=0.001, offset=0.0), Conversion(factor=1.0, offset=0.0), None)
     """

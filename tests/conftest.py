@@ -8,6 +8,7 @@ import torch
 from hypothesis import settings
 
 import latentdyn as ld
+from support.doubts import NO_SKILL, may_warn
 
 matplotlib.use("agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -46,6 +47,7 @@ def quick():
 
 
 @pytest.fixture(scope="session", params=["bare", "with background"])
+@may_warn(NO_SKILL)
 def model(request, waves):
     return ld.LatentODE(horizon=4, steps=40, members=2, background=request.param != "bare").fit(waves)
 

@@ -12,10 +12,11 @@ OBJECTIVES = ("anchored", "elbo")
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class LatentODE(EquationEstimator):
-    """A latent ODE for irregularly sampled series (Chen et al. 2018, section 5).
+    """The estimator for irregularly sampled series.
 
-    A state z is inferred from the readings, carried through time by dz/dt = f(z, inputs), and decoded to a
-    distribution per channel. Besides the settings that it shares with `LatentSDE`, it takes:
+    A fit serves whichever forecasts held-out rows best: a structural model, a law of a few terms, or a latent ODE (Chen
+    et al. 2018, section 5). With `dynamics`, it fits your own equations instead. Besides the settings that it shares
+    with `LatentSDE`, it takes:
 
     Args:
         objective: "anchored" infers a state at many readings and scores what follows. "elbo" is the paper's:

@@ -81,7 +81,7 @@ def read(
     Raises:
         DataError: If the data cannot be read without guessing.
 
-    Example:
+    Examples:
         >>> read(pd.DataFrame({"date": ["13/01/2024", "14/01/2024"], "level": [1.5, -999]}), missing=-999).level.values
         array([1.5, nan])
     """

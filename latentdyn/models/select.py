@@ -1,6 +1,6 @@
-"""The race: candidates are judged on the same held-out rows, from the cheapest to the dearest.
+"""The race: candidates are judged on the same held-out rows, from the cheapest to the costliest.
 
-The leader is the cheapest candidate that no dearer one has beaten by more than the standard error of their paired
+The leader is the cheapest candidate that no costlier one has beaten by more than the standard error of their paired
 difference. Another is trained further only while the score that it may yet reach would be lower than the leader's.
 The winner is then mixed with one rival, if the held-out rows cannot part the two or show that they do better together.
 """
@@ -113,7 +113,7 @@ class Choice(NamedTuple):
 
     Attributes:
         remarks: By kind of model that was given up before it could be scored, the reason.
-        settled: Whether the winner left so little to explain that the dearer candidates were not tried.
+        settled: Whether the winner left so little to explain that the costlier candidates were not tried.
         complete: False if Ctrl-C ended the race.
     """
 
@@ -149,8 +149,8 @@ def _may_win(candidate: Candidate, leader: Candidate, entered: Sequence[Candidat
         return not candidate.finished
     gain = gain_on(candidate.losses(), leader.losses())
     hoped = 1 - candidate.hope() * (1 - gain.share)
-    is_dearer = entered.index(candidate) > entered.index(leader)
-    return hoped > (min(gain.error, LEAST_GAIN) if is_dearer else -gain.error)
+    is_costlier = entered.index(candidate) > entered.index(leader)
+    return hoped > (min(gain.error, LEAST_GAIN) if is_costlier else -gain.error)
 
 
 def select(candidates: Iterable[Candidate]) -> Choice:

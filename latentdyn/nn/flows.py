@@ -44,7 +44,7 @@ class ContinuousFlow(nn.Module):
         fields: Fields with a trace, such as `MLPField`; each runs for one unit of time, in turn.
         solver: Kept as the attribute `solver`.
 
-    Example:
+    Examples:
         >>> from latentdyn.nn import MLPField
         >>> ContinuousFlow(2, [MLPField(2, 16)])().log_prob(torch.zeros(5, 2)).shape
         torch.Size([5])

@@ -17,7 +17,7 @@ class ODEBlock(nn.Module):
     Attributes:
         evaluations: The running count of field evaluations, forward and backward.
 
-    Example:
+    Examples:
         >>> block = ODEBlock(DenseField(3, 16), Solver(rtol=1e-3, atol=1e-3, adjoint=True), augment=1)
         >>> block(torch.zeros(5, 2)).shape
         torch.Size([5, 3])

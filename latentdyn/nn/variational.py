@@ -63,7 +63,7 @@ class VariationalODE(nn.Module):
     Attributes:
         evaluations: The running count of field evaluations, forward and backward.
 
-    Example:
+    Examples:
         >>> module = VariationalODE(channels=2, latent_size=4)
         >>> times, values = torch.rand(5, 10), torch.randn(5, 10, 2)
         >>> module.elbo(times, values).shape, module(times, values, torch.arange(3.0)).mean.shape

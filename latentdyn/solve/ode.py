@@ -43,7 +43,7 @@ def odeint(
     Raises:
         SolverError: On NaN, blow-up, stiffness or a spent step budget.
 
-    Example:
+    Examples:
         >>> odeint(lambda t, y: -y, torch.ones(2, 1), torch.tensor([[1.0], [-1.0]])).flatten().round(decimals=3)
         tensor([0.3680, 2.7180])
     """

@@ -11,6 +11,7 @@ from scipy.signal import lfilter
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
 import latentdyn as ld
+from support.doubts import UNCHECKED_LEAD, may_warn
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +60,7 @@ def test_answers_keep_each_variables_own_dimensions(cube):
     xr.testing.assert_equal(model.surprise(data).notnull(), data.notnull())
 
 
+@may_warn(UNCHECKED_LEAD)
 def test_a_dimension_can_be_a_covariate(cube, quick):
     data = cube[1][["temp"]]
     model = quick(static="depth", steps=1).fit(data)

@@ -8,6 +8,7 @@ from scipy import stats
 import latentdyn as ld
 from latentdyn.evaluation.forecasters import CRPS_QUANTILES
 from latentdyn.splits.held_out import pinball
+from support.doubts import UNCHECKED_LEAD, may_warn
 
 
 @pytest.fixture(scope="module")
@@ -24,6 +25,7 @@ def test_the_chance_of_crossing_grows_as_for_independent_readings(noise):
     np.testing.assert_allclose(found["any"], 1 - (1 - found.a) * (1 - found.b), atol=0.03)
 
 
+@may_warn(UNCHECKED_LEAD)
 def test_totals_and_maxima_are_of_whole_local_days(noise):
     data, model = noise
     total, top = (model.aggregate(data, "1d", how).a for how in ("sum", "max"))
@@ -75,6 +77,7 @@ def flows(times, rng, series="a"):
     return pd.DataFrame({"series": series, "time": times, "x": rng.normal(2, 0.1, len(times))})
 
 
+@may_warn(UNCHECKED_LEAD)
 def test_a_sum_counts_each_series_own_readings(quick, rng):
     hourly, quick_one = (flows(pd.date_range("2024", "2024-01-09", freq=step), rng, step) for step in ("h", "10min"))
     both = pd.concat([hourly, quick_one])
@@ -97,6 +100,7 @@ def test_stations_with_offset_clocks_each_count_their_own_readings(quick, rng):
     ],
     ids=["clock change", "months"],
 )
+@may_warn(UNCHECKED_LEAD)
 def test_each_period_has_its_own_length(quick, rng, times, period, horizon, readings):
     data = flows(times, rng).assign(x=lambda table: 2 + (table.x - 2) / 10)
     sums = quick(horizon=horizon, steps=1).fit(data).aggregate(data, period, n=100).x.sel(statistic="q50")

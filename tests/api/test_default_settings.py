@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy.signal import lfilter
 
 import latentdyn as ld
+from support.doubts import UNCHECKED_LEAD, may_warn
 
 HOURS = pd.date_range("2024-05-01", periods=240, freq="h")
 
@@ -117,6 +118,7 @@ def test_a_cycle_off_the_calendar_is_not_taken_for_the_day():
     assert model.describe().noise.item() == pytest.approx(0.3, rel=0.2)
 
 
+@may_warn(UNCHECKED_LEAD)
 def test_five_winters_have_a_yearly_cycle():
     days = pd.date_range("2012-12-01", "2018-01-31")
     days = days[days.month.isin([12, 1])]
@@ -126,6 +128,7 @@ def test_five_winters_have_a_yearly_cycle():
     assert np.abs(median(model.predict(past, days[-62:])) - usual[-62:]).mean() < 0.3
 
 
+@may_warn("before the inputs")
 def test_an_input_is_not_made_up_before_it_starts(quick, rng):
     table = logged(HOURS).assign(pump=np.where(np.arange(240) < 100, np.nan, rng.random(240)))
     with pytest.warns(ld.LatentdynWarning, match="100 rows.*pump"):
@@ -138,6 +141,7 @@ def test_an_input_is_not_made_up_before_it_starts(quick, rng):
         model.predict(table, HOURS[:1])
 
 
+@may_warn("many times repeat")
 def test_events_that_share_their_times_are_sent_to_counts():
     with pytest.raises(ld.DataError, match="counts="):
         ld.LatentODE(events="calls").fit(pd.DataFrame({"time": HOURS.repeat(3)}))

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import latentdyn as ld
+from support.doubts import NO_SKILL, may_warn
 
 
 def coverage(result, truth):
@@ -67,6 +68,7 @@ def test_a_period_that_the_user_gives_is_used(quick, rng):
     )
 
 
+@may_warn(NO_SKILL)
 def test_a_backtest_beats_the_naive_rivals_with_honest_intervals(record):
     scores = ld.backtest(ld.LatentODE(horizon="24h", steps=20, background=True), record)
     overall = scores.weighted(scores["count"]).mean(["lead", "channel"])

@@ -9,12 +9,14 @@ import torch
 import xarray as xr
 
 import latentdyn as ld
+from support.doubts import NO_SKILL, OUTSIDE_RANGE, UNCHECKED_LEAD, may_warn
 
 
 def values(result):
     return result.to_dataarray().values
 
 
+@may_warn(NO_SKILL)
 def test_epoch_seconds_one_second_apart_stay_apart(quick):
     seconds = np.arange(200.0)
     data = pd.DataFrame({"time": 1.7e9 + seconds, "x": np.sin(seconds / 2)})
@@ -25,6 +27,7 @@ def test_epoch_seconds_one_second_apart_stay_apart(quick):
 
 @pytest.mark.parametrize("background", [False, True])
 @pytest.mark.parametrize(("scale", "shift"), [(1 / 3600, 0), (1, 1.8e9)])
+@may_warn(NO_SKILL)
 def test_the_unit_and_origin_of_time_do_not_matter(quick, waves, scale, shift, background):
     waves = waves.assign(time=(waves.time * 1024).round() / 1024)  # Training magnifies what the shift would round.
     moved = waves.assign(time=waves.time * scale + shift)
@@ -32,6 +35,7 @@ def test_the_unit_and_origin_of_time_do_not_matter(quick, waves, scale, shift, b
     np.testing.assert_allclose(values(second), values(first), atol=0.02)
 
 
+@may_warn(OUTSIDE_RANGE, UNCHECKED_LEAD)
 def test_a_value_depends_on_neither_batch_mates_nor_other_queries(model, waves):
     own = waves[waves.series == "s3"]
     strangers = waves.assign(series="x" + waves.series, time=40 * waves.time - 100, b=-waves.b)
@@ -76,6 +80,7 @@ def test_awkward_data_give_a_finite_fit_in_the_users_units(waves, rng):
 
 
 @pytest.mark.parametrize("settings", [{"steps": 30}, {"steps": 250, "background": False}])
+@may_warn(NO_SKILL, UNCHECKED_LEAD)
 def test_a_sine_keeps_its_amplitude_with_no_horizon_given(rng, settings):
     time = np.sort(rng.uniform(0, 14, 280))
     data = (time, np.sin(2 * np.pi * time) + rng.normal(0, 0.1, 280))
@@ -83,6 +88,7 @@ def test_a_sine_keeps_its_amplitude_with_no_horizon_given(rng, settings):
     assert np.abs(result - np.sin(2 * np.pi * result.time)).max() < 0.3
 
 
+@may_warn(NO_SKILL)
 def test_the_papers_elbo_learns_to_reconstruct(waves):
     model = ld.LatentODE(objective="elbo", encoder="rnn", steps=150).fit(waves)
     assert np.nanstd(model.predict(waves).a.sel(statistic="mean") - waves.a.values) < 0.5 * waves.a.std()
@@ -95,6 +101,7 @@ def test_the_prior_gives_new_series_like_the_data(model):
     assert paths.b.std("sample").min() > 1
 
 
+@may_warn(NO_SKILL)
 def test_a_seed_fixes_the_result_and_global_state_is_left_alone(quick, waves, capsys):
     def state():
         return random.getstate(), str(np.random.get_state()), torch.get_rng_state().tolist(), torch.get_num_threads()  # noqa: NPY002

@@ -10,6 +10,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import latentdyn as ld
+from support.doubts import NO_SKILL, ONLY_CORRECTIONS, may_warn
 
 
 @pytest.fixture(scope="module")
@@ -103,6 +104,7 @@ class Memoryless(torch.nn.Linear):
         return super().forward(features).tanh()
 
 
+@may_warn(NO_SKILL)
 def test_a_users_encoder_and_decoder_plug_in_and_load(quick, waves, tmp_path):
     parts = {"encoder": Memoryless, "decoder": torch.nn.Linear}
     model = quick(**parts).fit(waves)
@@ -128,6 +130,7 @@ def test_a_dask_dataset_is_forecast_lazily_with_the_same_values(fitted, moorings
         xr.testing.assert_allclose(lazy.compute(), fitted.forecast(data), atol=1e-3)
 
 
+@may_warn(ONLY_CORRECTIONS)
 def test_pictures_show_the_result_and_keep_names_as_text(quick, waves):
     data = waves.rename(columns={"a": r"$\cost$ [x]"})
     model = quick().fit(data)
@@ -139,6 +142,7 @@ def test_pictures_show_the_result_and_keep_names_as_text(quick, waves):
     np.testing.assert_array_equal(ld.plot.training(model).lines[0].get_ydata(), model.history_.loss)
 
 
+@may_warn(NO_SKILL)
 def test_an_unnamed_series_on_elapsed_time_takes_durations_and_is_imputed(quick):
     given = pd.Series(np.sin(np.arange(60) / 5), pd.to_timedelta(np.arange(60), "min")).mask(
         lambda s: s.index == "20min"

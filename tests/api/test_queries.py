@@ -8,6 +8,7 @@ import xarray as xr
 from torchdiffeq import odeint
 
 import latentdyn as ld
+from support.doubts import CONVERTED, NO_SKILL, PATTERNED_RESIDUALS, UNCHECKED_LEAD, may_warn
 
 TIME = np.arange(10.0)
 
@@ -53,6 +54,7 @@ def test_a_category_that_contradicts_its_series_is_refused(runs):
         model.predict(runs, runs[:3].assign(heat="high"))
 
 
+@may_warn(CONVERTED)
 def test_inputs_and_doses_in_the_table_of_times_drive_the_answer(rng):
     data = ld.read(pd.DataFrame({"time": TIME, "flow": 1.0, "dose": 0.0, "x": 2 * TIME + rng.normal(0, 0.001, 10)}))
     data["dose"][4], data["x"][5:], data.flow.attrs["units"] = 1, data.x[5:] + 1, "L/s"
@@ -75,6 +77,7 @@ def test_inputs_and_doses_in_the_table_of_times_drive_the_answer(rng):
         ({"events": "alarm", "steps": 2, "members": 1}, 70, "time without events"),
     ],
 )
+@may_warn(NO_SKILL, "first row has no start")
 def test_an_input_whose_row_would_change_what_the_data_say_is_refused(settings, time, effect, rng):
     data = pd.DataFrame(
         {"time": np.arange(60.0), "flow": rng.random(60), "x": rng.random(60), "alarm": np.arange(60) % 2}
@@ -92,6 +95,7 @@ def test_module_is_one_module_whose_gradients_stay(runs, decay):
     assert decay.what_if(k=0.5).module_(0, torch.ones(1), [1.0]).item() == -0.5
 
 
+@may_warn(NO_SKILL)
 def test_training_the_module_leaves_the_model_alone_and_a_fit_replaces_it(quick, waves):
     model = quick(background=False).fit(waves)
     before, module = model.forecast(waves), model.module_
@@ -103,6 +107,7 @@ def test_training_the_module_leaves_the_model_alone_and_a_fit_replaces_it(quick,
 
 @pytest.mark.parametrize("stations", [None, ["a", "b", "b", "c"], [5.5, 1, 7, 2]], ids=["bare", "twins", "named"])
 @pytest.mark.parametrize("settings", [{}, {"background": False, "steps": 3}, {"dynamics": "x' = -k * x; k = 1"}])
+@may_warn(NO_SKILL, PATTERNED_RESIDUALS, UNCHECKED_LEAD)
 def test_lazy_sampled_answers_equal_eager_ones(stations, settings, rng):
     level = np.tile(5 * np.exp(-0.05 * np.arange(30)) + rng.normal(0, 0.3, 30), (4, 1))
     grid = xr.DataArray(level, {"time": np.arange(30.0)}, ("station", "time"), "x")

@@ -10,9 +10,9 @@ import xarray as xr
 from scipy import optimize, signal, stats
 
 import latentdyn as ld
+from support.doubts import NO_SKILL, PATTERNED_RESIDUALS, may_warn
 from support.fitting import typed
 
-pytestmark = pytest.mark.filterwarnings("ignore::latentdyn.LatentdynWarning")
 TIME = np.linspace(0, 8, 30)
 DECAY = "x' = -k * x; x(0) = a; a = 3; k = 0.2"
 
@@ -66,6 +66,7 @@ def test_residuals_come_back_as_a_long_table_a_series_or_a_grid(decay):
         np.testing.assert_allclose(found, np.outer(wanted, [1, np.nan]))
 
 
+@may_warn("first row has no start")
 def test_counts_get_normal_scores_and_an_increment_without_a_start_gets_none():
     counts = np.random.default_rng(0).poisson(curve(TIME, 40, 0.4))
     model = typed(DECAY, TABLE.assign(x=counts), counts="x", likelihood="poisson")
@@ -107,6 +108,7 @@ def test_the_residual_of_an_angle_goes_the_short_way_round():
     np.testing.assert_allclose(found[20:], turns[20:] / 5, atol=0.6)
 
 
+@may_warn(NO_SKILL, PATTERNED_RESIDUALS)
 def test_compare_gives_the_criteria_of_the_gaussian_likelihood(decay):
     straight = typed("x' = -k; x(0) = a; a = 3; k = 0.01", TABLE[::-1].assign(time=60 * TABLE.time))
     table = ld.compare({"line": straight, "decay": decay, "decay again": decay})
@@ -175,6 +177,7 @@ def test_a_changed_copy_says_so_and_claims_no_likelihood(decay):
     assert "AIC" not in summary
 
 
+@may_warn(PATTERNED_RESIDUALS)
 def test_the_factor_of_widening_leads_back_to_the_errors_of_least_squares():
     table = TABLE.assign(x=curve(TIME, 5, 0.4) + 0.2 * np.sin(2 * TIME))
     model = typed(DECAY, table)

@@ -12,6 +12,7 @@ from latentdyn.api.settings import fitted_model
 from latentdyn.data.drive import Drive
 from latentdyn.data.roles import Roles
 from latentdyn.data.sources import open_source
+from support.doubts import NO_SKILL, UNCHECKED_LEAD, may_warn
 
 
 def median(result):
@@ -83,6 +84,7 @@ def test_counts_get_their_likelihood_by_dispersion_and_are_never_negative(quick,
     assert ((paths >= 0) & (paths % 1 == 0)).all()
 
 
+@may_warn("many times repeat")
 def test_exposure_turns_counts_into_rates(quick, rng):
     hours = rng.uniform(1, 20, 300)
     data = pd.DataFrame({"time": np.arange(300), "n": rng.poisson(2 * hours), "hours": hours})
@@ -110,6 +112,7 @@ def test_angles_wrap(quick, rng):
     assert result.sel(statistic="q95") < 15
 
 
+@may_warn(NO_SKILL)
 def test_a_reading_with_a_large_error_bar_counts_for_little(quick, rng):
     data = pd.DataFrame({"time": np.arange(150), "x": np.cumsum(rng.normal(0, 1, 150)), "bar": 0.1})
     model, last = quick(errors={"x": "bar"}, steps=1).fit(data), data.index == 149
@@ -128,6 +131,7 @@ def test_an_entry_error_does_not_wreck_a_fit(quick, rng):
     np.testing.assert_allclose(result.sel(statistic=["q05", "q95"]), 7.4, atol=0.15)
 
 
+@may_warn(UNCHECKED_LEAD)
 def test_readings_that_rest_on_zero_get_no_negative_forecast_but_those_that_touch_it_may(quick, rng):
     swing = np.sin(np.arange(300) / 7) + rng.normal(0, 0.3, 300)
     data = pd.DataFrame({"time": np.arange(300), "flow": (swing + 1).clip(min=0), "celsius": swing - swing.min()})

@@ -11,10 +11,10 @@ from scipy import integrate, signal
 import latentdyn as ld
 from latentdyn.api.settings import fit_of
 from latentdyn.models.mixed import mixed
+from support.doubts import PATTERNED_RESIDUALS, may_warn
 from support.fitting import typed
 from support.saved_models import FOLDER
 
-pytestmark = pytest.mark.filterwarnings("ignore::latentdyn.LatentdynWarning")
 TIME = np.arange(12.0)
 
 
@@ -176,6 +176,7 @@ def test_a_default_fit_to_a_plant_gives_its_step_response_both_ways():
 
 
 @pytest.fixture(scope="module")
+@may_warn(PATTERNED_RESIDUALS)
 def tank():
     """A tank that drains as the root of its level, logged by date. Its equations count hours."""
     hours, pump = np.arange(60) / 2, np.array([1.0, 2.0, 0.5]).repeat(20)

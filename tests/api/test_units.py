@@ -11,6 +11,7 @@ import xarray as xr
 
 import latentdyn as ld
 from latentdyn import units
+from support.doubts import CONVERTED, ONLY_CORRECTIONS, may_warn
 
 HOURS = np.arange(41) / 4
 HEATED = "d x/dt = gain * power - x / size; gain = 1"
@@ -107,6 +108,7 @@ def restated(data, name, unit, factor, offset=0):
     [("power", "W", 1000), ("size", "L", 1000), ("x", "degF", 1.8, 32), ("x", "K", 1, 273.15), ("bar", "mK", 1000)],
     ids=lambda change: change[1],
 )
+@may_warn(CONVERTED)
 def test_each_role_is_converted_also_after_loading(tanks, fitted, change, tmp_path):
     fitted.save(tmp_path / "model.ldm")
     early = tanks.assign(x=tanks.x.where(tanks.time < 1))
@@ -127,6 +129,7 @@ def test_error_bars_in_a_unit_of_their_own_are_converted_for_the_fit(tanks, fitt
     pd.testing.assert_frame_equal(other.estimates_, fitted.estimates_, rtol=1e-4)
 
 
+@may_warn(CONVERTED)
 def test_doses_and_increments_take_no_offset():
     rises = xr.DataArray(np.where(HOURS > 0, 0.5, np.nan), {"time": HOURS}, name="x", attrs={"units": "K"})
     data = rises.to_dataset().assign(kick=rises.copy(data=1.0 * (HOURS == 5.25)))
@@ -176,12 +179,14 @@ def test_a_file_states_its_unit_of_time_in_a_name_or_a_row(header, tmp_path):
     assert found == pytest.approx(10 * np.exp(-1.2), rel=0.01)
 
 
+@may_warn(CONVERTED)
 def test_a_network_converts_each_station(tanks):
     model = ld.LatentODE(network=True, targets="x").fit(tanks)
     kelvin = restated(tanks, "x", "K", 1, 273.15)
     xr.testing.assert_allclose(model.predict(kelvin, [5.1]), model.predict(tanks, [5.1]), rtol=1e-4)
 
 
+@may_warn(CONVERTED)
 def test_a_picture_shows_readings_in_the_unit_of_its_result(tanks, fitted):
     kelvin = restated(tanks, "x", "K", 1, 273.15)
     (panel,) = ld.plot.forecast(fitted.predict(kelvin, [5.0, 10.0]), kelvin)
@@ -189,6 +194,7 @@ def test_a_picture_shows_readings_in_the_unit_of_its_result(tanks, fitted):
 
 
 @pytest.mark.parametrize("background", [None, True, False])
+@may_warn(ONLY_CORRECTIONS)
 def test_time_unit_holds_whichever_model_is_served(background, record, rng, tmp_path):
     data = record[:200].assign(level=rng.normal(size=200), dose=1.0 * (np.arange(200) % 20 == 3))
     settings = {} if background is None else {"background": background, "steps": 3, "members": 1}

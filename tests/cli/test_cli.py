@@ -9,6 +9,7 @@ import xarray as xr
 
 import latentdyn as ld
 from latentdyn.cli import main
+from support.doubts import may_warn
 
 FILES = Path(__file__).parents[1] / "files"
 QUICK = "--steps 3 --members 1 --background"
@@ -63,6 +64,7 @@ def test_inspect_says_how_time_was_read_and_what_was_dropped(run):
 
 @pytest.mark.parametrize("suffix", ["csv", "nc"])
 @pytest.mark.parametrize("name", ["hobo_ampm.csv", "unsorted_duplicates.csv", "usgs_dst.rdb"])
+@may_warn("are not numbers")
 def test_converted_files_read_back_with_every_reading(run, name, suffix):
     run(f"convert -o tidy.{suffix}", FILES / name)
     before, after = ld.read(FILES / name), ld.read(f"tidy.{suffix}")

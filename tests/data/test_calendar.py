@@ -6,6 +6,7 @@ import pytest
 
 import latentdyn as ld
 from latentdyn.data.calendar import utc_offsets
+from support.doubts import NO_SKILL, UNCHECKED_LEAD, may_warn
 
 
 def dated(times, rng, level=0.0):
@@ -29,6 +30,7 @@ def test_a_daily_cycle_follows_the_local_clock_when_it_changes(quick, rng):
 
 @pytest.mark.parametrize("frequency", ["MS", "ME", "QS", "D", "B"])
 @pytest.mark.parametrize("zone", [None, "America/New_York"])
+@may_warn(NO_SKILL)
 def test_a_forecast_falls_on_the_datas_own_calendar(quick, rng, frequency, zone):
     times = pd.date_range(end="2023-11-10", periods=90, freq=frequency, tz=zone)
     horizon = {"D": "10d", "B": "14d", "QS": "30M"}.get(frequency, "10M")
@@ -52,6 +54,7 @@ def test_times_finer_than_a_microsecond_are_refused(rng):
         ld.read(dated(np.datetime64("2024-01-01", "ns") + np.arange(50) * np.timedelta64(100, "ns"), rng))
 
 
+@may_warn(UNCHECKED_LEAD)
 def test_bursts_can_be_forecast_at_their_fitted_horizon(quick, rng):
     seconds = (np.arange(12)[:, None] * 3600 + np.arange(200) / 1000).ravel()
     data = dated(pd.Timestamp("2024-01-01") + pd.to_timedelta(seconds, "s").round("ms"), rng, 10)

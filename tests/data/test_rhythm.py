@@ -9,6 +9,7 @@ from latentdyn.data.rhythm import find_rhythm
 from latentdyn.models import fitted
 from latentdyn.models.structural.fit import StructuralFit
 from latentdyn.models.weighing import Weighed
+from support.doubts import NO_SKILL, may_warn
 
 
 def cycles_of(time, values):
@@ -19,6 +20,7 @@ def cycles_of(time, values):
 
 
 @pytest.mark.parametrize("time", [np.arange(300.0), pd.date_range("2024", periods=300)], ids=["numbers", "days"])
+@may_warn(NO_SKILL)
 def test_random_walks_hardly_ever_get_a_cycle(rng, time):
     assert sum(bool(cycles_of(time, walk)) for walk in rng.normal(size=(12, 300)).cumsum(1)) <= 1
 
@@ -29,6 +31,7 @@ def test_a_slow_weak_cycle_in_white_noise_is_named(rng):
     assert [[float(name) for name in cycles] for cycles in found] == [[pytest.approx(6 * np.pi, rel=0.1)]] * 12
 
 
+@may_warn(NO_SKILL)
 def test_a_weak_steady_cycle_is_mostly_named_in_a_hundred_rows_that_also_wander(rng):
     time = np.arange(100.0)
     records = 0.8 * np.sin(time / 2 + rng.uniform(0, 6, (30, 1))) + rng.normal(size=(30, 100))

@@ -15,6 +15,7 @@ from latentdyn.io import reading
 from latentdyn.io.columns import stated
 from latentdyn.io.delimited import edges
 from latentdyn.io.report import report
+from support.doubts import may_warn
 
 FILES = Path(__file__).parents[1] / "files"
 CASES = [
@@ -29,6 +30,7 @@ ROWS = TABLE.to_csv(index=False, header=False).splitlines(keepends=True)
 
 
 @pytest.mark.parametrize(("path", "options"), CASES, ids=lambda value: getattr(value, "name", ""))
+@may_warn("are not numbers", "left out")
 def test_each_cell_of_a_sample_is_counted_exactly_once(path, options):
     tidy = reading.tidy(path, options, {})
     assert tidy.account.unplaced == 0

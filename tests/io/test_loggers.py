@@ -10,6 +10,7 @@ import xarray as xr
 from dateutil import tz
 
 import latentdyn as ld
+from support.doubts import NO_SKILL, may_warn
 
 LOGGERS = Path(__file__).parents[1] / "files" / "loggers"
 LEVELS = [3.1, 3.5, 2.9, 3.3, 3.8, 3.0, 2.7, 3.6, 3.2, 3.4]
@@ -154,6 +155,7 @@ def test_any_codes_that_sort_a_columns_values_apart_are_refused(read, quietly):
     assert quietly(text, channel="what", value="amount").g.dropna("obs").values.tolist() == LEVELS[::2]
 
 
+@may_warn(NO_SKILL)
 def test_additional_doses_fall_at_their_times_and_a_table_with_two_analytes_is_imputed_in_place(quick):
     data = ld.read(LOGGERS / "nonmem_addl.csv")
     assert data.time[(data.AMT > 0) & (data.series == "1")].values.tolist() == [0, 12, 24, 36, 48, 60]

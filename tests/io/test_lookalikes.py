@@ -6,6 +6,7 @@ import pytest
 
 import latentdyn as ld
 from latentdyn.io import reading
+from support.doubts import may_warn
 
 RNG = np.random.default_rng(0)
 ROWS = np.arange(240)
@@ -69,6 +70,7 @@ def test_a_code_that_continues_the_readings_is_a_reading(read, values):
     [(TEMP, -99), (TEMP, 999), (400 + 30 * WALK + 900, -200), (RAIN, -99.9), (ROWS % 2, -99), (0 * ROWS, -9999)],
     ids=["decimals", "decimals above", "positive", "rain", "on and off", "dry"],
 )
+@may_warn("are taken as gaps")
 def test_a_code_that_no_reading_could_be_is_a_gap_unless_told_otherwise(read, values, code):
     marked = np.where(ROWS % 40 == 7, code, values)
     np.testing.assert_array_equal(read(alone(marked)).x, np.where(ROWS % 40 == 7, np.nan, values))
@@ -93,6 +95,7 @@ def test_a_code_that_could_be_either_is_refused_with_both_options(read, values, 
     assert read(alone(values), missing=f"x={code}").x.count() == (values != code).sum()
 
 
+@may_warn("are taken as gaps")
 def test_a_code_is_settled_by_the_other_channels_and_by_the_training_data():
     table = pd.DataFrame({"time": ROWS, "x": np.where(ROWS < 200, TEMP, -200), "step": 100 * (ROWS // 9 % 4) - 200})
     assert ld.read(table.assign(dead=-200)).count().to_pandas().to_dict() == {"x": 200, "step": 240, "dead": 0}
@@ -153,6 +156,7 @@ def test_bookkeeping_is_set_aside_and_kept(read, name, values):
 
 @pytest.mark.parametrize("name", ["power", "run"])
 @pytest.mark.parametrize("levels", [[0, 20, 50, 80], [0, 20] * 12, ["off", "on"] * 30], ids=["rising", "two", "text"])
+@may_warn("many times repeat")
 def test_a_setpoint_that_is_logged_before_and_after_each_step_parts_no_series(read, levels, name):
     length = 60 // len(levels)
     time = np.concatenate([np.arange(length + 1) + length * step for step in range(len(levels))])
@@ -274,6 +278,7 @@ def test_a_hidden_sheet_is_read_only_when_it_is_named(tmp_path):
     np.testing.assert_array_equal(ld.read(path, table="scratch").temp, TEMP[50:])
 
 
+@may_warn("tables are joined")
 def test_sheets_and_files_that_share_a_few_rows_continue_each_other(tmp_path):
     data = ld.read(workbook(tmp_path, May=TABLE[:123], June=TABLE[120:]))
     np.testing.assert_array_equal(data.temp, TEMP)
@@ -281,6 +286,7 @@ def test_sheets_and_files_that_share_a_few_rows_continue_each_other(tmp_path):
     assert list(ld.read(workbook(tmp_path, N=TABLE[:160], S=TABLE[120:]))) == ["N temp", "S temp"]
 
 
+@may_warn("tables are joined")
 def test_sheets_at_other_levels_are_not_joined_but_a_trend_is(tmp_path):
     with pytest.raises(ld.DataError, match=r"'temp' lies near 20.* in 'air'.*--table"):
         ld.read(workbook(tmp_path, air=TABLE[:120], oven=TABLE[120:].assign(temp=TEMP[120:] + 80)))
@@ -320,6 +326,7 @@ def test_remarks_beside_sparse_readings_are_no_settings(read_text):
     assert read_text(TABLE.assign(remark=remarks, lead=lead)).lead.count() == 3
 
 
+@may_warn("left out")
 def test_a_word_for_the_weather_or_the_air_blanks_no_reading(read_text):
     assert read_text(TABLE.assign(air_quality=np.where(ROWS % 9, "good", "bad"), air_temp=TEMP)).air_temp.count() == 240
     assert read_text(TABLE.assign(quality=np.where(ROWS % 9, "good", "bad"))).temp.count() == 213

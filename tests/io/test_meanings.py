@@ -11,6 +11,7 @@ import xarray as xr
 
 import latentdyn as ld
 from latentdyn.io import writing
+from support.doubts import may_warn
 
 EXPORTS = Path(__file__).parents[1] / "files" / "exports"
 HOURS = pd.date_range("2024-05-01", periods=48, freq="h")
@@ -18,6 +19,7 @@ LEVELS = np.random.default_rng(0).normal(20, 1, 48).round(2)
 
 
 @pytest.mark.parametrize("case", json.loads((EXPORTS / "expected.json").read_text()), ids=lambda case: case["file"])
+@may_warn("left out")
 def test_ordinary_exports(case):
     data = ld.read(EXPORTS / case["file"], **case["options"])
     assert not set(case.get("absent", ())) & set(data)
@@ -82,6 +84,7 @@ def test_tables_in_a_list_keep_the_series_that_they_name():
     assert set(ld.read([table, table.assign(time=table.time + pd.Timedelta("9D"))]).series.values) == {"A", "B"}
 
 
+@may_warn("tables are joined")
 def test_no_row_sheet_or_group_is_lost(read, tmp_path):
     table = pd.DataFrame({"time": HOURS, "x": LEVELS})
     assert read(pd.concat([table.assign(well=name) for name in ("N", "#2")])[["well", "time", "x"]]).x.count() == 96
@@ -95,6 +98,7 @@ def test_no_row_sheet_or_group_is_lost(read, tmp_path):
     assert ld.read(tmp_path / "mooring.nc").count().to_pandas().to_dict() == {"x": 48, "probe/x": 24}
 
 
+@may_warn("is given in several units")
 def test_stated_scales_and_units_apply(read):
     table = pd.DataFrame({"time": HOURS, "x": LEVELS})
     np.testing.assert_allclose(read("Scale factor: 0.1\n" + table.to_csv(index=False)).x, LEVELS / 10)

@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 import latentdyn as ld
+from support.doubts import may_warn
 
 FILES = Path(__file__).parents[1] / "files"
 SAY_WHY = [("isd_global_hourly.csv", {}), ("cf_epoch_1582.nc", {}), ("replicates.pzfx", {})]
@@ -28,6 +29,7 @@ def read_text(tmp_path):
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if "refuse" not in case], ids=lambda case: case["file"])
+@may_warn("are not numbers", "left out")
 def test_files_read_as_expected(case):
     data = ld.read(FILES / case["file"], **case["options"])
     time = data.time.values[data.to_dataarray().notnull().any("variable")]
@@ -50,6 +52,7 @@ def test_files_are_refused_as_expected(case):
         ld.read(FILES / case["file"])
 
 
+@may_warn("are not numbers")
 def test_counters_ids_and_flags_are_no_channels_and_units_are_attributes():
     river, station = ld.read(FILES / "usgs_dst.rdb"), ld.read(FILES / "toa5.dat")
     assert (list(river), river.series[0], river["02_00065"].units) == (["01_00060", "02_00065"], "09999901", "feet")

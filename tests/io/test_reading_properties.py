@@ -12,6 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import latentdyn as ld
+from support.doubts import may_warn
 
 SAMPLES = sorted(
     path for path in (Path(__file__).parents[1] / "files").iterdir() if path.suffix != ".json" and path.is_file()
@@ -68,5 +69,5 @@ def test_mangled_files_raise_only_our_own_error(tmp_path_factory, sample, place,
     raw, path = sample.read_bytes(), tmp_path_factory.getbasetemp() / "mangled.csv"
     at = int(place * len(raw))
     path.write_bytes(raw[:at] + inserted + raw[at + removed :])
-    with contextlib.suppress(ld.DataError):
+    with contextlib.suppress(ld.DataError), may_warn("mangled.csv: "):  # Whatever it doubts, it names the file.
         assert ld.read(path).time.notnull().all()

@@ -13,6 +13,7 @@ from sklearn.utils import shuffle
 
 import latentdyn as ld
 from latentdyn.labels import learners, views
+from support.doubts import may_warn
 
 
 def gestures(count, seed):
@@ -151,16 +152,19 @@ def test_series_of_another_length_get_their_labels(rows, rng):
 
 
 @pytest.mark.parametrize(("rows", "kept"), [(120, 120), (60, 30)], ids=["slow", "opening"])
+@may_warn("shorter or longer than")
 def test_a_gesture_at_another_speed_or_cut_short_gets_its_label(rows, kept, rng):
     assert ld.SeriesClassifier().fit(bumps(rng, 60), Y).score(bumps(rng, rows)[:, :kept], Y) > 0.85
 
 
+@may_warn("shorter or longer than")
 def test_a_fast_gesture_that_resembles_the_opening_of_another_gets_no_more_confidence_than_is_due(rng):
     chances = ld.SeriesClassifier().fit(bumps(rng, 60), Y).predict_proba(bumps(rng, 40))
     assert chances.max(1).mean() < np.mean(chances.argmax(1) == Y) + 0.1
 
 
 @pytest.mark.parametrize("rows", [2, 12, 30])
+@may_warn("shorter or longer than")
 def test_a_part_that_lacks_the_evidence_gets_no_confidence(rows, rng):
     labels = np.arange(80) % 2
     values = rng.normal(size=(2, 80, 60, 1))

@@ -22,6 +22,7 @@ from latentdyn.models.neural.fit import Networks
 from latentdyn.models.select import Candidate, Result, select
 from latentdyn.models.structural.fit import StructuralFit
 from latentdyn.models.weighing import AtOnce, Weighed
+from support.doubts import NO_SKILL, UNCHECKED_LEAD, may_warn
 from support.fitting import fit_only, structural, training_of
 
 
@@ -109,6 +110,7 @@ def test_one_record_is_forecast_from_where_the_trials_rows_end_or_later(rng):
     assert (cells.row - cells.origin).max() == 18
 
 
+@may_warn(NO_SKILL, "so the intervals stay")
 def test_the_summary_gives_the_trial_fits_error_and_says_what_was_passed_over(rng):
     table = cooling(rng)
     table.loc[42:, "y"] += 3 * np.arange(18)  # The earlier rows cannot foretell this.
@@ -202,6 +204,7 @@ def test_each_half_of_the_held_out_rows_is_judged_by_the_state_that_the_other_ch
 
 
 @pytest.mark.parametrize("series", [1, 12])
+@may_warn(NO_SKILL)
 def test_networks_are_first_calibrated_on_the_held_out_rows_and_no_others(rng, series, monkeypatch):
     table, seen = waves(rng, series, 120 // series + 10), []
     fit = calibration.Calibration.fit
@@ -276,6 +279,7 @@ def test_networks_mixed_with_a_law_answer_sample_and_load_as_one_model(rng, tmp_
     assert ld.load(tmp_path / "both.ldm").forecast(table).equals(model.forecast(table))
 
 
+@may_warn(NO_SKILL)
 def test_daily_dates_do_not_keep_a_curve_from_its_law(rng):
     day = np.arange(100.0)
     values = 50 / (1 + np.exp(-0.1 * (day - 65))) + rng.normal(0, 0.5, 100)
@@ -284,6 +288,7 @@ def test_daily_dates_do_not_keep_a_curve_from_its_law(rng):
     np.testing.assert_allclose(model.estimates_.value, [0.1, -0.002], rtol=0.05)
 
 
+@may_warn(UNCHECKED_LEAD)
 def test_clean_growth_keeps_its_law_at_any_horizon_and_follows_it_however_far(rng):
     time = np.linspace(0, 8, 80)
     table = pd.DataFrame({"time": time, "y": 3 * np.exp(0.5 * time) + rng.normal(0, 0.3, 80)})
@@ -357,6 +362,7 @@ def test_the_allowance_counts_the_time_that_an_input_spends_outside_its_range():
 
 
 @pytest.mark.parametrize("with_allowance", [True, False])
+@may_warn(NO_SKILL, UNCHECKED_LEAD)
 def test_a_curve_of_another_form_is_covered_only_with_the_allowance_for_that(with_allowance, monkeypatch):
     if not with_allowance:
         monkeypatch.setattr(Discrepancy, "likely_rates", lambda discrepancy, *_: discrepancy.rates)
@@ -369,6 +375,7 @@ def test_a_curve_of_another_form_is_covered_only_with_the_allowance_for_that(wit
     assert (np.mean(covered, 1).min() > 0.5) == with_allowance
 
 
+@may_warn(NO_SKILL, UNCHECKED_LEAD)
 def test_eight_rows_of_a_familiar_curve_get_its_law_and_intervals_that_cover(rng):
     time, covered, errors, logistic = np.arange(12.0), [], [], 0
     curve = 100 / (1 + np.exp(-0.9 * (time - 4.5)))
@@ -387,6 +394,7 @@ def test_eight_rows_of_a_familiar_curve_get_its_law_and_intervals_that_cover(rng
     assert np.median(errors) < 5
 
 
+@may_warn(UNCHECKED_LEAD)
 def test_six_noisy_rows_of_early_growth_are_not_taken_to_grow_for_ever(rng):
     time = np.arange(16.0)
     curve = 700 / (1 + np.exp(-0.7 * (time - 6)))
@@ -407,6 +415,7 @@ def test_series_that_are_drawn_without_data_start_as_the_training_ones_do(rng, s
 
 
 @pytest.mark.parametrize(("large", "sign"), [((1e3, 9e3), 1), ((1e2, 1e6), 1), ((1e2, 1e6), -1)])
+@may_warn(NO_SKILL)
 def test_a_small_series_among_large_ones_is_forecast_at_its_own_size(rng, large, sign):
     levels = np.append([1.0, sign * 0.7], np.geomspace(*large, 18) * sign ** np.arange(18))
     paths = levels[:, None] * np.exp(rng.normal(0, 0.04, (20, 22)).cumsum(1))

@@ -13,6 +13,7 @@ from latentdyn.api.settings import fitted_model
 from latentdyn.data.sources import open_source
 from latentdyn.splits.split import Kind, Questions, Windows, scoring
 from latentdyn.splits.validation import Validation
+from support.doubts import NO_SKILL, UNCHECKED_LEAD, may_warn
 from support.modules import equations
 
 TIMES = [0.5, 2.0, 5.0, 6.5, 11.3, 12.0, 17.9, 21.0, 23.5]
@@ -42,6 +43,7 @@ KINDS = {
 
 
 @pytest.fixture(scope="module", params=KINDS)
+@may_warn(NO_SKILL)
 def any_model(request, dosed):
     return KINDS[request.param].set_params(impulses="dose", horizon=6).fit(dosed)
 
@@ -83,6 +85,7 @@ def test_settings_that_a_route_does_not_use_are_named(dosed):
         ld.LatentODE(**OWN, **NETWORKS, impulses="dose").fit(dosed)
 
 
+@may_warn(UNCHECKED_LEAD)
 def test_validation_scores_what_predict_serves(model, waves):
     fitted = fitted_model(model)
     panel, reach = fitted.schema.panel(open_source(waves).records), fitted.ensemble.design.reach

@@ -13,6 +13,7 @@ from latentdyn.data.panel import Query
 from latentdyn.data.sources import open_source
 from latentdyn.models.base import Paths, Predicted
 from latentdyn.models.novelty import Allowance
+from support.doubts import NO_SKILL, OUTSIDE_RANGE, may_warn
 from support.fitting import fit_only, structural
 
 TIME = np.arange(120.0)
@@ -39,6 +40,7 @@ def spreads(model, table, at):
 
 
 @pytest.fixture(scope="module", params=["structural", "background", "bare"])
+@may_warn(NO_SKILL)
 def model(request):
     if request.param != "structural":
         return ld.LatentODE(inputs="power", background=request.param == "background", **NETWORKS).fit(TABLE)
@@ -84,7 +86,7 @@ def test_the_error_is_the_distance_times_what_the_inputs_explain(model, own, eff
     assert found.variance.item() == pytest.approx(own + 4**2 * effect_squared, rel=1e-3)  # 3 lies 4 spreads above 1.
 
 
-@pytest.mark.filterwarnings("ignore:.*far outside the fitted range")
+@may_warn(OUTSIDE_RANGE)
 def test_only_bare_dynamics_widen_for_readings_outside_the_training_range(model):
     higher = planned(0.0).assign(y=lambda table: table.y + 10)
     with_it, without = spreads(model, higher, 122.0)
@@ -92,6 +94,7 @@ def test_only_bare_dynamics_widen_for_readings_outside_the_training_range(model)
     assert np.sqrt(with_it**2 - without**2) == pytest.approx(excess, rel=0.2)
 
 
+@may_warn(NO_SKILL)
 def test_a_larger_dose_than_any_in_training_widens_what_follows_it():
     table = TABLE.assign(power=np.where(TIME % 20 == 5, 2.0, np.nan))
     model = ld.LatentODE(impulses="power", background=True, **NETWORKS).fit(table)

@@ -16,6 +16,7 @@ from latentdyn.models.select import select
 from latentdyn.models.structural.fit import StructuralFit, fitted_structural
 from latentdyn.models.trial_scales import SAME_CENTRE
 from latentdyn.training.run import Run
+from support.doubts import INTERRUPTED, NO_SKILL, may_warn
 from support.fitting import training_of
 from support.modules import Decay
 
@@ -74,6 +75,7 @@ def test_no_figures_are_called_held_out_if_a_sensor_was_first_read_in_those_rows
     assert "no held-out figures" in ld.LatentODE().fit(table.assign(new=table.new.where(STEP > 160))).summary()
 
 
+@may_warn(NO_SKILL)
 def test_no_figures_are_called_held_out_where_equations_took_their_scales_from_all_rows(rng, monkeypatch):
     monkeypatch.setattr("latentdyn.models.fields.stated.fit.MOST_UNKNOWNS", 0)  # So an encoder is trained.
     table = pd.DataFrame({"time": STEP[:40], "y": np.exp(-STEP[:40] / 20) + rng.normal(0, 0.01, 40)})
@@ -138,6 +140,7 @@ def test_the_served_structural_model_starts_afresh_where_the_trial_had_other_sca
     assert served == pytest.approx(fresh, abs=0.01)
 
 
+@may_warn(NO_SKILL)
 def test_a_trial_that_is_no_member_is_trained_all_the_same_and_resumed_exactly(rng, tmp_path, monkeypatch):
     table = pd.DataFrame({"time": STEP, "y": np.sin(STEP / 2) + 3 * (STEP >= 190) + rng.normal(0, 0.05, 200)})
     settings, take_step = {"background": False, "steps": 40, "members": 1, "horizon": 6}, Run.take_step
@@ -157,6 +160,7 @@ def test_a_trial_that_is_no_member_is_trained_all_the_same_and_resumed_exactly(r
     assert resumed.validation_ == whole.validation_
 
 
+@may_warn(INTERRUPTED)
 def test_ctrl_c_before_any_member_serves_the_trial_with_its_own_schema(rng, tmp_path, monkeypatch):
     def ctrl_c(*_):
         raise KeyboardInterrupt

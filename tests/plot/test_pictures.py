@@ -9,9 +9,9 @@ from matplotlib.quiver import Quiver
 from scipy.spatial import distance
 
 import latentdyn as ld
+from support.doubts import PATTERNED_RESIDUALS, may_warn
 from support.fitting import typed
 
-pytestmark = pytest.mark.filterwarnings("ignore::latentdyn.LatentdynWarning")
 TIME = np.arange(10.0)
 DECAY = "x' = -k * heat * x; x(0) = a; k = 0.2; a = 3"
 
@@ -112,6 +112,7 @@ def test_runs_of_different_days_are_drawn_from_their_own_starts():
     assert above.figure.get_supxlabel() == "time since the run's start (h)"
 
 
+@may_warn(PATTERNED_RESIDUALS)
 def test_increments_are_fitted_over_their_own_periods_and_counts_per_unit_of_exposure():
     time, exposure = np.array([0.0, 1, 3, 4, 8]), np.array([1.0, 50, 400, 900, 200])
     table = pd.DataFrame({"time": time, "x": [np.nan, 2.01, 3.99, 2.0, 8.0]})
@@ -152,6 +153,7 @@ def test_a_lone_state_has_a_rate_for_each_condition(decay):
 
 
 @pytest.fixture(scope="module")
+@may_warn(PATTERNED_RESIDUALS)
 def circles():
     """Few readings of circles about the point (heat, 0)."""
     table = runs([1, 2, 3], lambda heat: {"x": heat + np.cos(TIME), "y": np.sin(TIME)})
@@ -176,6 +178,7 @@ def test_one_panel_for_several_conditions_has_no_field(circles):
     assert len(of_kind(ld.plot.phase(*circles, series="r1", axes=plt.subplots()[1]), Quiver)) == 1
 
 
+@may_warn(PATTERNED_RESIDUALS)
 def test_conditions_that_do_not_move_the_field_share_it_and_a_changing_input_is_named(circles):
     table = circles[1].assign(x=circles[1].x - circles[1].heat, u=np.tile(TIME, 3))
     model = typed("x' = -w * y + 0 * heat * u; y' = w * x; w = 1.05", table)

@@ -1,22 +1,24 @@
 """The code and the commands in the README and the manual run, and print what those pages show."""
 
 import re
-import runpy
-import shlex
-from pathlib import Path
 
+import draw
 import matplotlib.pyplot as plt
+import pages
 import pytest
+from pages import ROOT
 
 from latentdyn.api.base import Estimator
-from latentdyn.cli import main
 from latentdyn.models.structural import fitting
+from support.doubts import NO_SKILL, PATTERNED_RESIDUALS, UNCHECKED_LEAD, may_warn
 
-ROOT = Path(__file__).parents[2]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```(?:\n\n```text\n(.*?)^```)?", re.DOTALL | re.MULTILINE)
 NUMBER = re.compile(r"\d+\.?\d*")
-CUT_SHORT = ("forecasting.md", "pipelines.md", "toolbox.md", "events.md")  # These show no output, and train networks.
-PAGES = [page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if BLOCK.search(page.read_text())]
+# These show no output, so their fits are cut short.
+CUT_SHORT = ("forecasting.md", "pipelines.md", "toolbox.md", "events.md", "model-structural.md")
+MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+GALLERY = sorted(ROOT.glob("docs/gallery/*.md"))
+WITH_CODE = [page for page in MANUAL if pages.blocks(page)]
+WITH_CODE += [pytest.param(page, marks=pytest.mark.gallery) for page in GALLERY if page.name != "index.md"]
 
 
 def is_printed(line, output):
@@ -33,34 +35,37 @@ def is_printed(line, output):
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
+@may_warn(NO_SKILL, PATTERNED_RESIDUALS, UNCHECKED_LEAD)
 def test_a_page_runs_and_prints_what_it_shows(page, record, tmp_path, monkeypatch, capsys):
-    check, names = Estimator._check_settings, {}
     if page.name in CUT_SHORT:
+        check = Estimator._check_settings
         monkeypatch.setattr(Estimator, "_check_settings", lambda model: check(model.set_params(steps=1)))
         monkeypatch.setattr(fitting, "ITERATIONS", 2)
         monkeypatch.setattr(fitting, "JOINT_ITERATIONS", 2)
     monkeypatch.chdir(tmp_path)
     record.to_csv("logger.csv")
-    for language, code, shown in BLOCK.findall(page.read_text()):
-        if language == "python":
-            exec(compile(code, page.name, "exec"), names)
-        for script in re.findall(r"^python (examples/\S+)$", code, re.MULTILINE):
-            runpy.run_path(ROOT / script, run_name="__main__")
-        for line in re.findall(r"^latentdyn (.*)", code, re.MULTILINE):
-            with pytest.raises(SystemExit) as stop:
-                main(shlex.split(line))
-            assert not stop.value.code, line
+    names = {}
+    for block in pages.blocks(page):
+        pages.run(block, names)
         output = capsys.readouterr().out
-        assert not [line for line in shown.splitlines() if line.strip(".") and not is_printed(line, output)], output
+        shown = [line for line in block.shown.splitlines() if line.strip(".")]
+        assert not [line for line in shown if not is_printed(line, output)], output
     plt.close("all")
 
 
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text()))
-    assert listed == {page.name for page in ROOT.glob("docs/*.md")} - {"index.md"}
+    assert listed == {page.name for page in ROOT.glob("docs/*.md")}
 
 
-def test_the_api_reference_is_that_of_the_docstrings():
-    writer = runpy.run_path(ROOT / "docs" / "write_api.py")
-    assert writer["PAGE"].read_text() == writer["page"](), "run: python docs/write_api.py"
+def test_every_picture_is_shown_and_can_be_drawn_again():
+    files = {path.name for path in draw.FIGURES.iterdir()}
+    shown = {picture for page in MANUAL + GALLERY for picture in pages.PICTURE.findall(page.read_text())}
+    drawn = {picture for pictures in (draw.FROM_PAGES | draw.FROM_EXAMPLES).values() for picture in pictures}
+    assert files == shown == drawn
+
+
+@pytest.mark.parametrize("page", draw.FROM_PAGES)
+def test_a_picture_that_its_page_draws_follows_some_code(page):
+    assert set(draw.FROM_PAGES[page]) <= {picture for block in pages.blocks(ROOT / page) for picture in block.pictures}

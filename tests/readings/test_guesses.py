@@ -7,6 +7,7 @@ import pytest
 import latentdyn as ld
 from latentdyn.data.cadence import is_logged_on_change
 from latentdyn.readings import Column, Declared, fit_reading
+from support.doubts import NO_SKILL, UNCHECKED_LEAD, may_warn
 
 
 def series(*parts):
@@ -28,6 +29,7 @@ def test_a_mostly_dry_creek_is_followed_into_a_flood(quick, rng):
     assert next_median(quick().fit(series(dry)), series(dry, rng.normal(8, 0.02, 30))) == pytest.approx(8, rel=0.2)
 
 
+@may_warn(UNCHECKED_LEAD, "beyond its declared bounds", "in training, but is not")
 def test_a_guessed_top_gives_way_and_a_declared_one_does_not(quick, rng):
     capped = (95 + 8 * wander(rng)).clip(max=100)
     later = series(capped, rng.normal(104, 0.1, 30))
@@ -37,12 +39,14 @@ def test_a_guessed_top_gives_way_and_a_declared_one_does_not(quick, rng):
     assert declared.forecast(later).x.drop_sel(statistic="std").max() <= 100
 
 
+@may_warn(NO_SKILL)
 def test_a_tank_that_only_filled_in_training_may_fall(quick, rng):
     filling = np.cumsum(rng.gamma(2, 0.5, 300))
     later = series(filling, filling[-1] - np.cumsum(rng.gamma(2, 0.5, 40)))
     assert next_median(quick().fit(series(filling)), later) < later.x.iloc[-1]
 
 
+@may_warn("are taken as gaps")
 def test_a_meter_that_drops_out_and_comes_back_was_not_reset(quick, rng):
     meter = series(5000 + np.cumsum(rng.gamma(2, 1, 400)))
     model = quick(horizon=5).fit(meter)
@@ -51,6 +55,7 @@ def test_a_meter_that_drops_out_and_comes_back_was_not_reset(quick, rng):
 
 
 @pytest.mark.parametrize("kind", ["continuous", "mostly_zero", "total"])
+@may_warn(UNCHECKED_LEAD)
 def test_a_declared_bound_holds_whatever_the_kind(quick, rng, kind):
     data = series({"total": np.cumsum(rng.gamma(2, 1, 200))}.get(kind, wander(rng, 200).clip(min=0)))
     model = quick(kinds=kind, bounds={"x": (None, data.x.max())}, horizon=40).fit(data)
@@ -98,6 +103,7 @@ def test_a_unit_or_a_name_settles_what_the_jumps_leave_open(rng):
     assert kind_of(rng.uniform(100, 200, 400), "wind_direction").kind == "continuous"
 
 
+@may_warn(NO_SKILL)
 def test_a_heater_is_forecast_in_watts(rng):
     data = series(np.where(ON, 340, 8) + rng.normal(0, 2, 400))
     result = ld.LatentODE(horizon=40).fit(data).forecast(data).x

@@ -20,6 +20,7 @@ from latentdyn.models.likelihood import ChannelLikelihood
 from latentdyn.readings import Angle, Bounded, Column, Continuous, Count, Declared, MostlyZero, OnOff
 from latentdyn.readings.base import Asked
 from latentdyn.readings.mixture import Mixture
+from support.doubts import NO_SKILL, may_warn
 
 LEVELS = np.array([0.001, 0.05, 0.3, 0.5, 0.95])
 
@@ -130,6 +131,7 @@ def test_quantiles_and_densities_of_counts_are_scipys(rng):
     )
 
 
+@may_warn(NO_SKILL)
 def test_large_counts_stay_exact():
     data = pd.DataFrame({"time": np.arange(30), "n": 123_456_789 + 3 * np.arange(30) % 7})
     model = ld.LatentODE(counts="n", steps=1, members=1, background=True).fit(data)
@@ -212,6 +214,7 @@ def test_a_total_is_forecast_from_its_last_reset(quick, station):
     assert found[-1] == pytest.approx(data.meter.iloc[-1] + 24, abs=8)
 
 
+@may_warn("beyond its declared bounds")
 def test_a_kind_can_be_overruled_or_declared(quick, station):
     data = station[["time", "pump", "level"]]
     ahead = quick(kinds={"pump": "continuous"}, bounds={"level": (-0.2, 0.2)}, link="identity").fit(data).forecast(data)

@@ -16,6 +16,7 @@ from sklearn.base import clone
 
 import latentdyn as ld
 from latentdyn.storage import container
+from support.doubts import NO_SKILL, OUTSIDE_RANGE, may_warn
 from support.saved_models import EVERYTHING, FOLDER, SERIES, answers, details, load
 
 SAVED = sorted(FOLDER.glob("v*/*.ldm"))
@@ -28,6 +29,7 @@ def test_every_format_version_has_a_file_of_each_estimator():
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+@may_warn(OUTSIDE_RANGE, "standard deviations from the fitted")
 def test_saved_models_still_answer_alike_also_after_pickling_and_saving_again(path, tmp_path):
     model, expected = load(path), json.loads((path.parent / "answers.json").read_text())[path.stem]
     model.save(tmp_path / path.name)
@@ -43,6 +45,7 @@ DETAILED = [path for path in SAVED if path.stem in json.loads((path.parent / "de
 
 
 @pytest.mark.parametrize("path", DETAILED, ids=lambda path: f"{path.parent.name}-{path.stem}")
+@may_warn(OUTSIDE_RANGE, "standard deviations from the fitted")
 def test_saved_series_models_answer_every_question_alike(path):
     """Before format 4, `surprise` had only the nearest lead, and the features of "alone" were untrained noise.
 
@@ -99,6 +102,7 @@ def test_the_document_is_strict_json_and_keeps_what_is_not_finite(tmp_path):
 
 
 @pytest.mark.parametrize("settings", [{}, {"background": True, "steps": 3, "members": 1, "inputs": "pump"}])
+@may_warn(NO_SKILL)
 def test_a_networks_file_holds_no_names_and_still_knows_its_stations(settings, tmp_path):
     table = SERIES.assign(series=SERIES.series.map({0: "Elm Road", 1: "Elm Road 2"}), bar=0.1)
     model = ld.LatentODE(network=True, targets="level", errors={"level": "bar"}, **settings).fit(table)

@@ -21,6 +21,7 @@ from latentdyn.models.neural.fit import Networks
 from latentdyn.training import loop
 from latentdyn.training.run import Run
 from latentdyn.training.schedules import Schedule, WhileImproving
+from support.doubts import INTERRUPTED, NO_SKILL, OUTSIDE_RANGE, UNCHECKED_LEAD, may_warn
 
 
 class Towards:
@@ -84,6 +85,7 @@ def test_ctrl_c_keeps_the_best_model_so_far(waves, monkeypatch, background, ctrl
     assert np.isfinite(model.forecast(waves).a).all()
 
 
+@may_warn(INTERRUPTED)
 def test_an_early_ctrl_c_keeps_the_background_if_the_networks_are_still_worse(record, monkeypatch, ctrl_c):
     at_step(monkeypatch, 1, ctrl_c)
     model = ld.LatentODE(horizon="24h", steps=60, members=1, decoder=torch.nn.Linear).fit(record)
@@ -92,6 +94,7 @@ def test_an_early_ctrl_c_keeps_the_background_if_the_networks_are_still_worse(re
 
 
 @pytest.mark.parametrize("moment", ["just after the race", "during calibration"])
+@may_warn(INTERRUPTED)
 def test_a_late_ctrl_c_keeps_what_was_trained(waves, monkeypatch, moment, ctrl_c):
     if moment == "during calibration":
         presses, calibrated = [ctrl_c], calibration.calibrated
@@ -106,6 +109,7 @@ def test_a_late_ctrl_c_keeps_what_was_trained(waves, monkeypatch, moment, ctrl_c
     assert np.isfinite(model.forecast(waves).a).all()
 
 
+@may_warn(INTERRUPTED)
 def test_ctrl_c_in_a_resumed_fit_keeps_the_checkpoints_model_and_the_earlier_file(waves, tmp_path, monkeypatch, ctrl_c):
     monkeypatch.chdir(tmp_path)
     waves.to_csv("waves.csv", index=False)
@@ -160,6 +164,7 @@ def test_members_train_together_for_as_long_as_their_mean_score_pays_for_the_ste
     assert [run.step for run in runs] == [steps, steps]
 
 
+@may_warn(INTERRUPTED)
 def test_an_early_ctrl_c_keeps_a_model_as_good_as_the_background(record, monkeypatch, ctrl_c):
     at_step(monkeypatch, 2, ctrl_c)
     model = ld.LatentODE(horizon="24h", thorough=True).fit(record)
@@ -176,6 +181,7 @@ def test_training_further_on_a_calm_stretch_does_not_narrow_the_intervals(quick,
     assert (high - low) / 2 > 0.8 * 1.645
 
 
+@may_warn(NO_SKILL, UNCHECKED_LEAD)
 def test_fits_in_threads_give_the_model_of_their_seed(quick, waves):
     def forecast(seed):
         return quick(steps=2, members=2, background=False, seed=seed).fit(waves[:50]).forecast(waves).a.values
@@ -190,6 +196,7 @@ def test_a_warm_start_takes_up_a_new_horizon_and_names_what_it_cannot(quick, wav
         assert model.fit(waves).forecast(waves).lead[-1] == 5
 
 
+@may_warn(NO_SKILL, UNCHECKED_LEAD)
 def test_a_killed_fit_resumes_and_ends_where_an_unbroken_one_would(quick, waves, tmp_path, monkeypatch):
     settings, waves = {"steps": 50, "members": 2, "background": False}, waves[:100]
     unbroken = quick(**settings).fit(waves)
@@ -205,6 +212,7 @@ def test_a_killed_fit_resumes_and_ends_where_an_unbroken_one_would(quick, waves,
         quick(**settings, checkpoint=tmp_path / "state").fit(waves[1:])
 
 
+@may_warn(NO_SKILL, OUTSIDE_RANGE)
 def test_a_fitted_model_trains_further_on_new_data(quick, waves):
     model = quick(background=False, steps=20).fit(waves)
     new = waves.assign(b=waves.b + 4)
@@ -246,6 +254,7 @@ def test_two_ranks_end_with_equal_weights_and_score_like_one_process(quick, wave
     assert ld.load(tmp_path / "model.ldm").score(data) == pytest.approx(quick(steps=30).fit(data).score(data), abs=0.1)
 
 
+@may_warn(UNCHECKED_LEAD)
 def test_dynamics_that_start_slowly_still_win_the_race():
     """On dense readings the background is good at short leads, but it cannot carry a spiral on: that scores 0.9."""
     given, truth = ld.datasets.spirals(20, 100, noise=0.1, seed=1, starts=(200, 700))

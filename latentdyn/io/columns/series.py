@@ -153,8 +153,8 @@ def _is_of_series(table: Table, name: str, rows: pd.DataFrame) -> bool | None:
         return False
     if not _come_in_blocks(rows.label):
         return _run_side_by_side(rows, is_word=numbers is None)
-    if _start_anew(rows):  # A record that was sorted by a state starts anew too, but its times keep one beat.
-        return None if _keeps_one_beat(rows.time) else True
+    if _start_anew(rows):  # A record that was sorted by a state starts anew too, but its times are evenly spaced.
+        return None if _are_evenly_spaced(rows.time) else True
     pauses = rows.time.diff()[_changes(rows.label)].abs()
     return None if numbers is None and len(pauses) > 1 and pauses.median() > LONG_PAUSE * own_gaps.median() else False
 
@@ -194,7 +194,7 @@ def take_turns(labels: pd.Series) -> bool:
     return bool(_changes(labels).mean() > 0.8 and pairs.groupby("label").max().sum() > 0.9 * pairs.sum())
 
 
-def _keeps_one_beat(times: pd.Series) -> bool:
+def _are_evenly_spaced(times: pd.Series) -> bool:
     return _is_even(times.sort_values().diff().dropna(), 0.7)
 
 
@@ -232,13 +232,13 @@ def _start_anew(rows: pd.DataFrame) -> bool:
 
 
 def _run_side_by_side(rows: pd.DataFrame, is_word: bool) -> bool:
-    """Whether labels that come back share their times, or take turns and each keep a beat of their own."""
+    """Whether labels that come back share their times, or take turns and are each read at even intervals."""
     if _is_logged_at_changes(rows.label, rows.time.diff() == 0):
         return False
-    each_keeps_beat = _is_even(_gaps_within_labels(rows), 0.8)
+    each_is_even = _is_even(_gaps_within_labels(rows), 0.8)
     if rows.time.duplicated().mean() > 0.05:
-        return is_word or each_keeps_beat
-    return bool(each_keeps_beat and _changes(rows.label).mean() > 0.8 and not _keeps_one_beat(rows.time))
+        return is_word or each_is_even
+    return bool(each_is_even and _changes(rows.label).mean() > 0.8 and not _are_evenly_spaced(rows.time))
 
 
 def _is_logged_at_changes(labels: pd.Series, same_time: pd.Series) -> bool:

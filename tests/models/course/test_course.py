@@ -11,6 +11,7 @@ from latentdyn.api.settings import fit_of, fitted_model
 from latentdyn.data.sources import open_source
 from latentdyn.models.course.chart import Chart, knots_of
 from latentdyn.schema.schema import Schema
+from support.doubts import NO_SKILL, UNCHECKED_LEAD, may_warn
 from support.fitting import fit_only, structural
 
 TIME = np.arange(12.0)
@@ -53,6 +54,7 @@ def test_new_series_are_forecast_about_as_well_as_the_true_process_does(pair, rn
     [(0, 1, 12.5), (0, 3, 9.0), (-20, 1, 3.0)],
     ids=["beyond the chart", "a series unlike the others", "readings from before the chart"],
 )
+@may_warn(UNCHECKED_LEAD)
 def test_where_the_course_is_not_known_it_has_no_part(pair, rng, shift, factor, asked):
     one = plants(rng, 1)[:6]
     one = one.assign(time=one.time + shift, y=one.y * factor)
@@ -102,6 +104,7 @@ def test_the_chart_goes_on_beyond_a_limit_that_hides_most_readings(rng, side):
     np.testing.assert_allclose(channel.scale * chart.spread[:, 0], 1, atol=0.2)
 
 
+@may_warn(NO_SKILL)
 def test_series_that_share_no_course_get_none(rng):
     assert "a course that the series share: their mean does not change" in quickly(plants(rng, 40, 20)).summary()
 

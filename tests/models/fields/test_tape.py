@@ -19,6 +19,7 @@ from latentdyn.models.fields.tape import Tape
 from latentdyn.models.likelihood import ChannelLikelihood
 from latentdyn.readings import Continuous
 from latentdyn.readings.count import Count
+from support.doubts import NO_SKILL, may_warn
 
 FORMULAS = [
     *(f"{name}(x * y)" for name in expression.ONE_ARGUMENT.split() if name not in ("fixed", "sign", "floor", "abs")),
@@ -83,6 +84,7 @@ def path(text, times, columns=None, **settings):
         "x' = -sin(x) + pump + dose; y' = x - y; x(0) = 0.5; y(0) = 0",
     ],
 )
+@may_warn(NO_SKILL)
 def test_the_compiled_solver_is_torchdiffeq_forward_and_backward(text):
     columns = {"pump": np.arange(11) // 3 % 2, "dose": np.where(np.arange(11) % 4 == 1, 1.5, np.nan)}
     times, roles = [-0.2, 0, 1, 1.001, 4.4, 10], {"inputs": "pump", "impulses": "dose"}
@@ -90,6 +92,7 @@ def test_the_compiled_solver_is_torchdiffeq_forward_and_backward(text):
     np.testing.assert_allclose(path(text, times, columns, **roles), theirs, rtol=2e-5, atol=2e-6)
 
 
+@may_warn(NO_SKILL)
 def test_robertsons_stiff_reactions_are_radaus_over_twelve_powers_of_ten():
     def rates(_, z):
         return [1e4 * z[1] * z[2] - 0.04 * z[0], 0.04 * z[0] - 1e4 * z[1] * z[2] - 3e7 * z[1] ** 2, 3e7 * z[1] ** 2]
@@ -117,10 +120,12 @@ TIMES = np.array([0.3, 1.9, 4.45, 7.7, 10])
     ],
     ids=["window", "daily", "pulse", "threshold", "thermostat", "dry friction", "strict", "not strict"],
 )
+@may_warn(NO_SKILL)
 def test_switches_in_time_and_in_a_state_have_their_closed_forms(text, exact):
     np.testing.assert_allclose(path(text, TIMES)[:, 0], exact, atol=2e-5)
 
 
+@may_warn(NO_SKILL)
 def test_an_input_and_a_dose_act_exactly_after_their_own_dead_times():
     columns = {"u": 1.0 + (np.arange(11) >= 3), "dose": np.where(np.arange(11) == 1, 5, np.nan)}
     text = "x' = u(t - 1.25); y' = dose(t - 0.5 - 0.3) + u(t); x(0) = 0; y(0) = 0"
@@ -139,6 +144,7 @@ def test_draws_of_the_parameters_are_solved_as_each_would_be_alone_whether_stiff
     np.testing.assert_allclose(later, first**30, rtol=1e-3, atol=1e-9)
 
 
+@may_warn(NO_SKILL)
 def test_a_blow_up_and_a_hopeless_solve_are_refused_with_their_causes():
     with pytest.raises(ld.SolverError, match="NaN or infinite"):
         path("x' = x^2 / 20; x(0) = 1", [21])

@@ -10,6 +10,7 @@ from scipy import optimize, signal
 
 import latentdyn as ld
 from latentdyn.models.fields.text import Text
+from support.doubts import NO_SKILL, may_warn
 from support.saved_models import FOLDER
 
 TIME = np.linspace(0, 10, 21)
@@ -221,6 +222,7 @@ def test_a_dead_time_has_the_estimates_and_the_errors_of_its_closed_form(rng):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@may_warn(NO_SKILL)
 def test_a_plate_with_a_blank_well_reports_the_start_that_its_wells_have(seed):
     rng, time = np.random.default_rng(seed), np.arange(18.0)
     rate, top = np.append(rng.uniform(0.5, 0.9, 5), 0)[:, None], rng.uniform(0.8, 1.3, (6, 1))

@@ -9,9 +9,11 @@ from latentdyn.api.settings import fit_of, fitted_model
 from latentdyn.data.sources import open_source
 from latentdyn.models.neural.event_times import with_exact_times
 from latentdyn.splits.sampling import Sampler
+from support.doubts import NO_SKILL, may_warn
 
 
 @pytest.fixture(scope="module")
+@may_warn(NO_SKILL)
 def accidents():
     rng = np.random.default_rng(0)
     times = np.sort(np.append(rng.uniform(0, 40, 200), rng.uniform(40, 100, 60)))

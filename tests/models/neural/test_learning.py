@@ -11,6 +11,7 @@ import latentdyn as ld
 from latentdyn.models.neural.variants import sde
 from latentdyn.solve import Solver
 from latentdyn.training.soap import Soap
+from support.doubts import NO_SKILL, ONLY_CORRECTIONS, UNCHECKED_LEAD, may_warn
 
 
 def swings(count, seed):
@@ -158,6 +159,7 @@ def test_an_sde_shows_two_modes_in_a_double_well(rng):
 
 
 @pytest.mark.parametrize("size", [2, 3])
+@may_warn(NO_SKILL)
 def test_a_small_state_still_starts_at_the_datas_cycle(quick, size):
     time = np.arange(200.0)
     field = quick(latent_size=size, steps=1, background=False).fit((time, np.sin(time))).vector_field
@@ -195,6 +197,7 @@ def assert_alike(adjoint, backpropagated, share):
 @pytest.mark.parametrize(
     "settings", [{"rtol": 1e-4, "atol": 1e-4}, {"method": "rk4", "step": 0.5}], ids=["adaptive", "fixed"]
 )
+@may_warn(NO_SKILL)
 def test_the_adjoint_gives_the_gradient_of_backpropagation(quick, first_gradient, settings, objective, driven):
     shared = {"objective": objective, "targets": ["a", "b"], "inputs": ["u"] * driven, "background": False}
     (by_adjoint, adjoint), (plain, backpropagated) = (
@@ -206,11 +209,13 @@ def test_the_adjoint_gives_the_gradient_of_backpropagation(quick, first_gradient
 
 
 @pytest.mark.parametrize("driven", [False, True])
+@may_warn(NO_SKILL)
 def test_the_stochastic_adjoint_gives_the_gradient_of_backpropagation(quick, first_gradient, driven):
     shared = {"targets": ["a", "b"], "inputs": ["u"] * driven, "background": False, "horizon": 1, "steps": 1}
     assert_alike(*(first_gradient(quick(ld.LatentSDE, adjoint=choice, **shared))[1] for choice in (True, False)), 0.1)
 
 
+@may_warn(UNCHECKED_LEAD)
 def test_a_long_run_stays_on_a_limit_cycle(rng):
     time = np.sort(rng.uniform(0, 240, 800))
     cycle = solve_ivp(lambda _, z: [z[1], (1 - z[0] ** 2) * z[1] - z[0]], (0, 240), [2, 0], t_eval=time, rtol=1e-8).y
@@ -223,6 +228,7 @@ def test_a_long_run_stays_on_a_limit_cycle(rng):
     assert np.mean(has_amplitude & repeats) > 0.95  # The errors about a path have heavy tails.
 
 
+@may_warn(ONLY_CORRECTIONS)
 def test_a_learned_vector_field_carries_the_latent_path(model, waves):
     states = model.latent(waves[waves.series == "s0"], [13.0, 15.0]).latent.squeeze().values
     np.testing.assert_allclose(

@@ -7,6 +7,7 @@ import xarray as xr
 from scipy import signal
 
 import latentdyn as ld
+from support.doubts import NO_SKILL, may_warn
 
 
 @pytest.fixture(scope="module")
@@ -22,6 +23,7 @@ def town():
 
 
 @pytest.fixture(scope="module")
+@may_warn(NO_SKILL)
 def model(quick, town):
     return quick(horizon=24).fit(town[:1000])
 
@@ -88,6 +90,7 @@ def test_the_networks_pick_up_a_relation_that_is_not_linear(rng):
     assert rmse(filled.y[200:], data.y[2200:]) < 0.6 * data.y.std()
 
 
+@may_warn(NO_SKILL)
 def test_stations_of_a_grid_or_a_long_table_are_one_network_on_request(quick, town, tmp_path):
     grid = xr.DataArray(town.iloc[:, :3].T.values, {"station": town.columns[:3], "time": town.time}, name="temp")
     quick(horizon=24, network=True).fit(grid[:, :1000]).save(tmp_path / "town.ldm")

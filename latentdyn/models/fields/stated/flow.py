@@ -8,7 +8,7 @@ import numpy as np
 from latentdyn.models.fields.stated.segments import Segments
 
 Array = np.ndarray
-RUNGS = 5  # ever dearer ways to solve, which are tried in turn
+RUNGS = 5  # ever costlier ways to solve, which are tried in turn
 
 
 class Accuracy(NamedTuple):

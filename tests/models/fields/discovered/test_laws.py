@@ -24,6 +24,7 @@ from latentdyn.models.fields.discovered.simulation import SimulatedLegs, simulat
 from latentdyn.models.fields.discovered.units import LawUnits
 from latentdyn.models.fields.discovered.wording import Variables, equations
 from latentdyn.models.fields.torch_tape import TapeModule
+from support.doubts import NO_SKILL, UNCHECKED_LEAD, may_warn
 
 NO_DRIVE = HeldInputs(np.array([0, 1]), np.zeros(1), np.empty((1, 0)))
 
@@ -157,6 +158,7 @@ def test_what_is_printed_can_be_fitted_again_and_drawn(hares):
     np.testing.assert_allclose(drawn["readings"], table.iloc[:, 1:])
 
 
+@may_warn(UNCHECKED_LEAD)
 def test_a_cooling_curve_is_continued_in_any_units(rng):
     hours = np.sort(rng.uniform(0, 10, 80))
     warmth = 20 + 70 * np.exp(-0.2 * hours) + rng.normal(0, 0.3, 80)
@@ -202,6 +204,7 @@ def test_a_pendulum_that_was_let_go_from_rest_is_followed_from_the_middle_of_a_s
     assert ahead == pytest.approx(np.cos(3.0), abs=0.05)
 
 
+@may_warn(NO_SKILL, UNCHECKED_LEAD)
 def test_a_neural_field_follows_readings_beyond_its_range_and_does_not_run_away(rng, monkeypatch):
     monkeypatch.setattr(fitted, "candidates", lambda training: iter([NeuralField(training)]))
     time = np.arange(200.0)
@@ -214,6 +217,7 @@ def test_a_neural_field_follows_readings_beyond_its_range_and_does_not_run_away(
     assert (np.abs(far) < 8).all()
 
 
+@may_warn(NO_SKILL, UNCHECKED_LEAD)
 def test_random_walks_get_no_confident_curve(rng):
     covered = []
     for walk in 50 + rng.normal(size=(8, 120)).cumsum(1):
@@ -232,6 +236,7 @@ def test_a_fleet_shares_its_law_and_each_unit_gets_its_own_time_of_crossing(rng)
     assert np.isinf(model.crossing_time((time[:8], wear[16:, :8, None]), 5, above=3.5).x0).all()
 
 
+@may_warn(UNCHECKED_LEAD)
 def test_a_blow_up_is_no_infinite_forecast(rng):
     time = np.linspace(0, 0.8, 60)
     table = time, 1 / (1 - time) * rng.normal(1, 0.005, 60)
@@ -240,6 +245,7 @@ def test_a_blow_up_is_no_infinite_forecast(rng):
     assert np.isfinite(model.predict(table, [5.0]).x0).all()
 
 
+@may_warn(NO_SKILL)
 def test_the_spread_of_a_noisy_system_is_exact_at_short_leads(rng):
     kept, level = np.exp(-0.1), [rng.normal(0, 0.5**0.5, 30)]
     for _ in range(39):
@@ -293,6 +299,7 @@ def test_a_clean_cooling_curve_gives_newtons_law_and_no_lookalike(seed, noise):
 
 
 @pytest.mark.parametrize("onset", [[1, 0, 2, 3, 5, 8, 14, 15, 28, 46], [1, 2, 1, 3, 5, 4, 6, 9, 5, 6]])
+@may_warn(NO_SKILL)
 def test_counts_that_begin_after_many_zeros_are_not_taken_for_noise_about_zero(onset):
     table = pd.DataFrame({"time": np.arange(60.0), "cases": [0] * 50 + onset})
     model = ld.LatentODE(counts="cases", dynamics="discover").fit(table)

@@ -7,6 +7,7 @@ from scipy import signal
 from scipy.integrate import solve_ivp
 
 import latentdyn as ld
+from support.doubts import PATTERNED_RESIDUALS, may_warn
 from support.records import COOLING_TIMES as TIME
 from support.records import cups
 
@@ -44,6 +45,7 @@ def test_a_term_in_an_input_is_found_from_counts(rng):
     assert model.parameters_ == pytest.approx({"loss": 0.2, "n: feed": 60}, rel=0.06)
 
 
+@may_warn(PATTERNED_RESIDUALS)
 def test_the_pelts_of_hudsons_bay_get_the_two_meetings_and_nothing_that_only_fits_their_past():
     """The counts are those of Hewitt 1921, in thousands. Constants and stranger terms fit all rows better."""
     hare = [30, 47.2, 70.2, 77.4, 36.3, 20.6, 18.1, 21.4, 22, 25.4, 27.1, 40.3, 57, 76.6, 52.3, 19.5, 11.2, 7.6, 14.6]

@@ -1,7 +1,5 @@
 """The direct fit of the user's equations, against SciPy and closed forms."""
 
-import warnings
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,6 +7,7 @@ import torch
 from scipy import integrate, optimize, stats
 
 import latentdyn as ld
+from support.doubts import NO_SKILL, PATTERNED_RESIDUALS, may_warn
 from support.modules import decay, equations
 
 
@@ -165,6 +164,7 @@ def test_counts_give_the_poisson_regressions_answer(rng):
     assert model.log_likelihood_ == pytest.approx(-best.fun, abs=0.01)
 
 
+@may_warn(NO_SKILL, PATTERNED_RESIDUALS)
 def test_censored_readings_give_the_tobit_regressions_answer(rng):
     time = np.linspace(0, 10, 120)
     level = (10 * np.exp(-0.4 * time) + rng.normal(0, 0.7, 120)).clip(min=1)
@@ -180,6 +180,7 @@ def test_censored_readings_give_the_tobit_regressions_answer(rng):
     )
 
 
+@may_warn(NO_SKILL, PATTERNED_RESIDUALS, "the data cannot tell")
 def test_a_bound_holds_and_parameters_that_cannot_be_told_apart_are_named(rng):
     data = pd.DataFrame({"time": np.arange(20.0), "x": 5 * np.exp(-0.3 * np.arange(20)) + rng.normal(0, 0.05, 20)})
     bounded = ld.LatentODE(dynamics=decay(0.1), states=["x"], bounds={"rate": (0, 0.2)}).fit(data)
@@ -229,9 +230,7 @@ def test_a_parameter_that_the_remainder_can_replace_does_not_blur_the_forecast(r
     level = 2 / (1 + (2 / start - 1) * np.exp(-time))
     data = time, (level + rng.normal(0, 0.02, level.shape))[..., None]
     module = equations(lambda p, x: [p.growth * x], growth=1.0)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ld.LatentdynWarning)
-        model = ld.LatentODE(dynamics=module, states=["x0"], remainder=True).fit(data)
+    model = ld.LatentODE(dynamics=module, states=["x0"], remainder=True).fit(data)
     found = model.predict(data, [10.0]).x0
     np.testing.assert_allclose(found.sel(statistic=["q05", "q95"]), 2, atol=0.06)
 

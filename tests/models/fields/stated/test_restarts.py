@@ -8,6 +8,7 @@ from scipy import optimize
 import latentdyn as ld
 from latentdyn.models.fields.stated import restarts
 from latentdyn.models.fields.stated.estimation import Estimation
+from support.doubts import NO_SKILL, PATTERNED_RESIDUALS, may_warn
 
 TIME = np.linspace(0, 10, 41)
 NOISE = np.random.default_rng(0).normal(0, 0.02, 41)
@@ -66,7 +67,7 @@ def test_an_interrupt_in_a_later_start_keeps_the_best_fit_so_far(monkeypatch):
     assert model.parameters_["k"] == pytest.approx(0.3, rel=0.03)
 
 
-@pytest.mark.filterwarnings("ignore:the residuals", "ignore:the data cannot tell")
+@may_warn(NO_SKILL, PATTERNED_RESIDUALS, "the data cannot tell")
 def test_an_optimum_where_two_rates_are_equal_is_reached_in_few_steps(monkeypatch):
     """The readings rise more slowly than any two rates allow, so the best curve is `amount * k * t * exp(-k * t)`."""
     monkeypatch.setattr(restarts, "MOST_STARTS", 1)

@@ -7,6 +7,7 @@ import torch
 from scipy.integrate import solve_ivp
 
 import latentdyn as ld
+from support.doubts import may_warn
 
 
 class Cooling(torch.nn.Module):
@@ -26,6 +27,7 @@ def cups():
     return pd.DataFrame({"series": np.repeat(np.arange(10), 15), "time": seconds.ravel(), "probe": kelvin.ravel()})
 
 
+@may_warn("had no effect")
 def test_a_physical_parameter_comes_back_by_name_in_the_users_units(cups, tmp_path):
     guess = Cooling(0.004)
     model = ld.LatentODE(dynamics=guess, states=["T"], observes={"probe": "T"}, steps=150, members=1).fit(cups)
