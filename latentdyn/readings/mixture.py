@@ -16,8 +16,8 @@ Array = np.ndarray
 GAUSSIAN_DEGREES = 1e6  # a Student-t with this many degrees of freedom is a Gaussian
 TRIMMED_TAIL = 1e-3  # moments take what lies beyond this share at each end to lie at it, or heavy tails would dominate
 TABLE_POINTS = 8193  # at which a distribution function is tabulated
-BISECTIONS = 18  # halvings of the first bracket, that a quantile needs at least
-MOST_BISECTIONS = 150  # for a quantile that lies far inside its bracket
+BRACKET_SHARE = 2.0**-18  # of the first bracket, to within which a quantile is found at least
+MOST_ROOT_STEPS = 150  # for a quantile that lies far inside its bracket
 PRECISION = 0.01  # of a quantile at the least, in scales of the narrowest component
 
 
@@ -101,7 +101,7 @@ class Mixture:
             for part in (self.weight, self.location, scale)
         )
         quantiles = np.empty(shape)
-        _bisect(*components, table, *wanted, quantiles.reshape(-1))
+        _solve(*components, table, *wanted, quantiles.reshape(-1))
         return quantiles
 
     def moments(self, decode: Callable[[Array], Array], rule: Quadrature = SMOOTH) -> tuple[Array, Array]:
@@ -155,10 +155,11 @@ def _cumulative_table(degrees: float) -> tuple[Array, Array]:
 
 
 @compiled
-def _bisect(weight: Array, location: Array, scale: Array, table: Array, level: Array, edge: Array, out: Array) -> None:
+def _solve(weight: Array, location: Array, scale: Array, table: Array, level: Array, edge: Array, out: Array) -> None:
     """Solve for each `level`, whose quantile in a standard Student-t is `edge`. Components are (cells, components).
 
-    The mixture's quantile lies between those of its components. Levels run through the cells again and again.
+    The mixture's quantile lies between those of its components. Newton's method finds it, with a bisection wherever a
+    step would leave that bracket or shrinks too slowly. Levels run through the cells again and again.
     """
     half = (len(table) - 1) / 2
     for q in range(len(level)):
@@ -169,21 +170,33 @@ def _bisect(weight: Array, location: Array, scale: Array, table: Array, level: A
             component_quantile = location[cell, k] + scale[cell, k] * edge[q]
             low = min(low, component_quantile)
             high = max(high, component_quantile)
-        finest = (high - low) / 2**BISECTIONS
+        tolerance = BRACKET_SHARE * (high - low)
         for k in range(weight.shape[1]):  # One component may be narrower than another by many orders of magnitude.
-            finest = min(finest, PRECISION * scale[cell, k])
-        for _ in range(MOST_BISECTIONS):
-            if high - low <= finest:
+            tolerance = min(tolerance, PRECISION * scale[cell, k])
+        guess = (low + high) / 2
+        step = high - low
+        for _ in range(MOST_ROOT_STEPS):
+            if not abs(step) > tolerance:
                 break
-            middle = (low + high) / 2
             chance = 0.0
+            density = 0.0
             for k in range(weight.shape[1]):
-                offset = middle - location[cell, k]
-                place = half * (1 + offset / (scale[cell, k] + abs(offset) + 1e-300))
+                offset = guess - location[cell, k]
+                inverse = 1 / (scale[cell, k] + abs(offset) + 1e-300)
+                place = half * (1 + offset * inverse)
                 left = min(max(int(place), 0), len(table) - 2)
-                chance += weight[cell, k] * (table[left] + (place - left) * (table[left + 1] - table[left]))
-            low, high = (middle, high) if chance < level[q] else (low, middle)
-        out[q] = (low + high) / 2
+                rise = table[left + 1] - table[left]
+                chance += weight[cell, k] * (table[left] + (place - left) * rise)
+                density += weight[cell, k] * rise * half * scale[cell, k] * inverse * inverse
+            if chance < level[q]:
+                low = guess
+            else:
+                high = guess
+            newton_step = (level[q] - chance) / density
+            converges = low <= guess + newton_step <= high and abs(newton_step) <= abs(step) / 2
+            step = newton_step if converges else (low + high) / 2 - guess
+            guess += step
+        out[q] = guess
 
 
 def scale_for_tails(degrees: Array | float, wanted: Array) -> Array:
