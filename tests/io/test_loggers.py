@@ -165,6 +165,7 @@ def test_additional_doses_fall_at_their_times_and_a_table_with_two_analytes_is_i
     assert filled.DV[table.DVID == 2].min() > table.DV[table.DVID == 1].max()
 
 
+@may_warn("many times repeat")
 def test_the_users_zone_outranks_abbreviations_which_still_settle_the_repeated_hour(read, quietly):
     text = "time,x\n2023-10-29 02:30 CET,2\n2023-10-29 02:30 CEST,1\n2023-10-29 03:30 CET,3\n"
     data = quietly(text, timezone="Europe/Rome")

@@ -72,6 +72,7 @@ def test_counters_ids_and_flags_are_no_channels_and_units_are_attributes():
         ("semicolon_decimal_comma.csv", "-200"),
     ],
 )
+@may_warn("packs several values")
 def test_losses_and_suspected_sentinels_are_warned_of(name, message):
     with pytest.warns(ld.LatentdynWarning, match=message):
         ld.read(FILES / name)

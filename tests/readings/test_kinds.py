@@ -20,7 +20,7 @@ from latentdyn.models.likelihood import ChannelLikelihood
 from latentdyn.readings import Angle, Bounded, Column, Continuous, Count, Declared, MostlyZero, OnOff
 from latentdyn.readings.base import Asked
 from latentdyn.readings.mixture import Mixture
-from support.doubts import NO_SKILL, may_warn
+from support.doubts import NO_SKILL, OUTSIDE_RANGE, UNCHECKED_LEAD, may_warn
 
 LEVELS = np.array([0.001, 0.05, 0.3, 0.5, 0.95])
 
@@ -261,6 +261,7 @@ def test_a_tiny_variation_on_a_large_offset_is_forecast(quick, rng):
         (lambda d: d.assign(spare=d.temp.drop_attrs()), "'spare' was stuck"),
     ],
 )
+@may_warn(OUTSIDE_RANGE, UNCHECKED_LEAD)
 def test_data_unlike_the_training_data_are_pointed_out(quick, change, message):
     data = xr.Dataset(
         {"temp": ("time", 15 + np.sin(np.arange(80.0)), {"units": "degC"}), "spare": ("time", np.full(80, 7.5))}

@@ -69,6 +69,7 @@ def test_what_if_changes_a_copy_and_results_are_read_only(outbreak, tmp_path):
         model.estimates_.iloc[0, 0] = 2
 
 
+@may_warn(NO_SKILL)
 def test_the_worse_equations_get_a_warning_a_higher_aic_and_a_lower_held_out_score(outbreak, rng):
     table, model = outbreak
     with pytest.warns(ld.LatentdynWarning, match="'I' follow a pattern"):

@@ -7,6 +7,7 @@ import torch
 from scipy import optimize, signal, stats
 
 import latentdyn as ld
+from support.doubts import may_warn
 from support.modules import decay, equations
 
 
@@ -144,6 +145,7 @@ def test_increments_of_an_observation_function_with_a_parameter_as_the_start(rng
     np.testing.assert_allclose(between, increments(np.array([1.0, 2, 6]), *best), rtol=5e-3)
 
 
+@may_warn("the data cannot tell")
 def test_a_profile_is_that_of_refitted_least_squares_and_says_where_a_side_is_open(rng):
     time = np.arange(8.0)
     level = 5 * np.exp(-0.5 * time) + rng.normal(0, 0.5, 8)
