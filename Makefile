@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN = .venv/bin
 SAMPLE = latentdyn/datasets/co2.csv
 
-.PHONY: demo test lint docs gallery figures examples
+.PHONY: demo test lint docs pages figures examples
 
 demo: .venv/installed
 	mkdir -p out
@@ -24,9 +24,9 @@ docs: .venv/developing
 	PYTHONPATH=docs/tools $(BIN)/zensical build --clean --strict
 	@echo "To read it with its search, run: $(PYTHON) -m http.server -b localhost -d site"
 
-# Runs the gallery's examples in full, and checks the results that their pages show.
-gallery: .venv/developing
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 -m gallery tests/project
+# Runs the code in the README, the manual and the gallery, and checks the results that they show.
+pages: .venv/developing
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 -m pages tests/project
 
 # Draws every picture of the manual again, or those of: make figures ONLY="sde.png law.png"
 figures: .venv/developing

@@ -1,4 +1,6 @@
 import gc
+import hashlib
+import pickle
 
 import matplotlib
 import numpy as np
@@ -8,6 +10,7 @@ import torch
 from hypothesis import settings
 
 import latentdyn as ld
+from latentdyn.models.structural import fitting
 from support.doubts import NO_SKILL, may_warn
 
 matplotlib.use("agg")
@@ -22,6 +25,23 @@ def pytest_collection_finish():
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _structural_fits_once():
+    """Many tests fit the same few tables. The structural fit depends on its arguments alone, so each is made once."""
+    fit_process = fitting.fit_process
+    processes = {}
+
+    def remembered(*arguments):
+        key = hashlib.sha256(pickle.dumps((arguments, fitting.ITERATIONS, fitting.JOINT_ITERATIONS))).digest()
+        if key not in processes:
+            processes[key] = fit_process(*arguments)
+        return processes[key]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fitting, "fit_process", remembered)
+        yield
 
 
 @pytest.fixture

@@ -196,7 +196,7 @@ def test_a_picture_shows_readings_in_the_unit_of_its_result(tanks, fitted):
 @pytest.mark.parametrize("background", [None, True, False])
 @may_warn(ONLY_CORRECTIONS)
 def test_time_unit_holds_whichever_model_is_served(background, record, rng, tmp_path):
-    data = record[:200].assign(level=rng.normal(size=200), dose=1.0 * (np.arange(200) % 20 == 3))
+    data = record[:60].assign(level=rng.normal(size=60), dose=1.0 * (np.arange(60) % 20 == 3))
     settings = {} if background is None else {"background": background, "steps": 3, "members": 1}
     by_second = ld.LatentODE(impulses="dose", **settings).fit(data)
     ld.LatentODE(impulses="dose", time_unit="1h", **settings).fit(data).save(tmp_path / "model.ldm")

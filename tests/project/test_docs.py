@@ -17,8 +17,7 @@ NUMBER = re.compile(r"\d+\.?\d*")
 CUT_SHORT = ("forecasting.md", "pipelines.md", "toolbox.md", "events.md", "model-structural.md")
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 GALLERY = sorted(ROOT.glob("docs/gallery/*.md"))
-WITH_CODE = [page for page in MANUAL if pages.blocks(page)]
-WITH_CODE += [pytest.param(page, marks=pytest.mark.gallery) for page in GALLERY if page.name != "index.md"]
+WITH_CODE = [page for page in MANUAL + GALLERY if pages.blocks(page)]
 
 
 def is_printed(line, output):
@@ -35,6 +34,7 @@ def is_printed(line, output):
     )
 
 
+@pytest.mark.pages
 @pytest.mark.parametrize("page", WITH_CODE, ids=lambda page: page.name)
 @may_warn(NO_SKILL, PATTERNED_RESIDUALS, UNCHECKED_LEAD)
 def test_a_page_runs_and_prints_what_it_shows(page, record, tmp_path, monkeypatch, capsys):

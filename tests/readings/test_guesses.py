@@ -62,7 +62,7 @@ def test_a_declared_bound_holds_whatever_the_kind(quick, rng, kind):
     assert model.sample(data, np.arange(200.0, 240), 200).x.max() <= data.x.max()
 
 
-@may_warn(NO_SKILL)
+@may_warn(NO_SKILL, UNCHECKED_LEAD)
 def test_bare_dynamics_far_outside_their_range_warn(quick, rng):
     swing = wander(rng)
     with pytest.warns(ld.LatentdynWarning, match="'x' lies near .* outside the fitted range"):

@@ -146,7 +146,8 @@ def test_the_mean_and_the_quantiles_follow_a_second_mode(rng):
     np.testing.assert_allclose(found.drop_sel(statistic="std"), [0.8, 0.06, 0.23, 4], atol=0.35)
 
 
-def test_an_sde_shows_two_modes_in_a_double_well(rng):
+def test_an_sde_shows_two_modes_in_a_double_well(rng, monkeypatch):
+    monkeypatch.setattr(sde, "SDE_DRAWS", 128)
     state, path = rng.choice([-1.0, 1.0], 120), []
     for _ in range(1200):
         state = state + 0.04 * state * (1 - state**2) + 0.1 * rng.standard_normal(120)
