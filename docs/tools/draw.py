@@ -1,7 +1,7 @@
 """Draw the pictures in docs/figures again: python docs/tools/draw.py [NAME.png ...]
 
-Each comes from the code on its own page, or from the example that its page names. All of them take about two hours
-on one core. Half of that is for odenet.png, whose example also downloads MNIST.
+Each comes from the code on its own page, or from the example that its page names. Together they take about half an
+hour on one core, and odenet.png over an hour more. Its example also downloads MNIST.
 """
 
 import argparse
