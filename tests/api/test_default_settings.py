@@ -10,6 +10,7 @@ from scipy.signal import lfilter
 
 import latentdyn as ld
 from support.doubts import UNCHECKED_LEAD, may_warn
+from support.fitting import fit_only, structural
 
 HOURS = pd.date_range("2024-05-01", periods=240, freq="h")
 
@@ -107,7 +108,8 @@ def test_a_time_without_a_zone_is_on_the_datas_clock():
 def test_no_cycle_is_named_where_there_is_none_but_a_weak_one_is(rng):
     time, noise = np.sort(rng.uniform(0, 100, 300)), rng.normal(size=300)
     records = [noise, lfilter([1], [1, -0.7], noise), noise + 0.6 * np.sin(2 * np.pi * time / 7.3)]
-    named = [ld.LatentODE(horizon=10).fit((time, values)).describe().cycles.item() for values in records]
+    models = [fit_only(structural, ld.LatentODE(horizon=10), (time, values)) for values in records]
+    named = [model.describe().cycles.item() for model in models]
     assert [list(map(float, cycles)) for cycles in named] == [[], [], [pytest.approx(7.3, rel=0.02)]]
 
 

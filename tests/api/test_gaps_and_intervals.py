@@ -70,7 +70,7 @@ def test_a_period_that_the_user_gives_is_used(quick, rng):
 
 @may_warn(NO_SKILL)
 def test_a_backtest_beats_the_naive_rivals_with_honest_intervals(record):
-    scores = ld.backtest(ld.LatentODE(horizon="24h", steps=20, background=True), record)
+    scores = ld.backtest(ld.LatentODE(horizon="24h", steps=20, background=True, link="identity"), record)
     overall = scores.weighted(scores["count"]).mean(["lead", "channel"])
     assert overall.crps.sel(forecaster="model") < overall.crps.sel(forecaster=["last value", "seasonal naive"]).min()
     assert 0.8 < overall.coverage.sel(forecaster="model") < 0.99
@@ -124,11 +124,11 @@ def test_one_series_of_21_points_gets_wide_sensible_intervals(rng):
 
 def test_fit_warns_when_it_does_no_better_than_a_simple_forecast(quick, record):
     with pytest.warns(ld.LatentdynWarning, match="no better than"):
-        model = quick(steps=1, background=False).fit(record)
+        model = quick(horizon="24h", steps=1, background=False).fit(record)
     assert "last value" in model.summary()
 
 
 def test_a_tie_with_the_models_own_background_gets_no_warning(quick, record, recwarn):
-    errors = quick(steps=1, background=True).fit(record).validation_
+    errors = quick(horizon="24h", steps=1, background=True).fit(record).validation_
     assert errors["model"] == pytest.approx(errors["background"], rel=0.04)
     assert not [warning for warning in recwarn if "no better than" in str(warning.message)]

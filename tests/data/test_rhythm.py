@@ -6,17 +6,13 @@ import pytest
 
 import latentdyn as ld
 from latentdyn.data.rhythm import find_rhythm
-from latentdyn.models import fitted
-from latentdyn.models.structural.fit import StructuralFit
-from latentdyn.models.weighing import Weighed
 from support.doubts import NO_SKILL, may_warn
+from support.fitting import fit_only, structural
 
 
 def cycles_of(time, values):
     """Those that the structural model names."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(fitted, "candidates", lambda training: iter([Weighed(training, [StructuralFit(training)])]))
-        return ld.LatentODE().fit(pd.DataFrame({"time": time, "y": values})).describe().cycles["y"]
+    return fit_only(structural, ld.LatentODE(), pd.DataFrame({"time": time, "y": values})).describe().cycles["y"]
 
 
 @pytest.mark.parametrize("time", [np.arange(300.0), pd.date_range("2024", periods=300)], ids=["numbers", "days"])

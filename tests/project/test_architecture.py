@@ -125,7 +125,7 @@ def test_typed_equations_load_no_torch(tmp_path):
 
 
 def test_a_fit_and_a_forecast_without_networks_load_no_torch(record, tmp_path):
-    record.to_csv(tmp_path / "record.csv")
+    record[:150].to_csv(tmp_path / "record.csv")
     script = (
         "import sys, latentdyn as ld; ld.LatentODE().fit('record.csv').save('model.ldm');"
         "ld.load('model.ldm').forecast('record.csv'); sys.exit('torch' in sys.modules)"

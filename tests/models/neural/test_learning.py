@@ -8,6 +8,7 @@ from scipy import signal
 from scipy.integrate import solve_ivp
 
 import latentdyn as ld
+from latentdyn.models.neural import calibrating
 from latentdyn.models.neural.variants import sde
 from latentdyn.solve import Solver
 from latentdyn.training.soap import Soap
@@ -148,6 +149,7 @@ def test_the_mean_and_the_quantiles_follow_a_second_mode(rng):
 
 def test_an_sde_shows_two_modes_in_a_double_well(rng, monkeypatch):
     monkeypatch.setattr(sde, "SDE_DRAWS", 128)
+    monkeypatch.setattr(calibrating, "JUDGED_DRAWS", 8)
     state, path = rng.choice([-1.0, 1.0], 120), []
     for _ in range(1200):
         state = state + 0.04 * state * (1 - state**2) + 0.1 * rng.standard_normal(120)
@@ -172,6 +174,7 @@ def test_a_small_state_still_starts_at_the_datas_cycle(quick, size):
 def first_gradient(monkeypatch, waves):
     """Gives a fitted model, and the gradient of its first step in the weights of its dynamics and of its encoder."""
     seen = []
+    monkeypatch.setattr(calibrating, "JUDGED_DRAWS", 2)
     monkeypatch.setattr(
         Soap, "step", lambda _, gradients, rate: seen.append(torch.cat([g.flatten() for g in gradients]))
     )

@@ -211,8 +211,7 @@ def test_a_stiff_system_is_fitted_and_forecast(rng):
 def test_a_long_oscillation_is_found_from_a_frequency_that_is_far_off(rng):
     time = np.linspace(0, 20, 60)
     data = pd.DataFrame({"time": time, "x": np.cos(2 * time) + rng.normal(0, 0.1, 60)})
-    module = equations(lambda p, x, v: [v, -(p.speed**2) * x], speed=1.4)
-    model = ld.LatentODE(dynamics=module, states=["x", "v"], initial={"x": 1, "v": 0}).fit(data)
+    model = ld.LatentODE(dynamics="x' = v; v' = -speed**2 * x; x(0) = 1; v(0) = 0; speed = 1.4").fit(data)
     assert abs(model.parameters_["speed"]) == pytest.approx(2, rel=2e-3)
 
 

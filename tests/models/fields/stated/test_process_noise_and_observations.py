@@ -160,6 +160,7 @@ def test_a_profile_is_that_of_refitted_least_squares_and_says_where_a_side_is_op
     model = ld.LatentODE(dynamics=decay(), states=["x"], likelihood="gaussian", positive="rate")
     np.testing.assert_allclose(model.fit(pd.DataFrame({"time": time, "x": level})).profile("rate"), ends, rtol=0.01)
     at_once = pd.DataFrame({"time": time, "x": 5.0 * (time == 0) + np.append(0, -0.05 * (-1) ** np.arange(7))})
+    model.set_params(dynamics="x' = -rate * x; rate = 1", states=None)  # A module solves such stiff rates slowly.
     with pytest.warns(ld.LatentdynWarning, match="no upper limit to 'rate'"):
         assert model.fit(at_once).profile("rate")[1] == np.inf
 
