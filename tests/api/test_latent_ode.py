@@ -108,7 +108,7 @@ def test_a_seed_fixes_the_result_and_global_state_is_left_alone(quick, waves, ca
 
     before = state()
     first, again, other = (
-        quick(seed=seed, members=2, background=False).fit(waves).sample(waves, [13.0], 3) for seed in (1, 1, 2)
+        quick(seed=seed, members=2, background=False).fit(waves[:100]).sample(waves, [13.0], 3) for seed in (1, 1, 2)
     )
     xr.testing.assert_identical(first, again)
     assert not first.equals(other)

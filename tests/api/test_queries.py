@@ -105,14 +105,20 @@ def test_training_the_module_leaves_the_model_alone_and_a_fit_replaces_it(quick,
     assert model.fit(waves).module_ is not module
 
 
-@pytest.mark.parametrize("stations", [None, ["a", "b", "b", "c"], [5.5, 1, 7, 2]], ids=["bare", "twins", "named"])
-@pytest.mark.parametrize("settings", [{}, {"background": False, "steps": 3}, {"dynamics": "x' = -k * x; k = 1"}])
-@may_warn(NO_SKILL, PATTERNED_RESIDUALS, UNCHECKED_LEAD)
-def test_lazy_sampled_answers_equal_eager_ones(stations, settings, rng):
-    level = np.tile(5 * np.exp(-0.05 * np.arange(30)) + rng.normal(0, 0.3, 30), (4, 1))
+@pytest.fixture(scope="module", params=[{}, {"background": False, "steps": 3}, {"dynamics": "x' = -k * x; k = 1"}])
+@may_warn(NO_SKILL, PATTERNED_RESIDUALS)
+def fitted_grid(request):
+    """A model, and its four stations with the same readings."""
+    level = np.tile(5 * np.exp(-0.05 * np.arange(30)) + np.random.default_rng(0).normal(0, 0.3, 30), (4, 1))
     grid = xr.DataArray(level, {"time": np.arange(30.0)}, ("station", "time"), "x")
+    return ld.LatentODE(horizon=6, **request.param).fit(grid), grid
+
+
+@pytest.mark.parametrize("stations", [None, ["a", "b", "b", "c"], [5.5, 1, 7, 2]], ids=["bare", "twins", "named"])
+@may_warn(UNCHECKED_LEAD)
+def test_lazy_sampled_answers_equal_eager_ones(fitted_grid, stations):
+    model, grid = fitted_grid
     grid = grid if stations is None else grid.assign_coords(station=stations)
-    model = ld.LatentODE(horizon=6, **settings).fit(grid)
     for ask in (
         lambda data: model.crossing(data, below=1, n=40),
         lambda data: model.crossing_time(data, below=1, n=40),

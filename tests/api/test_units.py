@@ -12,6 +12,7 @@ import xarray as xr
 import latentdyn as ld
 from latentdyn import units
 from support.doubts import CONVERTED, ONLY_CORRECTIONS, may_warn
+from support.fitting import fit_only, structural
 
 HOURS = np.arange(41) / 4
 HEATED = "d x/dt = gain * power - x / size; gain = 1"
@@ -197,9 +198,14 @@ def test_a_picture_shows_readings_in_the_unit_of_its_result(tanks, fitted):
 @may_warn(ONLY_CORRECTIONS)
 def test_time_unit_holds_whichever_model_is_served(background, record, rng, tmp_path):
     data = record[:60].assign(level=rng.normal(size=60), dose=1.0 * (np.arange(60) % 20 == 3))
-    settings = {} if background is None else {"background": background, "steps": 3, "members": 1}
-    by_second = ld.LatentODE(impulses="dose", **settings).fit(data)
-    ld.LatentODE(impulses="dose", time_unit="1h", **settings).fit(data).save(tmp_path / "model.ldm")
+
+    def fitted(**unit):
+        if background is None:
+            return fit_only(structural, ld.LatentODE(impulses="dose", **unit), data)
+        return ld.LatentODE(impulses="dose", background=background, steps=3, members=1, **unit).fit(data)
+
+    by_second = fitted()
+    fitted(time_unit="1h").save(tmp_path / "model.ldm")
     by_hour = ld.load(tmp_path / "model.ldm")
     state = rng.normal(size=by_second.latent(data).sizes["state"])
     wanted = 3600 * by_second.vector_field(0, state, [0.5 / 3600])

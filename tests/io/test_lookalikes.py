@@ -7,6 +7,7 @@ import pytest
 import latentdyn as ld
 from latentdyn.io import reading
 from support.doubts import may_warn
+from support.fitting import fit_only, structural
 
 RNG = np.random.default_rng(0)
 ROWS = np.arange(240)
@@ -225,7 +226,7 @@ def test_numbered_series_may_lie_within_others(read, columns, time, wanted):
 
 def test_a_channel_of_the_training_data_stays_one_in_a_few_later_rows():
     table = beside_temp("well", 200 + WAVE).assign(site="A")
-    model = ld.LatentODE().fit(table.drop(columns="site"))
+    model = fit_only(structural, ld.LatentODE(), table.drop(columns="site"))
     for later in (table[20:28], table[20:28].drop(columns="site"), table[5:20].drop(columns="site")):
         assert model.predict(later, later.time[-1:]).well.sel(statistic="q50") == pytest.approx(210, abs=1)
 
