@@ -19,8 +19,8 @@ hidden = new[new.time > 5].dropna()
 answer = model.predict(shown, hidden[["series", "time"]]).conc
 low, median, high = answer.sel(statistic=["q05", "q50", "q95"]).values
 print(f"{hidden.series.nunique()} new patients, {len(hidden)} hidden readings")
-print(f"median error: {abs(median / hidden.conc - 1).median():.0%}")
-print(f"inside the 90% interval: {hidden.conc.between(low, high).mean():.0%}")
+print(f"median error: {abs(median / hidden.conc - 1).median():.1%}")
+print(f"inside the 90% interval: {hidden.conc.between(low, high).mean():.1%}")
 
 figure, (top, bottom) = plt.subplots(2, sharex=True, height_ratios=(3, 1), figsize=(8, 4.5), layout="constrained")
 patient = new[new.series == 5]
