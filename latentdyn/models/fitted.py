@@ -11,8 +11,6 @@ import pandas as pd
 
 from latentdyn.models.base import Model
 from latentdyn.models.counted import Counted
-from latentdyn.models.course import fit as course
-from latentdyn.models.entrants import candidates, continued, not_tried, tries_course
 from latentdyn.models.fields.estimates import HasEstimates
 from latentdyn.models.select import Gain, Result, select
 from latentdyn.models.structural.fit import structural_of, trial_structural
@@ -70,13 +68,17 @@ def of_this_rank(training: Training, start: Model | None) -> Training:
 
 def fit(training: Training, remembered_options: Mapping[str, Any], start: Model | None) -> Fitted:
     """The best model of the training data, or a model to `start` from fitted further."""
-    entered = candidates(training) if start is None else iter([continued(training, start)])
+    # A command that only loads a model need not import every kind of candidate.
+    from latentdyn.models import entrants
+    from latentdyn.models.course import fit as course
+
+    entered = entrants.candidates(training) if start is None else iter([entrants.continued(training, start)])
     if (checkpoint := training.checkpoint_file()) and (stored := checkpoint.stored()):
         entered = (candidate for candidate in entered if candidate.name == stored[0]["choice"])
     result, over, remarks, settled, complete = select(entered)
     model = result.model
-    passed_over = remarks | (not_tried(training, settled) if start is None else {})
-    if complete and tries_course(training):
+    passed_over = remarks | (entrants.not_tried(training, settled) if start is None else {})
+    if complete and entrants.tries_course(training):
         model, reason = course.with_course(training, result)
         passed_over |= {course.COURSE_NAME: reason} if reason else {}
     elif start is not None:

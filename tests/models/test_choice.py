@@ -10,7 +10,7 @@ from scipy import integrate, signal, stats
 import latentdyn as ld
 from latentdyn.api.settings import fit_of, fitted_model
 from latentdyn.data.panel import Query
-from latentdyn.models import calibration, entrants, fitted
+from latentdyn.models import calibration, entrants
 from latentdyn.models.base import Model, Posterior, Predicted
 from latentdyn.models.extent import Extent, Leads
 from latentdyn.models.fields.discovered.discrepancy import Discrepancy
@@ -170,7 +170,7 @@ def test_a_beaten_cheaper_candidate_stays_in_until_enough_rows_rule_it_out(rng, 
 
 
 def test_a_mixture_reports_its_own_error_and_its_gain_on_each_member(rng, monkeypatch):
-    monkeypatch.setattr(fitted, "candidates", lambda training: iter([Biased(training, 0.5), Biased(training, -0.5)]))
+    monkeypatch.setattr(entrants, "candidates", lambda training: iter([Biased(training, 0.5), Biased(training, -0.5)]))
     model = ld.LatentODE().fit(waves(rng, 1, 200))
     assert model.validation_["model"] < 0.01  # Each member alone is off by 0.5.
     assert set(fit_of(model).over) == {"off by 0.5", "off by -0.5"}

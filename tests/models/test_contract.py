@@ -10,7 +10,7 @@ import xarray as xr
 
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
-from latentdyn.models import fitted
+from latentdyn.models import entrants
 from latentdyn.models.base import MODEL_KINDS
 from latentdyn.models.fields.discovered.neural import NeuralField
 from support.doubts import NO_SKILL, ONLY_CORRECTIONS, UNCHECKED_LEAD, may_warn
@@ -62,7 +62,7 @@ def pair(request):
         table = TABLE.assign(x=5 + 0.1 * np.random.default_rng(2).normal(size=90).cumsum())
     with pytest.MonkeyPatch.context() as patch:
         if request.param in ONLY:
-            patch.setattr(fitted, "candidates", lambda training: iter([ONLY[request.param](training)]))
+            patch.setattr(entrants, "candidates", lambda training: iter([ONLY[request.param](training)]))
         model = WAYS[request.param]().set_params(horizon=5).fit(trial() if request.param == "with_course" else table)
     assert fitted_model(model).kind == request.param.split()[0]
     return model, table

@@ -4,7 +4,7 @@ from unittest import mock
 
 import latentdyn as ld
 from latentdyn.data.sources import open_source
-from latentdyn.models import fitted
+from latentdyn.models import entrants
 from latentdyn.models.fields.discovered.linear import LinearSystem
 from latentdyn.models.structural.fit import StructuralFit
 from latentdyn.models.training import Training
@@ -14,7 +14,7 @@ from latentdyn.schema.schema import Schema
 
 def fit_only(candidate, model, data):
     """The fit whose race has this one `candidate`, which is made from the training data."""
-    with mock.patch.object(fitted, "candidates", lambda training: iter([candidate(training)])):
+    with mock.patch.object(entrants, "candidates", lambda training: iter([candidate(training)])):
         return model.fit(data)
 
 

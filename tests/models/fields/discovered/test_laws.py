@@ -12,7 +12,7 @@ from scipy.integrate import solve_ivp
 
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
-from latentdyn.models import fitted
+from latentdyn.models import entrants
 from latentdyn.models.fields import tape
 from latentdyn.models.fields.discovered import factors, field, network
 from latentdyn.models.fields.discovered.filtering import HeldInputs, Track, errors_with_gains, filtered
@@ -206,7 +206,7 @@ def test_a_pendulum_that_was_let_go_from_rest_is_followed_from_the_middle_of_a_s
 
 @may_warn(NO_SKILL, UNCHECKED_LEAD)
 def test_a_neural_field_follows_readings_beyond_its_range_and_does_not_run_away(rng, monkeypatch):
-    monkeypatch.setattr(fitted, "candidates", lambda training: iter([NeuralField(training)]))
+    monkeypatch.setattr(entrants, "candidates", lambda training: iter([NeuralField(training)]))
     time = np.arange(200.0)
     table = pd.DataFrame({"time": time, "y": np.sin(time / 4) + rng.normal(0, 0.02, 200), "dial": time // 50 % 2})
     model = ld.LatentODE(inputs="dial", members=1).fit(table)
