@@ -1,6 +1,7 @@
 """Threads for independent small jobs, which use several cores better than torch's own threads do."""
 
 import collections
+import contextlib
 import functools
 import itertools
 import sys
@@ -41,6 +42,18 @@ def _keep_to_one_core() -> None:
         torch.get_num_threads()  # torch sets a thread's limit on first use; get that over with
         _libraries(True).select(user_api="openmp").limit(limits=1)
         torch.set_flush_denormal(True)  # also per thread; vanishing gradients are slow otherwise
+
+
+@contextlib.contextmanager
+def one_core() -> Iterator[None]:
+    """Keep the calling thread's torch operations to one core for a while.
+
+    On small tensors OpenMP's threads mostly wait for each other. They spin while they do, which is slow if another
+    process wants the cores.
+    """
+    sys.modules["torch"].get_num_threads()  # as in `_keep_to_one_core`
+    with _libraries(True).select(user_api="openmp").limit(limits=1):
+        yield
 
 
 def pool() -> ThreadPoolExecutor:

@@ -18,6 +18,7 @@ import latentdyn as ld
 from latentdyn.cli import main
 from latentdyn.models import calibration
 from latentdyn.models.neural.fit import Networks
+from latentdyn.nn.latent import LatentModel
 from latentdyn.training import loop
 from latentdyn.training.run import Run
 from latentdyn.training.schedules import Schedule, WhileImproving
@@ -262,3 +263,24 @@ def test_dynamics_that_start_slowly_still_win_the_race():
     model = ld.LatentODE(horizon=1.9, steps=150, members=1).fit(ld.datasets.spirals(300, 100, noise=0.1, seed=0)[0])
     mean = model.predict(given, future[0, :, 0]).sel(statistic="mean")
     assert np.sqrt(np.mean((np.stack([mean.x, mean.y], -1) - future[..., 1:]) ** 2)) < 0.4
+
+
+@may_warn(NO_SKILL)
+def test_a_fit_runs_its_networks_on_one_core_each_and_gives_the_threads_back(quick, waves, monkeypatch):
+    """OpenMP's threads spin while they wait, so two fits on one machine would take several times as long."""
+    allowed = []
+    forward = LatentModel.forward
+
+    def counting(*arguments, **keywords):
+        allowed.append(torch.get_num_threads())
+        return forward(*arguments, **keywords)
+
+    monkeypatch.setattr(LatentModel, "forward", counting)
+    usual = torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        quick(steps=2, members=2, background=False).fit(waves[:100])
+        assert set(allowed) == {1}
+        assert torch.get_num_threads() == 2
+    finally:
+        torch.set_num_threads(usual)

@@ -23,7 +23,7 @@ from latentdyn.nn.latent import LatentModel
 from latentdyn.solver_settings import Evaluations
 from latentdyn.splits import sampling
 from latentdyn.splits.held_out import HeldOut
-from latentdyn.training import distributed, loop
+from latentdyn.training import distributed, loop, workers
 from latentdyn.training.run import Run
 from latentdyn.training.schedules import Schedule, WhileImproving
 
@@ -106,7 +106,8 @@ class Networks(Candidate):
         """The first stage scores the state before any training. Each later one runs up to the next check."""
         if self.trial is None:
             trial = self._new_trial()
-            trial.score_start()
+            with workers.one_core():
+                trial.score_start()
             self.trial = trial
             self._losses = None
             return
@@ -191,9 +192,10 @@ class Networks(Candidate):
         design = dataclasses.replace(self.design, members=len(runs))
         ensemble = self._ensemble([self._served(run, base) for run in runs], fixed_noise(design), design, base)
         model = NeuralModel(schema=training.schema, variant=self.variant, ensemble=ensemble)
-        model = solutions.with_solutions(model, training.records, training.panel)
         members = [run.objective for run in runs]
-        model, cells = calibrating.calibrated(training, model, self.trial.objective, members, self.start)
+        with workers.one_core():
+            model = solutions.with_solutions(model, training.records, training.panel)
+            model, cells = calibrating.calibrated(training, model, self.trial.objective, members, self.start)
         counts = [member.evaluations for member in members]
         evaluations = Evaluations(sum(count.forward for count in counts), sum(count.backward for count in counts))
         return Result(model, cells, history=loop.history(runs), evaluations=evaluations)
