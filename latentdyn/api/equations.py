@@ -13,7 +13,6 @@ import pandas as pd
 from latentdyn.api.series import SeriesEstimator, as_scipy_function
 from latentdyn.errors import DataError
 from latentdyn.io.table import Names, listed
-from latentdyn.models.fields import declaring, returned
 from latentdyn.models.fields.estimates import Estimates, HasEstimates, HasParameters, HasRemainder
 
 DESCRIBING = ("states", "observes", "initial", "varies", "positive", "remainder", "increments")
@@ -178,13 +177,18 @@ class EquationEstimator(SeriesEstimator):
 
     def _settings(self) -> dict[str, Any]:
         """A mapping of rates is saved as the text that it stands for."""
-        as_text = {"dynamics": returned.text_of(self.dynamics)} if isinstance(self.dynamics, Mapping) else {}
-        return super()._settings() | as_text
+        if not isinstance(self.dynamics, Mapping):
+            return super()._settings()
+        from latentdyn.models.fields import returned
+
+        return super()._settings() | {"dynamics": returned.text_of(self.dynamics)}
 
     def _declared(self, process_noise: bool) -> dict[str, Any]:
         """The `equations`, `discover` and `time_unit` of the `Spec`."""
         if self.dynamics in (None, DISCOVER):
             return {"equations": None, "discover": self.dynamics == DISCOVER, "time_unit": self.time_unit}
+        from latentdyn.models.fields import declaring  # It brings the solver, which other models do without.
+
         equations = declaring.equations_of(
             self.dynamics,
             sizes=dict(self.states) if isinstance(self.states, Mapping) else dict.fromkeys(self.states or ()),
@@ -209,6 +213,8 @@ class EquationEstimator(SeriesEstimator):
                 raise DataError(f"{', '.join(given)} describe your own equations; pass those as dynamics=")
             return
         if isinstance(self.dynamics, os.PathLike):
+            from latentdyn.models.fields import declaring
+
             declaring.refuse_path(os.fspath(self.dynamics))
         if isinstance(self.states, str):
             raise DataError(f"states must be a list of names or a mapping to their sizes, got {self.states!r}")
