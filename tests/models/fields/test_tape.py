@@ -88,7 +88,7 @@ def path(text, times, columns=None, **settings):
 def test_the_compiled_solver_is_torchdiffeq_forward_and_backward(text):
     columns = {"pump": np.arange(11) // 3 % 2, "dose": np.where(np.arange(11) % 4 == 1, 1.5, np.nan)}
     times, roles = [-0.2, 0, 1, 1.001, 4.4, 10], {"inputs": "pump", "impulses": "dose"}
-    theirs = path(text, times, columns, solver=ld.solve.Solver(rtol=1e-8, atol=1e-10), **roles)
+    theirs = path(text, times, columns, solver=ld.solve.Solver(rtol=1e-9, atol=1e-11), **roles)
     np.testing.assert_allclose(path(text, times, columns, **roles), theirs, rtol=2e-5, atol=2e-6)
 
 
