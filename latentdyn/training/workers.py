@@ -1,12 +1,12 @@
 """Threads for independent small jobs, which use several cores better than torch's own threads do."""
 
 import collections
-import contextlib
 import functools
 import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import threadpoolctl
@@ -36,31 +36,27 @@ def _allowed_threads() -> int:
     return min((library["num_threads"] for library in _libraries(False).info()), default=1)
 
 
-def _keep_to_one_core() -> None:
-    """OpenMP's limit belongs to the calling thread, so the caller's own settings stay as they are."""
-    if torch := sys.modules.get("torch"):
-        torch.get_num_threads()  # torch sets a thread's limit on first use; get that over with
-        _libraries(True).select(user_api="openmp").limit(limits=1)
-        torch.set_flush_denormal(True)  # also per thread; vanishing gradients are slow otherwise
-
-
-@contextlib.contextmanager
-def one_core() -> Iterator[None]:
-    """Keep the calling thread's torch operations to one core for a while.
+def one_core() -> AbstractContextManager[object]:
+    """Keep the calling thread's torch operations to one core: for a `with` block, or else for good.
 
     On small tensors OpenMP's threads mostly wait for each other. They spin while they do, which is slow if another
-    process wants the cores.
+    process wants the cores. OpenMP's limit belongs to the calling thread, so other threads stay as they are.
     """
-    sys.modules["torch"].get_num_threads()  # as in `_keep_to_one_core`
-    with _libraries(True).select(user_api="openmp").limit(limits=1):
-        yield
+    sys.modules["torch"].get_num_threads()  # torch sets a thread's limit on first use; get that over with
+    return _libraries(True).select(user_api="openmp").limit(limits=1)
+
+
+def _prepare_worker() -> None:
+    if torch := sys.modules.get("torch"):
+        one_core()
+        torch.set_flush_denormal(True)  # also per thread; vanishing gradients are slow otherwise
 
 
 def pool() -> ThreadPoolExecutor:
     """A worker for each allowed thread. Ranks must talk in one order, so they get one."""
     _libraries("torch" in sys.modules)
     workers = _allowed_threads() if distributed.size() == 1 else 1
-    return ThreadPoolExecutor(workers, "latentdyn", initializer=_keep_to_one_core)
+    return ThreadPoolExecutor(workers, "latentdyn", initializer=_prepare_worker)
 
 
 def finish(jobs: Sequence[Future[None]]) -> None:
