@@ -1,3 +1,4 @@
+import functools
 import gc
 import hashlib
 import pickle
@@ -33,6 +34,7 @@ def _structural_fits_once():
     fit_process = fitting.fit_process
     processes = {}
 
+    @functools.wraps(fit_process)
     def remembered(*arguments):
         key = hashlib.sha256(pickle.dumps((arguments, fitting.ITERATIONS, fitting.JOINT_ITERATIONS))).digest()
         if key not in processes:
@@ -42,6 +44,12 @@ def _structural_fits_once():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(fitting, "fit_process", remembered)
         yield
+
+
+@pytest.fixture
+def unshared_fits(monkeypatch):
+    """For a test of whether a fit repeats, which a remembered structural fit would pass in any case."""
+    monkeypatch.setattr(fitting, "fit_process", fitting.fit_process.__wrapped__)
 
 
 @pytest.fixture

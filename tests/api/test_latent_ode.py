@@ -102,6 +102,7 @@ def test_the_prior_gives_new_series_like_the_data(model):
 
 
 @may_warn(NO_SKILL)
+@pytest.mark.usefixtures("unshared_fits")
 def test_a_seed_fixes_the_result_and_global_state_is_left_alone(quick, waves, capsys):
     def state():
         return random.getstate(), str(np.random.get_state()), torch.get_rng_state().tolist(), torch.get_num_threads()  # noqa: NPY002

@@ -141,6 +141,7 @@ def test_the_served_structural_model_starts_afresh_where_the_trial_had_other_sca
 
 
 @may_warn(NO_SKILL)
+@pytest.mark.usefixtures("unshared_fits")
 def test_a_trial_that_is_no_member_is_trained_all_the_same_and_resumed_exactly(rng, tmp_path, monkeypatch):
     table = pd.DataFrame({"time": STEP, "y": np.sin(STEP / 2) + 3 * (STEP >= 190) + rng.normal(0, 0.05, 200)})
     settings, take_step = {"background": False, "steps": 40, "members": 1, "horizon": 6}, Run.take_step

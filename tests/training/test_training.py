@@ -183,6 +183,7 @@ def test_training_further_on_a_calm_stretch_does_not_narrow_the_intervals(quick,
 
 
 @may_warn(NO_SKILL, UNCHECKED_LEAD)
+@pytest.mark.usefixtures("unshared_fits")
 def test_fits_in_threads_give_the_model_of_their_seed(quick, waves):
     def forecast(seed):
         return quick(steps=2, members=2, background=False, seed=seed).fit(waves[:50]).forecast(waves).a.values
@@ -198,6 +199,7 @@ def test_a_warm_start_takes_up_a_new_horizon_and_names_what_it_cannot(quick, wav
 
 
 @may_warn(NO_SKILL, UNCHECKED_LEAD)
+@pytest.mark.usefixtures("unshared_fits")
 def test_a_killed_fit_resumes_and_ends_where_an_unbroken_one_would(quick, waves, tmp_path, monkeypatch):
     settings, waves = {"steps": 50, "members": 2, "background": False}, waves[:100]
     unbroken = quick(**settings).fit(waves)
