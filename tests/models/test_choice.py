@@ -1,6 +1,7 @@
 """The choice of model: it is made on rows that no trial fit saw, and no gate or setting overrules it."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pandas as pd
@@ -23,7 +24,7 @@ from latentdyn.models.select import Candidate, Result, select
 from latentdyn.models.structural.fit import StructuralFit
 from latentdyn.models.weighing import AtOnce, Weighed
 from support.doubts import NO_SKILL, UNCHECKED_LEAD, may_warn
-from support.fitting import fit_only, structural, training_of
+from support.fitting import fit_among, fit_only, structural, training_of
 
 
 def cooling(rng, rows=60):
@@ -169,9 +170,9 @@ def test_a_beaten_cheaper_candidate_stays_in_until_enough_rows_rule_it_out(rng, 
     assert (model.kind == "mixed") == is_kept
 
 
-def test_a_mixture_reports_its_own_error_and_its_gain_on_each_member(rng, monkeypatch):
-    monkeypatch.setattr(entrants, "candidates", lambda training: iter([Biased(training, 0.5), Biased(training, -0.5)]))
-    model = ld.LatentODE().fit(waves(rng, 1, 200))
+def test_a_mixture_reports_its_own_error_and_its_gain_on_each_member(rng):
+    candidates = [functools.partial(Biased, bias=bias) for bias in (0.5, -0.5)]
+    model = fit_among(candidates, ld.LatentODE(), waves(rng, 1, 200))
     assert model.validation_["model"] < 0.01  # Each member alone is off by 0.5.
     assert set(fit_of(model).over) == {"off by 0.5", "off by -0.5"}
     assert all(gain.share > 0.05 for gain in fit_of(model).over.values())

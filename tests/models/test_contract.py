@@ -10,11 +10,10 @@ import xarray as xr
 
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
-from latentdyn.models import entrants
 from latentdyn.models.base import MODEL_KINDS
 from latentdyn.models.fields.discovered.neural import NeuralField
 from support.doubts import NO_SKILL, ONLY_CORRECTIONS, UNCHECKED_LEAD, may_warn
-from support.fitting import linear, structural
+from support.fitting import fit_only, linear, structural
 
 TIME = np.sort(np.random.default_rng(0).uniform(0, 30, 90))
 TABLE = pd.DataFrame({"time": TIME, "x": 5 + 4 * np.exp(-TIME / 9) + np.random.default_rng(1).normal(0, 0.1, 90)})
@@ -60,10 +59,9 @@ def pair(request):
         table = TABLE.assign(failure=np.random.default_rng(4).binomial(1, 0.5, 90))
     if request.param == "mixed":  # A random walk is a structural model, and a law without terms too.
         table = TABLE.assign(x=5 + 0.1 * np.random.default_rng(2).normal(size=90).cumsum())
-    with pytest.MonkeyPatch.context() as patch:
-        if request.param in ONLY:
-            patch.setattr(entrants, "candidates", lambda training: iter([ONLY[request.param](training)]))
-        model = WAYS[request.param]().set_params(horizon=5).fit(trial() if request.param == "with_course" else table)
+    model = WAYS[request.param]().set_params(horizon=5)
+    data = trial() if request.param == "with_course" else table
+    model = fit_only(ONLY[request.param], model, data) if request.param in ONLY else model.fit(data)
     assert fitted_model(model).kind == request.param.split()[0]
     return model, table
 

@@ -1,4 +1,4 @@
-"""Short ways to a fit, and to a fit in which one chosen candidate has no rival."""
+"""Short ways to a fit, and to a fit whose candidates are chosen."""
 
 from unittest import mock
 
@@ -12,10 +12,14 @@ from latentdyn.models.weighing import Weighed
 from latentdyn.schema.schema import Schema
 
 
-def fit_only(candidate, model, data):
-    """The fit whose race has this one `candidate`, which is made from the training data."""
-    with mock.patch.object(entrants, "candidates", lambda training: iter([candidate(training)])):
+def fit_among(candidates, model, data):
+    """The fit whose race has only these `candidates`, each of which is made from the training data."""
+    with mock.patch.object(entrants, "candidates", lambda training: (make(training) for make in candidates)):
         return model.fit(data)
+
+
+def fit_only(candidate, model, data):
+    return fit_among([candidate], model, data)
 
 
 def training_of(table, **settings):

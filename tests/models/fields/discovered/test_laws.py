@@ -12,7 +12,6 @@ from scipy.integrate import solve_ivp
 
 import latentdyn as ld
 from latentdyn.api.settings import fitted_model
-from latentdyn.models import entrants
 from latentdyn.models.fields import tape
 from latentdyn.models.fields.discovered import factors, field, network
 from latentdyn.models.fields.discovered.filtering import HeldInputs, Track, errors_with_gains, filtered
@@ -25,6 +24,7 @@ from latentdyn.models.fields.discovered.units import LawUnits
 from latentdyn.models.fields.discovered.wording import Variables, equations
 from latentdyn.models.fields.torch_tape import TapeModule
 from support.doubts import NO_SKILL, UNCHECKED_LEAD, may_warn
+from support.fitting import fit_only
 
 NO_DRIVE = HeldInputs(np.array([0, 1]), np.zeros(1), np.empty((1, 0)))
 
@@ -205,11 +205,10 @@ def test_a_pendulum_that_was_let_go_from_rest_is_followed_from_the_middle_of_a_s
 
 
 @may_warn(NO_SKILL, UNCHECKED_LEAD)
-def test_a_neural_field_follows_readings_beyond_its_range_and_does_not_run_away(rng, monkeypatch):
-    monkeypatch.setattr(entrants, "candidates", lambda training: iter([NeuralField(training)]))
+def test_a_neural_field_follows_readings_beyond_its_range_and_does_not_run_away(rng):
     time = np.arange(200.0)
     table = pd.DataFrame({"time": time, "y": np.sin(time / 4) + rng.normal(0, 0.02, 200), "dial": time // 50 % 2})
-    model = ld.LatentODE(inputs="dial", members=1).fit(table)
+    model = fit_only(NeuralField, ld.LatentODE(inputs="dial", members=1), table)
     raised = table.assign(y=table.y + 3)
     filled = model.impute(raised.assign(y=raised.y.mask(time == 107))).y[107]
     assert filled == pytest.approx(raised.y[107], abs=0.3)
