@@ -69,7 +69,7 @@ def _figures(fit: Fitted) -> Iterator[str]:
         yield "it has no held-out figures, because its fit may have seen every row; see backtest()"
     else:
         margins = [
-            f"{abs(gain.share):.1%} {'lower' if gain.share >= 0 else 'higher'} (±{gain.error:.1%}) than {name}"
+            f"{abs(gain.share):.1%} {'lower' if gain.share >= 0 else 'higher'} (±{gain.error:.1%}) than {name} alone"
             for name, gain in fit.over.items()
         ]
         if margins:

@@ -176,6 +176,7 @@ def test_a_mixture_reports_its_own_error_and_its_gain_on_each_member(rng):
     assert model.validation_["model"] < 0.01  # Each member alone is off by 0.5.
     assert set(fit_of(model).over) == {"off by 0.5", "off by -0.5"}
     assert all(gain.share > 0.05 for gain in fit_of(model).over.values())
+    assert "than off by 0.5 alone" in model.summary()
 
 
 def test_quick_candidates_are_judged_as_their_mixture(rng):
