@@ -40,7 +40,10 @@ class LinearCoreDynamics(nn.Module):
         )
         self.rotation = nn.Parameter(rotation)
         self.log_damping = nn.Parameter(torch.full((size,), -3.0))
-        self.gain = nn.Parameter(0.1 * torch.randn(size, drive))
+        if drive:
+            self.gain = nn.Parameter(0.1 * torch.randn(size, drive))
+        else:  # The adjoint would give an empty parameter no gradient.
+            self.register_buffer("gain", torch.empty(size, 0))
         sizes = [size + drive, *[width] * depth, size]
         self.layers = nn.ModuleList(nn.Linear(*pair) for pair in itertools.pairwise(sizes))
         with torch.no_grad():

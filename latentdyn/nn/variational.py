@@ -90,7 +90,7 @@ class VariationalODE(nn.Module):
         self.likelihood = likelihood
         self.encoder = ENCODERS[encoder](2 * channels, hidden) if isinstance(encoder, str) else encoder
         self.posterior = nn.Linear(hidden, 2 * latent_size)
-        self.field = _undriven_field(latent_size) if field is None else field
+        self.field = LinearCoreDynamics(latent_size) if field is None else field
         self.decoder = MLPDecoder(latent_size, channels) if decoder is None else decoder
         if likelihood == "gaussian":
             log_noise = torch.full((channels,), math.log(noise or FIRST_NOISE))
@@ -199,14 +199,6 @@ class VariationalODE(nn.Module):
         if self.likelihood == "poisson":
             return distributions.Poisson(decoded.clamp(*FLOAT32_LOG_RATES).exp())
         return distributions.Normal(decoded, self.log_noise.exp().view(-1, *[1] * (decoded.ndim - 3)))
-
-
-def _undriven_field(size: int) -> nn.Module:
-    """The default field. Its empty gain of inputs is no parameter, because the adjoint would give that no gradient."""
-    field = LinearCoreDynamics(size)
-    del field.gain
-    field.register_buffer("gain", torch.empty(size, 0))
-    return field
 
 
 def _check_settings(likelihood: str, encoder: str | nn.Module, field: nn.Module | None, noise: float | None) -> None:

@@ -117,8 +117,10 @@ def test_fixed_steps_cost_the_same_however_many_times_the_series_share():
     assert counts[0] == counts[1]
 
 
-def test_the_adjoint_gives_the_gradients_of_backpropagation():
-    module, (times, values), gradients = ld.nn.VariationalODE(2).double(), gappy(), []
+@pytest.mark.parametrize("gives_field", [False, True])
+def test_the_adjoint_gives_the_gradients_of_backpropagation(gives_field):
+    field = ld.nn.LinearCoreDynamics(4) if gives_field else None
+    module, (times, values), gradients = ld.nn.VariationalODE(2, field=field).double(), gappy(), []
     for adjoint in (False, True):
         module.solver = Solver(rtol=1e-8, atol=1e-9, adjoint=adjoint)
         torch.manual_seed(1)
