@@ -53,7 +53,7 @@ class LawCandidate(AtOnce):
         self.contested = contested
         self.earlier = start.part(Law) if start else None
         self._laws: list[Scored] = []  # as the trial's search left them
-        self._mixed: list[Scored] = []  # those of the latest mixture, which may have been fitted to more rows
+        self._members: list[Scored] = []  # those of the trial's mixture, which may have been fitted to more rows
         self.trial_evidence = -math.inf
 
     def searched(self, problem: LawProblem, bar: float, seeds: Sequence[Fit]) -> Iterator[Scored]:
@@ -84,17 +84,6 @@ class LawCandidate(AtOnce):
         missed = 0.0 if self.losses is None else float(np.nan_to_num(self.losses.sum()))
         return [Scored(law.score - level, law.fit) for law in _finished(setting, laws, missed)]
 
-    def _law(self, setting: Setting, laws: list[Scored]) -> Law | None:
-        """The mixture of some laws, with their weights fitted to more rows than the search read."""
-        if len(setting.read.time) < len(setting.panel.time):
-            setting = dataclasses.replace(setting, most=FITTED_ROWS)
-            refits = [setting.problem.with_draws(setting.problem.fitted(law.fit, 8)) for law in laws[:3]]
-            laws = _likely([Scored(law.score - law.fit.cost + fit.cost, fit) for law, fit in zip(laws, refits)])
-        self._mixed = laws
-        if not laws:
-            return None
-        return setting.law([law.fit for law in laws], special.softmax([-law.score for law in laws]))
-
     def fit_trial(self) -> Law | None:
         training = self.training
         if reason := obstacle(training):
@@ -104,7 +93,8 @@ class LawCandidate(AtOnce):
         setting = self._setting(training.trial, training.earlier)
         self._laws = self._search(setting, trial_structural(training) if self.contested else None, ())
         self.trial_evidence = -self._laws[0].score if self._laws else -math.inf
-        if (law := self._law(setting, self._laws)) is None and self.contested:
+        self._members, law = _mixture(setting, self._laws)
+        if law is None and self.contested:
             self.remark = UNLIKELY.format(rows="the earlier rows")
         return law
 
@@ -117,12 +107,12 @@ class LawCandidate(AtOnce):
             units = self.trial.units.covering(training.schema, training.panel)
             setting = self._setting(training, training.panel, units)
             laws = self._laws
-            law = self._law(setting, self._mixed)
+            _, law = _mixture(setting, self._members)
         else:
             setting = self._setting(training, training.panel)
             seeds = [law.fit.in_units(self.trial.units, setting.units) for law in self._laws] if self.trial else []
             laws = self._search(setting, structural_of(training) if self.contested else None, seeds)
-            law = self._law(setting, laws)
+            _, law = _mixture(setting, laws)
         if law is None:
             if training.spec.discover or self.earlier:
                 raise DataError(f"no law could be fitted to {training.records.source}; fit it without dynamics=")
@@ -143,6 +133,17 @@ class LawCandidate(AtOnce):
         if not can_fit(later):
             return False
         return Setting(training, later, self.trial.units, SEARCHED_ROWS).problem.leaves_only_noise(self.trial.fits[0])
+
+
+def _mixture(setting: Setting, laws: list[Scored]) -> tuple[list[Scored], Law | None]:
+    """The laws with their weights fitted to more rows than the search read, and their mixture if any are left."""
+    if len(setting.read.time) < len(setting.panel.time):
+        setting = dataclasses.replace(setting, most=FITTED_ROWS)
+        refits = [setting.problem.with_draws(setting.problem.fitted(law.fit, 8)) for law in laws[:3]]
+        laws = _likely([Scored(law.score - law.fit.cost + fit.cost, fit) for law, fit in zip(laws, refits)])
+    if not laws:
+        return [], None
+    return laws, setting.law([law.fit for law in laws], special.softmax([-law.score for law in laws]))
 
 
 def _likely(laws: list[Scored]) -> list[Scored]:
