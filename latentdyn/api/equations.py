@@ -13,7 +13,7 @@ import pandas as pd
 from latentdyn.api.series import SeriesEstimator, as_scipy_function
 from latentdyn.errors import DataError
 from latentdyn.io.table import Names, listed
-from latentdyn.models.fields.estimates import Estimates, HasEstimates, HasParameters, HasRemainder
+from latentdyn.models.fields.estimates import Estimates, HasEstimates, HasParameters, HasRemainder, way_to_estimates
 
 DESCRIBING = ("states", "observes", "initial", "varies", "positive", "remainder", "increments")
 DISCOVER = "discover"
@@ -160,9 +160,9 @@ class EquationEstimator(SeriesEstimator):
         return other
 
     def _lacks(self, what: str) -> AttributeError:
+        model = self._model
         return AttributeError(
-            f"the model is {self._model.in_words()}, which has no {what}; see describe(). Fit with dynamics='discover' "
-            "or your own equations, and for a module with over 200 unknowns give initial= or positive="
+            f"the model is {model.in_words()}, which has no {what}; see describe(), or {way_to_estimates(model)}"
         )
 
     @property

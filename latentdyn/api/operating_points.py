@@ -10,6 +10,7 @@ from latentdyn.errors import DataError, warn
 from latentdyn.models import starting
 from latentdyn.models.base import Model, VectorField
 from latentdyn.models.equilibria import EQUILIBRIUM_DIFFERENCE, HeldField, derivatives
+from latentdyn.models.fields.estimates import way_to_estimates
 from latentdyn.models.protocols import HasStates
 from latentdyn.schema.schema import Schema
 
@@ -76,7 +77,7 @@ def linearize(field: HeldField, state: Any) -> "signal.StateSpace":
     if (equations := model.part(HasStates)) is None:
         raise DataError(
             f"the model is {model.in_words()}, whose channels are no function of its states and inputs alone; to "
-            "linearize, fit with dynamics='discover' or your own equations"
+            f"linearize, {way_to_estimates(model)}"
         )
     point = _stable_state(field) if state is None else _given_state(field, state)
     a, b = _jacobians(field.field, field, point)

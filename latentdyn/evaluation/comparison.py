@@ -10,7 +10,7 @@ from scipy import special
 from latentdyn.api.settings import SeriesSettings, fit_of
 from latentdyn.errors import DataError
 from latentdyn.models.counted import Counted
-from latentdyn.models.fields.estimates import Estimates, HasEstimates
+from latentdyn.models.fields.estimates import Estimates, HasEstimates, way_to_estimates
 
 
 def compare(models: Mapping[Any, Any]) -> pd.DataFrame:
@@ -52,8 +52,8 @@ def _likelihood_of(name: Any, model: Any) -> tuple[Estimates, Counted]:
     fit = fit_of(model)
     if (equations := fit.model.part(HasEstimates)) is None:
         raise DataError(
-            f"{name!r} is {fit.model.in_words()}, which has no likelihood to compare; fit it with dynamics='discover' "
-            "or your own equations, or compare forecasts with backtest"
+            f"{name!r} is {fit.model.in_words()}, which has no likelihood to compare; "
+            f"{way_to_estimates(fit.model)}, or compare forecasts with backtest"
         )
     if fit.counted is None:
         raise DataError(f"{name!r} comes from what_if or from a file of an earlier format; fit it to compare it")

@@ -12,6 +12,7 @@ from scipy import optimize, signal, stats
 import latentdyn as ld
 from support.doubts import NO_SKILL, PATTERNED_RESIDUALS, may_warn
 from support.fitting import typed
+from support.modules import Decay
 
 TIME = np.linspace(0, 8, 30)
 DECAY = "x' = -k * x; x(0) = a; a = 3; k = 0.2"
@@ -149,6 +150,20 @@ def test_a_law_and_a_loaded_model_are_compared_too(decay, tmp_path):
 def test_compare_refuses_what_is_no_likelihood_of_the_same_readings(decay, other, message):
     with pytest.raises(ld.DataError, match=message):
         ld.compare({"one": decay, "other": other(decay)})
+
+
+@may_warn(NO_SKILL)
+def test_a_module_with_an_encoder_is_called_that_and_gets_a_remedy_that_works(decay, monkeypatch):
+    monkeypatch.setattr("latentdyn.models.fields.stated.fit.MOST_UNKNOWNS", 0)
+    encoded = ld.LatentODE(dynamics=Decay(), states=["x"], steps=2, members=1).fit(TABLE)
+    assert "served: your own equations, trained with an encoder" in encoded.summary()
+    for ask in (encoded.linearize, lambda: ld.compare({"one": decay, "other": encoded}), lambda: encoded.estimates_):
+        with pytest.raises((ld.DataError, AttributeError), match="fit with initial= or positive=") as refusal:
+            ask()
+        assert "discover" not in str(refusal.value)
+
+    direct = ld.LatentODE(dynamics=Decay(), states=["x"], initial={"x": 5}).fit(TABLE)
+    assert direct.linearize().A.item() == pytest.approx(-0.4, rel=0.05)
 
 
 @pytest.mark.parametrize("text", [DECAY, "discover"])

@@ -92,6 +92,13 @@ class HasEstimates(HasParameters, Protocol):
         """The profile of a row of the estimates, on the training `panel`; by default on the one that it has kept."""
 
 
+def way_to_estimates(model: Model) -> str:
+    """The remedy for a refusal, where a model is no `HasEstimates`."""
+    if model.part(HasParameters) is not None:  # A module with many unknowns is fitted directly only on demand.
+        return "fit with initial= or positive=, which solve the equations directly"
+    return "fit with dynamics='discover' or your own equations"
+
+
 @runtime_checkable
 class HasRemainder(Protocol):
     """Stated equations, to whose rates a network may add."""

@@ -78,6 +78,8 @@ class NeuralModel(Model):
         return self, self.ensemble.structural_process, self.novelty, *corrected, *stated
 
     def in_words(self) -> str:
+        if isinstance(self.variant, AnchoredEquations):
+            return "your own equations, trained with an encoder"
         if self.ensemble.design.basis.uses_structural:
             return "the structural model, corrected by the networks"
         return "latent dynamics alone"
