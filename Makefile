@@ -38,7 +38,7 @@ examples: .venv/installed
 	$(BIN)/python examples/events.py --steps 2
 	$(BIN)/python examples/attractor.py --steps 2
 	$(BIN)/python examples/physics.py --steps 2 --seeds 0
-	$(BIN)/python examples/spirals.py --steps 2 --observed 30
+	$(BIN)/python examples/spirals.py --steps 2 --observed 30 --seeds 0
 	$(BIN)/python examples/prior.py --steps 2
 	$(BIN)/python examples/flows.py --steps 2 --sizes 2
 	rm -rf out/noise && $(BIN)/python tests/write_idx.py out/noise

@@ -1,10 +1,14 @@
-"""The paper's spirals: an RNN, the paper's latent ODE and our defaults. python examples/spirals.py [--steps N]
+"""The paper's spirals: an RNN, the paper's latent ODE and our defaults.
+
+python examples/spirals.py [--steps N] [--seeds 0 1 2]
 
 The score is the RMSE, against the noise-free spiral, of the 100 points after each of 200 new series. These are drawn
-so that their future lies where training series have been, and all of them are scored.
+so that their future lies where training series have been, and all of them are scored. The seeds change the training,
+and not the series.
 """
 
 import argparse
+import itertools
 import warnings
 from pathlib import Path
 
@@ -157,6 +161,7 @@ if __name__ == "__main__":
     parser.add_argument("--steps", type=int, help="fewer, for a quick look")
     parser.add_argument("--observed", type=int, nargs="+", default=[30, 50, 100])
     parser.add_argument("--models", nargs="+", choices=MODELS, default=MODELS)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--out", type=Path, default=Path("out"))
     args = parser.parse_args()
     args.out.mkdir(exist_ok=True)
@@ -166,19 +171,21 @@ if __name__ == "__main__":
         training, _ = ld.datasets.spirals(1000, observed, noise=NOISE, seed=0)
         given, truth = ld.datasets.spirals(200, observed, noise=NOISE, seed=1, starts=(200, 700))
         future, exact = (part[:, 200:] for part in tensors(truth))
-        for name in args.models:
-            torch.manual_seed(0)
+        for name, seed in itertools.product(args.models, args.seeds):
+            torch.manual_seed(seed)
+            drawn = observed == args.observed[0] and seed == args.seeds[0]
             if name == "rnn":
                 path = by_rnn(training, given, future[0], args.steps).numpy()
             elif name == "recipe":
                 module = fitted_recipe(training, args.steps)
                 path = by_recipe(module, given, future[0]).numpy()
-                if observed == args.observed[0]:
+                if drawn:
                     draw_recipe(module, given, truth, args.out / "latent_ode.png")
             else:
-                model = ld.LatentODE(horizon=1.9, steps=args.steps).fit(training)
+                model = ld.LatentODE(horizon=1.9, steps=args.steps, seed=seed).fit(training)
                 mean = model.predict(given, future[0].numpy()).sel(statistic="mean")
                 path = np.stack([mean.x, mean.y], -1)
-                if observed == args.observed[0]:
+                if drawn:
                     draw_defaults(model, training, given, truth, args.out / "spirals.png")
-            print(f"{observed} points, {name}: {np.sqrt(np.mean((path - exact.numpy()) ** 2)):.3f}", flush=True)
+            error = np.sqrt(np.mean((path - exact.numpy()) ** 2))
+            print(f"{observed} points, {name}, seed {seed}: {error:.3f}", flush=True)
